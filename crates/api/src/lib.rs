@@ -1,0 +1,1 @@
+//! Types, CRDs, defaults, validation, names and quantities.

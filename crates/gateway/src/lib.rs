@@ -1,0 +1,1 @@
+//! Admission webhooks, the Cluster API and its proxy.

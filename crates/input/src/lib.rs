@@ -1,0 +1,1 @@
+//! Reads users' YAML and JSON files as kubectl does.

@@ -1,0 +1,1 @@
+//! The hub's own objects, and joining clusters to it.

@@ -1,0 +1,1 @@
+//! A fleet of local processes: programs, lifecycle and simulated nodes.

@@ -1,0 +1,3 @@
+//! Runs a fleet of Kubernetes clusters from one binary.
+
+fn main() {}

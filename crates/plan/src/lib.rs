@@ -1,0 +1,1 @@
+//! Matching, scheduling, overrides and rendering, each choice with its reason.

@@ -1,0 +1,1 @@
+//! Clients, watch caches, queues, leader election, health and metrics.
