@@ -1,0 +1,59 @@
+//! Standard output and standard error. Use these in place of `println!`, which panics once a pipe is closed.
+
+use std::borrow::Cow;
+use std::io::{ErrorKind, Write};
+
+use anyhow::Context;
+use serde::Serialize;
+
+/// The `-o` flag of a command whose default output is for people.
+#[derive(clap::Args)]
+pub struct Output {
+    /// Print data in this format instead of text
+    #[arg(short = 'o', long = "output", value_name = "FORMAT")]
+    pub format: Option<Format>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Format {
+    Json,
+    Yaml,
+}
+
+impl Format {
+    pub fn print(self, value: &impl Serialize) -> anyhow::Result<()> {
+        print(&self.render(value)?)
+    }
+
+    /// The value as text that ends in a newline.
+    pub fn render(self, value: &impl Serialize) -> anyhow::Result<String> {
+        Ok(match self {
+            Self::Json => serde_json::to_string_pretty(value)? + "\n",
+            Self::Yaml => serde_saphyr::to_string(value)?,
+        })
+    }
+}
+
+/// Writes a result. A reader that has left, as `head` does, is no error, and the exit status stays the job's own.
+pub fn print(text: &str) -> anyhow::Result<()> {
+    let mut stdout = std::io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to standard output"),
+    }
+}
+
+/// Writes one line of progress, or a warning, to standard error.
+pub fn note(line: &str) {
+    // Losing a note must not fail the job.
+    let _ = writeln!(std::io::stderr(), "{}", printable(line));
+}
+
+/// Spells out the characters with which a user's text could move the cursor, break a line or reorder one.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let harmful = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(harmful) {
+        return Cow::Borrowed(text);
+    }
+    text.chars().map(|c| if harmful(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
