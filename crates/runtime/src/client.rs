@@ -1,0 +1,223 @@
+//! JSON calls to one API server, each bounded by a timeout.
+//!
+//! Results decode into any type: a struct, a `Value`, a `Box<RawValue>` for a [`crate::Cache`], or
+//! `serde::de::IgnoredAny`.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Method, Request, Response, header};
+use kube::client::Body;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::resource::escape;
+use crate::{Error, Key, Resource, Scope};
+
+/// The name under which every write is recorded in `managedFields`.
+pub const FIELD_MANAGER: &str = "navarch";
+
+const JSON: &str = "application/json";
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(32);
+const PAGE_SIZE: usize = 250;
+
+#[derive(Clone)]
+pub struct Client {
+    inner: kube::Client,
+    timeout: Duration,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Patch {
+    Merge,
+    Json,
+    /// Server-side apply, taking over the fields that other managers hold.
+    Apply,
+}
+
+/// What must still be true of an object for its deletion to go ahead.
+#[derive(Debug, Clone, Copy)]
+pub enum Precondition<'a> {
+    None,
+    Uid(&'a str),
+    Version(&'a str),
+}
+
+/// One page of a list.
+#[derive(Deserialize)]
+pub(crate) struct Page<T> {
+    pub metadata: PageMeta,
+    /// Some aggregated servers send `null` for none.
+    pub items: Option<Vec<T>>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct PageMeta {
+    pub resource_version: String,
+    pub r#continue: String,
+}
+
+impl Client {
+    pub(crate) fn new(inner: kube::Client) -> Self {
+        Self { inner, timeout: DEFAULT_TIMEOUT }
+    }
+
+    /// The same connections under another time limit.
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { inner: self.inner.clone(), timeout }
+    }
+
+    /// The namespace of the kubeconfig's context.
+    pub fn default_namespace(&self) -> &str {
+        self.inner.default_namespace()
+    }
+
+    /// The object, or `None` if it does not exist.
+    pub async fn get<T: DeserializeOwned>(&self, resource: &Resource, key: &Key) -> Result<Option<T>, Error> {
+        match self.read(&resource.path(key)).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
+    /// Every object in `scope`. Items of built-in kinds carry no `apiVersion` or `kind`.
+    pub async fn list<T: DeserializeOwned>(&self, resource: &Resource, scope: &Scope) -> Result<Vec<T>, Error> {
+        let (mut items, mut next) = (Vec::new(), String::new());
+        loop {
+            let page: Page<T> = serde_json::from_slice(&self.page(resource, scope, &next).await?)?;
+            items.extend(page.items.unwrap_or_default());
+            next = page.metadata.r#continue;
+            if next.is_empty() {
+                return Ok(items);
+            }
+        }
+    }
+
+    pub(crate) async fn page(&self, resource: &Resource, scope: &Scope, next: &str) -> Result<Bytes, Error> {
+        let path = format!("{}limit={PAGE_SIZE}&continue={}", scope.query(resource), escape(next));
+        self.fetch(&path, JSON).await
+    }
+
+    /// The JSON at any path.
+    pub async fn read<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
+        Ok(serde_json::from_slice(&self.fetch(path, JSON).await?)?)
+    }
+
+    /// The body at any path, in the media type `accept`.
+    pub async fn fetch(&self, path: &str, accept: &str) -> Result<Bytes, Error> {
+        self.call(build(Request::get(path).header(header::ACCEPT, accept), Vec::new())?).await
+    }
+
+    pub async fn create<T: DeserializeOwned>(
+        &self,
+        resource: &Resource,
+        namespace: &str,
+        object: &impl Serialize,
+    ) -> Result<T, Error> {
+        let path = format!("{}?fieldManager={FIELD_MANAGER}", resource.collection(namespace));
+        Ok(serde_json::from_slice(&self.write(Method::POST, path, JSON, serde_json::to_vec(object)?).await?)?)
+    }
+
+    /// Replaces the object or subresource at `path`, provided that it still has the body's `resourceVersion`.
+    pub async fn replace<T: DeserializeOwned>(&self, path: &str, object: &impl Serialize) -> Result<T, Error> {
+        let path = format!("{path}?fieldManager={FIELD_MANAGER}");
+        Ok(serde_json::from_slice(&self.write(Method::PUT, path, JSON, serde_json::to_vec(object)?).await?)?)
+    }
+
+    /// Patches the object or subresource at `path`. A `resourceVersion` or `uid` in the body is a precondition.
+    pub async fn patch<T: DeserializeOwned>(&self, path: &str, kind: Patch, body: &Value) -> Result<T, Error> {
+        let (content_type, force) = match kind {
+            Patch::Merge => ("application/merge-patch+json", ""),
+            Patch::Json => ("application/json-patch+json", ""),
+            Patch::Apply => ("application/apply-patch+yaml", "&force=true"),
+        };
+        let path = format!("{path}?fieldManager={FIELD_MANAGER}{force}");
+        let body = match kind {
+            Patch::Apply => yaml_safe(serde_json::to_string(body)?),
+            Patch::Merge | Patch::Json => serde_json::to_string(body)?,
+        };
+        Ok(serde_json::from_slice(&self.write(Method::PATCH, path, content_type, body.into_bytes()).await?)?)
+    }
+
+    /// Asks for the object's deletion, leaving its dependents to the garbage collector. One that is gone is no error.
+    pub async fn delete(&self, resource: &Resource, key: &Key, only_if: Precondition<'_>) -> Result<(), Error> {
+        let preconditions = match only_if {
+            Precondition::None => Value::Null,
+            Precondition::Uid(uid) => json!({"uid": uid}),
+            Precondition::Version(version) => json!({"resourceVersion": version}),
+        };
+        let options = json!({"propagationPolicy": "Background", "preconditions": preconditions});
+        match self.write(Method::DELETE, resource.path(key), JSON, serde_json::to_vec(&options)?).await {
+            Err(error) if !error.is_not_found() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Sends any request, with the client's credentials, and returns once the response's head has arrived.
+    ///
+    /// The status is not examined and the body has no time limit, so this suits watches, proxies and upgrades.
+    pub async fn send(&self, request: Request<Vec<u8>>) -> Result<Response<Body>, Error> {
+        self.within_timeout(async {
+            self.inner.send(request.map(Body::from)).await.map_err(|e| Error::unreachable(&e))
+        })
+        .await
+    }
+
+    /// Sends any request, and returns the whole body of a successful response.
+    pub async fn call(&self, request: Request<Vec<u8>>) -> Result<Bytes, Error> {
+        self.within_timeout(async {
+            let body = self.open(request).await?;
+            body.collect_bytes().await.map_err(|error| Error::unreachable(&error))
+        })
+        .await
+    }
+
+    /// The streaming body of a successful response.
+    pub(crate) async fn open(&self, request: Request<Vec<u8>>) -> Result<Body, Error> {
+        let (head, body) = self.send(request).await?.into_parts();
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        let text = self.within_timeout(async { Ok(body.collect_bytes().await.unwrap_or_default()) }).await?;
+        Err(Error::refused(head.status.as_u16(), &text))
+    }
+
+    async fn write(&self, method: Method, path: String, content_type: &str, body: Vec<u8>) -> Result<Bytes, Error> {
+        let head = Request::builder().method(method).uri(path);
+        self.call(build(head.header(header::CONTENT_TYPE, content_type).header(header::ACCEPT, JSON), body)?).await
+    }
+
+    async fn within_timeout<T>(&self, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        tokio::time::timeout(self.timeout, call).await.unwrap_or(Err(Error::TimedOut(self.timeout)))
+    }
+}
+
+pub(crate) fn build(head: http::request::Builder, body: Vec<u8>) -> Result<Request<Vec<u8>>, Error> {
+    let head = head.header(header::USER_AGENT, concat!("navarch/", env!("CARGO_PKG_VERSION")));
+    head.body(body).map_err(|error| Error::Malformed(format!("cannot build the request: {error}")))
+}
+
+/// The server reads an apply patch as YAML, which refuses or folds some characters that JSON allows unescaped.
+fn yaml_safe(json: String) -> String {
+    let unsafe_in_yaml =
+        |c: char| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+    if !json.contains(unsafe_in_yaml) {
+        return json;
+    }
+    json.chars().map(|c| if unsafe_in_yaml(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() }).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_apply_patch_escapes_what_yaml_would_misread() {
+        let value = json!("é\u{7f}\u{85}\u{2028}");
+        let sent = yaml_safe(value.to_string());
+        assert_eq!(sent, r#""é\u007f\u0085\u2028""#);
+        assert_eq!(serde_json::from_str::<Value>(&sent).unwrap(), value);
+    }
+}

@@ -1,0 +1,185 @@
+//! Which kinds an API server serves.
+//!
+//! Two requests answer for a whole server, through aggregated discovery. A server from before Kubernetes 1.27 is asked
+//! group by group. A group that fails to answer makes the result partial, not an error.
+
+use futures::future::join_all;
+use serde::Deserialize;
+
+use crate::{Client, Error, Resource};
+
+const ACCEPT: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
+                      application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json";
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Discovery {
+    /// Within a group, preferred versions come first.
+    pub served: Vec<Served>,
+    /// The group versions that did not answer.
+    pub unavailable: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Served {
+    pub resource: Resource,
+    pub singular: String,
+    pub short_names: Vec<String>,
+    /// Supports list, watch and delete.
+    pub watchable: bool,
+    pub has_status: bool,
+}
+
+impl Discovery {
+    pub async fn read(client: &Client) -> Result<Self, Error> {
+        let mut discovery = Self::default();
+        for root in ["/api", "/apis"] {
+            let index: Index = serde_json::from_slice(&client.fetch(root, ACCEPT).await?)?;
+            index.items.into_iter().for_each(|group| discovery.add_group(group));
+            let versions = index.groups.into_iter().flat_map(|group| group.versions).map(|v| v.group_version);
+            let versions: Vec<_> = index.versions.into_iter().chain(versions).collect();
+            let paths: Vec<_> = versions.iter().map(|version| format!("{root}/{version}")).collect();
+            let lists = join_all(paths.iter().map(|path| client.read::<LegacyList>(path))).await;
+            for (api_version, list) in versions.into_iter().zip(lists) {
+                match list {
+                    Ok(list) => discovery.add_legacy(&api_version, &list.resources),
+                    Err(_) => discovery.unavailable.push(api_version),
+                }
+            }
+        }
+        Ok(discovery)
+    }
+
+    /// Exactly this version of the kind.
+    pub fn find(&self, group: &str, version: &str, kind: &str) -> Option<&Served> {
+        self.versions(group, kind).find(|served| served.resource.version == version)
+    }
+
+    /// The version of the kind that the server prefers.
+    pub fn preferred(&self, group: &str, kind: &str) -> Option<&Served> {
+        self.versions(group, kind).next()
+    }
+
+    fn versions<'a>(&'a self, group: &str, kind: &str) -> impl Iterator<Item = &'a Served> {
+        self.served.iter().filter(move |served| served.resource.kind == kind && served.resource.group == group)
+    }
+
+    fn add_group(&mut self, group: Group) {
+        let name = group.metadata.name;
+        for version in group.versions {
+            if version.freshness == "Stale" {
+                self.unavailable.push(format!("{name}/{}", version.version));
+            }
+            for entry in version.resources {
+                let Some(kind) = entry.response_kind.map(|response| response.kind) else { continue };
+                self.served.push(Served {
+                    resource: resource(&name, &version.version, &kind, &entry.resource, entry.scope == "Namespaced"),
+                    singular: entry.singular_resource,
+                    short_names: entry.short_names,
+                    watchable: is_watchable(entry.verbs.as_deref().unwrap_or_default()),
+                    has_status: entry.subresources.iter().any(|sub| sub.subresource == "status"),
+                });
+            }
+        }
+    }
+
+    fn add_legacy(&mut self, api_version: &str, entries: &[LegacyEntry]) {
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        for entry in entries.iter().filter(|entry| !entry.name.contains('/')) {
+            self.served.push(Served {
+                resource: resource(group, version, &entry.kind, &entry.name, entry.namespaced),
+                singular: entry.singular_name.clone(),
+                short_names: entry.short_names.clone(),
+                watchable: is_watchable(entry.verbs.as_deref().unwrap_or_default()),
+                has_status: entries.iter().any(|other| other.name.strip_suffix("/status") == Some(&entry.name)),
+            });
+        }
+    }
+}
+
+fn resource(group: &str, version: &str, kind: &str, plural: &str, namespaced: bool) -> Resource {
+    let [group, version, kind, plural] = [group, version, kind, plural].map(|text| text.to_owned().into());
+    Resource { group, version, kind, plural, namespaced }
+}
+
+fn is_watchable(verbs: &[String]) -> bool {
+    ["list", "watch", "delete"].iter().all(|needed| verbs.iter().any(|verb| verb == needed))
+}
+
+/// The answer at `/api` or `/apis`: `items` in the aggregated form, `versions` or `groups` in the old one.
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct Index {
+    items: Vec<Group>,
+    versions: Vec<String>,
+    groups: Vec<LegacyGroup>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct Group {
+    metadata: Named,
+    versions: Vec<Version>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct Named {
+    name: String,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct Version {
+    version: String,
+    freshness: String,
+    resources: Vec<Entry>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase")]
+struct Entry {
+    resource: String,
+    response_kind: Option<ResponseKind>,
+    scope: String,
+    singular_resource: String,
+    short_names: Vec<String>,
+    verbs: Option<Vec<String>>,
+    subresources: Vec<Subresource>,
+}
+
+#[derive(Deserialize)]
+struct ResponseKind {
+    kind: String,
+}
+
+#[derive(Deserialize)]
+struct Subresource {
+    subresource: String,
+}
+
+#[derive(Deserialize)]
+struct LegacyGroup {
+    versions: Vec<LegacyVersion>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct LegacyVersion {
+    group_version: String,
+}
+
+#[derive(Deserialize)]
+struct LegacyList {
+    resources: Vec<LegacyEntry>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase")]
+struct LegacyEntry {
+    name: String,
+    singular_name: String,
+    short_names: Vec<String>,
+    namespaced: bool,
+    kind: String,
+    verbs: Option<Vec<String>>,
+}

@@ -1,0 +1,68 @@
+//! The plain-HTTP endpoints of a long-running process: `/healthz`, `/readyz` and `/metrics`.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::State;
+use axum::response::IntoResponse;
+use axum::routing::get;
+use http::{StatusCode, header};
+use parking_lot::Mutex;
+use prometheus_client::registry::Registry;
+use tokio::net::TcpListener;
+
+#[derive(Clone, Default)]
+pub struct Health {
+    pending: Arc<Mutex<Vec<&'static str>>>,
+    registry: Arc<Mutex<Registry>>,
+}
+
+/// Keeps the process unready until it is dropped.
+#[must_use]
+pub struct Pending {
+    health: Health,
+    reason: &'static str,
+}
+
+impl Health {
+    pub fn pending(&self, reason: &'static str) -> Pending {
+        self.pending.lock().push(reason);
+        Pending { health: self.clone(), reason }
+    }
+
+    pub fn register<T>(&self, register: impl FnOnce(&mut Registry) -> T) -> T {
+        register(&mut self.registry.lock())
+    }
+
+    /// Answers until the future is dropped.
+    pub async fn serve(self, listener: TcpListener) -> std::io::Result<()> {
+        let routes = Router::new()
+            .route("/healthz", get(async || "ok\n"))
+            .route("/readyz", get(readiness))
+            .route("/metrics", get(metrics));
+        axum::serve(listener, routes.with_state(self)).await
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        let mut pending = self.health.pending.lock();
+        if let Some(index) = pending.iter().position(|reason| *reason == self.reason) {
+            pending.remove(index);
+        }
+    }
+}
+
+async fn readiness(State(health): State<Health>) -> (StatusCode, String) {
+    match health.pending.lock().as_slice() {
+        [] => (StatusCode::OK, "ok\n".to_owned()),
+        reasons => (StatusCode::SERVICE_UNAVAILABLE, reasons.join("\n") + "\n"),
+    }
+}
+
+async fn metrics(State(health): State<Health>) -> impl IntoResponse {
+    let mut text = String::new();
+    let encoded = prometheus_client::encoding::text::encode(&mut text, &health.registry.lock());
+    let status = if encoded.is_ok() { StatusCode::OK } else { StatusCode::INTERNAL_SERVER_ERROR };
+    (status, [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
+}

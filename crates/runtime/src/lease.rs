@@ -1,0 +1,124 @@
+//! Leader election on a Lease, by compare-and-swap.
+//!
+//! Clocks are never compared: a Lease has expired when this process has seen it unchanged for its whole duration. A
+//! leader gives up before that can happen to its own. A process that finds its own identity on the Lease resumes at
+//! once, so identities must differ between processes that run at the same time.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use crate::{Client, Error, Key, Resource};
+
+const DURATION: Duration = Duration::from_secs(15);
+/// How long after its last renewal a leader stops. The rest of `DURATION` lets its writes in flight land.
+const RENEW_DEADLINE: Duration = Duration::from_secs(10);
+const RENEW_EVERY: Duration = Duration::from_secs(3);
+const RETRY_EVERY: Duration = Duration::from_secs(1);
+
+pub struct Elector {
+    client: Client,
+    key: Key,
+    identity: String,
+    /// The Lease as last seen, and since when it has been so.
+    seen: Option<(Value, Instant)>,
+    renewed: Instant,
+}
+
+impl Elector {
+    pub fn new(client: &Client, key: Key, identity: String) -> Self {
+        Self { client: client.with_timeout(RENEW_DEADLINE / 2), key, identity, seen: None, renewed: Instant::now() }
+    }
+
+    /// Returns once this process leads.
+    pub async fn acquire(&mut self) {
+        let mut reported = String::new();
+        loop {
+            let obstacle = match self.claim().await {
+                Ok(true) => return,
+                Ok(false) => format!("{} holds it", self.holder()),
+                Err(error) => error.to_string(),
+            };
+            if obstacle != reported {
+                tracing::info!(lease = %self.key, "waiting for the Lease: {obstacle}");
+                reported = obstacle;
+            }
+            sleep(RETRY_EVERY).await;
+        }
+    }
+
+    /// Renews the Lease, and returns when leadership is lost. The caller must then stop writing.
+    pub async fn hold(&mut self) {
+        let mut pause = RENEW_EVERY;
+        loop {
+            let deadline = self.renewed + RENEW_DEADLINE;
+            let renewal = async {
+                sleep(pause).await;
+                self.claim().await
+            };
+            pause = match timeout_at(deadline, renewal).await {
+                Ok(Ok(true)) => RENEW_EVERY,
+                Ok(Err(error)) => {
+                    tracing::warn!(lease = %self.key, %error, "cannot renew the Lease");
+                    RETRY_EVERY
+                }
+                Ok(Ok(false)) | Err(_) => return,
+            };
+        }
+    }
+
+    /// Lets another process take over without waiting for expiry.
+    pub async fn release(&mut self) -> Result<(), Error> {
+        let lease = self.client.get::<Value>(&Resource::LEASES, &self.key).await?;
+        if let Some(mut lease) = lease.filter(|lease| lease["spec"]["holderIdentity"] == self.identity.as_str()) {
+            lease["spec"]["holderIdentity"] = Value::Null;
+            self.client.replace::<Value>(&Resource::LEASES.path(&self.key), &lease).await?;
+        }
+        Ok(())
+    }
+
+    /// Takes or renews the Lease, unless another process holds it.
+    async fn claim(&mut self) -> Result<bool, Error> {
+        let started = Instant::now();
+        let Some(lease) = self.client.get::<Value>(&Resource::LEASES, &self.key).await? else {
+            self.client.create::<Value>(&Resource::LEASES, &self.key.namespace, &self.held(&Value::Null)).await?;
+            self.renewed = started;
+            return Ok(true);
+        };
+        let unchanged_since = match self.seen.take() {
+            Some((seen, since)) if seen == lease => since,
+            _ => Instant::now(),
+        };
+        let duration = lease["spec"]["leaseDurationSeconds"].as_u64().map_or(DURATION, Duration::from_secs);
+        let claimed = self.held(&lease);
+        self.seen = Some((lease, unchanged_since));
+        if !["", self.identity.as_str()].contains(&self.holder()) && unchanged_since.elapsed() < duration {
+            return Ok(false);
+        }
+        self.client.replace::<Value>(&Resource::LEASES.path(&self.key), &claimed).await?;
+        self.renewed = started;
+        Ok(true)
+    }
+
+    fn holder(&self) -> &str {
+        self.seen.as_ref().and_then(|(lease, _)| lease["spec"]["holderIdentity"].as_str()).unwrap_or_default()
+    }
+
+    /// `lease` with this process as its holder.
+    fn held(&self, lease: &Value) -> Value {
+        let now = json!(format!("{:.6}", jiff::Timestamp::now()));
+        let spec = &lease["spec"];
+        let ours = spec["holderIdentity"] == self.identity.as_str();
+        json!({
+            "metadata": {"name": self.key.name, "resourceVersion": lease["metadata"]["resourceVersion"]},
+            "spec": {
+                "holderIdentity": self.identity,
+                "leaseDurationSeconds": DURATION.as_secs(),
+                "acquireTime": if ours { &spec["acquireTime"] } else { &now },
+                "renewTime": now,
+                "leaseTransitions": spec["leaseTransitions"].as_i64().map_or(0, |n| n + i64::from(!ours)),
+            },
+        })
+    }
+}

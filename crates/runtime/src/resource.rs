@@ -1,0 +1,132 @@
+//! Where objects live in an API server. Names are escaped, so that a user's text is always one path segment.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+/// The namespace and name of an object. The namespace of a cluster-scoped object is empty.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Key {
+    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    pub fn cluster(name: impl Into<String>) -> Self {
+        Self::new("", name)
+    }
+
+    /// The key of an object in JSON form.
+    pub fn of(object: &serde_json::Value) -> Self {
+        let field = |name: &str| object["metadata"][name].as_str().unwrap_or_default();
+        Self::new(field("namespace"), field("name"))
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.namespace.is_empty() { f.write_str(&self.name) } else { write!(f, "{}/{}", self.namespace, self.name) }
+    }
+}
+
+/// One version of one kind, as an API server serves it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Resource {
+    pub group: Cow<'static, str>,
+    pub version: Cow<'static, str>,
+    pub kind: Cow<'static, str>,
+    pub plural: Cow<'static, str>,
+    pub namespaced: bool,
+}
+
+impl Resource {
+    pub const CLUSTER_ROLES: Self = Self::cluster("rbac.authorization.k8s.io", "v1", "ClusterRole", "clusterroles");
+    pub const CLUSTER_ROLE_BINDINGS: Self =
+        Self::cluster("rbac.authorization.k8s.io", "v1", "ClusterRoleBinding", "clusterrolebindings");
+    pub const CONFIG_MAPS: Self = Self::namespaced("", "v1", "ConfigMap", "configmaps");
+    pub const CRDS: Self =
+        Self::cluster("apiextensions.k8s.io", "v1", "CustomResourceDefinition", "customresourcedefinitions");
+    pub const API_SERVICES: Self = Self::cluster("apiregistration.k8s.io", "v1", "APIService", "apiservices");
+    pub const EVENTS: Self = Self::namespaced("", "v1", "Event", "events");
+    pub const LEASES: Self = Self::namespaced("coordination.k8s.io", "v1", "Lease", "leases");
+    pub const NAMESPACES: Self = Self::cluster("", "v1", "Namespace", "namespaces");
+    pub const NODES: Self = Self::cluster("", "v1", "Node", "nodes");
+    pub const PODS: Self = Self::namespaced("", "v1", "Pod", "pods");
+    pub const SECRETS: Self = Self::namespaced("", "v1", "Secret", "secrets");
+    pub const SERVICES: Self = Self::namespaced("", "v1", "Service", "services");
+    pub const SERVICE_ACCOUNTS: Self = Self::namespaced("", "v1", "ServiceAccount", "serviceaccounts");
+
+    pub const fn namespaced(
+        group: &'static str,
+        version: &'static str,
+        kind: &'static str,
+        plural: &'static str,
+    ) -> Self {
+        let mut resource = Self::cluster(group, version, kind, plural);
+        resource.namespaced = true;
+        resource
+    }
+
+    pub const fn cluster(group: &'static str, version: &'static str, kind: &'static str, plural: &'static str) -> Self {
+        Self {
+            group: Cow::Borrowed(group),
+            version: Cow::Borrowed(version),
+            kind: Cow::Borrowed(kind),
+            plural: Cow::Borrowed(plural),
+            namespaced: false,
+        }
+    }
+
+    pub fn api_version(&self) -> String {
+        if self.group.is_empty() { self.version.to_string() } else { format!("{}/{}", self.group, self.version) }
+    }
+
+    /// The path of the objects in `namespace`, or of all of them if that is empty.
+    pub fn collection(&self, namespace: &str) -> String {
+        let root = if self.group.is_empty() { "api" } else { "apis" };
+        if self.namespaced && !namespace.is_empty() {
+            format!("/{root}/{}/namespaces/{}/{}", self.api_version(), escape(namespace), self.plural)
+        } else {
+            format!("/{root}/{}/{}", self.api_version(), self.plural)
+        }
+    }
+
+    pub fn path(&self, key: &Key) -> String {
+        format!("{}/{}", self.collection(&key.namespace), escape(&key.name))
+    }
+
+    pub fn status_path(&self, key: &Key) -> String {
+        format!("{}/status", self.path(key))
+    }
+}
+
+/// Escapes one path segment or query value.
+pub(crate) fn escape(text: &str) -> impl fmt::Display {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+    utf8_percent_encode(text, RESERVED)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_follow_scope() {
+        assert_eq!(Resource::PODS.path(&Key::new("shop", "web")), "/api/v1/namespaces/shop/pods/web");
+        assert_eq!(Resource::PODS.collection(""), "/api/v1/pods");
+        assert_eq!(Resource::NODES.status_path(&Key::new("ignored", "a")), "/api/v1/nodes/a/status");
+    }
+
+    #[test]
+    fn a_name_stays_one_segment() {
+        assert_eq!(
+            Resource::CLUSTER_ROLES.path(&Key::cluster("team:ops/x?y #")),
+            "/apis/rbac.authorization.k8s.io/v1/clusterroles/team%3Aops%2Fx%3Fy%20%23"
+        );
+    }
+}
