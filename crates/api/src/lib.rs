@@ -1,1 +1,37 @@
-//! Types, CRDs, defaults, validation, names and quantities.
+//! Types, CRDs, defaults, validation, names and quantities. Nothing here does I/O or reads a clock.
+//!
+//! Each namespaced kind and its cluster-scoped twin share one struct ([`policy::Policy`], [`overrides::Override`],
+//! [`binding::Binding`]): an object without a namespace is of the cluster-scoped kind.
+
+pub mod binding;
+pub mod cluster;
+pub mod condition;
+pub mod config;
+mod digest;
+mod gvk;
+pub mod keys;
+pub mod kinds;
+pub mod names;
+mod object;
+pub mod overrides;
+pub mod policy;
+pub mod quantity;
+pub mod selector;
+pub mod taint;
+mod time;
+pub mod work;
+
+pub use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+
+pub use crate::digest::Digest;
+pub use crate::gvk::Gvk;
+pub use crate::quantity::{Quantity, ResourceList};
+pub use crate::time::Time;
+
+/// Labels, annotations, or any other map of text.
+pub type Labels = std::collections::BTreeMap<String, String>;
+
+/// Whether a field is left out of JSON, as Go's `omitempty` would.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,54 @@
+//! What scheduling and the members report about a binding.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::condition::Condition;
+use crate::work::ResourceHealth;
+use crate::{Time, is_default};
+
+/// What scheduling and the members report.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BindingStatus {
+    /// The generation of the binding that the scheduler last considered.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub scheduler_observed_generation: i64,
+    /// The entry of clusterAffinities that is in use.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(rename = "schedulerObservingAffinityName")]
+    pub scheduler_observed_affinity_name: String,
+    /// When clusters were last chosen.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_scheduled_time: Option<Time>,
+    /// Scheduled says whether clusters were found, and FullyApplied whether all have the object.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub conditions: Vec<Condition>,
+    /// The state of the copy in each cluster.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub aggregated_status: Vec<AggregatedStatusItem>,
+}
+
+/// The state of the copy in one cluster.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AggregatedStatusItem {
+    /// The cluster's name.
+    #[serde(default)]
+    #[schemars(!default)]
+    pub cluster_name: String,
+    /// The part of the copy's status that is reported to the hub.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(extend("type" = "object"))]
+    pub status: Option<Value>,
+    /// Whether the cluster accepted the object.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub applied: bool,
+    /// Why it did not.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub applied_message: String,
+    /// Whether the copy works.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub health: Option<ResourceHealth>,
+}

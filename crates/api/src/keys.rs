@@ -1,0 +1,127 @@
+//! Well-known strings: labels, annotations, finalizers, taints, conditions, namespaces and users.
+//! All but those under `navarch` are Karmada's, and none ever changes.
+
+/// The user as whom navarch acts on the hub. Its writes bypass navarch's own admission webhooks.
+pub const HUB_USER: &str = "system:navarch";
+/// The scheduler name that navarch answers to, as it does to an empty one.
+pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
+/// The ServiceAccount, ClusterRole and ClusterRoleBinding in a member through which the proxy acts as its caller.
+pub const IMPERSONATOR: &str = "karmada-impersonator";
+
+pub mod namespace {
+    pub const SYSTEM: &str = "karmada-system";
+    /// Holds members' credentials on the hub, and the hub's ServiceAccounts in members.
+    pub const CLUSTER: &str = "karmada-cluster";
+    pub const EXECUTION_PREFIX: &str = "karmada-es-";
+
+    /// Whether the namespace belongs to the hub's machinery. Nothing in it is ever propagated.
+    pub fn is_reserved(name: &str) -> bool {
+        name == SYSTEM || name == CLUSTER || name.starts_with(EXECUTION_PREFIX)
+    }
+}
+
+/// Keys in the Secrets that a Cluster refers to.
+pub mod secret {
+    pub const TOKEN: &str = "token";
+    pub const CA_BUNDLE: &str = "caBundle";
+}
+
+pub mod label {
+    pub const POLICY_ID: &str = "propagationpolicy.karmada.io/permanent-id";
+    pub const CLUSTER_POLICY_ID: &str = "clusterpropagationpolicy.karmada.io/permanent-id";
+    pub const BINDING_ID: &str = "resourcebinding.karmada.io/permanent-id";
+    pub const CLUSTER_BINDING_ID: &str = "clusterresourcebinding.karmada.io/permanent-id";
+    pub const WORK_ID: &str = "work.karmada.io/permanent-id";
+    /// `true` on every object delivered to a member.
+    pub const MANAGED: &str = "karmada.io/managed";
+    /// `true` on the hub's and members' supporting objects.
+    pub const SYSTEM: &str = "karmada.io/system";
+    pub const BINDING_MANAGED_BY: &str = "binding.karmada.io/managed-by";
+    pub const DEPENDED_BY_PREFIX: &str = "resourcebinding.karmada.io/depended-by-";
+    pub const CLAIMED_BY: &str = "resourcetemplate.karmada.io/claimed-by";
+    pub const RETAIN_REPLICAS: &str = "resourcetemplate.karmada.io/retain-replicas";
+    pub const DELETION_PROTECTED: &str = "resourcetemplate.karmada.io/deletion-protected";
+    /// The value of [`DELETION_PROTECTED`] that protects.
+    pub const DELETION_PROTECTED_ALWAYS: &str = "Always";
+    pub const SKIP_AUTO_PROPAGATION: &str = "namespace.karmada.io/skip-auto-propagation";
+}
+
+pub mod annotation {
+    pub const POLICY_NAMESPACE: &str = "propagationpolicy.karmada.io/namespace";
+    pub const POLICY_NAME: &str = "propagationpolicy.karmada.io/name";
+    pub const CLUSTER_POLICY_NAME: &str = "clusterpropagationpolicy.karmada.io/name";
+    pub const BINDING_NAMESPACE: &str = "resourcebinding.karmada.io/namespace";
+    pub const BINDING_NAME: &str = "resourcebinding.karmada.io/name";
+    pub const CLUSTER_BINDING_NAME: &str = "clusterresourcebinding.karmada.io/name";
+    pub const DEPENDENCIES: &str = "resourcebinding.karmada.io/dependencies";
+    pub const WORK_NAMESPACE: &str = "work.karmada.io/namespace";
+    pub const WORK_NAME: &str = "work.karmada.io/name";
+    /// `abort` or `overwrite`.
+    pub const CONFLICT_RESOLUTION: &str = "work.karmada.io/conflict-resolution";
+    pub const APPLIED_PLACEMENT: &str = "policy.karmada.io/applied-placement";
+    pub const APPLIED_OVERRIDES: &str = "policy.karmada.io/applied-overrides";
+    pub const APPLIED_CLUSTER_OVERRIDES: &str = "policy.karmada.io/applied-cluster-overrides";
+    pub const TEMPLATE_UID: &str = "resourcetemplate.karmada.io/uid";
+    pub const TEMPLATE_GENERATION: &str = "resourcetemplate.karmada.io/generation";
+    pub const MANAGED_LABELS: &str = "resourcetemplate.karmada.io/managed-labels";
+    pub const MANAGED_ANNOTATIONS: &str = "resourcetemplate.karmada.io/managed-annotations";
+    /// On a Namespace: a label selector for the only clusters that its workloads may use.
+    pub const ALLOWED_CLUSTERS: &str = "navarch.io/allowed-clusters";
+}
+
+pub mod finalizer {
+    pub const CLUSTER: &str = "karmada.io/cluster-controller";
+    pub const POLICY: &str = "karmada.io/propagation-policy-controller";
+    pub const CLUSTER_POLICY: &str = "karmada.io/cluster-propagation-policy-controller";
+    pub const BINDING: &str = "karmada.io/binding-controller";
+    pub const CLUSTER_BINDING: &str = "karmada.io/cluster-resource-binding-controller";
+    pub const DEPENDENCIES: &str = "karmada.io/binding-dependencies-distributor";
+    pub const WORK: &str = "karmada.io/execution-controller";
+}
+
+pub mod taint {
+    pub const NOT_READY: &str = "cluster.karmada.io/not-ready";
+    pub const UNREACHABLE: &str = "cluster.karmada.io/unreachable";
+    pub const UNSCHEDULABLE: &str = "cluster.karmada.io/unschedulable";
+}
+
+/// Condition types.
+pub mod condition {
+    pub const READY: &str = "Ready";
+    pub const COMPLETE_API_ENABLEMENTS: &str = "CompleteAPIEnablements";
+    pub const SCHEDULED: &str = "Scheduled";
+    pub const FULLY_APPLIED: &str = "FullyApplied";
+    pub const APPLIED: &str = "Applied";
+    pub const DISPATCHING: &str = "Dispatching";
+}
+
+/// Condition reasons, in the order of their types.
+pub mod reason {
+    pub const CLUSTER_READY: &str = "ClusterReady";
+    pub const CLUSTER_NOT_READY: &str = "ClusterNotReady";
+    pub const CLUSTER_NOT_REACHABLE: &str = "ClusterNotReachable";
+    pub const STATUS_COLLECTION_FAILED: &str = "StatusCollectionFailed";
+    pub const CLUSTER_STATUS_UNKNOWN: &str = "ClusterStatusUnknown";
+    pub const CLUSTER_STATUS_NEVER_UPDATED: &str = "ClusterStatusNeverUpdated";
+
+    pub const COMPLETE: &str = "Complete";
+    pub const PARTIAL: &str = "Partial";
+    pub const EMPTY: &str = "Empty";
+
+    pub const SUCCESS: &str = "Success";
+    pub const NO_CLUSTER_FIT: &str = "NoClusterFit";
+    pub const UNSCHEDULABLE: &str = "Unschedulable";
+    pub const QUOTA_EXCEEDED: &str = "QuotaExceeded";
+    pub const SCHEDULER_ERROR: &str = "SchedulerError";
+
+    pub const FULLY_APPLIED_SUCCESS: &str = "FullyAppliedSuccess";
+    pub const FULLY_APPLIED_FAILED: &str = "FullyAppliedFailed";
+
+    pub const APPLIED_SUCCESSFUL: &str = "AppliedSuccessful";
+    pub const APPLIED_FAILED: &str = "AppliedFailed";
+    pub const RECREATE_SUCCESSFUL: &str = "ReCreateSuccessful";
+    pub const RECREATE_FAILED: &str = "ReCreateFailed";
+
+    pub const DISPATCHING: &str = "Dispatching";
+    pub const SUSPEND_DISPATCHING: &str = "SuspendDispatching";
+}

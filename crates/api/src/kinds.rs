@@ -1,0 +1,66 @@
+//! Where the hub serves each of navarch's kinds.
+
+use crate::Gvk;
+
+/// One kind at the version that navarch reads and writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Kind {
+    pub group: &'static str,
+    pub version: &'static str,
+    pub kind: &'static str,
+    pub plural: &'static str,
+    pub namespaced: bool,
+}
+
+impl Kind {
+    /// `group/version`.
+    pub fn api_version(&self) -> String {
+        format!("{}/{}", self.group, self.version)
+    }
+
+    pub fn gvk(&self) -> Gvk {
+        Gvk { group: self.group.into(), version: self.version.into(), kind: self.kind.into() }
+    }
+
+    /// The name of the CRD that defines this kind.
+    pub fn crd_name(&self) -> String {
+        format!("{}.{}", self.plural, self.group)
+    }
+
+    const fn namespaced(group: &'static str, kind: &'static str, plural: &'static str) -> Self {
+        Self { group, version: "v1alpha1", kind, plural, namespaced: true }
+    }
+
+    const fn global(group: &'static str, kind: &'static str, plural: &'static str) -> Self {
+        Self { namespaced: false, ..Self::namespaced(group, kind, plural) }
+    }
+
+    const fn at(self, version: &'static str) -> Self {
+        Self { version, ..self }
+    }
+}
+
+pub const POLICY_GROUP: &str = "policy.karmada.io";
+pub const WORK_GROUP: &str = "work.karmada.io";
+pub const CONFIG_GROUP: &str = "config.karmada.io";
+pub const CLUSTER_GROUP: &str = "cluster.karmada.io";
+
+pub const PROPAGATION_POLICY: Kind = Kind::namespaced(POLICY_GROUP, "PropagationPolicy", "propagationpolicies");
+pub const CLUSTER_PROPAGATION_POLICY: Kind =
+    Kind::global(POLICY_GROUP, "ClusterPropagationPolicy", "clusterpropagationpolicies");
+pub const OVERRIDE_POLICY: Kind = Kind::namespaced(POLICY_GROUP, "OverridePolicy", "overridepolicies");
+pub const CLUSTER_OVERRIDE_POLICY: Kind =
+    Kind::global(POLICY_GROUP, "ClusterOverridePolicy", "clusteroverridepolicies");
+pub const RESOURCE_BINDING: Kind = Kind::namespaced(WORK_GROUP, "ResourceBinding", "resourcebindings").at("v1alpha2");
+pub const CLUSTER_RESOURCE_BINDING: Kind =
+    Kind::global(WORK_GROUP, "ClusterResourceBinding", "clusterresourcebindings").at("v1alpha2");
+pub const WORK: Kind = Kind::namespaced(WORK_GROUP, "Work", "works");
+pub const INTERPRETER_CUSTOMIZATION: Kind =
+    Kind::global(CONFIG_GROUP, "ResourceInterpreterCustomization", "resourceinterpretercustomizations");
+pub const INTERPRETER_WEBHOOK_CONFIGURATION: Kind =
+    Kind::global(CONFIG_GROUP, "ResourceInterpreterWebhookConfiguration", "resourceinterpreterwebhookconfigurations");
+
+/// Clusters as users see them: an aggregated API, which answers only while navarch runs.
+pub const PUBLIC_CLUSTER: Kind = Kind::global(CLUSTER_GROUP, "Cluster", "clusters");
+/// The same Clusters, served by the hub's kube-apiserver itself. navarch reads and writes this version.
+pub const CLUSTER: Kind = PUBLIC_CLUSTER.at("direct");

@@ -1,0 +1,95 @@
+//! The names of derived objects.
+//!
+//! Wherever Karmada's name can be stored, it is used, so that either program finds the other's objects.
+//! Where it cannot, the name is cut, cleaned and ended with a strong hash. Every result is a valid object name.
+
+use crate::Digest;
+use crate::keys::{label, namespace};
+
+const NAME_LIMIT: usize = 253;
+/// Hexadecimal digits of the strong hash: 80 bits.
+const HASH_LENGTH: usize = 20;
+
+/// The binding of a template.
+pub fn binding_name(kind: &str, name: &str) -> String {
+    storable(format!("{}-{}", fold(name), kind.to_lowercase()), &[kind, name])
+}
+
+/// The Work that carries a manifest. `namespace` is empty for a cluster-scoped one.
+pub fn work_name(kind: &str, namespace: &str, name: &str) -> String {
+    let folded = fold(name);
+    let separator = if namespace.is_empty() { "" } else { "-" };
+    let hash = short_hash(&format!("{namespace}{separator}{folded}-{kind}").to_lowercase());
+    storable(format!("{folded}-{hash}"), &[kind, namespace, name])
+}
+
+/// The binding of a template whose [`binding_name`] another template already holds.
+pub fn alternative_binding_name(group: &str, kind: &str, namespace: &str, name: &str) -> String {
+    hashed(&format!("{name}-{kind}"), &[group, kind, namespace, name])
+}
+
+/// The Work of a manifest whose [`work_name`] another manifest already holds.
+pub fn alternative_work_name(group: &str, kind: &str, namespace: &str, name: &str) -> String {
+    hashed(name, &[group, kind, namespace, name])
+}
+
+/// The hub namespace that holds a cluster's Works.
+pub fn execution_namespace(cluster: &str) -> String {
+    format!("{}{cluster}", namespace::EXECUTION_PREFIX)
+}
+
+/// The cluster whose Works a hub namespace holds, if any.
+pub fn cluster_of_namespace(namespace: &str) -> Option<&str> {
+    namespace.strip_prefix(namespace::EXECUTION_PREFIX).filter(|cluster| !cluster.is_empty())
+}
+
+/// The key of the label that a dependency's binding carries for the binding that needs it.
+pub fn depended_by_label(parent_namespace: &str, parent_name: &str) -> String {
+    format!("{}{}", label::DEPENDED_BY_PREFIX, short_hash(&format!("{parent_namespace}/{parent_name}")))
+}
+
+/// The suffix that Karmada gives names: [`fnv1a`] in decimal, spelt in an alphabet that forms no words.
+pub fn short_hash(text: &str) -> String {
+    fnv1a(text.as_bytes()).to_string().bytes().map(|digit| b"456789bcdf"[usize::from(digit - b'0')] as char).collect()
+}
+
+/// 32-bit FNV-1a.
+pub fn fnv1a(bytes: &[u8]) -> u32 {
+    bytes.iter().fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(*byte)).wrapping_mul(0x0100_0193))
+}
+
+/// Whether the text is a DNS-1123 subdomain, as the name of a custom resource must be.
+pub fn is_dns_subdomain(text: &str) -> bool {
+    text.len() <= NAME_LIMIT && text.split('.').all(is_dns_word)
+}
+
+/// Whether the text is a DNS-1123 label, as the name of a namespace must be.
+pub fn is_dns_label(text: &str) -> bool {
+    text.len() <= 63 && is_dns_word(text)
+}
+
+fn is_dns_word(text: &str) -> bool {
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    !text.is_empty() && !text.starts_with('-') && !text.ends_with('-') && text.chars().all(allowed)
+}
+
+fn fold(name: &str) -> String {
+    name.replace(':', ".").to_lowercase()
+}
+
+fn storable(name: String, identity: &[&str]) -> String {
+    if is_dns_subdomain(&name) { name } else { hashed(&name, identity) }
+}
+
+/// As much of `readable` as fits, then a hash of `identity`.
+fn hashed(readable: &str, identity: &[&str]) -> String {
+    let words = readable.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let mut name: String = words.flat_map(|word| [word, "-"]).collect();
+    name.make_ascii_lowercase();
+    if name.len() > NAME_LIMIT - HASH_LENGTH {
+        name.truncate(NAME_LIMIT - HASH_LENGTH - 1);
+        name.push('-');
+    }
+    // No part of an identity can hold a slash.
+    name + &Digest::of_bytes(identity.join("/").as_bytes()).to_string()[..HASH_LENGTH]
+}

@@ -1,0 +1,125 @@
+//! Label and node selectors, with Kubernetes' meaning. A requirement that cannot be evaluated matches nothing.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Labels, is_default};
+
+/// Selects by labels. Every part must hold, so an empty selector matches everything.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LabelSelector {
+    /// Labels that must be present with exactly these values.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub match_labels: Labels,
+    /// Further requirements, with the operators In, NotIn, Exists and DoesNotExist.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub match_expressions: Vec<Requirement>,
+}
+
+impl LabelSelector {
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.matches_with(|key| labels.get(key).map(String::as_str))
+    }
+
+    /// As [`Self::matches`], for labels held in any other form.
+    pub fn matches_with<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
+        self.match_labels.iter().all(|(key, value)| label(key) == Some(value))
+            && self.match_expressions.iter().all(|it| !it.is_numeric() && it.matches(label(&it.key)))
+    }
+}
+
+/// Prints in the syntax of `kubectl --selector`.
+impl fmt::Display for LabelSelector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let labels = self.match_labels.iter().map(|(key, value)| format!("{key}={value}"));
+        let parts: Vec<_> = labels.chain(self.match_expressions.iter().map(Requirement::to_string)).collect();
+        f.write_str(&parts.join(","))
+    }
+}
+
+/// A test of one label or field.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Requirement {
+    /// The label or field to test.
+    pub key: String,
+    /// In, NotIn, Exists or DoesNotExist. Node selectors also have Gt and Lt.
+    pub operator: String,
+    /// At least one value for In and NotIn, one integer for Gt and Lt, and none otherwise.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub values: Vec<String>,
+}
+
+impl Requirement {
+    /// Whether the requirement holds of the key's value, which is `None` if the key is absent.
+    pub fn matches(&self, value: Option<&str>) -> bool {
+        let listed = || value.is_some_and(|value| self.values.iter().any(|it| it == value));
+        let ordering = || Some(value?.parse::<i64>().ok()?.cmp(&self.values.first()?.parse().ok()?));
+        match (self.operator.as_str(), self.values.len()) {
+            ("In", 1..) => listed(),
+            ("NotIn", 1..) => !listed(),
+            ("Exists", 0) => value.is_some(),
+            ("DoesNotExist", 0) => value.is_none(),
+            ("Gt", 1) => ordering().is_some_and(|it| it.is_gt()),
+            ("Lt", 1) => ordering().is_some_and(|it| it.is_lt()),
+            _ => false,
+        }
+    }
+
+    fn is_numeric(&self) -> bool {
+        matches!(self.operator.as_str(), "Gt" | "Lt")
+    }
+}
+
+impl fmt::Display for Requirement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (key, values) = (&self.key, self.values.join(","));
+        match self.operator.as_str() {
+            "Exists" => write!(f, "{key}"),
+            "DoesNotExist" => write!(f, "!{key}"),
+            "Gt" => write!(f, "{key}>{values}"),
+            "Lt" => write!(f, "{key}<{values}"),
+            operator => write!(f, "{key} {} ({values})", operator.to_lowercase()),
+        }
+    }
+}
+
+/// Selects nodes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeSelector {
+    /// Alternatives: a node must match at least one.
+    #[serde(default)]
+    #[schemars(!default)]
+    pub node_selector_terms: Vec<NodeSelectorTerm>,
+}
+
+impl NodeSelector {
+    pub fn matches(&self, node_name: &str, labels: &Labels) -> bool {
+        self.matches_with(node_name, |key| labels.get(key).map(String::as_str))
+    }
+
+    /// As [`Self::matches`], for labels held in any other form.
+    pub fn matches_with<'a>(&self, node_name: &str, label: impl Fn(&str) -> Option<&'a str>) -> bool {
+        self.node_selector_terms.iter().any(|term| {
+            !is_default(term)
+                && term.match_expressions.iter().all(|it| it.matches(label(&it.key)))
+                && term.match_fields.iter().all(|it| it.matches((it.key == "metadata.name").then_some(node_name)))
+        })
+    }
+}
+
+/// Requirements that must all hold of a node. An empty term matches no node.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeSelectorTerm {
+    /// Requirements on the node's labels.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub match_expressions: Vec<Requirement>,
+    /// Requirements on the node's `metadata.name`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub match_fields: Vec<Requirement>,
+}

@@ -1,0 +1,116 @@
+//! Work: manifests for one member cluster, and what became of them.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::condition::Condition;
+use crate::keys::label;
+use crate::object::object;
+use crate::{is_default, kinds, names};
+
+object! {
+    /// Carries manifests to the member cluster in whose execution namespace it is.
+    pub struct Work {
+        /// What the member should have.
+        pub spec: WorkSpec,
+        /// What the member reports.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub status: WorkStatus,
+    }
+    kind = |_| &kinds::WORK;
+}
+
+impl Work {
+    /// The cluster that this Work is for.
+    pub fn cluster(&self) -> Option<&str> {
+        names::cluster_of_namespace(self.namespace()?)
+    }
+
+    pub fn permanent_id(&self) -> Option<&str> {
+        self.label(label::WORK_ID)
+    }
+}
+
+/// What a member should have.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkSpec {
+    /// The objects to apply.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub workload: WorkloadTemplate,
+    /// Stop creating and updating the objects. Status is still collected.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub suspend_dispatching: bool,
+    /// Leave the objects in the member when this Work is deleted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub preserve_resources_on_deletion: bool,
+}
+
+/// The objects of a Work.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkloadTemplate {
+    /// Whole Kubernetes objects.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(extend("items" = {"type": "object", "x-kubernetes-preserve-unknown-fields": true}))]
+    pub manifests: Vec<Value>,
+}
+
+/// What a member reports.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkStatus {
+    /// Applied says whether the member accepted the objects, and Dispatching whether delivery is on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub conditions: Vec<Condition>,
+    /// The state of each object.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub manifest_statuses: Vec<ManifestStatus>,
+}
+
+/// The state of one object in the member.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ManifestStatus {
+    /// The object.
+    pub identifier: ResourceIdentifier,
+    /// The part of its status that is reported to the hub.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(extend("type" = "object"))]
+    pub status: Option<Value>,
+    /// Whether it works.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub health: Option<ResourceHealth>,
+}
+
+/// Identifies an object of a Work.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ResourceIdentifier {
+    /// Its position among the manifests, from 0.
+    pub ordinal: i64,
+    /// Its API group.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub group: String,
+    /// Its API version, without the group.
+    pub version: String,
+    /// Its kind.
+    pub kind: String,
+    /// The plural name of its kind. May be empty.
+    pub resource: String,
+    /// Its namespace.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
+}
+
+/// Whether an object works.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ResourceHealth {
+    Healthy,
+    Unhealthy,
+    #[default]
+    Unknown,
+}
