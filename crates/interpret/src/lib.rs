@@ -1,1 +1,31 @@
 //! What a kind means: replicas, health, status, dependencies and retention.
+//!
+//! An [`Interpreter`] is an immutable snapshot of every rule. For each kind and operation, the first [`Layer`] that
+//! has a rule answers, and its error is final. This crate knows no controller and opens no connection: webhooks are
+//! reached through a [`Transport`].
+
+mod autoscaled;
+mod builder;
+mod bundled;
+mod chain;
+mod error;
+mod hub_choices;
+mod inferred;
+mod json;
+mod lua;
+mod native;
+mod operations;
+mod pod;
+mod rules;
+mod webhook;
+
+pub use builder::Builder;
+pub use chain::{Interpreter, Layer};
+pub use error::{Cause, Error, Limit};
+pub use hub_choices::forget_hub_choices;
+pub use inferred::CrdFacts;
+pub use lua::{ScriptError, check_customization, check_script};
+pub use navarch_api::config::Operation;
+pub use operations::{Division, Shape};
+pub use rules::Replicas;
+pub use webhook::Transport;
