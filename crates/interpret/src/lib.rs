@@ -17,6 +17,10 @@ mod native;
 mod operations;
 mod pod;
 mod rules;
+#[cfg(test)]
+mod testing;
+#[cfg(test)]
+mod tests;
 mod webhook;
 
 pub use builder::Builder;

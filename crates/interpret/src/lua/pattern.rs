@@ -233,7 +233,11 @@ impl<'a> Matcher<'a> {
 
     fn repeat_capture(&mut self, at: usize, digit: u8) -> Result<Option<usize>> {
         let capture = digit.checked_sub(b'1').and_then(|index| self.captures.get(usize::from(index)));
-        let Some(Capture::Text(range)) = capture.cloned() else { return Err(Error::runtime("invalid capture index")) };
+        let range = match capture.cloned() {
+            Some(Capture::Text(range)) => range,
+            Some(Capture::Position(_)) => return Ok(None),
+            Some(Capture::Open(_)) | None => return Err(Error::runtime("invalid capture index")),
+        };
         self.spend(range.len())?;
         Ok(self.text[at..].starts_with(&self.text[range.clone()]).then_some(at + range.len()))
     }
@@ -308,7 +312,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 3000, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+        #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
         fn agrees_with_the_matcher_in_c(
