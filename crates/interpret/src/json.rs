@@ -39,7 +39,7 @@ pub(crate) fn is_true(status: &Value, kind: &str) -> bool {
     condition(status, kind).is_some_and(|condition| condition["status"] == "True")
 }
 
-/// Writes a field, creating the maps that lead to it. No step of `path` may need escaping.
+/// Writes a field, creating the maps that lead to it.
 pub(crate) fn set(value: &mut Value, path: &str, new: impl Into<Value>) -> Result<(), Cause> {
     let mut place = value;
     for step in path.split('/').skip(1) {
@@ -47,7 +47,8 @@ pub(crate) fn set(value: &mut Value, path: &str, new: impl Into<Value>) -> Resul
             *place = Map::new().into();
         }
         let blocked = || Cause::Malformed(format!("cannot set {}: a field above it is not a map", dotted(path)));
-        place = place.as_object_mut().ok_or_else(blocked)?.entry(step).or_insert(Value::Null);
+        let key = step.replace("~1", "/").replace("~0", "~");
+        place = place.as_object_mut().ok_or_else(blocked)?.entry(key).or_insert(Value::Null);
     }
     *place = new.into();
     Ok(())
