@@ -24,6 +24,7 @@ mod tests;
 mod webhook;
 
 pub use builder::Builder;
+pub use bundled::make_storable;
 pub use chain::{Interpreter, Layer};
 pub use error::{Cause, Error, Limit};
 pub use hub_choices::forget_hub_choices;

@@ -1,0 +1,134 @@
+//! OpenKruise and Argo Workflows, whose replicas can be divided.
+
+use super::*;
+
+const POD: &str = "{spec: {containers: [{resources: {limits: {cpu: 2}}, envFrom: [{secretRef: {name: keys}}]}]}}";
+
+#[test]
+fn omitted_replicas_are_one() {
+    for name in ["CloneSet", "StatefulSet", "UnitedDeployment"] {
+        check_replicas(name, "{}", 1, "{}");
+        check_replicas(name, "{replicas: 0}", 0, "{}");
+        check_revise(name, "{}", 5, "{replicas: 5}");
+    }
+    check_replicas("SidecarSet", "{}", 0, "{}");
+}
+
+#[test]
+fn bad_count_names_its_field() {
+    let error = kind("CloneSet").replicas(&yaml("{spec: {replicas: many}}")).unwrap_err();
+    assert!(error.to_string().starts_with("spec.replicas must be a whole number"), "{error}");
+}
+
+#[test]
+fn nested_templates_are_found() {
+    let nested = |workload| format!("{{template: {{{workload}: {{spec: {{template: {POD}}}}}}}}}");
+    check_replicas("UnitedDeployment", &nested("cloneSetTemplate"), 1, "{resourceRequest: {cpu: '2'}}");
+    check_dependencies("UnitedDeployment", &nested("deploymentTemplate"), "Secret/keys");
+    check_dependencies("AdvancedCronJob", &nested("jobTemplate"), "Secret/keys");
+}
+
+#[test]
+fn undivided_parallelism_stays_as_written() {
+    check_revise("Workflow", "{}", 1, "{}");
+    check_revise("Workflow", "{parallelism: 8}", 1, "{parallelism: 1}");
+    check_revise("BroadcastJob", "{parallelism: '40%'}", 1, "{parallelism: '40%'}");
+    check_replicas(
+        "Workflow",
+        "{parallelism: 8, nodeSelector: {os: linux}}",
+        8,
+        "{nodeClaim: {nodeSelector: {os: linux}}}",
+    );
+}
+
+#[test]
+fn claim_templates_are_not_dependencies() {
+    check_dependencies(
+        "StatefulSet",
+        "{volumeClaimTemplates: [{metadata: {name: data}}], template: {spec: {volumes: [
+            {persistentVolumeClaim: {claimName: data}}, {persistentVolumeClaim: {claimName: shared}}]}}}",
+        "PersistentVolumeClaim/shared",
+    );
+}
+
+#[test]
+fn sidecar_dependencies_are_beside_its_pods() {
+    let set = yaml("{spec: {namespace: shop, imagePullSecrets: [{name: registry}]}}");
+    let found = kind("SidecarSet").dependencies(&set).unwrap();
+    assert_eq!(found.iter().map(|one| (&*one.namespace, &*one.name)).collect::<Vec<_>>(), [("shop", "registry")]);
+}
+
+#[test]
+fn workflow_references_are_found_at_any_depth() {
+    check_dependencies(
+        "Workflow",
+        "{executor: {serviceAccountName: a}, artifactRepositoryRef: {configMap: b},
+          arguments: {parameters: [{valueFrom: {configMapKeyRef: {name: c}}}]},
+          templates: [
+            {script: {env: [{valueFrom: {secretKeyRef: {name: d}}}]}, volumes: [{secret: {secretName: e}}]},
+            {inputs: {artifacts: [{s3: {accessKeySecret: {name: f}}}]}, serviceAccountName: '{{inputs.account}}'}]}",
+        "ConfigMap/b ConfigMap/c Secret/d Secret/e Secret/f ServiceAccount/a",
+    );
+}
+
+#[test]
+fn member_owned_fields_are_retained() {
+    let hash = "{metadata: {annotations: {kruise.io/sidecarset-hash: abc}}}";
+    check_retain("SidecarSet", "{}", hash, hash);
+    let paused = "{spec: {suspend: true}, status: {phase: Running}}";
+    check_retain("Workflow", "{spec: {}}", paused, paused);
+    let labels = "{spec: {template: {metadata: {labels: {broadcastjob-name: sweep}}}}}";
+    check_retain("BroadcastJob", "{spec: {template: {}}}", labels, labels);
+}
+
+#[test]
+fn workloads_are_healthy_once_rolled_out() {
+    let set = |spec: &str, status: &str| {
+        format!(
+            "{{metadata: {{generation: 2}}, spec: {{replicas: 4, {spec}}},
+               status: {{observedGeneration: 2, {status}}}}}"
+        )
+    };
+    let canary = "expectedUpdatedReplicas: 1, updatedReplicas: 1, availableReplicas: 4";
+    check_health(
+        "CloneSet",
+        &[&set("", "updatedReplicas: 4, availableReplicas: 4"), &set("updateStrategy: {partition: 3}", canary)],
+        &[&set("", canary), &set("", "updatedReplicas: 4, availableReplicas: 3")],
+    );
+    check_health(
+        "UnitedDeployment",
+        &[&set("", "updatedReplicas: 4, readyReplicas: 4")],
+        &[&set("", "updatedReplicas: 4, readyReplicas: 3")],
+    );
+    check_health("DaemonSet", &[&set("", "")], &[&set("", "desiredNumberScheduled: 1")]);
+    check_health("SidecarSet", &[&set("", "")], &[&set("", "matchedPods: 2, updatedPods: 2, readyPods: 1")]);
+    check_health(
+        "BroadcastJob",
+        &["{status: {desired: 2, active: 1}}"],
+        &["{status: {desired: 2, active: 1, failed: 1}}"],
+    );
+    check_health("Workflow", &["{status: {phase: Running}}"], &["{status: {phase: Failed}}"]);
+}
+
+#[test]
+fn broadcast_job_completes_with_its_last_member() {
+    let done = |hour| {
+        format!(
+            "{{succeeded: 2, completionTime: '2026-03-01T{hour}:00:00Z',
+               conditions: [{{type: Complete, status: 'True'}}]}}"
+        )
+    };
+    check_aggregate(
+        "BroadcastJob",
+        "{}",
+        &[&done(11), "null"],
+        "{succeeded: 2, conditions: null, completionTime: null}",
+    );
+    check_aggregate(
+        "BroadcastJob",
+        "{}",
+        &[&done(11), &done(10)],
+        "{succeeded: 4, failed: 0, completionTime: '2026-03-01T11:00:00Z',
+          conditions: [{type: Complete, status: 'True', reason: Completed, message: Job completed}]}",
+    );
+}
