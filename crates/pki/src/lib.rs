@@ -1,1 +1,32 @@
 //! Certificate authorities, certificates and keys.
+//!
+//! Everything goes in and out as PEM text, and the time is an argument, so the same code serves files and Secrets.
+//! New keys are ECDSA P-256. Certificates carry the extensions that strict verifiers insist on. No `Debug` output or
+//! error holds a private key.
+
+mod authority;
+mod leaf;
+mod signing;
+
+pub use authority::{Authority, Credential};
+pub use leaf::{Defect, Leaf, Usage};
+pub use signing::SigningKey;
+
+/// Why a key or certificate could not be made or read.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the certificate is not PEM-encoded X.509")]
+    BadCertificate,
+    #[error("the private key is not a PEM-encoded RSA, ECDSA or Ed25519 key")]
+    BadKey,
+    #[error("the private key does not belong to the certificate")]
+    KeyMismatch,
+    #[error("the certificate is not that of an authority")]
+    NotAnAuthority,
+    #[error("the authority expired at {0}")]
+    AuthorityExpired(jiff::Timestamp),
+    #[error("the lifetime ends outside the range of dates")]
+    BadLifetime,
+    #[error("cannot sign")]
+    Signing(#[from] rcgen::Error),
+}

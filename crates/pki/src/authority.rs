@@ -1,0 +1,212 @@
+//! An authority, which issues leaves and tells whether an earlier one is still good.
+
+use std::fmt;
+
+use jiff::{SignedDuration, Timestamp};
+use rcgen::{BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose};
+use time::OffsetDateTime;
+use x509_parser::certificate::X509Certificate;
+use x509_parser::pem::{Pem, parse_x509_pem};
+
+use crate::{Defect, Error, Leaf};
+
+/// Certificates are dated back by this much, so that a peer whose clock is behind accepts them.
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(5);
+
+/// A certificate and its private key, as PEM.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Credential {
+    pub certificate: String,
+    pub key: String,
+}
+
+impl fmt::Debug for Credential {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Credential").field("certificate", &self.certificate).finish_non_exhaustive()
+    }
+}
+
+/// A certificate authority whose key is at hand.
+pub struct Authority {
+    credential: Credential,
+    pem: Pem,
+    expiry: Timestamp,
+    issuer: Issuer<'static, KeyPair>,
+}
+
+impl Authority {
+    /// Makes a self-signed authority with a new key.
+    pub fn generate(common_name: &str, now: Timestamp, lifetime: SignedDuration) -> Result<Self, Error> {
+        let mut params = CertificateParams::default();
+        params.distinguished_name = DistinguishedName::new();
+        params.distinguished_name.push(DnType::CommonName, common_name);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.key_usages =
+            vec![KeyUsagePurpose::DigitalSignature, KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        set_validity(&mut params, now, lifetime)?;
+        let key = KeyPair::generate()?;
+        Self::load(Credential { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
+    }
+
+    /// Reads a stored authority.
+    pub fn load(credential: Credential) -> Result<Self, Error> {
+        let pem = read_pem(&credential.certificate)?;
+        let certificate = read_certificate(&pem)?;
+        if !certificate.is_ca() {
+            return Err(Error::NotAnAuthority);
+        }
+        let key = read_key(&credential.key, &certificate)?;
+        let (_, expiry) = validity(&certificate)?;
+        let issuer = Issuer::from_ca_cert_pem(&credential.certificate, key)?;
+        Ok(Self { credential, pem, expiry, issuer })
+    }
+
+    /// The certificate that peers trust.
+    pub fn certificate(&self) -> &str {
+        &self.credential.certificate
+    }
+
+    /// What to store in order to [`load`](Self::load) this authority again.
+    pub fn credential(&self) -> &Credential {
+        &self.credential
+    }
+
+    /// Issues `leaf` with a new key. It ends no later than the authority does.
+    pub fn issue(&self, leaf: &Leaf, now: Timestamp, lifetime: SignedDuration) -> Result<Credential, Error> {
+        if self.expiry <= now {
+            return Err(Error::AuthorityExpired(self.expiry));
+        }
+        let mut params = leaf.params()?;
+        set_validity(&mut params, now, lifetime.min(self.expiry.duration_since(now)))?;
+        let key = KeyPair::generate()?;
+        Ok(Credential { certificate: params.signed_by(&key, &self.issuer)?.pem(), key: key.serialize_pem() })
+    }
+
+    /// Checks that `credential` is this authority's issue of `leaf`, with more than a third of its lifetime left.
+    pub fn check(&self, credential: &Credential, leaf: &Leaf, now: Timestamp) -> Result<(), Defect> {
+        let unreadable = |_| Defect::Unreadable;
+        let pem = read_pem(&credential.certificate).map_err(unreadable)?;
+        let certificate = read_certificate(&pem).map_err(unreadable)?;
+        read_key(&credential.key, &certificate).map_err(|_| Defect::WrongKey)?;
+        let own = read_certificate(&self.pem).map_err(unreadable)?;
+        certificate.verify_signature(Some(own.public_key())).map_err(|_| Defect::WrongIssuer)?;
+        if !leaf.describes(&certificate) {
+            return Err(Defect::WrongIdentity);
+        }
+        let (start, end) = validity(&certificate).map_err(unreadable)?;
+        if now < start {
+            return Err(Defect::NotYetValid);
+        }
+        let lifetime = end.duration_since(start) - CLOCK_SKEW;
+        if end.duration_since(now) <= lifetime.max(SignedDuration::ZERO) / 3 {
+            return Err(Defect::Expiring(end));
+        }
+        Ok(())
+    }
+}
+
+fn set_validity(params: &mut CertificateParams, now: Timestamp, lifetime: SignedDuration) -> Result<(), Error> {
+    let after = |offset: SignedDuration| {
+        let moment = now.checked_add(offset).map_err(|_| Error::BadLifetime)?;
+        OffsetDateTime::from_unix_timestamp(moment.as_second()).map_err(|_| Error::BadLifetime)
+    };
+    params.not_before = after(-CLOCK_SKEW)?;
+    params.not_after = after(lifetime)?;
+    Ok(())
+}
+
+fn validity(certificate: &X509Certificate<'_>) -> Result<(Timestamp, Timestamp), Error> {
+    let moment = |second| Timestamp::from_second(second).map_err(|_| Error::BadCertificate);
+    let validity = certificate.validity();
+    Ok((moment(validity.not_before.timestamp())?, moment(validity.not_after.timestamp())?))
+}
+
+fn read_pem(text: &str) -> Result<Pem, Error> {
+    parse_x509_pem(text.as_bytes()).map(|(_, pem)| pem).map_err(|_| Error::BadCertificate)
+}
+
+fn read_certificate(pem: &Pem) -> Result<X509Certificate<'_>, Error> {
+    pem.parse_x509().map_err(|_| Error::BadCertificate)
+}
+
+fn read_key(text: &str, certificate: &X509Certificate<'_>) -> Result<KeyPair, Error> {
+    let key = KeyPair::from_pem(text).map_err(|_| Error::BadKey)?;
+    if key.public_key_raw() != certificate.public_key().subject_public_key.data.as_ref() {
+        return Err(Error::KeyMismatch);
+    }
+    Ok(key)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn day(number: i64) -> Timestamp {
+        Timestamp::from_second(1_800_000_000 + number * 86_400).unwrap()
+    }
+
+    fn days(count: i64) -> SignedDuration {
+        SignedDuration::from_hours(24 * count)
+    }
+
+    fn authority() -> Authority {
+        Authority::generate("ca", day(0), days(1000)).unwrap()
+    }
+
+    fn server() -> Leaf {
+        Leaf::server("web", ["localhost", "127.0.0.1", "::1"])
+    }
+
+    /// Issues `server()` for 90 days, then checks it as `wanted` on the day `today`.
+    #[track_caller]
+    fn check(wanted: Leaf, today: i64, expected: Result<(), Defect>) {
+        let authority = authority();
+        let issued = authority.issue(&server(), day(0), days(90)).unwrap();
+        let reloaded = Authority::load(authority.credential().clone()).unwrap();
+        assert_eq!(reloaded.check(&issued, &wanted, day(today)), expected);
+    }
+
+    #[test]
+    fn a_leaf_is_good_for_two_thirds_of_its_life() {
+        check(server(), -1, Err(Defect::NotYetValid));
+        check(server(), 0, Ok(()));
+        check(server(), 59, Ok(()));
+        check(server(), 60, Err(Defect::Expiring(day(90))));
+        check(server(), 91, Err(Defect::Expiring(day(90))));
+    }
+
+    #[test]
+    fn a_leaf_must_say_exactly_what_is_wanted() {
+        check(Leaf::server("web", ["::1", "127.0.0.1", "localhost"]), 0, Ok(()));
+        check(Leaf::server("web", ["localhost"]), 0, Err(Defect::WrongIdentity));
+        check(Leaf { common_name: "db".into(), ..server() }, 0, Err(Defect::WrongIdentity));
+        check(server().in_group("ops"), 0, Err(Defect::WrongIdentity));
+        check(Leaf { usage: crate::Usage::Peer, ..server() }, 0, Err(Defect::WrongIdentity));
+    }
+
+    #[test]
+    fn foreign_and_damaged_leaves_are_told_apart() {
+        let (ours, theirs) = (authority(), authority());
+        let issued = ours.issue(&server(), day(0), days(90)).unwrap();
+        let foreign = theirs.issue(&server(), day(0), days(90)).unwrap();
+        let defect = |credential| ours.check(&credential, &server(), day(0)).unwrap_err();
+        assert_eq!(defect(foreign.clone()), Defect::WrongIssuer);
+        assert_eq!(defect(Credential { key: foreign.key, ..issued.clone() }), Defect::WrongKey);
+        assert_eq!(defect(Credential { certificate: "junk".into(), ..issued }), Defect::Unreadable);
+    }
+
+    #[test]
+    fn no_leaf_outlives_its_authority() {
+        let authority = authority();
+        let late = authority.issue(&server(), day(990), days(90)).unwrap();
+        assert_eq!(authority.check(&late, &server(), day(999)), Err(Defect::Expiring(day(1000))));
+        assert!(matches!(authority.issue(&server(), day(1000), days(1)), Err(Error::AuthorityExpired(_))));
+    }
+
+    #[test]
+    fn a_leaf_cannot_be_loaded_as_an_authority_and_prints_no_key() {
+        let issued = authority().issue(&server(), day(0), days(90)).unwrap();
+        assert!(!format!("{issued:?}").contains("PRIVATE"));
+        assert!(matches!(Authority::load(issued), Err(Error::NotAnAuthority)));
+    }
+}
