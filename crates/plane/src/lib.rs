@@ -1,1 +1,22 @@
 //! One description of a Kubernetes control plane.
+//!
+//! A [`Plane`] and the [`Etcd`] that stores its data say which [`Component`]s run, with which flags, and which keys,
+//! certificates and kubeconfigs they read from a [`Bundle`]. Nothing here knows whether a component is a process or a
+//! container, or whether a bundle is a folder or a Secret, and nothing here does I/O or reads a clock.
+//!
+//! Each component has its own key and identity. A cluster, its front proxy and etcd each have their own authority.
+//! The flags are those that Kubernetes 1.29 to 1.34 and etcd 3.4 to 3.6 have in common.
+
+mod bundle;
+mod component;
+mod etcd;
+mod kubeconfig;
+mod plane;
+mod role;
+
+pub use bundle::{Bundle, Error};
+pub use component::{Component, Program};
+pub use etcd::Etcd;
+pub use kubeconfig::{Access, kubeconfig};
+pub use plane::{ADMIN_USER, Credentials, Plane, Replication};
+pub use role::Role;
