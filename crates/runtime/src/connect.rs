@@ -51,10 +51,16 @@ pub async fn load_config(path: Option<&Path>, context: Option<&str>) -> Result<C
         }
     };
     let contexts: Vec<_> = kubeconfig.contexts.iter().map(|context| context.name.clone()).collect();
+    let names_proxy = kubeconfig.clusters.iter().flat_map(|named| &named.cluster).any(|it| it.proxy_url.is_some());
     let options = KubeConfigOptions { context: context.map(str::to_owned), ..KubeConfigOptions::default() };
-    Config::from_custom_kubeconfig(kubeconfig, &options).await.map_err(|error| {
+    let mut config = Config::from_custom_kubeconfig(kubeconfig, &options).await.map_err(|error| {
         ConnectError(format!("cannot use {source}: {error} (its contexts are: {})", contexts.join(", ")))
-    })
+    })?;
+    // As in kubectl, `HTTPS_PROXY` does not apply to a server on this machine.
+    if !names_proxy && matches!(config.cluster_url.host(), Some("127.0.0.1" | "localhost" | "[::1]")) {
+        config.proxy_url = None;
+    }
+    Ok(config)
 }
 
 impl Client {
