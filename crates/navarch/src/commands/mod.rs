@@ -2,10 +2,19 @@
 //!
 //! A variant's doc comment is the command's help, and the variants' order is the order of `navarch --help`.
 
+mod down;
+mod simulate_nodes;
+mod up;
 mod version;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Start a hub and members on this machine, and leave them running
+    Up(up::Args),
+    /// Stop the fleet that `up` started
+    Down(down::Args),
+    #[command(hide = true)]
+    SimulateNodes(simulate_nodes::Args),
     /// Print navarch's version
     Version(version::Args),
 }
@@ -13,6 +22,9 @@ pub enum Command {
 impl Command {
     pub async fn run(self) -> anyhow::Result<()> {
         match self {
+            Self::Up(args) => up::run(args).await,
+            Self::Down(args) => down::run(args).await,
+            Self::SimulateNodes(args) => simulate_nodes::run(args).await,
             Self::Version(args) => version::run(args).await,
         }
     }

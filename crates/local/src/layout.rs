@@ -1,0 +1,236 @@
+//! Lays a fleet out in its folder: writes the credentials, and says which processes run with which arguments.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+use anyhow::Context;
+use jiff::Timestamp;
+use navarch_pki::{Authority, Leaf};
+use navarch_plane::{Access, Bundle, Component, Credentials, Etcd, Plane, Program, Replication, Role, kubeconfig};
+
+use crate::folder::{self, Folder};
+use crate::nodes;
+use crate::process::{Executable, Launch, Stage};
+use crate::profile::Profile;
+use crate::state::{Nodes, Ports, State};
+
+pub const SERVE: &str = "navarch";
+pub const SIMULATOR: &str = "navarch-nodes";
+pub const HUB: &str = "hub";
+const LOOPBACK: &str = "127.0.0.1";
+const SERVE_HOSTS: [&str; 3] = [LOOPBACK, "localhost", "karmada-aggregated-apiserver.karmada-system.svc"];
+
+pub struct Layout {
+    pub hub: Access,
+    pub members: Vec<(Profile, Access)>,
+    pub nodes: Nodes,
+    pub serve_port: u16,
+    pub metrics: SocketAddr,
+    pub launches: Vec<Launch>,
+    pki: PathBuf,
+}
+
+impl Layout {
+    /// Adds any ports that are missing to `state`. Writes only the files that are missing, wrong or near expiry.
+    pub fn write(folder: &Folder, state: &mut State, now: Timestamp) -> anyhow::Result<Self> {
+        let (serve_port, metrics) = (state.ports.get(SERVE)?, loopback(state.ports.get("navarch-metrics")?));
+        let mut writer = Writer { folder, now, ports: &mut state.ports, launches: Vec::new() };
+        let hub = writer.hub(serve_port, metrics)?;
+        let members = writer.members(state.members, state.nodes)?;
+        let contexts = members.iter().map(|(profile, access)| (profile.name.as_str(), access));
+        folder.write(folder::KUBECONFIG, &kubeconfig([(HUB, &hub)].into_iter().chain(contexts)))?;
+        let pki = folder.path(folder::PKI).into();
+        Ok(Self { hub, members, nodes: state.nodes, serve_port, metrics, launches: writer.launches, pki })
+    }
+
+    pub fn admin_kubeconfig(&self, cluster: &str) -> PathBuf {
+        self.pki.join(cluster).join("admin.kubeconfig")
+    }
+}
+
+struct Writer<'a> {
+    folder: &'a Folder,
+    now: Timestamp,
+    ports: &'a mut Ports,
+    launches: Vec<Launch>,
+}
+
+/// An etcd, as its clients see it.
+struct Store {
+    url: String,
+    authority: Authority,
+}
+
+impl Writer<'_> {
+    fn hub(&mut self, serve_port: u16, metrics: SocketAddr) -> anyhow::Result<Access> {
+        let store = self.etcd("hub-etcd")?;
+        let Credentials { admin, authority } = self.cluster(HUB, Role::Hub, &store)?;
+        let ((), files) = self.bundle(SERVE, |bundle| {
+            bundle.leaf("server", &authority, &Leaf::server(SERVE, SERVE_HOSTS))?;
+            bundle.client("hub", &authority, &Leaf::client("system:navarch"), &admin.server).map(drop)
+        })?;
+        let pki = self.pki(SERVE);
+        let args = vec![
+            "serve".to_owned(),
+            format!("--kubeconfig={pki}/hub.kubeconfig"),
+            format!("--listen={}", loopback(serve_port)),
+            format!("--tls-cert-file={pki}/server.crt"),
+            format!("--tls-private-key-file={pki}/server.key"),
+            format!("--metrics-listen={metrics}"),
+            "--identity=navarch-local".to_owned(),
+        ];
+        let launch = Launch::new(SERVE, Executable::Navarch, Stage::Client, args, files.values());
+        drop(launch.listening_on([serve_port, metrics.port()]));
+        Ok(admin)
+    }
+
+    fn members(&mut self, count: u8, nodes: Nodes) -> anyhow::Result<Vec<(Profile, Access)>> {
+        if count == 0 {
+            return Ok(Vec::new());
+        }
+        let store = self.etcd("member-etcd")?;
+        let role = match nodes {
+            Nodes::Simulated => Role::SimulatedNodes,
+            Nodes::None => Role::NoNodes,
+        };
+        let mut members = Vec::new();
+        for profile in (1..=count).map(Profile::of) {
+            let cluster = self.cluster(&profile.name, role, &store)?;
+            members.push((profile, cluster));
+        }
+        if nodes == Nodes::Simulated {
+            self.simulator(&members)?;
+        }
+        Ok(members.into_iter().map(|(profile, cluster)| (profile, cluster.admin)).collect())
+    }
+
+    fn simulator(&mut self, members: &[(Profile, Credentials)]) -> anyhow::Result<()> {
+        let ((), files) = self.bundle(SIMULATOR, |bundle| {
+            members.iter().try_for_each(|(profile, Credentials { admin, authority })| {
+                bundle.client(&profile.name, authority, &Leaf::client(nodes::USER), &admin.server).map(drop)
+            })
+        })?;
+        let args = vec![
+            "simulate-nodes".to_owned(),
+            format!("--kubeconfigs={}", self.pki(SIMULATOR)),
+            format!("--members={}", members.len()),
+        ];
+        self.launches.push(Launch::new(SIMULATOR, Executable::Navarch, Stage::Client, args, files.values()));
+        Ok(())
+    }
+
+    fn etcd(&mut self, name: &str) -> anyhow::Result<Store> {
+        let etcd = Etcd {
+            name: name.to_owned(),
+            host: LOOPBACK.to_owned(),
+            bind_address: Ipv4Addr::LOCALHOST.into(),
+            client_port: self.ports.get(name)?,
+            peer_port: self.ports.get(&format!("{name}-peer"))?,
+            data_dir: self.folder.path(&format!("{}/{name}", folder::DATA)),
+        };
+        let (authority, files) = self.bundle(name, |bundle| etcd.credentials(bundle))?;
+        let launch = self.launch(name, &etcd.component(), &files);
+        self.launches.push(launch.listening_on([etcd.client_port, etcd.peer_port]));
+        Ok(Store { url: etcd.client_url(), authority })
+    }
+
+    fn cluster(&mut self, name: &str, role: Role, store: &Store) -> anyhow::Result<Credentials> {
+        let listen = loopback(self.ports.get(&api_server(name))?);
+        let plane = Plane {
+            name: name.to_owned(),
+            role,
+            replication: Replication::Single,
+            listen,
+            url: format!("https://{listen}"),
+            hosts: Vec::new(),
+            service_range: "10.96.0.0/16".to_owned(),
+            etcd_urls: vec![store.url.clone()],
+            etcd_prefix: if role == Role::Hub { "/registry".to_owned() } else { format!("/{name}") },
+        };
+        let (credentials, files) = self.bundle(name, |bundle| plane.credentials(bundle, &store.authority))?;
+        for component in plane.components() {
+            let port = (component.program == Program::ApiServer).then_some(listen.port());
+            self.launches.push(self.launch(name, &component, &files).listening_on(port));
+        }
+        Ok(credentials)
+    }
+
+    fn launch(&self, owner: &str, component: &Component, files: &BTreeMap<String, String>) -> Launch {
+        let (name, stage) = match component.program {
+            Program::Etcd => (owner.to_owned(), Stage::Store),
+            Program::ApiServer => (api_server(owner), Stage::ApiServer),
+            Program::ControllerManager => (format!("{owner}-controller-manager"), Stage::Client),
+            Program::Scheduler => (format!("{owner}-scheduler"), Stage::Client),
+        };
+        let inputs = component.files().into_iter().filter_map(|file| files.get(file));
+        Launch::new(&name, Executable::Found(component.program), stage, component.args(&self.pki(owner)), inputs)
+    }
+
+    /// Lets `update` bring the bundle of `owner` up to date, and stores what changed.
+    fn bundle<T>(
+        &self,
+        owner: &str,
+        update: impl FnOnce(&mut Bundle) -> Result<T, navarch_plane::Error>,
+    ) -> anyhow::Result<(T, BTreeMap<String, String>)> {
+        let subfolder = format!("{}/{owner}", folder::PKI);
+        let stored = self.folder.read_all(&subfolder)?;
+        let mut bundle = Bundle::new(stored.clone(), self.now);
+        let made = update(&mut bundle).with_context(|| {
+            format!("the keys in {} are damaged (delete that folder to have new ones made)", self.pki(owner))
+        })?;
+        // In reverse order, each `.key` comes before its `.crt`.
+        for (name, text) in bundle.files().iter().rev().filter(|(name, text)| stored.get(*name) != Some(text)) {
+            self.folder.write(&format!("{subfolder}/{name}"), text)?;
+        }
+        Ok((made, bundle.files().clone()))
+    }
+
+    fn pki(&self, owner: &str) -> String {
+        self.folder.path(&format!("{}/{owner}", folder::PKI))
+    }
+}
+
+/// The name of a cluster's API server process.
+pub fn api_server(cluster: &str) -> String {
+    format!("{cluster}-apiserver")
+}
+
+fn loopback(port: u16) -> SocketAddr {
+    (Ipv4Addr::LOCALHOST, port).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::SignedDuration;
+
+    use super::*;
+    use crate::Shape;
+
+    /// Lays out one member, then `members` after `days`, and lists the processes that must be started anew.
+    async fn check(members: u8, days: i64, expected: &str) {
+        let dir = tempfile::tempdir().unwrap();
+        let folder = Folder::claim(dir.path()).await.unwrap();
+        let mut state = State::load(&folder, Shape { members: Some(1), nodes: None }).unwrap();
+        let now = Timestamp::now();
+        let before = Layout::write(&folder, &mut state, now).unwrap().launches;
+        state.members = members;
+        let after = Layout::write(&folder, &mut state, now + SignedDuration::from_hours(24 * days)).unwrap().launches;
+        let fresh = after.iter().filter(|new| !before.iter().any(|old| old.fingerprint == new.fingerprint));
+        assert_eq!(fresh.map(|launch| launch.name.as_str()).collect::<Vec<_>>().join(" "), expected);
+    }
+
+    #[tokio::test]
+    async fn only_processes_whose_inputs_changed_start_anew() {
+        check(1, 100, "").await;
+        check(2, 0, "member2-apiserver member2-controller-manager member2-scheduler navarch-nodes").await;
+    }
+
+    #[tokio::test]
+    async fn old_certificates_are_issued_again_for_every_process() {
+        let all = "hub-etcd hub-apiserver hub-controller-manager navarch \
+                   member-etcd member1-apiserver member1-controller-manager member1-scheduler navarch-nodes";
+        check(1, 300, all).await;
+        check(1, 400, all).await;
+    }
+}

@@ -1,0 +1,132 @@
+//! Simulated nodes: they register with their member, and report on its pods as a kubelet would, but run nothing.
+//!
+//! All that the simulator knows is in the API server, so it can be killed at any time. Nodes advertise no address, so
+//! the API server has nowhere to connect to for a log or an exec.
+
+mod node;
+mod pod;
+
+use std::collections::HashSet;
+use std::convert::Infallible;
+use std::net::Ipv4Addr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use navarch_runtime::{Cache, Client, Error, Key, Next, Patch, Queue, Resource, Scope};
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use tokio::task::JoinSet;
+
+pub use self::node::names;
+use self::pod::{Pod, Step};
+use crate::profile::Profile;
+
+/// The simulator's user in each member.
+pub const USER: &str = "navarch:nodes";
+
+/// What [`USER`] must be allowed.
+pub fn rules() -> Value {
+    json!([
+        {"apiGroups": [""], "resources": ["nodes"], "verbs": ["create"]},
+        {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch", "delete"]},
+        {"apiGroups": [""], "resources": ["pods/status"], "verbs": ["patch"]},
+    ])
+}
+
+/// Simulates the nodes of `member1` to `memberN`, whose `NAME.kubeconfig` files are in `kubeconfigs`, for ever.
+pub async fn simulate(kubeconfigs: &Path, members: u8) -> anyhow::Result<()> {
+    let mut tasks = JoinSet::new();
+    for profile in (1..=members).map(Profile::of) {
+        let kubeconfig = kubeconfigs.join(format!("{}.kubeconfig", profile.name));
+        let client = Client::from_kubeconfig(Some(&kubeconfig), None).await?;
+        let member = Member { nodes: names(&profile), profile, client, pods: Cache::new(Resource::PODS) };
+        tasks.spawn(Arc::new(member).run());
+    }
+    tasks.join_next().await.transpose()?;
+    Ok(())
+}
+
+struct Member {
+    profile: Profile,
+    nodes: Vec<String>,
+    client: Client,
+    pods: Cache<Pod>,
+}
+
+impl Member {
+    async fn run(self: Arc<Self>) -> Infallible {
+        while let Err(error) = self.register().await {
+            tracing::warn!(member = %self.profile.name, %error, "cannot register the nodes");
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        let queue = Arc::new(Queue::default());
+        let changed = queue.clone();
+        self.pods.subscribe(move |key, _, _| changed.add(key.clone()));
+        let work = async {
+            // An address is free only if no pod has it, which takes all the pods, and one worker, to know.
+            self.pods.synced().await;
+            queue.run(1, |key| self.clone().reconcile(key)).await
+        };
+        let bound = Scope::all().fields("spec.nodeName!=");
+        tokio::select! {
+            never = self.pods.run(&self.client, &bound) => never,
+            never = work => never,
+        }
+    }
+
+    /// A node that is already there stays as it is, with whatever labels, taints and status a user gave it.
+    async fn register(&self) -> Result<(), Error> {
+        let version: Value = self.client.read("/version").await?;
+        for node in node::objects(&self.profile, version["gitVersion"].as_str().unwrap_or_default(), Timestamp::now()) {
+            match self.client.create::<IgnoredAny>(&Resource::NODES, "", &node).await {
+                Err(error) if !error.is_conflict() => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    async fn reconcile(self: Arc<Self>, key: Key) -> Next {
+        let Some(pod) = self.pods.get(&key).filter(|pod| self.nodes.contains(&pod.spec.node_name)) else {
+            return Next::Done;
+        };
+        let written = match pod.next_step(Timestamp::now(), || self.free_address()) {
+            Step::Rest => return Next::Done,
+            Step::Wait(delay) => return Next::After(delay),
+            Step::Report(status) => self.report(&key, &pod, status).await,
+            Step::Remove => self.remove(&key, &pod).await,
+        };
+        match written {
+            Err(error) if !error.is_not_found() => {
+                if !error.is_conflict() {
+                    tracing::warn!(member = %self.profile.name, pod = %key, %error, "cannot update the pod");
+                }
+                Next::Retry
+            }
+            _ => Next::Done,
+        }
+    }
+
+    async fn report(&self, key: &Key, pod: &Pod, status: Value) -> Result<(), Error> {
+        let patch = json!({"metadata": {"resourceVersion": pod.metadata.resource_version}, "status": status});
+        let stored: Box<RawValue> = self.client.patch(&Resource::PODS.status_path(key), Patch::Merge, &patch).await?;
+        self.pods.put(&stored).map(drop)
+    }
+
+    async fn remove(&self, key: &Key, pod: &Pod) -> Result<(), Error> {
+        let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod.metadata.uid}});
+        let request = http::Request::delete(Resource::PODS.path(key)).header("content-type", "application/json");
+        let request = request.body(options.to_string().into_bytes());
+        self.client.call(request.map_err(|error| Error::Malformed(error.to_string()))?).await.map(drop)
+    }
+
+    /// Endpoints may not be on loopback, so pods get addresses that are reserved for documentation (RFC 5737).
+    fn free_address(&self) -> Option<Ipv4Addr> {
+        let taken: HashSet<_> = self.pods.values().iter().filter_map(|pod| pod.address_in_use()).collect();
+        let range = |[a, b, c]: [u8; 3]| (1..=254).map(move |host| Ipv4Addr::new(a, b, c, host));
+        range([198, 51, 100]).chain(range([203, 0, 113])).find(|address| !taken.contains(address))
+    }
+}

@@ -1,0 +1,125 @@
+//! What `up` does through the API servers: it installs the hub's objects, joins the members, and waits for them.
+//!
+//! Every step compares before it writes.
+
+use anyhow::{Context, ensure};
+use navarch_plane::ADMIN_USER;
+use navarch_runtime::{Client, Key, Resource, Scope};
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use crate::layout::{HUB, Layout, SERVE, SIMULATOR, api_server};
+use crate::profile::Profile;
+use crate::state::Nodes;
+use crate::{Note, nodes, wait};
+
+const RBAC: &str = "rbac.authorization.k8s.io";
+
+pub struct Setup<'a> {
+    layout: &'a Layout,
+    hub: Client,
+    members: Vec<(&'a Profile, Client)>,
+    note: Note,
+}
+
+impl<'a> Setup<'a> {
+    pub async fn new(layout: &'a Layout, note: Note) -> anyhow::Result<Self> {
+        let connect = async |cluster| Client::from_kubeconfig(Some(&layout.admin_kubeconfig(cluster)), None).await;
+        let mut members = Vec::new();
+        for (profile, _) in &layout.members {
+            members.push((profile, connect(&profile.name).await?));
+        }
+        Ok(Self { layout, hub: connect(HUB).await?, members, note })
+    }
+
+    /// Waits for the API servers whose process names are `chosen`.
+    pub async fn await_api_servers(&self, chosen: impl Fn(&str) -> bool) -> anyhow::Result<()> {
+        let members = self.members.iter().map(|(profile, client)| (profile.name.as_str(), client));
+        for (cluster, client) in [(HUB, &self.hub)].into_iter().chain(members) {
+            let process = api_server(cluster);
+            if chosen(&process) {
+                wait::until(&process, self.note, async || Ok(client.fetch("/readyz", "*/*").await.map(drop)?)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Installs what must be there before any controller starts.
+    pub async fn install(&self) -> anyhow::Result<()> {
+        for (profile, client) in &self.members {
+            self.grant(client).await.with_context(|| format!("cannot set up RBAC in {}", profile.name))?;
+        }
+        Ok(())
+    }
+
+    async fn grant(&self, member: &Client) -> anyhow::Result<()> {
+        // Through `clusters/NAME/proxy`, the hub's admin arrives as this user.
+        bind(member, "navarch:hub-admin", "cluster-admin", ADMIN_USER).await?;
+        if self.layout.nodes == Nodes::Simulated {
+            let role = json!({
+                "apiVersion": Resource::CLUSTER_ROLES.api_version(),
+                "kind": "ClusterRole",
+                "metadata": {"name": nodes::USER},
+                "rules": nodes::rules(),
+            });
+            navarch_runtime::ensure(member, &Resource::CLUSTER_ROLES, &role).await?;
+            bind(member, nodes::USER, nodes::USER, nodes::USER).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn await_nodes(&self) -> anyhow::Result<()> {
+        for (profile, client) in &self.members {
+            for node in nodes::names(profile) {
+                wait::until(SIMULATOR, self.note, async || {
+                    exists(client, &Resource::NODES, &Key::cluster(&node)).await
+                })
+                .await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn join_members(&self) -> anyhow::Result<()> {
+        Ok(())
+    }
+
+    /// Controller managers serve no port, so each is known by its first piece of work.
+    pub async fn await_controllers(&self) -> anyhow::Result<()> {
+        wait::until("hub-controller-manager", self.note, async || {
+            let admin: Value = self.hub.read(&Resource::CLUSTER_ROLES.path(&Key::cluster("admin"))).await?;
+            ensure!(admin["rules"].is_array(), "it has not filled in the ClusterRole admin");
+            Ok(())
+        })
+        .await?;
+        let account = Key::new("default", "default");
+        for (profile, client) in &self.members {
+            let process = format!("{}-controller-manager", profile.name);
+            wait::until(&process, self.note, async || exists(client, &Resource::SERVICE_ACCOUNTS, &account).await)
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Waits until `serve` answers for the Cluster API, and calls every member Ready.
+    pub async fn await_fleet(&self) -> anyhow::Result<()> {
+        Ok(())
+    }
+}
+
+async fn bind(client: &Client, name: &str, role: &str, user: &str) -> anyhow::Result<()> {
+    let binding = json!({
+        "apiVersion": Resource::CLUSTER_ROLE_BINDINGS.api_version(),
+        "kind": "ClusterRoleBinding",
+        "metadata": {"name": name},
+        "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": role},
+        "subjects": [{"apiGroup": RBAC, "kind": "User", "name": user}],
+    });
+    navarch_runtime::ensure(client, &Resource::CLUSTER_ROLE_BINDINGS, &binding).await?;
+    Ok(())
+}
+
+async fn exists(client: &Client, resource: &Resource, key: &Key) -> anyhow::Result<()> {
+    client.read::<IgnoredAny>(&resource.path(key)).await?;
+    Ok(())
+}

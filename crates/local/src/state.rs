@@ -1,0 +1,139 @@
+//! What must stay the same from one `up` to the next: the fleet's shape, its ports and its programs.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, TcpListener};
+use std::ops::Range;
+use std::path::PathBuf;
+
+use anyhow::{Context, bail};
+use serde::{Deserialize, Serialize};
+
+use crate::Refusal;
+use crate::folder::{self, Folder};
+
+const DEFAULT_MEMBERS: u8 = 3;
+
+/// Below the ports that the system lends to outgoing connections, one of which could take a stopped fleet's.
+const PORTS: Range<u16> = 11_000..30_000;
+
+/// What a fleet's members have for nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Nodes {
+    Simulated,
+    None,
+}
+
+/// The shape that was asked for. What is left out stays as it is, or takes its default in a new fleet.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Shape {
+    pub members: Option<u8>,
+    pub nodes: Option<Nodes>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct State {
+    pub members: u8,
+    pub nodes: Nodes,
+    pub ports: Ports,
+    /// Paths by command. They are kept because etcd's data may not suit whichever etcd is first on PATH next time.
+    pub programs: BTreeMap<String, PathBuf>,
+    /// The build of navarch that last finished setting this fleet up.
+    pub set_up_by: Option<String>,
+}
+
+impl State {
+    /// Reads the stored state, if there is one, and gives it the `wanted` shape.
+    pub fn load(folder: &Folder, wanted: Shape) -> anyhow::Result<Self> {
+        let stored: Option<Self> = folder.load(folder::STATE).with_context(|| {
+            format!("cannot use {} (`navarch down --purge` discards the fleet)", folder.path(folder::STATE))
+        })?;
+        match stored {
+            Some(stored) => stored.reshape(wanted, folder.root()),
+            None => Ok(Self::new(wanted)),
+        }
+    }
+
+    pub fn store(&self, folder: &Folder) -> anyhow::Result<()> {
+        folder.store(folder::STATE, self)
+    }
+
+    fn new(shape: Shape) -> Self {
+        Self {
+            members: shape.members.unwrap_or(DEFAULT_MEMBERS),
+            nodes: shape.nodes.unwrap_or(Nodes::Simulated),
+            ports: Ports::default(),
+            programs: BTreeMap::new(),
+            set_up_by: None,
+        }
+    }
+
+    fn reshape(self, wanted: Shape, path: &str) -> anyhow::Result<Self> {
+        let refuse = |fact| {
+            Refusal(format!("the fleet in {path} {fact}; use another --dir, or discard it with `navarch down --purge`"))
+        };
+        let members = wanted.members.unwrap_or(self.members);
+        if members < self.members {
+            bail!(refuse(format!("has --members {}, and cannot shrink to {members}", self.members)));
+        }
+        if wanted.nodes.is_some_and(|nodes| nodes != self.nodes) {
+            let how = if self.nodes == Nodes::None { "with" } else { "without" };
+            bail!(refuse(format!("was made {how} --no-nodes, which cannot change")));
+        }
+        let set_up_by = self.set_up_by.filter(|_| members == self.members);
+        Ok(Self { members, set_up_by, ..self })
+    }
+}
+
+/// Loopback ports by purpose.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Ports(BTreeMap<String, u16>);
+
+impl Ports {
+    /// The port kept for `purpose`, which is chosen among the free ones at the first call.
+    pub fn get(&mut self, purpose: &str) -> anyhow::Result<u16> {
+        if let Some(port) = self.0.get(purpose) {
+            return Ok(*port);
+        }
+        let first = fastrand::u16(PORTS);
+        let mut candidates = (first..PORTS.end).chain(PORTS.start..first);
+        let port = candidates.find(|port| !self.0.values().any(|kept| kept == port) && is_free(*port));
+        let port = port.with_context(|| format!("cannot listen on 127.0.0.1 at any port in {PORTS:?}"))?;
+        self.0.insert(purpose.to_owned(), port);
+        Ok(port)
+    }
+}
+
+pub fn is_free(port: u16) -> bool {
+    TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Asks a fleet of two members with the `stored` nodes for another shape.
+    #[track_caller]
+    fn check(stored: Nodes, members: Option<u8>, nodes: Option<Nodes>, expected: &str) {
+        let state = State::new(Shape { members: Some(2), nodes: Some(stored) });
+        let outcome = match state.reshape(Shape { members, nodes }, "/f") {
+            Ok(state) => format!("{} {:?}", state.members, state.nodes),
+            Err(error) => error.downcast::<Refusal>().unwrap().0,
+        };
+        assert!(outcome.contains(expected), "{outcome}");
+    }
+
+    #[test]
+    fn a_fleet_keeps_its_shape_or_grows() {
+        check(Nodes::None, None, None, "2 None");
+        check(Nodes::None, Some(2), Some(Nodes::None), "2 None");
+        check(Nodes::Simulated, Some(5), None, "5 Simulated");
+    }
+
+    #[test]
+    fn a_contradiction_is_refused() {
+        check(Nodes::None, Some(1), None, "has --members 2, and cannot shrink to 1");
+        check(Nodes::Simulated, None, Some(Nodes::None), "was made without --no-nodes");
+    }
+}

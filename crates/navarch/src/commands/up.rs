@@ -1,0 +1,117 @@
+//! `navarch up`: starts a local fleet, and says what to try on it.
+
+use std::borrow::Cow;
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use navarch_local::{Nodes, Refusal, Running, Shape};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::exit::bad_input;
+use crate::output;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    dir: FleetDir,
+
+    /// How many members to run. A fleet can grow, but not shrink [default: as before, or 3]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(..=50))]
+    members: Option<u8>,
+
+    /// Give the members no nodes, scheduler or workload controllers, so that you can write their status yourself
+    #[arg(long)]
+    no_nodes: bool,
+}
+
+#[derive(clap::Args)]
+pub struct FleetDir {
+    /// The fleet's folder [default: ~/.local/share/navarch/fleet]
+    #[arg(long, value_name = "DIR")]
+    dir: Option<PathBuf>,
+}
+
+impl FleetDir {
+    pub fn path(&self) -> anyhow::Result<PathBuf> {
+        self.dir.clone().map_or_else(navarch_local::default_dir, Ok)
+    }
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let shape = Shape { members: args.members, nodes: args.no_nodes.then_some(Nodes::None) };
+    let fleet = navarch_local::up(&args.dir.path()?, shape, interruption()?, output::note).await;
+    output::print(&next_steps(&fleet.map_err(classify)?, args.dir.dir.as_deref())?)
+}
+
+pub fn classify(error: anyhow::Error) -> anyhow::Error {
+    if error.is::<Refusal>() { bad_input(error) } else { error }
+}
+
+fn interruption() -> anyhow::Result<impl Future<Output = ()>> {
+    let listen = |kind| signal(kind).context("cannot listen for signals");
+    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+fn next_steps(fleet: &Running, dir: Option<&Path>) -> anyhow::Result<String> {
+    let mut text = match fleet.members {
+        0 => "The hub is ready, with no members.\n".to_owned(),
+        1 => "The hub and member1 are ready.\n".to_owned(),
+        count => format!("The hub and member1 to member{count} are ready.\n"),
+    };
+    if fleet.members > 0 {
+        text += match fleet.nodes {
+            Nodes::Simulated => "The members' nodes are simulated: pods become Ready, but no container runs.\n",
+            Nodes::None => "The members have no nodes and no workload controllers.\n",
+        };
+    }
+    let kubectl = fleet.kubectl.as_deref().map_or("not found".into(), Path::to_string_lossy);
+    writeln!(text, "\n  kubeconfig  {}\n  kubectl     {kubectl}\n  logs        {}", fleet.kubeconfig, fleet.logs)?;
+    writeln!(text, "  metrics     http://{}/metrics", fleet.metrics)?;
+
+    writeln!(text, "\nTry:\n\n  export KUBECONFIG={}", quoted(&fleet.kubeconfig))?;
+    if let Some(bin) = fleet.kubectl.as_deref().filter(|kubectl| !is_first_on_path(kubectl)).and_then(Path::parent) {
+        writeln!(text, "  export PATH={}:\"$PATH\"", quoted(&bin.to_string_lossy()))?;
+    }
+    writeln!(text, "  kubectl get clusters")?;
+    if fleet.members > 0 {
+        writeln!(text, "  kubectl apply -f {}", quoted(&fleet.example))?;
+        if fleet.nodes == Nodes::Simulated {
+            writeln!(text, "  kubectl rollout status deployment/web")?;
+        }
+        writeln!(text, "  kubectl --context member1 get deployments")?;
+    }
+    let dir = dir.map(|dir| format!(" --dir {}", quoted(&dir.to_string_lossy()))).unwrap_or_default();
+    writeln!(text, "  navarch status\n\nStop the fleet with: navarch down{dir}")?;
+    Ok(text)
+}
+
+fn is_first_on_path(kubectl: &Path) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&path).map(|dir| dir.join("kubectl")).find(|file| file.is_file()).as_deref() == Some(kubectl)
+}
+
+/// The word as a shell must be given it.
+fn quoted(word: &str) -> Cow<'_, str> {
+    if word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)) {
+        return word.into();
+    }
+    format!("'{}'", word.replace('\'', r"'\''")).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn printed_paths_can_be_pasted_into_a_shell() {
+        assert_eq!(quoted("/tmp/fleet-1/kubeconfig"), "/tmp/fleet-1/kubeconfig");
+        assert_eq!(quoted("/Jo's $fleet"), r"'/Jo'\''s $fleet'");
+    }
+}
