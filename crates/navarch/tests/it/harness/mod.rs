@@ -1,0 +1,32 @@
+//! Real fleets for tests, and short, synchronous ways to use them.
+//!
+//! ```ignore
+//! let test = shared().namespace("scale");
+//! test.hub.apply(DEPLOYMENT_AND_POLICY);
+//! test.hub.patch("deployment", "web", json!({"spec": {"replicas": 12}}));
+//! test.member(3).wait_for("deployment", "web", |web| web["status"]["readyReplicas"] == 6);
+//! ```
+//!
+//! Tests share two fleets, each started at its first use and purged when the test process ends, however it ends:
+//!
+//! - [`shared`] has three members with simulated nodes. Tests run on it side by side, each in a namespace of its own.
+//! - [`bare`] has three members without nodes. One test has it at a time, so that test may kill or freeze processes
+//!   and change Clusters. It must undo its changes to Clusters; processes are repaired for it.
+//!
+//! To skip the start, name the folder of a running `navarch up` in `NAVARCH_TEST_FLEET`, or of a running
+//! `navarch up --no-nodes` in `NAVARCH_TEST_BARE_FLEET`. Its `navarch` process is replaced if it is of another build.
+
+#![allow(dead_code, unused_imports, reason = "a toolbox, from which each test takes a part")]
+
+mod api;
+mod command;
+mod fleet;
+mod namespace;
+mod wait;
+
+pub use api::{Api, block_on, condition};
+pub use command::{NAVARCH, Outcome, navarch, run};
+pub use fleet::{Exclusive, Fleet, bare, shared, signal};
+pub use namespace::Namespace;
+pub use rustix::process::Signal;
+pub use wait::{eventually, eventually_eq};

@@ -1,0 +1,7 @@
+//! Tests of the built `navarch`, most of them against real etcd and Kubernetes processes. Start with [`harness`].
+
+#![allow(clippy::unwrap_used, reason = "a test's helpers fail the test by panicking")]
+
+mod harness;
+mod simulated_nodes;
+mod up;
