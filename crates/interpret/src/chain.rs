@@ -60,14 +60,6 @@ impl Interpreter {
         self.rule(gvk, operation)?.name()
     }
 
-    /// Whether objects of this kind may be answered for differently by `other`, and so need another look.
-    pub fn differs_for(&self, other: &Interpreter, gvk: &Gvk) -> bool {
-        let hook_differs = |operation| self.hook(gvk, operation) != other.hook(gvk, operation);
-        self.scripts.get(gvk) != other.scripts.get(gvk)
-            || self.crds.get(gvk) != other.crds.get(gvk)
-            || Operation::ALL.into_iter().any(hook_differs)
-    }
-
     pub(crate) fn rule(&self, gvk: &Gvk, operation: Operation) -> Option<Rule<'_>> {
         fn built_in(rules: Option<&dyn Rules>, operation: Operation, layer: Layer) -> Option<Rule<'_>> {
             rules.filter(|rules| rules.has(operation)).map(|rules| Rule::BuiltIn(rules, layer))

@@ -62,9 +62,10 @@ fn snapshots_differ_only_for_the_kinds_that_changed() {
     let same =
         first.builder().customization(&customization("widgets", &widget(""), &[(InterpretHealth, HEALTHY)])).build();
     assert!(std::sync::Arc::ptr_eq(&first.scripts[&ours][0], &same.scripts[&ours][0]));
-    assert!(!first.differs_for(&same, &ours));
+    assert!(same.changes_since(&first).is_empty());
     for changed in [scripted(InterpretHealth, "-- new"), Interpreter::default(), with_crd("{}")] {
-        assert!(changed.differs_for(&first, &ours) && !changed.differs_for(&first, &other));
+        let changes = changed.changes_since(&first);
+        assert!(changes.covers(&ours) && !changes.covers(&other));
     }
 }
 

@@ -102,3 +102,12 @@ fn a_hook_that_is_down_holds_up_one_caller_only() {
     transport.replies.lock().push(Ok(json!({"healthy": true})));
     assert_eq!(ask().now_or_never(), Some(Ok(true)));
 }
+
+#[test]
+fn a_new_or_removed_hook_changes_the_kinds_that_it_covers() {
+    let (with, without) = (answering(""), Interpreter::default());
+    assert!(with.changes_since(&answering("")).is_empty());
+    for changes in [with.changes_since(&without), without.changes_since(&with)] {
+        assert!(changes.covers(&Gvk::new("example.com/v7", "Widget")) && !changes.covers(&Gvk::new("v1", "Pod")));
+    }
+}
