@@ -1,5 +1,6 @@
 //! ResourceBinding and ClusterResourceBinding: where one template is placed, and how it fares there.
 
+pub mod legacy;
 mod requirements;
 mod status;
 

@@ -82,3 +82,22 @@ pub fn set(conditions: &mut Vec<Condition>, mut condition: Condition, now: Time)
     *existing = condition;
     changed
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_time_moves_only_with_the_status() {
+        let mut conditions = Vec::new();
+        let mut step = |holds, message: &str, second| {
+            let now = Time(jiff::Timestamp::new(second, 5).unwrap());
+            let changed = set(&mut conditions, Condition::new("Ready", holds, "Why", message), now);
+            (changed, conditions[0].last_transition_time.to_string())
+        };
+        assert_eq!(step(true, "a", 1), (true, "1970-01-01T00:00:01Z".into()));
+        assert_eq!(step(true, "a", 2), (false, "1970-01-01T00:00:01Z".into()));
+        assert_eq!(step(true, "b", 3), (true, "1970-01-01T00:00:01Z".into()));
+        assert_eq!(step(false, "b", 4), (true, "1970-01-01T00:00:04Z".into()));
+    }
+}

@@ -20,6 +20,14 @@ pub mod namespace {
     }
 }
 
+/// The paths at which the hub calls navarch's webhooks.
+pub mod webhook {
+    pub const MUTATE: &str = "/mutate";
+    pub const VALIDATE: &str = "/validate";
+    pub const PROTECT: &str = "/validate-deletion";
+    pub const CONVERT: &str = "/convert";
+}
+
 /// Keys in the Secrets that a Cluster refers to.
 pub mod secret {
     pub const TOKEN: &str = "token";
@@ -67,6 +75,8 @@ pub mod annotation {
     pub const MANAGED_ANNOTATIONS: &str = "resourcetemplate.karmada.io/managed-annotations";
     /// On a Namespace: a label selector for the only clusters that its workloads may use.
     pub const ALLOWED_CLUSTERS: &str = "navarch.io/allowed-clusters";
+    /// `true` on an override policy whose values use `${cluster...}`.
+    pub const CLUSTER_VARIABLES: &str = "navarch.io/cluster-variables";
 }
 
 pub mod finalizer {

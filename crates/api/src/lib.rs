@@ -7,6 +7,8 @@ pub mod binding;
 pub mod cluster;
 pub mod condition;
 pub mod config;
+pub mod crds;
+pub mod defaults;
 mod digest;
 mod gvk;
 pub mod keys;
@@ -19,10 +21,13 @@ pub mod quantity;
 pub mod selector;
 pub mod taint;
 mod time;
+pub mod validate;
+pub mod warnings;
 pub mod work;
 
 pub use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 
+pub use crate::crds::crds;
 pub use crate::digest::Digest;
 pub use crate::gvk::Gvk;
 pub use crate::quantity::{Quantity, ResourceList};
@@ -34,4 +39,11 @@ pub type Labels = std::collections::BTreeMap<String, String>;
 /// Whether a field is left out of JSON, as Go's `omitempty` would.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
+}
+
+/// Property tests that try the same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }

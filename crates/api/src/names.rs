@@ -93,3 +93,58 @@ fn hashed(readable: &str, identity: &[&str]) -> String {
     // No part of an identity can hold a slash.
     name + &Digest::of_bytes(identity.join("/").as_bytes()).to_string()[..HASH_LENGTH]
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn storable_names_are_karmadas() {
+        assert_eq!(binding_name("Deployment", "nginx"), "nginx-deployment");
+        assert_eq!(binding_name("ClusterRole", "Team:ops:reader"), "team.ops.reader-clusterrole");
+        assert_eq!(work_name("Deployment", "default", "nginx"), "nginx-687f7fb96f");
+        assert_eq!(work_name("Namespace", "", "demo"), "demo-6654f4c4f6");
+        assert_eq!(work_name("ClusterRole", "", "karmada-impersonator"), "karmada-impersonator-7cbb6bd5c9");
+        assert_eq!(
+            depended_by_label("default", "nginx-deployment"),
+            "resourcebinding.karmada.io/depended-by-5bdc5c4dcf"
+        );
+        assert_eq!(binding_name("Job", &"a".repeat(249)), "a".repeat(249) + "-job");
+    }
+
+    #[test]
+    fn other_names_never_change() {
+        assert_eq!(binding_name("Role", "ops::read_only"), "ops-read-only-role-be23fd07e14304100c26");
+    }
+
+    #[test]
+    fn an_execution_namespace_names_its_cluster() {
+        assert_eq!(cluster_of_namespace(&execution_namespace("eu-1")), Some("eu-1"));
+        assert_eq!(cluster_of_namespace("karmada-es-"), None);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn every_name_is_valid(name in "[a-zA-Z0-9:._ é-]{0,12}|[a-z.-]{225,260}|[a-z]{225,260}") {
+            for derived in [
+                binding_name("Role", &name),
+                work_name("Role", "shop", &name),
+                alternative_binding_name("", "Role", "shop", &name),
+                alternative_work_name("", "Role", "shop", &name),
+            ] {
+                prop_assert!(is_dns_subdomain(&derived), "{derived}");
+            }
+        }
+
+        #[test]
+        fn cut_names_stay_distinct(stem in "[a-z]{250}") {
+            prop_assert_ne!(binding_name("Role", &format!("{stem}a")), binding_name("Role", &format!("{stem}b")));
+            prop_assert_ne!(work_name("Role", "a", &stem), work_name("Role", "b", &stem));
+            prop_assert_ne!(alternative_work_name("a", "Job", "", &stem), alternative_work_name("b", "Job", "", &stem));
+        }
+    }
+}

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::object::object;
 use crate::policy::{ClusterAffinity, ResourceSelector};
-use crate::{Labels, is_default, kinds};
+use crate::{Labels, is_default, keys, kinds};
 
 object! {
     /// Changes objects on their way to some member clusters.
@@ -15,6 +15,13 @@ object! {
         pub spec: OverrideSpec,
     }
     kind = |namespaced| if namespaced { &kinds::OVERRIDE_POLICY } else { &kinds::CLUSTER_OVERRIDE_POLICY };
+}
+
+impl Override {
+    /// Whether the policy has asked for `${cluster...}` in its values to be filled in.
+    pub fn expands_variables(&self) -> bool {
+        self.annotation(keys::annotation::CLUSTER_VARIABLES) == Some("true")
+    }
 }
 
 /// What to change, and for which clusters.

@@ -123,3 +123,38 @@ pub struct NodeSelectorTerm {
     #[serde(default, skip_serializing_if = "is_default")]
     pub match_fields: Vec<Requirement>,
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    #[track_caller]
+    fn check(requirement: Value, as_label_selector: bool, as_node_selector: bool) {
+        let labels = Labels::from([("cores".into(), "8".into())]);
+        let term = json!({"matchExpressions": [requirement]});
+        assert_eq!(from_value::<LabelSelector>(term.clone()).unwrap().matches(&labels), as_label_selector);
+        let nodes: NodeSelector = from_value(json!({"nodeSelectorTerms": [{}, term]})).unwrap();
+        assert_eq!(nodes.matches("node", &labels), as_node_selector);
+    }
+
+    #[test]
+    fn an_absent_key_passes_only_negative_tests() {
+        check(json!({"key": "gpu", "operator": "NotIn", "values": ["a"]}), true, true);
+        check(json!({"key": "gpu", "operator": "DoesNotExist"}), true, true);
+        check(json!({"key": "gpu", "operator": "In", "values": [""]}), false, false);
+    }
+
+    #[test]
+    fn only_nodes_are_compared_as_numbers() {
+        check(json!({"key": "cores", "operator": "Lt", "values": ["10"]}), false, true);
+        check(json!({"key": "cores", "operator": "Gt", "values": ["8"]}), false, false);
+    }
+
+    #[test]
+    fn a_malformed_requirement_matches_nothing() {
+        check(json!({"key": "cores", "operator": "NotIn"}), false, false);
+        check(json!({"key": "cores", "operator": "exists"}), false, false);
+    }
+}

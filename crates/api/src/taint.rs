@@ -86,3 +86,28 @@ impl Toleration {
 pub fn tolerates(tolerations: &[Toleration], taint: &Taint) -> bool {
     tolerations.iter().any(|toleration| toleration.tolerates(taint))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn empty_parts_of_a_toleration_match_any_key_or_effect_but_not_any_value() {
+        let taint = Taint { key: "team".into(), value: "a".into(), ..Taint::default() };
+        for (toleration, expected) in [
+            (json!({"operator": "Exists"}), true),
+            (json!({"key": "team", "value": "a"}), true),
+            (json!({"key": "team"}), false),
+            (json!({"key": "other", "operator": "Exists"}), false),
+            (json!({"operator": "Exists", "effect": "NoExecute"}), false),
+        ] {
+            assert_eq!(
+                tolerates(&[serde_json::from_value(toleration.clone()).unwrap()], &taint),
+                expected,
+                "{toleration}"
+            );
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! The rules that an object must meet to be admitted. Apply [`crate::defaults`] first.
+//!
+//! Each function returns every fault, with its field, cause and fix. The schemas' own limits are checked too, so that
+//! a file is judged as a hub would judge it.
+
+mod binding;
+mod cluster;
+mod config;
+mod field;
+mod overrides;
+mod placement;
+mod policy;
+mod syntax;
+#[cfg(test)]
+mod tests;
+
+pub use self::binding::binding;
+pub use self::cluster::{cluster, cluster_name};
+pub use self::config::{customization, customization_among, webhook_configuration};
+pub use self::field::Fault;
+pub(crate) use self::field::Field;
+pub use self::overrides::overrides;
+pub(crate) use self::overrides::{overriders, pointer};
+pub use self::policy::{policy, policy_update};
+pub use self::syntax::{is_label_key, is_label_value, label_selector};
