@@ -2,8 +2,11 @@
 //!
 //! A variant's doc comment is the command's help, and the variants' order is the order of `navarch --help`.
 
+mod crds;
 mod down;
+mod join;
 mod simulate_nodes;
+mod unjoin;
 mod up;
 mod version;
 
@@ -15,6 +18,12 @@ pub enum Command {
     Down(down::Args),
     #[command(hide = true)]
     SimulateNodes(simulate_nodes::Args),
+    /// Add a cluster to the fleet
+    Join(join::Args),
+    /// Remove a cluster from the fleet, and what the hub delivered to it
+    Unjoin(unjoin::Args),
+    /// Print the CustomResourceDefinitions that navarch installs
+    Crds(crds::Args),
     /// Print navarch's version
     Version(version::Args),
 }
@@ -25,6 +34,9 @@ impl Command {
             Self::Up(args) => up::run(args).await,
             Self::Down(args) => down::run(args).await,
             Self::SimulateNodes(args) => simulate_nodes::run(args).await,
+            Self::Join(args) => join::run(args).await,
+            Self::Unjoin(args) => unjoin::run(args).await,
+            Self::Crds(args) => crds::run(args).await,
             Self::Version(args) => version::run(args).await,
         }
     }

@@ -1,0 +1,169 @@
+//! What makes a plain kube-apiserver a hub.
+//!
+//! Call [`install`], start `navarch serve`, then call [`await_available`].
+
+mod webhooks;
+
+use std::time::Duration;
+
+use anyhow::Context;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use navarch_api::keys::{self, namespace};
+use navarch_api::{crds, kinds};
+use navarch_runtime::{Client, Error, Key, Patch, Resource};
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use crate::objects::{self, Object};
+use crate::wait::{self, Progress};
+
+const SERVICE: &str = "karmada-aggregated-apiserver";
+const API_SERVICE: &str = "v1alpha1.cluster.karmada.io";
+const PROXY_ADMIN: &str = "cluster-proxy-admin";
+const ESTABLISH_LIMIT: Duration = Duration::from_secs(60);
+
+/// The name for which the hub verifies the Cluster API's certificate, wherever that runs.
+pub const CLUSTER_API_HOST: &str = "karmada-aggregated-apiserver.karmada-system.svc";
+
+#[derive(Clone, Debug)]
+pub struct HubOptions {
+    /// The PEM certificates that sign the one that `navarch serve` presents.
+    /// That one must be valid for [`CLUSTER_API_HOST`] and [`Endpoint::host`].
+    pub ca_bundle: Vec<u8>,
+    pub endpoint: Endpoint,
+}
+
+/// Where the hub's kube-apiserver finds `navarch serve`.
+#[derive(Clone, Debug)]
+pub enum Endpoint {
+    /// On its own machine.
+    Loopback { port: u16 },
+    /// Behind a Service of the cluster in which both run as pods.
+    Service { namespace: String, name: String, port: u16 },
+}
+
+impl Endpoint {
+    pub fn host(&self) -> String {
+        match self {
+            Self::Loopback { .. } => "127.0.0.1".into(),
+            Self::Service { namespace, name, .. } => format!("{name}.{namespace}.svc"),
+        }
+    }
+
+    fn port(&self) -> u16 {
+        let (Self::Loopback { port } | Self::Service { port, .. }) = self;
+        *port
+    }
+}
+
+impl HubOptions {
+    fn client_config(&self, path: &str) -> Value {
+        let url = format!("https://{}:{}{path}", self.endpoint.host(), self.endpoint.port());
+        json!({"url": url, "caBundle": STANDARD.encode(&self.ca_bundle)})
+    }
+}
+
+/// Writes everything that `navarch serve` needs, and returns once the hub serves the CRDs.
+pub async fn install(hub: &Client, options: &HubOptions) -> anyhow::Result<()> {
+    for name in [namespace::SYSTEM, namespace::CLUSTER] {
+        objects::ensure_namespace(hub, name).await?;
+    }
+    // Webhooks go before CRDs, so that no object of ours is ever stored unchecked.
+    let objects = [access(), webhooks::configurations(options), definitions(options), cluster_api(options)];
+    for object in objects.iter().flatten() {
+        object.ensure(hub).await?;
+    }
+    for crd in crds() {
+        let key = Key::of(&crd);
+        let established = || async {
+            let crd: Value = hub.read(&Resource::CRDS.path(&key)).await?;
+            Ok(condition(&crd, "Established"))
+        };
+        wait::until(ESTABLISH_LIMIT, established).await.with_context(|| format!("the hub does not serve {key}"))?;
+    }
+    Ok(())
+}
+
+/// Waits until the hub reaches `navarch serve`, and so offers the Cluster API to its clients.
+pub async fn await_available(hub: &Client, limit: Duration) -> anyhow::Result<()> {
+    wait::until(limit, || availability(hub)).await.with_context(|| {
+        format!(
+            "APIService {API_SERVICE} is not available; check that `navarch serve` runs and that the hub can reach it"
+        )
+    })
+}
+
+async fn availability(hub: &Client) -> Result<Progress<()>, Error> {
+    let path = Resource::API_SERVICES.path(&Key::cluster(API_SERVICE));
+    let mut progress = condition(&hub.read(&path).await?, "Available");
+    if matches!(progress, Progress::Done(())) {
+        progress = discovered(hub).await?;
+    }
+    if matches!(progress, Progress::Waiting(_)) {
+        // The hub backs off from a server that was down, for up to 30 s, but looks again at once after any change.
+        let nudge = json!({"metadata": {"annotations": {"navarch.io/probed-at": jiff::Timestamp::now()}}});
+        hub.patch::<IgnoredAny>(&path, Patch::Merge, &nudge).await?;
+    }
+    Ok(progress)
+}
+
+/// A client that lists the hub's kinds too early would remember for hours that there are no Clusters.
+async fn discovered(hub: &Client) -> Result<Progress<()>, Error> {
+    let discovery = navarch_runtime::Discovery::read(hub).await?;
+    let cluster = kinds::PUBLIC_CLUSTER;
+    let listed = discovery.find(cluster.group, cluster.version, cluster.kind).is_some()
+        && !discovery.unavailable.contains(&cluster.api_version());
+    Ok(if listed { Progress::Done(()) } else { Progress::Waiting("discovery does not list it".into()) })
+}
+
+fn condition(object: &Value, type_: &str) -> Progress<()> {
+    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+    match conditions.find(|condition| condition["type"] == type_) {
+        Some(condition) if condition["status"] == "True" => Progress::Done(()),
+        condition => {
+            let message = condition.and_then(|condition| condition["message"].as_str());
+            Progress::Waiting(message.map_or_else(|| format!("it is not {type_}"), str::to_owned))
+        }
+    }
+}
+
+fn access() -> Vec<Object> {
+    let user = |name: &str| json!({"apiGroup": Resource::CLUSTER_ROLES.group, "kind": "User", "name": name});
+    let proxy = json!({"apiGroups": [kinds::CLUSTER_GROUP], "resources": ["clusters/proxy"], "verbs": ["*"]});
+    vec![
+        // Any kind may be propagated, and the Cluster API acts as any caller, so no narrower role would do.
+        Object::cluster_role_binding(keys::HUB_USER, "cluster-admin", user(keys::HUB_USER)),
+        Object::cluster_role(PROXY_ADMIN, json!([proxy])),
+        Object::cluster_role_binding(PROXY_ADMIN, PROXY_ADMIN, user("system:admin")),
+    ]
+}
+
+fn definitions(options: &HubOptions) -> Vec<Object> {
+    let webhook =
+        json!({"clientConfig": options.client_config(keys::webhook::CONVERT), "conversionReviewVersions": ["v1"]});
+    let definition = |mut crd: Value| {
+        if crds::needs_conversion(&crd) {
+            crd["spec"]["conversion"] = json!({"strategy": "Webhook", "webhook": webhook});
+        }
+        Object::new(Resource::CRDS, &Key::of(&crd), crd)
+    };
+    crds().into_iter().map(definition).collect()
+}
+
+fn cluster_api(options: &HubOptions) -> Vec<Object> {
+    let service = json!({"spec": {"type": "ExternalName", "externalName": options.endpoint.host()}});
+    let api_service = json!({"spec": {
+        "group": kinds::PUBLIC_CLUSTER.group,
+        "version": kinds::PUBLIC_CLUSTER.version,
+        "groupPriorityMinimum": 2000,
+        // Above the 100 that the hub gives the CRD's own version, so that clients prefer this one.
+        "versionPriority": 200,
+        "service": {"namespace": namespace::SYSTEM, "name": SERVICE, "port": options.endpoint.port()},
+        "caBundle": STANDARD.encode(&options.ca_bundle),
+    }});
+    vec![
+        Object::new(Resource::SERVICES, &Key::new(namespace::SYSTEM, SERVICE), service),
+        Object::new(Resource::API_SERVICES, &Key::cluster(API_SERVICE), api_service),
+    ]
+}

@@ -1,0 +1,75 @@
+//! Which requests the hub sends to navarch for admission.
+
+use navarch_api::keys::{self, label, webhook};
+use navarch_api::kinds::{self, Kind};
+use navarch_runtime::{Key, Resource};
+use serde_json::{Value, json};
+
+use crate::hub::HubOptions;
+use crate::objects::Object;
+
+const GROUP: &str = "admissionregistration.k8s.io";
+const MUTATING: Resource =
+    Resource::cluster(GROUP, "v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
+const VALIDATING: Resource =
+    Resource::cluster(GROUP, "v1", "ValidatingWebhookConfiguration", "validatingwebhookconfigurations");
+
+const MUTATED_AND_VALIDATED: [Kind; 7] = [
+    kinds::PROPAGATION_POLICY,
+    kinds::CLUSTER_PROPAGATION_POLICY,
+    kinds::OVERRIDE_POLICY,
+    kinds::CLUSTER_OVERRIDE_POLICY,
+    kinds::RESOURCE_BINDING,
+    kinds::CLUSTER_RESOURCE_BINDING,
+    kinds::CLUSTER,
+];
+
+/// Lets an administrator remove a finalizer while navarch is down.
+const NOT_JUST_FINALIZING: &str = "oldObject == null || !has(oldObject.metadata.deletionTimestamp) \
+                                   || !has(object.spec) || object.spec != oldObject.spec";
+
+pub fn configurations(options: &HubOptions) -> Vec<Object> {
+    let interpreters = [kinds::INTERPRETER_CUSTOMIZATION, kinds::INTERPRETER_WEBHOOK_CONFIGURATION];
+    let mutating = [on_writes("defaults.navarch.io", options.client_config(webhook::MUTATE), &[kinds::WORK])];
+    let validating = [
+        on_writes("validation.navarch.io", options.client_config(webhook::VALIDATE), &interpreters),
+        on_protected_deletion(options.client_config(webhook::PROTECT)),
+    ];
+    vec![
+        Object::new(MUTATING, &Key::cluster("mutating-config"), json!({"webhooks": mutating})),
+        Object::new(VALIDATING, &Key::cluster("validating-config"), json!({"webhooks": validating})),
+    ]
+}
+
+fn on_writes(name: &str, client_config: Value, further_kinds: &[Kind]) -> Value {
+    let rules = MUTATED_AND_VALIDATED.iter().chain(further_kinds);
+    let rules = rules.map(|kind| rule(&["CREATE", "UPDATE"], kind.group, kind.version, kind.plural)).collect();
+    hook(name, client_config, rules, &[("not-just-finalizing", NOT_JUST_FINALIZING)])
+}
+
+fn on_protected_deletion(client_config: Value) -> Value {
+    let mut hook = hook("deletion-protection.navarch.io", client_config, vec![rule(&["DELETE"], "*", "*", "*")], &[]);
+    hook["objectSelector"] = json!({"matchLabels": {label::DELETION_PROTECTED: label::DELETION_PROTECTED_ALWAYS}});
+    hook
+}
+
+fn hook(name: &str, client_config: Value, rules: Vec<Value>, conditions: &[(&str, &str)]) -> Value {
+    let not_navarch = format!("request.userInfo.username != '{}'", keys::HUB_USER);
+    let conditions = [("not-navarch", not_navarch.as_str())].into_iter().chain(conditions.iter().copied());
+    json!({
+        "name": name,
+        "clientConfig": client_config,
+        "rules": rules,
+        "matchConditions": conditions.map(|(name, it)| json!({"name": name, "expression": it})).collect::<Value>(),
+        // A binding that is written at its old version arrives converted.
+        "matchPolicy": "Equivalent",
+        "failurePolicy": "Fail",
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+        "timeoutSeconds": 10,
+    })
+}
+
+fn rule(operations: &[&str], group: &str, version: &str, resource: &str) -> Value {
+    json!({"operations": operations, "apiGroups": [group], "apiVersions": [version], "resources": [resource], "scope": "*"})
+}

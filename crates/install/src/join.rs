@@ -1,0 +1,213 @@
+//! Registers a cluster with a hub, in Push mode.
+//!
+//! The Cluster object comes after its credentials, so the hub never sees a member that it cannot reach.
+
+use anyhow::{Context, bail};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use navarch_api::cluster::{Cluster, ClusterSpec, ClusterSyncMode, LocalSecretReference};
+use navarch_api::keys::{self, secret};
+use navarch_api::{Labels, ObjectMeta, defaults, kinds, names, validate};
+use navarch_runtime::{Client, Key, Patch, Resource, Scope, TokenAccess};
+use serde_json::{Value, json};
+
+use crate::InvalidRequest;
+use crate::member::{self, Credentials, Member};
+use crate::objects::{self, Object};
+
+pub(crate) const CLUSTERS: Resource = objects::resource(&kinds::CLUSTER);
+
+#[derive(Clone, Debug)]
+pub struct JoinOptions {
+    pub name: String,
+    /// Holds the credentials, on both sides.
+    pub namespace: String,
+    pub labels: Labels,
+    pub provider: String,
+    pub region: String,
+    pub zones: Vec<String>,
+    /// Check everything, and write nothing.
+    pub dry_run: bool,
+}
+
+impl JoinOptions {
+    pub fn new(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            namespace: keys::namespace::CLUSTER.into(),
+            labels: Labels::new(),
+            provider: String::new(),
+            region: String::new(),
+            zones: Vec::new(),
+            dry_run: false,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Joined {
+    Now,
+    /// The endpoint and credentials are up to date. Labels and location were left as they were.
+    Already,
+}
+
+pub async fn join(hub: &Client, member: &Member, options: &JoinOptions) -> anyhow::Result<Joined> {
+    let mut cluster = describe(member, options)?;
+    cluster.spec.id = member.id().await?;
+    let existing = find_registration(hub, &cluster).await?;
+    let outcome = if existing.is_some() { Joined::Already } else { Joined::Now };
+    if options.dry_run {
+        return Ok(outcome);
+    }
+
+    let credentials = member.admit_hub(&options.name, &options.namespace).await?;
+    objects::ensure_namespace(hub, &options.namespace).await?;
+    store(hub, options, &credentials, existing.as_ref()).await?;
+    connect(&mut cluster.spec, &credentials.access);
+    match existing {
+        Some(existing) => reconnect(hub, &existing, &cluster.spec).await?,
+        None => {
+            let created = hub.create(&CLUSTERS, "", &cluster).await.context("cannot create the Cluster")?;
+            store(hub, options, &credentials, Some(&created)).await?;
+        }
+    }
+    Ok(outcome)
+}
+
+/// The Cluster to create, as admission would complete it: navarch's own user bypasses admission.
+fn describe(member: &Member, options: &JoinOptions) -> Result<Cluster, InvalidRequest> {
+    let JoinOptions { name, namespace, .. } = options;
+    let [own, impersonator] =
+        secret_keys(options).map(|Key { namespace, name }| LocalSecretReference { namespace, name });
+    let mut cluster = Cluster {
+        metadata: ObjectMeta {
+            name: Some(name.clone()),
+            labels: Some(options.labels.clone()),
+            ..ObjectMeta::default()
+        },
+        spec: ClusterSpec {
+            api_endpoint: member.endpoint(),
+            secret_ref: Some(own),
+            impersonator_secret_ref: Some(impersonator),
+            provider: options.provider.clone(),
+            region: options.region.clone(),
+            zones: options.zones.clone(),
+            ..ClusterSpec::default()
+        },
+        ..Cluster::default()
+    };
+    defaults::new_cluster(&mut cluster, jiff::Timestamp::now().into());
+    if let Some(fault) = validate::cluster(&cluster).first() {
+        return Err(InvalidRequest(fault.to_string()));
+    }
+    check_names(name, namespace)?;
+    Ok(cluster)
+}
+
+pub(crate) fn check_names(name: &str, namespace: &str) -> Result<(), InvalidRequest> {
+    if let Some(fault) = validate::cluster_name(name).pop() {
+        Err(InvalidRequest(fault.problem))
+    } else if member::account_name(name) == keys::IMPERSONATOR {
+        Err(InvalidRequest(format!("{name:?} would give the proxy's account full rights; choose another name")))
+    } else if !names::is_dns_label(namespace) {
+        Err(InvalidRequest(format!("{namespace:?} cannot name a namespace; use lower-case letters, digits and '-'")))
+    } else {
+        Ok(())
+    }
+}
+
+fn secret_keys(JoinOptions { name, namespace, .. }: &JoinOptions) -> [Key; 2] {
+    [Key::new(namespace, name), Key::new(namespace, format!("{name}-impersonator"))]
+}
+
+/// The Cluster from an earlier join of the same member under the same name. Any other overlap is an error.
+async fn find_registration(hub: &Client, new: &Cluster) -> anyhow::Result<Option<Cluster>> {
+    let clusters = list(hub).await?;
+    let name = new.name();
+    // Someone who may add clusters need not be allowed to read namespaces.
+    if member::cluster_id(hub).await.is_ok_and(|id| id == new.spec.id) {
+        bail!("that cluster is the hub itself; choose the member with --cluster-kubeconfig or --cluster-context");
+    }
+    let secrets = |it: &Cluster| [it.spec.secret_ref.clone(), it.spec.impersonator_secret_ref.clone()];
+    for other in clusters.iter().filter(|other| other.name() != name) {
+        if other.spec.id == new.spec.id {
+            bail!("that cluster has already joined as {}; unjoin it first to rename it", other.name());
+        }
+        if let Some(shared) = secrets(other).into_iter().find(|it| secrets(new).contains(it)).flatten() {
+            bail!(
+                "cluster {} already uses Secret {}/{}; choose another name",
+                other.name(),
+                shared.namespace,
+                shared.name
+            );
+        }
+    }
+    let Some(existing) = clusters.into_iter().find(|it| it.name() == name) else { return Ok(None) };
+    if existing.is_terminating() {
+        bail!("Cluster {name} is being removed; try again once `navarch unjoin {name}` has finished");
+    } else if existing.spec.id != new.spec.id {
+        bail!("another cluster already has the name {name}; choose another name, or unjoin that one");
+    } else if existing.spec.sync_mode == ClusterSyncMode::Pull {
+        bail!("{name} is already a member in Pull mode; remove its agent and its Cluster first");
+    }
+    Ok(Some(existing))
+}
+
+pub(crate) async fn list(hub: &Client) -> anyhow::Result<Vec<Cluster>> {
+    match hub.list(&CLUSTERS, &Scope::all()).await {
+        Err(error) if error.is_not_found() => {
+            bail!("the current context is not a navarch hub; choose one with --context")
+        }
+        listed => listed.context("cannot list the hub's Clusters"),
+    }
+}
+
+/// Writes the hub's two Secrets. With an owner, they are deleted together with it.
+async fn store(
+    hub: &Client,
+    options: &JoinOptions,
+    credentials: &Credentials,
+    owner: Option<&Cluster>,
+) -> anyhow::Result<()> {
+    let Credentials { access, impersonator_token } = credentials;
+    let data = [
+        json!({secret::TOKEN: STANDARD.encode(&access.token), secret::CA_BUNDLE: STANDARD.encode(&access.ca_bundle)}),
+        json!({secret::TOKEN: STANDARD.encode(impersonator_token)}),
+    ];
+    let reference = |owner: &Cluster| {
+        json!({
+            "apiVersion": kinds::PUBLIC_CLUSTER.api_version(),
+            "kind": owner.kind(),
+            "name": owner.name(),
+            "uid": owner.metadata.uid,
+            "controller": true,
+            "blockOwnerDeletion": true,
+        })
+    };
+    let owners: Value = owner.into_iter().map(reference).collect();
+    for (key, data) in secret_keys(options).iter().zip(data) {
+        Object::new(Resource::SECRETS, key, json!({"metadata": {"ownerReferences": owners}, "data": data}))
+            .ensure(hub)
+            .await?;
+    }
+    Ok(())
+}
+
+fn connect(spec: &mut ClusterSpec, access: &TokenAccess) {
+    spec.insecure_skip_tls_verification = access.insecure;
+    spec.proxy_url = access.proxy_url.clone().unwrap_or_default();
+}
+
+async fn reconnect(hub: &Client, existing: &Cluster, desired: &ClusterSpec) -> anyhow::Result<()> {
+    let connection = |spec: &ClusterSpec| {
+        let spec = json!(spec);
+        let fields = ["apiEndpoint", "secretRef", "impersonatorSecretRef", "insecureSkipTLSVerification", "proxyURL"];
+        fields.into_iter().map(|field| (field, spec[field].clone())).collect::<Value>()
+    };
+    if connection(&existing.spec) != connection(desired) {
+        let patch = json!({"metadata": {"uid": existing.metadata.uid}, "spec": connection(desired)});
+        let path = CLUSTERS.path(&Key::cluster(existing.name()));
+        hub.patch::<Value>(&path, Patch::Merge, &patch).await.context("cannot update the Cluster")?;
+    }
+    Ok(())
+}

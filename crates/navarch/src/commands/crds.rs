@@ -1,0 +1,16 @@
+//! `navarch crds`: the CustomResourceDefinitions that navarch installs.
+
+use serde_json::json;
+
+use crate::output::{Format, Output};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    output: Output,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": navarch_api::crds()});
+    args.output.format.unwrap_or(Format::Yaml).print(&list)
+}

@@ -1,0 +1,108 @@
+//! `navarch join` and what it shares with `navarch unjoin`. The flags are karmadactl's.
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use navarch_api::keys;
+use navarch_install::{InvalidRequest, JoinOptions, Joined, Member};
+use navarch_runtime::Client;
+
+use crate::connection::Connection;
+use crate::exit::bad_input;
+use crate::output;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    target: Target,
+
+    /// Who hosts the cluster, for field selectors and spreading
+    #[arg(long, value_name = "NAME")]
+    cluster_provider: Option<String>,
+
+    /// The region that the cluster runs in
+    #[arg(long, value_name = "NAME")]
+    cluster_region: Option<String>,
+
+    /// The zones that the cluster spans, separated by commas
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    cluster_zones: Vec<String>,
+}
+
+/// A hub, and one of its members.
+#[derive(clap::Args)]
+pub struct Target {
+    /// The cluster's name on the hub
+    pub name: String,
+
+    /// The cluster's own kubeconfig file [default with --cluster-context: the hub's]
+    #[arg(long, value_name = "FILE")]
+    cluster_kubeconfig: Option<PathBuf>,
+
+    /// The cluster's context in that file [default: its current context]
+    #[arg(long, value_name = "NAME")]
+    cluster_context: Option<String>,
+
+    /// The namespace for the hub's credentials, on the hub and in the cluster
+    #[arg(long, value_name = "NAME", default_value = keys::namespace::CLUSTER)]
+    pub cluster_namespace: String,
+
+    /// Check everything, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+
+    #[command(flatten)]
+    hub: Connection,
+
+    /// karmadactl's name for --context
+    #[arg(long, value_name = "NAME", conflicts_with = "context")]
+    karmada_context: Option<String>,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let target = &args.target;
+    let Some(member) = target.member().await? else {
+        return Err(bad_input(anyhow::anyhow!(
+            "say which cluster to join, with --cluster-kubeconfig or --cluster-context"
+        )));
+    };
+    let options = JoinOptions {
+        namespace: target.cluster_namespace.clone(),
+        provider: args.cluster_provider.unwrap_or_default(),
+        region: args.cluster_region.unwrap_or_default(),
+        zones: args.cluster_zones,
+        dry_run: target.dry_run,
+        ..JoinOptions::new(&target.name)
+    };
+    let joined = navarch_install::join(&target.hub().await?, &member, &options).await;
+    target.report(match joined.map_err(classify).with_context(|| format!("cannot join {}", target.name))? {
+        Joined::Now => "joined",
+        Joined::Already => {
+            "had already joined; its endpoint and credentials are now current, and the rest is unchanged"
+        }
+    })
+}
+
+impl Target {
+    pub async fn hub(&self) -> anyhow::Result<Client> {
+        let context = self.hub.context.as_ref().or(self.karmada_context.as_ref());
+        Client::from_kubeconfig(self.hub.kubeconfig.as_deref(), context.map(String::as_str)).await.map_err(bad_input)
+    }
+
+    /// The member, if any flag names it.
+    pub async fn member(&self) -> anyhow::Result<Option<Member>> {
+        if self.cluster_kubeconfig.is_none() && self.cluster_context.is_none() {
+            return Ok(None);
+        }
+        let path = self.cluster_kubeconfig.as_deref().or(self.hub.kubeconfig.as_deref());
+        Member::from_kubeconfig(path, self.cluster_context.as_deref()).await.map(Some).map_err(bad_input)
+    }
+
+    pub fn report(&self, outcome: &str) -> anyhow::Result<()> {
+        output::print(&format!("cluster/{} {outcome}{}\n", self.name, if self.dry_run { " (dry run)" } else { "" }))
+    }
+}
+
+pub fn classify(error: anyhow::Error) -> anyhow::Error {
+    if error.is::<InvalidRequest>() { bad_input(error) } else { error }
+}
