@@ -47,10 +47,9 @@ fn state(status: &Value) -> State {
     }
 }
 
-/// The CRD requires the field, so it is there even when nobody has reported.
 fn worst_state(reports: &[Report]) -> Option<Value> {
     let worst = reports.iter().max_by_key(|report| state(report.status))?;
-    Some(worst.status["containerState"].as_object().cloned().unwrap_or_default().into())
+    json::get(worst.status, "/containerState").cloned()
 }
 
 fn outcome(reports: &[Report]) -> Option<Value> {
@@ -58,7 +57,5 @@ fn outcome(reports: &[Report]) -> Option<Value> {
     let ready = reports.iter().all(|report| json::int(report.status, "/readyReplicas") > 0);
     let outcome = conditions::failed("Notebook", "NotebookFailed", &failed)
         .or_else(|| ready.then(|| conditions::new("Ready", "Ready", "All notebooks are ready")));
-    let dated = outcome.map(|condition| conditions::dated(condition, reports, &["lastTransitionTime"]));
-    // This list is required too.
-    Some(dated.into_iter().collect())
+    Some(vec![conditions::dated(outcome?, reports, &["lastTransitionTime"])].into())
 }

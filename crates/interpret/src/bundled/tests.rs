@@ -11,14 +11,10 @@ use serde_json::Value;
 
 use super::{Kind, kinds};
 use crate::rules::Rules;
+use crate::testing::yaml;
 
 fn kind(name: &str) -> &'static Kind {
     kinds().find(|kind| kind.name == name).unwrap()
-}
-
-#[track_caller]
-fn yaml(text: &str) -> Value {
-    serde_saphyr::from_str(text).unwrap()
 }
 
 /// The members are `c1`, `c2` and so on.

@@ -132,3 +132,12 @@ fn broadcast_job_completes_with_its_last_member() {
           conditions: [{type: Complete, status: 'True', reason: Completed, message: Job completed}]}",
     );
 }
+
+#[test]
+fn united_deployment_is_stored_with_the_fields_of_its_schema() {
+    let template = "{apiVersion: apps.kruise.io/v1beta1, kind: UnitedDeployment, metadata: {generation: 1}}";
+    let mut aggregated = aggregate("UnitedDeployment", template, &["null"]);
+    crate::make_storable(&mut aggregated);
+    let expected = "{replicas: 0, readyReplicas: 0, updatedReplicas: 0, currentRevision: '', observedGeneration: 0}";
+    assert_eq!(aggregated["status"], yaml(expected));
+}

@@ -127,7 +127,7 @@ proptest! {
         let items = items(members.iter().map(|member| member["status"].clone()));
         for kind in kinds() {
             let store = |template: &Value| {
-                let mut stored = json!({"apiVersion": kind.group, "kind": kind.name});
+                let mut stored = json!({"apiVersion": format!("{}/v1", kind.group), "kind": kind.name});
                 for part in ["metadata", "status"] {
                     stored[part] = template[part].clone();
                 }
