@@ -4,6 +4,7 @@
 
 mod crds;
 mod down;
+mod interpret;
 mod join;
 mod simulate_nodes;
 mod unjoin;
@@ -22,6 +23,8 @@ pub enum Command {
     Join(join::Args),
     /// Remove a cluster from the fleet, and what the hub delivered to it
     Unjoin(unjoin::Args),
+    /// Show what a kind's rules answer for an object, or check Lua scripts
+    Interpret(interpret::Args),
     /// Print the CustomResourceDefinitions that navarch installs
     Crds(crds::Args),
     /// Print navarch's version
@@ -36,6 +39,7 @@ impl Command {
             Self::SimulateNodes(args) => simulate_nodes::run(args).await,
             Self::Join(args) => join::run(args).await,
             Self::Unjoin(args) => unjoin::run(args).await,
+            Self::Interpret(args) => interpret::run(args).await,
             Self::Crds(args) => crds::run(args).await,
             Self::Version(args) => version::run(args).await,
         }

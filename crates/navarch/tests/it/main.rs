@@ -3,5 +3,6 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail the test by panicking")]
 
 mod harness;
+mod interpret_command;
 mod simulated_nodes;
 mod up;
