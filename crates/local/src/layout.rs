@@ -6,6 +6,8 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use jiff::Timestamp;
+use navarch_api::keys::HUB_USER;
+use navarch_install::hub::CLUSTER_API_HOST;
 use navarch_pki::{Authority, Leaf};
 use navarch_plane::{Access, Bundle, Component, Credentials, Etcd, Plane, Program, Replication, Role, kubeconfig};
 
@@ -19,11 +21,12 @@ pub const SERVE: &str = "navarch";
 pub const SIMULATOR: &str = "navarch-nodes";
 pub const HUB: &str = "hub";
 const LOOPBACK: &str = "127.0.0.1";
-const SERVE_HOSTS: [&str; 3] = [LOOPBACK, "localhost", "karmada-aggregated-apiserver.karmada-system.svc"];
+const SERVE_HOSTS: [&str; 3] = [LOOPBACK, "localhost", CLUSTER_API_HOST];
 
 pub struct Layout {
-    pub hub: Access,
-    pub members: Vec<(Profile, Access)>,
+    /// The certificate of the authority that signs `serve`'s.
+    pub hub_authority: String,
+    pub members: Vec<Profile>,
     pub nodes: Nodes,
     pub serve_port: u16,
     pub metrics: SocketAddr,
@@ -41,7 +44,16 @@ impl Layout {
         let contexts = members.iter().map(|(profile, access)| (profile.name.as_str(), access));
         folder.write(folder::KUBECONFIG, &kubeconfig([(HUB, &hub)].into_iter().chain(contexts)))?;
         let pki = folder.path(folder::PKI).into();
-        Ok(Self { hub, members, nodes: state.nodes, serve_port, metrics, launches: writer.launches, pki })
+        let members = members.into_iter().map(|(profile, _)| profile).collect();
+        Ok(Self {
+            hub_authority: hub.authority,
+            members,
+            nodes: state.nodes,
+            serve_port,
+            metrics,
+            launches: writer.launches,
+            pki,
+        })
     }
 
     pub fn admin_kubeconfig(&self, cluster: &str) -> PathBuf {
@@ -68,7 +80,7 @@ impl Writer<'_> {
         let Credentials { admin, authority } = self.cluster(HUB, Role::Hub, &store)?;
         let ((), files) = self.bundle(SERVE, |bundle| {
             bundle.leaf("server", &authority, &Leaf::server(SERVE, SERVE_HOSTS))?;
-            bundle.client("hub", &authority, &Leaf::client("system:navarch"), &admin.server).map(drop)
+            bundle.client("hub", &authority, &Leaf::client(HUB_USER), &admin.server).map(drop)
         })?;
         let pki = self.pki(SERVE);
         let args = vec![
@@ -81,7 +93,7 @@ impl Writer<'_> {
             "--identity=navarch-local".to_owned(),
         ];
         let launch = Launch::new(SERVE, Executable::Navarch, Stage::Client, args, files.values());
-        drop(launch.listening_on([serve_port, metrics.port()]));
+        self.launches.push(launch.listening_on([serve_port, metrics.port()]));
         Ok(admin)
     }
 

@@ -3,8 +3,11 @@
 //! Every step compares before it writes.
 
 use anyhow::{Context, ensure};
+use navarch_api::kinds::CLUSTER;
+use navarch_install::hub::{self, Endpoint, HubOptions};
+use navarch_install::{JoinOptions, Joined, Member};
 use navarch_plane::ADMIN_USER;
-use navarch_runtime::{Client, Key, Resource, Scope};
+use navarch_runtime::{Client, Key, Resource};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
@@ -14,6 +17,15 @@ use crate::state::Nodes;
 use crate::{Note, nodes, wait};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
+const CLUSTERS: Resource = Resource::cluster(CLUSTER.group, CLUSTER.version, CLUSTER.kind, CLUSTER.plural);
+
+/// Which members to join.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Join {
+    /// Joining a member again repairs the hub's credentials for it.
+    All,
+    Missing,
+}
 
 pub struct Setup<'a> {
     layout: &'a Layout,
@@ -26,7 +38,7 @@ impl<'a> Setup<'a> {
     pub async fn new(layout: &'a Layout, note: Note) -> anyhow::Result<Self> {
         let connect = async |cluster| Client::from_kubeconfig(Some(&layout.admin_kubeconfig(cluster)), None).await;
         let mut members = Vec::new();
-        for (profile, _) in &layout.members {
+        for profile in &layout.members {
             members.push((profile, connect(&profile.name).await?));
         }
         Ok(Self { layout, hub: connect(HUB).await?, members, note })
@@ -46,6 +58,11 @@ impl<'a> Setup<'a> {
 
     /// Installs what must be there before any controller starts.
     pub async fn install(&self) -> anyhow::Result<()> {
+        let options = HubOptions {
+            ca_bundle: self.layout.hub_authority.clone().into_bytes(),
+            endpoint: Endpoint::Loopback { port: self.layout.serve_port },
+        };
+        hub::install(&self.hub, &options).await.context("cannot install the hub's objects")?;
         for (profile, client) in &self.members {
             self.grant(client).await.with_context(|| format!("cannot set up RBAC in {}", profile.name))?;
         }
@@ -80,10 +97,6 @@ impl<'a> Setup<'a> {
         Ok(())
     }
 
-    pub async fn join_members(&self) -> anyhow::Result<()> {
-        Ok(())
-    }
-
     /// Controller managers serve no port, so each is known by its first piece of work.
     pub async fn await_controllers(&self) -> anyhow::Result<()> {
         wait::until("hub-controller-manager", self.note, async || {
@@ -101,9 +114,49 @@ impl<'a> Setup<'a> {
         Ok(())
     }
 
-    /// Waits until `serve` answers for the Cluster API, and calls every member Ready.
-    pub async fn await_fleet(&self) -> anyhow::Result<()> {
+    /// Waits until `serve` is ready, and the hub offers the Cluster API through it.
+    pub async fn await_serve(&self) -> anyhow::Result<()> {
+        wait::until(SERVE, self.note, async || wait::says_ready(self.layout.metrics).await).await?;
+        hub::await_available(&self.hub, wait::PATIENCE).await
+    }
+
+    /// Joins members, and waits until the hub calls every one of them Ready.
+    pub async fn join(&self, which: Join) -> anyhow::Result<()> {
+        for profile in &self.layout.members {
+            if which == Join::All || self.cluster(&profile.name).await?.is_none() {
+                self.join_member(profile).await.with_context(|| format!("cannot join {}", profile.name))?;
+            }
+        }
+        for Profile { name, .. } in &self.layout.members {
+            wait::until(&format!("{name} to be Ready"), self.note, async || {
+                let cluster = self.cluster(name).await?.context("its Cluster was deleted")?;
+                let mut conditions = cluster["status"]["conditions"].as_array().into_iter().flatten();
+                let ready = conditions.find(|it| it["type"] == "Ready").context("its Cluster has no status")?;
+                ensure!(ready["status"] == "True", "{}", ready["message"].as_str().unwrap_or("it is not"));
+                Ok(())
+            })
+            .await?;
+        }
         Ok(())
+    }
+
+    async fn join_member(&self, profile: &Profile) -> anyhow::Result<()> {
+        let member = Member::from_kubeconfig(Some(&self.layout.admin_kubeconfig(&profile.name)), None).await?;
+        let options = JoinOptions {
+            labels: profile.labels(),
+            provider: profile.provider.to_owned(),
+            region: profile.region.to_owned(),
+            zones: profile.zones(),
+            ..JoinOptions::new(&profile.name)
+        };
+        if navarch_install::join(&self.hub, &member, &options).await? == Joined::Now {
+            (self.note)(&format!("Joined {}", profile.name));
+        }
+        Ok(())
+    }
+
+    async fn cluster(&self, name: &str) -> anyhow::Result<Option<Value>> {
+        self.hub.get(&CLUSTERS, &Key::cluster(name)).await.with_context(|| format!("cannot read Cluster {name}"))
     }
 }
 

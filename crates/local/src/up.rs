@@ -15,7 +15,7 @@ use crate::folder::{self, Folder};
 use crate::layout::{Layout, SERVE, SIMULATOR};
 use crate::process::{Executable, Launch, Processes, Stage, Vanished, ensure_ports_free};
 use crate::programs::{KUBECTL, Package, Sources};
-use crate::setup::Setup;
+use crate::setup::{Join, Setup};
 use crate::state::{Nodes, Shape, State};
 use crate::{Note, wait};
 
@@ -143,30 +143,35 @@ impl Run<'_> {
         for launch in &missing {
             ensure_ports_free(launch).await?;
         }
-        // Changes reach the members again as soon as `serve` is back, and then nothing else needs to be looked at.
         if self.state.set_up_by.as_ref() == Some(&build) && matches!(missing[..], [only] if only.name == SERVE) {
-            self.start(&missing)?;
-            let setup = Setup::new(layout, self.note).await?;
-            return self.watching(setup.await_fleet()).await;
+            return self.restart_serve(layout, &missing).await;
         }
+        self.set_up(layout, &missing).await?;
+        self.state.set_up_by = Some(build);
+        self.state.store(self.folder)
+    }
 
+    /// No change reaches the members while `serve` is down, so it starts first, and the hub's objects go unchecked.
+    async fn restart_serve(&mut self, layout: &Layout, serve: &[&Launch]) -> anyhow::Result<()> {
+        self.start(serve)?;
+        let setup = Setup::new(layout, self.note).await?;
+        self.watching(setup.await_serve()).await?;
+        self.watching(setup.join(Join::Missing)).await
+    }
+
+    async fn set_up(&mut self, layout: &Layout, missing: &[&Launch]) -> anyhow::Result<()> {
         let setup = Setup::new(layout, self.note).await?;
         let in_stage = |stage| missing.iter().copied().filter(|launch| launch.stage == stage).collect::<Vec<_>>();
         self.start_servers(&in_stage(Stage::Store), &in_stage(Stage::ApiServer), &setup).await?;
         // The garbage collector looks for new kinds only twice a minute, so the CRDs come before it starts.
         self.watching(setup.install()).await?;
         self.start(&in_stage(Stage::Client))?;
-        self.watching(async {
-            if missing.iter().any(|launch| launch.name == SIMULATOR) {
-                setup.await_nodes().await?;
-            }
-            setup.join_members().await?;
-            setup.await_controllers().await?;
-            setup.await_fleet().await
-        })
-        .await?;
-        self.state.set_up_by = Some(build);
-        self.state.store(self.folder)
+        if missing.iter().any(|launch| launch.name == SIMULATOR) {
+            self.watching(setup.await_nodes()).await?;
+        }
+        self.watching(setup.await_controllers()).await?;
+        self.watching(setup.await_serve()).await?;
+        self.watching(setup.join(Join::All)).await
     }
 
     async fn start_servers(
@@ -216,7 +221,8 @@ impl Run<'_> {
         if let Some(free) = self.free_mib().filter(|free| *free < needed) {
             let path = self.folder.root();
             bail!(
-                "not enough disk space: {path} has {free} MiB free, and etcd needs {needed}; free some, or use another --dir"
+                "not enough disk space: {path} has {free} MiB free, and etcd needs {needed} MiB; \
+                 free some, or use another --dir"
             );
         }
         Ok(())

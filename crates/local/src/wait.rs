@@ -10,7 +10,7 @@ use tokio::net::TcpStream;
 use crate::Note;
 
 /// Long enough for a small machine that is busy with other things.
-const PATIENCE: Duration = Duration::from_secs(300);
+pub const PATIENCE: Duration = Duration::from_secs(300);
 const QUIET: Duration = Duration::from_secs(20);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);

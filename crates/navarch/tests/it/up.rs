@@ -133,7 +133,7 @@ fn a_fleet_survives_each_mishap_and_keeps_its_data() {
 
     fleet.hub().apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: kept}}");
     let (port, records) = (fleet.port("hub-apiserver"), fs::read(fleet.dir.join("processes.json")).unwrap());
-    assert!(fleet.down(&[]).ok().starts_with("Stopped 3 processes."));
+    assert!(fleet.down(&[]).ok().starts_with("Stopped 4 processes."));
     assert_stopped(&fleet);
     stale_records_harm_no_stranger(&fleet, &records);
 
