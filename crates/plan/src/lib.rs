@@ -1,1 +1,59 @@
-//! Matching, scheduling, overrides and rendering, each choice with its reason.
+//! Every decision about where an object goes and what it looks like there, each with its reason.
+//!
+//! Nothing here does I/O, reads a clock or knows what a kind means, so the controllers, `plan` and `explain`
+//! cannot disagree. The steps, in order:
+//!
+//! 1. [`Template::of`] reduces an object to a few facts, and [`Skips`] says whether it stays on the hub.
+//! 2. [`claim`] picks its policy from [`Policies`]; [`nearest`] explains why there is none.
+//! 3. [`bind`] joins the two in a binding.
+//! 4. [`schedule`] chooses clusters from a [`Fleet`]; [`Schedule::apply`] records the choice in the binding, and
+//!    [`Schedule::verdicts`] explains it cluster by cluster.
+//! 5. [`render`] makes each cluster's manifest with the [`Overrides`] selected, and [`stamp`] marks it as ours.
+//!
+//! [`summarize`] is the members' side: it turns nodes and pods into the capacity that step 4 reads.
+
+mod affinity;
+mod allowed;
+pub mod annotation;
+mod bind;
+mod capacity;
+mod claim;
+mod fleet;
+mod index;
+mod json;
+mod mask;
+mod overrides;
+mod prune;
+mod render;
+mod schedule;
+mod selector;
+mod skips;
+mod stamp;
+mod template;
+mod webster;
+
+pub use crate::affinity::AffinityMiss;
+pub use crate::allowed::{AllowedClusters, NotAllowed};
+pub use crate::bind::{Shape, bind};
+pub use crate::capacity::{
+    CAPACITY_SIZE_LIMIT, InFlight, Limit, NodeFacts, PodFacts, Reservations, Room, in_flight, summarize,
+};
+pub use crate::claim::{
+    Activation, Claim, ClaimReason, MetadataChanges, Nearest, Policies, Release, Released, claim, nearest, selects,
+};
+pub use crate::fleet::Fleet;
+pub use crate::index::PolicyRef;
+pub use crate::mask::{mask, mask_pair};
+pub use crate::overrides::{AppliedRule, Cause, OverrideError, Overrides, RuleRef, Step, Warning, WarningKind};
+pub use crate::prune::prune;
+pub use crate::render::{Rendered, Revision, Share, render, render_traced};
+pub use crate::schedule::{
+    Failure, Neighbours, Outcome, PassedOver, Reason, Rejection, Request, Schedule, Skipped, Trigger, Verdict, schedule,
+};
+pub use crate::selector::{SelectorMiss, Specificity};
+pub use crate::skips::{DEFAULT_SKIPPED_NAMESPACES, Skip, Skips, SkipsError};
+pub use crate::stamp::{
+    BOOKKEEPING_ANNOTATIONS, BOOKKEEPING_LABELS, BindingStamp, Stamp, conflict_resolution, record_managed_keys, stamp,
+    unstamp,
+};
+pub use crate::template::Template;

@@ -1,0 +1,20 @@
+//! The annotations that planning adds to Karmada's. A switch is on when its value is `"true"`.
+
+/// On a binding: the [`crate::Template::digest`] that was last bound.
+pub const TEMPLATE_DIGEST: &str = "navarch.io/template-digest";
+/// On a template that a Lazy policy has claimed but not bound: the digest that must change first.
+pub const AWAITING_CHANGE: &str = "navarch.io/awaiting-change";
+
+/// A switch on a propagation policy: move workloads back as soon as the clusters that it prefers can take them.
+pub const FAILBACK: &str = "navarch.io/failback";
+/// A switch on a propagation policy: cluster and region spread constraints also bind static weights.
+pub const STRICT_SPREAD: &str = "navarch.io/strict-spread";
+
+/// A switch on an override policy: values may use `${cluster.name}` and the like.
+pub const CLUSTER_VARIABLES: &str = "navarch.io/cluster-variables";
+/// A switch on an override policy: image, command and argument rules reach init containers and CronJobs.
+pub const ALL_CONTAINERS: &str = "navarch.io/all-containers";
+
+pub(crate) fn is_on(metadata: &navarch_api::ObjectMeta, switch: &str) -> bool {
+    metadata.annotations.as_ref().and_then(|annotations| annotations.get(switch)).is_some_and(|value| value == "true")
+}

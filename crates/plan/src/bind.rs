@@ -1,0 +1,143 @@
+//! Joins a template and its policy in a binding.
+//!
+//! Binding again with the same inputs changes nothing, and whatever the scheduler, failover or another binding
+//! wrote is kept.
+
+use navarch_api::binding::{
+    Binding, BindingSpec, Component, ObjectReference, ReplicaRequirements, SchedulePriority, Suspension,
+    WorkloadAffinityGroups,
+};
+use navarch_api::policy::{Policy, WorkloadAffinityTerm};
+use navarch_api::{ObjectMeta, OwnerReference, names};
+
+use crate::annotation::{FAILBACK, STRICT_SPREAD, TEMPLATE_DIGEST, is_on};
+use crate::{MetadataChanges, Template};
+
+/// What the interpreter says that a template runs. The default describes an object that runs nothing.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Shape {
+    /// `None` if the kind has no replicas, which differs from being scaled to zero.
+    pub replicas: Option<i32>,
+    pub requirements: Option<ReplicaRequirements>,
+    /// If there are any, they take the place of the other two.
+    pub components: Vec<Component>,
+}
+
+/// The binding that should exist. `priority` is the value of the policy's priority class, and `new_id` becomes the
+/// permanent id unless `existing` has one.
+pub fn bind(
+    template: &Template,
+    policy: &Policy,
+    shape: Shape,
+    priority: Option<i32>,
+    existing: Option<&Binding>,
+    new_id: &str,
+) -> Binding {
+    let mut binding = existing.cloned().unwrap_or_else(|| named_after(template));
+    binding.spec.resource = reference(template, existing);
+    binding.spec.schedule_priority = priority.map(|priority| SchedulePriority { priority });
+    binding.spec.workload_affinity_groups = workload_groups(template, policy);
+    set_shape(&mut binding.spec, shape);
+    set_terms(&mut binding.spec, policy);
+    set_metadata(&mut binding, template, policy, new_id);
+    binding
+}
+
+fn named_after(template: &Template) -> Binding {
+    let name = Some(names::binding_name(&template.gvk.kind, &template.name));
+    let metadata = ObjectMeta { name, namespace: template.namespace.clone(), ..ObjectMeta::default() };
+    Binding { metadata, ..Binding::default() }
+}
+
+fn reference(template: &Template, existing: Option<&Binding>) -> ObjectReference {
+    // The version moves only with the digest, so that a status write does not become a new binding generation.
+    let up_to_date = existing.filter(|binding| {
+        binding.spec.resource.uid == template.uid
+            && binding.annotation(TEMPLATE_DIGEST) == Some(&template.stored_digest())
+    });
+    let resource_version = match (up_to_date, template.resource_version) {
+        (Some(binding), _) => binding.spec.resource.resource_version.clone(),
+        (None, 0) => String::new(),
+        (None, version) => version.to_string(),
+    };
+    ObjectReference {
+        api_version: template.gvk.api_version(),
+        kind: template.gvk.kind.clone(),
+        namespace: template.namespace.clone().unwrap_or_default(),
+        name: template.name.clone(),
+        uid: template.uid.clone(),
+        resource_version,
+    }
+}
+
+fn workload_groups(template: &Template, policy: &Policy) -> Option<WorkloadAffinityGroups> {
+    let terms = policy.spec.placement.workload_affinity.as_ref().filter(|_| template.namespace.is_some())?;
+    let group = |term: &Option<WorkloadAffinityTerm>| {
+        let key = &term.as_ref()?.group_by_label_key;
+        Some(format!("{key}={}", template.labels.get(key)?))
+    };
+    let groups = WorkloadAffinityGroups {
+        affinity_group: group(&terms.affinity).unwrap_or_default(),
+        anti_affinity_group: group(&terms.anti_affinity).unwrap_or_default(),
+    };
+    (groups != WorkloadAffinityGroups::default()).then_some(groups)
+}
+
+fn set_shape(spec: &mut BindingSpec, shape: Shape) {
+    (spec.replicas, spec.replica_requirements) = match shape.replicas {
+        _ if !shape.components.is_empty() => (0, None),
+        // Without requirements, a workload at zero would read as an object that goes to every cluster.
+        Some(..=0) => (0, Some(shape.requirements.unwrap_or_default())),
+        replicas => (replicas.unwrap_or_default(), shape.requirements),
+    };
+    spec.components = shape.components;
+}
+
+fn set_terms(spec: &mut BindingSpec, policy: &Policy) {
+    let terms = &policy.spec;
+    spec.placement = Some(terms.placement.clone());
+    spec.propagate_deps = terms.propagate_deps;
+    spec.scheduler_name.clone_from(&terms.scheduler_name);
+    spec.failover.clone_from(&terms.failover);
+    spec.conflict_resolution = terms.conflict_resolution;
+    spec.preserve_resources_on_deletion = terms.preserve_resources_on_deletion;
+    let delivery = terms.suspension.clone().unwrap_or_default();
+    let suspension = Suspension {
+        dispatching: delivery.dispatching,
+        dispatching_on_clusters: delivery.dispatching_on_clusters,
+        scheduling: spec.suspension.as_ref().is_some_and(|suspension| suspension.scheduling),
+    };
+    spec.suspension = (suspension != Suspension::default()).then_some(suspension);
+}
+
+fn set_metadata(binding: &mut Binding, template: &Template, policy: &Policy, new_id: &str) {
+    let mut changes = MetadataChanges::claiming(Some(policy));
+    let id = binding.permanent_id().filter(|id| !id.is_empty()).unwrap_or(new_id);
+    changes.labels.insert(binding.id_label(), Some(id.into()));
+    changes.annotations.insert(TEMPLATE_DIGEST, Some(template.stored_digest()));
+    for switch in [FAILBACK, STRICT_SPREAD] {
+        changes.annotations.insert(switch, is_on(&policy.metadata, switch).then(|| "true".into()));
+    }
+    changes.apply_to(&mut binding.metadata);
+
+    // The API server refuses a new finalizer on an object that is being deleted.
+    let finalizer = binding.finalizer().to_owned();
+    if !binding.is_terminating() && !binding.metadata.finalizers.iter().flatten().any(|it| *it == finalizer) {
+        binding.metadata.finalizers.get_or_insert_default().push(finalizer);
+    }
+
+    let owners = binding.metadata.owner_references.get_or_insert_default();
+    owners.retain(|owner| owner.controller != Some(true) && owner.uid != template.uid);
+    owners.insert(0, owner(template));
+}
+
+fn owner(template: &Template) -> OwnerReference {
+    OwnerReference {
+        api_version: template.gvk.api_version(),
+        kind: template.gvk.kind.clone(),
+        name: template.name.clone(),
+        uid: template.uid.clone(),
+        controller: Some(true),
+        block_owner_deletion: Some(true),
+    }
+}

@@ -1,0 +1,176 @@
+//! The little that capacity needs to know of a member's nodes and pods.
+//!
+//! Both deserialize straight from the object's JSON and skip the rest of it. Two values are equal unless the
+//! summary could differ, so heartbeats and most pod updates compare equal.
+
+use std::sync::Arc;
+
+use navarch_api::cluster::NodeCapacity;
+use navarch_api::taint::{Taint, TaintEffect};
+use navarch_api::{Labels, ResourceList, condition};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::resources::Resources;
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "Node")]
+pub struct NodeFacts {
+    pub(super) name: String,
+    pub(super) traits: Arc<Traits>,
+    pub(super) allocatable: Resources,
+    pub(super) ready: bool,
+    pub(super) cordoned: bool,
+}
+
+/// What the nodes of one pool have in common.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Traits {
+    pub(super) labels: Labels,
+    pub(super) taints: Vec<Taint>,
+}
+
+impl NodeFacts {
+    /// A malformed node reads as one that is not ready.
+    pub fn of(node: &Value) -> Self {
+        Self::deserialize(node).unwrap_or_default()
+    }
+
+    /// Drops this node's copy of its labels and taints if one of `others` has the same.
+    pub fn share_labels<'a>(&mut self, others: impl IntoIterator<Item = &'a Self>) {
+        if let Some(twin) = others.into_iter().find(|other| other.traits == self.traits) {
+            self.traits = twin.traits.clone();
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "Pod")]
+pub struct PodFacts {
+    /// Empty while the pod waits for one.
+    pub(super) node: Box<str>,
+    /// Nothing once the pod has finished.
+    pub(super) requests: Resources,
+}
+
+impl PodFacts {
+    /// A malformed pod reads as one that takes nothing.
+    pub fn of(pod: &Value) -> Self {
+        Self::deserialize(pod).unwrap_or_default()
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Node {
+    metadata: NodeMetadata,
+    spec: NodeSpec,
+    status: NodeStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeMetadata {
+    name: String,
+    labels: Labels,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeSpec {
+    taints: Vec<Taint>,
+    unschedulable: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeStatus {
+    allocatable: ResourceList,
+    conditions: Vec<NodeCondition>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeCondition {
+    r#type: String,
+    status: String,
+}
+
+impl From<Node> for NodeFacts {
+    fn from(Node { mut metadata, spec, status }: Node) -> Self {
+        metadata.labels.remove(NodeCapacity::HOSTNAME_LABEL);
+        let repelling = spec.taints.into_iter().filter(|taint| taint.effect != TaintEffect::PreferNoSchedule);
+        let mut taints: Vec<_> = repelling.map(|taint| Taint { time_added: None, ..taint }).collect();
+        taints.sort();
+        Self {
+            name: metadata.name,
+            traits: Arc::new(Traits { labels: metadata.labels, taints }),
+            allocatable: Resources::of(&status.allocatable),
+            ready: status.conditions.iter().any(|it| it.r#type == "Ready" && it.status == condition::TRUE),
+            cordoned: spec.unschedulable,
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Pod {
+    spec: PodSpec,
+    status: PodStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodSpec {
+    node_name: Box<str>,
+    containers: Vec<Container>,
+    init_containers: Vec<Container>,
+    resources: Requirements,
+    overhead: ResourceList,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Container {
+    resources: Requirements,
+    restart_policy: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Requirements {
+    requests: ResourceList,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodStatus {
+    phase: String,
+}
+
+impl From<Pod> for PodFacts {
+    fn from(Pod { spec, status }: Pod) -> Self {
+        if matches!(status.phase.as_str(), "Succeeded" | "Failed") {
+            return Self::default();
+        }
+        Self { requests: requests(&spec), node: spec.node_name }
+    }
+}
+
+/// As kube-scheduler counts: the most that runs at any one time, sidecars included, plus the overhead.
+fn requests(spec: &PodSpec) -> Resources {
+    let (mut running, mut peak) = (Resources::default(), Resources::default());
+    for container in &spec.init_containers {
+        let mut starting = Resources::of(&container.resources.requests);
+        starting += &running;
+        peak.cover(&starting);
+        if container.restart_policy == "Always" {
+            running = starting;
+        }
+    }
+    spec.containers.iter().for_each(|container| running += &Resources::of(&container.resources.requests));
+    peak.cover(&running);
+    peak.cover(&Resources::of_pod(&spec.resources.requests));
+    peak += &Resources::of(&spec.overhead);
+    peak
+}

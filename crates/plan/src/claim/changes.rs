@@ -1,0 +1,95 @@
+//! The label and annotation edits that record a claim. They are empty when the record is already right.
+
+use std::collections::BTreeMap;
+
+use navarch_api::binding::Binding;
+use navarch_api::keys::{annotation, label};
+use navarch_api::policy::Policy;
+use navarch_api::{Labels, ObjectMeta};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{Activation, Claim};
+use crate::Template;
+use crate::annotation::AWAITING_CHANGE;
+use crate::json::map_at;
+
+/// Keys to set, or with `None` to remove. It serializes as the `metadata` of a JSON merge patch.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct MetadataChanges {
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<&'static str, Option<String>>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<&'static str, Option<String>>,
+}
+
+impl Claim {
+    /// Writes or removes the claim and the Lazy marker.
+    pub fn template_changes(&self, template: &Template, activation: Activation) -> MetadataChanges {
+        let mut changes = MetadataChanges::claiming(self.policy.as_deref());
+        let marker = (activation == Activation::AwaitingChange).then(|| template.stored_digest());
+        changes.annotations.insert(AWAITING_CHANGE, marker);
+        changes.needed(Some(&template.labels), Some(&template.annotations))
+    }
+
+    /// Writes or removes the claim on a binding that [`crate::bind`] is not refreshing.
+    pub fn binding_changes(&self, binding: &Binding) -> MetadataChanges {
+        let metadata = &binding.metadata;
+        MetadataChanges::claiming(self.policy.as_deref())
+            .needed(metadata.labels.as_ref(), metadata.annotations.as_ref())
+    }
+}
+
+impl MetadataChanges {
+    pub fn is_empty(&self) -> bool {
+        self.labels.is_empty() && self.annotations.is_empty()
+    }
+
+    /// Makes the edits in a whole object.
+    pub fn apply(&self, object: &mut Value) {
+        for (field, changes) in [("labels", &self.labels), ("annotations", &self.annotations)] {
+            for (key, value) in changes {
+                let map = map_at(object, &["metadata", field]);
+                match value {
+                    Some(value) => map.insert((*key).into(), value.as_str().into()),
+                    None => map.remove(*key),
+                };
+            }
+        }
+    }
+
+    pub fn apply_to(&self, metadata: &mut ObjectMeta) {
+        for (field, changes) in [(&mut metadata.labels, &self.labels), (&mut metadata.annotations, &self.annotations)] {
+            for (key, value) in changes {
+                match value {
+                    Some(value) => field.get_or_insert_default().insert((*key).into(), value.clone()),
+                    None => field.as_mut().and_then(|map| map.remove(*key)),
+                };
+            }
+            field.take_if(|map| map.is_empty());
+        }
+    }
+
+    /// Sets the policy's own keys, and removes those of the other scope.
+    pub(crate) fn claiming(policy: Option<&Policy>) -> Self {
+        let namespaced = policy.filter(|policy| policy.namespace().is_some());
+        let cluster_wide = policy.filter(|policy| policy.namespace().is_none());
+        let id = |policy: &Policy| policy.permanent_id().unwrap_or_default().to_owned();
+        let name = |policy: &Policy| policy.name().to_owned();
+        Self {
+            labels: [(label::POLICY_ID, namespaced.map(id)), (label::CLUSTER_POLICY_ID, cluster_wide.map(id))].into(),
+            annotations: BTreeMap::from([
+                (annotation::POLICY_NAMESPACE, namespaced.and_then(Policy::namespace).map(str::to_owned)),
+                (annotation::POLICY_NAME, namespaced.map(name)),
+                (annotation::CLUSTER_POLICY_NAME, cluster_wide.map(name)),
+            ]),
+        }
+    }
+
+    fn needed(mut self, labels: Option<&Labels>, annotations: Option<&Labels>) -> Self {
+        for (changes, present) in [(&mut self.labels, labels), (&mut self.annotations, annotations)] {
+            changes.retain(|key, value| present.and_then(|map| map.get(*key)) != value.as_ref());
+        }
+        self
+    }
+}

@@ -1,0 +1,167 @@
+//! Explains a schedule cluster by cluster. Only reports pay for this; scheduling itself puts nothing into words.
+
+use std::collections::BTreeMap;
+
+use navarch_api::binding::TargetCluster;
+use serde::Serialize;
+
+use super::filter::{self, Filter};
+use super::workload::{Candidate, Strategy, Term, Workload};
+use super::{Outcome, Rejection, Request, Schedule, assign, spread};
+use crate::capacity::{Demand, Room};
+
+/// What a schedule means for one cluster.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Verdict {
+    pub cluster: String,
+    /// `None` if the cluster gets no copy.
+    pub replicas: Option<i32>,
+    pub why: Reason,
+}
+
+/// Why a cluster has what it has.
+#[derive(Clone, Debug, PartialEq, Serialize, thiserror::Error)]
+#[serde(tag = "reason", rename_all_fields = "camelCase")]
+pub enum Reason {
+    #[error("gets a whole copy")]
+    Whole,
+    #[error("weight {weight} of {total}")]
+    Weight { weight: i64, total: i64 },
+    #[error("divided by room: {room}")]
+    ByRoom { room: Room },
+    #[error("packed into few clusters: {room}")]
+    Packed { room: Room },
+    #[error("keeps its object at zero replicas")]
+    ScaledToZero,
+    #[error("keeps its copy until delivery to it resumes")]
+    Suspended,
+    #[error("keeps what it has while the workload is not scheduled")]
+    Kept,
+
+    #[error("{rejection}")]
+    Rejected { rejection: Rejection },
+    #[error("it matches no entry of staticWeightList")]
+    NoWeight,
+    #[error("its share, at weight {weight} of {total}, rounds to zero")]
+    WeightTooSmall { weight: i64, total: i64 },
+    #[error("{room}")]
+    NoRoom { room: Room },
+    #[error("the spread constraints are met without it")]
+    SpreadIsMet,
+    #[error("it takes only overflow, and earlier groups have room")]
+    NoOverflow,
+    #[error("other clusters take all replicas; {room}")]
+    NotNeeded { room: Room },
+    #[error("it is eligible, but placed replicas move only when the workload is scaled or rescheduled")]
+    Settled,
+    #[error("it is eligible, but the workload as a whole does not fit{}", room.iter().map(|it| format!("; {it}")).collect::<String>())]
+    Insufficient { room: Option<Room> },
+}
+
+impl Schedule {
+    /// One verdict for each cluster of the fleet, in name order, also when the outcome is `Unchanged`.
+    /// `request` is the one that gave this schedule. A skipped binding has verdicts only for the clusters it keeps.
+    pub fn verdicts(&self, request: &Request) -> Vec<Verdict> {
+        let Ok(workload) = Workload::of(request) else {
+            let kept = |it: &TargetCluster| Verdict {
+                cluster: it.name.clone(),
+                replicas: Some(it.replicas),
+                why: Reason::Kept,
+            };
+            return self.clusters.iter().map(kept).collect();
+        };
+        let first_failed = self.passed_over.first().filter(|_| !self.is_scheduled());
+        let term = workload.term_named(first_failed.map_or(&self.affinity_name, |it| &it.affinity_name));
+        let (account, filter) = (Account::of(self, &workload, &term), Filter::new(&workload, &term));
+        let verdict = |(member, held): (_, Option<i32>)| {
+            let candidate = filter.check(member, held);
+            let cluster = member.cluster.name();
+            let replicas = self.clusters.iter().find(|it| it.name == cluster).map(|it| it.replicas);
+            let why = match (candidate, replicas) {
+                (_, Some(_)) if !self.is_scheduled() => Reason::Kept,
+                (Err(_), Some(_)) => Reason::Suspended,
+                (Err(refusal), None) => Reason::Rejected { rejection: refusal.into() },
+                (Ok(candidate), Some(replicas)) => account.chosen(&candidate, replicas),
+                (Ok(candidate), None) => account.left_out(&candidate),
+            };
+            Verdict { cluster: cluster.into(), replicas, why }
+        };
+        workload.members().map(verdict).collect()
+    }
+}
+
+/// The steps of scheduling, gone through again.
+struct Account<'s, 'a> {
+    schedule: &'s Schedule,
+    workload: &'s Workload<'a>,
+    demand: Option<Demand<'a>>,
+    /// The clusters that spreading selects, each with its static weight.
+    selected: BTreeMap<&'a str, i64>,
+    /// The last overflow tier that has replicas.
+    last_tier: usize,
+    /// What scheduling again would give.
+    anew: Vec<TargetCluster>,
+}
+
+impl<'s, 'a> Account<'s, 'a> {
+    fn of(schedule: &'s Schedule, workload: &'s Workload<'a>, term: &Term<'a>) -> Self {
+        let selected =
+            filter::candidates(workload, term).and_then(|all| spread::select(workload, all)).unwrap_or_default();
+        let rules = if let Strategy::Static(rules) = workload.strategy { rules } else { &[] };
+        let in_use = selected.iter().filter(|it| schedule.clusters.iter().any(|target| target.name == it.name()));
+        Self {
+            schedule,
+            workload,
+            demand: Demand::of(workload.spec),
+            last_tier: in_use.map(|it| it.tier).max().unwrap_or_default(),
+            anew: assign::replicas(workload, term, &selected).unwrap_or_default(),
+            selected: selected.iter().map(Candidate::name).zip(assign::static_weights(rules, &selected)).collect(),
+        }
+    }
+
+    fn chosen(&self, candidate: &Candidate, replicas: i32) -> Reason {
+        if !self.workload.is_divided() {
+            return Reason::Whole;
+        }
+        match (self.workload.strategy, self.room(candidate)) {
+            (_, None) => Reason::ScaledToZero,
+            _ if replicas == 0 => Reason::Suspended,
+            (Strategy::Aggregated, Some(room)) => Reason::Packed { room },
+            (Strategy::Dynamic, Some(room)) => Reason::ByRoom { room },
+            _ => Reason::Weight { weight: self.weight(candidate).unwrap_or_default(), total: self.total_weight() },
+        }
+    }
+
+    fn left_out(&self, candidate: &Candidate) -> Reason {
+        let (workload, room) = (self.workload, self.room(candidate));
+        let is_static = matches!(workload.strategy, Strategy::Static(_));
+        if !self.schedule.is_scheduled() {
+            return Reason::Insufficient { room: room.filter(|_| workload.strategy != Strategy::Duplicated) };
+        }
+        let Some(weight) = self.weight(candidate).filter(|_| !workload.follows_fleet()) else {
+            return Reason::SpreadIsMet;
+        };
+        let would_get_some = self.anew.iter().any(|target| target.name == candidate.name());
+        match room {
+            _ if weight == 0 => Reason::NoWeight,
+            _ if would_get_some => Reason::Settled,
+            _ if is_static => Reason::WeightTooSmall { weight, total: self.total_weight() },
+            Some(room) if room.replicas == 0 => Reason::NoRoom { room },
+            _ if candidate.tier > self.last_tier => Reason::NoOverflow,
+            Some(room) if self.schedule.outcome != Outcome::Unchanged => Reason::NotNeeded { room },
+            _ => Reason::Settled,
+        }
+    }
+
+    fn room(&self, candidate: &Candidate) -> Option<Room> {
+        Some(self.workload.room(candidate.member, self.demand.as_ref()?))
+    }
+
+    fn weight(&self, candidate: &Candidate) -> Option<i64> {
+        self.selected.get(candidate.name()).copied()
+    }
+
+    fn total_weight(&self) -> i64 {
+        self.selected.values().fold(0, |total, weight| total.saturating_add(*weight))
+    }
+}

@@ -1,0 +1,76 @@
+//! The few facts about a hub object that matching and binding need.
+
+use std::collections::BTreeMap;
+
+use navarch_api::keys::{annotation, label};
+use navarch_api::{Digest, Gvk, Labels};
+use serde_json::Value;
+
+use crate::annotation::AWAITING_CHANGE;
+use crate::json::{entries, owned, text};
+use crate::prune::DEPLOYMENT_REVISIONS;
+
+const KEPT_ANNOTATIONS: [&str; 5] = [
+    annotation::POLICY_NAMESPACE,
+    annotation::POLICY_NAME,
+    annotation::CLUSTER_POLICY_NAME,
+    annotation::CONFLICT_RESOLUTION,
+    AWAITING_CHANGE,
+];
+
+/// An object on the hub, small enough to cache for every one.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Template {
+    pub gvk: Gvk,
+    /// `None` for a cluster-scoped object.
+    pub namespace: Option<String>,
+    pub name: String,
+    pub uid: String,
+    /// Zero for an object that has not been stored.
+    pub resource_version: u64,
+    pub generation: i64,
+    pub labels: Labels,
+    /// Only the claim, the conflict resolution and [`AWAITING_CHANGE`].
+    pub annotations: Labels,
+    /// Changes when a user changes the object, and not when the hub or navarch does.
+    pub digest: Digest,
+}
+
+impl Template {
+    /// Whatever is missing or malformed reads as empty.
+    pub fn of(object: &Value) -> Self {
+        let metadata = &object["metadata"];
+        Self {
+            gvk: Gvk::of(object),
+            namespace: metadata["namespace"].as_str().filter(|name| !name.is_empty()).map(str::to_owned),
+            name: text(&metadata["name"]).to_owned(),
+            uid: text(&metadata["uid"]).to_owned(),
+            resource_version: text(&metadata["resourceVersion"]).parse().unwrap_or_default(),
+            generation: metadata["generation"].as_i64().unwrap_or_default(),
+            labels: owned(entries(&metadata["labels"])),
+            annotations: owned(entries(&metadata["annotations"]).filter(|(key, _)| KEPT_ANNOTATIONS.contains(key))),
+            digest: digest(object),
+        }
+    }
+
+    /// The digest as annotations store it, behind the version of its definition.
+    pub(crate) fn stored_digest(&self) -> String {
+        format!("v1:{}", self.digest)
+    }
+}
+
+fn digest(object: &Value) -> Digest {
+    let metadata = &object["metadata"];
+    let labels: BTreeMap<_, _> = entries(&metadata["labels"])
+        .filter(|(key, _)| !key.contains(".karmada.io") || *key == label::SKIP_AUTO_PROPAGATION)
+        .collect();
+    let annotations: BTreeMap<_, _> = entries(&metadata["annotations"])
+        .filter(|(key, _)| !key.contains(".karmada.io") && *key != AWAITING_CHANGE)
+        .filter(|(key, _)| !DEPLOYMENT_REVISIONS.contains(key))
+        .collect();
+    // Some lists leave the type fields out of their items, so those cannot count.
+    let body: BTreeMap<_, _> = (object.as_object().into_iter().flatten())
+        .filter(|(key, _)| !matches!(key.as_str(), "apiVersion" | "kind" | "metadata" | "status"))
+        .collect();
+    Digest::of_bytes(&serde_json::to_vec(&(labels, annotations, body)).expect("JSON with string keys serializes"))
+}
