@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail the test by panicking")]
 
+mod aggregated_status;
 mod harness;
 mod interpret_command;
 mod simulated_nodes;
