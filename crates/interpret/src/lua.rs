@@ -4,6 +4,7 @@
 mod budget;
 mod clock;
 mod convert;
+mod key_order;
 mod kube;
 mod pattern;
 mod sandbox;

@@ -4,6 +4,7 @@ local host = ...
 local error, select, type = error, select, type
 local c_pcall, c_tostring, c_format = pcall, tostring, string.format
 local c_concat, c_sort, sub, floor = table.concat, table.sort, string.sub, math.floor
+local next, rawset, setmetatable, tonumber = next, rawset, setmetatable, tonumber
 local find, caught, number_text = host.find, host.caught, host.number_text
 
 local function forbid(library, prefix, names)
@@ -83,6 +84,43 @@ end
 local function expect_table(value, name)
   if type(value) ~= "table" then
     error("bad argument #1 to '" .. name .. "' (table expected, got " .. type(value) .. ")", 3)
+  end
+end
+
+-- The order in which each table got its keys: see key_order.rs.
+local ranks, last_rank = setmetatable({}, { __mode = "k" }), 0
+local function rank(map, key)
+  local known = ranks[map] or {}
+  last_rank = last_rank + 1
+  ranks[map], known[key] = known, known[key] or last_rank
+end
+local recording = {
+  __newindex = function(map, key, value)
+    rawset(map, key, value)
+    if value ~= nil and type(key) ~= "number" then rank(map, key) end
+  end,
+}
+function __ordered(map, ...)
+  local keys = { ... }
+  for index = 1, #keys do
+    if map[keys[index]] ~= nil then rank(map, keys[index]) end
+  end
+  return setmetatable(map, recording)
+end
+
+-- Numbers first, then the keys of unknown age (all those of an input) by name, then the others as they were added.
+function pairs(map)
+  expect_table(map, "pairs")
+  local known, keys, at = ranks[map] or {}, {}, 0
+  for key in next, map do keys[#keys + 1] = key end
+  c_sort(keys, function(a, b)
+    if known[a] ~= known[b] then return (known[a] or 0) < (known[b] or 0) end
+    if type(a) ~= type(b) then return type(a) < type(b) end
+    return (type(a) == "number" or type(a) == "string") and a < b
+  end)
+  return function()
+    repeat at = at + 1 until keys[at] == nil or map[keys[at]] ~= nil
+    return keys[at], map[keys[at]]
   end
 end
 

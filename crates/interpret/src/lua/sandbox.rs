@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::budget::{self, Budget, Record};
 use super::convert::Converter;
-use super::{clock, kube, pattern};
+use super::{clock, key_order, kube, pattern};
 use crate::{Cause, Limit};
 
 /// One instruction can copy megabytes, so the clock is read often.
@@ -32,7 +32,10 @@ pub(super) fn compile(source: &str) -> Result<Vec<u8>, Cause> {
     if source.len() > MAX_SOURCE {
         return Err(Cause::Script { line: None, message: "the script is longer than 256 KiB".to_owned() });
     }
-    bytecode(source, "=script").map_err(|error| match explain(&error) {
+    // The script as written gives the clearer error, and serves if only the wrapping made it too deep.
+    let compiled =
+        bytecode(source, "=script").map(|plain| bytecode(&key_order::record(source), "=script").unwrap_or(plain));
+    compiled.map_err(|error| match explain(&error) {
         Cause::Script { line: Some(line), message } if uses_goto(source, line) => {
             Cause::Script { line: Some(line), message: format!("{message} (Lua 5.1 has no goto: use if or break)") }
         }

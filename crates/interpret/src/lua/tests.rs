@@ -64,6 +64,17 @@ fn the_replaced_library_behaves_like_lua() {
 }
 
 #[test]
+fn pairs_visits_keys_as_they_were_added() {
+    let body = r#"local t, keys = {'x', zebra = {n = 1}, mole = '}\'', --[=[ { ]] ]=] ant = [[{]]}, '' -- {
+        t.yak, t.mole = 1, nil
+        t.bee = t.ant == "{\\" or select('#', unpack{1})
+        for key in pairs(t) do keys = keys .. key .. ' ' t.yak = nil end
+        for key in pairs(o) do keys = keys .. key .. ' ' end
+        return keys .. t.ant .. t.bee"#;
+    assert_eq!(evaluate(body, &widget("")), Ok(json!("1 zebra ant bee apiVersion kind metadata {1")));
+}
+
+#[test]
 fn dates_are_in_utc() {
     check("os.time{year = '2024', month = 2, day = 30, hour = 0}", 1_709_251_200);
     check("os.date('!%Y-%m-%dT%H:%M:%SZ', 86400)", "1970-01-02T00:00:00Z");
