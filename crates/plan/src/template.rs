@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use navarch_api::binding::Binding;
 use navarch_api::keys::{annotation, label};
 use navarch_api::{Digest, Gvk, Labels};
 use serde_json::Value;
 
-use crate::annotation::AWAITING_CHANGE;
+use crate::annotation::{AWAITING_CHANGE, TEMPLATE_DIGEST};
 use crate::json::{entries, owned, text};
 use crate::prune::DEPLOYMENT_REVISIONS;
 
@@ -51,6 +52,11 @@ impl Template {
             annotations: owned(entries(&metadata["annotations"]).filter(|(key, _)| KEPT_ANNOTATIONS.contains(key))),
             digest: digest(object),
         }
+    }
+
+    /// Whether the binding was made from the template as it is now.
+    pub fn is_bound_in(&self, binding: &Binding) -> bool {
+        binding.annotation(TEMPLATE_DIGEST) == Some(&self.stored_digest())
     }
 
     /// The digest as annotations store it, behind the version of its definition.

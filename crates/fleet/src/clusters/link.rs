@@ -1,0 +1,110 @@
+//! The connection to one member: reads its credentials, and runs its [`Member`] and its monitor for as long as they
+//! hold.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use base64::Engine;
+use navarch_api::Labels;
+use navarch_api::cluster::{Cluster, ClusterSyncMode};
+use navarch_api::keys::secret;
+use navarch_runtime::{Cache, Client, Key, Resource, Scope, TokenAccess};
+use serde::Deserialize;
+use tokio::sync::Notify;
+
+use super::monitor::Monitor;
+use crate::hub::Hub;
+use crate::member::Member;
+
+/// The part of a Cluster that says how to reach it.
+#[derive(Clone, PartialEq)]
+pub struct Address {
+    uid: Option<String>,
+    mode: ClusterSyncMode,
+    secret: Option<Key>,
+    /// Without the credentials.
+    access: TokenAccess,
+}
+
+impl Address {
+    pub fn of(cluster: &Cluster) -> Self {
+        let spec = &cluster.spec;
+        let values = |(name, list): (&String, &String)| -> Vec<_> {
+            list.split(',').map(|value| (name.clone(), value.to_owned())).collect()
+        };
+        Self {
+            uid: cluster.metadata.uid.clone(),
+            mode: spec.sync_mode,
+            secret: spec.secret_ref.as_ref().map(|secret| Key::new(&secret.namespace, &secret.name)),
+            access: TokenAccess {
+                endpoint: spec.api_endpoint.clone(),
+                insecure: spec.insecure_skip_tls_verification,
+                proxy_url: Some(spec.proxy_url.clone()).filter(|url| !url.is_empty()),
+                proxy_headers: spec.proxy_header.iter().flat_map(values).collect(),
+                ..TokenAccess::default()
+            },
+        }
+    }
+}
+
+#[derive(Deserialize, PartialEq)]
+struct Secret {
+    #[serde(default)]
+    data: Labels,
+}
+
+pub async fn run(hub: Arc<Hub>, name: String, address: Address) -> Infallible {
+    let mut monitor = Monitor::new(hub.clone(), name.clone());
+    let key = match (address.mode, &address.secret) {
+        (ClusterSyncMode::Pull, _) => return monitor.await_agent().await,
+        (ClusterSyncMode::Push, None) => return monitor.without_client("the Cluster has no spec.secretRef").await,
+        (ClusterSyncMode::Push, Some(key)) => key,
+    };
+    let (secrets, changed) = (Cache::<Secret>::new(Resource::SECRETS), Arc::new(Notify::new()));
+    let connected = async {
+        secrets.synced().await;
+        let notify = changed.clone();
+        secrets.subscribe(move |_, old, new| {
+            if old != new {
+                notify.notify_one();
+            }
+        });
+        loop {
+            let session = async {
+                match connect(&address, key, secrets.get(key).as_deref()) {
+                    Ok(client) => serve(&hub, &name, client, &mut monitor).await,
+                    Err(problem) => monitor.without_client(&problem).await,
+                }
+            };
+            tokio::select! {
+                never = session => match never {},
+                () = changed.notified() => {}
+            }
+        }
+    };
+    let scope = Scope::object(key);
+    tokio::select! {
+        never = secrets.run(&hub.client, &scope) => never,
+        never = connected => never,
+    }
+}
+
+fn connect(address: &Address, key: &Key, secret: Option<&Secret>) -> Result<Client, String> {
+    let data = &secret.ok_or_else(|| format!("Secret {key} does not exist; run `navarch join` again"))?.data;
+    let entry = |name| data.get(name).and_then(|text| base64::engine::general_purpose::STANDARD.decode(text).ok());
+    let token = entry(secret::TOKEN).and_then(|token| String::from_utf8(token).ok()).filter(|it| !it.is_empty());
+    let token = token.ok_or_else(|| format!("Secret {key} has no `token`; run `navarch join` again"))?;
+    let access =
+        TokenAccess { token, ca_bundle: entry(secret::CA_BUNDLE).unwrap_or_default(), ..address.access.clone() };
+    Client::from_token(&access).map_err(|error| format!("cannot use the Cluster's spec with Secret {key}: {error}"))
+}
+
+async fn serve(hub: &Hub, name: &str, client: Client, monitor: &mut Monitor) -> Infallible {
+    let member = Member::new(name, client.clone(), hub.upstream());
+    hub.members.write().insert(name.to_owned(), Arc::downgrade(&member));
+    member.set_reachable(hub.cluster(name).is_some_and(|cluster| cluster.is_ready()));
+    tokio::select! {
+        never = member.clone().run() => never,
+        never = monitor.follow(&client, &member) => never,
+    }
+}

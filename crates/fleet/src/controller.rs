@@ -1,0 +1,67 @@
+//! What every controller does around its reconcile: timing, retrying, and logging an error once.
+
+use std::convert::Infallible;
+use std::fmt::Display;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use navarch_api::Time;
+use navarch_runtime::{Next, Queue};
+use tokio::time::Instant;
+
+use crate::metrics::{Controller, Metrics};
+
+/// Runs `reconcile` on the keys of `queue`, at most `workers` at a time, until the future is dropped.
+pub async fn drive<K, F>(
+    controller: Controller,
+    metrics: &Metrics,
+    queue: &Arc<Queue<K>>,
+    workers: usize,
+    reconcile: impl Fn(K) -> F,
+) -> Infallible
+where
+    K: Clone + Eq + Hash + Display + Send + 'static,
+    F: Future<Output = anyhow::Result<Next>> + Send + 'static,
+{
+    let running = Arc::new(Running { controller, metrics: metrics.clone() });
+    let timed = |key: K| {
+        running.metrics.queued(&running.controller, queue.depth());
+        let (running, started, work) = (running.clone(), Instant::now(), Box::pin(reconcile(key.clone())));
+        async move {
+            let result = work.await;
+            running.metrics.reconciled(&running.controller, started.elapsed());
+            result.unwrap_or_else(|error| running.retry(&key, &error))
+        }
+    };
+    queue.run(workers, timed).await
+}
+
+pub fn now() -> Time {
+    jiff::Timestamp::now().into()
+}
+
+struct Running {
+    controller: Controller,
+    metrics: Metrics,
+}
+
+impl Running {
+    fn retry(&self, key: &dyn Display, error: &anyhow::Error) -> Next {
+        let Controller { name, cluster } = &self.controller;
+        let cluster = Some(cluster.as_str()).filter(|cluster| !cluster.is_empty());
+        // Losing a race with another writer is part of normal operation.
+        if error.downcast_ref::<navarch_runtime::Error>().is_some_and(|e| e.is_conflict() || e.is_not_found()) {
+            tracing::debug!(controller = name, cluster, object = %key, "{error:#}");
+        } else {
+            self.metrics.failed(&self.controller);
+            tracing::warn!(controller = name, cluster, object = %key, "{error:#}");
+        }
+        Next::Retry
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.metrics.stopped(&self.controller);
+    }
+}

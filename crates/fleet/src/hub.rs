@@ -1,0 +1,251 @@
+//! All that the controllers know of the hub: its caches, the indexes beside them, and the queues that they feed.
+//!
+//! Nothing here outlives a term as leader, and all of it can be rebuilt from the hub.
+
+use std::collections::{BTreeSet, HashMap};
+use std::convert::Infallible;
+use std::fmt;
+use std::sync::{Arc, Weak};
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, select_all};
+use navarch_api::binding::Binding;
+use navarch_api::cluster::Cluster;
+use navarch_api::kinds;
+use navarch_api::overrides::Override;
+use navarch_api::policy::Policy;
+use navarch_plan::{Fleet, Overrides, Policies, Skips};
+use navarch_runtime::{Cache, Client, Error, Key, Queue, Recorder, Resource, Scope, Served};
+use parking_lot::{Mutex, RwLock};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use crate::backlog::Backlog;
+use crate::clusters::Probing;
+use crate::clusters::impersonation::{ProxyGrant, RoleBinding};
+use crate::index::Index;
+use crate::member::{Member, Upstream};
+use crate::metrics::Metrics;
+use crate::namespaces::StoredNamespace;
+use crate::pipeline::Ledger;
+use crate::rules::Rules;
+use crate::scoped::{Scoped, typed};
+use crate::status::Progress;
+use crate::templates::{GroupKind, TemplateKey, Templates};
+use crate::works::{StoredWork, Works};
+use crate::{Options, resources, triggers};
+
+pub struct Hub {
+    pub client: Client,
+    pub skips: Skips,
+    pub probing: Probing,
+    pub events: Arc<Recorder>,
+    pub metrics: Metrics,
+    pub queues: Queues,
+    /// Holds status back while templates wait to be delivered.
+    pub backlog: Backlog,
+
+    pub clusters: Cache<Cluster>,
+    pub policies: Scoped<Policy>,
+    pub overrides: Scoped<Override>,
+    pub bindings: Scoped<Binding>,
+    pub works: Arc<Works>,
+    pub templates: Templates,
+    pub namespaces: Cache<StoredNamespace>,
+    pub priority_classes: Cache<PriorityClass>,
+    pub roles: Cache<ProxyGrant>,
+    pub role_bindings: Cache<RoleBinding>,
+    pub api_services: Cache<IgnoredAny>,
+    pub rules: Arc<Rules>,
+
+    pub fleet: RwLock<Fleet>,
+    pub policy_index: RwLock<Policies>,
+    pub override_index: RwLock<Overrides>,
+    pub bindings_by_template: Index<TemplateKey, Key>,
+    /// The bindings that depend on an object. One that selects by label is filed under an empty name.
+    pub parents_by_dependency: Index<TemplateKey, Key>,
+    pub works_by_binding: Index<Key, Key>,
+    /// The policies that name a priority class.
+    pub prioritised: RwLock<BTreeSet<Key>>,
+
+    pub ledger: Mutex<Ledger>,
+    pub progress: Mutex<HashMap<Key, Progress>>,
+    pub members: RwLock<HashMap<String, Weak<Member>>>,
+}
+
+#[derive(Default)]
+pub struct Queues {
+    pub templates: Arc<Queue<TemplateKey>>,
+    /// Bindings whose status may be out of date.
+    pub statuses: Arc<Queue<Key>>,
+    /// Bindings that Works name, and that may not exist.
+    pub orphans: Arc<Queue<Key>>,
+    /// Bindings whose reservations may have ended.
+    pub ledger: Arc<Queue<Key>>,
+    pub policies: Arc<Queue<Key>>,
+    pub namespaces: Arc<Queue<String>>,
+    pub clusters: Arc<Queue<String>>,
+    pub impersonation: Arc<Queue<String>>,
+    pub kinds: Arc<Queue<All>>,
+    pub rules: Arc<Queue<All>>,
+}
+
+/// The only key of a controller that looks at everything each time.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct All;
+
+impl fmt::Display for All {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("all")
+    }
+}
+
+#[derive(Deserialize)]
+pub struct PriorityClass {
+    #[serde(default)]
+    pub value: i32,
+}
+
+impl Hub {
+    pub fn new(client: Client, options: &Options, events: Recorder, metrics: Metrics) -> Arc<Self> {
+        let hub = Arc::new(Self {
+            skips: options.skips.clone(),
+            probing: options.probing,
+            events: Arc::new(events),
+            metrics,
+            queues: Queues::default(),
+            backlog: Backlog::default(),
+            clusters: typed(&kinds::CLUSTER, |it: &mut Cluster| &mut it.metadata),
+            policies: Scoped::new(&kinds::PROPAGATION_POLICY, &kinds::CLUSTER_PROPAGATION_POLICY, |it: &mut Policy| {
+                &mut it.metadata
+            }),
+            overrides: Scoped::new(&kinds::OVERRIDE_POLICY, &kinds::CLUSTER_OVERRIDE_POLICY, |it: &mut Override| {
+                &mut it.metadata
+            }),
+            bindings: Scoped::new(&kinds::RESOURCE_BINDING, &kinds::CLUSTER_RESOURCE_BINDING, |it: &mut Binding| {
+                &mut it.metadata
+            }),
+            works: Arc::new(Works::new(client.clone())),
+            templates: Templates::default(),
+            namespaces: Cache::decoding(Resource::NAMESPACES, StoredNamespace::decode),
+            priority_classes: Cache::new(resources::PRIORITY_CLASSES),
+            roles: Cache::decoding(Resource::CLUSTER_ROLES, ProxyGrant::decode),
+            role_bindings: Cache::new(Resource::CLUSTER_ROLE_BINDINGS),
+            api_services: Cache::new(Resource::API_SERVICES),
+            rules: Arc::new(Rules::new()),
+            fleet: RwLock::default(),
+            policy_index: RwLock::default(),
+            override_index: RwLock::default(),
+            bindings_by_template: Index::default(),
+            parents_by_dependency: Index::default(),
+            works_by_binding: Index::default(),
+            prioritised: RwLock::default(),
+            ledger: Mutex::default(),
+            progress: Mutex::default(),
+            members: RwLock::default(),
+            client,
+        });
+        triggers::subscribe(&hub);
+        hub
+    }
+
+    /// Keeps every cache current.
+    pub async fn watch(&self) -> Infallible {
+        let scope = Scope::all();
+        select_all(self.feeds().into_iter().map(|feed| feed.run(&self.client, &scope))).await.0
+    }
+
+    /// Returns once every cache has been listed. Before that, an object that is missing means nothing.
+    pub async fn synced(&self) {
+        for feed in self.feeds() {
+            feed.synced().await;
+        }
+    }
+
+    fn feeds(&self) -> Vec<&dyn Feed> {
+        vec![
+            &self.clusters,
+            &self.policies.namespaced,
+            &self.policies.global,
+            &self.overrides.namespaced,
+            &self.overrides.global,
+            &self.bindings.namespaced,
+            &self.bindings.global,
+            &self.works.cache,
+            &self.namespaces,
+            &self.priority_classes,
+            &self.roles,
+            &self.role_bindings,
+            &self.api_services,
+            &self.rules.customizations,
+            &self.rules.crds,
+        ]
+    }
+
+    pub fn cluster(&self, name: &str) -> Option<Arc<Cluster>> {
+        self.clusters.get(&Key::cluster(name))
+    }
+
+    /// The Cluster, unless it is leaving the fleet and so takes no more Works.
+    pub fn open_cluster(&self, name: &str) -> Option<Arc<Cluster>> {
+        self.cluster(name).filter(|cluster| !cluster.is_terminating())
+    }
+
+    pub fn member(&self, cluster: &str) -> Option<Arc<Member>> {
+        self.members.read().get(cluster)?.upgrade()
+    }
+
+    pub fn bindings_of(&self, template: &TemplateKey) -> Vec<Arc<Binding>> {
+        self.bindings_by_template.get(template).iter().filter_map(|key| self.bindings.get(key)).collect()
+    }
+
+    /// In the order of their clusters' names.
+    pub fn works_of(&self, binding: &Key) -> Vec<Arc<StoredWork>> {
+        self.works_by_binding.get(binding).iter().filter_map(|key| self.works.get(key)).collect()
+    }
+
+    /// Whether a kind that has been named, and whose templates are not all known yet, is worth waiting for.
+    pub fn will_list(&self, kind: &GroupKind) -> bool {
+        let discovery = self.templates.discovery();
+        let is_propagated = |it: &Served| it.watchable && self.skips.api(&kind.at(&it.resource.version)).is_none();
+        discovery.served.is_empty() || discovery.preferred(&kind.group, &kind.kind).is_some_and(is_propagated)
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.queues.templates.depth() > 0
+    }
+
+    pub fn upstream(&self) -> Upstream {
+        let templates = self.queues.templates.clone();
+        Upstream {
+            works: self.works.clone(),
+            rules: self.rules.clone(),
+            events: self.events.clone(),
+            metrics: self.metrics.clone(),
+            is_busy: Arc::new(move || templates.depth() > 0),
+        }
+    }
+}
+
+/// A cache, whatever it holds.
+trait Feed: Sync {
+    fn run<'a>(&'a self, client: &'a Client, scope: &'a Scope) -> BoxFuture<'a, Infallible>;
+    fn synced(&self) -> BoxFuture<'_, ()>;
+}
+
+impl<T: Send + Sync + 'static> Feed for Cache<T> {
+    fn run<'a>(&'a self, client: &'a Client, scope: &'a Scope) -> BoxFuture<'a, Infallible> {
+        Cache::run(self, client, scope).boxed()
+    }
+
+    fn synced(&self) -> BoxFuture<'_, ()> {
+        let wait = async {
+            if let Err(error) = self.try_synced().await {
+                let hint = if Error::is_not_found(&error) { "; is this a hub that navarch installed?" } else { "" };
+                tracing::warn!("cannot list the hub's {} yet: {error}{hint}", self.resource().plural);
+            }
+            Cache::synced(self).await;
+        };
+        wait.boxed()
+    }
+}

@@ -1,0 +1,119 @@
+//! Makes an object that someone else wrote ours, as if we had applied it.
+//!
+//! Server-side apply removes a field only when no other manager holds it. Without this step, whatever the object's
+//! first author set would outlive its removal from the template.
+
+use navarch_api::keys::annotation;
+use navarch_runtime::{Cache, Error, FIELD_MANAGER, Key, Patch};
+use serde::de::IgnoredAny;
+use serde_json::{Map, Value, json};
+
+use super::Member;
+use super::objects::Observed;
+
+/// The member's own controllers keep what they set, such as a claim's volume or a pod's node.
+const MEMBER_MANAGERS: [&str; 3] = ["kube-controller-manager", "kube-scheduler", "kubelet"];
+
+impl Member {
+    /// Moves to our field manager the fields that `desired` is about to replace.
+    pub(super) async fn adopt(&self, cache: &Cache<Observed>, key: &Key, desired: &Value) -> Result<(), Error> {
+        let path = cache.resource().path(key);
+        let mut live: Value = self.client.read(&path).await?;
+        if live["metadata"]["managedFields"].is_null() {
+            // The server starts to track an object at its first apply, and credits all that was there to a stand-in.
+            let metadata = json!({"name": key.name, "uid": desired["metadata"]["uid"]});
+            let empty = json!({"apiVersion": desired["apiVersion"], "kind": desired["kind"], "metadata": metadata});
+            self.count_write("adopt");
+            live = self.client.patch(&path, Patch::Apply, &empty).await?;
+        }
+        let metadata = json!({
+            "managedFields": transferred(&live, desired),
+            "uid": desired["metadata"]["uid"],
+            "resourceVersion": live["metadata"]["resourceVersion"],
+        });
+        self.count_write("adopt");
+        self.client.patch::<IgnoredAny>(&path, Patch::Merge, &json!({"metadata": metadata})).await.map(drop)
+    }
+}
+
+/// `live`'s managers, with all of its content ours. Of its metadata, only the labels and annotations move that
+/// `desired` sets or that an earlier hub set.
+fn transferred(live: &Value, desired: &Value) -> Vec<Value> {
+    let (mut ours, mut managers) = (Map::new(), Vec::new());
+    for mut entry in live["metadata"]["managedFields"].as_array().into_iter().flatten().cloned() {
+        let stays = !entry["subresource"].is_null() || MEMBER_MANAGERS.iter().any(|name| entry["manager"] == *name);
+        let is_ours = entry["manager"] == FIELD_MANAGER;
+        let Some(Value::Object(fields)) = entry.get_mut("fieldsV1").filter(|_| !stays) else {
+            managers.push(entry);
+            continue;
+        };
+        merge(&mut ours, if is_ours { std::mem::take(fields) } else { take_content(fields, live, desired) });
+        if !fields.is_empty() {
+            managers.push(entry);
+        }
+    }
+    managers.push(json!({
+        "manager": FIELD_MANAGER,
+        "operation": "Apply",
+        "apiVersion": desired["apiVersion"],
+        "fieldsType": "FieldsV1",
+        "fieldsV1": ours,
+    }));
+    managers
+}
+
+fn take_content(fields: &mut Map<String, Value>, live: &Value, desired: &Value) -> Map<String, Value> {
+    let (kept, mut taken): (Map<_, _>, Map<_, _>) =
+        std::mem::take(fields).into_iter().partition(|(field, _)| field == "f:metadata" || field == "f:status");
+    *fields = kept;
+    for (part, list) in [("labels", annotation::MANAGED_LABELS), ("annotations", annotation::MANAGED_ANNOTATIONS)] {
+        let field = format!("f:{part}");
+        let held = fields.get_mut("f:metadata").and_then(|metadata| metadata.get_mut(&field));
+        let Some(Value::Object(held)) = held else { continue };
+        let earlier = live["metadata"]["annotations"][list].as_str().unwrap_or_default().split(',');
+        let wanted = desired["metadata"][part].as_object().into_iter().flat_map(Map::keys).map(String::as_str);
+        let moved: Map<_, _> = earlier.chain(wanted).filter_map(|key| held.remove_entry(&format!("f:{key}"))).collect();
+        if !moved.is_empty() {
+            merge(&mut taken, Map::from_iter([("f:metadata".to_owned(), json!({field: moved}))]));
+        }
+    }
+    taken
+}
+
+fn merge(into: &mut Map<String, Value>, from: Map<String, Value>) {
+    for (key, value) in from {
+        match (into.get_mut(&key), value) {
+            (Some(Value::Object(into)), Value::Object(from)) => merge(into, from),
+            (_, value) => drop(into.insert(key, value)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn content_moves_while_foreign_metadata_and_controllers_fields_stay() {
+        let labels = json!({"f:app": {}, "f:team": {}, "f:old": {}});
+        let live = json!({"metadata": {"annotations": {annotation::MANAGED_LABELS: "old"}, "managedFields": [
+            {"manager": "kubectl", "fieldsV1": {"f:metadata": {"f:labels": labels}, "f:spec": {"f:a": {}}}},
+            {"manager": "helm", "fieldsV1": {"f:spec": {"f:b": {}}}},
+            {"manager": "hpa", "subresource": "scale", "fieldsV1": {"f:spec": {"f:replicas": {}}}},
+            {"manager": "kube-controller-manager", "fieldsV1": {"f:spec": {"f:volumeName": {}}}},
+        ]}});
+        let desired = json!({"apiVersion": "v1", "metadata": {"labels": {"app": "web"}}});
+
+        let managers = transferred(&live, &desired);
+
+        let fields: Map<_, _> =
+            managers.iter().map(|it| (it["manager"].as_str().unwrap().to_owned(), it["fieldsV1"].clone())).collect();
+        let expected = json!({
+            "kubectl": {"f:metadata": {"f:labels": {"f:team": {}}}},
+            "hpa": {"f:spec": {"f:replicas": {}}},
+            "kube-controller-manager": {"f:spec": {"f:volumeName": {}}},
+            "navarch": {"f:metadata": {"f:labels": {"f:app": {}, "f:old": {}}}, "f:spec": {"f:a": {}, "f:b": {}}},
+        });
+        assert_eq!(Value::Object(fields), expected);
+    }
+}

@@ -1,0 +1,172 @@
+//! One pass over one Work: bring the member in line with it, and note the outcome for the next report.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use navarch_api::keys::{condition, finalizer};
+use navarch_api::work::Work;
+use navarch_api::{Digest, condition::find};
+use navarch_runtime::Next;
+use tokio::time::Instant;
+
+use super::apply::{Change, Failure};
+use super::objects::Target;
+use super::{Member, REFUSAL_PREFIX};
+use crate::finalizers;
+use crate::works::StoredWork;
+
+/// What has been done for one generation of one Work.
+#[derive(Clone)]
+pub struct Record {
+    uid: String,
+    generation: i64,
+    /// `None` while this process has made no attempt.
+    pub outcome: Option<Outcome>,
+    /// One for each manifest.
+    pub copies: Vec<Delivered>,
+    /// Objects of earlier generations that are still to be removed.
+    pub leftovers: Vec<Target>,
+    /// When the member was last written, or the outcome last changed.
+    pub changed: Instant,
+    pub reported: Option<Instant>,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Outcome {
+    Applied { recreated: bool },
+    Failed { recreating: bool, message: String },
+}
+
+/// What is known of one manifest's object.
+#[derive(Clone)]
+pub struct Delivered {
+    pub target: Target,
+    /// Whether this generation of the manifest has ever been applied.
+    pub applied: bool,
+    pub uid: Option<String>,
+    /// The object's content when it last matched the manifest.
+    pub settled: Option<Digest>,
+    /// Whether the last attempt failed, which makes it cheaper to look before writing.
+    pub failed: bool,
+}
+
+impl Record {
+    pub fn describes(&self, work: &StoredWork) -> bool {
+        (&self.uid, self.generation) == (&work.uid, work.generation)
+    }
+
+    fn start(stored: &StoredWork, work: &Work, earlier: Option<&Self>) -> Self {
+        let earlier = earlier.filter(|earlier| earlier.uid == stored.uid);
+        let earlier_copies = earlier.map_or(&[][..], |earlier| &earlier.copies);
+        let applied = find(&work.status.conditions, condition::APPLIED)
+            .is_some_and(|applied| applied.is_true() && applied.observed_generation == Some(stored.generation));
+        let copy = |target: Target| {
+            let uid = earlier_copies.iter().find(|copy| copy.target == target).and_then(|copy| copy.uid.clone());
+            Delivered { target, applied, uid, settled: None, failed: false }
+        };
+        let copies: Vec<_> = work.spec.workload.manifests.iter().map(Target::of).map(copy).collect();
+        let mut leftovers: Vec<Target> = Vec::new();
+        let reported = work.status.manifest_statuses.iter().map(|status| super::report::target_of(&status.identifier));
+        let remembered =
+            earlier_copies.iter().map(|copy| &copy.target).chain(earlier.iter().flat_map(|e| &e.leftovers));
+        for target in reported.chain(remembered.cloned()) {
+            if !copies.iter().map(|copy| &copy.target).chain(&leftovers).any(|known| known.is_same_object(&target)) {
+                leftovers.push(target);
+            }
+        }
+        let (uid, generation) = (stored.uid.clone(), stored.generation);
+        Self { uid, generation, outcome: None, copies, leftovers, changed: Instant::now(), reported: None }
+    }
+
+    fn conclude(&mut self, outcome: Outcome) {
+        if self.outcome.as_ref() != Some(&outcome) {
+            (self.outcome, self.changed) = (Some(outcome), Instant::now());
+        }
+    }
+}
+
+impl Member {
+    pub(super) async fn execute(self: Arc<Self>, name: String) -> anyhow::Result<Next> {
+        let Some(stored) = self.work(&name) else {
+            self.records.lock().remove(&name);
+            return Ok(Next::Done);
+        };
+        if !self.reachable.load(Ordering::SeqCst) {
+            return Ok(Next::Done);
+        }
+        let work = stored.full();
+        let mut record = match self.records.lock().get(&name) {
+            Some(record) if record.describes(&stored) => record.clone(),
+            earlier => Record::start(&stored, &work, earlier),
+        };
+        if stored.terminating {
+            return self.retire(&stored, &work, &record).await;
+        }
+        if stored.id.is_none() || !finalizers::has(&work.metadata, finalizer::WORK) {
+            self.upstream.works.hold(&work).await?;
+            return Ok(Next::After(std::time::Duration::ZERO));
+        }
+        let next = match stored.suspended {
+            true => self.observe_only(&record).await,
+            false => self.deliver(&stored, work, &mut record).await,
+        };
+        self.records.lock().insert(name.clone(), record);
+        self.reports.add(name);
+        next
+    }
+
+    /// A suspended Work writes nothing, but the status of its objects is still collected.
+    async fn observe_only(&self, record: &Record) -> anyhow::Result<Next> {
+        for copy in &record.copies {
+            self.objects.watch(&copy.target.gvk).await?;
+        }
+        Ok(Next::Done)
+    }
+
+    async fn deliver(&self, stored: &StoredWork, work: Work, record: &mut Record) -> anyhow::Result<Next> {
+        let was_applied = record.copies.iter().all(|copy| copy.applied);
+        let (mut failures, mut change) = (Vec::new(), Change::None);
+        for (manifest, copy) in work.spec.workload.manifests.into_iter().zip(&mut record.copies) {
+            let result = self.apply(stored, manifest, copy).await;
+            copy.failed = result.is_err();
+            match result {
+                Ok(made) => change = change.max(made),
+                Err(failure) => failures.push((copy.target.clone(), failure)),
+            }
+        }
+        if change != Change::None {
+            record.changed = Instant::now();
+            *self.progressed.lock() = record.changed;
+        }
+        if change == Change::Created && record.copies.iter().any(|copy| makes_room(&copy.target)) {
+            self.retry_failures();
+        }
+        if failures.is_empty() {
+            let recreated = was_applied && change == Change::Created;
+            if recreated || !matches!(record.outcome, Some(Outcome::Applied { .. })) {
+                record.conclude(Outcome::Applied { recreated });
+            }
+            return self.remove_leftovers(stored, work.spec.preserve_resources_on_deletion, record).await;
+        }
+        // A member that is briefly out of reach has not lost what was applied to it.
+        if !(was_applied && failures.iter().all(|(_, failure)| failure.is_transient())) {
+            let recreating = was_applied && failures.iter().all(|(_, failure)| matches!(failure, Failure::Create(_)));
+            let told = |(target, failure): &(Target, Failure)| format!("{REFUSAL_PREFIX}{target}: {failure}");
+            let message = failures.iter().map(told).collect::<Vec<_>>().join("; ");
+            record.conclude(Outcome::Failed { recreating, message });
+        }
+        Ok(Next::Retry)
+    }
+
+    fn retry_failures(&self) {
+        let records = self.records.lock();
+        for (name, _) in records.iter().filter(|(_, record)| record.copies.iter().any(|copy| copy.failed)) {
+            self.deliveries.add(name.clone());
+        }
+    }
+}
+
+/// Whether other objects may have been refused for want of this one.
+fn makes_room(target: &Target) -> bool {
+    matches!(target.gvk.kind.as_str(), "Namespace" | "CustomResourceDefinition")
+}

@@ -1,0 +1,168 @@
+//! Our objects in one member: one watch for each kind in use, narrowed to the objects that carry our label.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use navarch_api::keys::{annotation, label};
+use navarch_api::{Digest, Gvk};
+use navarch_runtime::{Cache, Client, Discovery, Error, FIELD_MANAGER, Key, Queue, Resource, Scope};
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+/// However many Works ask for a kind that is missing, the member is asked no more often than this.
+const REDISCOVER_AFTER: Duration = Duration::from_millis(250);
+
+/// Which object a manifest describes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Target {
+    pub gvk: Gvk,
+    pub key: Key,
+}
+
+impl Target {
+    pub fn of(manifest: &Value) -> Self {
+        Self { gvk: Gvk::of(manifest), key: Key::of(manifest) }
+    }
+
+    /// Versions of one kind are views of the same object.
+    pub fn is_same_object(&self, other: &Self) -> bool {
+        (&self.gvk.group, &self.gvk.kind, &self.key) == (&other.gvk.group, &other.gvk.kind, &other.key)
+    }
+
+    pub fn key_in(&self, resource: &Resource) -> Key {
+        if resource.namespaced { self.key.clone() } else { Key::cluster(&self.key.name) }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.gvk.kind, self.key)
+    }
+}
+
+/// An object as the member holds it.
+pub struct Observed {
+    pub uid: String,
+    /// The permanent id of the Work that wrote it.
+    pub work_id: Option<String>,
+    /// The namespace and name of that Work.
+    pub work: Key,
+    pub terminating: bool,
+    /// Of everything but its status and version.
+    pub content: Digest,
+    json: Box<str>,
+}
+
+impl Observed {
+    pub fn decode(resource: &Resource, json: &str) -> Result<Self, serde_json::Error> {
+        let mut object: serde_json::Map<String, Value> = serde_json::from_str(json)?;
+        // Items of a list leave these out.
+        object.insert("apiVersion".to_owned(), resource.api_version().into());
+        object.insert("kind".to_owned(), resource.kind.as_ref().into());
+        let mut object = Value::Object(object);
+        if let Some(Value::Array(managers)) = object.pointer_mut("/metadata/managedFields") {
+            // Retention rules ask who else has set a field. Our own entry and those of status are the bulky ones.
+            managers.retain(|entry| entry["manager"] != FIELD_MANAGER && entry["subresource"] != "status");
+        }
+        let json = object.to_string().into();
+        let metadata = object["metadata"].take();
+        let text = |value: &Value| value.as_str().map(str::to_owned);
+        let note = |key| text(&metadata["annotations"][key]).unwrap_or_default();
+        object["metadata"] = Value::from([metadata["labels"].clone(), metadata["annotations"].clone()]);
+        object["status"] = Value::Null;
+        Ok(Self {
+            uid: text(&metadata["uid"]).unwrap_or_default(),
+            work_id: text(&metadata["labels"][label::WORK_ID]),
+            work: Key::new(note(annotation::WORK_NAMESPACE), note(annotation::WORK_NAME)),
+            terminating: !metadata["deletionTimestamp"].is_null(),
+            content: Digest::of(&object),
+            json,
+        })
+    }
+
+    pub fn value(&self) -> Value {
+        serde_json::from_str(&self.json).unwrap_or_default()
+    }
+}
+
+pub struct Objects {
+    client: Client,
+    /// The execution namespace whose Works are this member's.
+    namespace: String,
+    deliveries: Arc<Queue<String>>,
+    reports: Arc<Queue<String>>,
+    discovery: tokio::sync::Mutex<Option<(Arc<Discovery>, Instant)>>,
+    watches: Mutex<HashMap<Gvk, Watch>>,
+}
+
+struct Watch {
+    cache: Arc<Cache<Observed>>,
+    _task: AbortOnDropHandle<Infallible>,
+}
+
+impl Objects {
+    pub fn new(client: Client, namespace: String, deliveries: Arc<Queue<String>>, reports: Arc<Queue<String>>) -> Self {
+        Self { client, namespace, deliveries, reports, discovery: Default::default(), watches: Mutex::default() }
+    }
+
+    /// The kinds that the member serves, as of at most `max_age` ago.
+    pub async fn discover(&self, max_age: Duration) -> Result<Arc<Discovery>, Error> {
+        let mut known = self.discovery.lock().await;
+        if let Some((discovery, _)) = known.as_ref().filter(|(_, read)| read.elapsed() <= max_age) {
+            return Ok(discovery.clone());
+        }
+        let discovery = Arc::new(Discovery::read(&self.client).await?);
+        if discovery.unavailable.is_empty() {
+            self.watches.lock().retain(|gvk, _| discovery.find(&gvk.group, &gvk.version, &gvk.kind).is_some());
+        }
+        *known = Some((discovery.clone(), Instant::now()));
+        Ok(discovery)
+    }
+
+    /// The synced cache of a kind, which is watched from now on. `None` if the member does not serve it.
+    pub async fn watch(&self, gvk: &Gvk) -> Result<Option<Arc<Cache<Observed>>>, Error> {
+        let cache = match self.watched(gvk) {
+            Some(cache) => cache,
+            None => {
+                let discovery = self.discover(REDISCOVER_AFTER).await?;
+                let Some(served) = discovery.find(&gvk.group, &gvk.version, &gvk.kind) else { return Ok(None) };
+                self.watches.lock().entry(gvk.clone()).or_insert_with(|| self.start(&served.resource)).cache.clone()
+            }
+        };
+        cache.try_synced().await?;
+        Ok(Some(cache))
+    }
+
+    pub fn watched(&self, gvk: &Gvk) -> Option<Arc<Cache<Observed>>> {
+        self.watches.lock().get(gvk).map(|watch| watch.cache.clone())
+    }
+
+    /// Stops the watches that hold nothing and that no delivery is using.
+    pub fn stop_idle_watches(&self) {
+        // An idle cache is held by this map and by its own task.
+        let in_use = |watch: &Watch| !watch.cache.is_empty() || Arc::strong_count(&watch.cache) > 2;
+        self.watches.lock().retain(|_, watch| in_use(watch));
+    }
+
+    fn start(&self, resource: &Resource) -> Watch {
+        let decoded = resource.clone();
+        let cache = Arc::new(Cache::decoding(resource.clone(), move |json| Observed::decode(&decoded, json)));
+        let (namespace, deliveries, reports) = (self.namespace.clone(), self.deliveries.clone(), self.reports.clone());
+        cache.subscribe(move |_, old, new| {
+            let state = |object: &Arc<Observed>| (object.uid.clone(), object.content, object.terminating);
+            // An object that appears was just written by a delivery, or is listed for one that waits.
+            let disturbed = old.is_some() && old.map(state) != new.map(state);
+            for object in old.into_iter().chain(new).filter(|object| object.work.namespace == namespace) {
+                if disturbed { &deliveries } else { &reports }.add(object.work.name.clone());
+            }
+        });
+        let (client, running) = (self.client.clone(), cache.clone());
+        let scope = Scope::all().labels(format!("{}=true", label::MANAGED));
+        Watch { cache, _task: AbortOnDropHandle::new(tokio::spawn(async move { running.run(&client, &scope).await })) }
+    }
+}

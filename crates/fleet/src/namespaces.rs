@@ -1,0 +1,78 @@
+//! Namespace sync: each hub namespace is created in every cluster that it is allowed in, with no policy.
+//!
+//! Deleting a member's namespace deletes all that is in it, so nothing here deletes a Work. It goes only with its
+//! namespace or its cluster.
+
+use std::sync::Arc;
+
+use futures::future::join_all;
+use navarch_api::cluster::Cluster;
+use navarch_api::keys::{annotation, label};
+use navarch_api::names;
+use navarch_plan::{AllowedClusters, Revision, Share, Template};
+use navarch_runtime::{Key, Next, Resource, Subject};
+use serde_json::Value;
+
+use crate::hub::Hub;
+use crate::templates::StoredTemplate;
+use crate::unbound::Unbound;
+
+pub struct StoredNamespace {
+    pub facts: Template,
+    pub terminating: bool,
+    pub allowed: AllowedClusters,
+    template: StoredTemplate,
+}
+
+impl StoredNamespace {
+    pub fn decode(json: &str) -> Result<Self, serde_json::Error> {
+        let template = StoredTemplate::decode(&Resource::NAMESPACES, json)?;
+        let object = template.value();
+        let allowed = AllowedClusters::parse(object["metadata"]["annotations"][annotation::ALLOWED_CLUSTERS].as_str());
+        Ok(Self { facts: template.facts.clone(), terminating: template.terminating, allowed, template })
+    }
+
+    fn subject(&self) -> Subject {
+        self.template.subject()
+    }
+}
+
+/// The namespace, if it is one that is synced.
+pub fn synced(hub: &Hub, name: &str) -> Option<Arc<StoredNamespace>> {
+    let namespace = hub.namespaces.get(&Key::cluster(name))?;
+    let opted_out =
+        namespace.facts.labels.get(label::SKIP_AUTO_PROPAGATION).is_some_and(|it| it.eq_ignore_ascii_case("true"));
+    let skipped = name == "default" || opted_out || namespace.terminating || hub.skips.namespace(name).is_some();
+    (!skipped).then_some(namespace)
+}
+
+pub async fn reconcile(hub: Arc<Hub>, name: String) -> anyhow::Result<Next> {
+    let Some(namespace) = synced(&hub, &name) else { return Ok(Next::Done) };
+    let takes_it = |cluster: &Arc<Cluster>| {
+        let has_room = hub.namespaces.get(&Key::cluster(names::execution_namespace(cluster.name()))).is_some();
+        // Where a policy places the namespace, its binding has taken the Work over.
+        let work = hub.works.get(&Unbound::key(cluster.name(), "Namespace", &name));
+        let is_bound = work.is_some_and(|work| work.binding.is_some());
+        has_room && !is_bound && !cluster.is_terminating() && namespace.allowed.check(cluster).is_ok()
+    };
+    let clusters: Vec<_> = hub.clusters.values().into_iter().filter(takes_it).collect();
+    let results = join_all(clusters.iter().map(|cluster| deliver(&hub, &namespace, cluster))).await;
+    results.into_iter().collect::<anyhow::Result<()>>()?;
+    Ok(Next::Done)
+}
+
+/// Writes the namespace's Work for one cluster. An override that fails keeps the Work as it is.
+pub async fn deliver(hub: &Hub, namespace: &StoredNamespace, cluster: &Cluster) -> anyhow::Result<()> {
+    let template: Value = namespace.template.value();
+    let overrides = hub.override_index.read().select(&namespace.facts);
+    let rendered =
+        match navarch_plan::render(&Revision { template: &template, overrides: &overrides }, cluster, Share::Whole) {
+            Ok(rendered) => rendered,
+            Err(error) => {
+                hub.events.warn(namespace.subject(), "ApplyOverridePolicyFailed", error.to_string());
+                return Ok(());
+            }
+        };
+    let (annotations, owner) = (rendered.work_annotations(), crate::owner(&namespace.subject()));
+    Unbound { manifest: rendered.manifest, owner, conflict: None, annotations }.deliver(hub, cluster.name()).await
+}

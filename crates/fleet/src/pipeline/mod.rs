@@ -1,0 +1,168 @@
+//! One reconcile takes a template all the way: claim, binding, placement, and a Work for each cluster.
+//!
+//! The steps hand their results to each other, not through the API server, so a binding is born scheduled and a Work is
+//! written once. When a step cannot be taken, what runs stays as it is, and the binding's status says why.
+
+mod bind;
+mod cleanup;
+mod deliver;
+pub mod dependencies;
+mod ledger;
+mod obstacle;
+mod place;
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use navarch_api::binding::Binding;
+use navarch_plan::{Activation, AllowedClusters, Claim, Policies, Release, Skip};
+use navarch_runtime::{Key, Next, Patch};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+pub use self::bind::is_own;
+pub use self::cleanup::sweep;
+pub use self::ledger::{Ledger, binding_stored, retry_unplaced, settle};
+use self::obstacle::Obstacle;
+use crate::hub::Hub;
+use crate::templates::{StoredTemplate, TemplateKey, Watched};
+
+/// Among templates of equal scheduling priority, a fresh change passes those that are only looked over.
+#[derive(Clone, Copy)]
+pub enum Urgency {
+    Recheck = -1,
+    Fresh = 0,
+}
+
+pub fn enqueue(hub: &Hub, template: TemplateKey, urgency: Urgency) {
+    let priority = bind::queue_priority(hub, &template);
+    hub.queues.templates.add_with_priority(template, 2 * i64::from(priority) + urgency as i64);
+}
+
+pub fn enqueue_binding(hub: &Hub, binding: &Binding, urgency: Urgency) {
+    enqueue(hub, TemplateKey::referenced(&binding.spec.resource), urgency);
+}
+
+/// One pass over one template.
+struct Pass<'a> {
+    hub: &'a Hub,
+    key: &'a TemplateKey,
+    template: Arc<StoredTemplate>,
+    object: Value,
+    allowed: AllowedClusters,
+}
+
+pub async fn reconcile(hub: Arc<Hub>, key: TemplateKey) -> anyhow::Result<Next> {
+    let (leaving, mut bindings): (Vec<_>, Vec<_>) =
+        hub.bindings_of(&key).into_iter().partition(|it| it.is_terminating());
+    for binding in &leaving {
+        cleanup::retire(&hub, binding).await?;
+    }
+    // Admission refuses a binding that reaches out of its namespace. One that was stored anyway delivers nothing.
+    bindings.retain(|binding| binding.namespace().is_none_or(|namespace| namespace == key.key.namespace));
+    let Some(watched) = hub.templates.of_kind(&key.kind) else { return Ok(Next::Done) };
+    let template = watched.cache.get(&key.key);
+    let outlived = cleanup::delete_outlived(&hub, &watched, template.as_deref(), &bindings).await?;
+    let Some(template) = template else {
+        bindings.iter().for_each(|binding| cleanup::report_missing_template(&hub, binding));
+        return Ok(Next::Done);
+    };
+    let allowed = match key.key.namespace.as_str() {
+        "" => Some(AllowedClusters::default()),
+        namespace => hub.namespaces.get(&Key::cluster(namespace)).map(|namespace| namespace.allowed.clone()),
+    };
+    // Each of these waits ends with a change that queues the template again.
+    let Some(allowed) = allowed.filter(|_| !template.terminating && leaving.is_empty() && !outlived) else {
+        return Ok(Next::Done);
+    };
+
+    let (own, others): (Vec<_>, Vec<_>) = bindings.into_iter().partition(|binding| bind::is_own(&template, binding));
+    let own = own.into_iter().next();
+    let claimed = claim(&hub, &watched, template, own.as_deref()).await?;
+    let parents = dependencies::parents(&hub, &claimed.template);
+    if claimed.claim.policy.is_none() && own.is_none() && others.is_empty() && parents.is_empty() {
+        return Ok(Next::Done);
+    }
+    let (template, object) = (claimed.template.clone(), claimed.template.value());
+    let pass = Pass { hub: &hub, key: &key, template, object, allowed };
+    let mut next = pass.bind_and_deliver(&claimed, own, &parents).await?;
+    for binding in others {
+        let hold = claimed.skip.clone().map(Obstacle::Skipped);
+        if pass.place_and_deliver(Binding::clone(&binding), Some(binding), hold).await? == Next::Retry {
+            next = Next::Retry;
+        }
+    }
+    Ok(next)
+}
+
+/// A template with its claim written.
+struct Claimed {
+    template: Arc<StoredTemplate>,
+    claim: Claim,
+    activation: Activation,
+    skip: Option<Skip>,
+}
+
+async fn claim(
+    hub: &Hub,
+    watched: &Watched,
+    template: Arc<StoredTemplate>,
+    binding: Option<&Binding>,
+) -> anyhow::Result<Claimed> {
+    let mut claim = navarch_plan::claim(&template.facts, &hub.policy_index.read());
+    let skip = hub.skips.template(&template.facts);
+    if let Some(skip) = &skip {
+        report_skip(hub, &template, &claim, skip);
+        claim = navarch_plan::claim(&template.facts, &Policies::default());
+    }
+    let activation = claim.activation(&template.facts, binding);
+    let changes = claim.template_changes(&template.facts, activation);
+    if changes.is_empty() {
+        return Ok(Claimed { template, claim, activation, skip });
+    }
+    let mut patch = json!({"metadata": changes});
+    if template.facts.resource_version != 0 {
+        patch["metadata"]["resourceVersion"] = template.facts.resource_version.to_string().into();
+    }
+    let path = watched.cache.resource().path(&template.key());
+    let stored = hub.client.patch::<Box<RawValue>>(&path, Patch::Merge, &patch).await.inspect_err(|error| {
+        if !error.is_transient() && !error.is_not_found() {
+            hub.events.warn(
+                template.subject(),
+                "ApplyPolicyFailed",
+                format!("cannot record the policy's claim: {error}"),
+            );
+        }
+    });
+    let template = watched.cache.put(&stored.context("cannot record the policy's claim")?)?;
+    report_claim(hub, &template, &claim, binding);
+    Ok(Claimed { template, claim, activation, skip })
+}
+
+fn report_skip(hub: &Hub, template: &StoredTemplate, claim: &Claim, skip: &Skip) {
+    // Kubernetes' own namespaces are skipped to nobody's surprise.
+    let is_surprise = matches!(skip, Skip::SkippedNamespace { namespace, .. }
+        if !["kube-system", "kube-public", "kube-node-lease"].contains(&namespace.as_str()));
+    if let Some(policy) = claim.policy.as_ref().filter(|_| is_surprise) {
+        let message = format!("{} {} selects it, but it is not propagated: {skip}", policy.kind(), policy.name());
+        hub.events.warn(template.subject(), "PropagationSkipped", message);
+    }
+}
+
+fn report_claim(hub: &Hub, template: &StoredTemplate, claim: &Claim, binding: Option<&Binding>) {
+    match (&claim.policy, &claim.released, &claim.why) {
+        (None, Some(released), _) if binding.is_some() => {
+            let message =
+                format!("{released} and no other policy matches; its copies stay, and no longer follow its changes");
+            match released.why {
+                Release::Deleted => hub.events.note(template.subject(), "PolicyReleased", message),
+                _ => hub.events.warn(template.subject(), "PolicyReleased", message),
+            }
+        }
+        (Some(policy), _, navarch_plan::ClaimReason::Preempted { from }) => {
+            let message = format!("{} {} has taken it over from {from}", policy.kind(), policy.name());
+            hub.events.note(template.subject(), "PreemptPolicySucceed", message);
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,63 @@
+//! Why a cluster does not get a template's latest version. What it already runs stays.
+
+use navarch_plan::{NotAllowed, OverrideError, Skip};
+use navarch_runtime::Key;
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Obstacle {
+    #[error("the template does not exist on the hub")]
+    NoTemplate,
+    #[error("the template is not propagated: {0}")]
+    Skipped(Skip),
+    #[error("the template has changed, and no policy claims it; a policy that selects it resumes delivery")]
+    Unclaimed,
+    #[error("the policy is Lazy, and waits for the template's next change")]
+    Lazy,
+    #[error("the policy waits for its dependentOverrides, of which these do not exist: {}", .0.join(", "))]
+    MissingOverrides(Vec<String>),
+    #[error("{1}")]
+    Rule(&'static str, navarch_interpret::Error),
+    #[error("{0}")]
+    Override(String),
+    #[error("it waits until its dependency {0} is applied there")]
+    Dependency(String),
+    #[error("the cluster is not in the fleet")]
+    NoCluster,
+    #[error("{0}")]
+    NotAllowed(NotAllowed),
+    #[error("the previous copy is still being removed")]
+    Replacing,
+    #[error("Work {0} already delivers the same object for another owner; remove one of the two")]
+    Contested(Key),
+    #[error("the hub does not accept Work {0}: {1}")]
+    Refused(Key, navarch_runtime::Error),
+}
+
+impl Obstacle {
+    /// The reason of the Event that it deserves. Waiting deserves none.
+    pub fn event_reason(&self) -> Option<&'static str> {
+        match self {
+            Self::MissingOverrides(_) => Some("ApplyPolicyFailed"),
+            Self::Rule(reason, _) => Some(reason),
+            Self::Override(_) => Some("ApplyOverridePolicyFailed"),
+            Self::NotAllowed(_) | Self::Contested(_) | Self::Refused(..) => Some("SyncWorkFailed"),
+            _ => None,
+        }
+    }
+
+    /// Whether it can end without any change that the hub would announce.
+    pub fn needs_retry(&self) -> bool {
+        matches!(self, Self::Rule(..) | Self::Contested(_) | Self::Refused(..))
+    }
+
+    /// Whether the cluster can still be expected to take the copy, which makes it too early to remove others.
+    pub fn is_passing(&self) -> bool {
+        !matches!(self, Self::NoCluster | Self::NotAllowed(_))
+    }
+}
+
+impl From<OverrideError> for Obstacle {
+    fn from(error: OverrideError) -> Self {
+        Self::Override(error.to_string())
+    }
+}

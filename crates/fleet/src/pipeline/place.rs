@@ -1,0 +1,107 @@
+//! Schedules a binding and stores it, in one write.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use navarch_api::binding::{Binding, BindingStatus};
+use navarch_plan::{Outcome, Request, Schedule, Skipped};
+use navarch_runtime::Next;
+use serde_json::value::RawValue;
+
+use super::obstacle::Obstacle;
+use super::{Pass, dependencies};
+use crate::finalizers::{self, key_of};
+use crate::status;
+
+impl Pass<'_> {
+    /// Stores `binding` in place of `stored`, and brings its Works in line unless `hold` says why not.
+    pub(super) async fn place_and_deliver(
+        &self,
+        mut binding: Binding,
+        stored: Option<Arc<Binding>>,
+        mut hold: Option<Obstacle>,
+    ) -> anyhow::Result<Next> {
+        let (finalizer, id_label) = (binding.finalizer(), binding.id_label());
+        finalizers::insert(&mut binding.metadata, finalizer);
+        binding.metadata.labels.get_or_insert_default().entry(id_label.to_owned()).or_insert_with(finalizers::new_id);
+        if hold.is_none() {
+            hold = dependencies::declare(self, &mut binding).await.err();
+        }
+        status::recall_scheduling(self.hub, &mut binding);
+        let schedule = self.schedule(&mut binding);
+        let scheduling = std::mem::take(&mut binding.status);
+        let binding = self.store(binding, stored).await?;
+        self.note_schedule(&binding, &schedule, scheduling);
+
+        let delivery = self.deliver(&binding, hold).await?;
+        let next = self.report(delivery.obstacles());
+        status::note_delivery(self.hub, &binding, delivery.into_messages());
+        Ok(next)
+    }
+
+    /// Bindings are scheduled one at a time, each seeing the choices made before it, even those not stored yet.
+    fn schedule(&self, binding: &mut Binding) -> Schedule {
+        let mut ledger = self.hub.ledger.lock();
+        let now = jiff::Timestamp::now();
+        let schedule = navarch_plan::schedule(&Request {
+            binding,
+            fleet: &self.hub.fleet.read(),
+            reservations: &ledger.reservations,
+            neighbours: &ledger.neighbours,
+            allowed: &self.allowed,
+            now,
+        });
+        schedule.apply(binding);
+        ledger.note(self.key, binding, &schedule.outcome, now);
+        schedule
+    }
+
+    async fn store(&self, binding: Binding, stored: Option<Arc<Binding>>) -> anyhow::Result<Arc<Binding>> {
+        let key = key_of(&binding.metadata);
+        let (client, cache) = (&self.hub.client, self.hub.bindings.cache(&key));
+        let written: Result<Box<RawValue>, _> = match stored {
+            Some(stored) if (&stored.metadata, &stored.spec) == (&binding.metadata, &binding.spec) => {
+                return Ok(stored);
+            }
+            Some(_) => client.replace(&cache.resource().path(&key), &binding).await,
+            None => client.create(cache.resource(), &key.namespace, &binding).await,
+        };
+        let written = written.inspect_err(|error| {
+            // The ledger holds a choice that was not stored.
+            self.hub.queues.ledger.add(key.clone());
+            if !error.is_transient() && !error.is_not_found() {
+                self.hub.events.warn(
+                    self.template.subject(),
+                    "ApplyPolicyFailed",
+                    format!("cannot write its binding: {error}"),
+                );
+            }
+        });
+        Ok(cache.put(&written.with_context(|| format!("cannot write binding {key}"))?)?)
+    }
+
+    fn note_schedule(&self, binding: &Binding, schedule: &Schedule, mut scheduling: BindingStatus) {
+        if let Outcome::Failed(failure) = &schedule.outcome {
+            self.hub.events.warn(self.template.subject(), "ScheduleBindingFailed", failure.to_string());
+        }
+        if !matches!(schedule.outcome, Outcome::Skipped(_)) {
+            scheduling.scheduler_observed_generation = binding.metadata.generation.unwrap_or_default();
+        }
+        let is_ours = !matches!(schedule.outcome, Outcome::Skipped(Skipped::OtherScheduler { .. }));
+        status::note_scheduling(self.hub, binding, is_ours.then_some(scheduling));
+    }
+
+    /// Tells the template's owner of the obstacles that are faults, and returns whether to try again unprompted.
+    pub(super) fn report<'a>(&self, obstacles: impl Iterator<Item = &'a Obstacle>) -> Next {
+        let mut next = Next::Done;
+        for obstacle in obstacles {
+            if let Some(reason) = obstacle.event_reason() {
+                self.hub.events.warn(self.template.subject(), reason, obstacle.to_string());
+            }
+            if obstacle.needs_retry() {
+                next = Next::Retry;
+            }
+        }
+        next
+    }
+}

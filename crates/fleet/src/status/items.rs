@@ -1,0 +1,101 @@
+//! How a binding stands in each of its clusters.
+//!
+//! Every cluster that should have the template gets an item, so one that has not answered cannot be overlooked. Health
+//! counts only if it describes the Work's current generation, in a cluster that is Ready.
+
+use std::collections::BTreeMap;
+
+use navarch_api::binding::{AggregatedStatusItem, Binding};
+use navarch_api::condition::{self, Condition};
+use navarch_api::keys::condition::{APPLIED, FULLY_APPLIED};
+use navarch_api::keys::reason;
+use navarch_api::work::{ResourceHealth, Work};
+use navarch_runtime::Key;
+
+use crate::hub::Hub;
+use crate::templates::TemplateKey;
+
+const PENDING: &str = "the cluster has not applied the latest version yet";
+const NOT_READY: &str = "the cluster is not Ready; the latest version is applied when it is";
+const SUSPENDED: &str = "dispatching is suspended, so the latest version is not applied";
+
+pub struct Items {
+    pub items: Vec<AggregatedStatusItem>,
+    /// The clusters whose answer is on its way.
+    pub pending: Vec<String>,
+}
+
+impl Items {
+    pub fn collect(hub: &Hub, binding: &Key, targets: &BTreeMap<String, Option<String>>) -> Self {
+        let stored = hub.works_of(binding);
+        let mut works: BTreeMap<&str, _> = targets.keys().map(|cluster| (cluster.as_str(), None)).collect();
+        works.extend(stored.iter().filter(|work| !work.terminating).map(|work| (work.cluster(), Some(work))));
+        let (mut items, mut pending) = (Vec::new(), Vec::new());
+        for (cluster, work) in works {
+            let is_ready = hub.cluster(cluster).is_some_and(|cluster| cluster.is_ready());
+            let obstacle = targets.get(cluster).cloned().flatten();
+            if is_ready && obstacle.is_none() && !work.is_some_and(|work| work.answered) {
+                pending.push(cluster.to_owned());
+            }
+            items.push(item(cluster, work.map(|work| work.full()).unwrap_or_default(), obstacle, is_ready));
+        }
+        Self { items, pending }
+    }
+
+    pub fn fully_applied(&self) -> Condition {
+        let failed = |message| Condition::new(FULLY_APPLIED, false, reason::FULLY_APPLIED_FAILED, message);
+        let mut behind = BTreeMap::<&str, Vec<&str>>::new();
+        for item in self.items.iter().filter(|item| !item.applied) {
+            behind.entry(&item.applied_message).or_default().push(&item.cluster_name);
+        }
+        if self.items.is_empty() {
+            failed("it is placed in no cluster".to_owned())
+        } else if behind.is_empty() {
+            Condition::new(
+                FULLY_APPLIED,
+                true,
+                reason::FULLY_APPLIED_SUCCESS,
+                "every cluster has applied the latest version",
+            )
+        } else {
+            failed(
+                behind
+                    .iter()
+                    .map(|(why, clusters)| format!("{}: {why}", clusters.join(", ")))
+                    .collect::<Vec<_>>()
+                    .join("; "),
+            )
+        }
+    }
+}
+
+fn item(cluster: &str, work: Work, obstacle: Option<String>, is_ready: bool) -> AggregatedStatusItem {
+    let answer = condition::find(&work.status.conditions, APPLIED);
+    let answer = answer.filter(|answer| answer.observed_generation == work.metadata.generation);
+    let refusal = answer.filter(|answer| !answer.is_true()).map(|answer| answer.message.clone());
+    let wait = match (answer, work.spec.suspend_dispatching, is_ready) {
+        (Some(_), ..) => None,
+        (None, true, _) => Some(SUSPENDED),
+        (None, false, false) => Some(NOT_READY),
+        (None, false, true) => Some(PENDING),
+    };
+    let observed = work.status.manifest_statuses.into_iter().find(|it| it.identifier.ordinal == 0 && refusal.is_none());
+    let problem = obstacle.or(refusal).or(wait.map(str::to_owned));
+    let health = observed.as_ref().and_then(|observed| observed.health).filter(|_| is_ready && problem.is_none());
+    AggregatedStatusItem {
+        cluster_name: cluster.to_owned(),
+        status: observed.and_then(|observed| observed.status),
+        applied: problem.is_none(),
+        applied_message: problem.unwrap_or_default(),
+        health: Some(health.unwrap_or(ResourceHealth::Unknown)),
+    }
+}
+
+/// Tells the template's owner, who may not be allowed to read Works, of each new refusal by a member.
+pub fn announce_refusals(hub: &Hub, binding: &Binding, items: &[AggregatedStatusItem]) {
+    let Some(template) = hub.templates.get(&TemplateKey::referenced(&binding.spec.resource)) else { return };
+    let is_refusal = |item: &&AggregatedStatusItem| item.applied_message.starts_with(crate::member::REFUSAL_PREFIX);
+    for item in items.iter().filter(is_refusal).filter(|item| !binding.status.aggregated_status.contains(item)) {
+        hub.events.warn(template.subject(), "SyncFailed", format!("{}: {}", item.cluster_name, item.applied_message));
+    }
+}

@@ -1,0 +1,151 @@
+//! Carries what the members report back to each binding and its template.
+//!
+//! A binding's status is written once its clusters have answered, together with what the scheduler has to say, so a
+//! new workload costs one write here and not one for each step. A cluster that is slow to answer is waited for briefly,
+//! and then shown as pending.
+
+mod items;
+mod template;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use navarch_api::binding::{Binding, BindingSpec, BindingStatus};
+use navarch_api::condition;
+use navarch_api::keys::condition::SCHEDULED;
+use navarch_runtime::{Key, Next};
+use serde_json::value::RawValue;
+use tokio::time::Instant;
+
+use self::items::Items;
+use crate::controller::now;
+use crate::finalizers::key_of;
+use crate::hub::Hub;
+
+/// How long a cluster's answer is waited for. It covers the time that a member gives a new object to turn healthy.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// The same for a member that is working through a backlog.
+const PATIENCE_UNDER_LOAD: Duration = Duration::from_secs(30);
+const POLL: Duration = Duration::from_millis(500);
+
+/// What the pipeline has found for one binding. It finds the same again after a restart.
+#[derive(Clone, Default)]
+pub struct Progress {
+    uid: Option<String>,
+    /// The scheduler's part of the status, while it has not been written.
+    scheduling: Option<BindingStatus>,
+    /// The generation whose Works have been written.
+    generation: Option<i64>,
+    /// The clusters that should have the template, each with what keeps it from the latest version.
+    clusters: BTreeMap<String, Option<String>>,
+    waiting_since: Option<Instant>,
+    template_status: template::LastWrite,
+}
+
+/// Lays over the binding's status what the scheduler has decided since it was written.
+pub fn recall_scheduling(hub: &Hub, binding: &mut Binding) {
+    let progress = hub.progress.lock();
+    let progress =
+        progress.get(&key_of(&binding.metadata)).filter(|it| it.uid.is_some() && it.uid == binding.metadata.uid);
+    if let Some(scheduling) = progress.and_then(|progress| progress.scheduling.as_ref()) {
+        overlay(&mut binding.status, scheduling);
+    }
+}
+
+/// `None` leaves the scheduler's part of the status to another scheduler.
+pub fn note_scheduling(hub: &Hub, binding: &Binding, scheduling: Option<BindingStatus>) {
+    let scheduling = scheduling.map(|status| BindingStatus { aggregated_status: Vec::new(), ..status });
+    update(hub, binding, |progress| progress.scheduling = scheduling);
+}
+
+pub fn note_delivery(hub: &Hub, binding: &Binding, clusters: BTreeMap<String, Option<String>>) {
+    update(hub, binding, |progress| (progress.generation, progress.clusters) = (binding.metadata.generation, clusters));
+    hub.queues.statuses.add(key_of(&binding.metadata));
+}
+
+pub async fn reconcile(hub: Arc<Hub>, key: Key) -> anyhow::Result<Next> {
+    hub.backlog.give_way(|| hub.is_busy()).await;
+    let Some(binding) = hub.bindings.get(&key).filter(|binding| !binding.is_terminating()) else {
+        return Ok(Next::Done);
+    };
+    let is_current = |it: &Progress| (&it.uid, it.generation) == (&binding.metadata.uid, binding.metadata.generation);
+    // Otherwise the pipeline has yet to pass, and queues the binding when it has.
+    let Some(progress) = hub.progress.lock().get(&key).filter(|it| is_current(it)).cloned() else {
+        return Ok(Next::Done);
+    };
+
+    let items = Items::collect(&hub, &key, &progress.clusters);
+    let mut status = binding.status.clone();
+    progress.scheduling.iter().for_each(|scheduling| overlay(&mut status, scheduling));
+    condition::set(&mut status.conditions, items.fully_applied().observed(binding.metadata.generation), now());
+    let pending = items.pending;
+    status.aggregated_status = items.items;
+
+    if status != binding.status && !is_urgent(&binding.status, &status) && keeps_waiting(&hub, &binding, &pending) {
+        return Ok(Next::After(POLL));
+    }
+    let mut template_status = progress.template_status;
+    let template_written = template::update(&hub, &binding, &status.aggregated_status, &mut template_status).await;
+    write(&hub, &binding, status).await?;
+    update(&hub, &binding, |current| {
+        current.scheduling.take_if(|scheduling| Some(&*scheduling) == progress.scheduling.as_ref());
+        current.template_status = template_status;
+        current.waiting_since.take_if(|_| pending.is_empty());
+    });
+    template_written
+}
+
+/// A failure to schedule is news in itself, and the next placement depends on the affinity term in use.
+fn is_urgent(old: &BindingStatus, new: &BindingStatus) -> bool {
+    let failure = |status| condition::find(status, SCHEDULED).filter(|scheduled| !scheduled.is_true());
+    failure(&old.conditions) != failure(&new.conditions) && failure(&new.conditions).is_some()
+        || old.scheduler_observed_affinity_name != new.scheduler_observed_affinity_name
+}
+
+fn keeps_waiting(hub: &Hub, binding: &Binding, pending: &[String]) -> bool {
+    if pending.is_empty() {
+        return false;
+    }
+    let is_loaded = pending.iter().any(|cluster| hub.member(cluster).is_some_and(|member| member.is_catching_up()));
+    let patience = if is_loaded { PATIENCE_UNDER_LOAD } else { PATIENCE };
+    let mut waited = Duration::ZERO;
+    update(hub, binding, |progress| waited = progress.waiting_since.get_or_insert_with(Instant::now).elapsed());
+    waited < patience
+}
+
+async fn write(hub: &Hub, binding: &Binding, status: BindingStatus) -> anyhow::Result<()> {
+    if status == binding.status {
+        return Ok(());
+    }
+    items::announce_refusals(hub, binding, &status.aggregated_status);
+    // The server ignores the spec here, so only its required part is sent.
+    let spec = BindingSpec { resource: binding.spec.resource.clone(), ..BindingSpec::default() };
+    let (key, updated) = (key_of(&binding.metadata), Binding { metadata: binding.metadata.clone(), spec, status });
+    let cache = hub.bindings.cache(&key);
+    let stored = hub.client.replace::<Box<RawValue>>(&cache.resource().status_path(&key), &updated).await;
+    cache.put(&stored.context("cannot write the binding's status")?)?;
+    Ok(())
+}
+
+fn update(hub: &Hub, binding: &Binding, change: impl FnOnce(&mut Progress)) {
+    let (key, mut all) = (key_of(&binding.metadata), hub.progress.lock());
+    // A binding's entry is removed after the binding is, so this cannot bring one back for good.
+    if hub.bindings.get(&key).is_some_and(|stored| stored.metadata.uid == binding.metadata.uid) {
+        let progress = all.entry(key).or_default();
+        if progress.uid != binding.metadata.uid {
+            *progress = Progress { uid: binding.metadata.uid.clone(), ..Progress::default() };
+        }
+        change(progress);
+    }
+}
+
+fn overlay(status: &mut BindingStatus, scheduling: &BindingStatus) {
+    status.scheduler_observed_generation = scheduling.scheduler_observed_generation;
+    status.scheduler_observed_affinity_name.clone_from(&scheduling.scheduler_observed_affinity_name);
+    status.last_scheduled_time = scheduling.last_scheduled_time;
+    if let Some(scheduled) = condition::find(&scheduling.conditions, SCHEDULED) {
+        condition::set(&mut status.conditions, scheduled.clone(), scheduled.last_transition_time);
+    }
+}

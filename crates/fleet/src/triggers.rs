@@ -1,0 +1,302 @@
+//! What each change on the hub concerns: the indexes to update, and the keys to queue.
+//!
+//! These run inside a cache's update, so they only read and queue. A change costs work in proportion to what it can
+//! affect, and one that only a status write caused reaches the status controller alone.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use navarch_api::binding::Binding;
+use navarch_api::cluster::Cluster;
+use navarch_api::keys::annotation;
+use navarch_api::names;
+use navarch_api::overrides::Override;
+use navarch_api::policy::{Policy, ResourceSelector};
+use navarch_interpret::Changes;
+use navarch_runtime::{Cache, Key};
+
+use crate::clusters::CAPACITY_INTERVAL;
+use crate::hub::{All, Hub};
+use crate::namespaces::StoredNamespace;
+use crate::pipeline::{self, Urgency, dependencies, enqueue, enqueue_binding};
+use crate::scoped::scope;
+use crate::templates::{GroupKind, StoredTemplate, TemplateKey};
+use crate::works::StoredWork;
+
+/// Lets the reports of a binding's clusters, which tend to come together, make one write.
+const REPORT_WINDOW: Duration = Duration::from_millis(50);
+/// The garbage collector and the pipeline get this long to remove a deleted binding's Works first.
+const ORPHAN_DELAY: Duration = Duration::from_secs(2);
+
+type Version<'a, T> = Option<&'a Arc<T>>;
+
+pub fn subscribe(hub: &Arc<Hub>) {
+    on(hub, &hub.clusters, cluster_changed);
+    on(hub, &hub.works.cache, work_changed);
+    on(hub, &hub.namespaces, namespace_changed);
+    for cache in [&hub.policies.namespaced, &hub.policies.global] {
+        on(hub, cache, policy_changed);
+    }
+    for cache in [&hub.overrides.namespaced, &hub.overrides.global] {
+        on(hub, cache, override_changed);
+    }
+    for cache in [&hub.bindings.namespaced, &hub.bindings.global] {
+        on(hub, cache, binding_changed);
+    }
+    on(hub, &hub.priority_classes, |hub, _, _, _| {
+        let policies: Vec<_> = hub.prioritised.read().iter().filter_map(|key| hub.policies.get(key)).collect();
+        policies.iter().for_each(|policy| enqueue_selected(hub, policy.namespace(), &policy.spec.resource_selectors));
+    });
+    on(hub, &hub.roles, proxy_rights_changed);
+    on(hub, &hub.role_bindings, proxy_rights_changed);
+    on(hub, &hub.api_services, |hub, _, _, _| hub.queues.kinds.add(All));
+    on(hub, &hub.rules.customizations, |hub, _, _, _| hub.queues.rules.add(All));
+    on(hub, &hub.rules.crds, |hub, _, _, _| {
+        hub.queues.rules.add(All);
+        hub.queues.kinds.add(All);
+    });
+}
+
+fn on<T: Send + Sync + 'static>(hub: &Arc<Hub>, cache: &Cache<T>, changed: fn(&Hub, &Key, Version<T>, Version<T>)) {
+    let hub = Arc::downgrade(hub);
+    cache.subscribe(move |key, old, new| {
+        if let Some(hub) = hub.upgrade() {
+            changed(&hub, key, old, new);
+        }
+    });
+}
+
+pub fn template_changed(hub: &Hub, key: &TemplateKey, old: Version<StoredTemplate>, new: Version<StoredTemplate>) {
+    if old.zip(new).is_some_and(|(old, new)| old.delivers_like(new)) {
+        hub.bindings_by_template.get(key).into_iter().for_each(|binding| hub.queues.statuses.add(binding));
+        return;
+    }
+    enqueue(hub, key.clone(), Urgency::Fresh);
+    if new.is_none() {
+        dependencies::enqueue_parents(hub, key);
+    }
+}
+
+/// Everything of a kind has just been listed. What changed while nobody watched goes first.
+pub fn kind_synced(hub: &Hub, kind: &GroupKind) {
+    for template in hub.templates.select(kind, "", "") {
+        let key = kind.object(template.key());
+        let is_bound = hub.bindings_of(&key).iter().any(|binding| template.facts.is_bound_in(binding));
+        enqueue(hub, key, if is_bound { Urgency::Recheck } else { Urgency::Fresh });
+    }
+    for key in hub.bindings_by_template.keys().into_iter().filter(|key| key.kind == *kind) {
+        enqueue(hub, key, Urgency::Recheck);
+    }
+    for key in hub.parents_by_dependency.keys().iter().filter(|key| key.kind == *kind) {
+        dependencies::enqueue_parents(hub, key);
+    }
+}
+
+pub fn hub_apis_changed(hub: &Hub) {
+    hub.policies.values().iter().for_each(|it| hub.queues.policies.add(crate::finalizers::key_of(&it.metadata)));
+}
+
+pub fn rules_changed(hub: &Hub, changes: &Changes) {
+    if changes.is_empty() {
+        return;
+    }
+    for binding in hub.bindings.values().iter().filter(|binding| changes.covers(&binding.spec.resource.gvk())) {
+        enqueue_binding(hub, binding, Urgency::Fresh);
+    }
+    // Templates that a failing rule has kept from getting a binding.
+    for template in hub.templates.kinds().iter().flat_map(|watched| watched.cache.values()) {
+        if changes.covers(&template.facts.gvk) {
+            enqueue(hub, template.template_key(), Urgency::Recheck);
+        }
+    }
+    hub.clusters.values().iter().filter_map(|cluster| hub.member(cluster.name())).for_each(|it| it.rules_changed());
+}
+
+fn cluster_changed(hub: &Hub, key: &Key, old: Version<Cluster>, new: Version<Cluster>) {
+    match new {
+        Some(cluster) => hub.fleet.write().insert(cluster.clone()),
+        None => {
+            hub.fleet.write().remove(&key.name);
+            hub.members.write().remove(&key.name);
+        }
+    }
+    hub.queues.clusters.add(key.name.clone());
+    let is_same_target = |(old, new): (&Arc<Cluster>, &Arc<Cluster>)| {
+        (old.labels(), &old.spec, old.is_terminating(), &old.status.api_enablements)
+            == (new.labels(), &new.spec, new.is_terminating(), &new.status.api_enablements)
+    };
+    if old.zip(new).is_some_and(is_same_target) {
+        pipeline::retry_unplaced(hub);
+    } else {
+        hub.bindings_by_template.keys().into_iter().for_each(|template| enqueue(hub, template, Urgency::Recheck));
+        enqueue_unbound_works(hub, &key.name);
+    }
+    if old.map(|it| it.is_ready()) != new.map(|it| it.is_ready()) {
+        let works = hub.works.in_cluster(&key.name);
+        works.iter().filter_map(|work| work.binding.clone()).for_each(|binding| hub.queues.statuses.add(binding));
+    }
+}
+
+fn enqueue_unbound_works(hub: &Hub, cluster: &str) {
+    hub.queues.impersonation.add(cluster.to_owned());
+    enqueue_namespaces(hub);
+}
+
+fn enqueue_namespaces(hub: &Hub) {
+    for namespace in hub.namespaces.values() {
+        hub.queues.namespaces.add_with_priority(namespace.facts.name.clone(), -1);
+    }
+}
+
+fn namespace_changed(hub: &Hub, key: &Key, old: Version<StoredNamespace>, new: Version<StoredNamespace>) {
+    hub.queues.namespaces.add(key.name.clone());
+    if let Some(cluster) = names::cluster_of_namespace(&key.name) {
+        hub.queues.clusters.add(cluster.to_owned());
+        enqueue_unbound_works(hub, cluster);
+    }
+    if old.map(|it| &it.allowed) != new.map(|it| &it.allowed) {
+        let bindings = hub.bindings.namespaced.in_namespace(&key.name);
+        bindings.iter().for_each(|binding| enqueue_binding(hub, binding, Urgency::Fresh));
+    }
+    if old.is_none() {
+        // A template waits for its namespace, whose annotation may confine it.
+        let templates = hub.templates.kinds().into_iter().flat_map(|watched| watched.cache.in_namespace(&key.name));
+        templates.for_each(|template| enqueue(hub, template.template_key(), Urgency::Fresh));
+    }
+}
+
+fn policy_changed(hub: &Hub, key: &Key, old: Version<Policy>, new: Version<Policy>) {
+    // A claim needs the policy's permanent id, which the policy controller adds if admission has not.
+    match new.filter(|policy| policy.permanent_id().is_some()) {
+        Some(policy) => hub.policy_index.write().insert(policy.clone()),
+        None => hub.policy_index.write().remove(scope(key), &key.name),
+    };
+    match new.is_some_and(|policy| policy.spec.schedule_priority.is_some()) {
+        true => hub.prioritised.write().insert(key.clone()),
+        false => hub.prioritised.write().remove(key),
+    };
+    hub.queues.policies.add(key.clone());
+    for policy in old.into_iter().chain(new) {
+        enqueue_selected(hub, scope(key), &policy.spec.resource_selectors);
+    }
+    let selectors = new.iter().flat_map(|policy| &policy.spec.resource_selectors);
+    selectors.for_each(|selector| want(hub, &GroupKind::new(&selector.api_version, &selector.kind)));
+}
+
+fn override_changed(hub: &Hub, key: &Key, old: Version<Override>, new: Version<Override>) {
+    match new {
+        Some(policy) => hub.override_index.write().insert(policy.clone()),
+        None => hub.override_index.write().remove(scope(key), &key.name),
+    };
+    for policy in old.into_iter().chain(new) {
+        enqueue_selected(hub, scope(key), &policy.spec.resource_selectors);
+        if policy.spec.resource_selectors.is_empty() {
+            let bindings =
+                scope(key).map_or_else(|| hub.bindings.values(), |it| hub.bindings.namespaced.in_namespace(it));
+            bindings.iter().for_each(|binding| enqueue_binding(hub, binding, Urgency::Recheck));
+        }
+    }
+    if scope(key).is_none() {
+        enqueue_namespaces(hub);
+    }
+    if old.is_none() || new.is_none() {
+        let peers = hub.policies.cache(key).in_namespace(&key.namespace);
+        for policy in peers.iter().filter(|policy| policy.spec.dependent_overrides.contains(&key.name)) {
+            enqueue_selected(hub, scope(key), &policy.spec.resource_selectors);
+        }
+    }
+}
+
+fn binding_changed(hub: &Hub, key: &Key, old: Version<Binding>, new: Version<Binding>) {
+    let template = |binding: &Arc<Binding>| TemplateKey::referenced(&binding.spec.resource);
+    hub.bindings_by_template.refile(key, old.map(template), new.map(template));
+    hub.queues.ledger.add_after(key.clone(), CAPACITY_INTERVAL + Duration::from_secs(1));
+    let has_same_orders = |(old, new): (&Arc<Binding>, &Arc<Binding>)| {
+        (&old.spec, old.labels(), &old.metadata.annotations, &old.metadata.owner_references, old.is_terminating())
+            == (
+                &new.spec,
+                new.labels(),
+                &new.metadata.annotations,
+                &new.metadata.owner_references,
+                new.is_terminating(),
+            )
+    };
+    if old.zip(new).is_some_and(has_same_orders) {
+        hub.queues.statuses.add_after(key.clone(), REPORT_WINDOW);
+        return;
+    }
+    pipeline::binding_stored(hub, key, old, new);
+    for binding in old.into_iter().chain(new) {
+        enqueue_binding(hub, binding, Urgency::Recheck);
+        want(hub, &template(binding).kind);
+    }
+    if old.into_iter().chain(new).any(|binding| binding.annotation(annotation::DEPENDENCIES).is_some()) {
+        let [before, after] =
+            [old, new].map(|binding| binding.map(|it| dependencies::declared(it)).unwrap_or_default());
+        hub.parents_by_dependency.refile(key, before.iter().map(|it| it.key()), after.iter().map(|it| it.key()));
+        for dependency in before.iter().chain(&after) {
+            dependency.enqueue(hub);
+        }
+        after.iter().for_each(|dependency| want(hub, &dependency.key().kind));
+    }
+    if new.is_none() {
+        hub.progress.lock().remove(key);
+        hub.queues.orphans.add_after(key.clone(), ORPHAN_DELAY);
+    }
+}
+
+fn work_changed(hub: &Hub, key: &Key, old: Version<StoredWork>, new: Version<StoredWork>) {
+    let owner = |work: &Arc<StoredWork>| work.binding.clone();
+    hub.works_by_binding.refile(key, old.and_then(owner), new.and_then(owner));
+    let Some(work) = new.or(old) else { return };
+    if let Some(member) = hub.member(work.cluster()) {
+        member.work_changed(key, old.map(Arc::as_ref), new.map(Arc::as_ref));
+    }
+    // Ours or not, a change of anything but status is checked against what the Work should hold.
+    let orders = |work: &Arc<StoredWork>| (work.generation, work.terminating, work.id.clone(), work.binding.clone());
+    let is_edited = old.is_some() && old.map(orders) != new.map(orders);
+    if is_edited && let Some(object) = work.object.as_ref().filter(|object| object.key.namespace.is_empty()) {
+        match object.kind == GroupKind::namespace() {
+            true => hub.queues.namespaces.add(object.key.name.clone()),
+            false => hub.queues.impersonation.add(work.cluster().to_owned()),
+        }
+    }
+    let is_newly_answered = work.answered && old.is_some_and(|old| !old.answered);
+    for key in old.into_iter().chain(new).filter_map(|work| work.binding.as_ref()) {
+        let Some(binding) = hub.bindings.get(key) else {
+            hub.queues.orphans.add_after(key.clone(), ORPHAN_DELAY);
+            continue;
+        };
+        hub.queues.statuses.add_after(key.clone(), REPORT_WINDOW);
+        if is_edited {
+            enqueue_binding(hub, &binding, Urgency::Recheck);
+        }
+        if is_edited && work.terminating {
+            dependencies::declared(&binding).iter().for_each(|dependency| dependency.enqueue(hub));
+        }
+        if is_newly_answered && !binding.spec.required_by.is_empty() {
+            dependencies::enqueue_parents(hub, &TemplateKey::referenced(&binding.spec.resource));
+        }
+    }
+}
+
+fn proxy_rights_changed<T: PartialEq>(hub: &Hub, _: &Key, old: Version<T>, new: Version<T>) {
+    if old != new {
+        hub.clusters.values().iter().for_each(|cluster| hub.queues.impersonation.add(cluster.name().to_owned()));
+    }
+}
+
+fn enqueue_selected(hub: &Hub, namespace: Option<&str>, selectors: &[ResourceSelector]) {
+    for selector in selectors {
+        let kind = GroupKind::new(&selector.api_version, &selector.kind);
+        for template in hub.templates.select(&kind, namespace.unwrap_or(&selector.namespace), &selector.name) {
+            enqueue(hub, template.template_key(), Urgency::Recheck);
+        }
+    }
+}
+
+fn want(hub: &Hub, kind: &GroupKind) {
+    if !hub.templates.is_watched(kind) {
+        hub.queues.kinds.add(All);
+    }
+}
