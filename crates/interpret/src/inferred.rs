@@ -105,8 +105,7 @@ impl Rules for Inferred {
 
     fn aggregate(&self, template: &mut Value, items: &[AggregatedStatusItem]) -> Result<(), Cause> {
         self.counters.iter().try_for_each(|path| {
-            let counts = items.iter().filter_map(|item| item.status.as_ref()).map(|status| json::int(status, path));
-            let sum = counts.fold(0, i64::saturating_add).clamp(0, i32::MAX.into());
+            let sum = json::total(items.iter().filter_map(|item| item.status.as_ref()), path)?;
             json::set(template, &format!("/status{path}"), sum)
         })
     }

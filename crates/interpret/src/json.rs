@@ -30,6 +30,11 @@ pub(crate) fn count(value: &Value, path: &str) -> Result<Option<i32>, Cause> {
     }
 }
 
+/// The sum of one count over many statuses, up to the most that Kubernetes can hold.
+pub(crate) fn total<'a>(mut statuses: impl Iterator<Item = &'a Value>, path: &str) -> Result<i32, Cause> {
+    statuses.try_fold(0, |sum, status| Ok(count(status, path)?.unwrap_or(0).saturating_add(sum)))
+}
+
 /// The entry of `status.conditions` with this type.
 pub(crate) fn condition<'a>(status: &'a Value, kind: &str) -> Option<&'a Value> {
     list(status, "/conditions").iter().find(|condition| condition["type"] == kind)

@@ -50,7 +50,7 @@ fn aggregate_job(template: &mut Value, items: &[AggregatedStatusItem]) -> Outcom
     }
     for field in ["succeeded", "failed"] {
         let before = template["status"][field].as_i64().unwrap_or(0);
-        write(template, field, summary::sum(items, field).max(before))?;
+        write(template, field, before.max(summary::sum(items, field)?.into()))?;
     }
     let having = |kind| -> Vec<&str> {
         let found = items.iter().filter(|item| report(item).is_some_and(|status| is_true(status, kind)));
@@ -68,7 +68,7 @@ fn aggregate_job(template: &mut Value, items: &[AggregatedStatusItem]) -> Outcom
         let end = times(items, "completionTime").chain(template["status"]["startTime"].as_str()).max();
         write(template, "completionTime", end.map(str::to_owned))
     } else {
-        write(template, "active", summary::sum(items, "active"))?;
+        write(template, "active", summary::sum(items, "active")?)?;
         if times(items, "startTime").count() == items.len() {
             start(template, times(items, "startTime").min())?;
         }

@@ -16,10 +16,8 @@ pub(super) fn report(item: &AggregatedStatusItem) -> Option<&Value> {
     item.status.as_ref().filter(|status| status.is_object())
 }
 
-/// The sum of one field over all reports, within the range of Kubernetes' counters.
-pub(super) fn sum(items: &[AggregatedStatusItem], field: &str) -> i64 {
-    let most = i64::from(i32::MAX);
-    reports(items).map(|status| status[field].as_i64().unwrap_or(0).clamp(0, most)).sum::<i64>().min(most)
+pub(super) fn sum(items: &[AggregatedStatusItem], field: &str) -> Outcome<i32> {
+    json::total(reports(items), &format!("/{field}"))
 }
 
 /// A kind's counters, by whether kube-apiserver stores them when they are zero.
@@ -35,9 +33,9 @@ impl Counters {
 
     pub(super) fn write_sums(&self, template: &mut Value, items: &[AggregatedStatusItem]) -> Outcome {
         for field in self.always {
-            json::set(template, &format!("/status/{field}"), sum(items, field))?;
+            json::set(template, &format!("/status/{field}"), sum(items, field)?)?;
         }
-        self.unless_zero.iter().try_for_each(|field| write(template, field, sum(items, field)))
+        self.unless_zero.iter().try_for_each(|field| write(template, field, sum(items, field)?))
     }
 }
 

@@ -237,6 +237,9 @@ fn a_count_that_is_no_number_is_named() {
     let deployment = object("apps/v1", "Deployment", "spec: {replicas: many}");
     let error = wait(Interpreter::default().shape(&deployment, Division::Other)).unwrap_err();
     assert_eq!(error.cause.to_string(), "spec.replicas must be a whole number from 0 to 2147483647");
+    let error =
+        wait(Interpreter::default().aggregate(&deployment, &items([fields("readyReplicas: '2'")]))).unwrap_err();
+    assert_eq!(error.cause.to_string(), "readyReplicas must be a whole number from 0 to 2147483647");
 }
 
 #[track_caller]
