@@ -132,7 +132,7 @@ impl Hub {
             roles: Cache::decoding(Resource::CLUSTER_ROLES, ProxyGrant::decode),
             role_bindings: Cache::new(Resource::CLUSTER_ROLE_BINDINGS),
             api_services: Cache::new(Resource::API_SERVICES),
-            rules: Arc::new(Rules::new()),
+            rules: Arc::new(Rules::new(client.clone())),
             fleet: RwLock::default(),
             policy_index: RwLock::default(),
             override_index: RwLock::default(),
@@ -178,6 +178,7 @@ impl Hub {
             &self.role_bindings,
             &self.api_services,
             &self.rules.customizations,
+            &self.rules.webhooks,
             &self.rules.crds,
         ]
     }

@@ -44,6 +44,7 @@ pub use crate::clusters::Probing;
 use crate::controller::drive;
 use crate::hub::Hub;
 use crate::metrics::{Controller, Metrics};
+pub use crate::rules::HttpsTransport;
 
 const LEASE: &str = "navarch";
 const PIPELINE_WORKERS: usize = 8;

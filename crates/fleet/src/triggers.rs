@@ -51,6 +51,7 @@ pub fn subscribe(hub: &Arc<Hub>) {
     on(hub, &hub.role_bindings, proxy_rights_changed);
     on(hub, &hub.api_services, |hub, _, _, _| hub.queues.kinds.add(All));
     on(hub, &hub.rules.customizations, |hub, _, _, _| hub.queues.rules.add(All));
+    on(hub, &hub.rules.webhooks, |hub, _, _, _| hub.queues.rules.add(All));
     on(hub, &hub.rules.crds, |hub, _, _, _| {
         hub.queues.rules.add(All);
         hub.queues.kinds.add(All);

@@ -1,26 +1,33 @@
 //! The interpreter's current rules, rebuilt whenever an object that defines one changes.
 
+mod transport;
+
 use std::sync::Arc;
 
-use navarch_api::config::ResourceInterpreterCustomization;
+use navarch_api::config::{ResourceInterpreterCustomization, ResourceInterpreterWebhookConfiguration};
 use navarch_api::kinds;
 use navarch_interpret::{Changes, CrdFacts, Interpreter};
-use navarch_runtime::{Cache, Resource};
+use navarch_runtime::{Cache, Client, Resource};
 use parking_lot::RwLock;
 
+pub use self::transport::HttpsTransport;
 use crate::resources;
 
 pub struct Rules {
     pub customizations: Cache<ResourceInterpreterCustomization>,
+    pub webhooks: Cache<ResourceInterpreterWebhookConfiguration>,
     pub crds: Cache<CrdFacts>,
+    transport: Arc<HttpsTransport>,
     current: RwLock<Arc<Interpreter>>,
 }
 
 impl Rules {
-    pub fn new() -> Self {
+    pub fn new(hub: Client) -> Self {
         Self {
             customizations: Cache::new(resources::of(&kinds::INTERPRETER_CUSTOMIZATION)),
+            webhooks: Cache::new(resources::of(&kinds::INTERPRETER_WEBHOOK_CONFIGURATION)),
             crds: Cache::decoding(Resource::CRDS, |json| Ok(CrdFacts::of(&serde_json::from_str(json)?))),
+            transport: Arc::new(HttpsTransport::new(Some(hub))),
             current: RwLock::default(),
         }
     }
@@ -33,6 +40,7 @@ impl Rules {
     pub fn rebuild(&self) -> Changes {
         let previous = self.current();
         let builder = self.customizations.values().iter().fold(previous.builder(), |all, it| all.customization(it));
+        let builder = self.webhooks.values().iter().fold(builder, |all, it| all.webhooks(it, self.transport.clone()));
         let interpreter = self.crds.values().iter().fold(builder, |all, it| all.crd(it)).build();
         let changes = interpreter.changes_since(&previous);
         *self.current.write() = Arc::new(interpreter);

@@ -1,9 +1,11 @@
 //! The rules in the files that `-f` names. Objects of other kinds are passed over, so a whole folder can be given.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::anyhow;
-use navarch_api::config::ResourceInterpreterCustomization;
+use navarch_api::config::{ResourceInterpreterCustomization, ResourceInterpreterWebhookConfiguration};
+use navarch_fleet::HttpsTransport;
 use navarch_input::{Document, Folders, Problem};
 use navarch_interpret::{CrdFacts, Error, Interpreter, Operation};
 
@@ -12,6 +14,7 @@ use super::objects::warn;
 #[derive(Default)]
 pub struct RuleFiles {
     pub customizations: Vec<(ResourceInterpreterCustomization, Document)>,
+    webhooks: Vec<ResourceInterpreterWebhookConfiguration>,
     crds: Vec<CrdFacts>,
 }
 
@@ -21,7 +24,7 @@ impl RuleFiles {
         for document in warn(navarch_input::read_objects(paths, folders)?) {
             rules.add(document)?;
         }
-        let is_empty = rules.customizations.is_empty() && rules.crds.is_empty();
+        let is_empty = rules.customizations.is_empty() && rules.webhooks.is_empty() && rules.crds.is_empty();
         anyhow::ensure!(paths.is_empty() || !is_empty, "-f names no customization, webhook configuration or CRD");
         Ok(rules)
     }
@@ -29,9 +32,7 @@ impl RuleFiles {
     fn add(&mut self, document: Document) -> Result<(), Problem> {
         match (document.api_version(), document.kind()) {
             (CONFIG, "ResourceInterpreterCustomization") => self.customizations.push((document.decode()?, document)),
-            (CONFIG, "ResourceInterpreterWebhookConfiguration") => {
-                return Err(document.problem("", "this command calls no webhook"));
-            }
+            (CONFIG, "ResourceInterpreterWebhookConfiguration") => self.webhooks.push(document.decode()?),
             ("apiextensions.k8s.io/v1", "CustomResourceDefinition") => self.crds.push(CrdFacts::of(&document.value)),
             (CONFIG, _) => return Err(document.problem("kind", format!("{CONFIG} has no such kind"))),
             (_, kind) if kind.starts_with("ResourceInterpreter") => {
@@ -43,8 +44,9 @@ impl RuleFiles {
     }
 
     pub fn interpreter(&self) -> Interpreter {
-        let built_in = Interpreter::default();
+        let (built_in, transport) = (Interpreter::default(), Arc::new(HttpsTransport::new(None)));
         let builder = self.customizations.iter().fold(built_in.builder(), |all, (it, _)| all.customization(it));
+        let builder = self.webhooks.iter().fold(builder, |all, it| all.webhooks(it, transport.clone()));
         self.crds.iter().fold(builder, |all, it| all.crd(it)).build()
     }
 
