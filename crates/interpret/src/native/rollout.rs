@@ -51,7 +51,9 @@ impl<'a> Rollout<'a> {
         };
         let mut rollout = Rollout { items, generation, current: Vec::new(), behind: Vec::new() };
         for item in items {
-            match summary::report(item).filter(is_current) {
+            // A new share or override changes no generation of the template, but leaves the item with a message.
+            let is_waiting = !item.applied && !item.applied_message.is_empty();
+            match summary::report(item).filter(|report| !is_waiting && is_current(report)) {
                 Some(report) => rollout.current.push((&item.cluster_name, report)),
                 None => rollout.behind.push(&item.cluster_name),
             }

@@ -58,6 +58,14 @@ fn a_deployment_waits_for_every_cluster_to_report_on_this_generation() {
 }
 
 #[test]
+fn a_cluster_that_has_not_applied_its_new_share_is_behind() {
+    let mut items = items([current(DONE)]);
+    (items[0].applied, items[0].applied_message) = (false, "not yet".to_owned());
+    let aggregated = wait(Interpreter::default().aggregate(&object("apps/v1", "Deployment", META), &items));
+    assert_eq!(aggregated.unwrap().unwrap()["status"]["observedGeneration"], Value::Null);
+}
+
+#[test]
 fn one_finished_duplicate_does_not_speak_for_the_other() {
     check_deployment(&[DONE, "specReplicas: 2"], "1 False ReplicaSetUpdated");
     check_deployment(&[DONE, "specReplicas: 2, replicas: 2, updatedReplicas: 2"], "2 False ReplicaSetUpdated");
