@@ -6,6 +6,7 @@ mod crds;
 mod down;
 mod interpret;
 mod join;
+mod serve;
 mod simulate_nodes;
 mod unjoin;
 mod up;
@@ -19,6 +20,8 @@ pub enum Command {
     Down(down::Args),
     #[command(hide = true)]
     SimulateNodes(simulate_nodes::Args),
+    /// Run a hub's controllers and its HTTPS server, in the foreground
+    Serve(serve::Args),
     /// Add a cluster to the fleet
     Join(join::Args),
     /// Remove a cluster from the fleet, and what the hub delivered to it
@@ -37,6 +40,7 @@ impl Command {
             Self::Up(args) => up::run(args).await,
             Self::Down(args) => down::run(args).await,
             Self::SimulateNodes(args) => simulate_nodes::run(args).await,
+            Self::Serve(args) => serve::run(args).await,
             Self::Join(args) => join::run(args).await,
             Self::Unjoin(args) => unjoin::run(args).await,
             Self::Interpret(args) => interpret::run(args).await,

@@ -14,7 +14,7 @@ pub struct Args {
     target: Target,
 
     /// How long the hub has to take back what it delivered, such as 30s or 5m
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = crate::duration::parse)]
     wait: Duration,
 
     /// After that time, remove the cluster anyway, and abandon the objects in it
@@ -36,9 +36,4 @@ pub async fn run(Args { target, wait, force }: Args) -> anyhow::Result<()> {
         Unjoined::Forced => "unjoined by force; objects that the hub delivered may remain in it",
         Unjoined::NotAMember => "is not a member",
     })
-}
-
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let parsed = text.parse::<jiff::SignedDuration>().ok().and_then(|duration| duration.try_into().ok());
-    parsed.ok_or("write a duration such as 30s or 5m")
 }
