@@ -3,7 +3,15 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail the test by panicking")]
 
 mod aggregated_status;
+mod boundary;
+mod claims;
+mod dependencies;
+mod faults;
 mod harness;
 mod interpret_command;
+mod ownership;
+mod placement;
+mod propagation;
 mod simulated_nodes;
 mod up;
+mod workload_status;

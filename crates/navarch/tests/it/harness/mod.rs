@@ -22,11 +22,13 @@ mod api;
 mod command;
 mod fleet;
 mod namespace;
+mod objects;
 mod wait;
 
 pub use api::{Api, block_on, condition};
 pub use command::{NAVARCH, Outcome, navarch, run};
 pub use fleet::{Exclusive, Fleet, bare, shared, signal};
 pub use namespace::Namespace;
+pub use objects::{any_policy, config_map, deployment, deployment_with, only, policy, yaml};
 pub use rustix::process::Signal;
 pub use wait::{eventually, eventually_eq};
