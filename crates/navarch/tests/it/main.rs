@@ -9,6 +9,7 @@ mod dependencies;
 mod faults;
 mod harness;
 mod interpret_command;
+mod interpreter;
 mod ownership;
 mod placement;
 mod propagation;
