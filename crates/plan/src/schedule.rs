@@ -213,7 +213,8 @@ fn revisit(workload: &Workload) -> Option<Schedule> {
     let term = workload.current_term();
     if workload.fails_back {
         let preferred = workload.terms_to_try().take_while(|it| it.name != term.name);
-        let rebalanced = (!workload.follows_fleet()).then(|| workload.current_term());
+        // Spreading ranks clusters by their room, so choosing again would move replicas whenever that shifts.
+        let rebalanced = (workload.is_divided() && !workload.spread.is_binding()).then(|| workload.current_term());
         let best = preferred.chain(rebalanced).find_map(|term| Some((settle(workload, &term).ok()?, term)));
         let moved = best.map(|(clusters, term)| Schedule::placed(workload, &term, clusters, Trigger::Failback));
         if let Some(moved) = moved.filter(|it| it.moves(binding)) {

@@ -78,9 +78,22 @@ impl Resources {
 
     /// How many times `request` fits in what `taken` leaves, and the resource that runs out first.
     pub(super) fn fits<'a>(&self, request: &'a Self, taken: Option<&Self>) -> (i64, &'a str) {
-        let free = |name| (self.get(name) - taken.map_or(0, |taken| taken.get(name))).max(0);
-        let each = request.iter().map(|(name, amount)| (free(name) / amount, name));
-        each.min_by_key(|(times, _)| *times).unwrap_or((i64::MAX, PODS))
+        static NOTHING: Resources = Resources { pods: 0, cpu: 0, memory: 0, others: BTreeMap::new() };
+        let taken = taken.unwrap_or(&NOTHING);
+        // This runs for every node of every cluster, so the usual resources are not looked up by name.
+        let mut scarcest = (i64::MAX, PODS);
+        let mut weigh = |name: &'a str, wanted: i64, free: i64| {
+            if wanted > 0 && free.max(0) / wanted < scarcest.0 {
+                scarcest = (free.max(0) / wanted, name);
+            }
+        };
+        weigh(PODS, request.pods, self.pods - taken.pods);
+        weigh(CPU, request.cpu, self.cpu - taken.cpu);
+        weigh(MEMORY, request.memory, self.memory - taken.memory);
+        for (name, wanted) in &request.others {
+            weigh(name, *wanted, self.get(name) - taken.get(name));
+        }
+        scarcest
     }
 
     fn combine(&mut self, other: &Self, operation: fn(i64, i64) -> i64) {

@@ -91,7 +91,8 @@ impl<'a> Spread<'a> {
     fn is_exceeded_by(&self, chosen: &[Candidate]) -> bool {
         // A cluster that spans several zones may stand for any of them, so it proves no excess.
         let exceeds = |(dimension, bounds): &(Dimension, Bounds)| {
-            let certain = chosen.iter().filter(|it| dimension.values(&it.member.cluster).len() == 1);
+            let certain =
+                chosen.iter().filter(|it| dimension.values(&it.member.cluster).windows(2).all(|it| it[0] == it[1]));
             count_groups(*dimension, certain) > bounds.max
         };
         chosen.len() > self.clusters.max || self.groups.iter().any(exceeds)
