@@ -108,7 +108,8 @@ fn cluster(index: usize) -> Arc<Cluster> {
 fn policy(index: usize) -> Value {
     let team = index / NAMESPACES;
     let cell = json!({"labelSelector": {"matchLabels": {"cell": format!("cell{}", index % 10)}}});
-    let weight = |step: usize| json!({"targetCluster": {"clusterNames": [format!("c{:02}", (index + step) % CLUSTERS)]}, "weight": step});
+    let name = |step: usize| format!("c{:02}", (index + step) % CLUSTERS);
+    let weight = |step: usize| json!({"targetCluster": {"clusterNames": [name(step)]}, "weight": step});
     let bounds = |by: &str| json!({"spreadByField": by, "minGroups": 2, "maxGroups": 3});
     let dynamic = json!({"weightPreference": {"dynamicWeight": "AvailableReplicas"}});
     let placement = match (index + team) % 5 {
@@ -123,7 +124,10 @@ fn policy(index: usize) -> Value {
     let labels = json!({"matchLabels": {"team": format!("team{team}")}});
     json!({
         "metadata": {"namespace": format!("ns{}", index % NAMESPACES), "name": format!("team{team}")},
-        "spec": {"resourceSelectors": [{"apiVersion": "apps/v1", "kind": "Deployment", "labelSelector": labels}], "placement": placement},
+        "spec": {
+            "resourceSelectors": [{"apiVersion": "apps/v1", "kind": "Deployment", "labelSelector": labels}],
+            "placement": placement,
+        },
     })
 }
 
@@ -146,12 +150,14 @@ fn deployment(index: usize) -> Value {
     // A stride that is coprime with the number of policies makes even a small run meet every placement.
     let policy = index * 13 % POLICIES;
     let labels = json!({"app": format!("app{index}"), "team": format!("team{}", policy / NAMESPACES)});
-    let requests = json!({"cpu": "100m", "memory": "128Mi"});
-    let container = json!({"name": "app", "image": "registry.test/team/app:1.0", "args": ["serve"], "resources": {"requests": requests}});
+    let resources = json!({"requests": {"cpu": "100m", "memory": "128Mi"}});
+    let (namespace, name) = (format!("ns{}", policy % NAMESPACES), format!("app{index}"));
+    let container =
+        json!({"name": "app", "image": "registry.test/team/app:1.0", "args": ["serve"], "resources": resources});
     json!({
         "apiVersion": "apps/v1",
         "kind": "Deployment",
-        "metadata": {"namespace": format!("ns{}", policy % NAMESPACES), "name": format!("app{index}"), "uid": index.to_string(), "labels": labels},
+        "metadata": {"namespace": namespace, "name": name, "uid": index.to_string(), "labels": labels},
         "spec": {
             "replicas": 6,
             "selector": {"matchLabels": labels},

@@ -40,11 +40,6 @@ pub fn claim(template: &Template, policies: &Policies) -> Claim {
     }
 }
 
-/// Whether any of the policy's selectors matches the template.
-pub fn selects(policy: &Policy, template: &Template) -> bool {
-    Subject::template(template).matched_by(policy.namespace(), &policy.spec.resource_selectors).is_some()
-}
-
 /// All propagation policies, indexed by what they select. A namespace of `None` means a cluster-wide policy.
 #[derive(Clone, Debug, Default)]
 pub struct Policies(Index<Policy>);

@@ -39,7 +39,7 @@ pub use crate::capacity::{
     CAPACITY_SIZE_LIMIT, InFlight, Limit, NodeFacts, PodFacts, Reservations, Room, in_flight, summarize,
 };
 pub use crate::claim::{
-    Activation, Claim, ClaimReason, MetadataChanges, Nearest, Policies, Release, Released, claim, nearest, selects,
+    Activation, Claim, ClaimReason, MetadataChanges, Nearest, Policies, Release, Released, claim, nearest,
 };
 pub use crate::fleet::Fleet;
 pub use crate::index::PolicyRef;
@@ -52,8 +52,5 @@ pub use crate::schedule::{
 };
 pub use crate::selector::{SelectorMiss, Specificity};
 pub use crate::skips::{DEFAULT_SKIPPED_NAMESPACES, Skip, Skips, SkipsError};
-pub use crate::stamp::{
-    BOOKKEEPING_ANNOTATIONS, BOOKKEEPING_LABELS, BindingStamp, Stamp, conflict_resolution, record_managed_keys, stamp,
-    unstamp,
-};
+pub use crate::stamp::{BOOKKEEPING_ANNOTATIONS, BOOKKEEPING_LABELS, BindingStamp, Stamp, record_managed_keys, stamp};
 pub use crate::template::Template;

@@ -8,7 +8,7 @@ use navarch_api::policy::ConflictResolution;
 use serde_json::Value;
 
 use crate::annotation::AWAITING_CHANGE;
-use crate::json::{map_at, remove, text};
+use crate::json::{map_at, text};
 
 /// Every label that marks an object as propagated. A preserved object loses them all.
 pub const BOOKKEEPING_LABELS: [&str; 6] = [
@@ -91,7 +91,7 @@ pub fn stamp(manifest: &mut Value, stamp: &Stamp) {
 }
 
 /// What the manifest's own annotation asks for, if that is valid, or else `fallback`.
-pub fn conflict_resolution(manifest: &Value, fallback: ConflictResolution) -> ConflictResolution {
+fn conflict_resolution(manifest: &Value, fallback: ConflictResolution) -> ConflictResolution {
     let asked = text(&manifest["metadata"]["annotations"][annotation::CONFLICT_RESOLUTION]);
     ConflictResolution::from_annotation(asked).unwrap_or(fallback)
 }
@@ -108,12 +108,6 @@ pub fn record_managed_keys(manifest: &mut Value) {
     set(manifest, "annotations", &lists);
     let annotations = keys(manifest, "annotations");
     set(manifest, "annotations", &[(annotation::MANAGED_ANNOTATIONS, Some(&annotations))]);
-}
-
-/// Removes all bookkeeping, so that the object is its cluster's own.
-pub fn unstamp(object: &mut Value) {
-    remove(object, &["metadata", "labels"], &BOOKKEEPING_LABELS);
-    remove(object, &["metadata", "annotations"], &BOOKKEEPING_ANNOTATIONS);
 }
 
 fn set(manifest: &mut Value, field: &str, entries: &[(&str, Option<&str>)]) {

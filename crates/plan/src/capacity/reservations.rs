@@ -19,7 +19,6 @@ const PATIENCE: SignedDuration = SignedDuration::from_mins(5);
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct InFlight {
     holds: Vec<Hold>,
-    expires: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -36,8 +35,7 @@ pub fn in_flight(binding: &Binding, now: Timestamp) -> InFlight {
         return InFlight::default();
     }
     let status = |name: &str| binding.status.aggregated_status.iter().find(|item| item.cluster_name == name);
-    let flight = InFlight::beyond(binding, |name| status(name).map_or(0, shown));
-    InFlight { expires: expires.filter(|_| !flight.is_empty()), ..flight }
+    InFlight::beyond(binding, |name| status(name).map_or(0, shown))
 }
 
 /// A pod that exists is in the member's capacity, whether or not it runs. Health stands in where no count is given.
@@ -49,7 +47,7 @@ fn shown(item: &AggregatedStatusItem) -> i64 {
 }
 
 impl InFlight {
-    /// What the binding's clusters hold beyond `before`. It does not expire, which suits a plan that is not carried out.
+    /// What the binding's clusters hold beyond `before`. This suits a plan that is not carried out.
     pub fn added(binding: &Binding, before: &[TargetCluster]) -> Self {
         Self::beyond(binding, |name| before.iter().find(|it| it.name == name).map_or(0, |it| units(binding, it)))
     }
@@ -69,7 +67,7 @@ impl InFlight {
                 resources: part.pod.times(part.count * missing),
             }));
         }
-        Self { holds, expires: None }
+        Self { holds }
     }
 }
 
@@ -92,7 +90,8 @@ pub(crate) struct Reserved {
 }
 
 impl Reservations {
-    /// Replaces what the binding had reserved. Returns whether that differs.
+    /// Replaces what the binding had reserved, and returns whether that differs. Nothing expires by itself: insert
+    /// [`in_flight`] again until it is empty.
     pub fn insert(&mut self, binding: &Binding, flight: InFlight) -> bool {
         let key = (binding.namespace().map(str::to_owned), binding.name().to_owned());
         let previous = self.take(&key).unwrap_or_default();
@@ -113,14 +112,6 @@ impl Reservations {
     /// Returns whether the binding had reserved anything.
     pub fn remove(&mut self, namespace: Option<&str>, name: &str) -> bool {
         self.take(&(namespace.map(str::to_owned), name.to_owned())).is_some()
-    }
-
-    /// Drops what has been in flight for too long, and returns whether there was any. Call it now and then.
-    pub fn expire(&mut self, now: Timestamp) -> bool {
-        let overdue = |flight: &mut InFlight| flight.expires.is_some_and(|expires| expires <= now);
-        let expired: Vec<_> = self.by_binding.extract_if(|_, flight| overdue(flight)).collect();
-        expired.iter().for_each(|(_, flight)| self.release(flight));
-        !expired.is_empty()
     }
 
     pub(crate) fn of(&self, cluster: &str) -> Option<&Reserved> {

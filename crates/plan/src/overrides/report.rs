@@ -10,6 +10,7 @@ use navarch_api::overrides::{Override, Overriders};
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::annotation::{ALL_CONTAINERS, CLUSTER_VARIABLES};
 use crate::{PolicyRef, mask_pair};
 
 /// Names one rule of an override policy.
@@ -118,20 +119,14 @@ pub struct Warning {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, thiserror::Error)]
 #[serde(tag = "reason")]
 pub enum WarningKind {
-    #[error(
-        "leaves init containers untouched; annotate the policy with navarch.io/all-containers: \"true\" to reach them"
-    )]
+    #[error("leaves init containers untouched; to reach them, annotate the policy with {ALL_CONTAINERS}=true")]
     InitContainersUntouched,
-    #[error(
-        "leaves this {kind}'s containers untouched; annotate the policy with navarch.io/all-containers: \"true\" to reach them"
-    )]
+    #[error("leaves this {kind}'s containers untouched; to reach them, annotate the policy with {ALL_CONTAINERS}=true")]
     KindUntouched { kind: String },
     #[error("names container {container}, which the object does not have")]
     NoSuchContainer { container: String },
     #[error("leaves {path} as it is, because the result would be neither a tag nor a digest")]
     InvalidTag { path: String },
-    #[error(
-        "has ${{cluster...}} taken literally; annotate the policy with navarch.io/cluster-variables: \"true\" to expand it"
-    )]
+    #[error("has ${{cluster...}} taken literally; to expand it, annotate the policy with {CLUSTER_VARIABLES}=true")]
     VariablesOff,
 }

@@ -54,8 +54,12 @@ pub enum Reason {
     NotNeeded { room: Room },
     #[error("it is eligible, but placed replicas move only when the workload is scaled or rescheduled")]
     Settled,
-    #[error("it is eligible, but the workload as a whole does not fit{}", room.iter().map(|it| format!("; {it}")).collect::<String>())]
+    #[error("it is eligible, but the workload as a whole does not fit{}", addendum(room.as_ref()))]
     Insufficient { room: Option<Room> },
+}
+
+fn addendum(room: Option<&Room>) -> String {
+    room.map(|room| format!("; {room}")).unwrap_or_default()
 }
 
 impl Schedule {

@@ -21,12 +21,16 @@ fn a_new_binding_has_karmadas_fields() {
     found["spec"].as_object_mut().unwrap().remove("placement").unwrap();
     let expected = "apiVersion: work.karmada.io/v1alpha2, kind: ResourceBinding,
         metadata: {namespace: shop, name: web-deployment, finalizers: [karmada.io/binding-controller],
-          labels: {propagationpolicy.karmada.io/permanent-id: id-p, resourcebinding.karmada.io/permanent-id: new-id},
+          labels: {propagationpolicy.karmada.io/permanent-id: id-p,
+            resourcebinding.karmada.io/permanent-id: new-id},
           annotations: {propagationpolicy.karmada.io/namespace: shop, propagationpolicy.karmada.io/name: p},
-          ownerReferences: [{apiVersion: apps/v1, kind: Deployment, name: web, uid: u, controller: true, blockOwnerDeletion: true}]},
-        spec: {resource: {apiVersion: apps/v1, kind: Deployment, namespace: shop, name: web, uid: u, resourceVersion: '5'},
+          ownerReferences: [{apiVersion: apps/v1, kind: Deployment, name: web, uid: u,
+            controller: true, blockOwnerDeletion: true}]},
+        spec: {resource: {apiVersion: apps/v1, kind: Deployment, namespace: shop, name: web, uid: u,
+            resourceVersion: '5'},
           replicas: 3, conflictResolution: Overwrite, propagateDeps: true, schedulerName: default-scheduler,
-          suspension: {dispatching: true}, schedulePriority: {priority: 7}, workloadAffinityGroups: {affinityGroup: app=x}}";
+          suspension: {dispatching: true}, schedulePriority: {priority: 7},
+          workloadAffinityGroups: {affinityGroup: app=x}}";
     assert_eq!(found, yaml::<Value>(expected));
 }
 
@@ -61,6 +65,7 @@ fn what_others_wrote_is_kept_and_the_old_claim_is_not() {
 #[test]
 fn a_released_claim_is_a_merge_patch_for_the_binding() {
     let changes = claim(&Template::of(&object("")), &Policies::default()).binding_changes(&bound("", "p", "", None));
-    let patch = "labels: {clusterpropagationpolicy.karmada.io/permanent-id: null}, annotations: {clusterpropagationpolicy.karmada.io/name: null}";
+    let patch = "labels: {clusterpropagationpolicy.karmada.io/permanent-id: null},
+        annotations: {clusterpropagationpolicy.karmada.io/name: null}";
     assert_eq!(json!(changes), yaml::<Value>(patch));
 }

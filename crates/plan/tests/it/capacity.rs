@@ -15,7 +15,10 @@ const MODELS: &str = "resourceModels: [
 fn node(name: &str, fields: &str) -> NodeFacts {
     let mut node = json!({
         "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name}},
-        "status": {"allocatable": {"cpu": "4", "memory": "8Gi", "pods": "10"}, "conditions": [{"type": "Ready", "status": "True"}]},
+        "status": {
+            "allocatable": {"cpu": "4", "memory": "8Gi", "pods": "10"},
+            "conditions": [{"type": "Ready", "status": "True"}],
+        },
     });
     merge(&mut node, yaml(fields));
     NodeFacts::of(&node)
@@ -141,9 +144,6 @@ fn a_burst_does_not_pile_onto_one_cluster() {
     burst(&mut world, "fourth", "Unschedulable:");
     assert!(world.reservations.remove(Some("shop"), "second-deployment"));
     burst(&mut world, "fourth", "b=6");
-    assert!(!world.reservations.expire(world.now));
-    assert!(world.reservations.expire(world.now + SignedDuration::from_mins(5)));
-    burst(world.scale(19), "fifth", "a=10 b=9");
 }
 
 #[test]

@@ -74,7 +74,8 @@ pub fn metadata(key: &str) -> Value {
 
 /// A policy that selects every Deployment, unless `spec` says otherwise.
 pub fn policy(key: &str, spec: &str) -> Policy {
-    let mut policy = json!({"metadata": metadata(key), "spec": {"resourceSelectors": [{"apiVersion": "apps/v1", "kind": "Deployment"}]}});
+    let deployments = json!({"apiVersion": "apps/v1", "kind": "Deployment"});
+    let mut policy = json!({"metadata": metadata(key), "spec": {"resourceSelectors": [deployments]}});
     merge(&mut policy["spec"], yaml(spec));
     serde_json::from_value(policy).expect("a policy")
 }

@@ -11,7 +11,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::fixture::{AGGREGATED, DYNAMIC, EVEN, World, cluster, policy, weights, yaml};
 
@@ -71,8 +71,12 @@ fn shares(world: &mut World) -> BTreeMap<String, i32> {
     world.step().clusters.into_iter().map(|it| (it.name, it.replicas)).collect()
 }
 
+fn seeded() -> ProptestConfig {
+    ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, cases: 200, ..ProptestConfig::default() }
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, cases: 200, ..ProptestConfig::default() })]
+    #![proptest_config(seeded())]
 
     #[test]
     fn shares_sum_to_the_total(clusters in clusters(), placement in placement(), totals in vec(0..80, 1..4)) {
@@ -90,7 +94,12 @@ proptest! {
     }
 
     #[test]
-    fn a_static_share_never_shrinks_as_the_total_grows(clusters in clusters(), strategy in static_weights(), total in 1..200, uid in "[a-z]{2}") {
+    fn a_static_share_never_shrinks_as_the_total_grows(
+        clusters in clusters(),
+        strategy in static_weights(),
+        total in 1..200,
+        uid in "[a-z]{2}",
+    ) {
         let mut world = world(&clusters, &yaml(&strategy), Some(total));
         world.template.uid = uid;
         let (smaller, larger) = (shares(&mut world), shares(world.scale(total + 1)));
@@ -121,7 +130,12 @@ proptest! {
     }
 
     #[test]
-    fn a_change_of_room_alone_moves_nothing(clusters in clusters(), placement in placement(), replicas in 1..30, rooms in vec(0..99, 9)) {
+    fn a_change_of_room_alone_moves_nothing(
+        clusters in clusters(),
+        placement in placement(),
+        replicas in 1..30,
+        rooms in vec(0..99, 9),
+    ) {
         let mut world = world(&clusters, &placement, Some(replicas));
         if world.step().is_scheduled() {
             for (cluster, room) in clusters.iter().zip(rooms) {
@@ -139,13 +153,17 @@ proptest! {
         placement in placement(),
         replicas in 1..60,
     ) {
-        prop_assert_eq!(world(&clusters, &placement, Some(replicas)).step(), world(&shuffled, &placement, Some(replicas)).step());
+        let [one, other] = [clusters, shuffled].map(|clusters| world(&clusters, &placement, Some(replicas)).step());
+        prop_assert_eq!(one, other);
     }
 
     #[test]
-    fn the_order_of_policies_does_not_matter(traits in vec((select(vec!["", "shop/"]), 0..2, select(vec![json!(""), json!("web"), json!("other")])), 1..7)) {
-        let build = |(index, (scope, priority, name)): (usize, &(&str, i32, Value))| {
-            let spec = format!("priority: {priority}, resourceSelectors: [{{apiVersion: apps/v1, kind: Deployment, name: {name}}}]");
+    fn the_order_of_policies_does_not_matter(
+        traits in vec((select(vec!["", "shop/"]), 0..2, select(vec!["", "web", "other"])), 1..7),
+    ) {
+        let build = |(index, (scope, priority, name)): (usize, &(&str, i32, &str))| {
+            let selector = format!("apiVersion: apps/v1, kind: Deployment, name: '{name}'");
+            let spec = format!("priority: {priority}, resourceSelectors: [{{{selector}}}]");
             Arc::new(policy(&format!("{scope}p{index}"), &spec))
         };
         let forwards: Policies = traits.iter().enumerate().map(build).collect();

@@ -2,7 +2,7 @@
 
 use navarch_api::binding::TargetCluster;
 use navarch_api::policy::ConflictResolution;
-use navarch_plan::{BindingStamp, Revision, Share, Stamp, mask, mask_pair, prune, render, stamp, unstamp};
+use navarch_plan::{BindingStamp, Revision, Share, Stamp, mask, mask_pair, prune, render, stamp};
 use serde_json::{Value, json};
 
 use crate::fixture::{cluster, merge, object, yaml};
@@ -67,8 +67,10 @@ const STAMP: Stamp = Stamp {
 #[test]
 fn a_stamp_is_exactly_karmadas_whatever_the_author_forged() {
     let mut manifest = object(
-        "metadata: {labels: {app: x, work.karmada.io/permanent-id: forged, clusterresourcebinding.karmada.io/permanent-id: forged},
-         annotations: {work.karmada.io/name: forged, work.karmada.io/conflict-resolution: overwrite, navarch.io/awaiting-change: x}}",
+        "metadata: {labels: {app: x, work.karmada.io/permanent-id: forged,
+           clusterresourcebinding.karmada.io/permanent-id: forged},
+         annotations: {work.karmada.io/name: forged, work.karmada.io/conflict-resolution: overwrite,
+           navarch.io/awaiting-change: x}}",
     );
     let labels = json!({
         "app": "x",
@@ -96,8 +98,11 @@ fn a_stamp_is_exactly_karmadas_whatever_the_author_forged() {
         stamp(&mut manifest, &STAMP);
         assert_eq!((&manifest["metadata"]["labels"], &manifest["metadata"]["annotations"]), (&labels, &annotations));
     }
-    unstamp(&mut manifest);
-    assert_eq!(manifest, object("metadata: {labels: {app: x}, annotations: {}}"));
+    let unlisted = |written: &Value, list: &[&str]| {
+        written.as_object().unwrap().keys().filter(|key| !list.contains(&key.as_str())).cloned().collect::<Vec<_>>()
+    };
+    assert_eq!(unlisted(&labels, &navarch_plan::BOOKKEEPING_LABELS), ["app"]);
+    assert!(unlisted(&annotations, &navarch_plan::BOOKKEEPING_ANNOTATIONS).is_empty());
 }
 
 #[test]
