@@ -4,6 +4,7 @@
 //! dropped.
 
 mod apply;
+mod aside;
 mod cache;
 mod client;
 mod connect;
@@ -17,6 +18,7 @@ mod resource;
 mod watch;
 
 pub use apply::{Ensured, covers, ensure};
+pub use aside::aside;
 pub use cache::Cache;
 pub use client::{Client, FIELD_MANAGER, Patch, Precondition};
 pub use connect::{ConnectError, TokenAccess, load_config};

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
 use std::hash::Hash;
 use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -15,6 +16,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
+
+use crate::aside::Bench;
 
 const FIRST_RETRY: Duration = Duration::from_millis(20);
 const SLOWEST_RETRY: Duration = Duration::from_secs(30);
@@ -85,12 +88,12 @@ impl<K: Clone + Eq + Hash + Send + 'static> Queue<K> {
     where
         F: Future<Output = Next> + Send + 'static,
     {
-        let mut running = JoinSet::new();
+        let (mut running, bench) = (JoinSet::new(), Arc::<Bench>::default());
         loop {
-            while running.len() < workers {
+            while running.len() < workers + bench.len() {
                 let Some(key) = self.state.lock().start() else { break };
                 // A bug that one object triggers must not stall the others.
-                let task = AssertUnwindSafe(reconcile(key.clone())).catch_unwind();
+                let task = AssertUnwindSafe(bench.seat(reconcile(key.clone()))).catch_unwind();
                 running.spawn(async move { (key, task.await.unwrap_or(Next::Retry)) });
             }
             let due = self.state.lock().delayed.first_key_value().map(|((due, _), _)| *due);
@@ -100,6 +103,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> Queue<K> {
                     self.state.lock().promote();
                 }
                 () = self.changed.notified() => {}
+                () = bench.joined.notified() => {}
             }
         }
     }
@@ -175,13 +179,12 @@ impl<K: Clone + Eq + Hash> State<K> {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use super::*;
 
     const MS: Duration = Duration::from_millis(1);
 
-    /// Runs `queue` for a minute of paused time. Each run takes 10 ms. Returns `key@start` for every run.
+    /// Runs `queue` for a minute of paused time. Each run takes 10 ms, which a capital spends aside.
+    /// Returns `key@start` for every run.
     async fn runs(queue: Queue<char>, workers: usize, react: fn(&Queue<char>, usize) -> Next) -> String {
         let (queue, log, start) = (Arc::new(queue), Arc::new(Mutex::new(Vec::new())), Instant::now());
         let run = queue.run(workers, |key| {
@@ -189,7 +192,12 @@ mod tests {
             let (queue, count) = (queue.clone(), log.lock().len());
             async move {
                 let next = react(&queue, count);
-                tokio::time::sleep(10 * MS).await;
+                let work = tokio::time::sleep(10 * MS);
+                if key.is_uppercase() {
+                    crate::aside(work).await
+                } else {
+                    work.await
+                };
                 next
             }
         });
@@ -219,6 +227,12 @@ mod tests {
             Next::Done
         };
         assert_eq!(runs(queue(&[('a', 0)]), 4, react).await, "a@0 a@10");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_run_that_steps_aside_frees_its_worker() {
+        let queue = queue(&[('A', 0), ('B', 0), ('c', 0), ('d', 0)]);
+        assert_eq!(runs(queue, 1, |_, _| Next::Done).await, "A@0 B@0 c@0 d@10");
     }
 
     #[tokio::test(start_paused = true)]
