@@ -20,7 +20,7 @@ use crate::hub::{All, Hub};
 use crate::namespaces::StoredNamespace;
 use crate::pipeline::{self, Urgency, dependencies, enqueue, enqueue_binding};
 use crate::scoped::scope;
-use crate::templates::{GroupKind, StoredTemplate, TemplateKey};
+use crate::templates::{GroupKind, StoredTemplate, TemplateKey, kinds};
 use crate::works::StoredWork;
 
 /// Lets the reports of a binding's clusters, which tend to come together, make one write.
@@ -49,12 +49,12 @@ pub fn subscribe(hub: &Arc<Hub>) {
     });
     on(hub, &hub.roles, proxy_rights_changed);
     on(hub, &hub.role_bindings, proxy_rights_changed);
-    on(hub, &hub.api_services, |hub, _, _, _| hub.queues.kinds.add(All));
+    on(hub, &hub.api_services, |hub, _, _, _| kinds::rediscover(hub));
     on(hub, &hub.rules.customizations, |hub, _, _, _| hub.queues.rules.add(All));
     on(hub, &hub.rules.webhooks, |hub, _, _, _| hub.queues.rules.add(All));
     on(hub, &hub.rules.crds, |hub, _, _, _| {
         hub.queues.rules.add(All);
-        hub.queues.kinds.add(All);
+        kinds::rediscover(hub);
     });
 }
 

@@ -33,6 +33,8 @@ pub struct StoredWork {
     pub generation: i64,
     pub terminating: bool,
     pub suspended: bool,
+    /// Whether it has the finalizer and the id that it needs before anything is applied for it.
+    pub held: bool,
     /// The binding that it belongs to, if any.
     pub binding: Option<Key>,
     /// The object of its first manifest.
@@ -56,6 +58,7 @@ impl StoredWork {
             id: work.permanent_id().map(str::to_owned),
             generation: work.metadata.generation.unwrap_or_default(),
             terminating: work.is_terminating(),
+            held: finalizers::has(&work.metadata, finalizer::WORK) && work.permanent_id().is_some(),
             suspended: work.spec.suspend_dispatching,
             binding: namespaced.or(global).map(|(namespace, name)| Key::new(namespace, name)),
             object: work.spec.workload.manifests.first().map(TemplateKey::of),

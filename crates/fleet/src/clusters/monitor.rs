@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use futures::FutureExt;
 use navarch_api::cluster::{ApiEnablement, ApiResource, Cluster, ClusterStatus};
 use navarch_api::condition::{self, Condition};
 use navarch_api::keys::condition::{COMPLETE_API_ENABLEMENTS, READY};
@@ -33,6 +34,8 @@ const FAILING_INTERVAL: Duration = Duration::from_secs(2);
 pub const CAPACITY_INTERVAL: Duration = Duration::from_secs(2);
 /// How long turning Ready waits for the first listing of nodes and pods.
 const CAPACITY_WAIT: Duration = Duration::from_secs(5);
+/// The time that a member is given to start serving a CRD that we wrote, before its APIs are read again.
+const CRD_DELAY: Duration = Duration::from_millis(500);
 const AGENT_SILENCE: Duration = Duration::from_secs(40);
 const AGENT_STARTUP: Duration = Duration::from_secs(60);
 
@@ -57,7 +60,11 @@ impl Monitor {
                     Ok(false) => FAILING_INTERVAL,
                     Err(error) => self.complain(&error),
                 };
-                self.publish_capacity_until(Instant::now() + pause.min(self.hub.probing.interval), &capacity).await;
+                let deadline = Instant::now() + pause.min(self.hub.probing.interval);
+                tokio::select! {
+                    () = self.publish_capacity_until(deadline, &capacity) => {}
+                    () = member.wrote_crd.notified().then(|()| sleep(CRD_DELAY)) => {}
+                }
             }
         };
         tokio::select! {
@@ -103,6 +110,7 @@ impl Monitor {
             if !self.cluster()?.is_ready() {
                 let _ = timeout(CAPACITY_WAIT, capacity.synced()).await;
             }
+            let apis = self.cluster()?.status.api_enablements.clone();
             self.update(|cluster, status| {
                 if let Some(version) = version["gitVersion"].as_str() {
                     version.clone_into(&mut status.kubernetes_version);
@@ -111,6 +119,9 @@ impl Monitor {
                 capacity.describe(cluster, status);
             })
             .await?;
+            if self.cluster()?.status.api_enablements != apis {
+                member.retry_failures();
+            }
         }
         if follows {
             self.set_ready(ready).await?;

@@ -1,13 +1,13 @@
 //! Writes one manifest to the member with server-side apply.
 //!
-//! An object is written only if it does not exist, carries this Work's permanent id, or may be overwritten. No write
+//! An object is written only if it does not exist, is this Work's or its template's, or may be overwritten. No write
 //! is sent while the object already holds everything that the manifest sets.
 
 use std::sync::Arc;
 
 use navarch_api::keys::{annotation, label};
 use navarch_api::policy::ConflictResolution;
-use navarch_runtime::{Cache, Error, Key, Patch, covers};
+use navarch_runtime::{Cache, Error, Key, Patch, aside, covers};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
@@ -95,10 +95,7 @@ impl Member {
         live: &Observed,
         copy: &mut Delivered,
     ) -> Result<Change, Failure> {
-        let ours = is_ours(work, live, copy.uid.as_deref());
-        if !ours {
-            self.check_may_overwrite(&manifest, live, copy)?;
-        }
+        let ours = is_ours(work, live, copy.uid.as_deref()) || self.inherits(&manifest, live, copy)?;
         if live.terminating {
             return Err(Failure::Terminating);
         }
@@ -106,7 +103,7 @@ impl Member {
             return Ok(Change::None);
         }
         let (key, observed) = (copy.target.key_in(cache.resource()), live.value());
-        let retained = self.upstream.rules.current().retain(&manifest, &observed).await?;
+        let retained = aside(self.upstream.rules.current().retain(&manifest, &observed)).await?;
         let retained = retained.filter(|retained| *retained != manifest && retained["metadata"].is_object());
         let desired = retained.as_ref().unwrap_or(&manifest);
         if ours && copy.applied && covers(&observed, desired) {
@@ -124,20 +121,29 @@ impl Member {
         Ok(Change::Updated)
     }
 
-    fn check_may_overwrite(&self, manifest: &Value, live: &Observed, copy: &Delivered) -> Result<(), Failure> {
+    /// Whether an object without this Work's id is a copy of the same template, left by a Work that was removed by
+    /// force. `false` is for someone else's object that may be overwritten.
+    fn inherits(&self, manifest: &Value, live: &Observed, copy: &Delivered) -> Result<bool, Failure> {
         let rival = self.upstream.works.get(&live.work).filter(|_| live.work.namespace == self.namespace);
         if rival.is_some_and(|rival| rival.id.is_some() && rival.id == live.work_id) {
             return Err(Failure::Contested(live.work.clone()));
+        }
+        // Two hubs that both claim it would otherwise take it from each other without end.
+        if copy.applied && live.work_id.is_some() {
+            return Err(Failure::TakenOver);
+        }
+        let template = |object: &Value| object["metadata"]["annotations"][annotation::TEMPLATE_UID].clone();
+        if live.work.namespace == self.namespace
+            && template(manifest).is_string()
+            && template(manifest) == template(&live.value())
+        {
+            return Ok(true);
         }
         let resolution = manifest["metadata"]["annotations"][annotation::CONFLICT_RESOLUTION].as_str();
         if resolution.and_then(ConflictResolution::from_annotation) != Some(ConflictResolution::Overwrite) {
             return Err(Failure::Foreign);
         }
-        // Two hubs that both overwrite would otherwise take it from each other without end.
-        if copy.applied && live.work_id.is_some() {
-            return Err(Failure::TakenOver);
-        }
-        Ok(())
+        Ok(false)
     }
 
     /// Asks the member itself, because the watch shows only objects that carry our label.

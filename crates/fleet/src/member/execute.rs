@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use navarch_api::keys::{condition, finalizer};
+use navarch_api::keys::condition;
 use navarch_api::work::Work;
 use navarch_api::{Digest, condition::find};
 use navarch_runtime::Next;
@@ -12,7 +12,6 @@ use tokio::time::Instant;
 use super::apply::{Change, Failure};
 use super::objects::Target;
 use super::{Member, REFUSAL_PREFIX};
-use crate::finalizers;
 use crate::works::StoredWork;
 
 /// What has been done for one generation of one Work.
@@ -102,9 +101,9 @@ impl Member {
         if stored.terminating {
             return self.retire(&stored, &work, &record).await;
         }
-        if stored.id.is_none() || !finalizers::has(&work.metadata, finalizer::WORK) {
+        if !stored.held {
             self.upstream.works.hold(&work).await?;
-            return Ok(Next::After(std::time::Duration::ZERO));
+            return Ok(Next::Done);
         }
         let next = match stored.suspended {
             true => self.observe_only(&record).await,
@@ -138,7 +137,11 @@ impl Member {
             record.changed = Instant::now();
             *self.progressed.lock() = record.changed;
         }
-        if change == Change::Created && record.copies.iter().any(|copy| makes_room(&copy.target)) {
+        let wrote = |kind| change != Change::None && record.copies.iter().any(|copy| copy.target.gvk.kind == kind);
+        if wrote("CustomResourceDefinition") {
+            self.wrote_crd.notify_one();
+        }
+        if wrote("Namespace") {
             self.retry_failures();
         }
         if failures.is_empty() {
@@ -158,15 +161,11 @@ impl Member {
         Ok(Next::Retry)
     }
 
-    fn retry_failures(&self) {
+    /// For when what they may have been refused for has arrived: a namespace, or a kind.
+    pub fn retry_failures(&self) {
         let records = self.records.lock();
         for (name, _) in records.iter().filter(|(_, record)| record.copies.iter().any(|copy| copy.failed)) {
             self.deliveries.add(name.clone());
         }
     }
-}
-
-/// Whether other objects may have been refused for want of this one.
-fn makes_room(target: &Target) -> bool {
-    matches!(target.gvk.kind.as_str(), "Namespace" | "CustomResourceDefinition")
 }

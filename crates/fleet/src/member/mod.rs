@@ -19,6 +19,7 @@ use std::time::Duration;
 use navarch_api::names;
 use navarch_runtime::{Client, Key, Queue, Recorder};
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use self::execute::Record;
@@ -63,6 +64,8 @@ pub struct Member {
     progressed: Mutex<Instant>,
     reachable: AtomicBool,
     leaving: AtomicBool,
+    /// Notified when a CRD has been written, which changes the APIs that the member serves.
+    pub wrote_crd: Notify,
 }
 
 impl Member {
@@ -83,6 +86,7 @@ impl Member {
             progressed: Mutex::new(Instant::now()),
             reachable: AtomicBool::new(false),
             leaving: AtomicBool::new(false),
+            wrote_crd: Notify::new(),
         })
     }
 
@@ -98,8 +102,8 @@ impl Member {
     }
 
     pub fn work_changed(&self, key: &Key, old: Option<&StoredWork>, new: Option<&StoredWork>) {
-        fn orders(work: &StoredWork) -> (&str, Option<&str>, i64, bool) {
-            (&work.uid, work.id.as_deref(), work.generation, work.terminating)
+        fn orders(work: &StoredWork) -> (&str, Option<&str>, i64, bool, bool) {
+            (&work.uid, work.id.as_deref(), work.generation, work.terminating, work.held)
         }
         if old.map(orders) != new.map(orders) {
             self.deliveries.add(key.name.clone());

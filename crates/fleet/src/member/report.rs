@@ -11,7 +11,7 @@ use navarch_api::condition::{self, Condition};
 use navarch_api::keys::condition::{APPLIED, DISPATCHING};
 use navarch_api::keys::reason;
 use navarch_api::work::{ManifestStatus, ResourceHealth, ResourceIdentifier, Work, WorkStatus};
-use navarch_runtime::{Key, Next, Subject};
+use navarch_runtime::{Key, Next, Subject, aside};
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -103,14 +103,14 @@ impl Member {
             self.upstream.events.warn(subject(work), reason, error.to_string());
             *next = Next::Retry;
         };
-        let status = match rules.status(object).await {
+        let status = match aside(rules.status(object)).await {
             Ok(status) => status.filter(Value::is_object),
             Err(error) => {
                 failed("ReflectStatusFailed", error);
                 return (earlier.and_then(|earlier| earlier.status.clone()), ResourceHealth::Unknown);
             }
         };
-        let health = match rules.health(object).await {
+        let health = match aside(rules.health(object)).await {
             Ok(true) => ResourceHealth::Healthy,
             Ok(false) => ResourceHealth::Unhealthy,
             Err(error) => {

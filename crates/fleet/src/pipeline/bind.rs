@@ -8,7 +8,7 @@ use navarch_api::policy::{Policy, ReplicaSchedulingType};
 use navarch_interpret::Division;
 use navarch_plan::annotation::TEMPLATE_DIGEST;
 use navarch_plan::{Activation, Shape};
-use navarch_runtime::{Key, Next};
+use navarch_runtime::{Key, Next, aside};
 
 use super::obstacle::Obstacle;
 use super::{Claimed, Pass, dependencies};
@@ -84,7 +84,7 @@ impl Pass<'_> {
         let scheduling = policy.spec.placement.replica_scheduling.as_ref();
         let is_divided = scheduling.is_some_and(|it| it.replica_scheduling_type == ReplicaSchedulingType::Divided);
         let division = if is_divided { Division::Divided } else { Division::Other };
-        let shape = self.hub.rules.current().shape(&self.object, division).await;
+        let shape = aside(self.hub.rules.current().shape(&self.object, division)).await;
         let shape = shape.map_err(|error| Obstacle::Rule("GetReplicasFailed", error))?.map(|shape| Shape {
             replicas: Some(shape.replicas),
             requirements: shape.requirements,

@@ -13,7 +13,7 @@ use navarch_api::policy::PurgeMode;
 use navarch_api::work::WorkSpec;
 use navarch_api::{Labels, names};
 use navarch_plan::{BindingStamp, Rendered, Revision, Share, Stamp};
-use navarch_runtime::Key;
+use navarch_runtime::{Key, aside};
 use serde_json::Value;
 
 use super::obstacle::Obstacle;
@@ -113,7 +113,7 @@ impl Pass<'_> {
     async fn render(&self, binding: &Binding, cluster: &Cluster, replicas: Option<i32>) -> Result<Rendered, Obstacle> {
         let revised =
             match replicas.filter(|_| binding.spec.replicas > 0 || binding.spec.replica_requirements.is_some()) {
-                Some(replicas) => self.hub.rules.current().revise_replicas(&self.object, replicas).await,
+                Some(replicas) => aside(self.hub.rules.current().revise_replicas(&self.object, replicas)).await,
                 None => Ok(None),
             };
         let revised = revised.map_err(|error| Obstacle::Rule("SyncWorkFailed", error))?;

@@ -12,7 +12,7 @@ use navarch_api::keys::{annotation, finalizer, label};
 use navarch_api::policy::ConflictResolution;
 use navarch_api::{ObjectMeta, names};
 use navarch_interpret::Operation;
-use navarch_runtime::Key;
+use navarch_runtime::{Key, aside};
 
 use super::obstacle::Obstacle;
 use super::{Pass, Urgency, enqueue, enqueue_binding};
@@ -69,7 +69,7 @@ pub(super) async fn declare(pass: &Pass<'_>, binding: &mut Binding) -> Result<()
         binding.metadata.finalizers.iter_mut().for_each(|all| all.retain(|it| it != finalizer::DEPENDENCIES));
         return Ok(());
     };
-    let references = rules.dependencies(&pass.object).await;
+    let references = aside(rules.dependencies(&pass.object)).await;
     let references = references.map_err(|error| Obstacle::Rule("GetDependenciesFailed", error))?;
     for outside in references.iter().filter(|it| !it.namespace.is_empty() && it.namespace != namespace) {
         let DependentObjectReference { kind, namespace, name, .. } = outside;

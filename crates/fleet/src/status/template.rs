@@ -3,7 +3,7 @@
 use anyhow::Context;
 use navarch_api::Digest;
 use navarch_api::binding::{AggregatedStatusItem, Binding};
-use navarch_runtime::{Next, Patch};
+use navarch_runtime::{Next, Patch, aside};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
@@ -34,7 +34,7 @@ pub async fn update(
         hub.events.warn(template.subject(), "AggregateStatusFailed", cause.to_string());
         Ok(Next::Retry)
     };
-    let status = match hub.rules.current().aggregate(&object, items).await {
+    let status = match aside(hub.rules.current().aggregate(&object, items)).await {
         Ok(aggregated) => {
             let mut aggregated = aggregated.unwrap_or_default();
             navarch_interpret::make_storable(&mut aggregated);

@@ -12,11 +12,14 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{GroupKind, StoredTemplate, Watched};
-use crate::hub::Hub;
+use crate::hub::{All, Hub};
 use crate::triggers;
 
 /// Aggregated API servers can gain kinds without any object changing on the hub.
 const RESYNC: Duration = Duration::from_secs(30);
+/// Discovery shows a new CRD some time after the CRD's own last change.
+const DISCOVERY_LAG: Duration = Duration::from_secs(5);
+const LAG_POLL: Duration = Duration::from_millis(200);
 /// A kind stays watched this long after it was last named, so that the claims on its templates are released first.
 const LINGER: Duration = Duration::from_secs(60);
 
@@ -29,6 +32,12 @@ struct Watch {
     served: Served,
     wanted: Instant,
     _task: AbortOnDropHandle<Infallible>,
+}
+
+/// A CRD or an APIService has changed.
+pub fn rediscover(hub: &Hub) {
+    *hub.templates.apis_changed.lock() = Some(Instant::now());
+    hub.queues.kinds.add(All);
 }
 
 impl Kinds {
@@ -50,8 +59,8 @@ impl Kinds {
         if changed {
             triggers::hub_apis_changed(&self.hub);
         }
-        // Discovery shows a new CRD a moment after the CRD's own last change.
-        Ok(if all_served { Next::After(RESYNC) } else { Next::Retry })
+        let may_lag = self.hub.templates.apis_changed.lock().is_some_and(|changed| changed.elapsed() < DISCOVERY_LAG);
+        Ok(Next::After(if may_lag && !all_served { LAG_POLL } else { RESYNC }))
     }
 
     fn wanted(&self) -> BTreeSet<GroupKind> {

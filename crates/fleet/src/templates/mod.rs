@@ -10,8 +10,9 @@ use navarch_api::binding::ObjectReference;
 use navarch_api::{Digest, Gvk};
 use navarch_plan::Template;
 use navarch_runtime::{Cache, Discovery, Key, Resource, Subject};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use serde_json::{Map, Value};
+use tokio::time::Instant;
 
 /// A kind, whatever its version.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -124,6 +125,7 @@ pub struct Watched {
 pub struct Templates {
     watched: RwLock<HashMap<GroupKind, Arc<Watched>>>,
     discovery: RwLock<Arc<Discovery>>,
+    apis_changed: Mutex<Option<Instant>>,
 }
 
 impl Templates {
