@@ -33,10 +33,21 @@ impl Caller {
     /// The headers for a member, where the hub's account may impersonate only listed users and groups.
     pub fn on_member(&self, received: &HeaderMap) -> HeaderMap {
         let mut headers = self.as_user(received);
-        for group in self.groups.iter().filter(|it| *it != "system:authenticated" && *it != "system:unauthenticated") {
-            headers.append(GROUP, group.clone());
+        let implied = ["system:authenticated", "system:unauthenticated"];
+        let groups: Vec<_> = self.groups.iter().filter(|group| !implied.iter().any(|it| group == it)).collect();
+        if !self.is_plain_service_account(&groups) {
+            for group in groups {
+                headers.append(GROUP, group.clone());
+            }
         }
         headers
+    }
+
+    /// A member adds a service account's own groups by itself if none is named, so nobody need be granted them.
+    fn is_plain_service_account(&self, groups: &[&HeaderValue]) -> bool {
+        let account = self.user.to_str().ok().and_then(|user| user.strip_prefix("system:serviceaccount:"));
+        let Some((namespace, _)) = account.and_then(|account| account.split_once(':')) else { return false };
+        matches!(groups, [all, own] if *all == "system:serviceaccounts" && **own == format!("system:serviceaccounts:{namespace}"))
     }
 
     /// The received headers, with no credential or identity but the caller's name.
