@@ -62,7 +62,7 @@ impl Routes {
             Route::Resources => reply(describe::resources()),
             Route::OpenApiV2 => reply(describe::openapi_v2()),
             Route::OpenApiV3Index => reply(describe::openapi_v3_index()),
-            Route::OpenApiV3 => describe::openapi_v3(&self.hub).await?,
+            Route::OpenApiV3 => reply(describe::openapi_v3()),
             Route::Clusters { path } => clusters::forward(&self.hub, &caller, path, request).await?,
             Route::Proxy { cluster, path } => self.proxy.forward(&caller, &cluster, path, request).await?,
         };

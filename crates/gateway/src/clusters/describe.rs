@@ -1,15 +1,21 @@
 //! How the Cluster API describes itself: discovery and OpenAPI.
+//!
+//! The OpenAPI documents hold what clients look for: the schema, and how to patch. They are not derived from the hub's
+//! own, because the hub holds a lock on those while it waits for ours.
 
-use axum::response::{IntoResponse, Response};
-use http::header;
 use navarch_api::cluster::Cluster;
 use navarch_api::crds;
-use navarch_api::kinds::{CLUSTER, PUBLIC_CLUSTER};
-use navarch_runtime::Client;
+use navarch_api::kinds::PUBLIC_CLUSTER;
 use serde_json::{Value, json};
 
 use crate::clusters::PUBLIC_ROOT;
-use crate::message::{Failure, JSON};
+use crate::message::JSON;
+
+const DEFINITION: &str = "io.karmada.cluster.v1alpha1.Cluster";
+/// Without the strategic kind, so that `kubectl apply` sends merge patches.
+const PATCH_TYPES: [&str; 3] =
+    ["application/json-patch+json", "application/merge-patch+json", "application/apply-patch+yaml"];
+const PATCH_PARAMETERS: [&str; 3] = ["dryRun", "fieldManager", "fieldValidation"];
 
 pub fn resources() -> Value {
     let resource = |name: &str, singular: &str, kind: &str, verbs: &[&str]| json!({"name": name, "singularName": singular, "namespaced": false, "kind": kind, "verbs": verbs});
@@ -30,40 +36,49 @@ pub fn openapi_v3_index() -> Value {
     json!({"paths": {PUBLIC_ROOT.trim_start_matches('/'): {"serverRelativeURL": format!("/openapi/v3{PUBLIC_ROOT}")}}})
 }
 
-/// The hub's own description of the stored version, under the public version's name.
-pub async fn openapi_v3(hub: &Client) -> Result<Response, Failure> {
-    let stored = hub.fetch(&format!("/openapi/v3/apis/{}", CLUSTER.api_version()), JSON).await?;
-    let rename = |text: String, spelling: &str| {
-        text.replace(&spelling.replace("{}", CLUSTER.version), &spelling.replace("{}", PUBLIC_CLUSTER.version))
-    };
-    let spellings = ["cluster.karmada.io/{}", "io.karmada.cluster.{}.", r#""version":"{}""#, "clusterKarmadaIo_{}"];
-    let public = spellings.into_iter().fold(String::from_utf8_lossy(&stored).into_owned(), rename);
-    Ok(([(header::CONTENT_TYPE, JSON)], public.replace("KarmadaIoDirect", "KarmadaIoV1alpha1")).into_response())
+pub fn openapi_v3() -> Value {
+    let parameter = |name: &str, place: &str| json!({"name": name, "in": place, "required": place == "path", "schema": {"type": "string"}});
+    let cluster = json!({"schema": {"$ref": format!("#/components/schemas/{DEFINITION}")}});
+    let bodies: Value = PATCH_TYPES.into_iter().map(|it| (it, json!({"schema": {}}))).collect();
+    let patch = json!({
+        "parameters": PATCH_PARAMETERS.map(|name| parameter(name, "query")),
+        "requestBody": {"required": true, "content": bodies},
+        "responses": {"200": {"description": "OK", "content": {JSON: cluster}}},
+    });
+    document(
+        parameter("name", "path"),
+        patch,
+        json!({"openapi": "3.0.0", "components": {"schemas": {DEFINITION: schema()}}}),
+    )
 }
 
-/// Enough for older clients to validate, explain and patch. The hub's own v2 document holds every API and is too large to relabel.
 pub fn openapi_v2() -> Value {
-    const DEFINITION: &str = "io.karmada.cluster.v1alpha1.Cluster";
-    let gvk = json!(PUBLIC_CLUSTER.gvk());
-    let mut schema = crds::schema::<Cluster>();
-    drop_alternatives(&mut schema);
-    schema["x-kubernetes-group-version-kind"] = json!([gvk]);
-    let query = |name: &str| json!({"name": name, "in": "query", "type": "string"});
+    let parameter =
+        |name: &str, place: &str| json!({"name": name, "in": place, "required": place == "path", "type": "string"});
     let patch = json!({
-        "operationId": "patchClusterKarmadaIoV1alpha1Cluster",
-        "consumes": ["application/json-patch+json", "application/merge-patch+json", "application/apply-patch+yaml"],
-        "parameters": [query("dryRun"), query("fieldManager"), query("fieldValidation")],
+        "consumes": PATCH_TYPES,
+        "parameters": PATCH_PARAMETERS.map(|name| parameter(name, "query")),
         "responses": {"200": {"description": "OK", "schema": {"$ref": format!("#/definitions/{DEFINITION}")}}},
-        "x-kubernetes-action": "patch",
-        "x-kubernetes-group-version-kind": gvk,
     });
-    let name = json!({"name": "name", "in": "path", "type": "string", "required": true});
-    json!({
-        "swagger": "2.0",
-        "info": {"title": "navarch", "version": env!("CARGO_PKG_VERSION")},
-        "paths": {format!("{PUBLIC_ROOT}/clusters/{{name}}"): {"parameters": [name], "patch": patch}},
-        "definitions": {DEFINITION: schema},
-    })
+    let mut schema = schema();
+    drop_alternatives(&mut schema);
+    document(parameter("name", "path"), patch, json!({"swagger": "2.0", "definitions": {DEFINITION: schema}}))
+}
+
+/// Adds what both versions of OpenAPI spell alike.
+fn document(name: Value, mut patch: Value, mut document: Value) -> Value {
+    patch["operationId"] = "patchClusterKarmadaIoV1alpha1Cluster".into();
+    patch["x-kubernetes-action"] = "patch".into();
+    patch["x-kubernetes-group-version-kind"] = json!(PUBLIC_CLUSTER.gvk());
+    document["info"] = json!({"title": "navarch", "version": env!("CARGO_PKG_VERSION")});
+    document["paths"] = json!({format!("{PUBLIC_ROOT}/clusters/{{name}}"): {"parameters": [name], "patch": patch}});
+    document
+}
+
+fn schema() -> Value {
+    let mut schema = crds::schema::<Cluster>();
+    schema["x-kubernetes-group-version-kind"] = json!([PUBLIC_CLUSTER.gvk()]);
+    schema
 }
 
 /// OpenAPI v2 has no `anyOf`, and one such keyword would make the hub's whole document unreadable.
