@@ -1,10 +1,16 @@
 //! The supporting objects of hubs and members, and how they are written.
 
+use std::time::Duration;
+
 use anyhow::Context;
 use navarch_api::keys::label;
 use navarch_api::kinds::Kind;
 use navarch_runtime::{Client, Key, Resource};
 use serde_json::{Value, json};
+
+use crate::wait::{self, Progress};
+
+const DELETION_LIMIT: Duration = Duration::from_secs(60);
 
 pub const fn resource(kind: &Kind) -> Resource {
     if kind.namespaced {
@@ -51,10 +57,17 @@ impl Object {
 /// Creates a namespace. One that exists is not marked as navarch's, so that it is never deleted as such.
 pub async fn ensure_namespace(client: &Client, name: &str) -> anyhow::Result<()> {
     let key = Key::cluster(name);
-    let existing = client.get::<Value>(&Resource::NAMESPACES, &key).await;
-    match existing.with_context(|| format!("cannot read namespace {name}"))? {
+    // Joining again right after an unjoin meets the old namespace on its way out.
+    let settled = || async {
+        Ok(match client.get::<Value>(&Resource::NAMESPACES, &key).await? {
+            Some(it) if !it["metadata"]["deletionTimestamp"].is_null() => {
+                Progress::Waiting("it is still being deleted".into())
+            }
+            found => Progress::Done(found),
+        })
+    };
+    match wait::until(DELETION_LIMIT, settled).await.with_context(|| format!("cannot use namespace {name}"))? {
+        Some(_) => Ok(()),
         None => Object::new(Resource::NAMESPACES, &key, json!({})).ensure(client).await,
-        Some(namespace) if namespace["metadata"]["deletionTimestamp"].is_null() => Ok(()),
-        Some(_) => anyhow::bail!("namespace {name} is being deleted; try again once it is gone"),
     }
 }
