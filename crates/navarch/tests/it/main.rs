@@ -2,17 +2,21 @@
 
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail the test by panicking")]
 
+mod admission;
 mod aggregated_status;
 mod boundary;
 mod claims;
+mod cluster_api;
 mod dependencies;
 mod faults;
 mod harness;
 mod interpret_command;
 mod interpreter;
+mod join;
 mod ownership;
 mod placement;
 mod propagation;
+mod proxy;
 mod simulated_nodes;
 mod up;
 mod workload_status;
