@@ -8,7 +8,7 @@ use time::OffsetDateTime;
 use x509_parser::certificate::X509Certificate;
 use x509_parser::pem::{Pem, parse_x509_pem};
 
-use crate::{Defect, Error, Leaf};
+use crate::{Algorithm, Defect, Error, Leaf};
 
 /// Certificates are dated back by this much, so that a peer whose clock is behind accepts them.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(5);
@@ -35,8 +35,17 @@ pub struct Authority {
 }
 
 impl Authority {
-    /// Makes a self-signed authority with a new key.
+    /// Makes a self-signed authority with a new ECDSA key.
     pub fn generate(common_name: &str, now: Timestamp, lifetime: SignedDuration) -> Result<Self, Error> {
+        Self::generate_with(Algorithm::EcdsaP256, common_name, now, lifetime)
+    }
+
+    pub fn generate_with(
+        algorithm: Algorithm,
+        common_name: &str,
+        now: Timestamp,
+        lifetime: SignedDuration,
+    ) -> Result<Self, Error> {
         let mut params = CertificateParams::default();
         params.distinguished_name = DistinguishedName::new();
         params.distinguished_name.push(DnType::CommonName, common_name);
@@ -44,7 +53,7 @@ impl Authority {
         params.key_usages =
             vec![KeyUsagePurpose::DigitalSignature, KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         set_validity(&mut params, now, lifetime)?;
-        let key = KeyPair::generate()?;
+        let key = algorithm.generate()?;
         Self::load(Credential { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
     }
 
@@ -71,14 +80,14 @@ impl Authority {
         &self.credential
     }
 
-    /// Issues `leaf` with a new key. It ends no later than the authority does.
+    /// Issues `leaf` with a new key of the authority's own algorithm. It ends no later than the authority does.
     pub fn issue(&self, leaf: &Leaf, now: Timestamp, lifetime: SignedDuration) -> Result<Credential, Error> {
         if self.expiry <= now {
             return Err(Error::AuthorityExpired(self.expiry));
         }
         let mut params = leaf.params()?;
         set_validity(&mut params, now, lifetime.min(self.expiry.duration_since(now)))?;
-        let key = KeyPair::generate()?;
+        let key = Algorithm::like(self.issuer.key()).generate()?;
         Ok(Credential { certificate: params.signed_by(&key, &self.issuer)?.pem(), key: key.serialize_pem() })
     }
 
@@ -193,6 +202,16 @@ mod tests {
         assert_eq!(defect(foreign.clone()), Defect::WrongIssuer);
         assert_eq!(defect(Credential { key: foreign.key, ..issued.clone() }), Defect::WrongKey);
         assert_eq!(defect(Credential { certificate: "junk".into(), ..issued }), Defect::Unreadable);
+    }
+
+    #[test]
+    fn a_leaf_has_its_authoritys_algorithm() {
+        for algorithm in [Algorithm::EcdsaP256, Algorithm::Rsa2048] {
+            let authority = Authority::generate_with(algorithm, "ca", day(0), days(1000)).unwrap();
+            let issued = authority.issue(&server(), day(0), days(90)).unwrap();
+            assert_eq!(Algorithm::like(&KeyPair::from_pem(&issued.key).unwrap()), algorithm);
+            assert_eq!(authority.check(&issued, &server(), day(0)), Ok(()));
+        }
     }
 
     #[test]

@@ -1,16 +1,15 @@
 //! Certificate authorities, certificates and keys.
 //!
 //! Everything goes in and out as PEM text, and the time is an argument, so the same code serves files and Secrets.
-//! New keys are ECDSA P-256. Certificates carry the extensions that strict verifiers insist on. No `Debug` output or
-//! error holds a private key.
+//! Certificates carry the extensions that strict verifiers insist on. No `Debug` output or error holds a private key.
 
 mod authority;
+mod key;
 mod leaf;
-mod signing;
 
 pub use authority::{Authority, Credential};
+pub use key::{Algorithm, SigningKey};
 pub use leaf::{Defect, Leaf, Usage};
-pub use signing::SigningKey;
 
 /// Why a key or certificate could not be made or read.
 #[derive(Debug, thiserror::Error)]

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
-use navarch_pki::{Authority, Credential, Leaf, SigningKey};
+use navarch_pki::{Algorithm, Authority, Credential, Leaf, SigningKey};
 
 use crate::{Access, kubeconfig};
 
@@ -38,10 +38,10 @@ impl Bundle {
     }
 
     /// The authority in `NAME.crt` and `NAME.key`.
-    pub fn authority(&mut self, name: &str, common_name: &str) -> Result<Authority, Error> {
+    pub fn authority(&mut self, name: &str, common_name: &str, algorithm: Algorithm) -> Result<Authority, Error> {
         let authority = match self.credential(name) {
             Some(stored) => Authority::load(stored),
-            None => Authority::generate(common_name, self.now, AUTHORITY_LIFETIME),
+            None => Authority::generate_with(algorithm, common_name, self.now, AUTHORITY_LIFETIME),
         };
         let authority = authority.map_err(|source| Error { file: format!("{name}.crt"), source })?;
         self.put_credential(name, authority.credential());

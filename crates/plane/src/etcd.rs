@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use navarch_pki::{Authority, Leaf, Usage};
+use navarch_pki::{Algorithm, Authority, Leaf, Usage};
 
 use crate::{Bundle, Component, Error, Program};
 
@@ -24,7 +24,9 @@ impl Etcd {
 
     /// Brings `bundle` up to date, and returns the authority that lets clients in.
     pub fn credentials(&self, bundle: &mut Bundle) -> Result<Authority, Error> {
-        let authority = bundle.authority("ca", &format!("{}-ca", self.name))?;
+        // A starting API server opens some 200 connections, and ECDSA handshakes cost some builds of etcd 3.4 more
+        // processor time than the API server's whole start.
+        let authority = bundle.authority("ca", &format!("{}-ca", self.name), Algorithm::Rsa2048)?;
         let server = Leaf::server(&self.name, [self.host.as_str(), "localhost", "127.0.0.1"]);
         bundle.leaf("server", &authority, &server)?;
         bundle.leaf("peer", &authority, &Leaf { usage: Usage::Peer, ..server })?;

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use navarch_pki::{Authority, Leaf};
+use navarch_pki::{Algorithm, Authority, Leaf};
 
 use crate::{Access, Bundle, Component, Error, Program, Role};
 
@@ -57,13 +57,14 @@ impl Plane {
 
     /// Brings `bundle` up to date with every file that the components read.
     pub fn credentials(&self, bundle: &mut Bundle, etcd: &Authority) -> Result<Credentials, Error> {
-        let authority = bundle.authority("ca", &format!("{}-ca", self.name))?;
+        let authority = bundle.authority("ca", &format!("{}-ca", self.name), Algorithm::EcdsaP256)?;
         let usual = ["localhost", "127.0.0.1", "kubernetes", "kubernetes.default", "kubernetes.default.svc"];
         let hosts = usual.into_iter().chain(self.hosts.iter().map(String::as_str));
         bundle.leaf("apiserver", &authority, &Leaf::server("kube-apiserver", hosts))?;
         bundle.signing_key("service-account")?;
 
-        let front_proxy = bundle.authority("front-proxy-ca", &format!("{}-front-proxy-ca", self.name))?;
+        let front_proxy =
+            bundle.authority("front-proxy-ca", &format!("{}-front-proxy-ca", self.name), Algorithm::EcdsaP256)?;
         bundle.leaf("front-proxy-client", &front_proxy, &Leaf::client(FRONT_PROXY_USER))?;
 
         bundle.put("etcd-ca.crt".to_owned(), etcd.certificate().to_owned());
@@ -170,7 +171,7 @@ mod tests {
     }
 
     fn etcd() -> Authority {
-        bundle(&Files::new(), 0).authority("ca", "etcd").unwrap()
+        bundle(&Files::new(), 0).authority("ca", "etcd", Algorithm::EcdsaP256).unwrap()
     }
 
     fn pass(plane: &Plane, etcd: &Authority, stored: &Files, day: i64) -> Result<Files, Error> {
