@@ -192,6 +192,7 @@ impl Monitor {
         let cluster = self.cluster()?;
         let taints = taints(&cluster.spec.taints, ready);
         if taints != cluster.spec.taints {
+            let taints = Some(taints).filter(|taints| !taints.is_empty());
             let patch =
                 json!({"metadata": {"resourceVersion": cluster.metadata.resource_version}, "spec": {"taints": taints}});
             let path = CLUSTERS.path(&Key::cluster(&self.name));

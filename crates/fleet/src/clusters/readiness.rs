@@ -25,12 +25,11 @@ pub struct Readiness {
 impl Readiness {
     /// Whether the Ready condition, now `published`, should follow a probe that came out `healthy`.
     pub fn follows(&mut self, healthy: bool, published: bool, probing: &Probing, now: Instant) -> bool {
+        self.was_ever_ready |= published && self.streak.is_some();
         let since = self.streak.filter(|(result, _)| *result == healthy).map_or(now, |(_, since)| since);
         self.streak = Some((healthy, since));
         let threshold = if healthy { probing.success_threshold } else { probing.failure_threshold };
-        let follows = healthy == published || !self.was_ever_ready || now - since >= threshold;
-        self.was_ever_ready |= healthy && published;
-        follows
+        healthy == published || !self.was_ever_ready || now - since >= threshold
     }
 }
 
@@ -66,6 +65,6 @@ mod tests {
 
     #[test]
     fn the_first_results_after_a_start_count_at_once() {
-        check("--++-", "--+++");
+        check("--+--", "--+++");
     }
 }
