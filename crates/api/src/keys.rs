@@ -8,6 +8,9 @@ pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
 /// The ServiceAccount, ClusterRole and ClusterRoleBinding in a member through which the proxy acts as its caller.
 pub const IMPERSONATOR: &str = "karmada-impersonator";
 
+/// The Lease, in the system namespace, of the process that runs the controllers.
+pub const LEADER_LEASE: &str = "navarch";
+
 pub mod namespace {
     pub const SYSTEM: &str = "karmada-system";
     /// Holds members' credentials on the hub, and the hub's ServiceAccounts in members.
@@ -93,6 +96,14 @@ pub mod taint {
     pub const NOT_READY: &str = "cluster.karmada.io/not-ready";
     pub const UNREACHABLE: &str = "cluster.karmada.io/unreachable";
     pub const UNSCHEDULABLE: &str = "cluster.karmada.io/unschedulable";
+}
+
+/// How a binding's `appliedMessage` starts when nothing is wrong, and the wait will end by itself.
+pub mod waiting {
+    pub const PENDING: &str = "the cluster has not applied the latest version yet";
+    pub const DEPENDENCY: &str = "it waits until its dependency";
+    pub const REPLACING: &str = "the previous copy is still being removed";
+    pub const ALL: [&str; 3] = [PENDING, DEPENDENCY, REPLACING];
 }
 
 /// Condition types.

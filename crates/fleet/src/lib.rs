@@ -46,7 +46,6 @@ use crate::hub::Hub;
 use crate::metrics::{Controller, Metrics};
 pub use crate::rules::HttpsTransport;
 
-const LEASE: &str = "navarch";
 const PIPELINE_WORKERS: usize = 8;
 const STATUS_WORKERS: usize = 4;
 
@@ -60,7 +59,8 @@ pub struct Options {
 /// Runs the controllers whenever this process leads, until `stop` is cancelled.
 pub async fn run(client: Client, options: Options, health: Health, stop: CancellationToken) {
     let metrics = health.register(Metrics::register);
-    let mut elector = Elector::new(&client, Key::new(namespace::SYSTEM, LEASE), options.identity.clone());
+    let mut elector =
+        Elector::new(&client, Key::new(namespace::SYSTEM, navarch_api::keys::LEADER_LEASE), options.identity.clone());
     let terms = async {
         loop {
             term(&client, &options, &health, &metrics, &mut elector).await;

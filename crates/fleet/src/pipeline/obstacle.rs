@@ -1,5 +1,6 @@
 //! Why a cluster does not get a template's latest version. What it already runs stays.
 
+use navarch_api::keys::waiting;
 use navarch_plan::{NotAllowed, OverrideError, Skip};
 use navarch_runtime::Key;
 
@@ -19,13 +20,13 @@ pub enum Obstacle {
     Rule(&'static str, navarch_interpret::Error),
     #[error("{0}")]
     Override(String),
-    #[error("it waits until its dependency {0} is applied there")]
+    #[error("{start} {0} is applied there", start = waiting::DEPENDENCY)]
     Dependency(String),
     #[error("the cluster is not in the fleet")]
     NoCluster,
     #[error("{0}")]
     NotAllowed(NotAllowed),
-    #[error("the previous copy is still being removed")]
+    #[error("{}", waiting::REPLACING)]
     Replacing,
     #[error("Work {0} already delivers the same object for another owner; remove one of the two")]
     Contested(Key),

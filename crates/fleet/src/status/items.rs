@@ -9,13 +9,13 @@ use navarch_api::binding::{AggregatedStatusItem, Binding};
 use navarch_api::condition::{self, Condition};
 use navarch_api::keys::condition::{APPLIED, FULLY_APPLIED};
 use navarch_api::keys::reason;
+use navarch_api::keys::waiting::PENDING;
 use navarch_api::work::{ResourceHealth, Work};
 use navarch_runtime::Key;
 
 use crate::hub::Hub;
 use crate::templates::TemplateKey;
 
-const PENDING: &str = "the cluster has not applied the latest version yet";
 const NOT_READY: &str = "the cluster is not Ready; the latest version is applied when it is";
 const SUSPENDED: &str = "dispatching is suspended, so the latest version is not applied";
 
