@@ -6,8 +6,8 @@
 use std::fmt;
 
 use serde::de::value::{MapDeserializer, SeqDeserializer, StrDeserializer};
-use serde::de::{self, DeserializeOwned, Deserializer, Expected, IntoDeserializer, Unexpected, Visitor};
-use serde_json::Value;
+use serde::de::{self, DeserializeOwned, Deserializer, Expected, IntoDeserializer, MapAccess, Unexpected, Visitor};
+use serde_json::{Map, Value};
 
 pub fn strictly<T: DeserializeOwned>(value: &Value) -> Result<T, Error> {
     T::deserialize(Strict { value, step: Step::Root })
@@ -166,7 +166,11 @@ impl<'a> Strict<'a> {
         if let Some(unknown) = entries.keys().find(|key| !known.contains(&key.as_str())) {
             return Err(de::Error::unknown_field(unknown, known));
         }
-        visitor.visit_map(MapDeserializer::new(entries.iter().filter(|(_, value)| !value.is_null()).map(Self::entry)))
+        visitor.visit_map(Self::present(entries))
+    }
+
+    fn present(entries: &'a Map<String, Value>) -> impl MapAccess<'a, Error = Error> {
+        MapDeserializer::new(entries.iter().filter(|(_, value)| !value.is_null()).map(Self::entry))
     }
 
     fn entry((key, value): (&'a String, &'a Value)) -> (&'a str, Self) {
@@ -203,6 +207,13 @@ impl<'a> Deserializer<'a> for Strict<'a> {
         self.locate(self.visit_fields(known, visitor))
     }
 
+    fn deserialize_map<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Error> {
+        self.locate(match self.value {
+            Value::Object(entries) => visitor.visit_map(Self::present(entries)),
+            _ => self.visit(visitor),
+        })
+    }
+
     fn deserialize_enum<V: Visitor<'a>>(
         self,
         _: &'static str,
@@ -218,7 +229,7 @@ impl<'a> Deserializer<'a> for Strict<'a> {
     serde::forward_to_deserialize_any! {
         <W: Visitor<'a>>
         bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf unit unit_struct seq tuple
-        tuple_struct map identifier ignored_any
+        tuple_struct identifier ignored_any
     }
 }
 

@@ -228,4 +228,5 @@ fn decoding_describes_a_mistyped_value_without_quoting_it() {
 #[test]
 fn a_null_field_is_absent() {
     assert_eq!(decode("spec:\n  rules:\n  matchLabels:"), Ok(Spec::default()));
+    assert_eq!(decode("spec:\n  matchLabels:\n    tier:"), Ok(Spec::default()));
 }
