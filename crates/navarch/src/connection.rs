@@ -2,6 +2,10 @@
 
 use std::path::PathBuf;
 
+use navarch_runtime::Client;
+
+use crate::exit::bad_input;
+
 #[derive(clap::Args)]
 pub struct Connection {
     /// The kubeconfig file to use [default: $KUBECONFIG, then ~/.kube/config]
@@ -11,4 +15,11 @@ pub struct Connection {
     /// The kubeconfig context to use [default: its current context]
     #[arg(long, value_name = "NAME")]
     pub context: Option<String>,
+}
+
+impl Connection {
+    /// Reads the kubeconfig. Nothing is sent yet.
+    pub async fn client(&self) -> anyhow::Result<Client> {
+        Client::from_kubeconfig(self.kubeconfig.as_deref(), self.context.as_deref()).await.map_err(bad_input)
+    }
 }

@@ -9,6 +9,8 @@ mod duration;
 mod exit;
 mod logging;
 mod output;
+mod report;
+mod skips;
 mod table;
 
 use std::process::ExitCode;

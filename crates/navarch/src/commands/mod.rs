@@ -4,10 +4,13 @@
 
 mod crds;
 mod down;
+mod explain;
 mod interpret;
 mod join;
+mod plan;
 mod serve;
 mod simulate_nodes;
+mod status;
 mod unjoin;
 mod up;
 mod version;
@@ -22,6 +25,12 @@ pub enum Command {
     SimulateNodes(simulate_nodes::Args),
     /// Run a hub's controllers and its HTTPS server, in the foreground
     Serve(serve::Args),
+    /// Show clusters and workloads at a glance, problems first
+    Status(status::Args),
+    /// Show where files would send each workload and why, or what they would change on a hub
+    Plan(plan::Args),
+    /// Show why an object on the hub is where it is, and what holds it up
+    Explain(explain::Args),
     /// Add a cluster to the fleet
     Join(join::Args),
     /// Remove a cluster from the fleet, and what the hub delivered to it
@@ -41,6 +50,9 @@ impl Command {
             Self::Down(args) => down::run(args).await,
             Self::SimulateNodes(args) => simulate_nodes::run(args).await,
             Self::Serve(args) => serve::run(args).await,
+            Self::Status(args) => status::run(args).await,
+            Self::Plan(args) => plan::run(args).await,
+            Self::Explain(args) => explain::run(args).await,
             Self::Join(args) => join::run(args).await,
             Self::Unjoin(args) => unjoin::run(args).await,
             Self::Interpret(args) => interpret::run(args).await,

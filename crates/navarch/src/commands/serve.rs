@@ -6,14 +6,13 @@ use std::time::Duration;
 
 use anyhow::Context;
 use navarch_fleet::Probing;
-use navarch_plan::{DEFAULT_SKIPPED_NAMESPACES, Skips};
-use navarch_runtime::{Client, Health};
+use navarch_runtime::Health;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::connection::Connection;
-use crate::exit::bad_input;
+use crate::skips::SkipFlags;
 use crate::{duration, logging};
 
 #[derive(clap::Args)]
@@ -41,13 +40,8 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     identity: Option<String>,
 
-    /// APIs that are never propagated, separated by `;`: GROUP, GROUP/VERSION, GROUP/VERSION/Kind,Kind or v1/Kind,Kind
-    #[arg(long, value_name = "APIS")]
-    skipped_propagating_apis: Option<String>,
-
-    /// Regular expressions, separated by commas, for namespaces that are never propagated
-    #[arg(long, value_name = "PATTERNS", value_delimiter = ',', default_value = DEFAULT_SKIPPED_NAMESPACES)]
-    skipped_propagating_namespaces: Vec<String>,
+    #[command(flatten)]
+    skips: SkipFlags,
 
     /// How often each member is probed
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = interval)]
@@ -64,11 +58,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     logging::init()?;
-    let apis = args.skipped_propagating_apis.unwrap_or_default();
-    let skips = Skips::new(&apis, &args.skipped_propagating_namespaces).map_err(bad_input)?;
-    let hub = Client::from_kubeconfig(args.hub.kubeconfig.as_deref(), args.hub.context.as_deref())
-        .await
-        .map_err(bad_input)?;
+    let (skips, hub) = (args.skips.parse()?, args.hub.client().await?);
     let (listener, metrics_listener) =
         (bind(args.listen, "--listen").await?, bind(args.metrics_listen, "--metrics-listen").await?);
     let address = listener.local_addr()?;

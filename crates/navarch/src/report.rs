@@ -1,0 +1,120 @@
+//! The text of `plan`, `explain` and `status`: compact, aligned and plain.
+
+mod diff;
+mod status;
+mod story;
+
+use navarch_preview::{Action, DeliveryState, Explanation, Plan, State, Story};
+use serde::Serialize;
+
+pub use self::status::status;
+use crate::exit::bad_input;
+use crate::output::{self, Output, printable};
+use crate::table::Table;
+
+/// Writes warnings to standard error, and the result in the format asked for.
+pub fn print<T: Serialize>(
+    output: &Output,
+    result: &T,
+    warnings: &[String],
+    text: impl FnOnce(&T) -> String,
+) -> anyhow::Result<()> {
+    warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
+    match output.format {
+        Some(format) => format.print(result),
+        None => output::print(&text(result)),
+    }
+}
+
+pub fn error(error: navarch_preview::Error) -> anyhow::Error {
+    if error.is_bad_input() { bad_input(error) } else { error.into() }
+}
+
+pub fn plan(plan: &Plan) -> String {
+    let (brief, full): (Vec<_>, Vec<_>) = plan.stories().partition(|story| fits_one_line(story));
+    let mut sections: Vec<_> = full.into_iter().map(story::tell).collect();
+    if !brief.is_empty() {
+        let mut table = Table::default().indented(2);
+        brief.iter().for_each(|story| table.row([story.id.to_string(), story::one_line(story)]));
+        sections.push(format!("Without a policy:\n{table}"));
+    }
+    if let Some(changes) = plan.hub.as_ref().filter(|changes| !changes.is_empty()) {
+        let mut table = Table::default().indented(2);
+        changes.iter().for_each(|change| table.row([verb(change.action), &change.id.to_string()]));
+        sections.push(format!("On the hub:\n{table}"));
+    }
+    if plan.hub.is_some() || plan.stories().any(|story| story.changes.is_some()) {
+        sections.push(summary(plan));
+    } else if sections.is_empty() {
+        sections.push("Nothing to place: the files hold no object that a policy could select.\n".into());
+    }
+    sections.join("\n")
+}
+
+fn fits_one_line(story: &Story) -> bool {
+    let is_plain = story.clusters.iter().all(|copy| copy.overrides.is_empty() && copy.blocked.is_none());
+    let stays = story.clusters.is_empty() || matches!(story.state, State::Synced | State::Dependency);
+    story.policy.is_none() && is_plain && stays && story.warnings.is_empty() && story.changes.iter().all(Vec::is_empty)
+}
+
+fn summary(plan: &Plan) -> String {
+    let actions = [Action::Create, Action::Update, Action::Delete, Action::Hold, Action::Release, Action::Lose];
+    let counts = actions.map(|action| (plan.count(action), verb(action)));
+    let parts: Vec<_> =
+        counts.iter().filter(|(count, _)| *count > 0).map(|(count, verb)| format!("{count} to {verb}")).collect();
+    match (parts.is_empty(), plan.changes_anything()) {
+        (true, false) => "No changes.\n".into(),
+        (true, true) => "No changes in the clusters.\n".into(),
+        (false, _) => format!("In the clusters: {}.\n", parts.join(", ")),
+    }
+}
+
+pub fn explanation(explanation: &Explanation) -> String {
+    let mut table = Table::new(&["CLUSTER", "DELIVERY", "DETAIL"]).indented(2);
+    for delivery in &explanation.delivery {
+        table.row([&delivery.cluster, state(delivery.state), &delivery.message]);
+    }
+    let story = story::tell(&explanation.story);
+    if explanation.delivery.is_empty() { story } else { format!("{story}\n{table}") }
+}
+
+fn verb(action: Action) -> &'static str {
+    match action {
+        Action::Create => "create",
+        Action::Update => "update",
+        Action::Delete => "delete",
+        Action::Hold => "hold",
+        Action::Release => "release",
+        Action::Lose => "lose",
+    }
+}
+
+fn state(state: DeliveryState) -> &'static str {
+    match state {
+        DeliveryState::Failed => "Failed",
+        DeliveryState::ClusterNotReady => "ClusterNotReady",
+        DeliveryState::Unhealthy => "Unhealthy",
+        DeliveryState::Pending => "Pending",
+        DeliveryState::Held => "Held",
+        DeliveryState::Applied => "Applied",
+        DeliveryState::Healthy => "Healthy",
+    }
+}
+
+fn line(indent: usize, text: &str) -> String {
+    format!("{}{}\n", " ".repeat(indent), printable(text).trim_end())
+}
+
+/// Joins the first few, since a fleet can have hundreds of clusters.
+fn some_of(names: &[impl AsRef<str>]) -> String {
+    const SHOWN: usize = 6;
+    let joined = names.iter().take(SHOWN).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    if names.len() > SHOWN { format!("{joined} and {} more", names.len() - SHOWN) } else { joined }
+}
+
+fn counted(count: impl Into<i64>, noun: &str) -> String {
+    match count.into() {
+        1 => format!("1 {noun}"),
+        count => format!("{count} {noun}s"),
+    }
+}

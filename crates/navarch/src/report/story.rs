@@ -1,0 +1,155 @@
+//! One object's story: its policy, a row for each cluster, and the differences in its manifests.
+
+use navarch_preview::{Action, Change, Dependency, FieldChange, State, Story};
+
+use super::{counted, diff, line, some_of, verb};
+use crate::table::Table;
+
+pub fn tell(story: &Story) -> String {
+    let head = format!("{}{}", line(0, &format!("{}: {}", story.id, headline(story))), facts(story));
+    let mut parts = vec![head];
+    match story.changes.as_deref() {
+        Some(changes @ [_, ..]) => parts.extend([change_table(story, changes), manifest_diffs(changes)]),
+        _ => parts.extend([cluster_table(story), override_diffs(story)]),
+    }
+    parts.retain(|part| !part.is_empty());
+    parts.join("\n")
+}
+
+/// For an object that has no policy and nothing remarkable about its copies.
+pub fn one_line(story: &Story) -> String {
+    let clusters: Vec<_> = story.clusters.iter().map(|copy| &copy.name).collect();
+    match (story.state, &story.nearest) {
+        (State::Synced | State::Dependency, _) if !clusters.is_empty() => {
+            format!("{}: {}", headline(story), some_of(&clusters))
+        }
+        (State::Unclaimed, Some(nearest)) => format!("goes nowhere; {nearest}"),
+        (State::Unclaimed, None) => format!("goes nowhere; {}", story.claim),
+        _ => headline(story),
+    }
+}
+
+fn headline(story: &Story) -> String {
+    let clusters = counted(story.clusters.len() as i64, "cluster");
+    let why = story.why.as_ref().unwrap_or(&story.claim);
+    match (story.state, story.replicas) {
+        (State::Scheduled, Some(_)) => {
+            let total: i64 = story.clusters.iter().map(|copy| i64::from(copy.replicas)).sum();
+            format!("{} in {clusters}", counted(total, "replica"))
+        }
+        (State::Scheduled, None) => format!("copied to {clusters}"),
+        (State::Failed, _) => format!("not scheduled: {why}"),
+        (State::Waiting, _) => format!("waiting: {why}"),
+        (State::Dependency, _) => format!("follows its workloads to {clusters}"),
+        (State::Synced, _) => format!("synced to {clusters}"),
+        (State::Unclaimed, _) if story.clusters.is_empty() => format!("goes nowhere: {why}"),
+        (State::Unclaimed, _) => format!("stays as it is in {clusters}: {why}"),
+        (State::Skipped, _) => format!("not propagated: {why}"),
+        (State::Deleted, _) => format!("deleted: {why}"),
+    }
+}
+
+fn facts(story: &Story) -> Table {
+    let mut table = Table::default().indented(2);
+    let mut fact = |label: &str, text: String| table.row([label, &text]);
+    if let Some(policy) = story.policy.as_ref().filter(|_| story.state != State::Deleted) {
+        fact("Policy:", format!("{policy} ({})", story.claim));
+    }
+    story.nearest.iter().for_each(|nearest| fact("Hint:", nearest.to_string()));
+    if !story.affinity_name.is_empty() {
+        fact("Affinity:", story.affinity_name.clone());
+    }
+    if !story.dependencies.is_empty() {
+        fact("Needs:", story.dependencies.iter().map(dependency).collect::<Vec<_>>().join(", "));
+    }
+    story.warnings.iter().for_each(|warning| fact("Note:", warning.clone()));
+    table
+}
+
+fn dependency(dependency: &Dependency) -> String {
+    let Dependency { kind, name, label_selector, found, .. } = dependency;
+    match (found, label_selector) {
+        (true, _) => format!("{kind} {name}"),
+        (false, Some(selector)) => format!("{kind} labelled {selector} (none found)"),
+        (false, None) => format!("{kind} {name} (not found)"),
+    }
+}
+
+fn cluster_table(story: &Story) -> String {
+    if story.clusters.is_empty() && story.left_out.is_empty() {
+        return String::new();
+    }
+    let mut table =
+        Table::new(&["CLUSTER", if story.replicas.is_some() { "REPLICAS" } else { "COPY" }, "WHY"]).indented(2);
+    for copy in &story.clusters {
+        let why =
+            copy.blocked.as_ref().map_or(copy.why.to_string(), |blocked| format!("{}; held: {blocked}", copy.why));
+        table.row([&copy.name, &share(story, Some(copy.replicas)), &why]);
+    }
+    story.left_out.iter().for_each(|it| table.row([&it.name, "-", &it.why.message]));
+    table.to_string()
+}
+
+/// A workload that fails also shows why each other cluster cannot take it.
+fn change_table(story: &Story, changes: &[Change]) -> String {
+    let mut table =
+        Table::new(&["CLUSTER", "CHANGE", if story.replicas.is_some() { "REPLICAS" } else { "COPY" }, "WHY"])
+            .indented(2);
+    let is_unchanged = |name: &String| changes.iter().all(|change| change.cluster != *name);
+    for change in changes {
+        let (before, after) = (share(story, change.replicas_before), share(story, change.replicas_after));
+        let shares =
+            if before == after || change.action == Action::Create { after } else { format!("{before} -> {after}") };
+        table.row([&change.cluster, verb(change.action), &shares, &change.why.message]);
+    }
+    for copy in story.clusters.iter().filter(|copy| is_unchanged(&copy.name)) {
+        table.row([&copy.name, "none", &share(story, Some(copy.replicas)), &copy.why.message]);
+    }
+    for left_out in story.left_out.iter().filter(|it| story.state == State::Failed && is_unchanged(&it.name)) {
+        table.row([&left_out.name, "none", "-", &left_out.why.message]);
+    }
+    table.to_string()
+}
+
+fn share(story: &Story, replicas: Option<i32>) -> String {
+    match replicas {
+        Some(replicas) if story.replicas.is_some() => replicas.to_string(),
+        Some(_) => "yes".into(),
+        None => "-".into(),
+    }
+}
+
+fn override_diffs(story: &Story) -> String {
+    let steps = story.clusters.iter().flat_map(|copy| copy.overrides.iter().map(|step| (step, copy.name.as_str())));
+    grouped(steps.map(|(step, cluster)| (format!("{} in", step.rule), step.fields.clone(), cluster)))
+}
+
+/// The table already shows the count of replicas.
+fn manifest_diffs(changes: &[Change]) -> String {
+    let diffs = changes.iter().filter_map(|change| {
+        let counts = (change.replicas_before.map(Into::into), change.replicas_after.map(Into::into));
+        let is_count = |field: &FieldChange| {
+            field.path == "spec.replicas" && (&field.before, &field.after) == (&counts.0, &counts.1)
+        };
+        let fields: Vec<_> = change.fields.iter().filter(|field| !is_count(field)).cloned().collect();
+        (!fields.is_empty()).then(|| ("In".to_owned(), fields, change.cluster.as_str()))
+    });
+    grouped(diffs)
+}
+
+/// Shows each difference once, under its title and all the clusters that have it.
+fn grouped<'a>(diffs: impl Iterator<Item = (String, Vec<FieldChange>, &'a str)>) -> String {
+    let mut groups: Vec<(String, Vec<FieldChange>, Vec<&str>)> = Vec::new();
+    for (title, fields, cluster) in diffs {
+        match groups.iter_mut().find(|group| (&group.0, &group.1) == (&title, &fields)) {
+            Some(group) => group.2.push(cluster),
+            None => groups.push((title, fields, vec![cluster])),
+        }
+    }
+    let show = |(title, fields, clusters): (String, Vec<FieldChange>, Vec<&str>)| {
+        let nothing = if fields.is_empty() { " changes nothing" } else { "" };
+        line(2, &format!("{title} {}:{nothing}", clusters.join(", ")))
+            + &fields.iter().map(diff::show).collect::<String>()
+    };
+    groups.into_iter().map(show).collect()
+}

@@ -1,0 +1,51 @@
+//! Finds misspelt and mistyped fields in the built-in kinds that are most often propagated.
+
+use std::collections::BTreeMap;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use k8s_openapi::api::{apps, autoscaling, batch, core, networking, policy, rbac};
+use navarch_input::{Document, Problem};
+use serde::de::DeserializeOwned;
+
+pub fn check(document: &Document) -> Result<(), Problem> {
+    let check = match (document.api_version(), document.kind()) {
+        ("apps/v1", "DaemonSet") => fields::<apps::v1::DaemonSet>,
+        ("apps/v1", "Deployment") => fields::<apps::v1::Deployment>,
+        ("apps/v1", "StatefulSet") => fields::<apps::v1::StatefulSet>,
+        ("autoscaling/v2", "HorizontalPodAutoscaler") => fields::<autoscaling::v2::HorizontalPodAutoscaler>,
+        ("batch/v1", "CronJob") => fields::<batch::v1::CronJob>,
+        ("batch/v1", "Job") => fields::<batch::v1::Job>,
+        ("networking.k8s.io/v1", "Ingress") => fields::<networking::v1::Ingress>,
+        ("policy/v1", "PodDisruptionBudget") => fields::<policy::v1::PodDisruptionBudget>,
+        ("rbac.authorization.k8s.io/v1", "ClusterRole") => fields::<rbac::v1::ClusterRole>,
+        ("rbac.authorization.k8s.io/v1", "ClusterRoleBinding") => fields::<rbac::v1::ClusterRoleBinding>,
+        ("rbac.authorization.k8s.io/v1", "Role") => fields::<rbac::v1::Role>,
+        ("rbac.authorization.k8s.io/v1", "RoleBinding") => fields::<rbac::v1::RoleBinding>,
+        ("v1", "ConfigMap") => fields::<core::v1::ConfigMap>,
+        ("v1", "Namespace") => fields::<core::v1::Namespace>,
+        ("v1", "PersistentVolumeClaim") => fields::<core::v1::PersistentVolumeClaim>,
+        ("v1", "Pod") => fields::<core::v1::Pod>,
+        ("v1", "Secret") => secret,
+        ("v1", "Service") => fields::<core::v1::Service>,
+        ("v1", "ServiceAccount") => fields::<core::v1::ServiceAccount>,
+        _ => return Ok(()),
+    };
+    check(document)
+}
+
+fn fields<T: DeserializeOwned>(document: &Document) -> Result<(), Problem> {
+    document.decode::<T>().map(drop)
+}
+
+/// The library's own error for bad base64 would quote a part of the value, and it refuses line breaks.
+fn secret(document: &Document) -> Result<(), Problem> {
+    let data: Option<BTreeMap<String, String>> = document.decode_field("data")?;
+    let mut values = data.into_iter().flatten();
+    if let Some((key, _)) = values.find(|(_, value)| STANDARD.decode(value.replace(['\r', '\n'], "")).is_err()) {
+        return Err(document.problem(&format!("data.{key}"), "is not base64; encode it, or move it to stringData"));
+    }
+    let mut rest = document.clone();
+    rest.value.as_object_mut().and_then(|fields| fields.remove("data"));
+    fields::<core::v1::Secret>(&rest)
+}

@@ -1,0 +1,79 @@
+//! How far one copy has come, from what the controllers last reported.
+
+use navarch_api::binding::AggregatedStatusItem;
+use navarch_api::cluster::Cluster;
+use navarch_api::condition;
+use navarch_api::keys::condition::READY;
+use navarch_api::keys::waiting;
+use navarch_api::work::ResourceHealth;
+use serde::Serialize;
+
+use crate::Note;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Delivery {
+    pub cluster: String,
+    pub state: DeliveryState,
+    pub message: String,
+}
+
+/// Worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum DeliveryState {
+    /// The member refused the manifest, the object there is someone else's, or no manifest could be made.
+    Failed,
+    ClusterNotReady,
+    /// Applied, and not healthy. A rollout passes through this state.
+    Unhealthy,
+    /// The cluster has not answered for the current manifest yet.
+    Pending,
+    /// The cluster keeps what it has, on purpose.
+    Held,
+    /// Applied, with no word on its health.
+    Applied,
+    Healthy,
+}
+
+impl Delivery {
+    /// `blocked` is what the plan says is in the way, with the state that it amounts to.
+    pub(crate) fn of(
+        name: &str,
+        cluster: Option<&Cluster>,
+        blocked: Option<(DeliveryState, &Note)>,
+        report: Option<&AggregatedStatusItem>,
+    ) -> Self {
+        let (state, message) = match (blocked, unreadiness(cluster), report) {
+            (Some((state, why)), ..) => (state, why.message.clone()),
+            (_, Some(why), _) => (DeliveryState::ClusterNotReady, why),
+            (.., Some(report)) if report.applied => applied(report),
+            (.., Some(AggregatedStatusItem { applied_message: why, .. })) if !why.is_empty() => {
+                let is_waiting = waiting::ALL.iter().any(|start| why.starts_with(start));
+                (if is_waiting { DeliveryState::Pending } else { DeliveryState::Failed }, why.clone())
+            }
+            _ => (DeliveryState::Pending, waiting::PENDING.into()),
+        };
+        Self { cluster: name.into(), state, message }
+    }
+}
+
+/// Why the cluster is not ready, if it is not.
+pub fn unreadiness(cluster: Option<&Cluster>) -> Option<String> {
+    let Some(cluster) = cluster else { return Some("the cluster is not in the fleet".into()) };
+    match condition::find(&cluster.status.conditions, READY) {
+        Some(ready) if ready.is_true() => None,
+        Some(ready) => Some(format!("not ready since {}: {}", ready.last_transition_time, ready.message)),
+        None => Some("the cluster has not been reached yet".into()),
+    }
+}
+
+fn applied(report: &AggregatedStatusItem) -> (DeliveryState, String) {
+    let count = |field: &str| report.status.as_ref()?[field].as_i64();
+    let ready = count("replicas").map(|all| format!("{} of {all} pods ready", count("readyReplicas").unwrap_or(0)));
+    match report.health {
+        Some(ResourceHealth::Healthy) => (DeliveryState::Healthy, ready.unwrap_or_default()),
+        Some(ResourceHealth::Unhealthy) => {
+            (DeliveryState::Unhealthy, ready.unwrap_or("applied, but not healthy".into()))
+        }
+        _ => (DeliveryState::Applied, "its health is not known".into()),
+    }
+}

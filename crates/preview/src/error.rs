@@ -1,0 +1,27 @@
+//! Why there is no answer, split by whose move it is.
+
+use navarch_input::Problem;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    File(#[from] Problem),
+    /// An argument names something that cannot be.
+    #[error("{0}")]
+    Argument(String),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("cannot read {what} from the hub")]
+    Hub { what: String, source: navarch_runtime::Error },
+}
+
+impl Error {
+    pub fn is_bad_input(&self) -> bool {
+        matches!(self, Self::File(_) | Self::Argument(_))
+    }
+}
+
+/// The end of a message about a name that is not among `known`.
+pub fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    navarch_input::nearest(name, known).map(|near| format!("; did you mean {near}?")).unwrap_or_default()
+}

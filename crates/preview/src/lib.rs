@@ -1,0 +1,48 @@
+//! Runs the controllers' own steps on a snapshot of a hub, and tells what happens to each object and why.
+//!
+//! A snapshot comes from files, from a live hub, or from files laid over a hub. Every decision is `navarch-plan`'s
+//! or `navarch-interpret`'s. Nothing here changes a hub, calls a webhook or prints.
+//!
+//! - [`plan_files`] and [`plan_live`] say what files would do.
+//! - [`explain`] tells the story of one live object, and how its delivery stands.
+//! - [`status`] sums up a hub.
+
+mod admit;
+mod assume;
+mod built_in;
+mod compare;
+mod copies;
+mod delivery;
+mod dependencies;
+mod error;
+mod explain;
+mod fields;
+mod hub;
+mod id;
+mod merge;
+mod note;
+mod overlay;
+mod place;
+mod plan;
+mod prune;
+mod scope;
+mod secret;
+mod snapshot;
+mod spelling;
+mod status;
+mod story;
+mod world;
+
+pub use crate::admit::Validation;
+pub use crate::compare::{Action, Change};
+pub use crate::delivery::{Delivery, DeliveryState};
+pub use crate::error::Error;
+pub use crate::explain::{Explanation, explain};
+pub use crate::fields::FieldChange;
+pub use crate::id::Id;
+pub use crate::note::Note;
+pub use crate::overlay::HubChange;
+pub use crate::plan::{Options, Plan, plan_files, plan_live};
+pub use crate::prune::Prune;
+pub use crate::status::{ClusterStatus, Status, Trouble, WorkloadStatus, status};
+pub use crate::story::{AppliedOverride, Dependency, LeftOut, Placed, State, Story};

@@ -1,0 +1,205 @@
+//! A hub at a glance, from what its controllers last reported. It reads no template and decides nothing.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use navarch_api::binding::Binding;
+use navarch_api::cluster::Cluster;
+use navarch_api::keys::condition::SCHEDULED;
+use navarch_api::keys::{self, annotation};
+use navarch_api::policy::Policy;
+use navarch_api::{condition, kinds};
+use navarch_plan::{Overrides, PolicyRef};
+use navarch_runtime::{Client, Key, Resource};
+use serde::Serialize;
+
+use crate::copies::suspension;
+use crate::delivery::unreadiness;
+use crate::hub::{Hub, Reach};
+use crate::snapshot::{Snapshot, Source};
+use crate::world::{BINDINGS, OVERRIDES, POLICIES};
+use crate::{Delivery, DeliveryState, Error, Id};
+
+/// Longer than a Lease lasts, by a margin for this machine's clock.
+const LEASE_PATIENCE: SignedDuration = SignedDuration::from_secs(60);
+
+#[derive(Debug, Serialize)]
+pub struct Status {
+    pub problems: Vec<Trouble>,
+    pub clusters: Vec<ClusterStatus>,
+    /// Worst first.
+    pub workloads: Vec<WorkloadStatus>,
+    pub warnings: Vec<String>,
+}
+
+/// Something that needs a person.
+#[derive(Debug, Serialize)]
+pub struct Trouble {
+    #[serde(flatten)]
+    pub id: Id,
+    /// Empty if the object as a whole is meant.
+    pub clusters: Vec<String>,
+    pub message: String,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterStatus {
+    pub name: String,
+    pub ready: bool,
+    pub kubernetes_version: String,
+    pub region: String,
+    pub nodes: i32,
+    pub ready_nodes: i32,
+    /// The percentage of each resource that pods request.
+    pub requested: BTreeMap<String, i64>,
+    pub taints: Vec<String>,
+    /// How many of the workloads listed have a copy here.
+    pub workloads: usize,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkloadStatus {
+    pub api_version: String,
+    #[serde(flatten)]
+    pub id: Id,
+    pub policy: Option<PolicyRef>,
+    pub scheduled: bool,
+    /// The worst of its clusters', or `Failed` if it cannot be scheduled.
+    pub state: DeliveryState,
+    /// By cluster. Empty for an object that has no replicas.
+    pub replicas: BTreeMap<String, i32>,
+    pub delivery: Vec<Delivery>,
+}
+
+/// Covers one namespace, or all of them and the cluster-scoped objects too.
+pub async fn status(client: &Client, namespace: Option<&str>, now: Timestamp) -> Result<Status, Error> {
+    let mut hub = Hub::connect(client).await?;
+    let snapshot = read(&mut hub, namespace, now).await?;
+    let clusters: BTreeMap<_, _> =
+        snapshot.decoded::<Cluster>(&[kinds::CLUSTER]).map(|it| (it.name().to_owned(), it)).collect();
+    let mut problems: Vec<_> =
+        clusters.values().filter_map(cluster_trouble).chain(policy_troubles(&snapshot)).collect();
+    let mut workloads = Vec::new();
+    for binding in snapshot.decoded::<Binding>(&BINDINGS).filter(|binding| !binding.is_terminating()) {
+        let workload = workload(&binding, &clusters);
+        problems.extend(workload_troubles(&binding, &workload));
+        // A dependency that nothing needs any more keeps an empty binding.
+        if binding.spec.placement.is_some() || !workload.delivery.is_empty() {
+            workloads.push(workload);
+        }
+    }
+    workloads.sort_by(|a, b| (a.state, &a.id).cmp(&(b.state, &b.id)));
+    let clusters = clusters.values().map(|cluster| summarize(cluster, &workloads)).collect();
+    let warnings = controllers_down(&hub, now).await.into_iter().chain(hub.warnings).collect();
+    Ok(Status { problems, clusters, workloads, warnings })
+}
+
+async fn read(hub: &mut Hub<'_>, namespace: Option<&str>, now: Timestamp) -> Result<Snapshot, Error> {
+    let reach = namespace.map_or(Reach::Everything, |name| Reach::Namespaces([name.to_owned()].into()));
+    let mut snapshot = Snapshot::new(Source::Hub, now);
+    for kind in [&[kinds::PUBLIC_CLUSTER][..], &BINDINGS, &POLICIES, &OVERRIDES].concat() {
+        if kind.namespaced || namespace.is_none() || kind == kinds::PUBLIC_CLUSTER {
+            let listed = hub.list_within(&hub.own(&kind), &reach).await;
+            let is_essential = kind == kinds::PUBLIC_CLUSTER || kind == kinds::RESOURCE_BINDING;
+            let objects = if is_essential { listed? } else { hub.tolerate(listed)? };
+            objects.into_iter().for_each(|object| snapshot.insert(object));
+        }
+    }
+    Ok(snapshot)
+}
+
+/// A warning if the leader's Lease shows that no controller runs. A user who may not read it gets none.
+pub async fn controllers_down(hub: &Hub<'_>, now: Timestamp) -> Option<String> {
+    let lease = hub.get(&Resource::LEASES, &Key::new(keys::namespace::SYSTEM, keys::LEADER_LEASE)).await.ok()??;
+    let renewed: Timestamp = lease["spec"]["renewTime"].as_str()?.parse().ok()?;
+    let is_held = lease["spec"]["holderIdentity"].as_str().is_some_and(|holder| !holder.is_empty());
+    (!is_held || now.duration_since(renewed) > LEASE_PATIENCE).then(|| {
+        format!("navarch serve has not run since {renewed:.0}: nothing is delivered, and reports are as of then")
+    })
+}
+
+fn cluster_trouble(cluster: &Cluster) -> Option<Trouble> {
+    let id = Id::new(kinds::CLUSTER.gvk(), "", cluster.name());
+    Some(Trouble { id, clusters: vec![], message: unreadiness(Some(cluster))? })
+}
+
+/// A policy that waits for an override binds nothing, so no binding would show it.
+fn policy_troubles(snapshot: &Snapshot) -> impl Iterator<Item = Trouble> {
+    let overrides: Overrides = snapshot.decoded(&OVERRIDES).map(Arc::new).collect();
+    snapshot.decoded::<Policy>(&POLICIES).filter_map(move |policy| {
+        let message = format!("it waits for {}, which does not exist", overrides.missing(&policy).first()?);
+        let id = Id::new(policy.api().gvk(), policy.namespace().unwrap_or_default(), policy.name());
+        Some(Trouble { id, clusters: vec![], message })
+    })
+}
+
+fn workload(binding: &Binding, clusters: &BTreeMap<String, Cluster>) -> WorkloadStatus {
+    let (spec, reports) = (&binding.spec, &binding.status.aggregated_status);
+    let targets = spec.clusters.iter().chain(spec.required_by.iter().flat_map(|parent| &parent.clusters));
+    let names: BTreeSet<_> = targets.map(|it| &it.name).chain(reports.iter().map(|it| &it.cluster_name)).collect();
+    let deliver = |name: &String| {
+        let held = suspension(binding, name);
+        let report = reports.iter().find(|report| report.cluster_name == *name);
+        Delivery::of(name, clusters.get(name), held.as_ref().map(|why| (DeliveryState::Held, why)), report)
+    };
+    let delivery: Vec<_> = names.into_iter().map(deliver).collect();
+    let worst = delivery.iter().map(|it| it.state).min().unwrap_or(DeliveryState::Pending);
+    let has_replicas = spec.replicas > 0 || spec.replica_requirements.is_some();
+    WorkloadStatus {
+        api_version: spec.resource.api_version.clone(),
+        id: Id::referenced(&spec.resource),
+        policy: claimant(binding),
+        scheduled: condition::is_true(&binding.status.conditions, SCHEDULED),
+        state: if scheduling_failure(binding).is_some() { DeliveryState::Failed } else { worst },
+        replicas: spec.clusters.iter().filter(|_| has_replicas).map(|it| (it.name.clone(), it.replicas)).collect(),
+        delivery,
+    }
+}
+
+fn claimant(binding: &Binding) -> Option<PolicyRef> {
+    let (kind, name) = match binding.annotation(annotation::POLICY_NAME) {
+        Some(name) => (kinds::PROPAGATION_POLICY, name),
+        None => (kinds::CLUSTER_PROPAGATION_POLICY, binding.annotation(annotation::CLUSTER_POLICY_NAME)?),
+    };
+    let namespace = binding.namespace().filter(|_| kind.namespaced).map(Into::into);
+    Some(PolicyRef { kind: kind.kind, namespace, name: name.into() })
+}
+
+fn scheduling_failure(binding: &Binding) -> Option<&str> {
+    condition::find(&binding.status.conditions, SCHEDULED).filter(|it| !it.is_true()).map(|it| it.message.as_str())
+}
+
+/// A cluster that is not ready is a problem of its own, and is not repeated for each workload in it.
+fn workload_troubles(binding: &Binding, workload: &WorkloadStatus) -> Vec<Trouble> {
+    let mut clusters = BTreeMap::<String, Vec<String>>::new();
+    clusters.extend(scheduling_failure(binding).map(|why| (format!("not scheduled: {why}"), vec![])));
+    for delivery in
+        workload.delivery.iter().filter(|it| matches!(it.state, DeliveryState::Failed | DeliveryState::Unhealthy))
+    {
+        clusters.entry(delivery.message.clone()).or_default().push(delivery.cluster.clone());
+    }
+    clusters.into_iter().map(|(message, clusters)| Trouble { id: workload.id.clone(), clusters, message }).collect()
+}
+
+fn summarize(cluster: &Cluster, workloads: &[WorkloadStatus]) -> ClusterStatus {
+    let nodes = cluster.status.node_summary.clone().unwrap_or_default();
+    let summary = cluster.status.resource_summary.clone().unwrap_or_default();
+    let usable = summary.allocatable.iter().filter(|(_, total)| !total.is_zero());
+    let used = |name: &String| summary.allocated.get(name).map_or(0.0, |used| used.as_f64());
+    ClusterStatus {
+        name: cluster.name().into(),
+        ready: cluster.is_ready(),
+        kubernetes_version: cluster.status.kubernetes_version.clone(),
+        region: cluster.spec.region.clone(),
+        nodes: nodes.total_num,
+        ready_nodes: nodes.ready_num,
+        requested: usable
+            .map(|(name, total)| (name.clone(), (100.0 * used(name) / total.as_f64()).round() as i64))
+            .collect(),
+        taints: cluster.spec.taints.iter().map(ToString::to_string).collect(),
+        workloads: workloads.iter().filter(|it| it.delivery.iter().any(|copy| copy.cluster == cluster.name())).count(),
+    }
+}
