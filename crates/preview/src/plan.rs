@@ -1,10 +1,8 @@
 //! What a set of files would do, on their own or laid over a hub.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use navarch_api::binding::Binding;
 use navarch_api::kinds;
 use navarch_input::Input;
 use navarch_plan::{Skips, Template};
@@ -18,7 +16,7 @@ use crate::hub::{Hub, Reach};
 use crate::scope::Scopes;
 use crate::snapshot::{Snapshot, Source};
 use crate::world::World;
-use crate::{Action, Error, HubChange, Id, Prune, State, Story, Validation, admit, overlay, prune};
+use crate::{Action, Error, HubChange, Prune, State, Story, Validation, admit, overlay, prune};
 
 pub struct Options {
     /// As with `kubectl -n`: objects in other namespaces are refused.
@@ -59,11 +57,11 @@ pub async fn plan_files(input: Input, options: &Options) -> Result<Plan, Error> 
             .push("the files hold no Cluster; add the output of `kubectl get clusters -o yaml`, or use --live".into());
     }
     let settled = settle(&world, &world.bindings).await;
-    plan.warnings.extend(settled.warnings);
+    plan.warnings.extend_from_slice(&settled.warnings);
     if options.without.is_empty() {
         plan.add(settled.stories.into_values(), &world);
     } else {
-        let reduced = lose(&snapshot, &settled.bindings, options).await?;
+        let reduced = lose(&snapshot, &settled, options).await?;
         let compared = compare(settled.stories, reduced.stories, &options.without);
         plan.add(compared.into_iter().map(|(story, _)| story), &world);
     }
@@ -92,7 +90,7 @@ pub async fn plan_live(client: &Client, input: Input, prune: Option<Prune>, opti
     let mut new = settle(&world, &world.bindings).await;
     plan.warnings.extend(hub.warnings.into_iter().chain(std::mem::take(&mut new.warnings)));
     if !options.without.is_empty() {
-        new = lose(&after, &new.bindings, options).await?;
+        new = lose(&after, &new, options).await?;
     }
     let is_news = |story: &Story, differs: bool| differs || (story.has_failed() && applied.touches(&story.id));
     let compared = compare(old.stories, new.stories, &options.without);
@@ -102,8 +100,8 @@ pub async fn plan_live(client: &Client, input: Input, prune: Option<Prune>, opti
     Ok(plan)
 }
 
-/// Settles again from `bindings`, without some clusters.
-async fn lose(snapshot: &Snapshot, bindings: &BTreeMap<Id, Binding>, options: &Options) -> Result<Settled, Error> {
+/// Settles again from `settled`, without some clusters.
+async fn lose(snapshot: &Snapshot, settled: &Settled, options: &Options) -> Result<Settled, Error> {
     let clusters = || snapshot.objects.keys().filter(|id| id.is(&kinds::CLUSTER)).map(|id| id.name.as_str());
     if let Some(unknown) = options.without.iter().find(|name| clusters().all(|known| known != *name)) {
         return Err(Error::Argument(format!(
@@ -113,7 +111,14 @@ async fn lose(snapshot: &Snapshot, bindings: &BTreeMap<Id, Binding>, options: &O
     }
     let mut reduced = snapshot.clone();
     reduced.objects.retain(|id, _| !(id.is(&kinds::CLUSTER) && options.without.contains(&id.name)));
-    Ok(settle(&World::of(&reduced, &options.skips), bindings).await)
+    let mut again = settle(&World::of(&reduced, &options.skips), &settled.bindings).await;
+    // By now each policy merely keeps its claim. How it won says more.
+    again
+        .stories
+        .values_mut()
+        .zip(settled.stories.values())
+        .for_each(|(again, first)| again.claim = first.claim.clone());
+    Ok(again)
 }
 
 impl Plan {
