@@ -67,13 +67,35 @@ fn a_name_of_250_characters_propagates_and_deletes() {
     let (test, name) = (shared().namespace("long"), "n".repeat(250));
     test.hub.apply(&policy("all", "ConfigMap", "{}"));
 
-    test.hub.apply(&config_map(&name, r#"{text: "<a>\u0085\u007f é 🚢"}"#));
+    test.hub.apply(&config_map(&name, "{}"));
     test.wait_placed("configmap", &name, "member1 member2 member3");
-    assert_eq!(test.member(2).get("configmap", &name).unwrap()["data"]["text"], "<a>\u{85}\u{7f} é 🚢");
 
     test.hub.delete("configmap", &name);
     test.wait_placed("configmap", &name, "");
     eventually_eq("the Works to go", 0, || Ok(works(&test).len()));
+}
+
+#[test]
+fn text_that_yaml_would_misread_arrives_unchanged() {
+    let (test, text) = (shared().namespace("text"), "<a>\u{85}\u{7f}\u{2028}\0\t é 🚢 \\/");
+    test.hub.apply(&policy("all", "ConfigMap", &only("member1")));
+    test.hub.apply(&config_map("settings", "{}"));
+
+    test.hub.patch("configmap", "settings", json!({"data": {"text": text}}));
+
+    test.member(1).wait_for("configmap", "settings", |copy| copy["data"]["text"] == text);
+}
+
+#[test]
+fn a_template_too_large_for_a_work_says_so() {
+    let test = shared().namespace("large");
+    test.hub.apply(&policy("all", "ConfigMap", &only("member1")));
+    test.hub.apply(&config_map("settings", "{}"));
+
+    // A Work is stored as JSON, in which each of these takes six bytes.
+    test.hub.patch("configmap", "settings", json!({"data": {"text": "<".repeat(400_000)}}));
+
+    test.hub.wait_binding("settings-configmap", "FullyApplied", "False", "the hub does not accept Work");
 }
 
 #[test]
