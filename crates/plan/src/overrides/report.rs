@@ -1,7 +1,7 @@
 //! What applying overrides has to say.
 //!
 //! Errors and warnings name policies, paths and keys, and never quote a value, so they are safe in any log or
-//! condition. A [`Step`] holds whole manifests, and must be masked before it is shown.
+//! condition. A [`Step`] holds whole manifests, and must pass [`crate::mask_pair`] before it is shown.
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,8 +10,8 @@ use navarch_api::overrides::{Override, Overriders};
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::PolicyRef;
 use crate::annotation::{ALL_CONTAINERS, CLUSTER_VARIABLES};
-use crate::{PolicyRef, mask_pair};
 
 /// Names one rule of an override policy.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -55,14 +55,6 @@ pub struct Step {
     pub rule: RuleRef,
     pub before: Value,
     pub after: Value,
-}
-
-impl Step {
-    /// Hides a Secret's values, and still shows which of them changed.
-    pub fn masked(mut self) -> Self {
-        mask_pair(&mut self.before, &mut self.after);
-        self
-    }
 }
 
 /// A rule that could not be applied. The cluster should keep its last good manifest.
