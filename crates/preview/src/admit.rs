@@ -10,13 +10,13 @@ use navarch_api::kinds::{self, Kind};
 use navarch_api::overrides::Override;
 use navarch_api::policy::Policy;
 use navarch_api::validate::{self, Fault};
-use navarch_api::{Gvk, ObjectMeta, defaults, warnings};
+use navarch_api::{Gvk, ObjectMeta, defaults, names, warnings};
 use navarch_input::{Document, Problem};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::scope::Scopes;
+use crate::scope::{Scopes, is_built_in};
 use crate::snapshot::Snapshot;
 use crate::{Id, Options, built_in, secret};
 
@@ -54,8 +54,11 @@ pub fn identify(
     documents.iter().filter(|it| Id::of(&it.value).is_crd()).for_each(|crd| scopes.learn_crd(&crd.value));
     let mut objects = BTreeMap::<Id, Document>::new();
     for mut document in documents {
+        check_type(&document)?;
         set_namespace(&mut document, &scopes, options)?;
-        check_fields(&document, options.validation)?;
+        if options.validation == Validation::Strict {
+            built_in::check(&document)?;
+        }
         secret::store(&mut document.value);
         let id = Id::of(&document.value);
         if let Some(earlier) = objects.get(&id) {
@@ -69,13 +72,7 @@ pub fn identify(
 
 fn set_namespace(document: &mut Document, scopes: &Scopes, options: &Options) -> Result<(), Problem> {
     let metadata = document.decode_field::<Option<ObjectMeta>>("metadata")?.unwrap_or_default();
-    if metadata.name.unwrap_or_default().is_empty() {
-        let hint = match document.kind() {
-            "Kustomization" => "; to plan a Kustomization, pipe `kubectl kustomize` to `-f -`",
-            _ => "",
-        };
-        return Err(document.problem("metadata.name", format!("required, but missing{hint}")));
-    }
+    check_metadata(document, &metadata)?;
     let namespace = match (metadata.namespace.filter(|it| !it.is_empty()), &options.namespace) {
         _ if !scopes.is_namespaced(&Gvk::of(&document.value)) => None,
         (Some(own), Some(chosen)) if own != *chosen => {
@@ -92,15 +89,40 @@ fn set_namespace(document: &mut Document, scopes: &Scopes, options: &Options) ->
     Ok(())
 }
 
-fn check_fields(document: &Document, validation: Validation) -> Result<(), Problem> {
+fn check_metadata(document: &Document, metadata: &ObjectMeta) -> Result<(), Problem> {
+    let name = metadata.name.as_deref().unwrap_or_default();
+    let group = Gvk::of(&document.value).group;
+    // Some of the other groups allow nearly any name, as RBAC does.
+    let is_dns = matches!(group.as_str(), "" | "apps" | "batch") || !is_built_in(&group);
+    let mut labels = metadata.labels.iter().flatten();
+    let bad_label = labels.find(|(key, value)| !validate::is_label_key(key) || !validate::is_label_value(value));
+    let (field, cause) = match bad_label {
+        _ if name.is_empty() && document.kind() == "Kustomization" => {
+            (String::new(), "it is not an object; pipe `kubectl kustomize` to `-f -`")
+        }
+        _ if name.is_empty() => ("metadata.name".into(), "required, but missing"),
+        _ if is_dns && document.kind() != "Event" && !names::is_dns_subdomain(name) => {
+            ("metadata.name".into(), "use at most 253 lower-case letters, digits, '-' and '.'")
+        }
+        Some((key, _)) => (
+            format!("metadata.labels.{key}"),
+            "a label's name and value take at most 63 letters, digits, '-', '_' and '.'",
+        ),
+        None => return Ok(()),
+    };
+    Err(document.problem(&field, cause))
+}
+
+fn check_type(document: &Document) -> Result<(), Problem> {
     let gvk = Gvk::of(&document.value);
     let meant = navarch_input::nearest(&gvk.kind, OWN_KINDS.iter().map(|it| it.kind).chain(UNPLANNED_KINDS));
     match OWN_KINDS.iter().find(|it| gvk.group.ends_with("karmada.io") && Some(it.kind) == meant) {
-        Some(own) if own.kind != gvk.kind => Err(document.problem("kind", format!("did you mean {}?", own.kind))),
+        Some(own) if own.kind != gvk.kind => {
+            Err(document.problem("kind", format!("unknown kind; did you mean {}?", own.kind)))
+        }
         Some(own) if gvk != own.gvk() && gvk != kinds::CLUSTER.gvk() => {
             Err(document.problem("apiVersion", format!("must be {}", own.api_version())))
         }
-        None if validation == Validation::Strict => built_in::check(document),
         _ => Ok(()),
     }
 }
@@ -119,7 +141,7 @@ fn inherit_identity(object: &mut Value, earlier: &Value) {
     }
 }
 
-/// The document as the hub would store it, if it is of one of navarch's kinds. Others come back as they are.
+/// The document as the hub would store it. Of a template's defaults, only those that placement needs are known.
 pub fn admit(
     document: &Document,
     stored: Option<&Value>,
@@ -154,7 +176,7 @@ pub fn admit(
                 (validate::webhook_configuration(hooks), vec![])
             })
         }
-        _ => Ok(document.value.clone()),
+        _ => Ok(built_in::with_counts(document.value.clone())),
     }
 }
 

@@ -1,4 +1,5 @@
-//! Finds misspelt and mistyped fields in the built-in kinds that are most often propagated.
+//! Stands in for the API server with the built-in kinds that are most often propagated: it finds misspelt and mistyped
+//! fields, and fills in counts.
 
 use std::collections::BTreeMap;
 
@@ -7,6 +8,7 @@ use base64::engine::general_purpose::STANDARD;
 use k8s_openapi::api::{apps, autoscaling, batch, core, networking, policy, rbac};
 use navarch_input::{Document, Problem};
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 pub fn check(document: &Document) -> Result<(), Problem> {
     let check = match (document.api_version(), document.kind()) {
@@ -32,6 +34,26 @@ pub fn check(document: &Document) -> Result<(), Problem> {
         _ => return Ok(()),
     };
     check(document)
+}
+
+/// The defaults on which a placement depends.
+pub fn with_counts(mut object: Value) -> Value {
+    let spec = &object["spec"];
+    let counts: &[&str] = match (object["apiVersion"].as_str(), object["kind"].as_str()) {
+        (Some("apps/v1"), Some("Deployment" | "ReplicaSet" | "StatefulSet")) if spec["replicas"].is_null() => {
+            &["replicas"]
+        }
+        (Some("batch/v1"), Some("Job")) if spec["parallelism"].is_null() => &["parallelism", "completions"],
+        _ => &[],
+    };
+    if let Some(Value::Object(spec)) = object.get_mut("spec") {
+        for count in counts {
+            if spec.get(*count).is_none_or(Value::is_null) {
+                spec.insert((*count).into(), 1.into());
+            }
+        }
+    }
+    object
 }
 
 fn fields<T: DeserializeOwned>(document: &Document) -> Result<(), Problem> {

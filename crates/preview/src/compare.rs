@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use crate::copies::SUSPENDED;
+use crate::copies::{NOT_ALLOWED, SUSPENDED};
 use crate::dependencies::SYNCED;
 use crate::{FieldChange, Id, Note, Placed, State, Story, fields};
 
@@ -99,7 +99,11 @@ fn departure(before: &Story, after: &Story, cluster: &str) -> (Action, Note) {
     if after.state != State::Deleted && before.cluster(cluster).is_some_and(|copy| copy.why.reason == SYNCED) {
         return (Action::Release, Note::new("NotSynced", "it is no longer synced there, and the copy stays"));
     }
-    if after.clusters.iter().any(|copy| copy.blocked.as_ref().is_some_and(|why| why.reason != SUSPENDED)) {
+    if after
+        .clusters
+        .iter()
+        .any(|copy| copy.blocked.as_ref().is_some_and(|why| ![SUSPENDED, NOT_ALLOWED].contains(&&*why.reason)))
+    {
         return (Action::Hold, Note::new("Replacing", "the copy stays until the other clusters can have theirs"));
     }
     if before.preserved {

@@ -17,7 +17,8 @@ use crate::place::{Draft, place};
 use crate::world::World;
 use crate::{AppliedOverride, Id, Note, Placed, Story, dependencies, fields};
 
-/// The reason of a block that a policy asks for.
+/// The reasons of the blocks that concern one cluster alone, and keep no copy from leaving another.
+pub const NOT_ALLOWED: &str = "NotAllowed";
 pub const SUSPENDED: &str = "Suspended";
 
 /// Where everything stands once the controllers have nothing left to do.
@@ -34,12 +35,13 @@ pub async fn settle(world: &World<'_>, bindings: &BTreeMap<Id, Binding>) -> Sett
     dependencies::sync_namespaces(world, &mut placement);
     let mut settled = Settled { stories: BTreeMap::new(), bindings: bindings.clone(), warnings: placement.warnings };
     for (id, mut draft) in placement.drafts {
-        let overrides = world.overrides.select(&draft.template);
+        let (overrides, allowed) = (world.overrides.select(&draft.template), world.allowed(&id.namespace));
         for mut placed in std::mem::take(&mut draft.story.clusters) {
             if let Some(cluster) = placement.fleet.get(&placed.name) {
                 let rendered = render(world, &mut draft, &overrides, cluster, &mut placed).await;
                 let suspended = draft.binding.as_ref().and_then(|binding| suspension(binding, &placed.name));
-                placed.blocked = rendered.err().or(draft.frozen.clone()).or(suspended);
+                let confined = allowed.check(cluster).err().map(|why| Note::new(NOT_ALLOWED, why));
+                placed.blocked = rendered.err().or(draft.frozen.clone()).or(confined).or(suspended);
             }
             draft.story.clusters.push(placed);
         }

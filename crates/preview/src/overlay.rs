@@ -11,16 +11,16 @@ use http::{Method, Request, header};
 use jiff::Timestamp;
 use navarch_api::Gvk;
 use navarch_input::Document;
-use navarch_runtime::Resource;
+use navarch_runtime::{Error as ApiError, Resource};
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::admit::{admit, own_kind};
 use crate::hub::{CONCURRENCY, Hub};
 use crate::merge::{Defaults, LAST_APPLIED, merge};
-use crate::scope::Scopes;
+use crate::scope::{Scopes, is_built_in};
 use crate::snapshot::Snapshot;
-use crate::{Action, Error, Id};
+use crate::{Action, Error, Id, built_in};
 
 /// What the API server sets, whatever a file says.
 const SERVER_METADATA: [&str; 6] =
@@ -66,11 +66,12 @@ pub async fn apply(
     let outcomes = stream::iter(files).map(|(id, document)| overlay.one(id, document)).buffered(CONCURRENCY);
     let mut applied = BTreeMap::new();
     for (id, outcome) in files.keys().zip(outcomes.try_collect::<Vec<_>>().await?) {
-        for warning in outcome.warnings {
+        let is_unchanged = outcome.is_unchanged();
+        let Outcome { live, mut stored, warnings: own } = outcome;
+        for warning in own {
             warnings.extend((!warnings.contains(&warning)).then_some(warning));
         }
-        let Outcome { live, mut stored, .. } = outcome;
-        if live.as_ref().is_some_and(|live| content(live) == content(&stored)) {
+        if is_unchanged {
             continue;
         }
         // It counts as newer than everything stored. A dry run's UID is not the one that the object will get.
@@ -95,10 +96,20 @@ struct Outcome {
     warnings: Vec<String>,
 }
 
+impl Outcome {
+    fn is_unchanged(&self) -> bool {
+        self.live.as_ref().is_some_and(|live| content(live) == content(&self.stored))
+    }
+}
+
 impl Overlay<'_> {
     async fn one(&self, id: &Id, document: &Document) -> Result<Outcome, Error> {
         let mut file = document.clone();
         remove_metadata(&mut file.value, &SERVER_METADATA);
+        // kubectl puts its own record there, so a null deletes nothing.
+        if file.value["metadata"]["annotations"].is_null() {
+            remove_metadata(&mut file.value, &["annotations"]);
+        }
         file.value.as_object_mut().and_then(|fields| fields.remove("status"));
         if let Some(kind) = own_kind(id) {
             let live = self.hub.get(&self.hub.own(&kind), &id.key()).await?;
@@ -131,14 +142,19 @@ impl Overlay<'_> {
             |defaults| live.as_ref().map_or_else(|| file.value.clone(), |live| merge(live, &file.value, defaults));
         let (mut stored, mut warnings) = (merged(Defaults::ByServer), Vec::new());
         if live.as_ref() != Some(&stored) {
-            stored = match self.dry_run(id, resource, &stored, live.is_some()).await {
+            let answer = if live.is_some() {
+                self.try_update(id, resource, stored).await
+            } else {
+                self.try_create(id, resource, stored).await
+            };
+            stored = match answer {
                 Ok(stored) => stored,
                 Err(error) if matches!(error.code(), Some(400 | 422)) => {
                     return Err(file.problem("", format!("the hub would refuse it: {error}")).into());
                 }
                 Err(error) => {
-                    warnings.extend(unchecked(id, &error));
-                    merged(Defaults::Guessed)
+                    warnings.push(unchecked(id, &error));
+                    built_in::with_counts(merged(Defaults::Guessed))
                 }
             };
         }
@@ -147,29 +163,37 @@ impl Overlay<'_> {
         Ok(outcome)
     }
 
-    async fn dry_run(
-        &self,
-        id: &Id,
-        resource: &Resource,
-        object: &Value,
-        exists: bool,
-    ) -> Result<Value, navarch_runtime::Error> {
-        let (method, path) = if exists {
-            (Method::PUT, resource.path(&id.key()))
-        } else {
-            (Method::POST, resource.collection(&id.namespace))
-        };
-        let mut object = object.clone();
+    async fn try_update(&self, id: &Id, resource: &Resource, mut object: Value) -> Result<Value, ApiError> {
         // A status write since the read must not turn the dry run into a conflict. Custom kinds insist on a version.
-        if crate::scope::is_built_in(&id.group) && !id.is_crd() {
+        if is_built_in(&id.group) && !id.is_crd() {
             remove_metadata(&mut object, &["resourceVersion"]);
         }
+        self.dry_run(Method::PUT, &resource.path(&id.key()), &object).await
+    }
+
+    /// Where the namespace is yet to be made, the context's own gives the same defaults.
+    async fn try_create(&self, id: &Id, resource: &Resource, mut object: Value) -> Result<Value, ApiError> {
+        let absent = match self.dry_run(Method::POST, &resource.collection(&id.namespace), &object).await {
+            Err(error) if error.is_not_found() && resource.namespaced => error,
+            answer => return answer,
+        };
+        remove_metadata(&mut object, &["namespace"]);
+        let elsewhere = resource.collection(self.hub.client.default_namespace());
+        let answer = self.dry_run(Method::POST, &elsewhere, &object).await;
+        let mut stored = answer.map_err(|error| if error.code() == Some(422) { error } else { absent })?;
+        if let Some(namespace) = stored.pointer_mut("/metadata/namespace") {
+            *namespace = id.namespace.as_str().into();
+        }
+        Ok(stored)
+    }
+
+    async fn dry_run(&self, method: Method, path: &str, object: &Value) -> Result<Value, ApiError> {
         let request = Request::builder()
             .method(method)
             .uri(format!("{path}?dryRun=All&fieldValidation=Strict&fieldManager=kubectl-client-side-apply"))
             .header(header::CONTENT_TYPE, "application/json")
             .body(object.to_string().into_bytes())
-            .map_err(|error| navarch_runtime::Error::Malformed(error.to_string()))?;
+            .map_err(|error| ApiError::Malformed(error.to_string()))?;
         Ok(serde_json::from_slice(&self.hub.client.call(request).await?)?)
     }
 
@@ -179,21 +203,22 @@ impl Overlay<'_> {
         let preferred = self.hub.discovery.preferred(&gvk.group, &gvk.kind).map(|it| it.resource.api_version());
         let Some(preferred) = preferred.filter(|it| *it != gvk.api_version()) else { return };
         let cause = format!("the hub delivers it as {preferred}; its fields are shown unconverted");
-        outcome.warnings.push(file.problem("apiVersion", cause).to_string());
+        if !outcome.is_unchanged() {
+            outcome.warnings.push(file.problem("apiVersion", cause).to_string());
+        }
         for object in outcome.live.iter_mut().chain([&mut outcome.stored]).filter_map(Value::as_object_mut) {
             object.insert("apiVersion".into(), preferred.as_str().into());
         }
     }
 }
 
-fn unchecked(id: &Id, error: &navarch_runtime::Error) -> Option<String> {
+fn unchecked(id: &Id, error: &ApiError) -> String {
     let cause = match error.code() {
-        // Its namespace is among the files, or is yet to be made.
-        Some(404) => return None,
+        Some(404) => format!("namespace {} does not exist yet", id.namespace),
         Some(403) if error.to_string().contains(" cannot ") => "you have no right to a dry run".to_owned(),
         _ => format!("the dry run of {id} failed ({error})"),
     };
-    Some(format!("{cause}, so {} objects were not validated by the hub, and their defaults are guessed", id.kind))
+    format!("{cause}, so {} objects were not validated by the hub, and their defaults are guessed", id.kind)
 }
 
 /// What a user would call the object: all but its status and the API server's and kubectl's records.

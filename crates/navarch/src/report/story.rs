@@ -1,5 +1,8 @@
 //! One object's story: its policy, a row for each cluster, and the differences in its manifests.
 
+use std::collections::BTreeMap;
+
+use navarch_plan::SelectorMiss;
 use navarch_preview::{Action, Change, Dependency, FieldChange, State, Story};
 
 use super::{counted, diff, line, some_of, verb};
@@ -23,10 +26,14 @@ pub fn one_line(story: &Story) -> String {
         (State::Synced | State::Dependency, _) if !clusters.is_empty() => {
             format!("{}: {}", headline(story), some_of(&clusters))
         }
-        (State::Unclaimed, Some(nearest)) => format!("goes nowhere; {nearest}"),
-        (State::Unclaimed, None) => format!("goes nowhere; {}", story.claim),
+        (State::Unclaimed, Some(nearest)) if !is_another_kind(&nearest.miss) => format!("goes nowhere: {nearest}"),
         _ => headline(story),
     }
+}
+
+/// A policy for another kind was hardly meant for this object.
+fn is_another_kind(miss: &SelectorMiss) -> bool {
+    matches!(miss, SelectorMiss::Kind { wanted, found } if navarch_input::nearest(wanted, [found.as_str()]).is_none())
 }
 
 fn headline(story: &Story) -> String {
@@ -79,8 +86,7 @@ fn cluster_table(story: &Story) -> String {
     if story.clusters.is_empty() && story.left_out.is_empty() {
         return String::new();
     }
-    let mut table =
-        Table::new(&["CLUSTER", if story.replicas.is_some() { "REPLICAS" } else { "COPY" }, "WHY"]).indented(2);
+    let mut table = Table::new(&["CLUSTER", share_heading(story), "WHY"]).indented(2);
     for copy in &story.clusters {
         let why =
             copy.blocked.as_ref().map_or(copy.why.to_string(), |blocked| format!("{}; held: {blocked}", copy.why));
@@ -92,23 +98,26 @@ fn cluster_table(story: &Story) -> String {
 
 /// A workload that fails also shows why each other cluster cannot take it.
 fn change_table(story: &Story, changes: &[Change]) -> String {
-    let mut table =
-        Table::new(&["CLUSTER", "CHANGE", if story.replicas.is_some() { "REPLICAS" } else { "COPY" }, "WHY"])
-            .indented(2);
-    let is_unchanged = |name: &String| changes.iter().all(|change| change.cluster != *name);
+    let mut rows = BTreeMap::new();
+    for left_out in story.left_out.iter().filter(|_| story.state == State::Failed) {
+        rows.insert(&left_out.name, ("none", share(story, None), &left_out.why));
+    }
+    for copy in &story.clusters {
+        rows.insert(&copy.name, ("none", share(story, Some(copy.replicas)), &copy.why));
+    }
     for change in changes {
         let (before, after) = (share(story, change.replicas_before), share(story, change.replicas_after));
         let shares =
             if before == after || change.action == Action::Create { after } else { format!("{before} -> {after}") };
-        table.row([&change.cluster, verb(change.action), &shares, &change.why.message]);
+        rows.insert(&change.cluster, (verb(change.action), shares, &change.why));
     }
-    for copy in story.clusters.iter().filter(|copy| is_unchanged(&copy.name)) {
-        table.row([&copy.name, "none", &share(story, Some(copy.replicas)), &copy.why.message]);
-    }
-    for left_out in story.left_out.iter().filter(|it| story.state == State::Failed && is_unchanged(&it.name)) {
-        table.row([&left_out.name, "none", "-", &left_out.why.message]);
-    }
+    let mut table = Table::new(&["CLUSTER", "CHANGE", share_heading(story), "WHY"]).indented(2);
+    rows.into_iter().for_each(|(cluster, (verb, shares, why))| table.row([cluster, verb, &shares, &why.message]));
     table.to_string()
+}
+
+fn share_heading(story: &Story) -> &'static str {
+    if story.replicas.is_some() { "REPLICAS" } else { "COPY" }
 }
 
 fn share(story: &Story, replicas: Option<i32>) -> String {

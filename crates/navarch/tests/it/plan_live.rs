@@ -1,0 +1,215 @@
+//! `plan --live`, `explain` and `status` against a running fleet.
+
+use anyhow::ensure;
+use serde_json::{Value, json};
+
+use crate::harness::{Namespace, Outcome, eventually, eventually_eq, run, shared};
+use crate::plan_files::{deployment, patch, policy, shares};
+
+fn web(replicas: i32, clusters: &str, terms: &str) -> String {
+    let placement = format!("placement: {{clusterAffinity: {{clusterNames: [{clusters}]}}, replicaScheduling: {{}}}}");
+    let policy = policy("apps/v1 Deployment web", &format!("{placement}\n  {terms}"));
+    format!("{policy}---\n{}", deployment("web", replicas, ""))
+}
+
+fn navarch(test: &Namespace, args: &[&str], stdin: &str) -> Outcome {
+    run(test.fleet.navarch_command().args(args).args(["-n", &test.name]), stdin)
+}
+
+fn plan(test: &Namespace, files: &str, flags: &[&str]) -> Outcome {
+    navarch(test, &[&["plan", "--live", "-f", "-"], flags].concat(), files)
+}
+
+fn kubectl_apply(test: &Namespace, files: &str) {
+    run(test.hub.kubectl_command().args(["apply", "-f", "-"]), files).ok();
+}
+
+/// Each change as `name action cluster`.
+fn changes(plan: &Value) -> Vec<String> {
+    let stories = ["workloads", "unclaimed"].into_iter().flat_map(|list| plan[list].as_array().unwrap());
+    let words = |story: &Value, it: &Value| {
+        [&story["name"], &it["action"], &it["cluster"]].map(|word| word.as_str().unwrap()).join(" ")
+    };
+    stories.flat_map(|story| story["changes"].as_array().unwrap().iter().map(move |it| words(story, it))).collect()
+}
+
+/// Plans the files, checks that this changed nothing, applies them, and waits for the members to match the plan.
+#[track_caller]
+fn predict_and_apply(test: &Namespace, files: &str) -> Value {
+    let generations = || {
+        let objects =
+            ["deployment", "propagationpolicy", "overridepolicy"].map(|kind| test.hub.list(kind).unwrap()).concat();
+        objects
+            .iter()
+            .map(|it| (it["metadata"]["name"].clone(), it["metadata"]["generation"].clone()))
+            .collect::<Vec<_>>()
+    };
+    let before = generations();
+    let predicted = plan(test, files, &["-o", "json"]).json();
+    assert_eq!(generations(), before);
+    kubectl_apply(test, files);
+    let copies = predicted["workloads"][0]["clusters"].as_array().unwrap();
+    for member in &test.members {
+        let expected =
+            copies.iter().find(|copy| copy["name"] == member.name).map(|copy| copy["manifest"]["spec"].clone());
+        eventually_eq(&member.name, expected, || Ok(member.find("deployment", "web")?.map(|it| it["spec"].clone())));
+    }
+    wait_for_delivery(test, "deploy/web", &vec!["Healthy"; copies.len()]);
+    predicted
+}
+
+#[track_caller]
+fn wait_for_delivery(test: &Namespace, object: &str, states: &[&str]) -> Value {
+    eventually(&format!("{object} to be {states:?}"), || {
+        let told: Value = serde_json::from_str(&navarch(test, &["explain", object, "-o", "json"], "").result()?)?;
+        ensure!(told["delivery"].as_array().unwrap().iter().map(|it| &it["state"]).eq(states), "{told:#}");
+        Ok(told)
+    })
+}
+
+#[test]
+fn a_live_plan_predicts_what_the_controllers_do_and_writes_nothing() {
+    let test = shared().namespace("predict");
+    let files = web(4, "member1, member2", "");
+    assert_eq!(changes(&predict_and_apply(&test, &files)), ["web Create member1", "web Create member2"]);
+    assert_eq!(plan(&test, &files, &["--exit-code"]).ok(), "No changes.\n");
+
+    let moved = web(4, "member2, member3", "");
+    let (policy_alone, _) = moved.split_once("---").unwrap();
+    plan(&test, policy_alone, &["--exit-code"]).fails(1, "the plan has changes");
+    assert_eq!(changes(&predict_and_apply(&test, policy_alone)), ["web Delete member1", "web Create member3"]);
+
+    // The rule can succeed only on an object with the API server's defaults.
+    let history = patch("history", "{path: /spec/revisionHistoryLimit, operator: replace, value: 2}");
+    let fields = &predict_and_apply(&test, &history)["workloads"][0]["changes"][0]["fields"];
+    assert_eq!(*fields, json!([{"path": "spec.revisionHistoryLimit", "before": 10, "after": 2}]));
+
+    let edited =
+        predict_and_apply(&test, &deployment("web", 2, "").replace(", resources: {requests: {cpu: 0.01}}", ""));
+    assert_eq!(shares(&edited["workloads"]), ["web: member2=1 member3=1"]);
+    plan(&test, &deployment("web", -1, ""), &[]).fails(2, "the hub would refuse it");
+}
+
+#[test]
+fn objects_in_a_new_namespace_get_their_defaults() {
+    let (fleet, name) = (shared(), format!("unborn-{:06x}", fastrand::u32(..1 << 24)));
+    let namespace = format!("{{apiVersion: v1, kind: Namespace, metadata: {{name: {name}}}}}");
+    let files = format!("{namespace}\n---\n{}", web(1, "member1", "").replace(": web", &format!(": {name}")));
+    let plan =
+        run(fleet.navarch_command().args(["plan", "--live", "-f", "-", "-n", &name, "-o", "json"]), &files).json();
+    let manifest = &plan["workloads"][0]["clusters"][0]["manifest"];
+    assert_eq!(
+        (&manifest["metadata"]["namespace"], &manifest["spec"]["revisionHistoryLimit"]),
+        (&json!(name), &json!(10))
+    );
+    assert_eq!(fleet.hub().find("namespace", &name).unwrap(), None);
+    assert_eq!(fleet.hub().find("deployment", &name).unwrap(), None);
+}
+
+#[test]
+fn pruning_and_losing_a_cluster_are_shown() {
+    let test = shared().namespace("prune");
+    let files = web(2, "member1, member2", "");
+    let extra = "{apiVersion: v1, kind: Secret, metadata: {name: old, labels: {a: b}}, stringData: {key: hunter2}}";
+    let extra_policy = policy("v1 Secret old", "placement: {clusterAffinity: {clusterNames: [member3]}}");
+    kubectl_apply(&test, &[&files, extra, &extra_policy].join("\n---\n"));
+    wait_for_delivery(&test, "deploy/web", &["Healthy"; 2]);
+    assert!(!wait_for_delivery(&test, "secret/old", &["Healthy"]).to_string().contains("aHVudGVyMg"));
+
+    let pruned = plan(&test, &files, &["--prune", "-o", "json"]).json();
+    assert_eq!((changes(&pruned), pruned["hub"].as_array().unwrap().len()), (vec!["old Delete member3".to_owned()], 2));
+    assert_eq!(plan(&test, &files, &["--prune", "-l", "a=c"]).ok(), "No changes.\n");
+    let rotated = plan(&test, &extra.replace("hunter2", "swordfish"), &[]).ok();
+    assert!(rotated.contains("~ data.key: *** (before) -> *** (after)"), "{rotated}");
+
+    // Other tests' workloads are affected too, and may fail the plan.
+    let mut lost: Value =
+        serde_json::from_str(&plan(&test, &files, &["--without", "member1", "-o", "json"]).stdout).unwrap();
+    lost["workloads"].as_array_mut().unwrap().retain(|it| it["namespace"] == test.name);
+    assert_eq!(shares(&lost["workloads"]), ["web: member2=2"]);
+}
+
+#[test]
+fn a_reader_without_the_right_to_a_dry_run_sees_no_default_as_a_change() {
+    let test = shared().namespace("reader");
+    let files = web(2, "member1", "");
+    kubectl_apply(&test, &files);
+    wait_for_delivery(&test, "deploy/web", &["Healthy"]);
+    test.hub.apply(
+        "
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: $NAMESPACE}
+rules: [{apiGroups: [apps, policy.karmada.io, work.karmada.io, cluster.karmada.io], resources: ['*'], verbs: [get, list]}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: $NAMESPACE}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: $NAMESPACE}
+subjects: [{kind: User, name: $NAMESPACE}]",
+    );
+    let mut config: Value = serde_saphyr::from_str(&std::fs::read_to_string(test.fleet.kubeconfig()).unwrap()).unwrap();
+    config["users"].as_array_mut().unwrap().iter_mut().for_each(|it| it["user"]["as"] = test.name.as_str().into());
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(file.path(), config.to_string()).unwrap();
+    let as_reader = |files: &str| plan(&test, files, &["--kubeconfig", file.path().to_str().unwrap(), "-o", "json"]);
+
+    let unchanged: Value =
+        serde_json::from_str(&eventually("the reader's rights", || as_reader(&files).result())).unwrap();
+    assert_eq!((&unchanged["workloads"], &unchanged["hub"]), (&json!([]), &json!([])));
+    assert!(unchanged["warnings"].to_string().contains("no right to a dry run"), "{unchanged:#}");
+    let fields = &as_reader(&files.replace("nginx:1", "nginx:2")).json()["workloads"][0]["changes"][0]["fields"];
+    assert_eq!(
+        *fields,
+        json!([{"path": "spec.template.spec.containers[app].image", "before": "nginx:1", "after": "nginx:2"}])
+    );
+}
+
+#[test]
+fn explain_and_status_name_what_blocks_each_cluster() {
+    let test = shared().namespace("blocked");
+    test.member(1).apply(&deployment("web", 0, ""));
+    kubectl_apply(
+        &test,
+        &web(3, "member1, member2, member3", "suspension: {dispatchingOnClusters: {clusterNames: [member2]}}"),
+    );
+    let told = wait_for_delivery(&test, "deployments.apps/web", &["Failed", "Held", "Healthy"]);
+    let conflict = told["delivery"][0]["message"].as_str().unwrap();
+    assert!(conflict.contains("Overwrite"), "{conflict}");
+
+    let status = navarch(&test, &["status", "-o", "json"], "").json();
+    assert_eq!(status["problems"][0]["message"], conflict);
+    assert_eq!(status["workloads"][0]["replicas"], json!({"member1": 1, "member2": 1, "member3": 1}));
+    assert!(navarch(&test, &["status"], "").ok().starts_with("PROBLEM"));
+    wait_for_delivery(&test, &format!("ns/{}", test.name), &["Healthy"; 3]);
+}
+
+#[test]
+fn explain_says_why_an_object_goes_nowhere() {
+    let test = shared().namespace("nowhere");
+    let check = |message: &str| {
+        let text = navarch(&test, &["explain", "deployment", "web"], "").ok();
+        assert!(text.contains(message), "{text}");
+    };
+    assert!(navarch(&test, &["status"], "").ok().contains("Nothing is propagated"));
+    kubectl_apply(&test, &web(1, "member1", "").replace("name: web}]", "name: wbe}]"));
+    check("it selects the name wbe, not web");
+    kubectl_apply(&test, &web(1, "member1", "dependentOverrides: [absent]"));
+    check("absent in dependentOverrides");
+    assert!(navarch(&test, &["status"], "").ok().contains("it waits for OverridePolicy"));
+    navarch(&test, &["explain", "deploymnet/web"], "").fails(2, "did you mean deployment?");
+    navarch(&test, &["explain", "deploy/absent"], "").fails(1, "is not on the hub");
+}
+
+#[test]
+fn a_lazy_policy_moves_nothing_until_the_template_changes() {
+    let test = shared().namespace("lazy");
+    predict_and_apply(&test, &web(1, "member1", "activationPreference: Lazy"));
+    let held = web(1, "member2", "activationPreference: Lazy");
+    assert_eq!(changes(&predict_and_apply(&test, &held)), [""; 0]);
+    assert!(navarch(&test, &["explain", "deploy/web"], "").ok().contains("changes to its policy are held"));
+    assert_eq!(
+        changes(&predict_and_apply(&test, &deployment("web", 2, ""))),
+        ["web Delete member1", "web Create member2"]
+    );
+}
