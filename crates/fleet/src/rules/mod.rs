@@ -1,6 +1,7 @@
 //! The interpreter's current rules, rebuilt whenever an object that defines one changes.
 
 mod transport;
+mod trust;
 
 use std::sync::Arc;
 

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use navarch_api::config::WebhookClientConfig;
@@ -15,8 +14,10 @@ use navarch_runtime::{Client, Key, Resource};
 use parking_lot::Mutex;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
-use reqwest::{Certificate, Url, redirect};
+use reqwest::{Url, redirect};
 use serde_json::Value;
+
+use super::trust;
 
 const MAX_REPLY: usize = 8 << 20;
 /// Each rotated CA bundle leaves a pool behind.
@@ -53,10 +54,7 @@ impl HttpsTransport {
         }
         let mut builder = reqwest::Client::builder().https_only(true).no_proxy().redirect(redirect::Policy::none());
         if !ca_bundle.is_empty() {
-            let pem = BASE64_STANDARD.decode(ca_bundle).unwrap_or_default();
-            let authorities = Certificate::from_pem_bundle(&pem).unwrap_or_default();
-            ensure!(!authorities.is_empty(), "caBundle must be PEM certificates, in base64");
-            builder = builder.tls_certs_only(authorities);
+            builder = builder.tls_backend_preconfigured(trust::only(ca_bundle)?);
         }
         let pool = builder.dns_resolver(self.services.clone()).build()?;
         let mut pools = self.pools.lock();
