@@ -28,8 +28,7 @@ impl Interpreter {
     pub async fn shape(&self, object: &Value, division: Division) -> Result<Option<Shape>, Error> {
         let gvk = Gvk::of(object);
         let counter = self.layer(&gvk, Operation::InterpretReplica);
-        // A user's rule for replicas must not be hidden by a bundled rule for components.
-        if self.layer(&gvk, Operation::InterpretComponent).is_some_and(|layer| counter.is_none_or(|it| layer <= it)) {
+        if self.asks_for_components(&gvk, counter) {
             let components = self.components(object).await?;
             if !components.is_empty() {
                 return Ok(Some(Shape { components, ..Shape::default() }));
@@ -40,6 +39,16 @@ impl Interpreter {
         }
         let replicas = self.replicas(object).await?;
         Ok(replicas.map(|it| Shape { replicas: it.count, requirements: it.requirements, components: Vec::new() }))
+    }
+
+    fn asks_for_components(&self, gvk: &Gvk, counter: Option<Layer>) -> bool {
+        let operation = Operation::InterpretComponent;
+        match self.rule(gvk, operation) {
+            // Karmada by default never sends this operation, so a hook that covers `*` may not know it.
+            Some(Rule::Hook(hook)) if !hook.names(gvk, operation) => false,
+            // A user's rule for replicas must not be hidden by a bundled rule for components.
+            rule => rule.is_some_and(|rule| counter.is_none_or(|counter| rule.layer() <= counter)),
+        }
     }
 
     /// `None` if there is no rule.

@@ -69,6 +69,12 @@ impl Hook {
         self.webhook.rules.iter().any(|rule| rule.matches(gvk, operation))
     }
 
+    /// Whether a rule covers the operation by its name, and not only by `*`.
+    pub(crate) fn names(&self, gvk: &Gvk, operation: Operation) -> bool {
+        let mut covering = self.webhook.rules.iter().filter(|rule| rule.matches(gvk, operation));
+        covering.any(|rule| rule.operations.iter().any(|name| name == operation.as_str()))
+    }
+
     pub(crate) async fn replicas(&self, object: &Value) -> Result<Replicas, Cause> {
         let response = self.ask(Operation::InterpretReplica, object, None).await?;
         Ok(Replicas {
@@ -143,7 +149,12 @@ fn response(reply: &[u8], uid: &str) -> Result<Value, Cause> {
     if !is_or_omits("apiVersion", API_VERSION) || !is_or_omits("kind", KIND) {
         return wrong(&format!("the reply is not a {KIND} of {API_VERSION}"));
     }
-    let Some(response) = reply.get_mut("response").map(Value::take) else { return wrong("the reply has no response") };
+    let Some(response) = reply.get_mut("response").map(Value::take).filter(Value::is_object) else {
+        return wrong("the reply has no response");
+    };
+    if response["successful"] != true && response["status"].is_null() {
+        return wrong("response.successful is not true, and no response.status says why");
+    }
     if response["successful"] != true {
         let message: String = json::text(&response, "/status/message").chars().take(MAX_MESSAGE).collect();
         return Err(Cause::Refused(format!("{message} (code {})", json::int(&response, "/status/code"))));

@@ -2,7 +2,7 @@ use futures::FutureExt;
 
 use super::*;
 use crate::testing::*;
-use crate::{Interpreter, Layer};
+use crate::{Division, Interpreter, Layer};
 
 /// Keeps each request, and answers with the next of its replies. With none left it hangs.
 struct Scripted {
@@ -30,8 +30,13 @@ impl Transport for Scripted {
 }
 
 fn hooked(replies: Vec<Result<Value, String>>) -> (Interpreter, Arc<Scripted>) {
+    hooked_for("'*'", replies)
+}
+
+fn hooked_for(operations: &str, replies: Vec<Result<Value, String>>) -> (Interpreter, Arc<Scripted>) {
     let hook = |name| {
-        let rule = "{operations: ['*'], apiGroups: [example.com], apiVersions: ['*'], kinds: [Widget]}";
+        let rule =
+            format!("{{operations: [{operations}], apiGroups: [example.com], apiVersions: ['*'], kinds: [Widget]}}");
         format!("{{name: {name}, clientConfig: {{}}, interpreterContextVersions: [v1alpha1], rules: [{rule}]}}")
     };
     let configuration = yaml(&format!("{{metadata: {{name: hooks}}, webhooks: [{}, {}]}}", hook("z"), hook("a")));
@@ -73,9 +78,22 @@ fn each_operation_reads_its_field() {
 }
 
 #[test]
+fn a_hook_is_asked_for_a_workloads_components_only_if_it_names_that_operation() {
+    for (operations, expected) in
+        [("'*'", "InterpretReplica"), ("InterpretReplica, InterpretComponent", "InterpretComponent")]
+    {
+        let reply = Ok(json!({"replicas": 3, "components": [{"name": "a"}]}));
+        let (interpreter, transport) = hooked_for(operations, vec![reply]);
+        wait(interpreter.shape(&widget(""), Division::Divided)).unwrap();
+        assert_eq!(transport.requests.lock()[0]["request"]["operation"], expected);
+    }
+}
+
+#[test]
 fn a_wrong_reply_is_an_error_that_names_the_hook() {
     for (fields, expected) in [
         ("uid: other, healthy: true", "wrong result: response.uid is not the request's"),
+        ("successful: false", "wrong result: response.successful is not true, and no response.status says why"),
         ("", "wrong result: response.healthy is missing"),
         ("successful: false, status: {code: 500, message: no luck}", "the hook refused: no luck (code 500)"),
     ] {
