@@ -6,7 +6,7 @@ pub(super) fn record(source: &str) -> String {
     let mut wrapped = String::new();
     // For each open constructor, the arguments that name its keys.
     let mut open: Vec<String> = Vec::new();
-    let (mut rest, mut last) = (source, "");
+    let (mut rest, mut recent) = (source, [""; 3]);
     while !rest.is_empty() {
         let (token, after) = rest.split_at(token_length(rest));
         match (token, open.last_mut()) {
@@ -18,16 +18,27 @@ pub(super) fn record(source: &str) -> String {
                 wrapped += &format!("}}{keys}))");
                 open.pop();
             }
-            ("=", Some(keys)) if last.starts_with(is_word) => {
-                *keys += &format!(",\"{last}\"");
+            ("=", Some(keys)) => {
+                *keys += &key_argument(recent).unwrap_or_default();
                 wrapped += token;
             }
             _ => wrapped += token,
         }
-        last = if token.trim().is_empty() { last } else { token };
+        if !token.trim().is_empty() {
+            recent = [recent[1], recent[2], token];
+        }
         rest = after;
     }
     wrapped
+}
+
+/// For the key in `name =` or `["name"] =`, given the three tokens before the `=`.
+fn key_argument(recent: [&str; 3]) -> Option<String> {
+    match recent {
+        [.., name] if name.starts_with(is_word) => Some(format!(",\"{name}\"")),
+        ["[", text, "]"] if text.starts_with(['"', '\'']) && !text.contains(['\n', '\r']) => Some(format!(",{text}")),
+        _ => None,
+    }
 }
 
 fn is_word(c: char) -> bool {

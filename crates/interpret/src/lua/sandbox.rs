@@ -11,8 +11,8 @@ use super::convert::Converter;
 use super::{clock, key_order, kube, pattern};
 use crate::{Cause, Limit};
 
-/// One instruction can copy megabytes, so the clock is read often.
-const INSTRUCTIONS_PER_CHECK: u32 = 64;
+/// One instruction can spend a tenth of a second comparing long strings, so the clock is read often.
+const INSTRUCTIONS_PER_CHECK: u32 = 8;
 /// The compiler cannot be interrupted, and some expressions cost it the square of their length.
 const MAX_SOURCE: usize = 256 << 10;
 const MAX_MESSAGE: usize = 500;
@@ -147,6 +147,9 @@ fn explain(error: &Error) -> Cause {
         Some((line, message)) => (Some(line), message),
         None => (first_line(traceback), position(&text, "library:").map_or(text.as_str(), |(_, message)| message)),
     };
+    // An address says nothing, and would make each retry a new Event.
+    let message =
+        if message.starts_with("table: 0x") { "error was called with a table; give it text" } else { message };
     Cause::Script { line, message: message.trim().chars().take(MAX_MESSAGE).collect() }
 }
 

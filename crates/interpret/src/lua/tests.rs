@@ -72,6 +72,9 @@ fn pairs_visits_keys_as_they_were_added() {
         for key in pairs(o) do keys = keys .. key .. ' ' end
         return keys .. t.ant .. t.bee"#;
     assert_eq!(evaluate(body, &widget("")), Ok(json!("1 zebra ant bee apiVersion kind metadata {1")));
+    let quoted = r#"local keys = '' for key in pairs{z = 1, ["y/1"] = 2, [ 'x' ] = 3, w = 4} do keys = keys .. key end
+        return keys"#;
+    assert_eq!(evaluate(quoted, &widget("")), Ok(json!("zy/1xw")));
 }
 
 #[test]
@@ -118,6 +121,7 @@ fn no_call_sees_what_another_did() {
 fn errors_give_the_line() {
     check_error("\n\nreturn o.spec.size", "line 3: attempt to index field 'spec' (a nil value)");
     check_error("\nerror('no', 0)", "line 2: no");
+    check_error("\nerror(o)", "line 2: error was called with a table; give it text");
     check_error("\nlocal _ = ('a'):find('(')", "line 2: unfinished capture");
     check_error("\ntable.insert(nil, 1)", "line 2: bad argument #1 to 'insert' (table expected, got nil)");
     check_error("\ntable.sort({1, 'a'})", "line 2: attempt to compare string with number");
