@@ -124,10 +124,7 @@ fn secret_keys(JoinOptions { name, namespace, .. }: &JoinOptions) -> [Key; 2] {
 async fn find_registration(hub: &Client, new: &Cluster) -> anyhow::Result<Option<Cluster>> {
     let clusters = list(hub).await?;
     let name = new.name();
-    // Someone who may add clusters need not be allowed to read namespaces.
-    if member::cluster_id(hub).await.is_ok_and(|id| id == new.spec.id) {
-        bail!("that cluster is the hub itself; choose the member with --cluster-kubeconfig or --cluster-context");
-    }
+    ensure_not_hub(hub, &new.spec.id).await?;
     let secrets = |it: &Cluster| [it.spec.secret_ref.clone(), it.spec.impersonator_secret_ref.clone()];
     for other in clusters.iter().filter(|other| other.name() != name) {
         if other.spec.id == new.spec.id {
@@ -151,6 +148,14 @@ async fn find_registration(hub: &Client, new: &Cluster) -> anyhow::Result<Option
         bail!("{name} is already a member in Pull mode; remove its agent and its Cluster first");
     }
     Ok(Some(existing))
+}
+
+pub(crate) async fn ensure_not_hub(hub: &Client, member_id: &str) -> anyhow::Result<()> {
+    // Someone who may add and remove clusters need not be allowed to read namespaces.
+    if member::cluster_id(hub).await.is_ok_and(|id| id == member_id) {
+        bail!("that cluster is the hub itself; choose the member with --cluster-kubeconfig or --cluster-context");
+    }
+    Ok(())
 }
 
 pub(crate) async fn list(hub: &Client) -> anyhow::Result<Vec<Cluster>> {

@@ -110,6 +110,11 @@ impl Member {
             return Ok(());
         }
         self.delete_account(&Key::new(namespace, keys::IMPERSONATOR)).await?;
+        // A member may be a hub as well, and keep its own members' credentials here.
+        let secrets: Vec<Value> = self.client.list(&Resource::SECRETS, &Scope::namespace(namespace)).await?;
+        if secrets.iter().any(|secret| secret["type"] == "Opaque") {
+            return Ok(());
+        }
         let key = Key::cluster(namespace);
         let found = self.client.get::<Value>(&Resource::NAMESPACES, &key).await?;
         if found.is_some_and(|it| it["metadata"]["labels"][label::SYSTEM] == "true") {

@@ -43,6 +43,10 @@ pub async fn unjoin(hub: &Client, member: Option<&Member>, options: &UnjoinOptio
     let UnjoinOptions { name, namespace, .. } = options;
     join::check_names(name, namespace)?;
     let cluster = join::list(hub).await?.into_iter().find(|cluster| cluster.name() == name);
+    if let Some(member) = member {
+        // The hub keeps every member's credentials in a namespace of the name that is cleared away below.
+        join::ensure_not_hub(hub, &member.id().await?).await?;
+    }
     let mut outcome = Unjoined::NotAMember;
     if let Some(cluster) = &cluster {
         check(cluster, member).await?;

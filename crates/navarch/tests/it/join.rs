@@ -10,7 +10,7 @@ use navarch_install::{JoinOptions, Joined, Member};
 use navarch_runtime::{Client, load_config};
 use serde_json::{Value, json};
 
-use crate::harness::{Fleet, block_on, condition, eventually, navarch, shared};
+use crate::harness::{Fleet, block_on, condition, config_map, eventually, navarch, policy, shared};
 
 #[test]
 fn a_cluster_leaves_and_joins_again_through_an_exec_plugin() {
@@ -21,12 +21,30 @@ fn a_cluster_leaves_and_joins_again_through_an_exec_plugin() {
     let kubeconfig = exec_kubeconfig(&fleet);
     let run = |args: &[&str]| fleet.navarch(&[args, &["--cluster-kubeconfig", kubeconfig.to_str().unwrap()]].concat());
 
+    let spared = fleet.namespace("spared");
+    for (name, terms) in [("kept", "{preserveResourcesOnDeletion: true}"), ("taken", "{}")] {
+        spared.hub.apply(&config_map(name, "{}"));
+        spared.hub.apply(&policy(name, &format!("ConfigMap/{name}"), terms));
+        spared.wait_placed("configmap", name, "member1");
+    }
+    member.apply("{apiVersion: v1, kind: Secret, metadata: {name: foreign}}");
+
     assert_eq!(run(&["unjoin", "member1", "--dry-run"]).ok(), "cluster/member1 unjoined (dry run)\n");
     assert_eq!(run(&["unjoin", "member1"]).ok(), "cluster/member1 unjoined\n");
     assert_eq!(member.find("clusterrolebinding", "karmada-controller-manager:karmada-member1").unwrap(), None);
     member.wait_gone("namespace", &test.name);
+    for (api, kind, name) in [
+        (spared.member(1), "namespace", spared.name.as_str()),
+        (spared.member(1), "configmap", "kept"),
+        (&member, "namespace", "karmada-cluster"),
+    ] {
+        assert_eq!(api.get(kind, name).unwrap()["metadata"]["deletionTimestamp"], Value::Null, "{kind} {name}");
+    }
+    assert_eq!(spared.member(1).find("configmap", "taken").unwrap(), None);
     hub.wait_gone("secret", "member1");
+    member.delete("secret", "foreign");
     assert_eq!(run(&["unjoin", "member1"]).ok(), "cluster/member1 is not a member\n");
+    member.wait_gone("namespace", "karmada-cluster");
 
     hub.apply("{apiVersion: cluster.karmada.io/v1alpha1, kind: Cluster, metadata: {name: taken}, spec: {syncMode: Push, id: other}}");
     run(&["join", "taken"]).fails(1, "another cluster already has the name taken");
@@ -86,6 +104,7 @@ fn a_name_or_a_cluster_is_never_registered_twice() {
         ("join", "impersonator", "member1", 2, "choose another name"),
         ("join", "lost", "nowhere", 2, "its contexts are"),
         ("unjoin", "member2", "member1", 1, "is not member2"),
+        ("unjoin", "gone", "hub", 1, "is the hub itself"),
     ] {
         fleet.navarch(&[command, name, "--cluster-context", context]).fails(code, message);
     }
