@@ -11,6 +11,7 @@ mod process;
 mod profile;
 mod programs;
 mod setup;
+pub mod shell;
 mod state;
 mod up;
 mod wait;

@@ -8,8 +8,8 @@ use std::path::PathBuf;
 use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
 
-use crate::Refusal;
 use crate::folder::{self, Folder};
+use crate::{Refusal, shell};
 
 const DEFAULT_MEMBERS: u8 = 3;
 
@@ -47,7 +47,7 @@ impl State {
     /// Reads the stored state, if there is one, and gives it the `wanted` shape.
     pub fn load(folder: &Folder, wanted: Shape) -> anyhow::Result<Self> {
         let stored: Option<Self> = folder.load(folder::STATE).with_context(|| {
-            format!("cannot use {} (`navarch down --purge` discards the fleet)", folder.path(folder::STATE))
+            format!("cannot use {} (`{}` discards the fleet)", folder.path(folder::STATE), shell::purge(folder.root()))
         })?;
         match stored {
             Some(stored) => stored.reshape(wanted, folder.root()),
@@ -71,7 +71,10 @@ impl State {
 
     fn reshape(self, wanted: Shape, path: &str) -> anyhow::Result<Self> {
         let refuse = |fact| {
-            Refusal(format!("the fleet in {path} {fact}; use another --dir, or discard it with `navarch down --purge`"))
+            Refusal(format!(
+                "the fleet in {path} {fact}; use another --dir, or discard it with `{}`",
+                shell::purge(path)
+            ))
         };
         let members = wanted.members.unwrap_or(self.members);
         if members < self.members {
@@ -134,6 +137,7 @@ mod tests {
     #[test]
     fn a_contradiction_is_refused() {
         check(Nodes::None, Some(1), None, "has --members 2, and cannot shrink to 1");
+        check(Nodes::None, Some(1), None, " down --purge --dir /f`");
         check(Nodes::Simulated, None, Some(Nodes::None), "was made without --no-nodes");
     }
 }

@@ -35,6 +35,7 @@ const API_SERVERS_AT_ONCE: usize = 6;
 pub struct Running {
     pub members: u8,
     pub nodes: Nodes,
+    pub dir: String,
     pub kubeconfig: String,
     pub example: String,
     pub logs: String,
@@ -54,7 +55,7 @@ pub async fn up(
     let mut run = Run { folder: &folder, state, processes: Processes::load(&folder)?, note };
     let outcome = tokio::select! {
         biased;
-        () = interrupted => Err(anyhow!("interrupted; run `navarch up` again to carry on")),
+        () = interrupted => Err(anyhow!("interrupted; run the same command again to carry on")),
         outcome = run.until_ready() => outcome,
     };
     match outcome {
@@ -83,6 +84,7 @@ impl Run<'_> {
         Ok(Running {
             members: self.state.members,
             nodes: self.state.nodes,
+            dir: self.folder.root().to_owned(),
             kubeconfig: self.folder.path(folder::KUBECONFIG),
             example: self.folder.path(folder::EXAMPLE),
             logs: self.folder.path(folder::LOGS),
@@ -141,7 +143,7 @@ impl Run<'_> {
             layout.launches.iter().filter(|launch| !self.processes.is_running(&launch.name)).collect();
         self.check_room(&missing)?;
         for launch in &missing {
-            ensure_ports_free(launch).await?;
+            ensure_ports_free(launch, self.folder).await?;
         }
         if self.state.set_up_by.as_ref() == Some(&build) && matches!(missing[..], [only] if only.name == SERVE) {
             return self.restart_serve(layout, &missing).await;

@@ -20,6 +20,7 @@ use self::identity::{Identity, Liveness};
 pub use self::launch::{Executable, Launch, Stage};
 use self::log::Log;
 use crate::folder::{self, Folder};
+use crate::shell;
 use crate::state::is_free;
 
 const POLL: Duration = Duration::from_millis(5);
@@ -171,13 +172,14 @@ impl<'a> Processes<'a> {
 }
 
 /// Fails if a port that `launch` needs stays taken.
-pub async fn ensure_ports_free(launch: &Launch) -> anyhow::Result<()> {
+pub async fn ensure_ports_free(launch: &Launch, folder: &Folder) -> anyhow::Result<()> {
     for &port in &launch.ports {
         if !poll(Duration::from_millis(500), || is_free(port)).await {
             bail!(
                 "port {port}, which {} needs, is already in use; stop the program that listens on it, \
-                 or discard this fleet with `navarch down --purge` to get new ports",
-                launch.name
+                 or discard this fleet with `{}` to get new ports",
+                launch.name,
+                shell::purge(folder.root())
             );
         }
     }

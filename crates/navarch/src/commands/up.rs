@@ -1,10 +1,10 @@
 //! `navarch up`: starts a local fleet, and says what to try on it.
 
-use std::borrow::Cow;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use navarch_local::shell::{self, quoted};
 use navarch_local::{Nodes, Refusal, Running, Shape};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -41,7 +41,11 @@ impl FleetDir {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let shape = Shape { members: args.members, nodes: args.no_nodes.then_some(Nodes::None) };
     let fleet = navarch_local::up(&args.dir.path()?, shape, interruption()?, output::note).await;
-    output::print(&next_steps(&fleet.map_err(classify)?, args.dir.dir.as_deref())?)
+    let fleet = fleet.map_err(classify)?;
+    let navarch = shell::navarch();
+    let dir = args.dir.dir.map(|_| format!(" --dir {}", quoted(&fleet.dir))).unwrap_or_default();
+    let (summary, commands) = (summary(&fleet)?, commands(&fleet, &navarch)?);
+    output::print(&format!("{summary}\nTry:\n\n{commands}\nStop the fleet with: {navarch} down{dir}\n"))
 }
 
 pub fn classify(error: anyhow::Error) -> anyhow::Error {
@@ -59,7 +63,7 @@ fn interruption() -> anyhow::Result<impl Future<Output = ()>> {
     })
 }
 
-fn next_steps(fleet: &Running, dir: Option<&Path>) -> anyhow::Result<String> {
+fn summary(fleet: &Running) -> anyhow::Result<String> {
     let mut text = match fleet.members {
         0 => "The hub is ready, with no members.\n".to_owned(),
         1 => "The hub and member1 are ready.\n".to_owned(),
@@ -71,47 +75,29 @@ fn next_steps(fleet: &Running, dir: Option<&Path>) -> anyhow::Result<String> {
             Nodes::None => "The members have no nodes and no workload controllers.\n",
         };
     }
-    let kubectl = fleet.kubectl.as_deref().map_or("not found".into(), Path::to_string_lossy);
+    let kubectl =
+        fleet.kubectl.as_deref().map_or("not found; install it to apply objects".into(), Path::to_string_lossy);
     writeln!(text, "\n  kubeconfig  {}\n  kubectl     {kubectl}\n  logs        {}", fleet.kubeconfig, fleet.logs)?;
     writeln!(text, "  metrics     http://{}/metrics", fleet.metrics)?;
-
-    writeln!(text, "\nTry:\n\n  export KUBECONFIG={}", quoted(&fleet.kubeconfig))?;
-    if let Some(bin) = fleet.kubectl.as_deref().filter(|kubectl| !is_first_on_path(kubectl)).and_then(Path::parent) {
-        writeln!(text, "  export PATH={}:\"$PATH\"", quoted(&bin.to_string_lossy()))?;
-    }
-    writeln!(text, "  kubectl get clusters")?;
-    if fleet.members > 0 {
-        writeln!(text, "  kubectl apply -f {}", quoted(&fleet.example))?;
-        if fleet.nodes == Nodes::Simulated {
-            writeln!(text, "  kubectl rollout status deployment/web")?;
-        }
-        writeln!(text, "  kubectl --context member1 get deployments")?;
-    }
-    let dir = dir.map(|dir| format!(" --dir {}", quoted(&dir.to_string_lossy()))).unwrap_or_default();
-    writeln!(text, "  navarch status\n\nStop the fleet with: navarch down{dir}")?;
     Ok(text)
 }
 
-fn is_first_on_path(kubectl: &Path) -> bool {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    std::env::split_paths(&path).map(|dir| dir.join("kubectl")).find(|file| file.is_file()).as_deref() == Some(kubectl)
-}
-
-/// The word as a shell must be given it.
-fn quoted(word: &str) -> Cow<'_, str> {
-    if word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)) {
-        return word.into();
+/// Each line works when pasted, whatever is on PATH.
+fn commands(fleet: &Running, navarch: &str) -> anyhow::Result<String> {
+    let mut text = format!("  export KUBECONFIG={}\n", quoted(&fleet.kubeconfig));
+    if let Some(kubectl) = &fleet.kubectl {
+        if let Some(bin) = kubectl.parent().filter(|_| !shell::is_on_path(kubectl)) {
+            writeln!(text, "  export PATH={}:\"$PATH\"", quoted(&bin.to_string_lossy()))?;
+        }
+        writeln!(text, "  kubectl get clusters")?;
+        if fleet.members > 0 {
+            writeln!(text, "  kubectl apply -f {}", quoted(&fleet.example))?;
+            if fleet.nodes == Nodes::Simulated {
+                writeln!(text, "  kubectl rollout status deployment/web")?;
+            }
+            writeln!(text, "  kubectl --context member1 get deployments")?;
+        }
     }
-    format!("'{}'", word.replace('\'', r"'\''")).into()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn printed_paths_can_be_pasted_into_a_shell() {
-        assert_eq!(quoted("/tmp/fleet-1/kubeconfig"), "/tmp/fleet-1/kubeconfig");
-        assert_eq!(quoted("/Jo's $fleet"), r"'/Jo'\''s $fleet'");
-    }
+    writeln!(text, "  {navarch} status")?;
+    Ok(text)
 }

@@ -89,6 +89,19 @@ fn a_second_up_starts_only_what_is_missing_and_writes_nothing_else() {
 }
 
 #[test]
+fn the_suggested_commands_work_with_nothing_on_path() {
+    let fleet = bare();
+    let bare_shell = |command: &mut Command| run(command.env_clear().env("PATH", "/nowhere"), "").ok();
+    let printed = bare_shell(Command::new(NAVARCH).args(["up", "--dir"]).arg(&fleet.dir));
+    let (suggested, stop) = printed.split_once("Try:").unwrap().1.split_once("Stop the fleet with: ").unwrap();
+    let script = suggested.replace("kubectl apply", "kubectl apply --dry-run=server");
+    let script = format!("export KUBECACHEDIR=kubectl{script}");
+    let shown = bare_shell(Command::new("/bin/sh").args(["-ec", &script]).current_dir(fleet.dir.join("data")));
+    assert!(shown.contains("member3") && shown.contains("deployment.apps/web"), "{shown}");
+    assert!(stop.contains("/navarch") && stop.contains(fleet.dir.to_str().unwrap()), "{stop}");
+}
+
+#[test]
 fn a_foreign_folder_is_neither_taken_over_nor_purged() {
     let fleet = Fleet::unstarted();
     assert!(fleet.down(&["--purge"]).ok().contains("There is no fleet"));
