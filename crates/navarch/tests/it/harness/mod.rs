@@ -16,8 +16,6 @@
 //! To skip the start, name the folder of a running `navarch up` in `NAVARCH_TEST_FLEET`, or of a running
 //! `navarch up --no-nodes` in `NAVARCH_TEST_BARE_FLEET`. Its `navarch` process is replaced if it is of another build.
 
-#![allow(dead_code, unused_imports, reason = "a toolbox, from which each test takes a part")]
-
 mod api;
 mod command;
 mod fleet;
@@ -27,7 +25,7 @@ mod wait;
 
 pub use api::{Api, block_on, condition};
 pub use command::{NAVARCH, Outcome, navarch, run};
-pub use fleet::{Exclusive, Fleet, bare, shared, signal};
+pub use fleet::{Fleet, bare, shared, signal};
 pub use namespace::Namespace;
 pub use objects::{any_policy, config_map, deployment, deployment_with, only, policy, yaml};
 pub use rustix::process::Signal;
