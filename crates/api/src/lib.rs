@@ -41,6 +41,18 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
+/// Reads a choice that a chart has left as `""`, which to Karmada is the same as leaving it out.
+fn blank_as_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: serde::Deserializer<'de>,
+    T: Default + serde::de::DeserializeOwned,
+{
+    match serde::Deserialize::deserialize(deserializer)? {
+        serde_json::Value::String(text) if text.is_empty() => Ok(T::default()),
+        value => serde_json::from_value(value).map_err(serde::de::Error::custom),
+    }
+}
+
 /// Property tests that try the same cases on every run.
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

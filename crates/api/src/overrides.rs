@@ -50,6 +50,8 @@ pub struct RuleWithCluster {
     #[serde(default, skip_serializing_if = "is_default")]
     pub target_cluster: Option<ClusterAffinity>,
     /// The changes.
+    #[serde(default)]
+    #[schemars(!default)]
     pub overriders: Overriders,
 }
 
@@ -95,6 +97,8 @@ pub enum OverriderOperator {
 #[serde(rename_all = "camelCase")]
 pub struct PlaintextOverrider {
     /// A JSON pointer, such as /spec/replicas.
+    #[serde(default)]
+    #[schemars(!default)]
     pub path: String,
     /// Whether to add, remove or replace what is at the path.
     pub operator: OverriderOperator,
@@ -124,6 +128,8 @@ pub struct ImageOverrider {
 #[serde(rename_all = "camelCase")]
 pub struct ImagePredicate {
     /// A JSON pointer, such as /spec/template/spec/containers/0/image.
+    #[serde(default)]
+    #[schemars(!default)]
     pub path: String,
 }
 
@@ -141,6 +147,8 @@ pub enum ImageComponent {
 #[serde(rename_all = "camelCase")]
 pub struct CommandArgsOverrider {
     /// The container to change.
+    #[serde(default)]
+    #[schemars(!default)]
     pub container_name: String,
     /// add appends the values, and remove drops every element equal to one of them.
     #[schemars(extend("enum" = ["add", "remove"]))]
@@ -165,6 +173,8 @@ pub struct LabelAnnotationOverrider {
 #[serde(rename_all = "camelCase")]
 pub struct FieldOverrider {
     /// A JSON pointer to the string, such as /data/config.yaml.
+    #[serde(default)]
+    #[schemars(!default)]
     pub field_path: String,
     /// The changes, if the string is JSON.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -179,6 +189,8 @@ pub struct FieldOverrider {
 #[serde(rename_all = "camelCase")]
 pub struct PatchOperation {
     /// A JSON pointer within the document.
+    #[serde(default)]
+    #[schemars(!default)]
     pub sub_path: String,
     /// Whether to add, remove or replace what is at the path.
     pub operator: OverriderOperator,

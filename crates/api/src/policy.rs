@@ -57,7 +57,7 @@ pub struct PropagationSpec {
     #[serde(default)]
     pub priority: i32,
     /// Always takes the named objects from policies of lower priority. Never leaves claims as they are.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "crate::blank_as_default")]
     pub preemption: PreemptionBehavior,
     /// Override policies, of this policy's scope, that must exist before anything is delivered.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -69,10 +69,10 @@ pub struct PropagationSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     pub failover: Option<FailoverBehavior>,
     /// If a member already has such an object, Abort leaves it alone and Overwrite adopts it.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "crate::blank_as_default")]
     pub conflict_resolution: ConflictResolution,
     /// Lazy holds a change of this policy back from each object until that object next changes.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, deserialize_with = "crate::blank_as_default", skip_serializing_if = "is_default")]
     pub activation_preference: Option<ActivationPreference>,
     /// Pauses delivery to some or all clusters.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -94,8 +94,12 @@ fn default_scheduler() -> String {
 #[serde(rename_all = "camelCase")]
 pub struct ResourceSelector {
     /// The objects' apiVersion, such as apps/v1.
+    #[serde(default)]
+    #[schemars(!default)]
     pub api_version: String,
     /// The objects' kind, such as Deployment.
+    #[serde(default)]
+    #[schemars(!default)]
     pub kind: String,
     /// The objects' namespace. Empty means a namespaced policy's own, and any for a cluster-wide policy.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -173,6 +177,8 @@ pub struct SchedulePriority {
     /// Where the class is defined. KubePriorityClass means a PriorityClass on the hub.
     pub priority_class_source: PriorityClassSource,
     /// The name of the class.
+    #[serde(default)]
+    #[schemars(!default)]
     pub priority_class_name: String,
 }
 

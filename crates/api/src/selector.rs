@@ -5,6 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::validate::{is_label_key, is_label_value};
 use crate::{Labels, is_default};
 
 /// Selects by labels. Every part must hold, so an empty selector matches everything.
@@ -27,7 +28,7 @@ impl LabelSelector {
     /// As [`Self::matches`], for labels held in any other form.
     pub fn matches_with<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
         self.match_labels.iter().all(|(key, value)| label(key) == Some(value))
-            && self.match_expressions.iter().all(|it| !it.is_numeric() && it.matches(label(&it.key)))
+            && self.match_expressions.iter().all(|it| it.matches(label(&it.key)) && it.suits_labels())
     }
 }
 
@@ -45,8 +46,12 @@ impl fmt::Display for LabelSelector {
 #[serde(rename_all = "camelCase")]
 pub struct Requirement {
     /// The label or field to test.
+    #[serde(default)]
+    #[schemars(!default)]
     pub key: String,
     /// In, NotIn, Exists or DoesNotExist. Node selectors also have Gt and Lt.
+    #[serde(default)]
+    #[schemars(!default)]
     pub operator: String,
     /// At least one value for In and NotIn, one integer for Gt and Lt, and none otherwise.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -69,8 +74,11 @@ impl Requirement {
         }
     }
 
-    fn is_numeric(&self) -> bool {
-        matches!(self.operator.as_str(), "Gt" | "Lt")
+    /// Otherwise a misspelt key, which no object has, would pass every negative test.
+    fn suits_labels(&self) -> bool {
+        !matches!(self.operator.as_str(), "Gt" | "Lt")
+            && is_label_key(&self.key)
+            && self.values.iter().all(|value| is_label_value(value))
     }
 }
 
@@ -156,5 +164,7 @@ mod tests {
     fn a_malformed_requirement_matches_nothing() {
         check(json!({"key": "cores", "operator": "NotIn"}), false, false);
         check(json!({"key": "cores", "operator": "exists"}), false, false);
+        check(json!({"key": "no key", "operator": "DoesNotExist"}), false, true);
+        check(json!({"key": "cores", "operator": "NotIn", "values": ["4, 8"]}), false, true);
     }
 }

@@ -16,10 +16,10 @@ mod tests;
 
 pub use self::binding::binding;
 pub use self::cluster::{cluster, cluster_name};
-pub use self::config::{customization, customization_among, webhook_configuration};
+pub use self::config::{customization_among, webhook_configuration};
 pub use self::field::Fault;
 pub(crate) use self::field::Field;
 pub use self::overrides::overrides;
 pub(crate) use self::overrides::{overriders, pointer};
 pub use self::policy::{policy, policy_update};
-pub use self::syntax::{is_label_key, is_label_value, label_selector};
+pub use self::syntax::{is_label_key, is_label_value};

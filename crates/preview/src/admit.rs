@@ -169,7 +169,7 @@ pub fn admit(
             judge.admit(|binding: &mut Binding| (validate::binding(binding), vec![]))
         }
         Some(kinds::INTERPRETER_CUSTOMIZATION) => judge.admit(|rules: &mut ResourceInterpreterCustomization| {
-            ([validate::customization(rules), broken_script(rules).into_iter().collect()].concat(), vec![])
+            (broken_script(rules).into_iter().collect(), warnings::customization(rules))
         }),
         Some(kinds::INTERPRETER_WEBHOOK_CONFIGURATION) => {
             judge.admit(|hooks: &mut ResourceInterpreterWebhookConfiguration| {

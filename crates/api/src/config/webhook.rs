@@ -20,7 +20,7 @@ object! {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ResourceInterpreterWebhook {
-    /// A domain-style name of at least three parts, such as workloads.example.com.
+    /// A domain-style name of at least two parts, such as workloads.example.com.
     pub name: String,
     /// How to reach it.
     pub client_config: WebhookClientConfig,

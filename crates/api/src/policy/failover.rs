@@ -22,6 +22,8 @@ pub struct FailoverBehavior {
 #[serde(rename_all = "camelCase")]
 pub struct ApplicationFailoverBehavior {
     /// When the workload counts as failed.
+    #[serde(default)]
+    #[schemars(!default)]
     pub decision_conditions: DecisionConditions,
     /// When the failed copy is deleted: Directly, Gracefully (once its replacement is healthy) or Never.
     #[serde(default)]
@@ -35,12 +37,18 @@ pub struct ApplicationFailoverBehavior {
 }
 
 /// When a workload counts as failed.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DecisionConditions {
     /// How long it may stay unhealthy.
     #[serde(default = "default_toleration_seconds")]
     pub toleration_seconds: i32,
+}
+
+impl Default for DecisionConditions {
+    fn default() -> Self {
+        Self { toleration_seconds: default_toleration_seconds() }
+    }
 }
 
 fn default_toleration_seconds() -> i32 {
@@ -52,7 +60,7 @@ fn default_toleration_seconds() -> i32 {
 #[serde(rename_all = "camelCase")]
 pub struct ClusterFailoverBehavior {
     /// When the old copy is deleted: Directly, or Gracefully (once its replacement is healthy).
-    #[serde(default)]
+    #[serde(default, deserialize_with = "crate::blank_as_default")]
     #[schemars(extend("enum" = ["Directly", "Gracefully"]))]
     pub purge_mode: PurgeMode,
     /// Status to carry from the old copy to its replacement.
@@ -96,5 +104,7 @@ pub struct StatePreservationRule {
     /// The label that the replacement gets.
     pub alias_label_name: String,
     /// Where the value is in the old copy's status, such as `{.jobStatus.jobId}`.
+    #[serde(default)]
+    #[schemars(!default)]
     pub json_path: String,
 }

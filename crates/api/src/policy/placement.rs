@@ -127,7 +127,7 @@ selects_clusters!(ClusterAffinityTerm, OverflowClusterAffinity);
 #[serde(rename_all = "camelCase")]
 pub struct SpreadConstraint {
     /// Group by cluster, region, zone or provider. The default is cluster.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, deserialize_with = "crate::blank_as_default", skip_serializing_if = "is_default")]
     pub spread_by_field: Option<SpreadFieldValue>,
     /// Group by the value of this cluster label instead.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -156,10 +156,10 @@ pub enum SpreadFieldValue {
 #[serde(rename_all = "camelCase")]
 pub struct ReplicaSchedulingStrategy {
     /// Duplicated runs all replicas in each cluster. Divided shares them out.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "crate::blank_as_default")]
     pub replica_scheduling_type: ReplicaSchedulingType,
     /// Weighted, the default, divides in proportion. Aggregated fills as few clusters as it can.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, deserialize_with = "crate::blank_as_default", skip_serializing_if = "is_default")]
     pub replica_division_preference: Option<ReplicaDivisionPreference>,
     /// The proportions for Weighted. Without it, all clusters weigh the same.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -190,7 +190,7 @@ pub struct ClusterPreferences {
     #[serde(default, skip_serializing_if = "is_default")]
     pub static_weight_list: Vec<StaticClusterWeight>,
     /// AvailableReplicas weighs each cluster by how many replicas it has room for, in place of fixed weights.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, deserialize_with = "crate::blank_as_default", skip_serializing_if = "is_default")]
     pub dynamic_weight: Option<DynamicWeightFactor>,
 }
 
@@ -199,6 +199,8 @@ pub struct ClusterPreferences {
 #[serde(rename_all = "camelCase")]
 pub struct StaticClusterWeight {
     /// The clusters that have this weight.
+    #[serde(default)]
+    #[schemars(!default)]
     pub target_cluster: ClusterAffinity,
     /// The weight of each of them.
     #[schemars(range(min = 1))]

@@ -6,17 +6,10 @@ use crate::config::{
     Operation, ResourceInterpreterCustomization, ResourceInterpreterWebhook, ResourceInterpreterWebhookConfiguration,
     RuleWithOperations, ServiceReference, WebhookClientConfig,
 };
-use crate::names::is_dns_subdomain;
+use crate::names::{is_dns_label, is_dns_subdomain};
 use crate::validate::{Fault, Field};
 
 const CONTEXT_VERSION: &str = "v1alpha1";
-
-pub fn customization(customization: &ResourceInterpreterCustomization) -> Vec<Fault> {
-    Field::faults("spec.target", |field| {
-        field.at("apiVersion").require_text(&customization.spec.target.api_version);
-        field.at("kind").require_text(&customization.spec.target.kind);
-    })
-}
 
 /// The operations that another customization already defines for the same kind. Dependency scripts add up.
 pub fn customization_among(
@@ -49,9 +42,10 @@ pub fn webhook_configuration(configuration: &ResourceInterpreterWebhookConfigura
 }
 
 fn webhook(field: &Field, hook: &ResourceInterpreterWebhook) {
+    let domain = hook.name.strip_suffix('.').unwrap_or(&hook.name);
     field.at("name").require(
-        is_dns_subdomain(&hook.name) && hook.name.split('.').count() >= 3,
-        format_args!("{:?} is not a domain of three or more parts; use one like workloads.example.com", hook.name),
+        is_dns_subdomain(domain) && domain.contains('.') && domain.split('.').all(is_dns_label),
+        format_args!("{:?} is not a domain of two or more parts; use one like workloads.example.com", hook.name),
     );
     field
         .at("timeoutSeconds")
@@ -65,7 +59,13 @@ fn webhook(field: &Field, hook: &ResourceInterpreterWebhook) {
         format_args!("lists no version that the hub speaks; add {CONTEXT_VERSION}"),
     );
     let mut seen = BTreeSet::new();
-    field.each("interpreterContextVersions", versions).for_each(|(field, it)| field.require_unique(&mut seen, it));
+    for (field, version) in field.each("interpreterContextVersions", versions) {
+        field.require_unique(&mut seen, version);
+        field.require(
+            is_dns_label(version) && version.starts_with(|c: char| c.is_ascii_lowercase()),
+            format_args!("{version:?} cannot name a version; write it like {CONTEXT_VERSION}"),
+        );
+    }
 }
 
 fn client_config(field: &Field, config: &WebhookClientConfig) {
@@ -106,6 +106,9 @@ fn rule(field: &Field, rule: &RuleWithOperations) {
         field
             .at(name)
             .require(list.len() == 1 || !list.iter().any(|it| it == "*"), "`*` already means all; list it alone");
+    }
+    for (field, value) in field.each("apiVersions", &rule.api_versions).chain(field.each("kinds", &rule.kinds)) {
+        field.require_text(value);
     }
     for (field, name) in field.each("operations", &rule.operations).filter(|(_, name)| *name != "*") {
         match name.parse::<Operation>() {

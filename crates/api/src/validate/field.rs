@@ -21,6 +21,7 @@ impl Display for Fault {
 
 impl std::error::Error for Fault {}
 
+#[derive(Clone)]
 pub struct Field<'a> {
     path: String,
     faults: &'a RefCell<Vec<Fault>>,

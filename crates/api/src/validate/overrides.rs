@@ -15,7 +15,9 @@ pub fn overrides(policy: &Override) -> Vec<Fault> {
         if !spec.override_rules.is_empty() {
             let problem = "cannot be combined with overrideRules; move it into a rule";
             field.at("targetCluster").require(spec.target_cluster.is_none(), problem);
-            field.at("overriders").require(is_default(&spec.overriders), problem);
+            // Karmada overlooks a field overrider here, so that one draws only a warning.
+            let others = Overriders { field_overrider: Vec::new(), ..spec.overriders.clone() };
+            field.at("overriders").require(is_default(&others), problem);
         }
         if let Some(clusters) = &spec.target_cluster {
             cluster_affinity(&field.at("targetCluster"), clusters);

@@ -29,7 +29,6 @@ pub(super) fn placement(field: &Field, placement: &Placement) {
             field.each("replicaScheduling.weightPreference.staticWeightList", &weights.static_weight_list)
         {
             field.at("weight").require(entry.weight >= 1, "is below 1; to give a cluster nothing, leave it out");
-            field.at("targetCluster.labelSelector").label_selector(entry.target_cluster.label_selector.as_ref());
         }
     }
     spread_constraints(field, &placement.spread_constraints);
@@ -39,7 +38,6 @@ pub(super) fn placement(field: &Field, placement: &Placement) {
 }
 
 pub(super) fn cluster_affinity(field: &Field, affinity: &ClusterAffinity) {
-    field.at("labelSelector").label_selector(affinity.label_selector.as_ref());
     let Some(selector) = &affinity.field_selector else { return };
     for (field, requirement) in field.each("fieldSelector.matchExpressions", &selector.match_expressions) {
         let (key, operator) = (requirement.key.as_str(), requirement.operator.as_str());

@@ -55,7 +55,6 @@ pub(super) fn resource_selectors(spec: &Field, selectors: &[ResourceSelector], n
                 selector.namespace
             ));
         }
-        field.at("labelSelector").label_selector(selector.label_selector.as_ref());
     }
 }
 

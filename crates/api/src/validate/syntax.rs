@@ -4,7 +4,7 @@ use url::Url;
 
 use crate::names::is_dns_subdomain;
 use crate::selector::LabelSelector;
-use crate::validate::{Fault, Field};
+use crate::validate::Field;
 
 const WORD: &str = "at most 63 letters, digits, '-', '_' and '.', starting and ending with a letter or digit";
 
@@ -20,11 +20,6 @@ pub fn is_label_value(text: &str) -> bool {
         && text.trim_matches(punctuation) == text
 }
 
-/// Why a selector at `path` cannot be evaluated.
-pub fn label_selector(path: &str, selector: &LabelSelector) -> Vec<Fault> {
-    Field::faults(path, |field| field.label_selector(Some(selector)))
-}
-
 impl Field<'_> {
     pub(super) fn label_key(&self, key: &str) {
         self.require(
@@ -37,7 +32,7 @@ impl Field<'_> {
         self.require(is_label_value(value), format_args!("{value:?} is not a valid value; use {WORD}"));
     }
 
-    pub(super) fn label_selector(&self, selector: Option<&LabelSelector>) {
+    pub(crate) fn label_selector(&self, selector: Option<&LabelSelector>) {
         let Some(selector) = selector else { return };
         for (key, value) in &selector.match_labels {
             self.at("matchLabels").label_key(key);

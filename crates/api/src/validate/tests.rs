@@ -103,7 +103,12 @@ fn selectors_can_be_evaluated() {
         ("fieldSelector", json!({"key": "name", "operator": "In", "values": ["a"]}), "key"),
         ("fieldSelector", json!({"key": "zone", "operator": "Exists"}), "operator"),
     ] {
-        check_placement(selector(name, requirement), &[&format!("clusterAffinity.{name}.matchExpressions[0].{field}")]);
+        let policy = policy(json!({"placement": selector(name, requirement)}));
+        let (faults, warnings) = (validate::policy(&policy), warnings::policy(&policy));
+        // Karmada admits any label selector.
+        let (found, none) = if name == "labelSelector" { (warnings, faults) } else { (faults, warnings) };
+        check(found, &format!("spec.placement.clusterAffinity.{name}.matchExpressions[0]."), &[field]);
+        check(none, "", &[]);
     }
 }
 
@@ -227,9 +232,14 @@ fn a_webhook_is_reachable_and_its_rules_can_match() {
     check_webhook(json!({"clientConfig": {"service": {"namespace": "a", "name": "b", "path": "/"}}}), &[]);
     check_webhook(json!({"clientConfig": {}}), &["clientConfig"]);
     check_webhook(
-        json!({"clientConfig": {"url": "http://localhost"}, "name": "a.b", "timeoutSeconds": 0}),
+        json!({"clientConfig": {"url": "http://localhost"}, "name": "a", "timeoutSeconds": 0}),
         &["name", "timeoutSeconds", "clientConfig.url"],
     );
+    check_webhook(json!({"name": "example.com."}), &[]);
+    check_webhook(json!({"name": format!("{}.com", "a".repeat(64))}), &["name"]);
+    check_webhook(json!({"interpreterContextVersions": ["v1alpha1", "1"]}), &["interpreterContextVersions[1]"]);
+    let blank = json!({"operations": ["*"], "apiGroups": [""], "apiVersions": [""], "kinds": [""]});
+    check_webhook(json!({"rules": [blank]}), &["rules[0].apiVersions[0]", "rules[0].kinds[0]"]);
     check_webhook(json!({"interpreterContextVersions": ["v2"]}), &["interpreterContextVersions"]);
     let rule = json!({"operations": ["retain", "Fly"], "apiGroups": ["*", ""], "apiVersions": [], "kinds": ["*"]});
     check_webhook(
@@ -262,4 +272,22 @@ fn fields_that_are_not_honoured_draw_warnings() {
     let relative: Override = object(json!({"overriders": {"plaintext": [{"path": "spec", "operator": "remove"}]}}));
     check(validate::overrides(&relative), "", &[]);
     check(warnings::overrides(&relative), "", &["spec.overriders.plaintext[0].path"]);
+}
+
+#[test]
+fn faults_that_karmada_admits_draw_warnings() {
+    let clusters = json!({"labelSelector": {"matchLabels": {"a": "b c"}}});
+    let stray = json!({"fieldOverrider": [{"fieldPath": "/a", "json": [{"subPath": "/b", "operator": "remove"}]}]});
+    let dubious: Override = object(
+        json!({"resourceSelectors": [{"apiVersion": "v1"}], "overriders": stray, "overrideRules": [{"targetCluster": clusters}]}),
+    );
+    check(validate::overrides(&dubious), "", &[]);
+    let expected =
+        ["resourceSelectors[0].kind", "overriders", "overrideRules[0].targetCluster.labelSelector.matchLabels"];
+    check(warnings::overrides(&dubious), "spec.", &expected);
+
+    let aimless = object(json!({"target": {"apiVersion": "v1", "kind": ""}, "customizations": {}}));
+    check(warnings::customization(&aimless), "", &["spec.target.kind"]);
+    check(warnings::cluster(&object(json!({"syncMode": "Pull"}))), "", &["spec.syncMode"]);
+    check(warnings::cluster(&object(json!({"syncMode": "Push"}))), "", &[]);
 }

@@ -19,8 +19,15 @@ use crate::admission::Request;
 pub(super) fn complete(request: &Request, now: Time) -> Value {
     let (mut object, old) = (request.object.clone(), &request.old_object);
     match request.kind.kind.as_str() {
-        "PropagationPolicy" | "ClusterPropagationPolicy" => edit(&mut object, |it| policy(it, old)),
-        "OverridePolicy" | "ClusterOverridePolicy" => edit::<Override>(&mut object, defaults::overrides),
+        "PropagationPolicy" | "ClusterPropagationPolicy" => {
+            edit(&mut object, |it| policy(it, old));
+            spell_out::<Policy>(&mut object);
+        }
+        // Karmada completes only the namespaced kind.
+        "OverridePolicy" => {
+            edit::<Override>(&mut object, defaults::overrides);
+            spell_out::<Override>(&mut object);
+        }
         "ResourceBinding" | "ClusterResourceBinding" => edit(&mut object, |binding: &mut Binding| {
             let key = binding.id_label();
             identify(&mut binding.metadata, key, old);
@@ -90,6 +97,27 @@ fn carry_over(before: &Value, after: &Value, target: &mut Value) {
     }
 }
 
+/// Karmada's webhook writes a spec back from its Go type before the schema judges it. So its users' YAML may leave out
+/// fields that the schema requires, and leave choices blank.
+fn spell_out<T: Serialize + DeserializeOwned>(object: &mut Value) {
+    if let (Ok(typed), Some(spec)) = (T::deserialize(&*object), object.get_mut("spec")) {
+        fill_blanks(&json!(typed)["spec"], spec);
+    }
+}
+
+fn fill_blanks(full: &Value, target: &mut Value) {
+    match (full, target) {
+        (Value::Object(full), Value::Object(target)) => {
+            target.retain(|_, value| value != "");
+            for (key, value) in full {
+                fill_blanks(value, target.entry(key).or_insert_with(|| value.clone()));
+            }
+        }
+        (Value::Array(full), Value::Array(target)) => full.iter().zip(target).for_each(|(a, b)| fill_blanks(a, b)),
+        _ => {}
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use navarch_api::Gvk;
@@ -112,7 +140,21 @@ mod tests {
         assert!(Uuid::parse_str(created["metadata"]["labels"][label::POLICY_ID].as_str().unwrap()).is_ok());
         assert_eq!(created["metadata"]["finalizers"], json!([finalizer::POLICY]));
         let selectors = json!([{"apiVersion": "v1", "kind": "Pod", "namespace": "shop"}]);
-        assert_eq!(created["spec"], json!({"resourceSelectors": selectors, "propagateDeps": false}));
+        assert_eq!(
+            (&created["spec"]["resourceSelectors"], &created["spec"]["propagateDeps"]),
+            (&selectors, &json!(false))
+        );
+    }
+
+    #[test]
+    fn blank_text_in_an_override_is_kept_where_it_means_something() {
+        let rule = json!({"overriders": {
+            "plaintext": [{"path": "/a", "operator": "add", "value": ""}, {"path": "/b", "operator": "add", "value": {"c": ""}}],
+            "labelsOverrider": [{"operator": "add", "value": {"a": ""}}],
+        }});
+        let object = json!({"metadata": {"namespace": "shop"}, "spec": {"overrideRules": [rule, {}]}});
+        let rules = &completed("OverridePolicy", object, Value::Null)["spec"]["overrideRules"];
+        assert_eq!(rules, &json!([rule, {"overriders": {}}]));
     }
 
     #[test]

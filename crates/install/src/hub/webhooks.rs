@@ -14,11 +14,10 @@ const MUTATING: Resource =
 const VALIDATING: Resource =
     Resource::cluster(GROUP, "v1", "ValidatingWebhookConfiguration", "validatingwebhookconfigurations");
 
-const MUTATED_AND_VALIDATED: [Kind; 7] = [
+const MUTATED_AND_VALIDATED: [Kind; 6] = [
     kinds::PROPAGATION_POLICY,
     kinds::CLUSTER_PROPAGATION_POLICY,
     kinds::OVERRIDE_POLICY,
-    kinds::CLUSTER_OVERRIDE_POLICY,
     kinds::RESOURCE_BINDING,
     kinds::CLUSTER_RESOURCE_BINDING,
     kinds::CLUSTER,
@@ -29,10 +28,11 @@ const NOT_JUST_FINALIZING: &str = "oldObject == null || !has(oldObject.metadata.
                                    || !has(object.spec) || object.spec != oldObject.spec";
 
 pub fn configurations(options: &HubOptions) -> Vec<Object> {
-    let interpreters = [kinds::INTERPRETER_CUSTOMIZATION, kinds::INTERPRETER_WEBHOOK_CONFIGURATION];
+    let only_validated =
+        [kinds::CLUSTER_OVERRIDE_POLICY, kinds::INTERPRETER_CUSTOMIZATION, kinds::INTERPRETER_WEBHOOK_CONFIGURATION];
     let mutating = [on_writes("defaults.navarch.io", options.client_config(webhook::MUTATE), &[kinds::WORK])];
     let validating = [
-        on_writes("validation.navarch.io", options.client_config(webhook::VALIDATE), &interpreters),
+        on_writes("validation.navarch.io", options.client_config(webhook::VALIDATE), &only_validated),
         on_protected_deletion(options.client_config(webhook::PROTECT)),
     ];
     vec![

@@ -77,6 +77,19 @@ fn a_policy_is_completed_and_keeps_its_identity() {
 }
 
 #[test]
+fn fields_that_karmada_lets_a_policy_leave_out_or_blank_get_their_defaults() {
+    let test = shared().namespace("blanks");
+    let terms = "preemption: '', activationPreference: '', propagateDeps: true, failover: {application: {}},
+                 placement: {replicaScheduling: {replicaDivisionPreference: '', weightPreference: {staticWeightList: [{weight: 1}]}}}";
+    let spec = kubectl(&test.hub, "create", &policy("{apiVersion: v1, kind: Secret}", terms)).json()["spec"].take();
+    assert_eq!((&spec["preemption"], &spec["activationPreference"]), (&json!("Never"), &Value::Null));
+    assert_eq!(spec["failover"]["application"]["decisionConditions"], json!({"tolerationSeconds": 300}));
+    let division = &spec["placement"]["replicaScheduling"];
+    assert_eq!(division["replicaDivisionPreference"], "Weighted");
+    assert_eq!(division["weightPreference"]["staticWeightList"], json!([{"targetCluster": {}, "weight": 1}]));
+}
+
+#[test]
 fn a_policy_that_will_disappoint_draws_warnings() {
     let test = shared().namespace("warnings");
     let selectors = "{apiVersion: apps/v1, kind: Deployment}, {apiVersion: autoscaling/v1, kind: HorizontalPodAutoscaler},
