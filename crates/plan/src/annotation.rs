@@ -5,13 +5,9 @@ pub const TEMPLATE_DIGEST: &str = "navarch.io/template-digest";
 /// On a template that a Lazy policy has claimed but not bound: the digest that must change first.
 pub const AWAITING_CHANGE: &str = "navarch.io/awaiting-change";
 
-/// A switch on a propagation policy: move workloads back as soon as the clusters that it prefers can take them.
-pub const FAILBACK: &str = "navarch.io/failback";
 /// A switch on a propagation policy: cluster and region spread constraints also bind static weights.
 pub const STRICT_SPREAD: &str = "navarch.io/strict-spread";
 
-/// A switch on an override policy: values may use `${cluster.name}` and the like.
-pub const CLUSTER_VARIABLES: &str = "navarch.io/cluster-variables";
 /// A switch on an override policy: image, command and argument rules reach init containers and CronJobs.
 pub const ALL_CONTAINERS: &str = "navarch.io/all-containers";
 

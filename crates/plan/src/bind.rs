@@ -10,7 +10,7 @@ use navarch_api::binding::{
 use navarch_api::policy::{Policy, WorkloadAffinityTerm};
 use navarch_api::{ObjectMeta, OwnerReference, names};
 
-use crate::annotation::{FAILBACK, STRICT_SPREAD, TEMPLATE_DIGEST, is_on};
+use crate::annotation::{STRICT_SPREAD, TEMPLATE_DIGEST, is_on};
 use crate::{MetadataChanges, Template};
 
 /// What the interpreter says that a template runs. The default describes an object that runs nothing.
@@ -51,10 +51,8 @@ fn named_after(template: &Template) -> Binding {
 
 fn reference(template: &Template, existing: Option<&Binding>) -> ObjectReference {
     // The version moves only with the digest, so that a status write does not become a new binding generation.
-    let up_to_date = existing.filter(|binding| {
-        binding.spec.resource.uid == template.uid
-            && binding.annotation(TEMPLATE_DIGEST) == Some(&template.stored_digest())
-    });
+    let up_to_date =
+        existing.filter(|binding| binding.spec.resource.uid == template.uid && template.is_bound_in(binding));
     let resource_version = match (up_to_date, template.resource_version) {
         (Some(binding), _) => binding.spec.resource.resource_version.clone(),
         (None, 0) => String::new(),
@@ -115,9 +113,7 @@ fn set_metadata(binding: &mut Binding, template: &Template, policy: &Policy, new
     let id = binding.permanent_id().filter(|id| !id.is_empty()).unwrap_or(new_id);
     changes.labels.insert(binding.id_label(), Some(id.into()));
     changes.annotations.insert(TEMPLATE_DIGEST, Some(template.stored_digest()));
-    for switch in [FAILBACK, STRICT_SPREAD] {
-        changes.annotations.insert(switch, is_on(&policy.metadata, switch).then(|| "true".into()));
-    }
+    changes.annotations.insert(STRICT_SPREAD, is_on(&policy.metadata, STRICT_SPREAD).then(|| "true".into()));
     changes.apply_to(&mut binding.metadata);
 
     // The API server refuses a new finalizer on an object that is being deleted.

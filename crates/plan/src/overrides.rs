@@ -21,7 +21,7 @@ use self::containers::Containers;
 use self::guard::Protected;
 pub use self::report::{AppliedRule, Cause, OverrideError, RuleRef, Step, Warning, WarningKind};
 use crate::affinity::Affinity;
-use crate::annotation::{ALL_CONTAINERS, CLUSTER_VARIABLES, is_on};
+use crate::annotation::{ALL_CONTAINERS, is_on};
 use crate::index::Index;
 use crate::json::{descend, map_at};
 use crate::selector::Subject;
@@ -153,7 +153,7 @@ fn apply_rule(
 ) -> Result<Vec<WarningKind>, RuleError> {
     let mut warnings = Vec::new();
     let mut rule = overriders.clone();
-    if is_on(&policy.metadata, CLUSTER_VARIABLES) {
+    if policy.expands_variables() {
         variables::expand(&mut rule, cluster).map_err(|cause| (None, cause))?;
     } else if variables::are_used(&mut rule) {
         warnings.push(WarningKind::VariablesOff);

@@ -207,20 +207,10 @@ fn attempt(workload: &Workload, term: &Term) -> Result<Vec<TargetCluster>, Failu
     assign::replicas(workload, term, &spread::select(workload, candidates)?)
 }
 
-/// Looks for a better place for a binding that needs none.
+/// Follows the fleet for a binding that no trigger calls for: a cluster may have joined, or left its group.
 fn revisit(workload: &Workload) -> Option<Schedule> {
     let binding = workload.request.binding;
     let term = workload.current_term();
-    if workload.fails_back {
-        let preferred = workload.terms_to_try().take_while(|it| it.name != term.name);
-        // Spreading ranks clusters by their room, so choosing again would move replicas whenever that shifts.
-        let rebalanced = (workload.is_divided() && !workload.spread.is_binding()).then(|| workload.current_term());
-        let best = preferred.chain(rebalanced).find_map(|term| Some((settle(workload, &term).ok()?, term)));
-        let moved = best.map(|(clusters, term)| Schedule::placed(workload, &term, clusters, Trigger::Failback));
-        if let Some(moved) = moved.filter(|it| it.moves(binding)) {
-            return Some(moved);
-        }
-    }
     match spread::review(workload, &term)? {
         spread::Review::Grown(selected) => {
             let clusters = assign::replicas(workload, &term, &selected).ok()?;

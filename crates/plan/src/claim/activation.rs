@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{Claim, ClaimReason};
 use crate::Template;
-use crate::annotation::{AWAITING_CHANGE, TEMPLATE_DIGEST};
+use crate::annotation::AWAITING_CHANGE;
 
 /// Whether to call [`crate::bind`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
@@ -35,12 +35,11 @@ impl Claim {
         let Some(policy) = self.policy.as_ref().filter(|policy| policy.spec.activation_preference.is_some()) else {
             return Activation::Active;
         };
-        let digest = template.stored_digest();
         let is_new = !matches!(self.why, ClaimReason::Kept { .. });
         match template.annotations.get(AWAITING_CHANGE) {
-            Some(marker) if *marker == digest => Activation::AwaitingChange,
+            Some(marker) if *marker == template.stored_digest() => Activation::AwaitingChange,
             Some(_) => Activation::Active,
-            None if binding.and_then(|it| it.annotation(TEMPLATE_DIGEST)) == Some(&digest) => Activation::Unchanged,
+            None if binding.is_some_and(|it| template.is_bound_in(it)) => Activation::Unchanged,
             None if is_new && predates(template, policy) => Activation::AwaitingChange,
             None => Activation::Active,
         }

@@ -6,12 +6,13 @@
 use std::fmt;
 use std::sync::Arc;
 
+use navarch_api::keys::annotation::CLUSTER_VARIABLES;
 use navarch_api::overrides::{Override, Overriders};
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::PolicyRef;
-use crate::annotation::{ALL_CONTAINERS, CLUSTER_VARIABLES};
+use crate::annotation::ALL_CONTAINERS;
 
 /// Names one rule of an override policy.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

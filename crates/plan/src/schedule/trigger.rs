@@ -29,8 +29,6 @@ pub enum Trigger {
     ClusterGained,
     #[error("its clusters no longer meet its spread constraints")]
     SpreadBroken,
-    #[error("its policy asks for failback, and clusters that it prefers can take it")]
-    Failback,
 }
 
 pub(super) fn find(workload: &Workload) -> Option<Trigger> {

@@ -7,7 +7,6 @@ use navarch_api::policy::{Placement, ReplicaDivisionPreference, ReplicaSchedulin
 use super::spread::Spread;
 use super::{Request, Skipped};
 use crate::affinity::Affinity;
-use crate::annotation::{FAILBACK, is_on};
 use crate::capacity::{Demand, Room};
 use crate::fleet::Member;
 
@@ -19,7 +18,6 @@ pub(super) struct Workload<'a> {
     pub(super) spread: Spread<'a>,
     /// A reschedule was requested: the previous shares count as free room.
     pub(super) fresh: bool,
-    pub(super) fails_back: bool,
     /// The clusters that it is in, in the order stored.
     pub(super) current: &'a [TargetCluster],
 }
@@ -64,7 +62,6 @@ impl<'a> Workload<'a> {
             strategy,
             spread: Spread::of(binding, placement, strategy),
             fresh: times.is_some_and(|(requested, last)| requested > last),
-            fails_back: is_on(&binding.metadata, FAILBACK),
             current: &spec.clusters,
         })
     }
@@ -103,7 +100,7 @@ impl<'a> Workload<'a> {
 
     /// Never empty. Earlier terms than the current one are tried only on request.
     pub(super) fn terms_to_try(&self) -> impl Iterator<Item = Term<'a>> {
-        let first = if self.fresh || self.fails_back { 0 } else { self.current_position() };
+        let first = if self.fresh { 0 } else { self.current_position() };
         (first..self.placement.cluster_affinities.len().max(1)).map(|position| self.term(position))
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use navarch_api::cluster::Cluster;
 use navarch_api::policy::Placement;
-use navarch_plan::annotation::{FAILBACK, STRICT_SPREAD};
+use navarch_plan::annotation::STRICT_SPREAD;
 use navarch_plan::{InFlight, Outcome, Policies, Reservations, claim};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -111,7 +111,7 @@ proptest! {
         fleets in vec(clusters(), 1..4),
         placement in placement(),
         replicas in proptest::option::of(0..60),
-        switch in select(vec!["unrelated", STRICT_SPREAD, FAILBACK]),
+        switch in select(vec!["unrelated", STRICT_SPREAD]),
     ) {
         let mut world = world(&[], &placement, replicas);
         world.switch_on(switch);

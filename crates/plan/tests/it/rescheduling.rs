@@ -1,7 +1,6 @@
 //! What moves a placed workload, and what does not.
 
 use jiff::SignedDuration;
-use navarch_plan::annotation::FAILBACK;
 use navarch_plan::{AllowedClusters, Outcome, Trigger};
 
 use crate::fixture::{AGGREGATED, DYNAMIC, EVEN, World, weights, yaml};
@@ -135,11 +134,4 @@ fn only_the_affinity_in_use_is_watched_for_edits() {
 fn an_earlier_affinity_is_tried_again_only_on_request() {
     let mut world = World::new(FLEET, TWO_TERMS, 1);
     world.clusters(DOWN).expect("b=1").clusters("a: {}").scale(2).expect("b=2").request_reschedule().expect("a=2");
-}
-
-#[test]
-fn failback_returns_to_preferred_clusters_unasked() {
-    for (placement, away, back) in [(TWO_TERMS, "b=2", "a=2"), (EVEN, "b=2", "a=1 b=1"), (DYNAMIC, "b=2", "b=2")] {
-        World::new(FLEET, placement, 2).switch_on(FAILBACK).clusters(DOWN).expect(away).clusters("a: {}").expect(back);
-    }
 }
