@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use navarch_api::keys::annotation::CLUSTER_VARIABLES;
 use navarch_api::overrides::Override;
-use navarch_plan::annotation::{ALL_CONTAINERS, CLUSTER_VARIABLES};
+use navarch_plan::annotation::ALL_CONTAINERS;
 use navarch_plan::{OverrideError, Overrides, Rendered, Revision, Share, Template, render_traced};
 use serde_json::{Value, json};
 
@@ -133,22 +134,48 @@ fn plaintext_is_a_json_patch_with_negative_positions() {
 }
 
 fn embedded(format: &str, document: &str) -> Result<String, OverrideError> {
+    embedded_with(format, document, "{subPath: /db/host, operator: replace, value: 'no'}")
+}
+
+fn embedded_with(format: &str, document: &str, operations: &str) -> Result<String, OverrideError> {
     let mut secret = object("apiVersion: v1, kind: Secret");
     merge(&mut secret, json!({"stringData": {"conf": document}}));
-    let change = format!(
-        "fieldOverrider: [{{fieldPath: /stringData/conf, {format}: [{{subPath: /db/host, operator: replace, value: 'no'}}]}}]"
-    );
+    let change = format!("fieldOverrider: [{{fieldPath: /stringData/conf, {format}: [{operations}]}}]");
     run(&secret, [rule("o", &change)]).map(|it| it.manifest["stringData"]["conf"].as_str().unwrap_or_default().into())
 }
 
 #[test]
 fn embedded_documents_are_patched() {
-    assert_eq!(embedded("json", r#"{"db": {"port": 1, "host": "h"}}"#).unwrap(), r#"{"db":{"host":"no","port":1}}"#);
+    assert_eq!(embedded("json", r#"{"db": {"port": 1, "host": "h"}}"#).unwrap(), r#"{"db":{"port":1,"host":"no"}}"#);
     let document =
         "# note\ndb:\n  host: h\n  port: 1\n  version: '1.10'\n  ratio: 0.5\n  tls: yes\n  none: ~\n404: [a]\n";
     let expected =
         "\"404\":\n- a\ndb:\n  host: \"no\"\n  none: null\n  port: 1\n  ratio: 0.5\n  tls: true\n  version: \"1.10\"\n";
     assert_eq!(embedded("yaml", document).unwrap(), expected);
+}
+
+#[test]
+fn embedded_json_keeps_its_order_and_its_numbers() {
+    let document = r#" {"z": 1.10, "id": 123456789012345678901234567890, "list": [1e3, {"b": 2.50, "a": null}]}"#;
+    let check = |operations, rest: &str| {
+        let expected = format!(r#"{{"z":1.10,"id":123456789012345678901234567890,"list":{rest}}}"#);
+        assert_eq!(embedded_with("json", document, operations).unwrap(), expected);
+    };
+    check("{subPath: /list/0, operator: remove}", r#"[{"b":2.50,"a":null}]"#);
+    check("{subPath: /list/1, operator: add, value: [x]}", r#"[1e3,["x"],{"b":2.50,"a":null}]"#);
+    check("{subPath: /list/1/a, operator: replace, value: 1}", r#"[1e3,{"b":2.50,"a":1}]"#);
+    check(
+        "{subPath: /m, operator: add, value: 1}, {subPath: /a, operator: add, value: 2}",
+        r#"[1e3,{"b":2.50,"a":null}],"m":1,"a":2"#,
+    );
+}
+
+#[test]
+fn embedded_yaml_is_read_as_kubectl_reads_it() {
+    let patched = embedded("yaml", "db: {host: h}\nmode: 0755\nmonth: 08\ntext: '0755'\n").unwrap();
+    assert_eq!(patched, "db:\n  host: \"no\"\nmode: 493\nmonth: 8\ntext: \"0755\"\n");
+    let error = embedded("yaml", "db: {host: h}\n---\nother: 1\n").unwrap_err().to_string();
+    assert!(error.ends_with("is not one valid YAML document (line 3)"), "{error}");
 }
 
 #[test]
