@@ -34,8 +34,9 @@ pub fn claim(template: &Template, policies: &Policies) -> Claim {
     match ranked.iter().find(|rival| rival.preempts(holder)) {
         Some(rival) => rival.wins(ClaimReason::Preempted { from: recorded }, None),
         None => {
-            let better = ranked.first().filter(|best| !is_holder(best)).map(Match::reference);
-            holder.wins(ClaimReason::Kept { despite: better }, None)
+            let despite = ranked.first().filter(|best| !is_holder(best)).map(Match::reference);
+            let besides = despite.is_none().then(|| Box::new(first_claim(&ranked, None).why));
+            holder.wins(ClaimReason::Kept { despite, besides }, None)
         }
     }
 }
@@ -95,14 +96,20 @@ pub enum ClaimReason {
     Specificity { by: Specificity, other: Specificity, over: PolicyRef },
     #[error("it ties with {over}, and its name sorts first")]
     Name { over: PolicyRef },
-    #[error("it already holds the claim{}", despite.iter().map(outranked_by).collect::<String>())]
-    Kept { despite: Option<PolicyRef> },
+    /// `despite` is the policy that would win an unclaimed object. If that is this one, `besides` says why.
+    #[error("it already holds the claim{}{}", outranked_by(despite.as_ref()), also(besides.as_deref()))]
+    Kept { despite: Option<PolicyRef>, besides: Option<Box<ClaimReason>> },
     #[error("it preempts {from}")]
     Preempted { from: PolicyRef },
 }
 
-fn outranked_by(policy: &PolicyRef) -> String {
+fn outranked_by(policy: Option<&PolicyRef>) -> String {
+    let Some(policy) = policy else { return String::new() };
     format!("; {policy} ranks higher, but takes a claim only with a higher priority or scope and preemption: Always")
+}
+
+fn also(why: Option<&ClaimReason>) -> String {
+    why.map(|why| format!(", and {why}")).unwrap_or_default()
 }
 
 /// A claim that has ended.

@@ -92,7 +92,7 @@ fn a_claim_sticks_until_it_is_preempted() {
         "a: it already holds the claim; PropagationPolicy shop/b ranks",
     );
     check_after("shop/a", &[("shop/a", ""), ("shop/b", &preempting(0))], "a: it already holds");
-    check_after("shop/a", &[("shop/a", ""), ("b", &preempting(9))], "a: it already holds");
+    check_after("shop/a", &[("shop/a", ""), ("b", &preempting(9))], "a: it already holds the claim, and a namespaced");
     check_after("shop/a", &[("shop/a", ""), ("shop/b", &preempting(1)), ("shop/c", &preempting(2))], "c: it preempts");
     check_after("a", &[("a", "priority: 9"), ("shop/b", &preempting(0))], "b: it preempts ClusterPropagationPolicy a");
 }
