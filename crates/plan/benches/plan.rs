@@ -2,6 +2,7 @@
 //!
 //! There are 100 clusters in 10 regions, each publishing 8 nodes, 1,000 propagation policies in 100 namespaces, and
 //! 101 override policies. The policies take turns at five placements, which give a workload two to ten clusters.
+//! The interpreter's answer, a workload's replicas and requests, is given.
 
 use std::sync::Arc;
 
@@ -26,7 +27,7 @@ fn main() {
     divan::main();
 }
 
-#[divan::bench(args = WORKLOADS, sample_count = 3, sample_size = 1)]
+#[divan::bench(args = WORKLOADS, sample_count = 3, sample_size = 1, max_time = 15)]
 fn plan(bencher: Bencher, workloads: usize) {
     let clusters: Vec<_> = (0..CLUSTERS).map(cluster).collect();
     let policies: Vec<_> = (0..POLICIES).map(|index| typed(policy(index))).collect();
