@@ -29,7 +29,7 @@ pub enum NotAllowed {
     /// A copy that is there may stay.
     #[error(
         "the namespace's navarch.io/allowed-clusters has {part:?}, which is not a label selector such as env=prod \
-         or tier in (a,b); no new cluster is allowed until it is corrected"
+         or tier in (a,b); nothing is delivered until it is corrected"
     )]
     Unreadable { part: String },
 }

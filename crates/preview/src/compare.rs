@@ -96,8 +96,10 @@ fn arrival(old: Option<&Placed>, new: &Placed) -> Option<(Action, Note)> {
 }
 
 fn departure(before: &Story, after: &Story, cluster: &str) -> (Action, Note) {
+    let left_out = after.left_out.iter().find(|it| it.name == cluster).map(|it| it.why.clone());
     if after.state != State::Deleted && before.cluster(cluster).is_some_and(|copy| copy.why.reason == SYNCED) {
-        return (Action::Release, Note::new("NotSynced", "it is no longer synced there, and the copy stays"));
+        let cause = left_out.map(|why| format!(": {why}")).unwrap_or_default();
+        return (Action::Release, Note::new("NotSynced", format!("the copy stays, but is no longer synced{cause}")));
     }
     if after
         .clusters
@@ -106,10 +108,33 @@ fn departure(before: &Story, after: &Story, cluster: &str) -> (Action, Note) {
     {
         return (Action::Hold, Note::new("Replacing", "the copy stays until the other clusters can have theirs"));
     }
-    if before.preserved {
+    // The controllers give a Work its policy's new terms before they remove it.
+    let terms = if after.policy.is_some() { after } else { before };
+    if terms.preserved {
         return (Action::Release, Note::new("Preserved", "preserveResourcesOnDeletion keeps the copy"));
     }
-    let left_out = after.left_out.iter().find(|it| it.name == cluster).map(|it| it.why.clone());
     let pruned = after.why.clone().filter(|_| after.state == State::Deleted);
     (Action::Delete, left_out.or(pruned).unwrap_or_else(|| Note::new("NotNeeded", "nothing there needs it any more")))
+}
+
+#[cfg(test)]
+mod tests {
+    use navarch_api::Gvk;
+    use navarch_plan::PolicyRef;
+
+    use super::*;
+
+    fn story(cluster: &str, preserved: bool) -> Story {
+        let why = Note::new("Any", "any");
+        let mut story = Story::new(Id::new(Gvk::new("v1", "ConfigMap"), "shop", "a"), "v1".into(), why.clone());
+        story.add_cluster(cluster, why);
+        let policy = PolicyRef { kind: "PropagationPolicy", namespace: Some("shop".into()), name: "a".into() };
+        Story { policy: Some(policy), preserved, ..story }
+    }
+
+    #[test]
+    fn a_copy_leaves_on_the_terms_of_the_edited_policy() {
+        let action = |before, after| departure(&story("a", before), &story("b", after), "a").0;
+        assert_eq!([action(true, false), action(false, true)], [Action::Delete, Action::Release]);
+    }
 }

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use navarch_api::Gvk;
+use navarch_api::binding::Binding;
 use navarch_api::config::DependentObjectReference;
-use navarch_api::keys::label;
+use navarch_api::keys::{annotation, label};
 use navarch_interpret::Layer;
 
 use crate::place::{Draft, Placement};
@@ -20,15 +21,31 @@ pub async fn follow_workloads(world: &World<'_>, placement: &mut Placement) {
     for id in parents.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
         // Out of the map for now, so that it and its dependencies can both be changed.
         let Some(mut parent) = placement.drafts.remove(&id) else { continue };
-        match world.interpreter.dependencies(&parent.object).await {
-            Ok(references) => references.iter().for_each(|it| attach(&mut parent, it, &mut placement.drafts)),
-            Err(error) if error.layer == Layer::Webhook => {
-                parent.story.warn("a webhook names its dependencies and was not called, so none is shown");
-            }
-            Err(error) => parent.story.set_state(State::Failed, Some(Note::new("InterpreterFailed", error))),
+        for reference in references(world, &mut parent).await {
+            attach(&mut parent, &reference, &mut placement.drafts);
         }
         placement.drafts.insert(id, parent);
     }
+}
+
+/// While a template is held back, or its rule gives no answer, the clusters go on needing what they needed.
+async fn references(world: &World<'_>, parent: &mut Draft) -> Vec<DependentObjectReference> {
+    if parent.frozen.is_none() {
+        match world.interpreter.dependencies(&parent.object).await {
+            Ok(references) => return references,
+            Err(error) if error.layer == Layer::Webhook => {
+                parent.story.warn("a webhook names its dependencies and was not called; those shown are its binding's");
+            }
+            Err(error) => parent.freeze(State::Failed, Note::new("InterpreterFailed", error)),
+        }
+    }
+    declared(parent.binding.as_ref())
+}
+
+/// The dependencies that the controllers last recorded.
+pub fn declared(binding: Option<&Binding>) -> Vec<DependentObjectReference> {
+    let recorded = binding.and_then(|binding| binding.annotation(annotation::DEPENDENCIES));
+    recorded.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
 }
 
 fn attach(parent: &mut Draft, reference: &DependentObjectReference, drafts: &mut BTreeMap<Id, Draft>) {

@@ -18,6 +18,8 @@ use crate::plan::find_nearest;
 use crate::world::World;
 use crate::{Delivery, DeliveryState, Error, Id, Placed, State, Story, spelling};
 
+const NAMESAKES_SHOWN: usize = 5;
+
 #[derive(Debug, Serialize)]
 pub struct Explanation {
     #[serde(flatten)]
@@ -74,9 +76,11 @@ async fn fetch(hub: &Hub<'_>, resource: &Resource, id: &Id) -> Result<Value, Err
     }
     // The hints are a courtesy, so a failure to list is no error.
     let namesakes = hub.list(resource, &Scope::all().fields(format!("metadata.name={}", id.name))).await;
-    let hint = match namesakes.unwrap_or_default().first() {
-        Some(namesake) => format!("; did you mean -n {}?", Id::of(namesake).namespace),
-        None => {
+    let flag = |namesake| format!("-n {}", Id::of(namesake).namespace);
+    let namesakes = namesakes.unwrap_or_default();
+    let hint = match &namesakes.iter().take(NAMESAKES_SHOWN).map(flag).collect::<Vec<_>>()[..] {
+        flags @ [_, ..] => format!("; did you mean {}?", flags.join(" or ")),
+        [] => {
             let siblings = hub.list(resource, &Scope::namespace(&id.namespace)).await.unwrap_or_default();
             suggest(&id.name, siblings.iter().filter_map(|it| it["metadata"]["name"].as_str()))
         }
@@ -85,7 +89,7 @@ async fn fetch(hub: &Hub<'_>, resource: &Resource, id: &Id) -> Result<Value, Err
 }
 
 fn delivery(story: &Story, placed: &Placed, world: &World, reports: &[AggregatedStatusItem]) -> Delivery {
-    let failed = placed.manifest.is_none() || (story.state == State::Failed && placed.blocked == story.why);
+    let failed = placed.has_failed() || (story.state == State::Failed && placed.blocked == story.why);
     let blocked =
         placed.blocked.as_ref().map(|why| (if failed { DeliveryState::Failed } else { DeliveryState::Held }, why));
     let cluster = world.clusters.iter().find(|cluster| cluster.name() == placed.name);

@@ -14,6 +14,7 @@ use navarch_runtime::{Client, Discovery, Key, Resource, Scope};
 use serde_json::Value;
 
 use crate::admit::own_kind;
+use crate::dependencies::declared;
 use crate::scope::Scopes;
 use crate::snapshot::{Snapshot, Source};
 use crate::world::{BINDINGS, OVERRIDES, POLICIES, World};
@@ -223,7 +224,7 @@ async fn needed_kinds(world: &World<'_>) -> BTreeSet<(Gvk, String)> {
         let binding = world.bindings.get(id);
         if policy.is_some_and(|it| it.spec.propagate_deps) || binding.is_some_and(|it| it.spec.propagate_deps) {
             // A rule that fails here fails again when the story is told.
-            let needs = world.interpreter.dependencies(object).await.unwrap_or_default();
+            let needs = [world.interpreter.dependencies(object).await.unwrap_or_default(), declared(binding)].concat();
             kinds.extend(needs.iter().map(|it| (Gvk::new(&it.api_version, &it.kind), id.namespace.clone())));
         }
     }

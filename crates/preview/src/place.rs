@@ -150,7 +150,7 @@ impl Draft {
         Ok(Shape { replicas: Some(replicas), requirements, components })
     }
 
-    fn freeze(&mut self, state: State, why: Note) {
+    pub fn freeze(&mut self, state: State, why: Note) {
         self.story.set_state(state, Some(why.clone()));
         self.frozen = Some(why);
     }

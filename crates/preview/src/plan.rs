@@ -73,7 +73,11 @@ pub async fn plan_live(client: &Client, input: Input, prune: Option<Prune>, opti
     let mut plan = Plan { warnings: input.warnings.iter().map(ToString::to_string).collect(), ..Plan::default() };
     let mut hub = Hub::connect(client).await?;
     let files = admit::identify(input.documents, hub.scopes(), options, &mut plan.warnings)?;
-    let reach = if options.without.is_empty() { Reach::of(files.keys()) } else { Reach::Everything };
+    let reach = match &options.namespace {
+        _ if options.without.is_empty() => Reach::of(files.keys()),
+        Some(namespace) if files.is_empty() => Reach::Namespaces([namespace.clone()].into()),
+        _ => Reach::Everything,
+    };
     let mut before = hub.read_rules(&reach, options.now).await?;
     let applied = overlay::apply(&hub, &files, &mut before, &mut plan.warnings).await?;
     let mut changes = applied.changes();

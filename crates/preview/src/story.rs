@@ -4,6 +4,7 @@ use navarch_plan::{Nearest, PolicyRef, RuleRef};
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::copies::NOT_ALLOWED;
 use crate::{Change, FieldChange, Id, Note};
 
 #[derive(Clone, Debug, Serialize)]
@@ -123,9 +124,9 @@ impl Story {
         }
     }
 
-    /// Whether it cannot be placed, or cannot be rendered for one of its clusters.
+    /// Whether it cannot be placed, or cannot be delivered to one of its clusters.
     pub fn has_failed(&self) -> bool {
-        self.state == State::Failed || self.clusters.iter().any(|placed| placed.manifest.is_none())
+        self.state == State::Failed || self.clusters.iter().any(Placed::has_failed)
     }
 
     pub fn cluster(&self, name: &str) -> Option<&Placed> {
@@ -159,5 +160,10 @@ impl Story {
 impl Placed {
     pub(crate) fn new(name: &str, replicas: i32, why: Note) -> Self {
         Self { name: name.into(), replicas, why, blocked: None, overrides: vec![], manifest: None }
+    }
+
+    /// Whether a fault keeps the manifest from the cluster, rather than something that was asked for.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.manifest.is_none() || self.blocked.as_ref().is_some_and(|why| why.reason == NOT_ALLOWED)
     }
 }

@@ -205,6 +205,41 @@ fn dependencies_follow_their_workload() {
 }
 
 #[test]
+fn a_held_workload_keeps_the_dependencies_that_it_had() {
+    let binding = r#"
+apiVersion: work.karmada.io/v1alpha2
+kind: ResourceBinding
+metadata:
+  name: web-deployment
+  annotations: {resourcebinding.karmada.io/dependencies: '[{"apiVersion": "v1", "kind": "ConfigMap", "name": "old"}]'}
+spec:
+  resource: {apiVersion: apps/v1, kind: Deployment, namespace: default, name: web}
+  propagateDeps: true
+  clusters: [{name: b, replicas: 1}]"#;
+    let [new, old] = ["new", "old"].map(|it| format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {it}}}}}"));
+    let edited = deployment("web", 1, "volumes: [{name: a, configMap: {name: new}}]");
+    let waiting = policy("apps/v1 Deployment web", "propagateDeps: true\n  dependentOverrides: [absent]");
+    let plan = json(&[FLEET, binding, &edited, &waiting, &new, &old], &[], 1);
+    assert_eq!(shares(&plan["unclaimed"]), ["new:", "old: b=0"]);
+}
+
+#[test]
+fn a_confinement_that_does_not_parse_fails_the_plan() {
+    let binding = "
+apiVersion: work.karmada.io/v1alpha2
+kind: ResourceBinding
+metadata: {name: web-deployment}
+spec:
+  resource: {apiVersion: apps/v1, kind: Deployment, namespace: default, name: web}
+  clusters: [{name: b, replicas: 3}]";
+    let confined =
+        "{apiVersion: v1, kind: Namespace, metadata: {name: default, annotations: {navarch.io/allowed-clusters: x z}}}";
+    let plan = json(&[FLEET, binding, confined, &web(3, DIVIDED)], &[], 1);
+    assert_eq!(shares(&plan["workloads"]), ["web: b=3"]);
+    assert_eq!(plan["workloads"][0]["scheduled"], true);
+}
+
+#[test]
 fn a_failed_or_missing_override_fails_the_plan() {
     let broken = patch("broken", "{path: /spec/nothing, operator: remove}");
     let plan = json(&[FLEET, &web(2, DIVIDED), &broken], &[], 1);

@@ -122,10 +122,7 @@ fn pruning_and_losing_a_cluster_are_shown() {
     let rotated = plan(&test, &extra.replace("hunter2", "swordfish"), &[]).ok();
     assert!(rotated.contains("~ data.key: *** (before) -> *** (after)"), "{rotated}");
 
-    // Other tests' workloads are affected too, and may fail the plan.
-    let mut lost: Value =
-        serde_json::from_str(&plan(&test, &files, &["--without", "member1", "-o", "json"]).stdout).unwrap();
-    lost["workloads"].as_array_mut().unwrap().retain(|it| it["namespace"] == test.name);
+    let lost = navarch(&test, &["plan", "--live", "--without", "member1", "-o", "json"], "").json();
     assert_eq!(shares(&lost["workloads"]), ["web: member2=2"]);
 }
 
