@@ -20,6 +20,7 @@ use crate::hub::{All, Hub};
 use crate::namespaces::StoredNamespace;
 use crate::pipeline::{self, Urgency, dependencies, enqueue, enqueue_binding};
 use crate::scoped::scope;
+use crate::status::Awaits;
 use crate::templates::{GroupKind, StoredTemplate, TemplateKey, kinds};
 use crate::works::StoredWork;
 
@@ -262,6 +263,7 @@ fn work_changed(hub: &Hub, key: &Key, old: Version<StoredWork>, new: Version<Sto
             false => hub.queues.impersonation.add(work.cluster().to_owned()),
         }
     }
+    let is_newly_applied = work.applied && old.is_some_and(|old| !old.applied);
     let is_newly_answered = work.answered && old.is_some_and(|old| !old.answered);
     for key in old.into_iter().chain(new).filter_map(|work| work.binding.as_ref()) {
         let Some(binding) = hub.bindings.get(key) else {
@@ -269,13 +271,14 @@ fn work_changed(hub: &Hub, key: &Key, old: Version<StoredWork>, new: Version<Sto
             continue;
         };
         hub.queues.statuses.add_after(key.clone(), REPORT_WINDOW);
-        if is_edited {
+        let is_awaited = || hub.progress.lock().get(key).is_some_and(|it| it.awaits == Awaits::Member);
+        if is_edited || is_newly_applied && is_awaited() {
             enqueue_binding(hub, &binding, Urgency::Recheck);
         }
         if is_edited && work.terminating {
             dependencies::declared(&binding).iter().for_each(|dependency| dependency.enqueue(hub));
         }
-        if is_newly_answered && !binding.spec.required_by.is_empty() {
+        if is_newly_answered {
             dependencies::enqueue_parents(hub, &TemplateKey::referenced(&binding.spec.resource));
         }
     }

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use anyhow::Context;
+use navarch_api::condition::{Condition, find};
 use navarch_api::keys::{annotation, condition, finalizer, label};
 use navarch_api::work::{Work, WorkSpec, WorkloadTemplate};
 use navarch_api::{Labels, ObjectMeta, OwnerReference, names};
-use navarch_runtime::{Cache, Client, Error, Key, Precondition};
+use navarch_runtime::{Cache, Client, Error, Key, Precondition, Subject};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -41,6 +42,8 @@ pub struct StoredWork {
     pub object: Option<TemplateKey>,
     /// Whether its member has answered for the current generation: applied, refused or suspended.
     pub answered: bool,
+    /// Whether its member holds the current generation.
+    pub applied: bool,
     json: Box<str>,
 }
 
@@ -50,8 +53,10 @@ impl StoredWork {
         work.metadata.managed_fields = None;
         let namespaced = work.annotation(annotation::BINDING_NAMESPACE).zip(work.annotation(annotation::BINDING_NAME));
         let global = work.annotation(annotation::CLUSTER_BINDING_NAME).map(|name| ("", name));
+        let current = |type_| {
+            find(&work.status.conditions, type_).filter(|it| it.observed_generation == work.metadata.generation)
+        };
         let answer = if work.spec.suspend_dispatching { condition::DISPATCHING } else { condition::APPLIED };
-        let answer = navarch_api::condition::find(&work.status.conditions, answer);
         Ok(Self {
             key: finalizers::key_of(&work.metadata),
             uid: work.metadata.uid.clone().unwrap_or_default(),
@@ -62,13 +67,18 @@ impl StoredWork {
             suspended: work.spec.suspend_dispatching,
             binding: namespaced.or(global).map(|(namespace, name)| Key::new(namespace, name)),
             object: work.spec.workload.manifests.first().map(TemplateKey::of),
-            answered: answer.is_some_and(|answer| answer.observed_generation == work.metadata.generation),
+            answered: current(answer).is_some(),
+            applied: current(condition::APPLIED).is_some_and(Condition::is_true),
             json: serde_json::to_string(&work)?.into(),
         })
     }
 
     pub fn cluster(&self) -> &str {
         names::cluster_of_namespace(&self.key.namespace).unwrap_or_default()
+    }
+
+    pub fn subject(&self) -> Subject {
+        crate::subject(&resources::WORKS, &self.key, &self.uid)
     }
 
     pub fn full(&self) -> Work {

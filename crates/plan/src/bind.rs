@@ -98,6 +98,12 @@ fn set_terms(spec: &mut BindingSpec, policy: &Policy) {
     spec.scheduler_name.clone_from(&terms.scheduler_name);
     spec.failover.clone_from(&terms.failover);
     spec.conflict_resolution = terms.conflict_resolution;
+    safeguard(spec, policy);
+}
+
+/// Copies only the terms that protect what runs, which apply even while a template cannot be bound.
+pub fn safeguard(spec: &mut BindingSpec, policy: &Policy) {
+    let terms = &policy.spec;
     spec.preserve_resources_on_deletion = terms.preserve_resources_on_deletion;
     let delivery = terms.suspension.clone().unwrap_or_default();
     let suspension = Suspension {

@@ -34,7 +34,7 @@ mod webster;
 
 pub use crate::affinity::AffinityMiss;
 pub use crate::allowed::{AllowedClusters, NotAllowed};
-pub use crate::bind::{Shape, bind};
+pub use crate::bind::{Shape, bind, safeguard};
 pub use crate::capacity::{
     CAPACITY_SIZE_LIMIT, InFlight, Limit, NodeFacts, PodFacts, Reservations, Room, in_flight, summarize,
 };

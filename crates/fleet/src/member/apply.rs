@@ -11,9 +11,9 @@ use navarch_runtime::{Cache, Error, Key, Patch, aside, covers};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use super::Member;
 use super::execute::Delivered;
 use super::objects::Observed;
+use super::{Member, replace};
 use crate::works::StoredWork;
 
 /// An apply that names a version creates an object that is absent, but conflicts with one that is there unless it has
@@ -111,7 +111,7 @@ impl Member {
             return Ok(Change::None);
         }
         let mut desired = with(desired.clone(), "uid", &live.uid);
-        if !ours {
+        if !ours || live.replaced {
             self.adopt(cache, &key, &desired).await?;
         } else if let (Some(_), Some(version)) = (retained, observed["metadata"]["resourceVersion"].as_str()) {
             // Values copied from the member must not undo a change that it made since.
@@ -154,7 +154,13 @@ impl Member {
 
     async fn write(&self, cache: &Cache<Observed>, key: &Key, body: Value, copy: &mut Delivered) -> Result<(), Error> {
         self.count_write("apply");
-        let stored: Box<RawValue> = self.client.patch(&cache.resource().path(key), Patch::Apply, &body).await?;
+        let stored: Box<RawValue> = match self.client.patch(&cache.resource().path(key), Patch::Apply, &body).await {
+            Err(refusal) if replace::is_needed(&refusal) => {
+                self.count_write("replace");
+                replace::write(&self.client, cache.resource(), key, body).await?
+            }
+            applied => applied?,
+        };
         let stored = cache.put(&stored)?;
         (copy.applied, copy.uid, copy.settled) = (true, Some(stored.uid.clone()), Some(stored.content));
         Ok(())

@@ -2,17 +2,22 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
-use navarch_api::keys::condition;
+use navarch_api::Digest;
 use navarch_api::work::Work;
-use navarch_api::{Digest, condition::find};
 use navarch_runtime::Next;
+use serde_json::Value;
 use tokio::time::Instant;
 
 use super::apply::{Change, Failure};
 use super::objects::Target;
 use super::{Member, REFUSAL_PREFIX};
 use crate::works::StoredWork;
+
+/// After this many repairs in a row, each further one waits twice as long as the last, starting at a second.
+const PROMPT_REPAIRS: u32 = 5;
+const SLOWEST_REPAIR: Duration = Duration::from_secs(30);
 
 /// What has been done for one generation of one Work.
 #[derive(Clone)]
@@ -28,6 +33,8 @@ pub struct Record {
     /// When the member was last written, or the outcome last changed.
     pub changed: Instant,
     pub reported: Option<Instant>,
+    /// How many times in quick succession an applied object had to be written again.
+    repairs: u32,
 }
 
 #[derive(Clone, PartialEq)]
@@ -40,7 +47,8 @@ pub enum Outcome {
 #[derive(Clone)]
 pub struct Delivered {
     pub target: Target,
-    /// Whether this generation of the manifest has ever been applied.
+    manifest: Digest,
+    /// Whether this very manifest has ever been applied.
     pub applied: bool,
     pub uid: Option<String>,
     /// The object's content when it last matched the manifest.
@@ -57,13 +65,22 @@ impl Record {
     fn start(stored: &StoredWork, work: &Work, earlier: Option<&Self>) -> Self {
         let earlier = earlier.filter(|earlier| earlier.uid == stored.uid);
         let earlier_copies = earlier.map_or(&[][..], |earlier| &earlier.copies);
-        let applied = find(&work.status.conditions, condition::APPLIED)
-            .is_some_and(|applied| applied.is_true() && applied.observed_generation == Some(stored.generation));
-        let copy = |target: Target| {
-            let uid = earlier_copies.iter().find(|copy| copy.target == target).and_then(|copy| copy.uid.clone());
-            Delivered { target, applied, uid, settled: None, failed: false }
+        let copy = |manifest: &Value| {
+            let (target, manifest) = (Target::of(manifest), Digest::of(manifest));
+            let earlier = earlier_copies.iter().find(|copy| copy.target == target);
+            // Suspending or preserving a Work makes a new generation of the same manifests.
+            let applied =
+                stored.applied || earlier.is_some_and(|it| it.manifest == manifest && it.applied && !it.failed);
+            Delivered {
+                target,
+                manifest,
+                applied,
+                uid: earlier.and_then(|it| it.uid.clone()),
+                settled: None,
+                failed: false,
+            }
         };
-        let copies: Vec<_> = work.spec.workload.manifests.iter().map(Target::of).map(copy).collect();
+        let copies: Vec<_> = work.spec.workload.manifests.iter().map(copy).collect();
         let mut leftovers: Vec<Target> = Vec::new();
         let reported = work.status.manifest_statuses.iter().map(|status| super::report::target_of(&status.identifier));
         let remembered =
@@ -74,7 +91,13 @@ impl Record {
             }
         }
         let (uid, generation) = (stored.uid.clone(), stored.generation);
-        Self { uid, generation, outcome: None, copies, leftovers, changed: Instant::now(), reported: None }
+        Self { uid, generation, outcome: None, copies, leftovers, changed: Instant::now(), reported: None, repairs: 0 }
+    }
+
+    /// How long to leave the objects alone, because something in the member keeps undoing our writes.
+    fn truce(&self) -> Option<Duration> {
+        let pause = Duration::from_secs(2u64.saturating_pow(self.repairs.checked_sub(PROMPT_REPAIRS)?));
+        pause.min(SLOWEST_REPAIR).checked_sub(self.changed.elapsed())
     }
 
     fn conclude(&mut self, outcome: Outcome) {
@@ -105,9 +128,10 @@ impl Member {
             self.upstream.works.hold(&work).await?;
             return Ok(Next::Done);
         }
-        let next = match stored.suspended {
-            true => self.observe_only(&record).await,
-            false => self.deliver(&stored, work, &mut record).await,
+        let next = match (stored.suspended, record.truce()) {
+            (true, _) => self.observe_only(&mut record).await,
+            (false, Some(truce)) => Ok(Next::After(truce)),
+            (false, None) => self.deliver(&stored, work, &mut record).await,
         };
         self.records.lock().insert(name.clone(), record);
         self.reports.add(name);
@@ -115,9 +139,12 @@ impl Member {
     }
 
     /// A suspended Work writes nothing, but the status of its objects is still collected.
-    async fn observe_only(&self, record: &Record) -> anyhow::Result<Next> {
+    async fn observe_only(&self, record: &mut Record) -> anyhow::Result<Next> {
         for copy in &record.copies {
             self.objects.watch(&copy.target.gvk).await?;
+        }
+        if record.copies.iter().all(|copy| copy.applied) {
+            record.conclude(Outcome::Applied { recreated: false });
         }
         Ok(Next::Done)
     }
@@ -134,6 +161,9 @@ impl Member {
             }
         }
         if change != Change::None {
+            if was_applied {
+                self.count_repair(stored, record);
+            }
             record.changed = Instant::now();
             *self.progressed.lock() = record.changed;
         }
@@ -159,6 +189,16 @@ impl Member {
             record.conclude(Outcome::Failed { recreating, message });
         }
         Ok(Next::Retry)
+    }
+
+    fn count_repair(&self, work: &StoredWork, record: &mut Record) {
+        record.repairs =
+            if record.changed.elapsed() > 2 * SLOWEST_REPAIR { 1 } else { record.repairs.saturating_add(1) };
+        if record.repairs == PROMPT_REPAIRS {
+            let message = "something in the cluster keeps changing a field that the manifest sets, so repairs are \
+                           slowed down; the copy's managedFields name it";
+            self.upstream.events.warn(work.subject(), "RepeatedDrift", message);
+        }
     }
 
     /// For when what they may have been refused for has arrived: a namespace, or a kind.

@@ -8,6 +8,7 @@ mod apply;
 mod execute;
 mod objects;
 mod remove;
+mod replace;
 mod report;
 
 use std::collections::HashMap;

@@ -53,6 +53,8 @@ pub struct Observed {
     /// The namespace and name of that Work.
     pub work: Key,
     pub terminating: bool,
+    /// Whether we hold fields of it by a write other than an apply, which an apply would not remove.
+    pub replaced: bool,
     /// Of everything but its status and version.
     pub content: Digest,
     json: Box<str>,
@@ -65,7 +67,9 @@ impl Observed {
         object.insert("apiVersion".to_owned(), resource.api_version().into());
         object.insert("kind".to_owned(), resource.kind.as_ref().into());
         let mut object = Value::Object(object);
+        let mut replaced = false;
         if let Some(Value::Array(managers)) = object.pointer_mut("/metadata/managedFields") {
+            replaced = managers.iter().any(|entry| entry["manager"] == FIELD_MANAGER && entry["operation"] == "Update");
             // Retention rules ask who else has set a field. Our own entry and those of status are the bulky ones.
             managers.retain(|entry| entry["manager"] != FIELD_MANAGER && entry["subresource"] != "status");
         }
@@ -80,6 +84,7 @@ impl Observed {
             work_id: text(&metadata["labels"][label::WORK_ID]),
             work: Key::new(note(annotation::WORK_NAMESPACE), note(annotation::WORK_NAME)),
             terminating: !metadata["deletionTimestamp"].is_null(),
+            replaced,
             content: Digest::of(&object),
             json,
         })

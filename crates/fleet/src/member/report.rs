@@ -11,7 +11,7 @@ use navarch_api::condition::{self, Condition};
 use navarch_api::keys::condition::{APPLIED, DISPATCHING};
 use navarch_api::keys::reason;
 use navarch_api::work::{ManifestStatus, ResourceHealth, ResourceIdentifier, Work, WorkStatus};
-use navarch_runtime::{Key, Next, Subject, aside};
+use navarch_runtime::{Key, Next, aside};
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -100,7 +100,7 @@ impl Member {
     ) -> (Option<Value>, ResourceHealth) {
         let rules = self.upstream.rules.current();
         let mut failed = |reason, error: navarch_interpret::Error| {
-            self.upstream.events.warn(subject(work), reason, error.to_string());
+            self.upstream.events.warn(work.subject(), reason, error.to_string());
             *next = Next::Retry;
         };
         let status = match aside(rules.status(object)).await {
@@ -124,7 +124,7 @@ impl Member {
     fn announce_failure(&self, work: &StoredWork, old: &WorkStatus, new: &WorkStatus) {
         let message = |status| condition::find(status, APPLIED).filter(|it| !it.is_true()).map(|it| &it.message);
         if let Some(failure) = message(&new.conditions).filter(|failure| Some(*failure) != message(&old.conditions)) {
-            self.upstream.events.warn(subject(work), "SyncFailed", failure);
+            self.upstream.events.warn(work.subject(), "SyncFailed", failure);
             // The member's message may quote the object, so it stays out of the log.
             tracing::warn!(work = %work.key, "the Work is not applied; its Applied condition says why");
         }
@@ -186,8 +186,4 @@ fn identifier(ordinal: i64, target: &Target) -> ResourceIdentifier {
 pub fn target_of(identifier: &ResourceIdentifier) -> Target {
     let ResourceIdentifier { group, version, kind, namespace, name, .. } = identifier.clone();
     Target { gvk: Gvk { group, version, kind }, key: Key { namespace, name } }
-}
-
-fn subject(work: &StoredWork) -> Subject {
-    crate::subject(&crate::resources::WORKS, &work.key, &work.uid)
 }

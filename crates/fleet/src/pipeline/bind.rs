@@ -69,7 +69,10 @@ impl Pass<'_> {
         if !is_bound && binding.annotation(TEMPLATE_DIGEST).is_some() {
             claimed.claim.binding_changes(&binding).apply_to(&mut binding.metadata);
         }
-        dependencies::record_parents(self, &mut binding, parents, is_bound);
+        if let Some(policy) = claimed.claim.policy.as_deref().filter(|_| failure.is_some()) {
+            navarch_plan::safeguard(&mut binding.spec, policy);
+        }
+        dependencies::record_parents(self, &mut binding, parents);
         let hold = failure
             .or_else(|| claimed.skip.clone().map(Obstacle::Skipped))
             .or_else(|| self.outdated(claimed, &binding));

@@ -7,25 +7,60 @@ use std::sync::Arc;
 use anyhow::Context;
 use futures::future::join_all;
 use navarch_api::binding::Binding;
-use navarch_api::keys::finalizer;
+use navarch_api::keys::{annotation, finalizer, label};
 use navarch_runtime::{Key, Next, Precondition};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
+use super::is_own;
 use super::obstacle::Obstacle;
 use crate::finalizers::{self, key_of};
 use crate::hub::Hub;
-use crate::templates::{GroupKind, StoredTemplate, Watched};
+use crate::status::Awaits;
+use crate::templates::{GroupKind, StoredTemplate, TemplateKey, Watched};
 use crate::works::StoredWork;
 use crate::{namespaces, status};
 
 /// Asks for the deletion of a deleted binding's Works, and lets the binding go. Each Work sees to its own objects.
 pub async fn retire(hub: &Hub, binding: &Binding) -> anyhow::Result<()> {
     let key = key_of(&binding.metadata);
-    remove_works(hub, &key).await?;
+    let template = hub.templates.get(&TemplateKey::referenced(&binding.spec.resource));
+    let template =
+        template.filter(|it| !it.terminating && it.facts.uid == binding.spec.resource.uid && is_own(it, binding));
+    if !template.as_ref().is_some_and(|template| keeps_copies(hub, template)) {
+        if is_preserved(hub, binding) {
+            for work in hub.works_of(&key) {
+                hub.works.set_terms(&work, |spec| spec.preserve_resources_on_deletion = true).await?;
+            }
+        }
+        remove_works(hub, &key).await?;
+        if template.is_some() {
+            status::clear_template(hub, binding).await;
+        }
+    }
     let ours = [binding.finalizer(), finalizer::DEPENDENCIES];
     let released = finalizers::release(&hub.client, hub.bindings.cache(&key), &binding.metadata, &ours).await;
     released.with_context(|| format!("cannot remove the finalizer of binding {key}"))
+}
+
+/// Whether a template that has outlived its binding is about to get another, or must not lose its copies. Its Works
+/// then stay, until the next binding takes them over or [`sweep`] finds the template gone.
+fn keeps_copies(hub: &Hub, template: &StoredTemplate) -> bool {
+    let facts = &template.facts;
+    let is_protected =
+        facts.labels.get(label::DELETION_PROTECTED).is_some_and(|it| it == label::DELETION_PROTECTED_ALWAYS);
+    let is_claimed =
+        hub.skips.template(facts).is_none() && navarch_plan::claim(facts, &hub.policy_index.read()).policy.is_some();
+    is_protected || is_claimed
+}
+
+/// A deletion can overtake the edit that made its policy preserve, so the policy itself is asked too.
+fn is_preserved(hub: &Hub, binding: &Binding) -> bool {
+    let namespaced = binding.annotation(annotation::POLICY_NAME).map(|name| (binding.namespace(), name));
+    let claim = namespaced.or(binding.annotation(annotation::CLUSTER_POLICY_NAME).map(|name| (None, name)));
+    let policy = claim.and_then(|(namespace, name)| hub.policy_index.read().get(namespace, name).cloned());
+    binding.spec.preserve_resources_on_deletion
+        || policy.is_some_and(|policy| policy.spec.preserve_resources_on_deletion)
 }
 
 /// Deletes the bindings whose owner was an earlier object of the template's name, and returns whether there are any.
@@ -62,7 +97,7 @@ pub async fn delete_outlived(
 pub fn report_missing_template(hub: &Hub, binding: &Binding) {
     if binding.metadata.owner_references.iter().flatten().all(|owner| owner.controller != Some(true)) {
         let clusters = binding.spec.clusters.iter().map(|it| (it.name.clone(), Some(Obstacle::NoTemplate.to_string())));
-        status::note_delivery(hub, binding, clusters.collect());
+        status::note_delivery(hub, binding, clusters.collect(), Awaits::Nothing);
     }
 }
 

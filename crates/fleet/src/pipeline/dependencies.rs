@@ -12,6 +12,7 @@ use navarch_api::keys::{annotation, finalizer, label};
 use navarch_api::policy::ConflictResolution;
 use navarch_api::{ObjectMeta, names};
 use navarch_interpret::Operation;
+use navarch_plan::annotation::TEMPLATE_DIGEST;
 use navarch_runtime::{Key, aside};
 
 use super::obstacle::Obstacle;
@@ -51,23 +52,27 @@ impl Dependency {
 
 /// What a binding's annotation says that it depends on.
 pub fn declared(binding: &Binding) -> Vec<Dependency> {
-    let (Some(namespace), Some(json)) = (binding.namespace(), binding.annotation(annotation::DEPENDENCIES)) else {
-        return Vec::new();
-    };
-    let references: Vec<DependentObjectReference> = serde_json::from_str(json).unwrap_or_default();
-    let within = references.into_iter().filter(|it| it.namespace.is_empty() || it.namespace == namespace);
+    let Some(namespace) = binding.namespace() else { return Vec::new() };
+    let within = listed(binding).into_iter().filter(|it| it.namespace.is_empty() || it.namespace == namespace);
     within.map(|it| Dependency(DependentObjectReference { namespace: namespace.to_owned(), ..it })).collect()
 }
 
+fn listed(binding: &Binding) -> Vec<DependentObjectReference> {
+    binding.annotation(annotation::DEPENDENCIES).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+}
+
 /// Writes the template's dependencies into its binding. If the rule fails, the last answer stands.
-pub(super) async fn declare(pass: &Pass<'_>, binding: &mut Binding) -> Result<(), Obstacle> {
+///
+/// What the template no longer needs stays listed, because its copies still do. If there is any, this returns the
+/// annotation without it, to be written once every copy has been updated.
+pub(super) async fn declare(pass: &Pass<'_>, binding: &mut Binding) -> Result<Option<String>, Obstacle> {
     let rules = pass.hub.rules.current();
     let has_rule = || rules.layer(&pass.template.facts.gvk, Operation::InterpretDependency).is_some();
     let Some(namespace) = binding.namespace().filter(|_| binding.spec.propagate_deps && has_rule()) else {
         binding.metadata.annotations.as_mut().and_then(|annotations| annotations.remove(annotation::DEPENDENCIES));
         binding.metadata.annotations.take_if(|annotations| annotations.is_empty());
         binding.metadata.finalizers.iter_mut().for_each(|all| all.retain(|it| it != finalizer::DEPENDENCIES));
-        return Ok(());
+        return Ok(None);
     };
     let references = aside(rules.dependencies(&pass.object)).await;
     let references = references.map_err(|error| Obstacle::Rule("GetDependenciesFailed", error))?;
@@ -78,10 +83,15 @@ pub(super) async fn declare(pass: &Pass<'_>, binding: &mut Binding) -> Result<()
         );
         pass.hub.events.warn(pass.template.subject(), "GetDependenciesFailed", message);
     }
-    let json = serde_json::to_string(&references).expect("references serialize");
+    let encode =
+        |references: &[DependentObjectReference]| serde_json::to_string(references).expect("references serialize");
+    let mut dropped = listed(binding);
+    dropped.retain(|reference| !references.contains(reference));
+    let trimmed = (!dropped.is_empty()).then(|| encode(&references));
+    let json = encode(&[references, dropped].concat());
     binding.metadata.annotations.get_or_insert_default().insert(annotation::DEPENDENCIES.to_owned(), json);
     finalizers::insert(&mut binding.metadata, finalizer::DEPENDENCIES);
-    Ok(())
+    Ok(trimmed)
 }
 
 /// The bindings that depend on the template, by name.
@@ -129,8 +139,8 @@ pub fn attached(template: &StoredTemplate) -> Binding {
     Binding { metadata, spec: BindingSpec { resource, ..BindingSpec::default() }, ..Binding::default() }
 }
 
-/// Lists `parents` in a dependency's binding. Without a policy of its own, it also takes its terms from them.
-pub(super) fn record_parents(pass: &Pass<'_>, binding: &mut Binding, parents: &[Arc<Binding>], has_policy: bool) {
+/// Lists `parents` in a dependency's binding. If no policy has ever bound it, it also takes its terms from them.
+pub(super) fn record_parents(pass: &Pass<'_>, binding: &mut Binding, parents: &[Arc<Binding>]) {
     let namespace = pass.key.key.namespace.as_str();
     let labels = binding.metadata.labels.get_or_insert_default();
     labels.retain(|key, _| !key.starts_with(label::DEPENDED_BY_PREFIX));
@@ -144,7 +154,7 @@ pub(super) fn record_parents(pass: &Pass<'_>, binding: &mut Binding, parents: &[
         clusters: parent.spec.clusters.clone(),
     };
     binding.spec.required_by = parents.iter().map(snapshot).collect();
-    let Some(first) = parents.first().filter(|_| !has_policy) else { return };
+    let Some(first) = parents.first().filter(|_| binding.annotation(TEMPLATE_DIGEST).is_none()) else { return };
     let terms = |it: &Binding| {
         (it.spec.conflict_resolution == ConflictResolution::Overwrite, it.spec.preserve_resources_on_deletion)
     };

@@ -10,6 +10,7 @@ pub mod dependencies;
 mod ledger;
 mod obstacle;
 mod place;
+mod work;
 
 use std::sync::Arc;
 
@@ -90,8 +91,9 @@ pub async fn reconcile(hub: Arc<Hub>, key: TemplateKey) -> anyhow::Result<Next> 
     let mut next = pass.bind_and_deliver(&claimed, own, &parents).await?;
     for binding in others {
         let hold = claimed.skip.clone().map(Obstacle::Skipped);
-        if pass.place_and_deliver(Binding::clone(&binding), Some(binding), hold).await? == Next::Retry {
-            next = Next::Retry;
+        let wanted = pass.place_and_deliver(Binding::clone(&binding), Some(binding), hold).await?;
+        if next == Next::Done {
+            next = wanted;
         }
     }
     Ok(next)

@@ -32,6 +32,23 @@ pub enum Obstacle {
     Contested(Key),
     #[error("the hub does not accept Work {0}: {1}")]
     Refused(Key, navarch_runtime::Error),
+    #[error("the new replica count has not been placed, so the cluster keeps its old share")]
+    Unscaled,
+    #[error("the copy there is no longer wanted, and stays {0}")]
+    Kept(Keep),
+}
+
+/// Why a Work that its binding no longer asks for is not removed.
+#[derive(Debug, Clone, Copy, thiserror::Error)]
+pub enum Keep {
+    #[error("until its replacement is applied")]
+    Unreplaced,
+    #[error("while dispatching is suspended")]
+    Suspended,
+    #[error("until its eviction task ends")]
+    Evicting,
+    #[error("while a workload that needs it is there")]
+    InUse,
 }
 
 impl Obstacle {
@@ -49,6 +66,11 @@ impl Obstacle {
     /// Whether it can end without any change that the hub would announce.
     pub fn needs_retry(&self) -> bool {
         matches!(self, Self::Rule(..) | Self::Contested(_) | Self::Refused(..))
+    }
+
+    /// Whether it ends when a member answers.
+    pub fn awaits_member(&self) -> bool {
+        matches!(self, Self::Dependency(_) | Self::Kept(Keep::Unreplaced))
     }
 
     /// Whether the cluster can still be expected to take the copy, which makes it too early to remove others.

@@ -1,17 +1,22 @@
 //! Schedules a binding and stores it, in one write.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use navarch_api::binding::{Binding, BindingStatus};
-use navarch_plan::{Outcome, Request, Schedule, Skipped};
+use navarch_api::keys::annotation::DEPENDENCIES;
+use navarch_plan::{Outcome, Request, Schedule, Share, Skipped};
 use navarch_runtime::Next;
 use serde_json::value::RawValue;
 
 use super::obstacle::Obstacle;
 use super::{Pass, dependencies};
 use crate::finalizers::{self, key_of};
-use crate::status;
+use crate::status::{self, Awaits};
+
+/// A member's answer queues the template. This is for one that came just before the wait for it was noted.
+const ANSWER_POLL: Duration = Duration::from_secs(10);
 
 impl Pass<'_> {
     /// Stores `binding` in place of `stored`, and brings its Works in line unless `hold` says why not.
@@ -24,19 +29,34 @@ impl Pass<'_> {
         let (finalizer, id_label) = (binding.finalizer(), binding.id_label());
         finalizers::insert(&mut binding.metadata, finalizer);
         binding.metadata.labels.get_or_insert_default().entry(id_label.to_owned()).or_insert_with(finalizers::new_id);
+        let mut trimmed = None;
         if hold.is_none() {
-            hold = dependencies::declare(self, &mut binding).await.err();
+            match dependencies::declare(self, &mut binding).await {
+                Ok(declaration) => trimmed = declaration,
+                Err(obstacle) => hold = Some(obstacle),
+            }
         }
         status::recall_scheduling(self.hub, &mut binding);
         let schedule = self.schedule(&mut binding);
         let scheduling = std::mem::take(&mut binding.status);
-        let binding = self.store(binding, stored).await?;
+        let mut binding = self.store(binding, stored).await?;
         self.note_schedule(&binding, &schedule, scheduling);
 
-        let delivery = self.deliver(&binding, hold).await?;
+        let mut delivery = self.deliver(&binding, hold).await?;
+        if let Some(declaration) = trimmed.take_if(|_| delivery.is_complete(self.hub)) {
+            let mut updated = Binding::clone(&binding);
+            updated.metadata.annotations.get_or_insert_default().insert(DEPENDENCIES.to_owned(), declaration);
+            binding = self.store(updated, Some(binding)).await?;
+        }
+        if matches!(schedule.outcome, Outcome::Failed(_) | Outcome::Skipped(Skipped::Suspended)) && !is_scaled(&binding)
+        {
+            delivery.fall_short(&Obstacle::Unscaled);
+        }
         let next = self.report(delivery.obstacles());
-        status::note_delivery(self.hub, &binding, delivery.into_messages());
-        Ok(next)
+        let awaits_member = trimmed.is_some() || delivery.obstacles().any(Obstacle::awaits_member);
+        let awaits = if awaits_member { Awaits::Member } else { Awaits::Nothing };
+        status::note_delivery(self.hub, &binding, delivery.into_messages(), awaits);
+        Ok(if awaits_member && next == Next::Done { Next::After(ANSWER_POLL) } else { next })
     }
 
     /// Bindings are scheduled one at a time, each seeing the choices made before it, even those not stored yet.
@@ -103,5 +123,15 @@ impl Pass<'_> {
             }
         }
         next
+    }
+}
+
+/// Whether the clusters' shares are those of the binding's replica count.
+fn is_scaled(binding: &Binding) -> bool {
+    let (wanted, mut shares) =
+        (i64::from(binding.spec.replicas), binding.spec.clusters.iter().map(|it| i64::from(it.replicas)));
+    match Share::of(&binding.spec) {
+        Share::Divided(_) => shares.sum::<i64>() == wanted,
+        Share::Whole => shares.all(|share| share == wanted),
     }
 }

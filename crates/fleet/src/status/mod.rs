@@ -40,8 +40,18 @@ pub struct Progress {
     generation: Option<i64>,
     /// The clusters that should have the template, each with what keeps it from the latest version.
     clusters: BTreeMap<String, Option<String>>,
+    pub awaits: Awaits,
     waiting_since: Option<Instant>,
     template_status: template::LastWrite,
+}
+
+/// What the pipeline needs before it can finish with a binding.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Awaits {
+    #[default]
+    Nothing,
+    /// That a member applies one of its Works.
+    Member,
 }
 
 /// Lays over the binding's status what the scheduler has decided since it was written.
@@ -60,9 +70,18 @@ pub fn note_scheduling(hub: &Hub, binding: &Binding, scheduling: Option<BindingS
     update(hub, binding, |progress| progress.scheduling = scheduling);
 }
 
-pub fn note_delivery(hub: &Hub, binding: &Binding, clusters: BTreeMap<String, Option<String>>) {
-    update(hub, binding, |progress| (progress.generation, progress.clusters) = (binding.metadata.generation, clusters));
+pub fn note_delivery(hub: &Hub, binding: &Binding, clusters: BTreeMap<String, Option<String>>, awaits: Awaits) {
+    update(hub, binding, |it| {
+        (it.generation, it.clusters, it.awaits) = (binding.metadata.generation, clusters, awaits)
+    });
     hub.queues.statuses.add(key_of(&binding.metadata));
+}
+
+/// Shows on a template that has lost its binding that it runs nowhere.
+pub async fn clear_template(hub: &Hub, binding: &Binding) {
+    if let Err(error) = template::update(hub, binding, &[], &mut None).await {
+        tracing::debug!(binding = binding.name(), "{error:#}");
+    }
 }
 
 pub async fn reconcile(hub: Arc<Hub>, key: Key) -> anyhow::Result<Next> {

@@ -75,6 +75,26 @@ fn a_shared_dependency_leaves_with_its_last_user_and_keeps_its_own_policys_clust
 }
 
 #[test]
+fn a_dependency_stays_while_a_copy_that_is_held_back_still_uses_it() {
+    let test = shared().namespace("held-deps");
+    test.hub.apply(&config_map("old", "{}"));
+    test.hub.apply(&config_map("new", "{}"));
+    test.hub.apply(&with_dependencies("web", "member1"));
+    test.hub.apply(&using("web", "old"));
+    test.wait_placed("deployment", "web", "member1=1");
+    test.hub.patch("propagationpolicy", "web", json!({"spec": {"suspension": {"dispatching": true}}}));
+    test.hub.wait_for("resourcebinding", "web-deployment", |it| it["spec"]["suspension"].is_object());
+
+    test.hub.apply(&using("web", "new"));
+    test.wait_placed("configmap", "new", "member1");
+    test.hub.wait_binding("web-deployment", "FullyApplied", "False", "suspended");
+    test.hub.wait_binding("old-configmap", "FullyApplied", "True", "");
+
+    test.hub.patch("propagationpolicy", "web", json!({"spec": {"suspension": null}}));
+    test.wait_placed("configmap", "old", "");
+}
+
+#[test]
 fn a_rule_can_name_dependencies_by_label_but_not_in_another_namespace() {
     let (test, other) = (shared().namespace("by-label"), shared().namespace("other"));
     other.hub.apply(&config_map("private", "{}"));

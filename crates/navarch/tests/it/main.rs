@@ -20,6 +20,7 @@ mod plan_files;
 mod plan_live;
 mod propagation;
 mod proxy;
+mod safeguards;
 mod simulated_nodes;
 mod up;
 mod workload_status;

@@ -88,6 +88,42 @@ fn a_removed_field_leaves_and_a_field_that_someone_else_added_stays() {
 }
 
 #[test]
+fn a_list_with_a_repeated_key_is_delivered_and_later_tidied() {
+    let test = shared().namespace("repeated");
+    test.hub.apply(&policy("web", "Deployment", &only("member1")));
+    let env = "/spec/template/spec/containers/0/env";
+    let entries =
+        |names: &str| names.chars().zip(0..).map(|(name, n)| json!({"name": name, "value": n.to_string()})).collect();
+    let mut web = yaml(&deployment("web", 1));
+    web["spec"]["template"]["spec"]["containers"][0]["env"] = entries("AA");
+    run(test.hub.kubectl_command().args(["create", "-f-"]), &web.to_string()).ok();
+    test.member(1).wait_for("deployment", "web", |copy| copy.pointer(env) == Some(&entries("AA")));
+    test.member(1).patch("deployment", "web", json!({"metadata": {"labels": {"team": "a"}}}));
+
+    for names in ["ABA", "B", "C"] {
+        test.hub.patch("deployment", "web", json!([{"op": "replace", "path": env, "value": entries(names)}]));
+        let copy = test.member(1).wait_for("deployment", "web", |copy| copy.pointer(env) == Some(&entries(names)));
+        assert_eq!(copy["metadata"]["labels"]["team"], "a");
+    }
+}
+
+#[test]
+fn a_fight_over_a_field_is_slowed_down_and_reported() {
+    let test = shared().namespace("fight");
+    test.hub.apply(&policy("all", "ConfigMap", &only("member1")));
+    test.hub.apply(&config_map(&test.name, "{a: ours}"));
+
+    for _ in 0..6 {
+        test.member(1).wait_for("configmap", &test.name, |copy| copy["data"]["a"] == "ours");
+        test.member(1).patch("configmap", &test.name, json!({"data": {"a": "theirs"}}));
+    }
+
+    let work = navarch_api::names::work_name("ConfigMap", &test.name, &test.name);
+    assert!(test.hub.within("karmada-es-member1").wait_event(&work, "RepeatedDrift").contains("keeps changing"));
+    test.member(1).wait_for("configmap", &test.name, |copy| copy["data"]["a"] == "ours");
+}
+
+#[test]
 fn a_copy_that_drifts_loses_its_labels_or_is_deleted_is_restored() {
     let test = shared().namespace("drift");
     let member = test.member(1);

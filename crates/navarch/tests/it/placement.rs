@@ -75,8 +75,10 @@ fn a_policy_that_fits_nowhere_keeps_the_running_workload() {
     let binding = test.hub.wait_binding("web-deployment", "Scheduled", "False", "0/3 clusters are available");
     assert_eq!(condition(&binding, "Scheduled")["reason"], "NoClusterFit");
     assert_eq!(test.copies("deployment", "web").unwrap(), "member1=1");
+    test.hub.patch("deployment", "web", json!({"spec": {"replicas": 2}}));
+    test.hub.wait_binding("web-deployment", "FullyApplied", "False", "replica count has not been placed");
     test.hub.apply(&policy("web", "Deployment", &only("member2")));
-    test.wait_placed("deployment", "web", "member2=1");
+    test.wait_placed("deployment", "web", "member2=2");
 }
 
 #[test]
@@ -101,7 +103,7 @@ fn a_suspended_cluster_keeps_its_copy_through_rescheduling() {
     let moved = "{placement: {clusterAffinity: {clusterNames: [member2]}}, suspension: {dispatchingOnClusters: {clusterNames: [member1]}}}";
     test.hub.apply(&policy("web", "Deployment", moved));
     test.member(2).wait_for("deployment", "web", |_| true);
-    test.hub.wait_binding("web-deployment", "FullyApplied", "False", "member1: dispatching is suspended");
+    test.hub.wait_for("resourcebinding", "web-deployment", |it| it["status"]["aggregatedStatus"][1]["applied"] == true);
     assert_eq!(test.copies("deployment", "web").unwrap(), "member1=1 member2=1");
 
     test.hub.apply(&policy("web", "Deployment", &only("member2")));

@@ -212,12 +212,21 @@ fn a_suspended_cluster_gets_no_change_until_it_is_resumed_and_still_gets_the_del
     test.hub.apply(&policy("all", "ConfigMap", "{}"));
     test.hub.apply(&config_map("settings", "{a: old}"));
     test.wait_placed("configmap", "settings", "member1 member2 member3");
-    test.hub.apply(&policy("all", "ConfigMap", suspended));
-    test.hub.wait_binding("settings-configmap", "FullyApplied", "False", "member2: dispatching is suspended");
+    let work = navarch_api::names::work_name("ConfigMap", &test.name, "settings");
+    let suspend = || {
+        test.hub.apply(&policy("all", "ConfigMap", suspended));
+        // Suspension alone leaves nothing undone.
+        test.hub.within("karmada-es-member2").wait_for("work", &work, |work| {
+            condition(work, "Dispatching")["status"] == "False"
+                && condition(work, "Applied")["observedGeneration"] == work["metadata"]["generation"]
+        });
+    };
+    test.hub.wait_binding("settings-configmap", "FullyApplied", "True", "");
+    suspend();
 
     test.hub.apply(&config_map("settings", "{a: new}"));
     test.member(1).wait_for("configmap", "settings", |copy| copy["data"]["a"] == "new");
-    let work = navarch_api::names::work_name("ConfigMap", &test.name, "settings");
+    test.hub.wait_binding("settings-configmap", "FullyApplied", "False", "member2: dispatching is suspended");
     test.hub.within("karmada-es-member2").wait_for("work", &work, |work| {
         work["spec"]["workload"]["manifests"][0]["data"]["a"] == "new"
             && condition(work, "Dispatching")["observedGeneration"] == work["metadata"]["generation"]
@@ -228,8 +237,7 @@ fn a_suspended_cluster_gets_no_change_until_it_is_resumed_and_still_gets_the_del
     test.hub.wait_binding("settings-configmap", "FullyApplied", "True", "");
     assert_eq!(value(2), "new");
 
-    test.hub.apply(&policy("all", "ConfigMap", suspended));
-    test.hub.wait_binding("settings-configmap", "FullyApplied", "False", "suspended");
+    suspend();
     test.hub.delete("configmap", "settings");
     test.wait_placed("configmap", "settings", "");
 }

@@ -1,0 +1,98 @@
+//! Mistakes and races that could cost a running copy, and do not.
+
+use serde_json::json;
+
+use crate::harness::*;
+use crate::propagation::works;
+
+#[test]
+fn a_move_that_the_new_cluster_refuses_keeps_the_old_copy() {
+    let test = shared().namespace("refused-move");
+    test.member(2).apply(&config_map("settings", "{owner: them}"));
+    test.hub.apply(&policy("all", "ConfigMap", &only("member1")));
+    test.hub.apply(&config_map("settings", "{owner: us}"));
+    test.member(1).wait_for("configmap", "settings", |_| true);
+
+    test.hub.apply(&policy("all", "ConfigMap", &only("member2")));
+
+    let binding = test.hub.wait_binding("settings-configmap", "FullyApplied", "False", "already exists");
+    assert!(binding["status"]["aggregatedStatus"][0]["appliedMessage"].as_str().unwrap().contains("its replacement"));
+    test.member(1).get("configmap", "settings").unwrap();
+    test.member(2).delete("configmap", "settings");
+    test.wait_placed("configmap", "settings", "member2");
+}
+
+#[test]
+fn preserving_holds_for_a_deletion_that_comes_before_it_is_delivered() {
+    let fleet = bare();
+    let test = fleet.namespace("overtaken");
+    test.hub.apply(&policy("all", "ConfigMap", &only("member1")));
+    test.hub.apply(&config_map("settings", "{}"));
+    test.wait_placed("configmap", "settings", "member1");
+
+    fleet.kill("navarch");
+    let preserve = r#"-p={"spec":{"preserveResourcesOnDeletion":true}}"#;
+    test.hub.kubectl(&["--as=system:navarch", "patch", "pp/all", "--type=merge", preserve]).ok();
+    test.hub.delete("configmap", "settings");
+    fleet.up(&[]).ok();
+
+    eventually_eq("the Work to go", 0, || Ok(works(&test).len()));
+    test.member(1).get("configmap", "settings").unwrap();
+}
+
+#[test]
+fn suspending_and_preserving_apply_while_the_policy_cannot() {
+    let test = shared().namespace("blocked");
+    test.hub.apply(&policy("all", "ConfigMap", "{}"));
+    test.hub.apply(&config_map("settings", "{}"));
+    test.wait_placed("configmap", "settings", "member1 member2 member3");
+
+    let terms = "{dependentOverrides: [missing], preserveResourcesOnDeletion: true, suspension: {dispatching: true}}";
+    test.hub.apply(&policy("all", "ConfigMap", terms));
+
+    let is_safe = |work: &&serde_json::Value| {
+        work["spec"]["suspendDispatching"] == true && work["spec"]["preserveResourcesOnDeletion"] == true
+    };
+    eventually_eq("the Works to follow", 3, || Ok(works(&test).iter().filter(is_safe).count()));
+}
+
+#[test]
+fn deleting_a_binding_removes_the_copies_only_if_no_policy_wants_them() {
+    let test = shared().namespace("unbind");
+    test.hub.apply(&policy("web", "Deployment", &only("member1")));
+    test.hub.apply(&deployment("web", 1));
+    let first = test.hub.wait_binding("web-deployment", "FullyApplied", "True", "");
+    let uid = test.member(1).get("deployment", "web").unwrap()["metadata"]["uid"].clone();
+
+    test.hub.delete("resourcebinding", "web-deployment");
+    test.hub.wait_for("resourcebinding", "web-deployment", |it| it["metadata"]["uid"] != first["metadata"]["uid"]);
+    test.hub.wait_binding("web-deployment", "FullyApplied", "True", "");
+    assert_eq!(test.member(1).get("deployment", "web").unwrap()["metadata"]["uid"], uid);
+
+    test.hub.wait_for("deployment", "web", |web| web["status"]["readyReplicas"] == 1);
+    test.hub.kubectl(&["delete", "propagationpolicy/web"]).ok();
+    test.hub.delete("resourcebinding", "web-deployment");
+    test.wait_placed("deployment", "web", "");
+    test.hub.wait_for("deployment", "web", |web| {
+        web["status"]["readyReplicas"].is_null() && condition(web, "Available")["status"] != "True"
+    });
+}
+
+#[test]
+fn a_protected_template_keeps_its_copies_when_its_namespace_is_deleted() {
+    let test = shared().namespace("protected");
+    let protect = |value| json!({"metadata": {"labels": {"resourcetemplate.karmada.io/deletion-protected": value}}});
+    test.hub.apply(&policy("all", "ConfigMap", &only("member1")));
+    test.hub.apply(&config_map("settings", "{}"));
+    test.hub.patch("configmap", "settings", protect(Some("Always")));
+    test.wait_placed("configmap", "settings", "member1");
+
+    test.hub.delete("namespace", &test.name);
+    test.hub.wait_gone("resourcebinding", "settings-configmap");
+    let [work] = &works(&test)[..] else { panic!("not one Work") };
+    assert!(work["metadata"]["deletionTimestamp"].is_null());
+
+    test.hub.patch("configmap", "settings", protect(None));
+    test.hub.delete("configmap", "settings");
+    test.wait_placed("configmap", "settings", "");
+}
