@@ -136,7 +136,26 @@ fn access() -> Vec<Object> {
         Object::cluster_role_binding(keys::HUB_USER, "cluster-admin", user(keys::HUB_USER)),
         Object::cluster_role(PROXY_ADMIN, json!([proxy])),
         Object::cluster_role_binding(PROXY_ADMIN, PROXY_ADMIN, user("system:admin")),
+        lease_flow(),
     ]
+}
+
+/// Keeps renewals of the Lease from queueing behind the controllers' own requests when the hub is busy.
+fn lease_flow() -> Object {
+    let flows = Resource::cluster("flowcontrol.apiserver.k8s.io", "v1", "FlowSchema", "flowschemas");
+    let leases = json!({
+        "verbs": ["*"],
+        "apiGroups": [Resource::LEASES.group],
+        "resources": [Resource::LEASES.plural],
+        "namespaces": [namespace::SYSTEM],
+    });
+    let spec = json!({
+        "priorityLevelConfiguration": {"name": "leader-election"},
+        "matchingPrecedence": 100,
+        "distinguisherMethod": {"type": "ByUser"},
+        "rules": [{"subjects": [{"kind": "User", "user": {"name": keys::HUB_USER}}], "resourceRules": [leases]}],
+    });
+    Object::new(flows, &Key::cluster("navarch-leader-election"), json!({"spec": spec}))
 }
 
 fn definitions(options: &HubOptions) -> Vec<Object> {

@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use crate::{Client, Error, Key, Resource};
 
@@ -23,12 +23,21 @@ pub struct Elector {
     identity: String,
     /// The Lease as last seen, and since when it has been so.
     seen: Option<(Value, Instant)>,
+    /// The answer to the last renewal, which spares the next one a read. Its version guards that write.
+    written: Option<Value>,
     renewed: Instant,
 }
 
 impl Elector {
     pub fn new(client: &Client, key: Key, identity: String) -> Self {
-        Self { client: client.with_timeout(RENEW_DEADLINE / 2), key, identity, seen: None, renewed: Instant::now() }
+        Self {
+            client: client.with_timeout(RENEW_DEADLINE / 2),
+            key,
+            identity,
+            seen: None,
+            written: None,
+            renewed: Instant::now(),
+        }
     }
 
     /// Returns once this process leads.
@@ -50,18 +59,19 @@ impl Elector {
 
     /// Renews the Lease, and returns when leadership is lost. The caller must then stop writing.
     pub async fn hold(&mut self) {
-        let mut pause = RENEW_EVERY;
+        // Counted from the start of the last renewal, so that a slow one leaves time for the next.
+        let mut due = self.renewed + RENEW_EVERY;
         loop {
             let deadline = self.renewed + RENEW_DEADLINE;
             let renewal = async {
-                sleep(pause).await;
+                sleep_until(due).await;
                 self.claim().await
             };
-            pause = match timeout_at(deadline, renewal).await {
-                Ok(Ok(true)) => RENEW_EVERY,
+            due = match timeout_at(deadline, renewal).await {
+                Ok(Ok(true)) => self.renewed + RENEW_EVERY,
                 Ok(Err(error)) => {
                     tracing::warn!(lease = %self.key, %error, "cannot renew the Lease");
-                    RETRY_EVERY
+                    Instant::now() + RETRY_EVERY
                 }
                 Ok(Ok(false)) | Err(_) => return,
             };
@@ -81,7 +91,11 @@ impl Elector {
     /// Takes or renews the Lease, unless another process holds it.
     async fn claim(&mut self) -> Result<bool, Error> {
         let started = Instant::now();
-        let Some(lease) = self.client.get::<Value>(&Resource::LEASES, &self.key).await? else {
+        let current = match self.written.take() {
+            Some(lease) => Some(lease),
+            None => self.client.get::<Value>(&Resource::LEASES, &self.key).await?,
+        };
+        let Some(lease) = current else {
             self.client.create::<Value>(&Resource::LEASES, &self.key.namespace, &self.held(&Value::Null)).await?;
             self.renewed = started;
             return Ok(true);
@@ -96,7 +110,7 @@ impl Elector {
         if !["", self.identity.as_str()].contains(&self.holder()) && unchanged_since.elapsed() < duration {
             return Ok(false);
         }
-        self.client.replace::<Value>(&Resource::LEASES.path(&self.key), &claimed).await?;
+        self.written = Some(self.client.replace(&Resource::LEASES.path(&self.key), &claimed).await?);
         self.renewed = started;
         Ok(true)
     }
