@@ -21,7 +21,12 @@ pub fn policy(policy: &Policy) -> Vec<Fault> {
 }
 
 pub fn binding(binding: &Binding) -> Vec<Fault> {
-    Field::faults("spec", |field| eviction(field, binding.spec.failover.as_ref(), binding.spec.placement.as_ref()))
+    let spec = &binding.spec;
+    Field::faults("spec", |field| {
+        eviction(field, spec.failover.as_ref(), spec.placement.as_ref());
+        let problem = "never end by themselves; remove a task when its cluster's copy may go";
+        field.at("gracefulEvictionTasks").require(spec.graceful_eviction_tasks.is_empty(), problem);
+    })
 }
 
 pub fn overrides(policy: &Override) -> Vec<Fault> {

@@ -14,6 +14,8 @@ pub fn init() -> anyhow::Result<()> {
     let level = level(&std::env::var("NAVARCH_LOG").unwrap_or_default())?;
     // Libraries stay at `warn`: below that, HTTP clients may log headers and bodies, and with them credentials.
     let targets = Targets::new().with_default(level.min(LevelFilter::WARN)).with_target("navarch", level);
+    // It logs each failed request without saying whose. The caller reports the failure, with its object.
+    let targets = targets.with_target("kube_client::client::builder", LevelFilter::OFF);
     let colour = stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let lines = tracing_subscriber::fmt::layer().with_writer(stderr).with_ansi(colour).with_target(false);
     Ok(tracing_subscriber::registry().with(lines.log_internal_errors(false)).with(targets).try_init()?)
