@@ -3,7 +3,7 @@
 use super::health::is_one_of;
 use super::kind::Kind;
 use super::pods;
-use super::references::Reference::{Account, ConfigMap, Pod, Selectors};
+use super::references::Reference::{Account, Claim, ConfigMap, Pod, Secret, Selectors};
 
 pub(super) const KINDS: &[Kind] = &[Kind {
     // The spec has a pod's `nodeSelector`, `affinity` and `tolerations`, which hold for every step.
@@ -21,6 +21,9 @@ pub(super) const KINDS: &[Kind] = &[Kind {
         Account("/spec/templates/*/executor/serviceAccountName"),
         Account("/spec/artifactGC/serviceAccountName"),
         ConfigMap("/spec/artifactRepositoryRef/configMap"),
+        // Argo reads neither as the name of an existing object, but Karmada does.
+        Claim("/spec/volumeClaimTemplates/*/metadata/name"),
+        Secret("/spec/volumes/*/secret/name"),
         // Containers, scripts, sidecars, parameters, semaphores, and the credentials of each kind of artifact.
         Selectors("/spec"),
     ],

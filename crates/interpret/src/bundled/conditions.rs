@@ -26,10 +26,19 @@ pub(super) fn by_cluster(reports: &[Report]) -> Vec<Value> {
 
 /// One condition for each type, in order of first appearance. Within a type, the first with the highest `weight` wins.
 pub(super) fn by_type<'a, W: Ord>(all: impl Iterator<Item = &'a Value>, weight: impl Fn(&Value) -> W) -> Vec<Value> {
+    by_key(all, "type", |next, held| weight(next) > weight(held))
+}
+
+/// One condition for each value of `key`, in order of first appearance. `replaces` takes the next and the one held.
+pub(super) fn by_key<'a>(
+    all: impl Iterator<Item = &'a Value>,
+    key: &str,
+    replaces: impl Fn(&Value, &Value) -> bool,
+) -> Vec<Value> {
     let mut chosen: Vec<&Value> = Vec::new();
     for condition in all {
-        match chosen.iter_mut().find(|other| other["type"] == condition["type"]) {
-            Some(other) if weight(condition) > weight(other) => *other = condition,
+        match chosen.iter_mut().find(|other| other[key] == condition[key]) {
+            Some(other) if replaces(condition, other) => *other = condition,
             Some(_) => {}
             None => chosen.push(condition),
         }
@@ -62,15 +71,19 @@ pub(super) fn failed(subject: &str, reason: &str, members: &[Report]) -> Option<
     (!members.is_empty()).then(|| new("Failed", reason, &message))
 }
 
-/// Gives `condition` the latest of each of these times among the members' true conditions of its type.
-pub(super) fn dated(mut condition: Value, reports: &[Report], times: &[&str]) -> Value {
-    let kind = json::text(&condition, "/type").to_owned();
-    let members = holding(reports, &kind);
-    for name in times {
-        let reported = members.iter().filter_map(|report| json::condition(report.status, &kind)?.get(name));
-        if let (Some(fields), Some(time)) = (condition.as_object_mut(), merge::latest(reported)) {
-            fields.insert((*name).to_owned(), time.clone());
-        }
+/// Gives `condition` the latest time at which a member's condition of its type became true.
+pub(super) fn dated(condition: Value, reports: &[Report]) -> Value {
+    let kind = json::text(&condition, "/type");
+    let members = holding(reports, kind);
+    let times = members.iter().filter_map(|report| json::condition(report.status, kind)?.get("lastTransitionTime"));
+    let time = merge::latest(times);
+    with_times(condition, &["lastTransitionTime"], |_| time)
+}
+
+/// Sets each of the times for which `time` has a value.
+pub(super) fn with_times<'a>(mut condition: Value, names: &[&str], time: impl Fn(&str) -> Option<&'a Value>) -> Value {
+    if let Some(fields) = condition.as_object_mut() {
+        fields.extend(names.iter().filter_map(|name| Some(((*name).to_owned(), time(name)?.clone()))));
     }
     condition
 }

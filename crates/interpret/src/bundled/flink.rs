@@ -4,10 +4,11 @@ use navarch_api::Quantity;
 use navarch_api::binding::Component;
 use serde_json::{Map, Value};
 
-use super::health::{has, is_one_of};
+use super::health::is_one_of;
 use super::kind::Kind;
-use super::merge::Merge::Last;
-use super::status::Status;
+use super::merge::Merge::{Count, OfLastMember};
+use super::merge::NAME;
+use super::status::{Instead, Status};
 use super::{java_size, pods};
 use crate::rules::Replicas;
 use crate::{Cause, json};
@@ -17,12 +18,16 @@ pub(super) const KINDS: &[Kind] = &[Kind {
     components: Some(components),
     // A job runs in one cluster at a time, so there is nothing to add up.
     status: Status::merged(&[
-        (Last, &["jobStatus", "jobManagerDeploymentStatus", "lifecycleState", "reconciliationStatus", "error"]),
-        (Last, &["clusterInfo", "taskManager", "conditions", "observedGeneration"]),
-    ]),
+        (OfLastMember, STATES),
+        (OfLastMember, &["jobStatus", "reconciliationStatus", "clusterInfo", "taskManager", "observedGeneration"]),
+    ])
+    .unplaced(Instead::Unchanged)
+    .unreported(Instead::Only(&[(NAME, STATES), (Count, &["observedGeneration"])])),
     healthy: Some(is_healthy),
     ..Kind::new("flink.apache.org", &["v1beta1"], "FlinkDeployment")
 }];
+
+const STATES: &[&str] = &["jobManagerDeploymentStatus", "lifecycleState", "error"];
 
 /// Errors that would follow the job to any cluster.
 const USER_ERRORS: &[&str] = &[
@@ -39,7 +44,7 @@ const USER_ERRORS: &[&str] = &[
 fn is_healthy(deployment: &Value) -> bool {
     let status = &deployment["status"];
     match json::text(status, "/jobStatus/state") {
-        "" => is_stable_session(deployment),
+        "" => is_stable(deployment),
         "CREATED" | "INITIALIZING" | "RECONCILING" => {
             USER_ERRORS.iter().any(|error| json::text(status, "/error").contains(error))
         }
@@ -47,9 +52,8 @@ fn is_healthy(deployment: &Value) -> bool {
     }
 }
 
-fn is_stable_session(deployment: &Value) -> bool {
-    !has(deployment, "/spec/job")
-        && is_one_of(deployment, "/status/jobManagerDeploymentStatus", &["READY"])
+fn is_stable(deployment: &Value) -> bool {
+    is_one_of(deployment, "/status/jobManagerDeploymentStatus", &["READY"])
         && is_one_of(deployment, "/status/lifecycleState", &["STABLE"])
 }
 
@@ -58,29 +62,22 @@ fn replicas(deployment: &Value) -> Result<Replicas, Cause> {
     let mut requirements = pods::largest(&[pod(deployment, "taskManager"), pod(deployment, "jobManager")])?;
     let all = requirements.get_or_insert_default();
     all.namespace = json::text(deployment, "/metadata/namespace").to_owned();
-    all.priority_class_name = priority_class(deployment, "taskManager");
+    all.priority_class_name = json::text(&pod(deployment, "taskManager"), "/priorityClassName").to_owned();
     Ok(Replicas { count, requirements })
 }
 
 fn components(deployment: &Value) -> Result<Vec<Component>, Cause> {
     let roles = [("jobManager", job_managers(deployment)?), ("taskManager", task_managers(deployment)?)];
-    let components = roles.into_iter().map(|(role, count)| {
-        let mut component = pods::component(&role.to_lowercase(), count, &pod(deployment, role))?;
-        component.replica_requirements.get_or_insert_default().priority_class_name = priority_class(deployment, role);
-        Ok(component)
-    });
-    components.collect()
-}
-
-fn priority_class(deployment: &Value, role: &str) -> String {
-    json::text(&pod(deployment, role), "/priorityClassName").to_owned()
+    let component =
+        |(role, count): (&str, i32)| pods::prioritised_component(&role.to_lowercase(), count, &pod(deployment, role));
+    roles.into_iter().map(component).collect()
 }
 
 fn job_managers(deployment: &Value) -> Result<i32, Cause> {
     Ok(pods::count(deployment, "/spec/jobManager/replicas")?.unwrap_or(1))
 }
 
-/// As many as are asked for, or else enough to give each parallel task a slot.
+/// As many as are asked for, or else enough to give each parallel task a slot. Without a slot count, one.
 fn task_managers(deployment: &Value) -> Result<i32, Cause> {
     if let Some(count) = pods::count(deployment, "/spec/taskManager/replicas")? {
         return Ok(count);
@@ -88,7 +85,7 @@ fn task_managers(deployment: &Value) -> Result<i32, Cause> {
     let flat = pods::count(deployment, "/spec/flinkConfiguration/taskmanager.numberOfTaskSlots")?;
     let nested = pods::count(deployment, "/spec/flinkConfiguration/taskmanager/numberOfTaskSlots")?;
     let parallelism = pods::count(deployment, "/spec/job/parallelism")?.unwrap_or(1).max(1);
-    Ok((parallelism - 1).checked_div(flat.or(nested).unwrap_or(1)).map_or(1, |full| full + 1))
+    Ok((parallelism - 1).checked_div(flat.or(nested).unwrap_or(0)).map_or(1, |full| full + 1))
 }
 
 fn pod(deployment: &Value, role: &str) -> Value {

@@ -4,10 +4,10 @@ use serde_json::Value;
 
 use super::health::{has, is_ready, is_stale};
 use super::kind::Kind;
-use super::merge::Merge::{Agreed, Conditions, Dropped, Last, Sum};
+use super::merge::Merge::{Conditions, Count, Dropped, Kept, Last, Tally};
 use super::merge::NAME;
 use super::references::Reference::{self, Account, ConfigMap, Either, Secret};
-use super::status::{Fields, Status};
+use super::status::{Fields, Instead, Status};
 
 pub(super) const KINDS: &[Kind] =
     &[BUCKET, GIT_REPOSITORY, HELM_CHART, HELM_REPOSITORY, OCI_REPOSITORY, KUSTOMIZATION, HELM_RELEASE];
@@ -33,10 +33,9 @@ const BUCKET: Kind = Kind {
         "Bucket",
         &[
             (Conditions, &["conditions"]),
-            (Last, &["artifact", "observedIgnore"]),
+            (Last, &["artifact"]),
             (NAME, &["url"]),
-            (Agreed, &["lastHandledReconcileAt"]),
-            (Dropped, &["observedGeneration"]),
+            (Dropped, &["observedGeneration", "observedIgnore"]),
         ],
     )
 };
@@ -47,10 +46,8 @@ const GIT_REPOSITORY: Kind = Kind {
         "GitRepository",
         &[
             (Conditions, &["conditions"]),
-            (Last, &["artifact", "includedArtifacts", "sourceVerificationMode"]),
-            (Last, &["observedIgnore", "observedInclude", "observedRecurseSubmodules", "observedSparseCheckout"]),
-            (Agreed, &["lastHandledReconcileAt"]),
-            (Dropped, &["observedGeneration"]),
+            (Last, &["artifact"]),
+            (Dropped, &["observedGeneration", "observedIgnore", "observedRecurseSubmodules"]),
         ],
     )
 };
@@ -63,9 +60,8 @@ const HELM_CHART: Kind = Kind {
         "HelmChart",
         &[
             (Conditions, &["conditions"]),
-            (Last, &["artifact", "observedValuesFiles"]),
+            (Last, &["artifact"]),
             (NAME, &["url", "observedChartName", "observedSourceArtifactRevision"]),
-            (Agreed, &["lastHandledReconcileAt"]),
         ],
     )
 };
@@ -75,13 +71,7 @@ const HELM_REPOSITORY: Kind = Kind {
     references: &[CREDENTIALS, CERTIFICATE],
     ..source(
         "HelmRepository",
-        &[
-            (Conditions, &["conditions"]),
-            (Last, &["artifact"]),
-            (NAME, &["url"]),
-            (Agreed, &["lastHandledReconcileAt"]),
-            (Dropped, &["observedGeneration"]),
-        ],
+        &[(Conditions, &["conditions"]), (Last, &["artifact"]), (NAME, &["url"]), (Dropped, &["observedGeneration"])],
     )
 };
 
@@ -98,24 +88,18 @@ const OCI_REPOSITORY: Kind = Kind {
         "OCIRepository",
         &[
             (Conditions, &["conditions"]),
-            (Last, &["artifact", "observedIgnore", "observedLayerSelector"]),
+            (Last, &["artifact"]),
             (NAME, &["url"]),
-            (Agreed, &["lastHandledReconcileAt"]),
-            (Dropped, &["observedGeneration"]),
+            (Dropped, &["observedGeneration", "observedIgnore", "observedLayerSelector"]),
         ],
     )
 };
 
 const KUSTOMIZATION: Kind = Kind {
     retained: SUSPENSION,
-    status: Status::merged(&[
-        (Conditions, &["conditions"]),
-        (NAME, &["lastAppliedRevision", "lastAttemptedRevision"]),
-        (Last, &["lastAppliedOriginRevision"]),
-        (Agreed, &["lastHandledReconcileAt"]),
-        (Dropped, &["observedGeneration"]),
-    ])
-    .with_generations(),
+    status: Status::merged(&[(Conditions, &["conditions"]), (Kept, REVISIONS), (Dropped, &["observedGeneration"])])
+        .unplaced(Instead::Only(&[(NAME, REVISIONS)]))
+        .with_generations(),
     healthy: Some(|kustomization| reconciled(kustomization, &["ReconciliationSucceeded"])),
     references: &[
         ACCOUNT,
@@ -132,13 +116,15 @@ const HELM_RELEASE: Kind = Kind {
     retained: SUSPENSION,
     status: Status::merged(&[
         (Conditions, &["conditions"]),
-        (Sum, &["failures", "installFailures", "upgradeFailures"]),
-        (Last, &["helmChart", "storageNamespace", "history", "lastAppliedRevision", "lastReleaseRevision"]),
-        (Last, &["lastAttemptedRevision", "lastAttemptedRevisionDigest", "lastAttemptedReleaseAction"]),
-        (Last, &["lastAttemptedValuesChecksum", "lastAttemptedConfigDigest"]),
-        (Agreed, &["lastHandledReconcileAt", "lastHandledForceAt", "lastHandledResetAt"]),
+        (Tally, FAILURES),
+        (Kept, REVISIONS),
+        (Kept, RELEASE),
+        // Since v2beta2, these say what was released.
+        (Last, &["history", "storageNamespace", "lastAttemptedReleaseAction"]),
+        (Last, &["lastAttemptedRevisionDigest", "lastAttemptedConfigDigest"]),
         (Dropped, &["observedGeneration"]),
     ])
+    .unplaced(Instead::Only(&[(Count, FAILURES), (NAME, REVISIONS), (NAME, RELEASE)]))
     .with_generations(),
     healthy: Some(is_released),
     references: &[
@@ -150,6 +136,10 @@ const HELM_RELEASE: Kind = Kind {
     ],
     ..Kind::new("helm.toolkit.fluxcd.io", &["v2", "v2beta2", "v2beta1"], "HelmRelease")
 };
+
+const REVISIONS: &[&str] = &["lastAppliedRevision", "lastAttemptedRevision"];
+const RELEASE: &[&str] = &["helmChart", "lastReleaseRevision", "lastAttemptedValuesChecksum"];
+const FAILURES: &[&str] = &["failures", "installFailures", "upgradeFailures"];
 
 /// `flux suspend` in a member must outlast the next delivery.
 const SUSPENSION: &[&str] = &["/spec/suspend"];

@@ -5,10 +5,10 @@ use serde_json::Value;
 
 use super::health::{has, is_current, is_stale, reaches};
 use super::kind::Kind;
-use super::merge::Merge::{Concatenated, Conditions, Count, Dropped, Last, Latest, Sum, With};
+use super::merge::Merge::{Concatenated, Count, Dropped, Kept, Last, OrZero, With};
 use super::merge::{self, NAME, Report};
 use super::references::Reference::{self, Pod};
-use super::status::{Reflect, Status};
+use super::status::{Instead, Reflect, Status};
 use super::{conditions, pods, references};
 use crate::rules::Replicas;
 use crate::{json, pod};
@@ -34,11 +34,11 @@ const BROADCAST_JOB: Kind = Kind {
     retained: &["/spec/template/metadata/labels"],
     status: Status::merged(&[
         (Count, &["active", "succeeded", "failed", "desired"]),
-        (NAME, &["phase"]),
+        (With(job_phase), &["phase"]),
         (With(job_outcome), &["conditions"]),
-        (With(job_completion_time), &["completionTime"]),
-        (Dropped, &["startTime"]),
-    ]),
+        (Dropped, &["startTime", "completionTime"]),
+    ])
+    .unplaced(Instead::Unchanged),
     healthy: Some(|job| {
         let some = |path| json::int(job, path) > 0;
         some("/status/desired") && !some("/status/failed") && (some("/status/active") || some("/status/succeeded"))
@@ -47,15 +47,20 @@ const BROADCAST_JOB: Kind = Kind {
     ..kind("BroadcastJob")
 };
 
+const CLONE_COUNTS: &[&str] = &[
+    "replicas",
+    "readyReplicas",
+    "availableReplicas",
+    "updatedReplicas",
+    "updatedReadyReplicas",
+    "expectedUpdatedReplicas",
+];
+const CLONE_NAMES: &[&str] = &["currentRevision", "updateRevision", "labelSelector"];
+
 const CLONE_SET: Kind = Kind {
-    status: Status::merged(&[
-        (Count, &["replicas", "readyReplicas", "availableReplicas"]),
-        (Count, &["updatedReplicas", "updatedReadyReplicas", "expectedUpdatedReplicas"]),
-        (Sum, &["updatedAvailableReplicas"]),
-        (NAME, &["currentRevision", "updateRevision", "labelSelector"]),
-        (Dropped, &["observedGeneration"]),
-    ])
-    .with_generations(),
+    status: Status::merged(&[(Count, CLONE_COUNTS), (NAME, CLONE_NAMES), (Dropped, &["observedGeneration"])])
+        .unplaced(Instead::Only(&[(Count, CLONE_COUNTS), (Kept, CLONE_NAMES)]))
+        .with_generations(),
     healthy: Some(|set| is_rolled_out(set, "/status/availableReplicas") || is_at_partition(set)),
     references: &[Pod(POD)],
     ..scalable("CloneSet")
@@ -65,7 +70,7 @@ const DAEMON_SET: Kind = Kind {
     status: Status::merged(&[
         (Count, &["currentNumberScheduled", "desiredNumberScheduled", "updatedNumberScheduled"]),
         (Count, &["numberReady", "numberAvailable", "numberUnavailable", "numberMisscheduled"]),
-        (NAME, &["daemonSetHash"]),
+        (OrZero(&Last), &["daemonSetHash"]),
         (Last, &["updateRevision"]),
         (Dropped, &["observedGeneration"]),
     ])
@@ -78,6 +83,8 @@ const DAEMON_SET: Kind = Kind {
     ..kind("DaemonSet")
 };
 
+const SIDECAR_COUNTS: &[&str] = &["matchedPods", "updatedPods", "readyPods"];
+
 const SIDECAR_SET: Kind = Kind {
     // It runs in other workloads' pods, so there is nothing to divide.
     replicas: Some(|_| Ok(Replicas::default())),
@@ -86,11 +93,13 @@ const SIDECAR_SET: Kind = Kind {
         "/metadata/annotations/kruise.io~1sidecarset-hash",
         "/metadata/annotations/kruise.io~1sidecarset-hash-without-image",
     ],
-    status: Status::merged(&[(Count, &["matchedPods", "updatedPods", "readyPods"]), (Sum, &["updatedReadyPods"])])
+    status: Status::merged(&[(Count, SIDECAR_COUNTS)])
+        .reflecting(Reflect::FieldsCounting(SIDECAR_COUNTS))
         .without_spec(),
+    // Whether the pods are ready is up to the workloads that own them.
     healthy: Some(|set| {
-        let covers = |count| reaches(set, &["/status/matchedPods", count]);
-        has(set, "/status") && !is_stale(set) && covers("/status/updatedPods") && covers("/status/readyPods")
+        let matched = json::int(set, "/status/matchedPods");
+        has(set, "/status") && !is_stale(set) && (matched == 0 || matched == json::int(set, "/status/updatedPods"))
     }),
     references: &[Reference::With(sidecar_dependencies)],
     ..kind("SidecarSet")
@@ -100,22 +109,19 @@ const STATEFUL_SET: Kind = Kind {
     status: Status::merged(&[
         (Count, &["replicas", "readyReplicas", "availableReplicas", "currentReplicas"]),
         (Count, &["updatedReplicas", "updatedReadyReplicas"]),
-        (Sum, &["updatedAvailableReplicas"]),
         (NAME, &["currentRevision", "updateRevision"]),
         (Dropped, &["observedGeneration"]),
     ])
     .with_generations(),
     healthy: Some(|set| is_rolled_out(set, "/status/availableReplicas")),
-    references: &[Reference::With(stateful_dependencies)],
+    references: &[Pod(POD)],
     ..scalable("StatefulSet")
 };
 
 const UNITED_DEPLOYMENT: Kind = Kind {
     status: Status::merged(&[
         (Count, &["replicas", "readyReplicas", "updatedReplicas", "availableReplicas", "unavailableReplicas"]),
-        (Sum, &["updatedReadyReplicas"]),
-        (Last, &["currentRevision", "labelSelector"]),
-        (Conditions, &["conditions"]),
+        (With(last_of_each_type), &["conditions"]),
         (Dropped, &["observedGeneration"]),
     ])
     .with_generations(),
@@ -159,24 +165,25 @@ fn is_at_partition(set: &Value) -> bool {
 fn job_outcome(reports: &[Report]) -> Option<Value> {
     let failed = conditions::failed("Job", "JobFailed", &conditions::holding(reports, "Failed"));
     let complete = conditions::holds_everywhere(reports, "Complete")
-        .then(|| conditions::new("Complete", "Completed", "Job completed"));
+        .then(|| conditions::new("Completed", "Completed", "Job completed"));
     merge::listed(failed.into_iter().chain(complete).collect())
 }
 
-fn job_completion_time(reports: &[Report]) -> Option<Value> {
-    Latest.apply(reports, "completionTime").filter(|_| conditions::holds_everywhere(reports, "Complete"))
+/// The last member's, but `completed` needs every member.
+fn job_phase(reports: &[Report]) -> Option<Value> {
+    let done = reports.iter().all(|report| report.status["phase"] == "completed");
+    let phase = merge::values(reports, "phase").rfind(|phase| done || *phase != "completed");
+    Some(phase.cloned().unwrap_or_else(|| "".into()))
 }
 
-/// The set is cluster-scoped. Its names resolve beside the pods that it joins, which `spec.namespace` may pin down.
+fn last_of_each_type(reports: &[Report]) -> Option<Value> {
+    let all = reports.iter().flat_map(|report| conditions::of(report.status));
+    merge::listed(conditions::by_key(all, "type", |_, _| true))
+}
+
+/// The set is cluster-scoped, and its names resolve beside the pods that it joins. Unless `spec.namespace` pins those
+/// down, no particular object is meant.
 fn sidecar_dependencies(set: &Value, namespace: &str) -> Vec<Dependency> {
     let namespace = [namespace, json::text(set, "/spec/namespace")].into_iter().find(|name| !name.is_empty());
-    pod::dependencies(&set["spec"], namespace.unwrap_or("default"))
-}
-
-/// A volume that names a claim template stands for the claims that the member makes, one per pod.
-fn stateful_dependencies(set: &Value, namespace: &str) -> Vec<Dependency> {
-    let templates = references::select(set, "/spec/volumeClaimTemplates/*/metadata/name");
-    let mut needed = pod::dependencies(pod_of(set), namespace);
-    needed.retain(|one| one.kind != "PersistentVolumeClaim" || templates.iter().all(|name| **name != one.name));
-    needed
+    namespace.map_or_else(Vec::new, |namespace| pod::dependencies(&set["spec"], namespace))
 }

@@ -1,7 +1,7 @@
 //! Kubeflow's training jobs. Each has a map from roles to pod templates, and the same five conditions.
 
 use navarch_api::binding::Component;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::health::{has, holds};
 use super::kind::Kind;
@@ -16,23 +16,24 @@ pub(super) const KINDS: &[Kind] = &[MPI_JOB, PYTORCH_JOB, TF_JOB];
 
 const MPI_JOB: Kind = Kind {
     components: Some(|job| {
-        roles(&job["spec"]["mpiReplicaSpecs"], |role| (role.to_owned(), (role == "Launcher").into()))
+        let complete = roles(job, "mpiReplicaSpecs").filter(|(_, spec)| has(spec, "/template"));
+        complete.map(|(role, spec)| component(role, spec, (role == "Launcher").into())).collect()
     }),
     status: Status::mirrored(&[
         (With(mpi_conditions), &["conditions"]),
         (With(mpi_counts), &["replicaStatuses"]),
         (Earliest, &["startTime"]),
-        (With(|reports| completion_time(reports).filter(|_| all_finished(reports))), &["completionTime"]),
+        (With(|reports| completion_time(reports).filter(|_| is_over(reports))), &["completionTime"]),
         (Latest, &["lastReconcileTime"]),
     ]),
     ..training("MPIJob", &["v2beta1"])
 };
 
 const PYTORCH_JOB: Kind = Kind {
-    components: Some(|job| roles(&job["spec"]["pytorchReplicaSpecs"], |role| (role.to_lowercase(), 1))),
-    status: Status::mirrored(&[
+    components: Some(|job| components(job, "pytorchReplicaSpecs")),
+    status: Status::merged(&[
         (With(pytorch_conditions), &["conditions"]),
-        (Sum, &["replicaStatuses"]),
+        (With(nonzero_counts), &["replicaStatuses"]),
         (Earliest, &["startTime"]),
         (With(success_time), &["completionTime"]),
         (Latest, &["lastReconcileTime"]),
@@ -43,10 +44,10 @@ const PYTORCH_JOB: Kind = Kind {
 };
 
 const TF_JOB: Kind = Kind {
-    components: Some(|job| roles(&job["spec"]["tfReplicaSpecs"], |role| (role.to_lowercase(), 1))),
-    status: Status::mirrored(&[
+    components: Some(|job| components(job, "tfReplicaSpecs")),
+    status: Status::merged(&[
         (With(tf_conditions), &["conditions"]),
-        (Sum, &["replicaStatuses"]),
+        (With(nonzero_counts), &["replicaStatuses"]),
         (Earliest, &["startTime"]),
         (With(success_time), &["completionTime"]),
         (Latest, &["lastReconcileTime"]),
@@ -63,23 +64,25 @@ const fn training(name: &'static str, versions: &'static [&'static str]) -> Kind
     }
 }
 
-/// A component for each role that has a template. `describe` gives its name and its default count.
-fn roles(specs: &Value, describe: fn(&str) -> (String, i32)) -> Result<Vec<Component>, Cause> {
-    let roles = specs.as_object().into_iter().flatten().filter(|(_, spec)| has(spec, "/template"));
-    let components = roles.map(|(role, spec)| {
-        let (name, default) = describe(role);
-        pods::component(&name, pods::count(spec, "/replicas")?.unwrap_or(default), &spec["template"]["spec"])
-    });
-    components.collect()
+fn components(job: &Value, field: &str) -> Result<Vec<Component>, Cause> {
+    roles(job, field).map(|(role, spec)| component(&role.to_lowercase(), spec, 1)).collect()
+}
+
+fn roles<'a>(job: &'a Value, field: &str) -> impl Iterator<Item = (&'a String, &'a Value)> {
+    job["spec"][field].as_object().into_iter().flatten()
+}
+
+fn component(name: &str, spec: &Value, default_count: i32) -> Result<Component, Cause> {
+    pods::component(name, pods::count(spec, "/replicas")?.unwrap_or(default_count), &spec["template"]["spec"])
 }
 
 /// The newest condition of each type, but no success while a member is still at work.
 fn mpi_conditions(reports: &[Report]) -> Option<Value> {
-    let finished = all_finished(reports);
+    let (finished, over) = (all_finished(reports), is_over(reports));
     let all = reports.iter().flat_map(|report| conditions::of(report.status));
     let shown = all.filter(|condition| finished || condition["type"] != "Succeeded");
     merge::listed(conditions::by_type(shown, |condition| {
-        let still_running = condition["type"] == "Running" && condition["status"] == "True";
+        let still_running = !over && condition["type"] == "Running" && condition["status"] == "True";
         (still_running, merge::time(&condition["lastTransitionTime"]))
     }))
 }
@@ -87,37 +90,52 @@ fn mpi_conditions(reports: &[Report]) -> Option<Value> {
 /// Every role shows all three counts.
 fn mpi_counts(reports: &[Report]) -> Option<Value> {
     let sums = Sum.apply(reports, "replicaStatuses")?;
-    let counts = |role: &Value| -> Value {
-        let count = |name: &str| (name.to_owned(), role[name].as_i64().unwrap_or(0).into());
-        Map::from_iter(["active", "succeeded", "failed"].map(count)).into()
-    };
-    Some(sums.as_object()?.iter().map(|(name, role)| (name.clone(), counts(role))).collect::<Map<_, _>>().into())
+    let counts = |role| merge::counts(role, &["active", "succeeded", "failed"]);
+    Some(sums.as_object()?.iter().map(|(name, role)| (name, counts(role))).collect())
 }
 
+/// The counts above 0, in the roles that have any.
+fn nonzero_counts(reports: &[Report]) -> Option<Value> {
+    let Value::Object(mut roles) = Sum.apply(reports, "replicaStatuses")? else { return None };
+    roles.retain(|_, role| {
+        role.as_object_mut().is_some_and(|counts| {
+            counts.retain(|_, count| *count != 0);
+            !counts.is_empty()
+        })
+    });
+    (!roles.is_empty()).then(|| roles.into())
+}
+
+/// `Created` dates from the first start, `Running` from the last member, and the outcome from the last end.
 fn pytorch_conditions(reports: &[Report]) -> Option<Value> {
+    const TIMES: &[&str] = &["lastTransitionTime", "lastUpdateTime"];
+    let at = |condition, time: Option<Value>| conditions::with_times(condition, TIMES, |_| time.as_ref());
+    let reported = |name| reports.iter().rev().find_map(|report| json::condition(report.status, name));
+    let created = conditions::new("Created", "PyTorchJobCreated", "PyTorchJob is created.");
+    let created = reported("Created").map(|_| at(created, Earliest.apply(reports, "startTime")));
     let succeeded = conditions::new("Succeeded", "PyTorchJobSucceeded", "PyTorchJob is successfully completed.");
-    let created = stage(reports, "PyTorchJob", "Created");
-    let all = created.into_iter().chain(outcome(reports, "PyTorchJob", succeeded));
-    let times = ["lastTransitionTime", "lastUpdateTime"];
-    merge::listed(all.map(|condition| conditions::dated(condition, reports, &times)).collect())
+    let outcome = outcome(reports, "PyTorchJob", succeeded).map(|outcome| at(outcome, completion_time(reports)));
+    let mut running = conditions::new("Running", "PyTorchJobRunning", "PyTorchJob is running.");
+    if outcome.is_some() || conditions::holds_everywhere(reports, "Suspended") {
+        running["status"] = "False".into();
+    }
+    let running = reported("Running").map(|source| conditions::with_times(running, TIMES, |time| source.get(time)));
+    merge::listed([created, running, outcome].into_iter().flatten().collect())
 }
 
 fn tf_conditions(reports: &[Report]) -> Option<Value> {
     let succeeded = conditions::new("Succeeded", "Completed", "TFJob completed successfully");
-    merge::listed(vec![conditions::dated(outcome(reports, "TFJob", succeeded)?, reports, &["lastTransitionTime"])])
+    merge::listed(vec![conditions::dated(outcome(reports, "TFJob", succeeded)?, reports)])
 }
 
 /// One failure fails the job, and success needs every member.
 fn outcome(reports: &[Report], kind: &str, succeeded: Value) -> Option<Value> {
     conditions::failed(kind, &format!("{kind}Failed"), &conditions::holding(reports, "Failed"))
         .or_else(|| conditions::holds_everywhere(reports, "Succeeded").then_some(succeeded))
-        .or_else(|| ["Restarting", "Running", "Suspended"].iter().find_map(|name| stage(reports, kind, name)))
 }
 
-/// A stage that at least one member is in.
-fn stage(reports: &[Report], kind: &str, name: &str) -> Option<Value> {
-    let reached = reports.iter().any(|report| json::is_true(report.status, name));
-    reached.then(|| conditions::new(name, &format!("{kind}{name}"), &format!("{kind} is {}.", name.to_lowercase())))
+fn is_over(reports: &[Report]) -> bool {
+    all_finished(reports) || !conditions::holding(reports, "Failed").is_empty()
 }
 
 fn all_finished(reports: &[Report]) -> bool {

@@ -24,12 +24,16 @@ pub(super) enum Merge {
     Count,
     /// A sum, key by key through maps, that is absent when nobody reports the field.
     Sum,
+    /// As `Sum`, but a field that the hub has shown falls to 0 instead of leaving.
+    Tally,
     Quantities,
     Largest,
     First,
     Last,
-    /// The value, once every member has the same.
-    Agreed,
+    /// As `Last`, but the hub keeps its value when nobody reports the field.
+    Kept,
+    /// The value of the last member that has a status, even if that member lacks the field.
+    OfLastMember,
     Earliest,
     Latest,
     Concatenated,
@@ -41,13 +45,15 @@ pub(super) enum Merge {
     Worst(&'static Ranking),
     /// An empty string where the inner merge has no value.
     OrBlank(&'static Merge),
+    /// 0 where the inner merge has no value.
+    OrZero(&'static Merge),
     With(fn(&[Report]) -> Option<Value>),
 }
 
 /// A name, such as a revision, that is always present.
 pub(super) const NAME: Merge = Merge::OrBlank(&Merge::Last);
 
-/// The states at a path of the status, worst first. The final one means "done".
+/// The states at a path of the status, worst first, with spaces between equals. The final one means "done".
 pub(super) struct Ranking(pub &'static str, pub &'static [&'static str]);
 
 impl<'a> Report<'a> {
@@ -62,12 +68,12 @@ impl Merge {
         match self {
             Merge::Dropped => None,
             Merge::Count => Some(values.filter_map(Value::as_i64).fold(0, i64::saturating_add).into()),
-            Merge::Sum => values.fold(None, add),
-            Merge::Quantities => add_quantities(values),
+            Merge::Sum | Merge::Tally => values.fold(None, add),
+            Merge::Quantities => Some(add_quantities(values)),
             Merge::Largest => values.filter_map(Value::as_i64).max().map(Value::from),
             Merge::First => values.next().cloned(),
-            Merge::Last => values.next_back().cloned(),
-            Merge::Agreed => values.next().filter(|one| reports.iter().all(|r| r.status[name] == **one)).cloned(),
+            Merge::Last | Merge::Kept => values.next_back().cloned(),
+            Merge::OfLastMember => reports.iter().rfind(|report| !report.status.is_null())?.status.get(name).cloned(),
             Merge::Earliest => values.filter(|value| time(value).is_some()).min_by_key(|value| time(value)).cloned(),
             Merge::Latest => latest(values).cloned(),
             Merge::Concatenated => listed(values.filter_map(Value::as_array).flatten().cloned().collect()),
@@ -78,7 +84,17 @@ impl Merge {
             Merge::Conditions => listed(conditions::by_cluster(reports)),
             Merge::Worst(ranking) => Merge::First.apply(&[worst(reports, ranking)?], name),
             Merge::OrBlank(merge) => Some(merge.apply(reports, name).unwrap_or_else(|| "".into())),
+            Merge::OrZero(merge) => Some(merge.apply(reports, name).unwrap_or_else(|| 0.into())),
             Merge::With(merge) => merge(reports),
+        }
+    }
+
+    /// What becomes of the hub's earlier value when `apply` has none.
+    pub fn remains(&self, earlier: &Value) -> Option<Value> {
+        match self {
+            Merge::Kept => Some(earlier.clone()),
+            Merge::Tally => Some(0.into()),
+            _ => None,
         }
     }
 }
@@ -96,8 +112,21 @@ fn worst<'a>(reports: &[Report<'a>], Ranking(path, states): &Ranking) -> Option<
     if reports.iter().all(|report| state(report) == *done) {
         return reports.first().copied();
     }
-    let rank = |report: &Report<'a>| unfinished.iter().position(|known| *known == state(report)).unwrap_or(usize::MAX);
-    reports.iter().copied().filter(|report| !["", done].contains(&state(report))).min_by_key(rank)
+    reports
+        .iter()
+        .copied()
+        .filter(|report| !["", done].contains(&state(report)))
+        .min_by_key(|report| rank(unfinished, state(report)))
+}
+
+/// A state that is not listed comes last.
+pub(super) fn rank(states: &[&str], state: &str) -> usize {
+    states.iter().position(|equals| equals.split(' ').any(|known| known == state)).unwrap_or(usize::MAX)
+}
+
+/// A map of counts in which each of `names` is present.
+pub(super) fn counts(found: &Value, names: &[&str]) -> Value {
+    names.iter().map(|name| (*name, found[name].as_i64().unwrap_or(0))).collect()
 }
 
 pub(super) fn latest<'a>(times: impl Iterator<Item = &'a Value>) -> Option<&'a Value> {
@@ -129,7 +158,7 @@ fn add(sum: Option<Value>, value: &Value) -> Option<Value> {
     }
 }
 
-fn add_quantities<'a>(values: impl Iterator<Item = &'a Value>) -> Option<Value> {
+fn add_quantities<'a>(values: impl Iterator<Item = &'a Value>) -> Value {
     let quantities = values.filter_map(|value| serde_json::from_value::<Quantity>(value.clone()).ok());
-    quantities.reduce(|sum, quantity| sum + quantity).map(|sum| sum.to_string().into())
+    quantities.reduce(|sum, quantity| sum + quantity).map_or("0".into(), |sum| sum.to_string().into())
 }

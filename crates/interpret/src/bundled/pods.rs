@@ -29,6 +29,14 @@ pub(super) fn component(name: &str, replicas: i32, pod: &Value) -> Result<Compon
     Ok(Component { name: shortened(name), replicas, replica_requirements })
 }
 
+/// As [`component`], with the pod's priority class too.
+pub(super) fn prioritised_component(name: &str, replicas: i32, pod: &Value) -> Result<Component, Cause> {
+    let mut component = component(name, replicas, pod)?;
+    let class = json::text(pod, "/priorityClassName");
+    component.replica_requirements.get_or_insert_default().priority_class_name = class.to_owned();
+    Ok(component)
+}
+
 /// A binding holds component names of at most 32 characters.
 fn shortened(name: &str) -> String {
     if name.chars().count() <= 32 {

@@ -1,12 +1,12 @@
 //! KubeRay. Each kind holds the spec of one Ray cluster: a head, and groups of workers.
 
 use navarch_api::binding::Component;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use super::health::{has, holds, is_one_of};
+use super::health::{has, holds};
 use super::kind::Kind;
-use super::merge::Merge::{Concatenated, Count, First, Latest, Quantities, Worst};
-use super::merge::Ranking;
+use super::merge::Merge::{Concatenated, Count, First, Largest, Latest, OrZero, Quantities, With, Worst};
+use super::merge::{self, Ranking, Report};
 use super::pods;
 use super::references::Reference::{self, Pod, Secret, Selectors, Within};
 use super::status::{Fields, Reflect, Status};
@@ -36,12 +36,13 @@ const RAY_CLUSTER: Kind = Kind {
 const RAY_JOB: Kind = Kind {
     components: Some(|job| components(&job["spec"]["rayClusterSpec"])),
     status: status(&[
-        (Worst(&Ranking("/jobStatus", &["FAILED", "STOPPED", "PENDING", "RUNNING", "SUCCEEDED"])), &["jobStatus"]),
+        (Worst(&Ranking("/jobStatus", &["FAILED", "STOPPED", "RUNNING", "PENDING", "SUCCEEDED"])), &["jobStatus"]),
         (Worst(&JOB_DEPLOYMENT), &["jobDeploymentStatus", "reason", "message"]),
     ]),
     healthy: Some(|job| {
-        is_one_of(job, "/status/jobDeploymentStatus", &["Running", "Complete"])
-            && job["status"]["jobStatus"] != "FAILED"
+        let status = &job["status"];
+        status["jobDeploymentStatus"] == "Running"
+            || status["jobDeploymentStatus"] == "Complete" && status["jobStatus"] == "SUCCEEDED"
     }),
     references: &[Within("/spec/rayClusterSpec", CLUSTER_REFERENCES), Pod("/spec/submitterPodTemplate/spec")],
     ..Kind::new(GROUP, &["v1"], "RayJob")
@@ -52,12 +53,11 @@ const JOB_DEPLOYMENT: Ranking = Ranking(
     &[
         "Failed",
         "ValidationFailed",
+        "Running",
         "Retrying",
-        "Suspending",
-        "Suspended",
+        "Suspending Suspended",
         "Waiting",
         "Initializing",
-        "Running",
         "Complete",
     ],
 );
@@ -69,7 +69,10 @@ const RAY_SERVICE: Kind = Kind {
         (Concatenated, &["conditions"]),
         (Count, &["numServeEndpoints"]),
         (Latest, &["lastUpdateTime"]),
-        (First, &["serviceStatus", "activeServiceStatus", "pendingServiceStatus"]),
+        (OrZero(&Largest), &["observedGeneration"]),
+        (With(service_state), &["serviceStatus"]),
+        (With(active_service), &["activeServiceStatus"]),
+        (First, &["pendingServiceStatus"]),
     ]),
     healthy: Some(|service| holds(service, "Ready")),
     references: &[Within("/spec/rayClusterConfig", CLUSTER_REFERENCES)],
@@ -90,8 +93,33 @@ const fn status(fields: Fields) -> Status {
     Status::mirrored(fields).reflecting(Reflect::Whole).without_spec()
 }
 
+/// `Running` needs every member. The field is deprecated, so `Ready` stands in for it.
+fn service_state(reports: &[Report]) -> Option<Value> {
+    let mut states = reports.iter().map(|report| match report.status["serviceStatus"].as_str() {
+        None if json::is_true(report.status, "Ready") => "Running",
+        state => state.unwrap_or(""),
+    });
+    Some(states.find(|state| *state != "Running").unwrap_or("Running").into())
+}
+
+/// The first member's, with the applications of all, each in its worst state.
+fn active_service(reports: &[Report]) -> Option<Value> {
+    const STATES: &[&str] = &["DEPLOY_FAILED", "UNHEALTHY", "DELETING", "DEPLOYING", "NOT_STARTED", "RUNNING"];
+    let rank = |application: &Value| merge::rank(STATES, json::text(application, "/status"));
+    let services = || merge::values(reports, "activeServiceStatus");
+    let mut worst = Map::new();
+    for (name, application) in services().filter_map(|service| service["applicationStatuses"].as_object()).flatten() {
+        if worst.get(name).is_none_or(|held| rank(application) < rank(held)) {
+            worst.insert(name.clone(), application.clone());
+        }
+    }
+    let mut service = services().next()?.as_object()?.clone();
+    service.extend((!worst.is_empty()).then(|| ("applicationStatuses".to_owned(), worst.into())));
+    Some(service.into())
+}
+
 fn components(cluster: &Value) -> Result<Vec<Component>, Cause> {
-    let head = json::get(cluster, "/headGroupSpec").map(|head| pods::component("ray-head", 1, pod_of(head)));
+    let head = json::get(cluster, "/headGroupSpec/template").map(|head| pods::component("ray-head", 1, &head["spec"]));
     let workers = groups(cluster).iter().zip(1..).map(|(group, number)| {
         let name = group["groupName"].as_str().filter(|name| !name.is_empty());
         let name = name.map_or_else(|| format!("worker-{number}"), str::to_owned);
@@ -102,8 +130,10 @@ fn components(cluster: &Value) -> Result<Vec<Component>, Cause> {
 }
 
 fn replicas(cluster: &Value) -> Result<Replicas, Cause> {
-    let head = i32::from(has(cluster, "/headGroupSpec"));
-    let count = sizes(groups(cluster))?.into_iter().fold(head, i32::saturating_add);
+    if !has(cluster, "/headGroupSpec/template") {
+        return Ok(Replicas::default());
+    }
+    let count = sizes(groups(cluster))?.into_iter().fold(1, i32::saturating_add);
     let all = json::get(cluster, "/headGroupSpec").into_iter().chain(groups(cluster));
     Ok(Replicas { count, requirements: pods::largest(all.map(pod_of))? })
 }
@@ -117,19 +147,20 @@ fn revise_workers(service: &mut Value, replicas: i32) -> Result<(), Cause> {
     groups.iter_mut().zip(shares).try_for_each(|(group, share)| json::set(group, "/replicas", share))
 }
 
-/// Shares of `total` in proportion to `sizes`, or equal ones if all are 0. The largest remainders are rounded up.
+/// Shares of `total` in proportion to `sizes`, or equal ones if all are 0. Each is rounded, and the last takes the rest.
 fn apportion(total: i32, sizes: &[i32]) -> Vec<i64> {
     let all_empty = sizes.iter().all(|size| *size == 0);
     let weights = sizes.iter().map(|size| if all_empty { 1 } else { i64::from(*size) });
     let (total, whole) = (i64::from(total), weights.clone().sum::<i64>());
-    let mut shares: Vec<(i64, i64)> = weights.map(|weight| (total * weight / whole, total * weight % whole)).collect();
-    let spare = total - shares.iter().map(|(share, _)| share).sum::<i64>();
-    let mut by_remainder: Vec<_> = shares.iter_mut().collect();
-    by_remainder.sort_by_key(|(_, remainder)| -remainder);
-    for ((share, _), _) in by_remainder.into_iter().zip(0..spare) {
-        *share += 1;
-    }
-    shares.into_iter().map(|(share, _)| share).collect()
+    let (mut left, mut weight_left) = (total, whole);
+    let shares = weights.map(|weight| {
+        weight_left -= weight;
+        // The rest goes to the last group that has workers, so that an empty group stays empty.
+        let share = if weight_left == 0 { left } else { ((total * weight + whole / 2) / whole).min(left) };
+        left -= share;
+        share
+    });
+    shares.collect()
 }
 
 fn groups(cluster: &Value) -> &[Value] {
@@ -141,7 +172,7 @@ fn sizes(groups: &[Value]) -> Result<Vec<i32>, Cause> {
 }
 
 fn size(group: &Value) -> Result<i32, Cause> {
-    Ok(pods::count(group, "/replicas")?.or(pods::count(group, "/minReplicas")?).unwrap_or(0))
+    Ok(pods::count(group, "/replicas")?.unwrap_or(0))
 }
 
 fn pod_of(group: &Value) -> &Value {

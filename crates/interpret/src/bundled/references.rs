@@ -14,6 +14,8 @@ pub(super) enum Reference {
     Secret(&'static str),
     /// The name of a ConfigMap.
     ConfigMap(&'static str),
+    /// The name of a PersistentVolumeClaim.
+    Claim(&'static str),
     /// The name of a ServiceAccount.
     Account(&'static str),
     /// A `kind`, which is Secret or ConfigMap, and a `name`.
@@ -41,6 +43,7 @@ impl Reference {
             Reference::Pod(path) => at(path).flat_map(|spec| pod::dependencies(spec, namespace)).collect(),
             Reference::Secret(path) => at(path).filter_map(|name| named("Secret", name)).collect(),
             Reference::ConfigMap(path) => at(path).filter_map(|name| named("ConfigMap", name)).collect(),
+            Reference::Claim(path) => at(path).filter_map(|name| named("PersistentVolumeClaim", name)).collect(),
             // Every namespace already has an account called `default`.
             Reference::Account(path) => {
                 at(path).filter(|name| **name != "default").filter_map(|name| named("ServiceAccount", name)).collect()

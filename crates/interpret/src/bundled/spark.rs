@@ -23,9 +23,9 @@ pub(super) const KINDS: &[Kind] = &[Kind {
         (United, &["executorState"]),
         (Dropped, &["driverInfo", "sparkApplicationId", "submissionID"]),
     ]),
+    // After the other failures, the operator either tries again or moves on to FAILED.
     healthy: Some(|application| {
-        let unwell = ["", "FAILED", "SUBMISSION_FAILED", "FAILING", "UNKNOWN"];
-        !is_one_of(application, "/status/applicationState/state", &unwell)
+        application["status"]["applicationState"]["state"].as_str().is_some_and(|state| state != "FAILED")
     }),
     ..Kind::new(GROUP, &["v1beta2"], "SparkApplication")
 }];
@@ -33,18 +33,13 @@ pub(super) const KINDS: &[Kind] = &[Kind {
 const STATES: Ranking = Ranking(
     "/applicationState/state",
     &[
-        "FAILED",
-        "SUBMISSION_FAILED",
-        "FAILING",
-        "UNKNOWN",
+        "FAILED SUBMISSION_FAILED FAILING",
         "INVALIDATING",
-        "PENDING_RERUN",
-        "SUSPENDING",
-        "SUSPENDED",
-        "RESUMING",
-        "SUBMITTED",
-        "RUNNING",
+        "RESUMING RUNNING",
         "SUCCEEDING",
+        "SUSPENDING SUSPENDED",
+        "PENDING_RERUN SUBMITTED",
+        "UNKNOWN",
         "COMPLETED",
     ],
 );
@@ -56,7 +51,7 @@ const JVM_OVERHEAD: f64 = 0.1;
 const OTHER_OVERHEAD: f64 = 0.4;
 
 fn components(application: &Value) -> Result<Vec<Component>, Cause> {
-    let component = |role, count| pods::component(role, count, &pod(application, role)?);
+    let component = |role, count| pods::prioritised_component(role, count, &pod(application, role)?);
     Ok(vec![component("driver", 1)?, component("executor", executors(application)?)?])
 }
 
@@ -73,7 +68,7 @@ fn executors(application: &Value) -> Result<i32, Cause> {
 
 fn pod(application: &Value, role: &str) -> Result<Value, Cause> {
     let spec = &application["spec"][role];
-    let cpu = json::get(spec, "/coreRequest").or(json::get(spec, "/cores")).cloned().unwrap_or(1.into());
+    let cpu = json::get(spec, "/cores").cloned().unwrap_or(1.into());
     let memory = java_size::quantity(memory(application, role)?);
     let mut requests = Map::from_iter([("cpu".to_owned(), cpu), ("memory".to_owned(), memory.into())]);
     if let (Some(name), count @ 1..) = (spec["gpu"]["name"].as_str(), json::int(spec, "/gpu/quantity")) {

@@ -16,6 +16,10 @@ pub(super) struct Status {
     pub fields: Fields,
     pub reflect: Reflect,
     pub alone: Alone,
+    /// For an object that is in no cluster.
+    pub unplaced: Instead,
+    /// For an object of which no member has reported yet.
+    pub unreported: Instead,
     pub result: Returns,
 }
 
@@ -25,19 +29,27 @@ pub(super) enum Reflect {
     /// There is no rule, so the chain reports the whole status.
     Whole,
     Fields,
-    /// As `Fields`, with this one reported as 0 when a status lacks it.
-    FieldsCounting(&'static str),
+    /// As `Fields`, with these reported as 0 when a status lacks them.
+    FieldsCounting(&'static [&'static str]),
     /// As `Fields`, with the generations from which the hub's `observedGeneration` follows.
     FieldsAndGenerations,
 }
 
-/// What the hub shows for fewer than two members.
+/// What the hub shows for a single member.
 #[derive(PartialEq)]
 pub(super) enum Alone {
     /// The same as for many: the fields, merged.
     Merged,
-    /// One member's report, as it is. With no member, the last status stays.
+    /// One member's report, as it is.
     Mirrored,
+}
+
+/// What the hub shows when there is nothing to merge.
+pub(super) enum Instead {
+    /// What the usual fields make of nothing.
+    Usual,
+    Only(Fields),
+    Unchanged,
 }
 
 /// What aggregation hands back. Only the status is ever stored, but the result is Karmada's to the letter.
@@ -52,11 +64,26 @@ impl Status {
 
     pub const fn merged(fields: Fields) -> Status {
         let reflect = if fields.is_empty() { Reflect::Whole } else { Reflect::Fields };
-        Status { fields, reflect, alone: Alone::Merged, result: Returns::Template }
+        Status {
+            fields,
+            reflect,
+            alone: Alone::Merged,
+            unplaced: Instead::Usual,
+            unreported: Instead::Usual,
+            result: Returns::Template,
+        }
     }
 
     pub const fn mirrored(fields: Fields) -> Status {
-        Status { alone: Alone::Mirrored, ..Status::merged(fields) }
+        Status { alone: Alone::Mirrored, ..Status::merged(fields).unplaced(Instead::Unchanged) }
+    }
+
+    pub const fn unplaced(self, unplaced: Instead) -> Status {
+        Status { unplaced, ..self }
+    }
+
+    pub const fn unreported(self, unreported: Instead) -> Status {
+        Status { unreported, ..self }
     }
 
     pub const fn reflecting(self, reflect: Reflect) -> Status {
@@ -76,8 +103,10 @@ impl Status {
         let mut report: Map<_, _> = self.fields.iter().flat_map(|(_, names)| json::pick(status, names)).collect();
         match self.reflect {
             Reflect::Whole | Reflect::Fields => {}
-            Reflect::FieldsCounting(name) => {
-                report.entry(name).or_insert(0.into());
+            Reflect::FieldsCounting(names) => {
+                for name in names {
+                    report.entry(*name).or_insert(0.into());
+                }
             }
             Reflect::FieldsAndGenerations => report.extend(generations(observed)),
         }
@@ -86,14 +115,14 @@ impl Status {
 
     pub fn aggregate(&self, template: &mut Value, items: &[AggregatedStatusItem]) -> Result<(), Cause> {
         let reports: Vec<Report> = items.iter().map(Report::of).collect();
+        let Some(fields) = self.fields_for(&reports) else { return Ok(()) };
+        let mut status = match (&self.alone, reports.as_slice()) {
+            (Alone::Mirrored, [only]) => only.status.as_object().cloned().unwrap_or_default(),
+            _ => merge(fields, &reports, &template["status"]),
+        };
         if self.result == Returns::TemplateWithoutSpec {
             json::remove(template, "/spec");
         }
-        let mut status = match (&self.alone, reports.as_slice()) {
-            (Alone::Mirrored, []) => return Ok(()),
-            (Alone::Mirrored, [only]) => only.status.as_object().cloned().unwrap_or_default(),
-            _ => self.merge(&reports),
-        };
         if self.reflect == Reflect::FieldsAndGenerations {
             let generation = json::int(template, "/metadata/generation");
             let settled = reports.iter().all(|report| has_observed(report.status, generation));
@@ -107,10 +136,26 @@ impl Status {
         json::set(template, "/status", status)
     }
 
-    fn merge(&self, reports: &[Report]) -> Map<String, Value> {
-        let fields = self.fields.iter().flat_map(|(merge, names)| names.iter().map(move |name| (merge, *name)));
-        fields.filter_map(|(merge, name)| Some((name.to_owned(), merge.apply(reports, name)?))).collect()
+    /// `None` leaves the status as it is.
+    fn fields_for(&self, reports: &[Report]) -> Option<Fields> {
+        let instead = match reports {
+            [] => &self.unplaced,
+            _ if reports.iter().all(|report| report.status.is_null()) => &self.unreported,
+            _ => &Instead::Usual,
+        };
+        match instead {
+            Instead::Usual => Some(self.fields),
+            Instead::Only(fields) => Some(fields),
+            Instead::Unchanged => None,
+        }
     }
+}
+
+fn merge(fields: Fields, reports: &[Report], earlier: &Value) -> Map<String, Value> {
+    let fields = fields.iter().flat_map(|(merge, names)| names.iter().map(move |name| (merge, *name)));
+    let values =
+        fields.map(|(merge, name)| (name, merge.apply(reports, name).or_else(|| merge.remains(earlier.get(name)?))));
+    values.filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
 }
 
 fn generations(observed: &Value) -> impl Iterator<Item = (String, Value)> {
@@ -131,5 +176,5 @@ fn has_observed(status: &Value, generation: i64) -> bool {
         None => json::condition(status, "Ready").unwrap_or(status),
     };
     json::int(status, "/resourceTemplateGeneration") >= generation
-        && json::int(source, "/observedGeneration") >= json::int(status, "/generation")
+        && json::int(source, "/observedGeneration") == json::int(status, "/generation")
 }

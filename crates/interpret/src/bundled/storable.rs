@@ -18,6 +18,15 @@ pub fn make_storable(template: &mut Value) {
             status.retain(|_, value| *value != "");
             fill(status, [("driverInfo", json!({}))]);
         }
+        // Neither a number nor a member of an enum can be blank.
+        ("helm.toolkit.fluxcd.io", "HelmRelease") | ("flink.apache.org", "FlinkDeployment") => {
+            status.retain(|_, value| *value != "");
+        }
+        ("apps.kruise.io", "DaemonSet") => {
+            if let Some(hash @ Value::Number(_)) = status.get_mut("daemonSetHash") {
+                *hash = "".into();
+            }
+        }
         ("apps.kruise.io", "UnitedDeployment") => {
             status.retain(|name, _| name != "availableReplicas" && name != "unavailableReplicas");
             fill(status, [("currentRevision", json!(""))]);

@@ -37,7 +37,19 @@ fn aggregate(name: &str, template: &str, statuses: &[&str]) -> Value {
 /// Compares the status fields that `expected` has. A null one must be absent.
 #[track_caller]
 fn check_aggregate(name: &str, template: &str, statuses: &[&str], expected: &str) {
-    let aggregated = aggregate(name, template, statuses);
+    check_fields(&aggregate(name, template, statuses), expected);
+}
+
+/// As `check_aggregate`, for what the hub stores.
+#[track_caller]
+fn check_stored(name: &str, statuses: &[&str], expected: &str) {
+    let mut stored = aggregate(name, &format!("{{apiVersion: {}/v1, kind: {name}}}", kind(name).group), statuses);
+    super::make_storable(&mut stored);
+    check_fields(&stored, expected);
+}
+
+#[track_caller]
+fn check_fields(aggregated: &Value, expected: &str) {
     for (field, value) in yaml(expected).as_object().unwrap() {
         assert_eq!(aggregated["status"][field], *value, "{field} of {aggregated}");
     }

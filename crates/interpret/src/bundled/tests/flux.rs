@@ -12,7 +12,7 @@ fn generation_advances_only_when_every_member_has_acted() {
     for name in ["Bucket", "GitRepository", "HelmRelease", "Kustomization", "CloneSet", "StatefulSet"] {
         check_aggregate(name, EDITED, &[], "{observedGeneration: 7}");
         check_aggregate(name, EDITED, &[current, current], "{observedGeneration: 7, generation: null}");
-        for behind in [unreconciled, undelivered, "null"] {
+        for behind in [unreconciled, undelivered, "{observedGeneration: 2, resourceTemplateGeneration: 7}", "null"] {
             check_aggregate(name, EDITED, &[current, behind], "{observedGeneration: 6}");
         }
     }
@@ -66,15 +66,29 @@ fn failures_are_the_members_and_leave_with_them() {
         "HelmRelease",
         template,
         &["{failures: 1}", "{failures: 3}"],
-        "{failures: 4, installFailures: null}",
+        "{failures: 4, installFailures: 0, upgradeFailures: null}",
     );
 }
 
 #[test]
-fn reconcile_request_is_handled_once_all_members_have() {
-    let (old, new) = ("{lastHandledReconcileAt: old}", "{lastHandledReconcileAt: new}");
-    check_aggregate("GitRepository", "{}", &[old, new], "{lastHandledReconcileAt: null}");
-    check_aggregate("GitRepository", "{}", &[new, new], new);
+fn revisions_outlast_a_silent_member_but_not_the_last_one() {
+    let template = "{status: {lastAppliedRevision: v1}}";
+    for name in ["Kustomization", "HelmRelease"] {
+        check_aggregate(name, template, &["null"], "{lastAppliedRevision: v1, lastAttemptedRevision: null}");
+        check_aggregate(name, template, &["{lastAppliedRevision: v2}", "{}"], "{lastAppliedRevision: v2}");
+        check_aggregate(name, template, &[], "{lastAppliedRevision: '', lastAttemptedRevision: ''}");
+    }
+    check_aggregate("HelmRelease", "{}", &[], "{failures: 0, lastReleaseRevision: ''}");
+    check_stored("HelmRelease", &[], "{failures: 0, lastReleaseRevision: null}");
+}
+
+#[test]
+fn observed_settings_are_reported_but_not_merged() {
+    let report = "{observedIgnore: '*.md'}";
+    for name in ["Bucket", "GitRepository", "OCIRepository"] {
+        check_status(name, "{status: {observedIgnore: '*.md', lastHandledReconcileAt: now}}", report);
+        check_aggregate(name, "{}", &[report], "{observedIgnore: null}");
+    }
 }
 
 #[test]
@@ -131,7 +145,13 @@ fn every_reference_is_followed() {
 #[test]
 fn policy_is_ready_only_everywhere() {
     let (ready, unready) = ("{ready: true, rulecount: {mutate: 2}}", "{ready: false, rulecount: {mutate: 1}}");
-    check_aggregate("Policy", "{}", &[unready, ready], "{ready: false, rulecount: {mutate: 3}}");
+    check_aggregate(
+        "Policy",
+        "{}",
+        &[unready, ready],
+        "{ready: false, rulecount: {mutate: 3, validate: 0, generate: 0, verifyimages: 0}}",
+    );
+    check_aggregate("Policy", "{status: {ready: true}}", &[], "{ready: null, rulecount: null}");
     check_aggregate("Policy", "{}", &[ready, "null"], "{ready: false}");
     check_aggregate("Policy", "{}", &[ready, "{conditions: [{type: Ready, status: 'True'}]}"], "{ready: true}");
     let condition = "conditions: [{type: Ready, status: 'True', reason: Succeeded}]";

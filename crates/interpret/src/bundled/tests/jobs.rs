@@ -6,7 +6,8 @@ use crate::bundled::make_storable;
 fn reached(condition: &str, hour: u8) -> String {
     let time = format!("'2026-03-01T{hour}:00:00Z'");
     format!(
-        "{{completionTime: {time}, conditions: [{{type: {condition}, status: 'True', lastTransitionTime: {time}}}]}}"
+        "{{startTime: {time}, completionTime: {time},
+          conditions: [{{type: {condition}, status: 'True', lastTransitionTime: {time}}}]}}"
     )
 }
 
@@ -20,7 +21,7 @@ fn check_conditions(name: &str, statuses: &[&str], expected: &str) {
 
 #[test]
 fn one_member_is_mirrored_and_none_changes_nothing() {
-    for name in ["TFJob", "PyTorchJob", "MPIJob", "Notebook", "Job", "SparkApplication", "RayCluster", "RayJob"] {
+    for name in ["MPIJob", "Notebook", "Job", "SparkApplication", "RayCluster", "RayJob"] {
         check_aggregate(name, "{status: {old: 1}}", &["{new: 2}"], "{old: null, new: 2}");
         check_aggregate(name, "{status: {old: 1}}", &[], "{old: 1}");
     }
@@ -30,7 +31,7 @@ fn one_member_is_mirrored_and_none_changes_nothing() {
 fn training_never_succeeds_early() {
     let (early, late, running) = (reached("Succeeded", 10), reached("Succeeded", 12), reached("Running", 11));
     for name in ["TFJob", "PyTorchJob", "MPIJob"] {
-        check_conditions(name, &[&early, &running], "Running");
+        check_conditions(name, &[&early, &running], if name == "TFJob" { "" } else { "Running" });
         check_conditions(name, &[&early, "null"], "");
         check_conditions(name, &[&late, &early], "Succeeded");
         check_aggregate(name, "{}", &[&early, &running], "{completionTime: null}");
@@ -47,25 +48,49 @@ fn training_failure_names_its_clusters() {
         "{conditions: [{type: Failed, status: 'True', reason: TFJobFailed, lastTransitionTime: '2026-03-01T13:00:00Z',
                         message: 'TFJob executed failed in member clusters: c1, c3'}]}",
     );
-    check_conditions("PyTorchJob", &[&reached("Suspended", 10), &reached("Created", 10)], "Created Suspended");
+    check_conditions("PyTorchJob", &[&reached("Suspended", 10), &reached("Created", 10)], "Created");
+    let ended = "{completionTime: '2026-03-01T13:00:00Z'}";
+    check_aggregate("MPIJob", "{}", &[&reached("Failed", 13), "{}"], ended);
     let status = |condition| format!("{{status: {}}}", reached(condition, 10));
     check_health("MPIJob", &[&status("Suspended")], &[&status("Failed"), "{status: {conditions: []}}"]);
+}
+
+#[test]
+fn training_counts_leave_out_zeros() {
+    let counts = "{replicaStatuses: {Worker: {active: 0, failed: 1, selector: a}, PS: {active: 0}}}";
+    check_aggregate("TFJob", "{}", &[counts], "{replicaStatuses: {Worker: {failed: 1}}}");
+    check_aggregate("PyTorchJob", "{}", &[counts, counts], "{replicaStatuses: {Worker: {failed: 2}}}");
+}
+
+#[test]
+fn pytorch_runs_until_it_has_an_outcome() {
+    let check = |statuses: &[&str], expected: &str| {
+        let aggregated = aggregate("PyTorchJob", "{}", statuses);
+        let shown = crate::json::list(&aggregated, "/status/conditions").iter().map(|condition| {
+            let text = |path| crate::json::text(condition, path);
+            format!("{}={}@{}", text("/type"), text("/status"), &text("/lastTransitionTime")[11..13])
+        });
+        assert_eq!(shown.collect::<Vec<_>>().join(" "), expected);
+    };
+    let running = reached("Running", 14);
+    check(&[&reached("Created", 12), &reached("Created", 10), &running], "Created=True@10 Running=True@14");
+    check(&[&running, &reached("Failed", 15)], "Running=False@14 Failed=True@15");
+    let paused = "{conditions: [{type: Running, status: 'False', lastTransitionTime: '2026-03-01T16:00:00Z'},
+                                {type: Suspended, status: 'True'}]}";
+    check(&[paused], "Running=False@16");
+    check(&[&running, paused], "Running=True@16");
 }
 
 #[test]
 fn roles_have_their_operators_defaults() {
     let roles = "{Launcher: {template: {}}, Worker: {template: {}}, Ghost: {replicas: 3}}";
     check_components("MPIJob", &format!("{{mpiReplicaSpecs: {roles}}}"), "Launcher=1; Worker=0");
-    check_components(
-        "TFJob",
-        "{tfReplicaSpecs: {Chief: {template: {}}, PS: {replicas: '3', template: {}}}}",
-        "chief=1; ps=3",
-    );
+    check_components("TFJob", "{tfReplicaSpecs: {Chief: {template: {}}, PS: {replicas: '3'}}}", "chief=1; ps=3");
     check_components("PyTorchJob", "{}", "");
     check_components(
         "Job",
         "{tasks: [{replicas: 5, minAvailable: 2}, {name: serve, replicas: 4}]}",
-        "task-0=2; serve=4",
+        "task-0=2; serve=1",
     );
 }
 
@@ -79,12 +104,16 @@ fn long_component_names_fit_a_binding_and_stay_distinct() {
 }
 
 #[test]
-fn notebook_shows_its_worst_container() {
+fn notebook_shows_a_container_that_does_not_run() {
     let running = "{readyReplicas: 1, containerState: {running: {}}}";
     let starting = "{containerState: {waiting: {reason: ContainerCreating}}}";
     let crashing = "{containerState: {waiting: {reason: CrashLoopBackOff}}}";
     check_aggregate("Notebook", "{}", &[starting, running], starting);
-    check_conditions("Notebook", &[starting, running], "");
+    check_conditions("Notebook", &[starting, running], "Failed");
+    check_conditions("Notebook", &["null", running], "");
+    check_aggregate("Notebook", "{}", &["{}", running], "{containerState: {waiting: {reason: Unschedulable}}}");
+    let since = |hour| format!("{{containerState: {{running: {{startedAt: '2026-03-01T{hour}:00:00Z'}}}}}}");
+    check_aggregate("Notebook", "{}", &[&since(12), &since(10)], &since(12));
     check_conditions("Notebook", &[running, running], "Ready");
     check_conditions("Notebook", &[crashing, running], "Failed");
     let whole = |status| format!("{{status: {status}}}");
@@ -92,7 +121,7 @@ fn notebook_shows_its_worst_container() {
 }
 
 #[test]
-fn volcano_adds_tasks_and_shows_the_worst_phase() {
+fn volcano_adds_tasks_and_shows_only_an_outcome() {
     let done = "{state: {phase: Completed}, runningDuration: 59.5s, taskStatusCount: {map: {phase: {Succeeded: 2}}}}";
     let busy =
         "{state: {phase: Running}, runningDuration: 1m2s, taskStatusCount: {map: {phase: {Succeeded: 1, Running: 1}}}}";
@@ -100,12 +129,23 @@ fn volcano_adds_tasks_and_shows_the_worst_phase() {
         "Job",
         "{}",
         &[busy, done],
-        "{state: {phase: Running}, runningDuration: 1m2s, taskStatusCount: {map: {phase: {Succeeded: 3, Running: 1}}}}",
+        "{state: null, runningDuration: 1m2s, taskStatusCount: {map: {phase: {Succeeded: 3, Running: 1}}}}",
     );
     check_aggregate("Job", "{}", &[done, "null"], "{state: null}");
-    check_aggregate("Job", "{}", &[done, done], "{state: {phase: Completed}}");
-    check_aggregate("Job", "{}", &[busy, "{state: {phase: Aborted}}"], "{state: {phase: Aborted}}");
-    check_health("Job", &["{status: {state: {phase: Completed}}}"], &["{status: {state: {phase: Pending}}}"]);
+    let completed = "{state: {phase: Completed, reason: Completed, message: Job completed successfully}}";
+    check_aggregate("Job", "{}", &[done, done], completed);
+    check_aggregate(
+        "Job",
+        "{}",
+        &["{conditions: [{status: Running}]}", "{state: {phase: Aborted}, conditions: [{status: Aborted}]}"],
+        "{state: {phase: Failed, reason: VolcanoJobFailed, message: 'Job failed in clusters: c2'},
+          conditions: [{status: Aborted}]}",
+    );
+    let since = |hour| format!("{{conditions: [{{status: Running, lastTransitionTime: '2026-03-01T{hour}:00:00Z'}}]}}");
+    check_aggregate("Job", "{}", &[&since(10), &since(12), &since(11)], &since(12));
+    let leaving = "{state: {phase: Terminating}, conditions: [{status: Terminating}]}";
+    check_aggregate("Job", "{}", &[&since(10), leaving], "{state: null, conditions: [{status: Terminating}]}");
+    check_health("Job", &["{status: {state: {phase: Pending}}}"], &["{status: {state: {phase: Failed}}}"]);
 }
 
 #[test]
@@ -115,7 +155,7 @@ fn spark_memory_includes_the_overhead() {
         "{driver: {memory: 10g, cores: 4, coreRequest: 1500m},
           executor: {memory: 512, memoryOverhead: 1gb, instances: 2},
           dynamicAllocation: {enabled: true, minExecutors: 5}}",
-        "driver=1 cpu=1500m memory=11Gi; executor=5 cpu=1 memory=1536Mi",
+        "driver=1 cpu=4 memory=11Gi; executor=5 cpu=1 memory=1536Mi",
     );
     check_components(
         "SparkApplication",
@@ -132,6 +172,13 @@ fn spark_memory_includes_the_overhead() {
 }
 
 #[test]
+fn spark_roles_have_their_own_priority() {
+    let roles = kind("SparkApplication").components(&yaml("{spec: {executor: {priorityClassName: batch}}}")).unwrap();
+    let classes = roles.into_iter().map(|role| role.replica_requirements.unwrap().priority_class_name);
+    assert_eq!(classes.collect::<Vec<_>>(), ["", "batch"]);
+}
+
+#[test]
 fn spark_status_of_several_members_can_be_stored() {
     let state = |state| format!("{{applicationState: {{state: {state}}}}}");
     let template = "{apiVersion: sparkoperator.k8s.io/v1beta2, kind: SparkApplication}";
@@ -140,7 +187,9 @@ fn spark_status_of_several_members_can_be_stored() {
     let expected = "{applicationState: {state: RUNNING}, driverInfo: {}, executionAttempts: 0, submissionAttempts: 0}";
     assert_eq!(aggregated["status"], yaml(expected));
     let whole = |name| format!("{{status: {}}}", state(name));
-    check_health("SparkApplication", &[&whole("SUSPENDED")], &[&whole("SUBMISSION_FAILED")]);
+    check_health("SparkApplication", &[&whole("SUSPENDED"), &whole("SUBMISSION_FAILED")], &[&whole("FAILED")]);
+    check_aggregate("SparkApplication", "{}", &[&state("SUBMITTED"), &state("RUNNING")], &state("RUNNING"));
+    check_aggregate("SparkApplication", "{}", &[&state("FAILING"), &state("FAILED")], &state("FAILING"));
 }
 
 #[test]
@@ -148,7 +197,7 @@ fn flink_has_a_slot_for_each_task() {
     let job = |slots| format!("{{job: {{parallelism: 7}}, flinkConfiguration: {slots}}}");
     check_components("FlinkDeployment", &job("{taskmanager.numberOfTaskSlots: '3'}"), "jobmanager=1; taskmanager=3");
     check_components("FlinkDeployment", &job("{taskmanager: {numberOfTaskSlots: 7}}"), "jobmanager=1; taskmanager=1");
-    check_components("FlinkDeployment", &job("{}"), "jobmanager=1; taskmanager=7");
+    check_components("FlinkDeployment", &job("{}"), "jobmanager=1; taskmanager=1");
     check_replicas(
         "FlinkDeployment",
         "{podTemplate: {spec: {nodeSelector: {os: linux}, priorityClassName: stream}},
@@ -158,6 +207,15 @@ fn flink_has_a_slot_for_each_task() {
         "{resourceRequest: {cpu: '3', memory: 4Gi}, priorityClassName: stream,
           nodeClaim: {nodeSelector: {os: linux, disk: fast}}}",
     );
+}
+
+#[test]
+fn flink_shows_one_member_whole() {
+    let (failed, stable) = ("{error: lost, lifecycleState: FAILED}", "{lifecycleState: STABLE}");
+    check_aggregate("FlinkDeployment", "{}", &[failed, stable, "null"], "{error: null, lifecycleState: STABLE}");
+    check_aggregate("FlinkDeployment", &format!("{{status: {failed}}}"), &[], failed);
+    check_aggregate("FlinkDeployment", "{}", &["null"], "{lifecycleState: '', observedGeneration: 0}");
+    check_stored("FlinkDeployment", &["null"], "{lifecycleState: null, observedGeneration: 0}");
 }
 
 #[test]
@@ -172,7 +230,7 @@ fn flink_is_unhealthy_only_where_another_cluster_might_help() {
         ],
         &[
             "{status: {jobStatus: {state: RECONCILING}, error: timeout}}",
-            &format!("{{spec: {{job: {{}}}}, {session}}}"),
+            "{status: {jobManagerDeploymentStatus: READY}}",
         ],
     );
 }

@@ -42,13 +42,20 @@ fn undivided_parallelism_stays_as_written() {
 }
 
 #[test]
-fn claim_templates_are_not_dependencies() {
-    check_dependencies(
-        "StatefulSet",
-        "{volumeClaimTemplates: [{metadata: {name: data}}], template: {spec: {volumes: [
-            {persistentVolumeClaim: {claimName: data}}, {persistentVolumeClaim: {claimName: shared}}]}}}",
-        "PersistentVolumeClaim/shared",
-    );
+fn workloads_without_reports_count_nothing() {
+    let template = "{status: {replicas: 3, active: 3, updateRevision: v1}}";
+    check_aggregate("CloneSet", template, &[], "{replicas: 0, updateRevision: v1, currentRevision: null}");
+    check_aggregate("CloneSet", template, &["null"], "{replicas: 0, updateRevision: ''}");
+    check_aggregate("BroadcastJob", template, &[], "{active: 3, desired: null}");
+    check_aggregate("DaemonSet", "{}", &["null"], "{daemonSetHash: 0}");
+    check_stored("DaemonSet", &["null"], "{daemonSetHash: ''}");
+    check_status("SidecarSet", "{status: {matchedPods: 1}}", "{matchedPods: 1, updatedPods: 0, readyPods: 0}");
+}
+
+#[test]
+fn united_deployment_shows_the_last_condition_of_each_type() {
+    let (first, last) = ("{conditions: [{type: A, reason: one}, {type: B}]}", "{conditions: [{type: A, reason: two}]}");
+    check_aggregate("UnitedDeployment", "{}", &[first, last], "{conditions: [{type: A, reason: two}, {type: B}]}");
 }
 
 #[test]
@@ -56,6 +63,8 @@ fn sidecar_dependencies_are_beside_its_pods() {
     let set = yaml("{spec: {namespace: shop, imagePullSecrets: [{name: registry}]}}");
     let found = kind("SidecarSet").dependencies(&set).unwrap();
     assert_eq!(found.iter().map(|one| (&*one.namespace, &*one.name)).collect::<Vec<_>>(), [("shop", "registry")]);
+    let anywhere = yaml("{spec: {imagePullSecrets: [{name: registry}]}}");
+    assert_eq!(kind("SidecarSet").dependencies(&anywhere).unwrap(), []);
 }
 
 #[test]
@@ -63,11 +72,12 @@ fn workflow_references_are_found_at_any_depth() {
     check_dependencies(
         "Workflow",
         "{executor: {serviceAccountName: a}, artifactRepositoryRef: {configMap: b},
+          volumeClaimTemplates: [{metadata: {name: g}}], volumes: [{secret: {name: h}}],
           arguments: {parameters: [{valueFrom: {configMapKeyRef: {name: c}}}]},
           templates: [
             {script: {env: [{valueFrom: {secretKeyRef: {name: d}}}]}, volumes: [{secret: {secretName: e}}]},
             {inputs: {artifacts: [{s3: {accessKeySecret: {name: f}}}]}, serviceAccountName: '{{inputs.account}}'}]}",
-        "ConfigMap/b ConfigMap/c Secret/d Secret/e Secret/f ServiceAccount/a",
+        "ConfigMap/b ConfigMap/c PersistentVolumeClaim/g Secret/d Secret/e Secret/f Secret/h ServiceAccount/a",
     );
 }
 
@@ -101,7 +111,11 @@ fn workloads_are_healthy_once_rolled_out() {
         &[&set("", "updatedReplicas: 4, readyReplicas: 3")],
     );
     check_health("DaemonSet", &[&set("", "")], &[&set("", "desiredNumberScheduled: 1")]);
-    check_health("SidecarSet", &[&set("", "")], &[&set("", "matchedPods: 2, updatedPods: 2, readyPods: 1")]);
+    check_health(
+        "SidecarSet",
+        &[&set("", ""), &set("", "matchedPods: 2, updatedPods: 2")],
+        &[&set("", "matchedPods: 2, updatedPods: 1")],
+    );
     check_health(
         "BroadcastJob",
         &["{status: {desired: 2, active: 1}}"],
@@ -112,24 +126,15 @@ fn workloads_are_healthy_once_rolled_out() {
 
 #[test]
 fn broadcast_job_completes_with_its_last_member() {
-    let done = |hour| {
-        format!(
-            "{{succeeded: 2, completionTime: '2026-03-01T{hour}:00:00Z',
-               conditions: [{{type: Complete, status: 'True'}}]}}"
-        )
-    };
+    let done = "{succeeded: 2, phase: completed, conditions: [{type: Complete, status: 'True'}]}";
+    check_aggregate("BroadcastJob", "{}", &[done, "null"], "{succeeded: 2, conditions: null, phase: ''}");
+    check_aggregate("BroadcastJob", "{}", &["{phase: running}", done], "{conditions: null, phase: running}");
     check_aggregate(
         "BroadcastJob",
         "{}",
-        &[&done(11), "null"],
-        "{succeeded: 2, conditions: null, completionTime: null}",
-    );
-    check_aggregate(
-        "BroadcastJob",
-        "{}",
-        &[&done(11), &done(10)],
-        "{succeeded: 4, failed: 0, completionTime: '2026-03-01T11:00:00Z',
-          conditions: [{type: Complete, status: 'True', reason: Completed, message: Job completed}]}",
+        &[done, done],
+        "{succeeded: 4, failed: 0, phase: completed,
+          conditions: [{type: Completed, status: 'True', reason: Completed, message: Job completed}]}",
     );
 }
 

@@ -7,13 +7,15 @@ use crate::bundled::make_storable;
 
 fn service(sizes: &[i32]) -> String {
     let groups: Vec<String> = sizes.iter().map(|size| format!("{{replicas: {size}}}")).collect();
-    format!("{{rayClusterConfig: {{headGroupSpec: {{}}, workerGroupSpecs: [{}]}}}}", groups.join(", "))
+    format!("{{rayClusterConfig: {{headGroupSpec: {{template: {{}}}}, workerGroupSpecs: [{}]}}}}", groups.join(", "))
 }
 
 #[test]
 fn workers_keep_their_proportions() {
     check_revise("RayService", &service(&[2, 6]), 5, &service(&[1, 3]));
     check_revise("RayService", &service(&[1, 2, 0]), 5, &service(&[1, 3, 0]));
+    check_revise("RayService", &service(&[1, 1, 2]), 7, &service(&[2, 2, 2]));
+    check_revise("RayService", &service(&[1, 1, 1, 1]), 3, &service(&[1, 1, 0, 0]));
     check_revise("RayService", &service(&[0, 0]), 4, &service(&[2, 1]));
     check_revise("RayService", &service(&[4]), 0, &service(&[0]));
 }
@@ -33,9 +35,10 @@ proptest! {
 fn groups_become_components() {
     check_components(
         "RayCluster",
-        "{headGroupSpec: {}, workerGroupSpecs: [{groupName: tpu, replicas: 2, numOfHosts: 4}, {minReplicas: 3}, {}]}",
-        "ray-head=1; tpu=8; worker-2=3; worker-3=0",
+        "{headGroupSpec: {template: {}}, workerGroupSpecs: [{groupName: tpu, replicas: 2, numOfHosts: 4}, {minReplicas: 3}, {}]}",
+        "ray-head=1; tpu=8; worker-2=0; worker-3=0",
     );
+    check_replicas("RayService", "{rayClusterConfig: {workerGroupSpecs: [{replicas: 2}]}}", 0, "{}");
     check_components("RayJob", "{clusterSelector: {ray.io/cluster: shared}}", "");
 }
 
@@ -61,7 +64,27 @@ fn job_is_complete_only_everywhere() {
         &[done, paused],
         "{jobStatus: null, jobDeploymentStatus: Suspended, message: queued}",
     );
-    check_health("RayJob", &[&format!("{{status: {done}}}")], &[&format!("{{status: {paused}}}")]);
+    let running = "{jobStatus: RUNNING, jobDeploymentStatus: Running}";
+    check_aggregate("RayJob", "{}", &["{jobStatus: PENDING, jobDeploymentStatus: Initializing}", running], running);
+    let stopped = "{status: {jobStatus: STOPPED, jobDeploymentStatus: Complete}}";
+    check_health("RayJob", &[&format!("{{status: {done}}}")], &[&format!("{{status: {paused}}}"), stopped]);
+}
+
+#[test]
+fn service_shows_each_application_at_its_worst() {
+    let well = "{serviceStatus: Running, observedGeneration: 4, activeServiceStatus:
+        {rayClusterName: one, applicationStatuses: {chat: {status: RUNNING}, rank: {status: RUNNING}}}}";
+    let ill = "{activeServiceStatus: {rayClusterName: two, applicationStatuses: {chat: {status: UNHEALTHY}}}}";
+    check_aggregate(
+        "RayService",
+        "{}",
+        &[well, ill],
+        "{serviceStatus: '', observedGeneration: 4, activeServiceStatus:
+            {rayClusterName: one, applicationStatuses: {chat: {status: UNHEALTHY}, rank: {status: RUNNING}}}}",
+    );
+    let ready = "{conditions: [{type: Ready, status: 'True'}]}";
+    check_aggregate("RayService", "{}", &[well, ready], "{serviceStatus: Running}");
+    check_aggregate("RayCluster", "{}", &["{}", "null"], "{desiredCPU: '0'}");
 }
 
 #[test]
