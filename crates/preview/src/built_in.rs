@@ -10,30 +10,42 @@ use navarch_input::{Document, Problem};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+type Check = fn(&Document) -> Result<(), Problem>;
+
+const KINDS: &[(&str, &str, Check)] = &[
+    ("apps/v1", "DaemonSet", fields::<apps::v1::DaemonSet>),
+    ("apps/v1", "Deployment", fields::<apps::v1::Deployment>),
+    ("apps/v1", "StatefulSet", fields::<apps::v1::StatefulSet>),
+    ("autoscaling/v2", "HorizontalPodAutoscaler", fields::<autoscaling::v2::HorizontalPodAutoscaler>),
+    ("batch/v1", "CronJob", fields::<batch::v1::CronJob>),
+    ("batch/v1", "Job", fields::<batch::v1::Job>),
+    ("networking.k8s.io/v1", "Ingress", fields::<networking::v1::Ingress>),
+    ("policy/v1", "PodDisruptionBudget", fields::<policy::v1::PodDisruptionBudget>),
+    ("rbac.authorization.k8s.io/v1", "ClusterRole", fields::<rbac::v1::ClusterRole>),
+    ("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", fields::<rbac::v1::ClusterRoleBinding>),
+    ("rbac.authorization.k8s.io/v1", "Role", fields::<rbac::v1::Role>),
+    ("rbac.authorization.k8s.io/v1", "RoleBinding", fields::<rbac::v1::RoleBinding>),
+    ("v1", "ConfigMap", fields::<core::v1::ConfigMap>),
+    ("v1", "Namespace", fields::<core::v1::Namespace>),
+    ("v1", "PersistentVolumeClaim", fields::<core::v1::PersistentVolumeClaim>),
+    ("v1", "Pod", fields::<core::v1::Pod>),
+    ("v1", "Secret", secret),
+    ("v1", "Service", fields::<core::v1::Service>),
+    ("v1", "ServiceAccount", fields::<core::v1::ServiceAccount>),
+];
+
 pub fn check(document: &Document) -> Result<(), Problem> {
-    let check = match (document.api_version(), document.kind()) {
-        ("apps/v1", "DaemonSet") => fields::<apps::v1::DaemonSet>,
-        ("apps/v1", "Deployment") => fields::<apps::v1::Deployment>,
-        ("apps/v1", "StatefulSet") => fields::<apps::v1::StatefulSet>,
-        ("autoscaling/v2", "HorizontalPodAutoscaler") => fields::<autoscaling::v2::HorizontalPodAutoscaler>,
-        ("batch/v1", "CronJob") => fields::<batch::v1::CronJob>,
-        ("batch/v1", "Job") => fields::<batch::v1::Job>,
-        ("networking.k8s.io/v1", "Ingress") => fields::<networking::v1::Ingress>,
-        ("policy/v1", "PodDisruptionBudget") => fields::<policy::v1::PodDisruptionBudget>,
-        ("rbac.authorization.k8s.io/v1", "ClusterRole") => fields::<rbac::v1::ClusterRole>,
-        ("rbac.authorization.k8s.io/v1", "ClusterRoleBinding") => fields::<rbac::v1::ClusterRoleBinding>,
-        ("rbac.authorization.k8s.io/v1", "Role") => fields::<rbac::v1::Role>,
-        ("rbac.authorization.k8s.io/v1", "RoleBinding") => fields::<rbac::v1::RoleBinding>,
-        ("v1", "ConfigMap") => fields::<core::v1::ConfigMap>,
-        ("v1", "Namespace") => fields::<core::v1::Namespace>,
-        ("v1", "PersistentVolumeClaim") => fields::<core::v1::PersistentVolumeClaim>,
-        ("v1", "Pod") => fields::<core::v1::Pod>,
-        ("v1", "Secret") => secret,
-        ("v1", "Service") => fields::<core::v1::Service>,
-        ("v1", "ServiceAccount") => fields::<core::v1::ServiceAccount>,
-        _ => return Ok(()),
-    };
-    check(document)
+    let kind = document.kind();
+    if !kind.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
+        return Err(document.problem("kind", "a kind has only the letters A to Z, digits and '-'"));
+    }
+    // No other kind of these API versions is within one slip of any of these.
+    let is_meant = |known: &str| strsim::osa_distance(&known.to_lowercase(), &kind.to_lowercase()) <= 1;
+    match KINDS.iter().find(|(api_version, known, _)| *api_version == document.api_version() && is_meant(known)) {
+        Some((_, known, check)) if *known == kind => check(document),
+        Some((_, known, _)) => Err(document.problem("kind", format!("unknown kind; did you mean {known}?"))),
+        None => Ok(()),
+    }
 }
 
 /// The defaults on which a placement depends.

@@ -294,6 +294,8 @@ fn bad_input_exits_with_2_and_names_the_line() {
         &web(1, DIVIDED).replace("v1alpha1", "v1"),
         ":13: PropagationPolicy web: apiVersion: must be policy.karmada.io/v1alpha1",
     );
+    check("{apiVersion: v1, kind: configmaps, metadata: {name: a}}", "kind: unknown kind; did you mean ConfigMap?");
+    check("{apiVersion: example.com/v1, kind: Widget., metadata: {name: a}}", "kind: a kind has only the letters");
     check("{apiVersion: v1, kind: ConfigMap}", ":1: ConfigMap: metadata.name: required");
     check("{apiVersion: v1, kind: ConfigMap, metadata: {name: Web}}", "metadata.name: use at most 253 lower-case");
     check("{apiVersion: v1, kind: ConfigMap, metadata: {name: a, labels: {a: b c}}}", "metadata.labels.a: a label's");
