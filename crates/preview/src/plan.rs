@@ -73,10 +73,11 @@ pub async fn plan_live(client: &Client, input: Input, prune: Option<Prune>, opti
     let mut plan = Plan { warnings: input.warnings.iter().map(ToString::to_string).collect(), ..Plan::default() };
     let mut hub = Hub::connect(client).await?;
     let files = admit::identify(input.documents, hub.scopes(), options, &mut plan.warnings)?;
-    let reach = match &options.namespace {
-        _ if options.without.is_empty() => Reach::of(files.keys()),
-        Some(namespace) if files.is_empty() => Reach::Namespaces([namespace.clone()].into()),
-        _ => Reach::Everything,
+    let only = options.namespace.as_ref().filter(|_| files.is_empty() && !options.without.is_empty());
+    let reach = match only {
+        Some(namespace) => Reach::Namespaces([namespace.clone()].into()),
+        None if options.without.is_empty() => Reach::of(files.keys()),
+        None => Reach::Everything,
     };
     let mut before = hub.read_rules(&reach, options.now).await?;
     let applied = overlay::apply(&hub, &files, &mut before, &mut plan.warnings).await?;
@@ -96,7 +97,10 @@ pub async fn plan_live(client: &Client, input: Input, prune: Option<Prune>, opti
     if !options.without.is_empty() {
         new = lose(&after, &new, options).await?;
     }
-    let is_news = |story: &Story, differs: bool| differs || (story.has_failed() && applied.touches(&story.id));
+    let is_news = |story: &Story, differs: bool| {
+        only.is_none_or(|namespace| story.id.namespace == *namespace)
+            && (differs || (story.has_failed() && applied.touches(&story.id)))
+    };
     let compared = compare(old.stories, new.stories, &options.without);
     plan.add(compared.into_iter().filter(|(story, differs)| is_news(story, *differs)).map(|(story, _)| story), &world);
     plan.workloads.iter_mut().chain(&mut plan.unclaimed).for_each(Story::mask_secrets);
