@@ -4,7 +4,7 @@
 //! its own writes at once; the watch's echo of that write is then dropped. Subscribers hear of each change exactly
 //! once, in order.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 
@@ -26,6 +26,8 @@ pub struct Cache<T> {
     /// Held while a change is stored and announced.
     feed: Mutex<Feed<T>>,
     state: Sender<State>,
+    /// The version at which [`Self::catch_up`] last listed each namespace, while that is ahead of the watch.
+    caught_up: tokio::sync::Mutex<HashMap<String, u64>>,
 }
 
 struct Entry<T> {
@@ -64,6 +66,7 @@ impl<T: Send + Sync + 'static> Cache<T> {
             entries: RwLock::default(),
             feed: Mutex::new(Feed { position: 0, subscribers: Vec::new() }),
             state: Sender::new(State::Listing),
+            caught_up: tokio::sync::Mutex::default(),
         }
     }
 
@@ -138,6 +141,23 @@ impl<T: Send + Sync + 'static> Cache<T> {
             self.store(&feed, key, Some(Entry { version, value: value.clone() }));
         }
         Ok(value)
+    }
+
+    /// Returns once the cache holds all that was written to `namespace` before `version`, which may be that of another
+    /// kind's object: two watches do not deliver in each other's order. It lists if it must, and one listing answers
+    /// for everything older, so a burst of callers shares it.
+    pub async fn catch_up(&self, client: &Client, namespace: &str, version: u64) -> Result<(), Error> {
+        let mut caught_up = self.caught_up.lock().await;
+        let position = self.feed.lock().position;
+        caught_up.retain(|_, listed| *listed > position);
+        if caught_up.get(namespace).copied().unwrap_or(position) < version {
+            let (objects, listed) =
+                client.list_at::<Box<RawValue>>(&self.resource, &Scope::namespace(namespace)).await?;
+            // The watch reports an object that cannot be decoded.
+            objects.iter().for_each(|object| drop(self.put(object)));
+            caught_up.insert(namespace.to_owned(), listed);
+        }
+        Ok(())
     }
 
     /// Whether `version` of the object, or a later one, is held.

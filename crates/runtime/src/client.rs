@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::resource::escape;
+use crate::watch::ordinal;
 use crate::{Error, Key, Resource, Scope};
 
 /// The name under which every write is recorded in `managedFields`.
@@ -84,13 +85,22 @@ impl Client {
 
     /// Every object in `scope`. Items of built-in kinds carry no `apiVersion` or `kind`.
     pub async fn list<T: DeserializeOwned>(&self, resource: &Resource, scope: &Scope) -> Result<Vec<T>, Error> {
+        Ok(self.list_at(resource, scope).await?.0)
+    }
+
+    /// Also gives the version at which the list was read.
+    pub(crate) async fn list_at<T: DeserializeOwned>(
+        &self,
+        resource: &Resource,
+        scope: &Scope,
+    ) -> Result<(Vec<T>, u64), Error> {
         let (mut items, mut next) = (Vec::new(), String::new());
         loop {
             let page: Page<T> = serde_json::from_slice(&self.page(resource, scope, &next).await?)?;
             items.extend(page.items.unwrap_or_default());
             next = page.metadata.r#continue;
             if next.is_empty() {
-                return Ok(items);
+                return Ok((items, ordinal(&page.metadata.resource_version)));
             }
         }
     }

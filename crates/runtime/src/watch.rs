@@ -83,7 +83,7 @@ impl Identity {
 }
 
 /// Resource versions of one resource compare as integers. The rare server whose versions do not gives zero.
-fn ordinal(version: &str) -> u64 {
+pub(crate) fn ordinal(version: &str) -> u64 {
     version.parse().unwrap_or(0)
 }
 

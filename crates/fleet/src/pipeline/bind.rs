@@ -10,8 +10,9 @@ use navarch_plan::annotation::TEMPLATE_DIGEST;
 use navarch_plan::{Activation, Shape};
 use navarch_runtime::{Key, Next, aside};
 
+use super::claim::Claimed;
 use super::obstacle::Obstacle;
-use super::{Claimed, Pass, dependencies};
+use super::{Pass, dependencies};
 use crate::finalizers::{self, key_of};
 use crate::hub::Hub;
 use crate::templates::{StoredTemplate, TemplateKey};

@@ -4,6 +4,7 @@
 //! written once. When a step cannot be taken, what runs stays as it is, and the binding's status says why.
 
 mod bind;
+mod claim;
 mod cleanup;
 mod deliver;
 pub mod dependencies;
@@ -14,19 +15,17 @@ mod work;
 
 use std::sync::Arc;
 
-use anyhow::Context;
 use navarch_api::binding::Binding;
-use navarch_plan::{Activation, AllowedClusters, Claim, Policies, Release, Skip};
-use navarch_runtime::{Key, Next, Patch};
-use serde_json::value::RawValue;
-use serde_json::{Value, json};
+use navarch_plan::AllowedClusters;
+use navarch_runtime::{Key, Next};
+use serde_json::Value;
 
 pub use self::bind::is_own;
 pub use self::cleanup::sweep;
 pub use self::ledger::{Ledger, binding_stored, retry_unplaced, settle};
 use self::obstacle::Obstacle;
 use crate::hub::Hub;
-use crate::templates::{StoredTemplate, TemplateKey, Watched};
+use crate::templates::{StoredTemplate, TemplateKey};
 
 /// Among templates of equal scheduling priority, a fresh change passes those that are only looked over.
 #[derive(Clone, Copy)]
@@ -81,7 +80,7 @@ pub async fn reconcile(hub: Arc<Hub>, key: TemplateKey) -> anyhow::Result<Next> 
 
     let (own, others): (Vec<_>, Vec<_>) = bindings.into_iter().partition(|binding| bind::is_own(&template, binding));
     let own = own.into_iter().next();
-    let claimed = claim(&hub, &watched, template, own.as_deref()).await?;
+    let claimed = claim::claim(&hub, &watched, template, own.as_deref()).await?;
     let parents = dependencies::parents(&hub, &claimed.template);
     if claimed.claim.policy.is_none() && own.is_none() && others.is_empty() && parents.is_empty() {
         return Ok(Next::Done);
@@ -97,76 +96,4 @@ pub async fn reconcile(hub: Arc<Hub>, key: TemplateKey) -> anyhow::Result<Next> 
         }
     }
     Ok(next)
-}
-
-/// A template with its claim written.
-struct Claimed {
-    template: Arc<StoredTemplate>,
-    claim: Claim,
-    activation: Activation,
-    skip: Option<Skip>,
-}
-
-async fn claim(
-    hub: &Hub,
-    watched: &Watched,
-    template: Arc<StoredTemplate>,
-    binding: Option<&Binding>,
-) -> anyhow::Result<Claimed> {
-    let mut claim = navarch_plan::claim(&template.facts, &hub.policy_index.read());
-    let skip = hub.skips.template(&template.facts);
-    if let Some(skip) = &skip {
-        report_skip(hub, &template, &claim, skip);
-        claim = navarch_plan::claim(&template.facts, &Policies::default());
-    }
-    let activation = claim.activation(&template.facts, binding);
-    let changes = claim.template_changes(&template.facts, activation);
-    if changes.is_empty() {
-        return Ok(Claimed { template, claim, activation, skip });
-    }
-    let mut patch = json!({"metadata": changes});
-    if template.facts.resource_version != 0 {
-        patch["metadata"]["resourceVersion"] = template.facts.resource_version.to_string().into();
-    }
-    let path = watched.cache.resource().path(&template.key());
-    let stored = hub.client.patch::<Box<RawValue>>(&path, Patch::Merge, &patch).await.inspect_err(|error| {
-        if !error.is_transient() && !error.is_not_found() {
-            hub.events.warn(
-                template.subject(),
-                "ApplyPolicyFailed",
-                format!("cannot record the policy's claim: {error}"),
-            );
-        }
-    });
-    let template = watched.cache.put(&stored.context("cannot record the policy's claim")?)?;
-    report_claim(hub, &template, &claim, binding);
-    Ok(Claimed { template, claim, activation, skip })
-}
-
-fn report_skip(hub: &Hub, template: &StoredTemplate, claim: &Claim, skip: &Skip) {
-    // Kubernetes' own namespaces are skipped to nobody's surprise.
-    let is_surprise = matches!(skip, Skip::SkippedNamespace { namespace, .. }
-        if !["kube-system", "kube-public", "kube-node-lease"].contains(&namespace.as_str()));
-    if let Some(policy) = claim.policy.as_ref().filter(|_| is_surprise) {
-        let message = format!("{} {} selects it, but it is not propagated: {skip}", policy.kind(), policy.name());
-        hub.events.warn(template.subject(), "PropagationSkipped", message);
-    }
-}
-
-fn report_claim(hub: &Hub, template: &StoredTemplate, claim: &Claim, binding: Option<&Binding>) {
-    match (&claim.policy, &claim.released, &claim.why) {
-        (None, Some(released), _) if binding.is_some() => {
-            let message =
-                format!("{released} and no other policy matches; its copies stay, and no longer follow its changes");
-            match released.why {
-                Release::Deleted => hub.events.note(template.subject(), "PolicyReleased", message),
-                _ => hub.events.warn(template.subject(), "PolicyReleased", message),
-            }
-        }
-        (Some(policy), _, navarch_plan::ClaimReason::Preempted { from }) => {
-            let message = format!("{} {} has taken it over from {from}", policy.kind(), policy.name());
-            hub.events.note(template.subject(), "PreemptPolicySucceed", message);
-        }
-        _ => {}
-    }
 }

@@ -28,6 +28,22 @@ fn a_claim_is_kept_against_a_better_policy_unless_that_one_preempts() {
 }
 
 #[test]
+fn a_template_gets_the_policy_that_was_written_just_before_it() {
+    let test = shared().namespace("in-order");
+    test.hub.apply(&policy("broad", "ConfigMap", "{schedulerName: nobody}"));
+    let names: Vec<_> = (0..15).map(|number| format!("item-{number}")).collect();
+
+    for name in &names {
+        test.hub.apply(&policy(name, &format!("ConfigMap/{name}"), "{schedulerName: nobody}"));
+        test.hub.apply(&config_map(name, "{}"));
+    }
+
+    for name in &names {
+        assert_eq!(claimant(&test.hub.wait_for("configmap", name, |it| claimant(it).is_string())), name);
+    }
+}
+
+#[test]
 fn deleting_a_policy_keeps_its_workloads_and_a_new_one_takes_them_over_in_place() {
     let test = shared().namespace("handover");
     let member = test.member(1);
