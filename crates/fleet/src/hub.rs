@@ -27,7 +27,7 @@ use crate::index::Index;
 use crate::member::{Member, Upstream};
 use crate::metrics::Metrics;
 use crate::namespaces::StoredNamespace;
-use crate::pipeline::Ledger;
+use crate::pipeline::{Ledger, Precedence};
 use crate::rules::Rules;
 use crate::scoped::{Scoped, typed};
 use crate::status::Progress;
@@ -68,6 +68,7 @@ pub struct Hub {
     /// The policies that name a priority class.
     pub prioritised: RwLock<BTreeSet<Key>>,
 
+    pub precedence: Precedence,
     pub ledger: Mutex<Ledger>,
     pub progress: Mutex<HashMap<Key, Progress>>,
     pub members: RwLock<HashMap<String, Weak<Member>>>,
@@ -140,6 +141,7 @@ impl Hub {
             parents_by_dependency: Index::default(),
             works_by_binding: Index::default(),
             prioritised: RwLock::default(),
+            precedence: Precedence::default(),
             ledger: Mutex::default(),
             progress: Mutex::default(),
             members: RwLock::default(),

@@ -3,6 +3,7 @@
 //! These run inside a cache's update, so they only read and queue. A change costs work in proportion to what it can
 //! affect, and one that only a status write caused reaches the status controller alone.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -81,7 +82,10 @@ pub fn template_changed(hub: &Hub, key: &TemplateKey, old: Version<StoredTemplat
 
 /// Everything of a kind has just been listed. What changed while nobody watched goes first.
 pub fn kind_synced(hub: &Hub, kind: &GroupKind) {
-    for template in hub.templates.select(kind, "", "") {
+    let mut templates = hub.templates.select(kind, "", "");
+    // Workers start on the first key while the rest are still being queued.
+    templates.sort_by_cached_key(|template| Reverse(pipeline::queue_priority(hub, &template.template_key())));
+    for template in templates {
         let key = kind.object(template.key());
         let is_bound = hub.bindings_of(&key).iter().any(|binding| template.facts.is_bound_in(binding));
         enqueue(hub, key, if is_bound { Urgency::Recheck } else { Urgency::Fresh });

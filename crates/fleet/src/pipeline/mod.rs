@@ -11,6 +11,7 @@ pub mod dependencies;
 mod ledger;
 mod obstacle;
 mod place;
+mod precedence;
 mod work;
 
 use std::sync::Arc;
@@ -20,10 +21,11 @@ use navarch_plan::AllowedClusters;
 use navarch_runtime::{Key, Next};
 use serde_json::Value;
 
-pub use self::bind::is_own;
+pub use self::bind::{is_own, queue_priority};
 pub use self::cleanup::sweep;
 pub use self::ledger::{Ledger, binding_stored, retry_unplaced, settle};
 use self::obstacle::Obstacle;
+pub use self::precedence::Precedence;
 use crate::hub::Hub;
 use crate::templates::{StoredTemplate, TemplateKey};
 
@@ -53,6 +55,7 @@ struct Pass<'a> {
 }
 
 pub async fn reconcile(hub: Arc<Hub>, key: TemplateKey) -> anyhow::Result<Next> {
+    let turn = hub.precedence.enter(bind::queue_priority(&hub, &key));
     let (leaving, mut bindings): (Vec<_>, Vec<_>) =
         hub.bindings_of(&key).into_iter().partition(|it| it.is_terminating());
     for binding in &leaving {
@@ -85,6 +88,7 @@ pub async fn reconcile(hub: Arc<Hub>, key: TemplateKey) -> anyhow::Result<Next> 
     if claimed.claim.policy.is_none() && own.is_none() && others.is_empty() && parents.is_empty() {
         return Ok(Next::Done);
     }
+    turn.wait().await;
     let (template, object) = (claimed.template.clone(), claimed.template.value());
     let pass = Pass { hub: &hub, key: &key, template, object, allowed };
     let mut next = pass.bind_and_deliver(&claimed, own, &parents).await?;
