@@ -97,6 +97,18 @@ pub struct BindingSpec {
     pub workload_affinity_groups: Option<WorkloadAffinityGroups>,
 }
 
+impl BindingSpec {
+    /// Whether the object has a replica count. One that is scaled to zero still has its requirements.
+    pub fn has_replicas(&self) -> bool {
+        self.replicas > 0 || self.replica_requirements.is_some()
+    }
+
+    /// Whether dispatching to the cluster is suspended.
+    pub fn suspends(&self, cluster: &str) -> bool {
+        self.suspension.as_ref().is_some_and(|suspension| suspension.suspends(cluster))
+    }
+}
+
 /// Identifies an object on the hub.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

@@ -8,7 +8,7 @@ use navarch_api::binding::{BindingSpec, TargetCluster};
 use navarch_api::cluster::Cluster;
 use navarch_api::keys::annotation::{APPLIED_CLUSTER_OVERRIDES, APPLIED_OVERRIDES};
 use navarch_api::overrides::{Override, Overriders};
-use navarch_api::policy::ReplicaSchedulingType;
+use navarch_api::policy::Placement;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -37,9 +37,11 @@ pub enum Share<'a> {
 impl<'a> Share<'a> {
     /// The share of any of the binding's clusters.
     pub fn of(spec: &'a BindingSpec) -> Self {
-        let strategy = spec.placement.as_ref().and_then(|placement| placement.replica_scheduling.as_ref());
-        let divided = strategy.is_some_and(|it| it.replica_scheduling_type == ReplicaSchedulingType::Divided);
-        if divided { Self::Divided(&spec.clusters) } else { Self::Whole }
+        if spec.placement.as_ref().is_some_and(Placement::is_divided) {
+            Self::Divided(&spec.clusters)
+        } else {
+            Self::Whole
+        }
     }
 }
 

@@ -90,8 +90,7 @@ async fn revise(
 }
 
 pub fn suspension(binding: &Binding, cluster: &str) -> Option<Note> {
-    let suspension = binding.spec.suspension.as_ref()?;
-    suspension.suspends(cluster).then(|| Note::new(SUSPENDED, "its policy suspends delivery to this cluster"))
+    binding.spec.suspends(cluster).then(|| Note::new(SUSPENDED, "its policy suspends delivery to this cluster"))
 }
 
 /// These keys hold identifiers that only the hub can choose, or a second copy of the whole object.

@@ -180,8 +180,7 @@ impl<'a> Hub<'a> {
             listed => listed.map_err(|source| Error::Hub { what: resource.plural.to_string(), source })?,
         };
         for item in items.iter_mut().filter_map(Value::as_object_mut) {
-            item.insert("apiVersion".into(), resource.api_version().into());
-            item.insert("kind".into(), resource.kind.as_ref().into());
+            resource.set_type(item);
         }
         Ok(items)
     }

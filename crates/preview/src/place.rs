@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use navarch_api::binding::Binding;
 use navarch_api::keys::{annotation, label};
-use navarch_api::policy::{Policy, ReplicaSchedulingType};
+use navarch_api::policy::Policy;
 use navarch_interpret::{Division, Layer};
 use navarch_plan::annotation::TEMPLATE_DIGEST;
 use navarch_plan::{
@@ -135,9 +135,8 @@ impl Draft {
     }
 
     async fn shape(&mut self, world: &World<'_>, policy: &Policy) -> Result<Shape, navarch_interpret::Error> {
-        let strategy = policy.spec.placement.replica_scheduling.as_ref();
-        let divided = strategy.is_some_and(|it| it.replica_scheduling_type == ReplicaSchedulingType::Divided);
-        let answer = world.interpreter.shape(&self.object, if divided { Division::Divided } else { Division::Other });
+        let division = if policy.spec.placement.is_divided() { Division::Divided } else { Division::Other };
+        let answer = world.interpreter.shape(&self.object, division);
         let (replicas, requirements, components) = match (answer.await, self.binding.clone()) {
             (Ok(None), _) => return Ok(Shape::default()),
             (Ok(Some(shape)), _) => (shape.replicas, shape.requirements, shape.components),
@@ -198,7 +197,7 @@ impl Scheduler<'_> {
         schedule.apply(&mut binding);
         self.record(&binding);
         let spec = &binding.spec;
-        draft.story.replicas = (spec.replicas > 0 || spec.replica_requirements.is_some()).then_some(spec.replicas);
+        draft.story.replicas = spec.has_replicas().then_some(spec.replicas);
         draft.story.preserved = spec.preserve_resources_on_deletion;
         draft.binding = Some(binding);
     }

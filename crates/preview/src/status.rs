@@ -147,7 +147,7 @@ fn workload(binding: &Binding, clusters: &BTreeMap<String, Cluster>) -> Workload
     };
     let delivery: Vec<_> = names.into_iter().map(deliver).collect();
     let worst = delivery.iter().map(|it| it.state).min().unwrap_or(DeliveryState::Pending);
-    let has_replicas = spec.replicas > 0 || spec.replica_requirements.is_some();
+    let has_replicas = spec.has_replicas();
     WorkloadStatus {
         api_version: spec.resource.api_version.clone(),
         id: Id::referenced(&spec.resource),

@@ -86,6 +86,12 @@ impl Resource {
         if self.group.is_empty() { self.version.to_string() } else { format!("{}/{}", self.group, self.version) }
     }
 
+    /// Sets an object's `apiVersion` and `kind`, which the items of a list leave out.
+    pub fn set_type(&self, object: &mut serde_json::Map<String, serde_json::Value>) {
+        object.insert("apiVersion".to_owned(), self.api_version().into());
+        object.insert("kind".to_owned(), self.kind.as_ref().into());
+    }
+
     /// The path of the objects in `namespace`, or of all of them if that is empty.
     pub fn collection(&self, namespace: &str) -> String {
         let root = if self.group.is_empty() { "api" } else { "apis" };

@@ -31,6 +31,13 @@ pub struct Placement {
     pub workload_affinity: Option<WorkloadAffinity>,
 }
 
+impl Placement {
+    /// Whether the clusters share the replicas, rather than each running all of them.
+    pub fn is_divided(&self) -> bool {
+        self.replica_scheduling.as_ref().is_some_and(|it| it.replica_scheduling_type == ReplicaSchedulingType::Divided)
+    }
+}
+
 /// Selects clusters. Every part that is given must hold.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

@@ -63,9 +63,7 @@ pub struct Observed {
 impl Observed {
     pub fn decode(resource: &Resource, json: &str) -> Result<Self, serde_json::Error> {
         let mut object: serde_json::Map<String, Value> = serde_json::from_str(json)?;
-        // Items of a list leave these out.
-        object.insert("apiVersion".to_owned(), resource.api_version().into());
-        object.insert("kind".to_owned(), resource.kind.as_ref().into());
+        resource.set_type(&mut object);
         let mut object = Value::Object(object);
         let mut replaced = false;
         if let Some(Value::Array(managers)) = object.pointer_mut("/metadata/managedFields") {

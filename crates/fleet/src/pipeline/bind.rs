@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use navarch_api::binding::Binding;
 use navarch_api::names;
-use navarch_api::policy::{Policy, ReplicaSchedulingType};
+use navarch_api::policy::Policy;
 use navarch_interpret::Division;
 use navarch_plan::annotation::TEMPLATE_DIGEST;
 use navarch_plan::{Activation, Shape};
@@ -85,9 +85,7 @@ impl Pass<'_> {
         if !missing.is_empty() {
             return Err(Obstacle::MissingOverrides(missing.into_iter().map(|it| it.name).collect()));
         }
-        let scheduling = policy.spec.placement.replica_scheduling.as_ref();
-        let is_divided = scheduling.is_some_and(|it| it.replica_scheduling_type == ReplicaSchedulingType::Divided);
-        let division = if is_divided { Division::Divided } else { Division::Other };
+        let division = if policy.spec.placement.is_divided() { Division::Divided } else { Division::Other };
         let shape = aside(self.hub.rules.current().shape(&self.object, division)).await;
         let shape = shape.map_err(|error| Obstacle::Rule("GetReplicasFailed", error))?.map(|shape| Shape {
             replicas: Some(shape.replicas),

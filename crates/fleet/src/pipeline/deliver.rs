@@ -11,7 +11,7 @@ use navarch_api::policy::PurgeMode;
 use navarch_runtime::Key;
 
 use super::obstacle::{Keep, Obstacle};
-use super::work::{Stop, is_suspended, set_terms};
+use super::work::{Stop, set_terms};
 use super::{Pass, cleanup, dependencies};
 use crate::finalizers::key_of;
 use crate::hub::Hub;
@@ -104,7 +104,7 @@ impl Pass<'_> {
             && !delivery.clusters.values().flatten().any(Obstacle::is_passing)
             && (delivery.clusters.is_empty() || delivery.current.iter().any(|key| is_applied(self.hub, key)));
         let mut evictions = binding.spec.graceful_eviction_tasks.iter();
-        if is_suspended(binding, cluster) {
+        if binding.spec.suspends(cluster) {
             Some(Keep::Suspended)
         } else if !is_replaced {
             Some(Keep::Unreplaced)

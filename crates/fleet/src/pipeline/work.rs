@@ -58,11 +58,10 @@ impl Pass<'_> {
     }
 
     async fn render(&self, binding: &Binding, cluster: &Cluster, replicas: Option<i32>) -> Result<Rendered, Obstacle> {
-        let revised =
-            match replicas.filter(|_| binding.spec.replicas > 0 || binding.spec.replica_requirements.is_some()) {
-                Some(replicas) => aside(self.hub.rules.current().revise_replicas(&self.object, replicas)).await,
-                None => Ok(None),
-            };
+        let revised = match replicas.filter(|_| binding.spec.has_replicas()) {
+            Some(replicas) => aside(self.hub.rules.current().revise_replicas(&self.object, replicas)).await,
+            None => Ok(None),
+        };
         let revised = revised.map_err(|error| Obstacle::Rule("SyncWorkFailed", error))?;
         let overrides = self.hub.override_index.read().select(&self.template.facts);
         let revision = Revision { template: revised.as_ref().unwrap_or(&self.object), overrides: &overrides };
@@ -143,10 +142,6 @@ impl Pass<'_> {
 }
 
 pub fn set_terms(binding: &Binding, cluster: &str, spec: &mut WorkSpec) {
-    spec.suspend_dispatching = is_suspended(binding, cluster);
+    spec.suspend_dispatching = binding.spec.suspends(cluster);
     spec.preserve_resources_on_deletion = binding.spec.preserve_resources_on_deletion;
-}
-
-pub fn is_suspended(binding: &Binding, cluster: &str) -> bool {
-    binding.spec.suspension.as_ref().is_some_and(|suspension| suspension.suspends(cluster))
 }

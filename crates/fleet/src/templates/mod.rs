@@ -75,9 +75,7 @@ pub struct StoredTemplate {
 impl StoredTemplate {
     pub fn decode(resource: &Resource, json: &str) -> Result<Self, serde_json::Error> {
         let mut object: Map<String, Value> = serde_json::from_str(json)?;
-        // Items of a list leave these out.
-        object.insert("apiVersion".to_owned(), resource.api_version().into());
-        object.insert("kind".to_owned(), resource.kind.as_ref().into());
+        resource.set_type(&mut object);
         let mut object = Value::Object(object);
         navarch_interpret::forget_hub_choices(&mut object);
         if let Some(Value::Object(metadata)) = object.get_mut("metadata") {

@@ -73,7 +73,7 @@ impl<'a> Workload<'a> {
 
     /// Whether its clusters carry replica counts.
     pub(super) fn is_counted(&self) -> bool {
-        (self.spec.replicas > 0 || self.spec.replica_requirements.is_some()) && self.spec.components.len() <= 1
+        self.spec.has_replicas() && self.spec.components.len() <= 1
     }
 
     pub(super) fn runs_pods(&self) -> bool {
@@ -144,7 +144,7 @@ impl<'a> Workload<'a> {
     /// Whether the copy in this cluster must outlast any rescheduling, because nothing may be written there.
     pub(super) fn is_suspended_in(&self, name: &str) -> bool {
         let Request { fleet, allowed, .. } = self.request;
-        self.spec.suspension.as_ref().is_some_and(|suspension| suspension.suspends(name))
+        self.spec.suspends(name)
             && fleet.get(name).is_some_and(|cluster| !cluster.is_terminating() && allowed.keeps(cluster))
     }
 
