@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub use self::requirements::*;
 pub use self::status::*;
 use crate::keys::{finalizer, label};
-use crate::object::object;
+use crate::object;
 use crate::policy::{ConflictResolution, FailoverBehavior, Placement, PurgeMode, SuspendClusters};
 use crate::{Gvk, Labels, Time, is_default, kinds};
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::capacity::*;
 use crate::condition::{self, Condition};
-use crate::object::object;
+use crate::object;
 use crate::taint::Taint;
 use crate::{Labels, is_default, keys, kinds};
 

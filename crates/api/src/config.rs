@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::webhook::*;
-use crate::object::object;
+use crate::object;
 use crate::selector::LabelSelector;
 use crate::{Gvk, is_default, kinds};
 

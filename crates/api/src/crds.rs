@@ -57,6 +57,11 @@ pub fn crds() -> Vec<Value> {
     ]
 }
 
+/// The CRD of a kind with one version. Its category is Karmada's, and an Age column is added.
+pub fn of<T: JsonSchema>(kind: &Kind, short_names: &[&str], columns: &[Value]) -> Value {
+    definition(kind, short_names, &[Version::of::<T>(columns).named(kind.version, Role::Both)])
+}
+
 /// Whether the CRD's versions differ in shape, so that it needs [`legacy::convert`] as a webhook.
 pub fn needs_conversion(crd: &Value) -> bool {
     [kinds::RESOURCE_BINDING, kinds::CLUSTER_RESOURCE_BINDING]
@@ -143,11 +148,11 @@ impl Version {
     }
 }
 
-fn column(name: &str, type_: &str, path: &str) -> Value {
+pub fn column(name: &str, type_: &str, path: &str) -> Value {
     json!({"name": name, "type": type_, "jsonPath": path})
 }
 
-fn condition_column(name: &str, condition: &str) -> Value {
+pub fn condition_column(name: &str, condition: &str) -> Value {
     column(name, "string", &format!(".status.conditions[?(@.type==\"{condition}\")].status"))
 }
 

@@ -27,11 +27,11 @@ impl Kind {
         format!("{}.{}", self.plural, self.group)
     }
 
-    const fn namespaced(group: &'static str, kind: &'static str, plural: &'static str) -> Self {
+    pub const fn namespaced(group: &'static str, kind: &'static str, plural: &'static str) -> Self {
         Self { group, version: "v1alpha1", kind, plural, namespaced: true }
     }
 
-    const fn global(group: &'static str, kind: &'static str, plural: &'static str) -> Self {
+    pub const fn global(group: &'static str, kind: &'static str, plural: &'static str) -> Self {
         Self { namespaced: false, ..Self::namespaced(group, kind, plural) }
     }
 

@@ -37,12 +37,12 @@ pub use crate::time::Time;
 pub type Labels = std::collections::BTreeMap<String, String>;
 
 /// Whether a field is left out of JSON, as Go's `omitempty` would.
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
 /// Reads a choice that a chart has left as `""`, which to Karmada is the same as leaving it out.
-fn blank_as_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+pub fn blank_as_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
 where
     D: serde::Deserializer<'de>,
     T: Default + serde::de::DeserializeOwned,

@@ -3,6 +3,7 @@
 /// Declares a stored object. `kind` maps "has a namespace" to the object's [`crate::kinds::Kind`].
 ///
 /// The object is written with its `apiVersion` and `kind`, and read whatever they say.
+#[macro_export]
 macro_rules! object {
     (
         $(#[doc = $doc:literal])*
@@ -96,5 +97,3 @@ macro_rules! object {
         }
     };
 }
-
-pub(crate) use object;

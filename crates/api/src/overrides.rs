@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::object::object;
+use crate::object;
 use crate::policy::{ClusterAffinity, ResourceSelector};
 use crate::{Labels, is_default, keys, kinds};
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 pub use self::failover::*;
 pub use self::placement::*;
 use crate::keys::{self, finalizer, label};
-use crate::object::object;
+use crate::object;
 use crate::selector::LabelSelector;
 use crate::{is_default, kinds};
 

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::condition::Condition;
 use crate::keys::label;
-use crate::object::object;
+use crate::object;
 use crate::{is_default, kinds, names};
 
 object! {

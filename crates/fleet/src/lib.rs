@@ -11,8 +11,6 @@
 
 mod backlog;
 mod clusters;
-mod controller;
-mod finalizers;
 mod hub;
 mod index;
 mod member;
@@ -34,17 +32,17 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::select_all;
-use navarch_api::OwnerReference;
-use navarch_api::keys::namespace;
+use navarch_api::keys::{LEADER_LEASE, namespace};
+use navarch_api::{OwnerReference, Time};
 use navarch_plan::Skips;
-use navarch_runtime::{Client, Elector, Health, Key, Next, Recorder, Resource, Subject};
+use navarch_runtime::{Client, Elector, Health, Key, Next, Pending, Recorder, Resource, Subject};
 use tokio_util::sync::CancellationToken;
 
 pub use crate::clusters::Probing;
-use crate::controller::drive;
 use crate::hub::Hub;
-use crate::metrics::{Controller, Metrics};
+use crate::metrics::Metrics;
 pub use crate::rules::HttpsTransport;
+use navarch_runtime::{Controller, drive};
 
 const PIPELINE_WORKERS: usize = 8;
 const STATUS_WORKERS: usize = 4;
@@ -57,37 +55,33 @@ pub struct Options {
 }
 
 /// Runs the controllers whenever this process leads, until `stop` is cancelled.
-pub async fn run(client: Client, options: Options, health: Health, stop: CancellationToken) {
-    let metrics = health.register(Metrics::register);
-    let mut elector =
-        Elector::new(&client, Key::new(namespace::SYSTEM, navarch_api::keys::LEADER_LEASE), options.identity.clone());
-    let terms = async {
-        loop {
-            term(&client, &options, &health, &metrics, &mut elector).await;
-            tracing::warn!("lost the Lease; the controllers have stopped until it is ours again");
-        }
-    };
-    stop.run_until_cancelled(terms).await;
-    if let Err(error) = elector.release().await {
-        tracing::warn!(%error, "cannot release the Lease; the next leader waits for it to expire");
+pub fn run(client: Client, options: Options, health: Health, stop: CancellationToken) -> impl Future<Output = ()> {
+    let metrics = Metrics::register(&health);
+    let mut elector = Elector::new(&client, Key::new(namespace::SYSTEM, LEADER_LEASE), options.identity.clone());
+    // Only the first listing counts: a deposed leader goes on answering the hub while it lists again.
+    let mut pending = Some(health.pending("the hub's objects are still being listed"));
+    async move {
+        let terms = async {
+            loop {
+                term(&client, &options, &metrics, &mut elector, pending.take()).await;
+            }
+        };
+        stop.run_until_cancelled(terms).await;
+        elector.resign().await;
     }
 }
 
 /// Fills the caches, waits to lead, and leads. Returns when leadership is lost, with nothing left running.
-async fn term(client: &Client, options: &Options, health: &Health, metrics: &Metrics, elector: &mut Elector) {
+async fn term(client: &Client, options: &Options, metrics: &Metrics, elector: &mut Elector, pending: Option<Pending>) {
     let (events, event_writer) = Recorder::new(client.clone());
     let hub = Hub::new(client.clone(), options, events, metrics.clone());
     let lead = async {
-        let pending = health.pending("the hub's objects are still being listed");
         hub.synced().await;
         drop(pending);
-        elector.acquire().await;
-        tracing::info!(identity = options.identity, "leading: the controllers are running");
-        metrics.leading(true);
-        hub.rules.rebuild();
+        // Watching writes nothing, so a replica that waits has the templates at hand when its turn comes.
         tokio::select! {
-            () = elector.hold() => metrics.leading(false),
-            never = controllers(&hub) => match never {},
+            () = elector.lead(&metrics.health, controllers(&hub)) => {}
+            never = watch_templates(&hub) => match never {},
         }
     };
     tokio::select! {
@@ -97,10 +91,15 @@ async fn term(client: &Client, options: &Options, health: &Health, metrics: &Met
     }
 }
 
+async fn watch_templates(hub: &Arc<Hub>) -> Infallible {
+    let kinds = templates::kinds::Kinds::new(hub.clone());
+    drive(Controller::named("kinds"), &hub.metrics.health, &hub.queues.kinds, 1, |_| kinds.clone().reconcile()).await
+}
+
 async fn controllers(hub: &Arc<Hub>) -> Infallible {
-    let (clusters, kinds) = (clusters::Clusters::new(hub.clone()), templates::kinds::Kinds::new(hub.clone()));
-    let (queues, metrics) = (&hub.queues, &hub.metrics);
-    let named = |name| Controller { name, cluster: String::new() };
+    hub.rules.rebuild();
+    let clusters = clusters::Clusters::new(hub.clone());
+    let (queues, metrics, named) = (&hub.queues, &hub.metrics.health, Controller::named);
     let rebuild_rules = |_| {
         triggers::rules_changed(hub, &hub.rules.rebuild());
         std::future::ready(Ok(Next::Done))
@@ -121,10 +120,13 @@ async fn controllers(hub: &Arc<Hub>) -> Infallible {
         drive(named("namespace"), metrics, &queues.namespaces, 4, |it| namespaces::reconcile(hub.clone(), it)).boxed(),
         drive(named("cluster"), metrics, &queues.clusters, 4, |it| clusters.clone().reconcile(it)).boxed(),
         drive(named("unified-auth"), metrics, &queues.impersonation, 2, impersonate).boxed(),
-        drive(named("kinds"), metrics, &queues.kinds, 1, |_| kinds.clone().reconcile()).boxed(),
         drive(named("rules"), metrics, &queues.rules, 1, rebuild_rules).boxed(),
     ];
     select_all(all).await.0
+}
+
+fn now() -> Time {
+    jiff::Timestamp::now().into()
 }
 
 fn subject(resource: &Resource, key: &Key, uid: &str) -> Subject {

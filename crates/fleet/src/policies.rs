@@ -8,9 +8,9 @@ use navarch_api::Gvk;
 use navarch_api::policy::{Policy, ResourceSelector};
 use navarch_runtime::{Discovery, Key, Next};
 
-use crate::finalizers;
 use crate::hub::Hub;
 use crate::templates::GroupKind;
+use navarch_runtime::finalizers;
 
 /// How often a deleted policy is checked for claims that the pipeline has yet to release.
 const RELEASE_POLL: Duration = Duration::from_millis(100);

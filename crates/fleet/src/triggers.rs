@@ -99,7 +99,10 @@ pub fn kind_synced(hub: &Hub, kind: &GroupKind) {
 }
 
 pub fn hub_apis_changed(hub: &Hub) {
-    hub.policies.values().iter().for_each(|it| hub.queues.policies.add(crate::finalizers::key_of(&it.metadata)));
+    hub.policies
+        .values()
+        .iter()
+        .for_each(|it| hub.queues.policies.add(navarch_runtime::finalizers::key_of(&it.metadata)));
 }
 
 pub fn rules_changed(hub: &Hub, changes: &Changes) {

@@ -9,9 +9,9 @@ use navarch_plan::Stamp;
 use navarch_runtime::Key;
 use serde_json::Value;
 
-use crate::finalizers;
 use crate::hub::Hub;
 use crate::works::WantedWork;
+use navarch_runtime::finalizers;
 
 pub struct Unbound {
     pub manifest: Value,

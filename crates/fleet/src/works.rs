@@ -11,8 +11,9 @@ use navarch_runtime::{Cache, Client, Error, Key, Precondition, Subject};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use crate::resources;
 use crate::templates::TemplateKey;
-use crate::{finalizers, resources};
+use navarch_runtime::finalizers;
 
 /// The labels and annotations of a Work that are ours to remove when they no longer apply.
 const OWN_KEYS: [&str; 8] = [

@@ -14,7 +14,8 @@ use navarch_runtime::{Client, Key, Resource};
 use serde_json::{Value, json};
 
 use crate::caller::Caller;
-use crate::message::{self, Failure, MIB, Outgoing};
+use crate::message::Outgoing;
+use navarch_runtime::serving::{self, Failure, MIB};
 
 pub const PUBLIC_ROOT: &str = "/apis/cluster.karmada.io/v1alpha1";
 pub const STORED: Resource =
@@ -26,7 +27,7 @@ const UPDATE_ATTEMPTS: usize = 5;
 
 pub async fn forward(hub: &Client, caller: &Caller, path: &str, request: Request) -> Result<Response, Failure> {
     let (head, body) = request.into_parts();
-    let body = message::read(body, BODY_LIMIT).await?;
+    let body = serving::read(body, BODY_LIMIT).await?;
     // Unless pretty, each answer and each watch event is one line. The first value of a parameter counts.
     let target = format!("/apis/{}{path}?pretty=false&{}", STORED.api_version(), head.uri.query().unwrap_or_default());
     let mut outgoing =
@@ -51,7 +52,7 @@ async fn overwrite(hub: &Client, outgoing: Outgoing, mut object: Value) -> Resul
     let key = Key::cluster(Key::of(&object).name);
     let mut attempts = 0;
     loop {
-        let current: Value = hub.get(&STORED, &key).await?.ok_or_else(|| Failure::no_such_cluster(&key.name))?;
+        let current: Value = hub.get(&STORED, &key).await?.ok_or_else(|| crate::message::no_such_cluster(&key.name))?;
         json_patch::merge(
             &mut object,
             &json!({"metadata": {"resourceVersion": current["metadata"]["resourceVersion"]}}),

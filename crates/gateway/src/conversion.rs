@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value, json};
 
-use crate::message::{self, Failure, MIB};
+use navarch_runtime::serving::{self, Failure, MIB};
 
 /// The hub converts a whole list in one call.
 const BODY_LIMIT: usize = 256 * MIB;
@@ -43,14 +43,14 @@ struct Outcome {
 }
 
 pub async fn review(body: Body) -> Result<Response, Failure> {
-    let Review { request } = message::read_json(body, BODY_LIMIT).await?;
+    let Review { request } = serving::read_json(body, BODY_LIMIT).await?;
     let converted = request.objects.into_iter().map(|object| convert(&object, &request.desired_api_version));
     let (result, converted_objects) = match converted.collect() {
         Ok(objects) => (json!({"status": "Success"}), objects),
         Err(error) => (json!({"status": "Failure", "message": format!("{error}")}), Vec::new()),
     };
     let response = Outcome { uid: request.uid, result, converted_objects };
-    Ok(message::reply(Answer { api_version: "apiextensions.k8s.io/v1", kind: "ConversionReview", response }))
+    Ok(serving::reply(Answer { api_version: "apiextensions.k8s.io/v1", kind: "ConversionReview", response }))
 }
 
 fn convert(object: &RawValue, api_version: &str) -> anyhow::Result<Box<RawValue>> {

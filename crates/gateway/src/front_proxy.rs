@@ -17,8 +17,8 @@ use rustls::server::danger::ClientCertVerifier;
 use serde::Deserialize;
 
 use crate::caller::Caller;
-use crate::message::Failure;
-use crate::tls;
+use navarch_runtime::serving::Failure;
+use navarch_runtime::tls;
 
 const SYNC_LIMIT: Duration = Duration::from_secs(5);
 

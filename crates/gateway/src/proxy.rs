@@ -16,7 +16,8 @@ use tokio_util::sync::CancellationToken;
 
 use self::members::Members;
 use crate::caller::Caller;
-use crate::message::{self, Failure, MIB, Outgoing};
+use crate::message::Outgoing;
+use navarch_runtime::serving::{self, Failure, MIB};
 
 const BODY_LIMIT: usize = 16 * MIB;
 /// The name that stands for every cluster.
@@ -45,7 +46,7 @@ impl Proxy {
         let mut outgoing = Outgoing {
             target: query.map_or_else(|| path.to_owned(), |query| format!("{path}?{query}")),
             headers: caller.on_member(&head.headers),
-            body: message::read(body, BODY_LIMIT).await?.into(),
+            body: serving::read(body, BODY_LIMIT).await?.into(),
             method: head.method,
         };
         let member = match (cluster, fleet::Subject::of(path)) {

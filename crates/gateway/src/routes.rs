@@ -18,9 +18,9 @@ use crate::admission::{Admission, Stage};
 use crate::clusters::{self, describe};
 use crate::conversion;
 use crate::front_proxy::FrontProxy;
-use crate::message::{Failure, reply};
 use crate::proxy::Proxy;
-use crate::tls::PeerChain;
+use navarch_runtime::serving::{Failure, reply};
+use navarch_runtime::tls::PeerChain;
 
 /// At shutdown, the time in which a streamed answer may still end by itself.
 const LAST_WORDS: Duration = Duration::from_millis(500);

@@ -1,12 +1,10 @@
 //! Accepts connections, and ends them gracefully.
 
-use std::convert::Infallible;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::Body;
-use futures::FutureExt;
+use axum::Router;
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
@@ -15,9 +13,9 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
+use tower::ServiceExt;
 
-use crate::routes::Routes;
-use crate::tls::{Acceptor, PeerChain};
+use navarch_runtime::tls::{Acceptor, PeerChain};
 
 const MAX_CONNECTIONS: usize = 2048;
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
@@ -26,8 +24,8 @@ const IDLE_LIMIT: Duration = Duration::from_secs(120);
 const DRAIN_LIMIT: Duration = Duration::from_secs(3);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-pub async fn run(listener: TcpListener, acceptor: Acceptor, routes: Arc<Routes>, shutdown: CancellationToken) {
-    let acceptor = Arc::new(acceptor);
+/// Serves until `shutdown` is cancelled, then gives the requests under way a few seconds to finish.
+pub async fn serve(listener: TcpListener, acceptor: Arc<Acceptor>, routes: Router, shutdown: CancellationToken) {
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {
@@ -57,7 +55,7 @@ pub async fn run(listener: TcpListener, acceptor: Acceptor, routes: Arc<Routes>,
 async fn connection(
     stream: TcpStream,
     acceptor: Arc<Acceptor>,
-    routes: Arc<Routes>,
+    routes: Router,
     shutdown: CancellationToken,
 ) -> anyhow::Result<()> {
     stream.set_nodelay(true)?;
@@ -65,9 +63,9 @@ async fn connection(
     let session = stream.get_ref().1;
     let is_http2 = session.alpn_protocol() == Some(b"h2");
     let peer: PeerChain = session.peer_certificates().unwrap_or_default().into();
-    let service = service_fn(move |request: http::Request<Incoming>| {
-        let (routes, peer) = (routes.clone(), peer.clone());
-        async move { Ok::<_, Infallible>(routes.answer(request.map(Body::new), &peer).await) }.boxed()
+    let service = service_fn(move |mut request: http::Request<Incoming>| {
+        request.extensions_mut().insert(peer.clone());
+        routes.clone().oneshot(request)
     });
     let io = TokioIo::new(stream);
     if is_http2 {

@@ -15,8 +15,8 @@ use navarch_runtime::{Client, Error, Key, Patch, Resource};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use crate::objects::{self, Object};
-use crate::wait::{self, Progress};
+use navarch_join::objects::{self, Object};
+use navarch_runtime::wait::{self, Progress};
 
 const SERVICE: &str = "karmada-aggregated-apiserver";
 const API_SERVICE: &str = "v1alpha1.cluster.karmada.io";

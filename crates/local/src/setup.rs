@@ -5,7 +5,7 @@
 use anyhow::{Context, ensure};
 use navarch_api::kinds::CLUSTER;
 use navarch_install::hub::{self, Endpoint, HubOptions};
-use navarch_install::{JoinOptions, Joined, Member};
+use navarch_join::{JoinOptions, Joined, Member};
 use navarch_plane::ADMIN_USER;
 use navarch_runtime::{Client, Key, Resource};
 use serde::de::IgnoredAny;
@@ -149,7 +149,7 @@ impl<'a> Setup<'a> {
             zones: profile.zones(),
             ..JoinOptions::new(&profile.name)
         };
-        if navarch_install::join(&self.hub, &member, &options).await? == Joined::Now {
+        if navarch_join::join(&self.hub, &member, &options).await? == Joined::Now {
             (self.note)(&format!("Joined {}", profile.name));
         }
         Ok(())

@@ -5,6 +5,7 @@
 
 mod commands;
 mod connection;
+mod daemon;
 mod duration;
 mod exit;
 mod logging;

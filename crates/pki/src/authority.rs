@@ -8,10 +8,8 @@ use time::OffsetDateTime;
 use x509_parser::certificate::X509Certificate;
 use x509_parser::pem::{Pem, parse_x509_pem};
 
-use crate::{Algorithm, Defect, Error, Leaf};
-
-/// Certificates are dated back by this much, so that a peer whose clock is behind accepts them.
-const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(5);
+use crate::validity::CLOCK_SKEW;
+use crate::{Algorithm, Defect, Error, Leaf, Validity};
 
 /// A certificate and its private key, as PEM.
 #[derive(Clone, PartialEq, Eq)]
@@ -65,7 +63,7 @@ impl Authority {
             return Err(Error::NotAnAuthority);
         }
         let key = read_key(&credential.key, &certificate)?;
-        let (_, expiry) = validity(&certificate)?;
+        let expiry = Validity::read(&certificate)?.end;
         let issuer = Issuer::from_ca_cert_pem(&credential.certificate, key)?;
         Ok(Self { credential, pem, expiry, issuer })
     }
@@ -102,13 +100,12 @@ impl Authority {
         if !leaf.describes(&certificate) {
             return Err(Defect::WrongIdentity);
         }
-        let (start, end) = validity(&certificate).map_err(unreadable)?;
-        if now < start {
+        let validity = Validity::read(&certificate).map_err(unreadable)?;
+        if now < validity.start {
             return Err(Defect::NotYetValid);
         }
-        let lifetime = end.duration_since(start) - CLOCK_SKEW;
-        if end.duration_since(now) <= lifetime.max(SignedDuration::ZERO) / 3 {
-            return Err(Defect::Expiring(end));
+        if now >= validity.renewal() {
+            return Err(Defect::Expiring(validity.end));
         }
         Ok(())
     }
@@ -124,17 +121,11 @@ fn set_validity(params: &mut CertificateParams, now: Timestamp, lifetime: Signed
     Ok(())
 }
 
-fn validity(certificate: &X509Certificate<'_>) -> Result<(Timestamp, Timestamp), Error> {
-    let moment = |second| Timestamp::from_second(second).map_err(|_| Error::BadCertificate);
-    let validity = certificate.validity();
-    Ok((moment(validity.not_before.timestamp())?, moment(validity.not_after.timestamp())?))
-}
-
-fn read_pem(text: &str) -> Result<Pem, Error> {
+pub(crate) fn read_pem(text: &str) -> Result<Pem, Error> {
     parse_x509_pem(text.as_bytes()).map(|(_, pem)| pem).map_err(|_| Error::BadCertificate)
 }
 
-fn read_certificate(pem: &Pem) -> Result<X509Certificate<'_>, Error> {
+pub(crate) fn read_certificate(pem: &Pem) -> Result<X509Certificate<'_>, Error> {
     pem.parse_x509().map_err(|_| Error::BadCertificate)
 }
 

@@ -6,10 +6,12 @@
 mod authority;
 mod key;
 mod leaf;
+mod validity;
 
 pub use authority::{Authority, Credential};
 pub use key::{Algorithm, SigningKey};
 pub use leaf::{Defect, Leaf, Usage};
+pub use validity::Validity;
 
 /// Why a key or certificate could not be made or read.
 #[derive(Debug, thiserror::Error)]

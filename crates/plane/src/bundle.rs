@@ -6,11 +6,12 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
-use navarch_pki::{Algorithm, Authority, Credential, Leaf, SigningKey};
+use navarch_pki::{Algorithm, Authority, Credential, Leaf, SigningKey, Validity};
 
 use crate::{Access, kubeconfig};
 
-const YEAR: SignedDuration = SignedDuration::from_hours(365 * 24);
+/// How long a leaf lasts unless the caller says otherwise.
+pub const LEAF_LIFETIME: SignedDuration = SignedDuration::from_hours(365 * 24);
 const AUTHORITY_LIFETIME: SignedDuration = SignedDuration::from_hours(10 * 365 * 24);
 
 /// A file of a bundle that could be neither used nor made.
@@ -24,12 +25,23 @@ pub struct Error {
 pub struct Bundle {
     files: BTreeMap<String, String>,
     now: Timestamp,
+    lifetime: SignedDuration,
 }
 
 impl Bundle {
     /// Starts from the `stored` files, which are none for a new control plane.
     pub fn new(stored: BTreeMap<String, String>, now: Timestamp) -> Self {
-        Self { files: stored, now }
+        Self { files: stored, now, lifetime: LEAF_LIFETIME }
+    }
+
+    /// Sets how long the leaves last that are issued from now on.
+    pub fn with_lifetime(self, lifetime: SignedDuration) -> Self {
+        Self { lifetime, ..self }
+    }
+
+    /// When each certificate expires, by its name without `.crt`.
+    pub fn expiries(&self) -> impl Iterator<Item = (&str, Timestamp)> {
+        self.files.iter().filter_map(|(file, text)| Some((file.strip_suffix(".crt")?, Validity::of(text).ok()?.end)))
     }
 
     /// Everything to store. Whoever stores files one by one must write each `.key` before its `.crt`.
@@ -53,7 +65,7 @@ impl Bundle {
         if let Some(good) = self.credential(name).filter(|stored| issuer.check(stored, leaf, self.now).is_ok()) {
             return Ok(good);
         }
-        let issued = issuer.issue(leaf, self.now, YEAR);
+        let issued = issuer.issue(leaf, self.now, self.lifetime);
         let issued = issued.map_err(|source| Error { file: format!("{name}.crt"), source })?;
         self.put_credential(name, &issued);
         Ok(issued)
@@ -77,7 +89,7 @@ impl Bundle {
         Ok(())
     }
 
-    pub(crate) fn put(&mut self, file: String, text: String) {
+    pub fn put(&mut self, file: String, text: String) {
         self.files.insert(file, text);
     }
 

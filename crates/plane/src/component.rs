@@ -46,8 +46,14 @@ impl Component {
         self
     }
 
-    pub(crate) fn file(mut self, name: &str, file: &'static str) -> Self {
+    /// Sets a flag to the path of a file of the bundle.
+    pub fn file(mut self, name: &str, file: &'static str) -> Self {
         self.flags.insert(name.to_owned(), Value::File(file));
+        self
+    }
+
+    pub fn without(mut self, name: &str) -> Self {
+        self.flags.remove(name);
         self
     }
 

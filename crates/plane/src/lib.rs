@@ -14,7 +14,7 @@ mod kubeconfig;
 mod plane;
 mod role;
 
-pub use bundle::{Bundle, Error};
+pub use bundle::{Bundle, Error, LEAF_LIFETIME};
 pub use component::{Component, Program};
 pub use etcd::Etcd;
 pub use kubeconfig::{Access, kubeconfig};

@@ -178,7 +178,7 @@ impl Overlay<'_> {
             answer => return answer,
         };
         remove_metadata(&mut object, &["namespace"]);
-        let elsewhere = resource.collection(self.hub.client.default_namespace());
+        let elsewhere = resource.collection(&self.hub.client.default_namespace());
         let answer = self.dry_run(Method::POST, &elsewhere, &object).await;
         let mut stored = answer.map_err(|error| if error.code() == Some(422) { error } else { absent })?;
         if let Some(namespace) = stored.pointer_mut("/metadata/namespace") {

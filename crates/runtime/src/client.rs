@@ -3,11 +3,13 @@
 //! Results decode into any type: a struct, a `Value`, a `Box<RawValue>` for a [`crate::Cache`], or
 //! `serde::de::IgnoredAny`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Method, Request, Response, header};
 use kube::client::Body;
+use parking_lot::RwLock;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -25,7 +27,7 @@ const PAGE_SIZE: usize = 250;
 
 #[derive(Clone)]
 pub struct Client {
-    inner: kube::Client,
+    inner: Arc<RwLock<kube::Client>>,
     timeout: Duration,
 }
 
@@ -62,7 +64,13 @@ pub(crate) struct PageMeta {
 
 impl Client {
     pub(crate) fn new(inner: kube::Client) -> Self {
-        Self { inner, timeout: DEFAULT_TIMEOUT }
+        Self { inner: Arc::new(inner.into()), timeout: DEFAULT_TIMEOUT }
+    }
+
+    /// Makes this client and all its clones send their next requests as `renewed` does. Open watches carry on.
+    pub fn renew(&self, renewed: &Self) {
+        let renewed = renewed.inner.read().clone();
+        *self.inner.write() = renewed;
     }
 
     /// The same connections under another time limit.
@@ -71,8 +79,8 @@ impl Client {
     }
 
     /// The namespace of the kubeconfig's context.
-    pub fn default_namespace(&self) -> &str {
-        self.inner.default_namespace()
+    pub fn default_namespace(&self) -> String {
+        self.inner.read().default_namespace().to_owned()
     }
 
     /// The object, or `None` if it does not exist.
@@ -169,10 +177,9 @@ impl Client {
     ///
     /// The status is not examined and the body has no time limit, so this suits watches, proxies and upgrades.
     pub async fn send(&self, request: Request<Vec<u8>>) -> Result<Response<Body>, Error> {
-        self.within_timeout(async {
-            self.inner.send(request.map(Body::from)).await.map_err(|e| Error::unreachable(&e))
-        })
-        .await
+        let inner = self.inner.read().clone();
+        self.within_timeout(async { inner.send(request.map(Body::from)).await.map_err(|e| Error::unreachable(&e)) })
+            .await
     }
 
     /// Sends any request, and returns the whole body of a successful response.

@@ -11,8 +11,11 @@ use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 
-#[derive(Clone, Default)]
+use crate::metrics::Metrics;
+
+#[derive(Clone)]
 pub struct Health {
+    pub(crate) metrics: Metrics,
     pending: Arc<Mutex<Vec<&'static str>>>,
     registry: Arc<Mutex<Registry>>,
 }
@@ -24,7 +27,19 @@ pub struct Pending {
     reason: &'static str,
 }
 
+impl Default for Health {
+    fn default() -> Self {
+        let mut registry = Registry::default();
+        Self { metrics: Metrics::register(&mut registry), pending: Arc::default(), registry: Arc::new(registry.into()) }
+    }
+}
+
 impl Health {
+    /// Publishes when a certificate or token expires, or with `None` that it is no longer in use.
+    pub fn expires(&self, credential: &str, expiry: Option<jiff::Timestamp>) {
+        self.metrics.expires(credential, expiry);
+    }
+
     pub fn pending(&self, reason: &'static str) -> Pending {
         self.pending.lock().push(reason);
         Pending { health: self.clone(), reason }

@@ -4,12 +4,13 @@
 //! leader gives up before that can happen to its own. A process that finds its own identity on the Lease resumes at
 //! once, so identities must differ between processes that run at the same time.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use crate::{Client, Error, Key, Resource};
+use crate::{Client, Error, Health, Key, Resource};
 
 const DURATION: Duration = Duration::from_secs(15);
 /// How long after its last renewal a leader stops. The rest of `DURATION` lets its writes in flight land.
@@ -28,6 +29,22 @@ pub struct Elector {
     renewed: Instant,
 }
 
+/// Keeps the `navarch_leader` metric true while it lives.
+struct Term<'a>(&'a Health);
+
+impl<'a> Term<'a> {
+    fn begin(health: &'a Health) -> Self {
+        health.metrics.leading(1);
+        Self(health)
+    }
+}
+
+impl Drop for Term<'_> {
+    fn drop(&mut self) {
+        self.0.metrics.leading(-1);
+    }
+}
+
 impl Elector {
     pub fn new(client: &Client, key: Key, identity: String) -> Self {
         Self {
@@ -40,8 +57,28 @@ impl Elector {
         }
     }
 
-    /// Returns once this process leads.
-    pub async fn acquire(&mut self) {
+    /// Waits for the Lease, then runs `controllers`. Returns when the Lease is lost, having dropped them.
+    pub async fn lead(&mut self, health: &Health, controllers: impl Future<Output = Infallible>) {
+        self.acquire().await;
+        tracing::info!(lease = %self.key, identity = self.identity, "leading: the controllers are running");
+        let _term = Term::begin(health);
+        tokio::select! {
+            // A process that wakes from a long pause learns of its loss before a controller can act.
+            biased;
+            () = self.hold() => {}
+            never = controllers => match never {},
+        }
+        tracing::warn!(lease = %self.key, "lost the Lease; the controllers have stopped until it is ours again");
+    }
+
+    /// Lets another process take over without waiting for expiry. The controllers must have stopped.
+    pub async fn resign(&mut self) {
+        if let Err(error) = self.release().await {
+            tracing::warn!(lease = %self.key, %error, "cannot release the Lease; the next leader waits for it to expire");
+        }
+    }
+
+    async fn acquire(&mut self) {
         let mut reported = String::new();
         loop {
             let obstacle = match self.claim().await {
@@ -58,7 +95,7 @@ impl Elector {
     }
 
     /// Renews the Lease, and returns when leadership is lost. The caller must then stop writing.
-    pub async fn hold(&mut self) {
+    async fn hold(&mut self) {
         // Counted from the start of the last renewal, so that a slow one leaves time for the next.
         let mut due = self.renewed + RENEW_EVERY;
         loop {
@@ -78,8 +115,7 @@ impl Elector {
         }
     }
 
-    /// Lets another process take over without waiting for expiry.
-    pub async fn release(&mut self) -> Result<(), Error> {
+    async fn release(&mut self) -> Result<(), Error> {
         let lease = self.client.get::<Value>(&Resource::LEASES, &self.key).await?;
         if let Some(mut lease) = lease.filter(|lease| lease["spec"]["holderIdentity"] == self.identity.as_str()) {
             lease["spec"]["holderIdentity"] = Value::Null;

@@ -1,20 +1,29 @@
-//! What any Kubernetes controller needs: a client, watch caches, queues, leader election, Events, health and metrics.
+//! What any Kubernetes controller needs: a client, watch caches, queues, leader election, Events, health and metrics,
+//! and the plumbing of admission webhooks.
 //!
 //! This crate knows no kind of navarch's. Every remote call has a timeout, and every loop ends when its future is
 //! dropped.
 
+pub mod admission;
 mod apply;
 mod aside;
 mod cache;
 mod client;
 mod connect;
+mod controller;
 mod discovery;
 mod error;
 mod events;
+pub mod finalizers;
 mod health;
+pub mod kubeconfig;
 mod lease;
+mod metrics;
 mod queue;
 mod resource;
+pub mod serving;
+pub mod tls;
+pub mod wait;
 mod watch;
 
 pub use apply::{Ensured, covers, ensure};
@@ -22,11 +31,13 @@ pub use aside::aside;
 pub use cache::Cache;
 pub use client::{Client, FIELD_MANAGER, Patch, Precondition};
 pub use connect::{ConnectError, TokenAccess, load_config};
+pub use controller::{Controller, drive};
 pub use discovery::{Discovery, Served};
 pub use error::Error;
 pub use events::{Recorder, Subject};
 pub use health::{Health, Pending};
 pub use lease::Elector;
+pub use metrics::label_value;
 pub use queue::{Next, Queue};
 pub use resource::{Key, Resource};
 pub use watch::Scope;

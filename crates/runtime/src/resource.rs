@@ -44,6 +44,8 @@ pub struct Resource {
     pub namespaced: bool,
 }
 
+const ADMISSION: &str = "admissionregistration.k8s.io";
+
 impl Resource {
     pub const CLUSTER_ROLES: Self = Self::cluster("rbac.authorization.k8s.io", "v1", "ClusterRole", "clusterroles");
     pub const CLUSTER_ROLE_BINDINGS: Self =
@@ -52,14 +54,23 @@ impl Resource {
     pub const CRDS: Self =
         Self::cluster("apiextensions.k8s.io", "v1", "CustomResourceDefinition", "customresourcedefinitions");
     pub const API_SERVICES: Self = Self::cluster("apiregistration.k8s.io", "v1", "APIService", "apiservices");
+    pub const DAEMON_SETS: Self = Self::namespaced("apps", "v1", "DaemonSet", "daemonsets");
+    pub const DEPLOYMENTS: Self = Self::namespaced("apps", "v1", "Deployment", "deployments");
     pub const EVENTS: Self = Self::namespaced("", "v1", "Event", "events");
     pub const LEASES: Self = Self::namespaced("coordination.k8s.io", "v1", "Lease", "leases");
+    pub const MUTATING_WEBHOOKS: Self =
+        Self::cluster(ADMISSION, "v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
     pub const NAMESPACES: Self = Self::cluster("", "v1", "Namespace", "namespaces");
     pub const NODES: Self = Self::cluster("", "v1", "Node", "nodes");
     pub const PODS: Self = Self::namespaced("", "v1", "Pod", "pods");
+    pub const ROLES: Self = Self::namespaced("rbac.authorization.k8s.io", "v1", "Role", "roles");
+    pub const ROLE_BINDINGS: Self = Self::namespaced("rbac.authorization.k8s.io", "v1", "RoleBinding", "rolebindings");
     pub const SECRETS: Self = Self::namespaced("", "v1", "Secret", "secrets");
     pub const SERVICES: Self = Self::namespaced("", "v1", "Service", "services");
     pub const SERVICE_ACCOUNTS: Self = Self::namespaced("", "v1", "ServiceAccount", "serviceaccounts");
+    pub const STATEFUL_SETS: Self = Self::namespaced("apps", "v1", "StatefulSet", "statefulsets");
+    pub const VALIDATING_WEBHOOKS: Self =
+        Self::cluster(ADMISSION, "v1", "ValidatingWebhookConfiguration", "validatingwebhookconfigurations");
 
     pub const fn namespaced(
         group: &'static str,

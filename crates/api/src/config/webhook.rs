@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Operation;
-use crate::object::object;
+use crate::object;
 use crate::{Gvk, is_default, kinds};
 
 object! {

@@ -26,9 +26,10 @@ use self::link::Address;
 pub use self::monitor::CAPACITY_INTERVAL;
 pub use self::readiness::Probing;
 use crate::hub::Hub;
+use crate::resources;
 use crate::templates::{GroupKind, TemplateKey};
 use crate::works::StoredWork;
-use crate::{finalizers, resources};
+use navarch_runtime::finalizers;
 
 /// How often a Cluster that is being deleted is looked at.
 const LEAVE_POLL: Duration = Duration::from_millis(500);

@@ -22,9 +22,9 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::capacity::Capacity;
 use super::readiness::Readiness;
-use crate::controller::now;
 use crate::hub::Hub;
 use crate::member::Member;
+use crate::now;
 use crate::resources::CLUSTERS;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);

@@ -26,10 +26,10 @@ use tokio::time::Instant;
 use self::execute::Record;
 use self::objects::Objects;
 use crate::backlog::Backlog;
-use crate::controller::drive;
-use crate::metrics::{Controller, Metrics};
+use crate::metrics::Metrics;
 use crate::rules::Rules;
 use crate::works::{StoredWork, Works};
+use navarch_runtime::{Controller, drive};
 
 /// How the message of a Work that could not be applied begins.
 pub const REFUSAL_PREFIX: &str = "cannot apply ";
@@ -93,7 +93,7 @@ impl Member {
 
     pub async fn run(self: Arc<Self>) -> Infallible {
         let controller = |name| Controller { name, cluster: self.name.clone() };
-        let metrics = &self.upstream.metrics;
+        let metrics = &self.upstream.metrics.health;
         let execute = |name| self.clone().execute(name);
         let report = |name| self.clone().report(name);
         tokio::select! {

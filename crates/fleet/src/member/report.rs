@@ -19,7 +19,7 @@ use super::Member;
 use super::apply::is_ours;
 use super::execute::{Delivered, Outcome, Record};
 use super::objects::Target;
-use crate::controller::now;
+use crate::now;
 use crate::works::StoredWork;
 
 /// How long after a write an object that is not healthy yet has to become so, before that is reported.

@@ -13,9 +13,9 @@ use navarch_runtime::{Key, Next, aside};
 use super::claim::Claimed;
 use super::obstacle::Obstacle;
 use super::{Pass, dependencies};
-use crate::finalizers::{self, key_of};
 use crate::hub::Hub;
 use crate::templates::{StoredTemplate, TemplateKey};
+use navarch_runtime::finalizers::{self, key_of};
 
 /// Whether the binding is the one that the template's policy fills in, rather than a hand-written one beside it.
 pub fn is_own(template: &StoredTemplate, binding: &Binding) -> bool {

@@ -14,12 +14,12 @@ use serde_json::Value;
 
 use super::is_own;
 use super::obstacle::Obstacle;
-use crate::finalizers::{self, key_of};
 use crate::hub::Hub;
 use crate::status::Awaits;
 use crate::templates::{GroupKind, StoredTemplate, TemplateKey, Watched};
 use crate::works::StoredWork;
 use crate::{namespaces, status};
+use navarch_runtime::finalizers::{self, key_of};
 
 /// Asks for the deletion of a deleted binding's Works, and lets the binding go. Each Work sees to its own objects.
 pub async fn retire(hub: &Hub, binding: &Binding) -> anyhow::Result<()> {

@@ -13,9 +13,9 @@ use navarch_runtime::Key;
 use super::obstacle::{Keep, Obstacle};
 use super::work::{Stop, set_terms};
 use super::{Pass, cleanup, dependencies};
-use crate::finalizers::key_of;
 use crate::hub::Hub;
 use crate::works::StoredWork;
+use navarch_runtime::finalizers::key_of;
 
 /// How a pass has left a binding's Works.
 #[derive(Default)]

@@ -17,9 +17,9 @@ use navarch_runtime::{Key, aside};
 
 use super::obstacle::Obstacle;
 use super::{Pass, Urgency, enqueue, enqueue_binding};
-use crate::finalizers::{self, key_of};
 use crate::hub::Hub;
 use crate::templates::{GroupKind, StoredTemplate, TemplateKey};
+use navarch_runtime::finalizers::{self, key_of};
 
 /// One reference of a parent, within the parent's namespace.
 pub struct Dependency(DependentObjectReference);

@@ -12,8 +12,8 @@ use serde_json::value::RawValue;
 
 use super::obstacle::Obstacle;
 use super::{Pass, dependencies};
-use crate::finalizers::{self, key_of};
 use crate::status::{self, Awaits};
+use navarch_runtime::finalizers::{self, key_of};
 
 /// A member's answer queues the template. This is for one that came just before the wait for it was noted.
 const ANSWER_POLL: Duration = Duration::from_secs(10);

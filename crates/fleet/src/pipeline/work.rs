@@ -13,9 +13,9 @@ use serde_json::Value;
 
 use super::obstacle::Obstacle;
 use super::{Pass, cleanup, dependencies};
-use crate::finalizers::{self, key_of};
 use crate::templates::TemplateKey;
 use crate::works::{StoredWork, WantedWork};
+use navarch_runtime::finalizers::{self, key_of};
 
 /// Either a cluster cannot be served for now, or the hub could not be written and the pass is to be repeated.
 pub enum Stop {

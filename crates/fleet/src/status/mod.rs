@@ -20,9 +20,9 @@ use serde_json::value::RawValue;
 use tokio::time::Instant;
 
 use self::items::Items;
-use crate::controller::now;
-use crate::finalizers::key_of;
 use crate::hub::Hub;
+use crate::now;
+use navarch_runtime::finalizers::key_of;
 
 /// How long a cluster's answer is waited for. It covers the time that a member gives a new object to turn healthy.
 const PATIENCE: Duration = Duration::from_secs(3);

@@ -120,13 +120,16 @@ fn fill_blanks(full: &Value, target: &mut Value) {
 
 #[cfg(test)]
 mod tests {
-    use navarch_api::Gvk;
     use navarch_api::keys::finalizer;
+    use navarch_runtime::admission::Kind;
 
     use super::*;
 
     fn completed(kind: &str, object: Value, old_object: Value) -> Value {
-        complete(&Request { kind: Gvk::new("", kind), object, old_object, ..Request::default() }, Time::default())
+        complete(
+            &Request { kind: Kind { kind: kind.into(), ..Kind::default() }, object, old_object, ..Request::default() },
+            Time::default(),
+        )
     }
 
     fn policy(labels: Value) -> Value {

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::admission::{Admission, Request};
-use crate::message::Failure;
+use navarch_runtime::serving::Failure;
 
 #[derive(Default)]
 pub(super) struct Findings {

@@ -9,7 +9,7 @@ use navarch_api::kinds::PUBLIC_CLUSTER;
 use serde_json::{Value, json};
 
 use crate::clusters::PUBLIC_ROOT;
-use crate::message::JSON;
+use navarch_runtime::serving::JSON;
 
 const DEFINITION: &str = "io.karmada.cluster.v1alpha1.Cluster";
 /// Without the strategic kind, so that `kubectl apply` sends merge patches.

@@ -4,7 +4,7 @@ use http::{HeaderMap, HeaderValue, StatusCode, header};
 use navarch_api::kinds;
 use serde_json::Value;
 
-use crate::message::{Failure, JSON};
+use navarch_runtime::serving::{Failure, JSON};
 
 const MERGE_PATCH: &str = "application/merge-patch+json";
 

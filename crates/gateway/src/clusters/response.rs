@@ -67,7 +67,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::message::{MIB, read};
+    use navarch_runtime::serving::{MIB, read};
 
     #[tokio::test]
     async fn lines_are_relabelled_however_they_are_cut() {

@@ -7,8 +7,9 @@ use futures::{StreamExt, stream};
 use http::{HeaderValue, Method, StatusCode, header};
 use serde_json::{Value, json};
 
-use crate::message::{self, Failure, JSON, MIB, Outgoing};
+use crate::message::Outgoing;
 use crate::proxy::members::{Member, Members, Registration};
+use navarch_runtime::serving::{self, Failure, JSON, MIB};
 
 const MEMBER_TIME_LIMIT: Duration = Duration::from_secs(10);
 const ANSWER_LIMIT: usize = 64 * MIB;
@@ -59,7 +60,7 @@ pub(super) async fn list(members: &Members, outgoing: Outgoing) -> Result<Respon
         return Err(failures.into_iter().next().unwrap_or_else(|| Failure::not_found("the hub has no clusters")));
     };
     json_patch::merge(&mut list, &json!({"metadata": {"resourceVersion": null}}));
-    let mut response = message::reply(list);
+    let mut response = serving::reply(list);
     response.headers_mut().extend(failures.iter().filter_map(warning).map(|value| (header::WARNING, value)));
     Ok(response)
 }
@@ -117,7 +118,7 @@ async fn ask(members: &Members, cluster: Registration, outgoing: Outgoing) -> Re
     let answer = async {
         let member = members.connect(&cluster).await?;
         let (head, body) = member.send(outgoing).await?.into_parts();
-        let answer = message::read_json::<Value>(body, ANSWER_LIMIT).await;
+        let answer = navarch_runtime::serving::read_json::<Value>(body, ANSWER_LIMIT).await;
         if head.status.is_success() {
             return Ok((member, answer.map_err(|failure| failed(StatusCode::BAD_GATEWAY, &failure.message))?));
         }

@@ -17,7 +17,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::clusters;
-use crate::message::{Failure, Outgoing};
+use crate::message::Outgoing;
+use navarch_runtime::serving::Failure;
 
 const IDLE_LIMIT: Duration = Duration::from_secs(600);
 
@@ -67,7 +68,7 @@ impl Members {
 
     pub async fn get(&self, name: &str) -> Result<Member, Failure> {
         let cluster = self.hub.get(&clusters::STORED, &Key::cluster(name)).await?;
-        self.connect(&cluster.ok_or_else(|| Failure::no_such_cluster(name))?).await
+        self.connect(&cluster.ok_or_else(|| crate::message::no_such_cluster(name))?).await
     }
 
     pub async fn connect(&self, cluster: &Registration) -> Result<Member, Failure> {

@@ -6,13 +6,7 @@ use navarch_runtime::{Key, Resource};
 use serde_json::{Value, json};
 
 use crate::hub::HubOptions;
-use crate::objects::Object;
-
-const GROUP: &str = "admissionregistration.k8s.io";
-const MUTATING: Resource =
-    Resource::cluster(GROUP, "v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
-const VALIDATING: Resource =
-    Resource::cluster(GROUP, "v1", "ValidatingWebhookConfiguration", "validatingwebhookconfigurations");
+use navarch_join::objects::Object;
 
 const MUTATED_AND_VALIDATED: [Kind; 6] = [
     kinds::PROPAGATION_POLICY,
@@ -36,8 +30,8 @@ pub fn configurations(options: &HubOptions) -> Vec<Object> {
         on_protected_deletion(options.client_config(webhook::PROTECT)),
     ];
     vec![
-        Object::new(MUTATING, &Key::cluster("mutating-config"), json!({"webhooks": mutating})),
-        Object::new(VALIDATING, &Key::cluster("validating-config"), json!({"webhooks": validating})),
+        Object::new(Resource::MUTATING_WEBHOOKS, &Key::cluster("mutating-config"), json!({"webhooks": mutating})),
+        Object::new(Resource::VALIDATING_WEBHOOKS, &Key::cluster("validating-config"), json!({"webhooks": validating})),
     ]
 }
 

@@ -36,7 +36,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         return Err(bad_input(anyhow!("{object:?} does not name an object; write KIND/NAME, such as deploy/web")));
     };
     let (skips, client) = (args.skips.parse()?, args.hub.client().await?);
-    let namespace = args.namespace.as_deref().filter(|name| !name.is_empty()).unwrap_or(client.default_namespace());
+    let namespace =
+        &args.namespace.clone().filter(|name| !name.is_empty()).unwrap_or_else(|| client.default_namespace());
     let explanation = navarch_preview::explain(&client, kind, namespace, name, &skips, Timestamp::now()).await;
     report::print(&args.output, &explanation.map_err(report::error)?, &[], report::explanation)
 }

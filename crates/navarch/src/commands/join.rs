@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use navarch_api::keys;
-use navarch_install::{InvalidRequest, JoinOptions, Joined, Member};
+use navarch_join::{InvalidRequest, JoinOptions, Joined, Member};
 use navarch_runtime::Client;
 
 use crate::connection::Connection;
@@ -74,7 +74,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         dry_run: target.dry_run,
         ..JoinOptions::new(&target.name)
     };
-    let joined = navarch_install::join(&target.hub().await?, &member, &options).await;
+    let joined = navarch_join::join(&target.hub().await?, &member, &options).await;
     target.report(match joined.map_err(classify).with_context(|| format!("cannot join {}", target.name))? {
         Joined::Now => "joined",
         Joined::Already => {

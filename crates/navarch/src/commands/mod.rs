@@ -23,7 +23,7 @@ pub enum Command {
     Down(down::Args),
     #[command(hide = true)]
     SimulateNodes(simulate_nodes::Args),
-    /// Run a hub's controllers and its HTTPS server, in the foreground
+    /// Run controllers and their HTTPS server, in the foreground
     Serve(serve::Args),
     /// Show clusters and workloads at a glance, problems first
     Status(status::Args),

@@ -1,125 +1,182 @@
-//! `navarch serve`: the controllers, the HTTPS server that the hub calls, and the health endpoints.
+//! `navarch serve`: the chosen parts' controllers, the HTTPS server that API servers call, and the health endpoints.
 
+mod fleet;
+mod hosted;
+mod https;
+mod mesh;
+
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use navarch_fleet::Probing;
-use navarch_runtime::Health;
-use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
+use axum::Router;
+use futures::future::{BoxFuture, join_all};
+use navarch_runtime::admission::Callback;
+use navarch_runtime::tls::Acceptor;
+use navarch_runtime::{Client, Health};
+use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
+use self::https::Https;
 use crate::connection::Connection;
-use crate::skips::SkipFlags;
-use crate::{duration, logging};
+use crate::daemon::{self, Daemon};
+use crate::duration;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    hub: Connection,
+    cluster: Connection,
 
-    /// Where to serve admission and the Cluster API, over HTTPS
-    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8443")]
-    listen: SocketAddr,
+    /// What to run: a hub's controllers, hosted control planes, the service mesh
+    #[arg(long, value_name = "PART,...", value_delimiter = ',', default_value = "fleet")]
+    parts: Vec<Name>,
 
-    /// The PEM certificate for that server; it is read again when it changes
-    #[arg(long, value_name = "FILE")]
-    tls_cert_file: PathBuf,
+    #[command(flatten)]
+    https: https::Flags,
 
-    /// The certificate's PEM key
-    #[arg(long, value_name = "FILE")]
-    tls_private_key_file: PathBuf,
-
-    /// Where to serve /healthz, /readyz and /metrics, over plain HTTP
-    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080")]
-    metrics_listen: SocketAddr,
+    #[command(flatten)]
+    daemon: daemon::Flags,
 
     /// This process's name in the leader election, which no other that runs may share [default: host name and port]
     #[arg(long, value_name = "NAME")]
     identity: Option<String>,
 
-    #[command(flatten)]
-    skips: SkipFlags,
+    /// How long to go on answering after a signal, while a Service stops sending requests here
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = duration::parse)]
+    shutdown_delay: Duration,
 
-    /// How often each member is probed
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = interval)]
-    cluster_status_update_frequency: Duration,
+    /// Where `hosted` and `mesh` keep their Lease and certificate [default: that of the pod or the context]
+    #[arg(long, short, value_name = "NAME")]
+    namespace: Option<String>,
 
-    /// How long a Ready member must keep failing before it is not Ready
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration::parse)]
-    cluster_failure_threshold: Duration,
+    /// The hub that `hosted` or `mesh` works with, when it runs in another cluster
+    #[arg(long, value_name = "FILE")]
+    hub_kubeconfig: Option<PathBuf>,
 
-    /// How long a member that is not Ready must keep answering before it is Ready
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration::parse)]
-    cluster_success_threshold: Duration,
+    #[command(flatten, next_help_heading = "Fleet")]
+    fleet: fleet::Flags,
+
+    #[command(flatten, next_help_heading = "Hosted control planes")]
+    hosted: hosted::Flags,
+
+    #[command(flatten, next_help_heading = "Mesh")]
+    mesh: mesh::Flags,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+enum Name {
+    Fleet,
+    Hosted,
+    Mesh,
+}
+
+impl Name {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Fleet => "fleet",
+            Self::Hosted => "hosted",
+            Self::Mesh => "mesh",
+        }
+    }
+}
+
+/// What every part is given.
+struct Shared {
+    /// The cluster that this process serves.
+    client: Client,
+    /// The hub, if that is another cluster.
+    hub: Option<Client>,
+    /// Whether `client` is itself a hub.
+    is_hub: bool,
+    namespace: String,
+    identity: String,
+    health: Health,
+    /// Holds the serving certificate, for a part that has a server of its own.
+    acceptor: Arc<Acceptor>,
+    /// How the cluster's API server calls this process, unless an installer tells it.
+    callback: Option<Callback>,
+    /// Ends the controllers.
+    stop: CancellationToken,
+    /// Ends the servers, after `stop` and the shutdown delay.
+    close: CancellationToken,
+}
+
+/// The CRDs and webhook configurations of a part, for a process that registers itself.
+type Objects = Box<dyn Fn(&Callback) -> Vec<Value> + Send + Sync>;
+
+struct Part {
+    objects: Objects,
+    routes: Router,
+    /// Runs until [`Shared::stop`] or [`Shared::close`]. It is first polled once `objects` are written, and `/readyz`
+    /// may answer before that, so a part takes its `Health::pending` while it is being made.
+    run: BoxFuture<'static, anyhow::Result<()>>,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    logging::init()?;
-    let (skips, hub) = (args.skips.parse()?, args.hub.client().await?);
-    let (listener, metrics_listener) =
-        (bind(args.listen, "--listen").await?, bind(args.metrics_listen, "--metrics-listen").await?);
-    let address = listener.local_addr()?;
-    tracing::info!(version = env!("CARGO_PKG_VERSION"), %address, metrics = %metrics_listener.local_addr()?, "serving");
+    let names = BTreeSet::from_iter(args.parts.iter().copied());
+    let is_hub = names.contains(&Name::Fleet);
+    args.https.check(is_hub)?;
+    let mut daemon = Daemon::start(&args.daemon).await?;
+    let client = daemon.connect("client", args.cluster.kubeconfig, args.cluster.context).await?;
+    let hub = match args.hub_kubeconfig {
+        Some(file) => Some(daemon.connect("hub-client", Some(file), None).await?),
+        None => None,
+    };
+    let namespace = args.namespace.unwrap_or_else(|| client.default_namespace());
+    let title = Vec::from_iter(names.iter().map(|name| name.as_str())).join("-");
+    let https = Https::open(args.https, &client, &namespace, &title).await?;
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), parts = title, address = %https.address, metrics = %daemon.address, "serving");
 
-    let fleet = navarch_fleet::Options {
-        identity: args.identity.unwrap_or_else(|| default_identity(address)),
-        skips: skips.clone(),
-        probing: Probing {
-            interval: args.cluster_status_update_frequency,
-            failure_threshold: args.cluster_failure_threshold,
-            success_threshold: args.cluster_success_threshold,
-        },
+    let shared = Shared {
+        client,
+        hub,
+        is_hub,
+        namespace,
+        identity: args.identity.unwrap_or_else(|| default_identity(https.address)),
+        health: daemon.health.clone(),
+        acceptor: https.acceptor.clone(),
+        callback: https.callback(),
+        stop: daemon.stop.clone(),
+        close: CancellationToken::new(),
     };
-    let (cert_file, key_file) = (args.tls_cert_file, args.tls_private_key_file);
-    let gateway = navarch_gateway::Options { listener, cert_file, key_file, hub: hub.clone(), skips };
-    let (health, stop) = (Health::default(), CancellationToken::new());
-    let controllers = tokio::spawn(navarch_fleet::run(hub, fleet, health.clone(), stop.clone()));
-    // Whichever part ends first, by a signal or a fault, ends the others.
-    let controllers = async {
-        let _stop = stop.drop_guard_ref();
-        controllers.await.context("the controllers failed")
-    };
-    let gateway = async {
-        let _stop = stop.drop_guard_ref();
-        navarch_gateway::serve(gateway, stop.clone()).await
-    };
-    let signals = async {
-        let _stop = stop.drop_guard_ref();
-        stop.run_until_cancelled(stop_signal()).await.unwrap_or(Ok(()))
-    };
-    tokio::select! {
-        biased;
-        (signals, gateway, controllers) = async { tokio::join!(signals, gateway, controllers) } => {
-            signals.and(gateway).and(controllers)
-        }
-        result = health.serve(metrics_listener) => result.context("the metrics server failed"),
+    let (mut objects, mut routes, mut runs) = (Vec::new(), Router::new(), Vec::new());
+    for name in names {
+        let part = match name {
+            Name::Fleet => fleet::part(&args.fleet, &shared)?,
+            Name::Hosted => hosted::part(&args.hosted, &shared).await?,
+            Name::Mesh => mesh::part(&args.mesh, &shared).await?,
+        };
+        objects.push(part.objects);
+        routes = routes.merge(part.routes);
+        runs.push(part.run);
     }
-}
+    let objects: Objects = Box::new(move |callback| objects.iter().flat_map(|of_part| of_part(callback)).collect());
+    https.register(&objects).await?;
 
-async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} (choose another with {flag})"))
-}
-
-async fn stop_signal() -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    tokio::select! {
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
-    }
-    tracing::info!("stopping");
-    Ok(())
+    let Shared { health, stop, close, .. } = &shared;
+    // Whichever part ends first, by a fault, ends the others.
+    let parts = runs.into_iter().map(|run| async {
+        let _stop = stop.drop_guard_ref();
+        tokio::spawn(run).await.context("the controllers failed")?
+    });
+    let drain = async {
+        stop.cancelled().await;
+        // Never dropped: the process stays unready to its end.
+        std::mem::forget(health.pending("stopping"));
+        tokio::time::sleep(args.shutdown_delay).await;
+        close.cancel();
+    };
+    let all = async {
+        let (parts, (), ()) = tokio::join!(join_all(parts), https.serve(routes, objects, health, close), drain);
+        parts.into_iter().collect()
+    };
+    daemon.run(all).await
 }
 
 /// The same after a restart, and different from that of any other process, since no two can hold one port.
 fn default_identity(address: SocketAddr) -> String {
-    format!("{}_{address}", rustix::system::uname().nodename().to_string_lossy())
-}
-
-fn interval(text: &str) -> Result<Duration, &'static str> {
-    let interval = duration::parse(text)?;
-    let is_sensible = (Duration::from_secs(1)..=Duration::from_secs(3600)).contains(&interval);
-    if is_sensible { Ok(interval) } else { Err("write a duration between 1s and 1h") }
+    format!("{}_{address}", daemon::host_name())
 }

@@ -18,6 +18,7 @@ mod ownership;
 mod placement;
 mod plan_files;
 mod plan_live;
+mod pods;
 mod propagation;
 mod proxy;
 mod safeguards;

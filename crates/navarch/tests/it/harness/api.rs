@@ -39,7 +39,7 @@ pub struct Api {
 }
 
 impl Api {
-    pub(super) fn connect(kubeconfig: PathBuf, context: &str, kubectl: Option<PathBuf>) -> Self {
+    pub fn connect(kubeconfig: PathBuf, context: &str, kubectl: Option<PathBuf>) -> Self {
         let client = block_on(Client::from_kubeconfig(Some(&kubeconfig), Some(context))).unwrap();
         Self {
             name: context.into(),

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use navarch_runtime::Error;
 use tokio::time::Instant;
+
+use crate::Error;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);

@@ -8,7 +8,7 @@ use navarch_api::kinds::Kind;
 use navarch_runtime::{Client, Key, Resource};
 use serde_json::{Value, json};
 
-use crate::wait::{self, Progress};
+use navarch_runtime::wait::{self, Progress};
 
 const DELETION_LIMIT: Duration = Duration::from_secs(60);
 

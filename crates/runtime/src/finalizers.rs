@@ -1,9 +1,10 @@
 //! Adding and removing finalizers without disturbing anyone else's.
 
-use navarch_api::ObjectMeta;
-use navarch_runtime::{Cache, Client, Error, Key, Patch};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+
+use crate::{Cache, Client, Error, Key, Patch};
 
 pub fn has(metadata: &ObjectMeta, finalizer: &str) -> bool {
     metadata.finalizers.iter().flatten().any(|held| held == finalizer)

@@ -13,7 +13,7 @@ use navarch_runtime::{Client, ConnectError, Key, Precondition, Resource, Scope, 
 use serde_json::{Value, json};
 
 use crate::objects::{self, Object};
-use crate::wait::{self, Progress};
+use navarch_runtime::wait::{self, Progress};
 
 const ACCOUNT_PREFIX: &str = "karmada-";
 const TOKEN_LIMIT: Duration = Duration::from_secs(30);

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::join::{self, CLUSTERS};
 use crate::member::Member;
 use crate::objects;
-use crate::wait::{self, Progress, WaitError};
+use navarch_runtime::wait::{self, Progress, WaitError};
 
 const WORKS: Resource = objects::resource(&kinds::WORK);
 

@@ -5,16 +5,28 @@ use std::fmt::Display;
 use std::hash::Hash;
 use std::sync::Arc;
 
-use navarch_api::Time;
-use navarch_runtime::{Next, Queue};
 use tokio::time::Instant;
 
-use crate::metrics::{Controller, Metrics};
+use crate::metrics::Metrics;
+use crate::{Health, Next, Queue};
+
+/// A controller, and the cluster that it serves if there is one of it per member.
+#[derive(Clone)]
+pub struct Controller {
+    pub name: &'static str,
+    pub cluster: String,
+}
+
+impl Controller {
+    pub fn named(name: &'static str) -> Self {
+        Self { name, cluster: String::new() }
+    }
+}
 
 /// Runs `reconcile` on the keys of `queue`, at most `workers` at a time, until the future is dropped.
 pub async fn drive<K, F>(
     controller: Controller,
-    metrics: &Metrics,
+    health: &Health,
     queue: &Arc<Queue<K>>,
     workers: usize,
     reconcile: impl Fn(K) -> F,
@@ -23,7 +35,7 @@ where
     K: Clone + Eq + Hash + Display + Send + 'static,
     F: Future<Output = anyhow::Result<Next>> + Send + 'static,
 {
-    let running = Arc::new(Running { controller, metrics: metrics.clone() });
+    let running = Arc::new(Running { controller, metrics: health.metrics.clone() });
     let timed = |key: K| {
         running.metrics.queued(&running.controller, queue.depth());
         let (running, started, work) = (running.clone(), Instant::now(), Box::pin(reconcile(key.clone())));
@@ -36,10 +48,6 @@ where
     queue.run(workers, timed).await
 }
 
-pub fn now() -> Time {
-    jiff::Timestamp::now().into()
-}
-
 struct Running {
     controller: Controller,
     metrics: Metrics,
@@ -50,7 +58,7 @@ impl Running {
         let Controller { name, cluster } = &self.controller;
         let cluster = Some(cluster.as_str()).filter(|cluster| !cluster.is_empty());
         // Losing a race with another writer is part of normal operation.
-        if error.downcast_ref::<navarch_runtime::Error>().is_some_and(|e| e.is_conflict() || e.is_not_found()) {
+        if error.downcast_ref::<crate::Error>().is_some_and(|e| e.is_conflict() || e.is_not_found()) {
             tracing::debug!(controller = name, cluster, object = %key, "{error:#}");
         } else {
             self.metrics.failed(&self.controller);

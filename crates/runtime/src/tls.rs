@@ -26,37 +26,57 @@ pub fn provider() -> Arc<CryptoProvider> {
 }
 
 pub struct Acceptor {
-    cert_file: PathBuf,
-    key_file: PathBuf,
+    /// The files of the certificate and the key, which are read again for each connection.
+    files: Option<(PathBuf, PathBuf)>,
     current: Mutex<(Pem, TlsAcceptor)>,
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 struct Pem {
     chain: Vec<u8>,
     key: Vec<u8>,
 }
 
 impl Acceptor {
-    pub async fn new(cert_file: PathBuf, key_file: PathBuf) -> anyhow::Result<Self> {
+    pub async fn from_files(cert_file: PathBuf, key_file: PathBuf) -> anyhow::Result<Self> {
         let pem = Pem::read(&cert_file, &key_file).await?;
         let acceptor = pem
             .acceptor()
             .with_context(|| format!("cannot serve with {} and {}", cert_file.display(), key_file.display()))?;
-        Ok(Self { cert_file, key_file, current: Mutex::new((pem, acceptor)) })
+        Ok(Self { files: Some((cert_file, key_file)), current: Mutex::new((pem, acceptor)) })
+    }
+
+    /// Serves this PEM certificate and key, until they are [replaced](Self::replace).
+    pub fn holding(chain: &str, key: &str) -> anyhow::Result<Self> {
+        let pem = Pem { chain: chain.into(), key: key.into() };
+        Ok(Self { files: None, current: Mutex::new((pem.clone(), pem.acceptor()?)) })
+    }
+
+    pub fn replace(&self, chain: &str, key: &str) -> anyhow::Result<()> {
+        self.take(Pem { chain: chain.into(), key: key.into() })
+    }
+
+    /// The PEM certificates that the next client will see.
+    pub async fn chain(&self) -> String {
+        self.refresh().await;
+        String::from_utf8_lossy(&self.current.lock().0.chain).into_owned()
     }
 
     pub async fn accept(&self, stream: TcpStream) -> std::io::Result<TlsStream<TcpStream>> {
-        // Half-way through a renewal the two files do not match.
-        if let Err(error) = self.reload().await {
-            tracing::warn!("keeping the previous serving certificate: {error:#}");
-        }
+        self.refresh().await;
         let acceptor = self.current.lock().1.clone();
         acceptor.accept(stream).await
     }
 
-    async fn reload(&self) -> anyhow::Result<()> {
-        let pem = Pem::read(&self.cert_file, &self.key_file).await?;
+    async fn refresh(&self) {
+        let Some((cert_file, key_file)) = &self.files else { return };
+        // Half-way through a renewal the two files do not match.
+        if let Err(error) = Pem::read(cert_file, key_file).await.and_then(|pem| self.take(pem)) {
+            tracing::warn!("keeping the previous serving certificate: {error:#}");
+        }
+    }
+
+    fn take(&self, pem: Pem) -> anyhow::Result<()> {
         if self.current.lock().0 != pem {
             let acceptor = pem.acceptor()?;
             *self.current.lock() = (pem, acceptor);

@@ -1,0 +1,17 @@
+//! Joins clusters to a hub, and takes them out again.
+//!
+//! Every operation compares before it writes, and can be run again after an interruption at any point.
+
+mod join;
+mod member;
+pub mod objects;
+mod unjoin;
+
+pub use crate::join::{JoinOptions, Joined, join};
+pub use crate::member::Member;
+pub use crate::unjoin::{UnjoinOptions, Unjoined, unjoin};
+
+/// A request that no retry can satisfy. Callers tell it from a failed job by downcasting.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidRequest(pub String);

@@ -1,0 +1,1 @@
+//! Dataplanes, their admission, and their exchange between zones.

@@ -1,0 +1,11 @@
+//! The part `hosted`.
+
+use super::{Part, Shared};
+
+#[derive(clap::Args)]
+#[group(id = "hosted")]
+pub struct Flags {}
+
+pub async fn part(_flags: &Flags, _shared: &Shared) -> anyhow::Result<Part> {
+    anyhow::bail!("this build has no part `hosted`")
+}

@@ -1,0 +1,91 @@
+//! What every long-running command has: a log, health endpoints, clients that follow their kubeconfig, and a clean stop.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::Context;
+use navarch_pki::Validity;
+use navarch_runtime::kubeconfig::Following;
+use navarch_runtime::{Client, Health};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use crate::exit::bad_input;
+use crate::logging;
+
+#[derive(clap::Args)]
+#[group(id = "daemon")]
+pub struct Flags {
+    /// Where to serve /healthz, /readyz and /metrics, over plain HTTP
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080")]
+    metrics_listen: SocketAddr,
+}
+
+pub struct Daemon {
+    pub health: Health,
+    /// Cancelled by the first SIGTERM or SIGINT during [`run`](Self::run).
+    pub stop: CancellationToken,
+    /// Of the health endpoints.
+    pub address: SocketAddr,
+    listener: TcpListener,
+    followers: JoinSet<Infallible>,
+}
+
+impl Daemon {
+    pub async fn start(flags: &Flags) -> anyhow::Result<Self> {
+        logging::init()?;
+        let listener = bind(flags.metrics_listen, "--metrics-listen").await?;
+        let (health, stop) = (Health::default(), CancellationToken::new());
+        Ok(Self { health, stop, address: listener.local_addr()?, listener, followers: JoinSet::new() })
+    }
+
+    /// A client that takes up renewed certificates. Their expiry is published as that of `credential`.
+    pub async fn connect(
+        &mut self,
+        credential: &'static str,
+        kubeconfig: Option<PathBuf>,
+        context: Option<String>,
+    ) -> anyhow::Result<Client> {
+        let following = Following::open(kubeconfig, context).await.map_err(bad_input)?;
+        let (client, health) = (following.client.clone(), self.health.clone());
+        self.followers.spawn(following.follow(move |certificate| publish_expiry(&health, credential, certificate)));
+        Ok(client)
+    }
+
+    /// Runs `work`, which must end soon after [`stop`](Self::stop) is cancelled.
+    pub async fn run(self, work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+        let Self { health, stop, listener, followers: _followers, .. } = self;
+        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let signals = async {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+            tracing::info!("stopping");
+            stop.cancel();
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            result = work => result,
+            result = signals => result,
+            result = health.serve(listener) => result.context("the metrics server failed"),
+        }
+    }
+}
+
+pub fn publish_expiry(health: &Health, credential: &str, certificate: &str) {
+    health.expires(credential, Validity::of(certificate).ok().map(|validity| validity.end));
+}
+
+pub async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
+    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} (choose another with {flag})"))
+}
+
+/// In a pod, its name.
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}

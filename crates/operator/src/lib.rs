@@ -1,0 +1,1 @@
+//! Keeps a hub running for each Karmada object.

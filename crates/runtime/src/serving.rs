@@ -1,0 +1,100 @@
+//! Reading requests within limits, and writing answers as an API server would.
+
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use http::StatusCode;
+use http_body_util::LengthLimitError;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+pub const JSON: &str = "application/json";
+pub const MIB: usize = 1 << 20;
+const BODY_TIME_LIMIT: Duration = Duration::from_secs(30);
+
+/// A refusal, sent as a Kubernetes `Status`.
+#[derive(Debug)]
+pub struct Failure {
+    pub code: StatusCode,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn new(code: StatusCode, message: impl Into<String>) -> Self {
+        Self { code, message: message.into() }
+    }
+
+    pub fn bad_request(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    pub fn not_found(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::NOT_FOUND, message)
+    }
+
+    pub fn unavailable(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
+    }
+}
+
+impl From<crate::Error> for Failure {
+    fn from(error: crate::Error) -> Self {
+        Self::unavailable(error.to_string())
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let reason = match self.code {
+            StatusCode::PAYLOAD_TOO_LARGE => "RequestEntityTooLarge".into(),
+            code => code.canonical_reason().unwrap_or_default().replace(' ', ""),
+        };
+        let status = json!({
+            "apiVersion": "v1",
+            "kind": "Status",
+            "status": "Failure",
+            "code": self.code.as_u16(),
+            "reason": reason,
+            "message": self.message,
+        });
+        (self.code, reply(status)).into_response()
+    }
+}
+
+pub fn reply(body: impl Serialize) -> Response {
+    axum::Json(body).into_response()
+}
+
+pub async fn read(body: Body, limit: usize) -> Result<Bytes, Failure> {
+    let Ok(read) = tokio::time::timeout(BODY_TIME_LIMIT, axum::body::to_bytes(body, limit)).await else {
+        return Err(Failure::new(
+            StatusCode::REQUEST_TIMEOUT,
+            format!("the body did not arrive within {} s", BODY_TIME_LIMIT.as_secs()),
+        ));
+    };
+    read.map_err(|error| match error.into_inner() {
+        error if error.is::<LengthLimitError>() => {
+            Failure::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is larger than {} MiB", limit / MIB))
+        }
+        error => Failure::bad_request(format!("cannot read the body: {error}")),
+    })
+}
+
+pub async fn read_json<T: DeserializeOwned>(body: Body, limit: usize) -> Result<T, Failure> {
+    serde_json::from_slice(&read(body, limit).await?)
+        .map_err(|error| Failure::bad_request(format!("unexpected JSON: {error}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_body_over_the_limit_is_refused() {
+        assert_eq!(read(vec![0; MIB].into(), MIB).await.unwrap().len(), MIB);
+        assert_eq!(read(vec![0; MIB + 1].into(), MIB).await.unwrap_err().code, StatusCode::PAYLOAD_TOO_LARGE);
+    }
+}

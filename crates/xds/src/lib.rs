@@ -1,0 +1,1 @@
+//! Routing rules as xDS resources, and the server that hands them to gRPC clients.
