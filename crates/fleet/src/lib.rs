@@ -29,6 +29,7 @@ mod works;
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::select_all;
@@ -46,6 +47,8 @@ use navarch_runtime::{Controller, drive};
 
 const PIPELINE_WORKERS: usize = 8;
 const STATUS_WORKERS: usize = 4;
+/// The queues of a replica that waits collect the key of every object that comes and goes, so it starts afresh at times.
+const LONGEST_WAIT: Duration = Duration::from_secs(6 * 3600);
 
 pub struct Options {
     /// This process's name in the leader election. A process that finds it on the Lease resumes at once.
@@ -58,6 +61,7 @@ pub struct Options {
 pub fn run(client: Client, options: Options, health: Health, stop: CancellationToken) -> impl Future<Output = ()> {
     let metrics = Metrics::register(&health);
     let mut elector = Elector::new(&client, Key::new(namespace::SYSTEM, LEADER_LEASE), options.identity.clone());
+    let client = elector.fence(&client);
     // Only the first listing counts: a deposed leader goes on answering the hub while it lists again.
     let mut pending = Some(health.pending("the hub's objects are still being listed"));
     async move {
@@ -78,9 +82,15 @@ async fn term(client: &Client, options: &Options, metrics: &Metrics, elector: &m
     let lead = async {
         hub.synced().await;
         drop(pending);
-        // Watching writes nothing, so a replica that waits has the templates at hand when its turn comes.
+        let leading = CancellationToken::new();
+        let controllers = async {
+            leading.cancel();
+            controllers(&hub).await
+        };
         tokio::select! {
-            () = elector.lead(&metrics.health, controllers(&hub)) => {}
+            () = elector.lead(&metrics.health, controllers) => {}
+            Some(()) = leading.run_until_cancelled(tokio::time::sleep(LONGEST_WAIT)) => {}
+            // Watching writes nothing, so a replica that waits has the templates at hand when its turn comes.
             never = watch_templates(&hub) => match never {},
         }
     };

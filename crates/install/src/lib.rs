@@ -2,5 +2,6 @@
 //!
 //! Every operation compares before it writes, and can be run again after an interruption at any point.
 
+pub mod expiries;
 pub mod hub;
 pub mod registration;

@@ -2,6 +2,8 @@
 //!
 //! The Cluster object comes after its credentials, so the hub never sees a member that it cannot reach.
 
+use std::time::Duration;
+
 use anyhow::{Context, bail};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -12,6 +14,7 @@ use navarch_runtime::{Client, Key, Patch, Resource, Scope, TokenAccess};
 use serde_json::{Value, json};
 
 use crate::InvalidRequest;
+use crate::account_token::{self, AccountToken};
 use crate::member::{self, Credentials, Member};
 use crate::objects::{self, Object};
 
@@ -26,6 +29,8 @@ pub struct JoinOptions {
     pub provider: String,
     pub region: String,
     pub zones: Vec<String>,
+    /// How long each token lasts. The hub renews them.
+    pub token_lifetime: Duration,
     /// Check everything, and write nothing.
     pub dry_run: bool,
 }
@@ -39,6 +44,7 @@ impl JoinOptions {
             provider: String::new(),
             region: String::new(),
             zones: Vec::new(),
+            token_lifetime: account_token::DEFAULT_LIFETIME,
             dry_run: false,
         }
     }
@@ -60,7 +66,8 @@ pub async fn join(hub: &Client, member: &Member, options: &JoinOptions) -> anyho
         return Ok(outcome);
     }
 
-    let credentials = member.admit_hub(&options.name, &options.namespace).await?;
+    let held = if existing.is_some() { held_tokens(hub, options).await? } else { [None, None] };
+    let credentials = member.admit_hub(options, held).await?;
     objects::ensure_namespace(hub, &options.namespace).await?;
     store(hub, options, &credentials, existing.as_ref()).await?;
     connect(&mut cluster.spec, &credentials.access);
@@ -71,7 +78,20 @@ pub async fn join(hub: &Client, member: &Member, options: &JoinOptions) -> anyho
             store(hub, options, &credentials, Some(&created)).await?;
         }
     }
+    member.revoke_lasting_tokens(&options.name, &options.namespace).await?;
     Ok(outcome)
+}
+
+/// The tokens that the hub has from an earlier join, as far as they are not due for renewal.
+async fn held_tokens(hub: &Client, options: &JoinOptions) -> anyhow::Result<[Option<AccountToken>; 2]> {
+    let mut held = [None, None];
+    for (key, held) in secret_keys(options).iter().zip(&mut held) {
+        let secret = hub.get(&Resource::SECRETS, key).await.with_context(|| format!("cannot read Secret {key}"))?;
+        let secret = secret.filter(|secret| account_token::lifetime(secret) == Some(options.token_lifetime));
+        let is_fresh = |token: &AccountToken| jiff::Timestamp::now() < token.renewal(options.token_lifetime);
+        *held = secret.as_ref().and_then(AccountToken::stored).filter(is_fresh);
+    }
+    Ok(held)
 }
 
 /// The Cluster to create, as admission would complete it: navarch's own user bypasses admission.
@@ -190,10 +210,10 @@ async fn store(
         })
     };
     let owners: Value = owner.into_iter().map(reference).collect();
+    let annotations = json!({account_token::LIFETIME_ANNOTATION: account_token::annotation(options.token_lifetime)});
+    let metadata = json!({"ownerReferences": owners, "annotations": annotations});
     for (key, data) in secret_keys(options).iter().zip(data) {
-        Object::new(Resource::SECRETS, key, json!({"metadata": {"ownerReferences": owners}, "data": data}))
-            .ensure(hub)
-            .await?;
+        Object::new(Resource::SECRETS, key, json!({"metadata": metadata, "data": data})).ensure(hub).await?;
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 //!
 //! Every operation compares before it writes, and can be run again after an interruption at any point.
 
+pub mod account_token;
 mod join;
 mod member;
 pub mod objects;

@@ -12,11 +12,12 @@ use navarch_api::keys::{self, label};
 use navarch_runtime::{Client, ConnectError, Key, Precondition, Resource, Scope, TokenAccess};
 use serde_json::{Value, json};
 
+use crate::JoinOptions;
+use crate::account_token::AccountToken;
 use crate::objects::{self, Object};
 use navarch_runtime::wait::{self, Progress};
 
 const ACCOUNT_PREFIX: &str = "karmada-";
-const TOKEN_LIMIT: Duration = Duration::from_secs(30);
 const VERIFY_LIMIT: Duration = Duration::from_secs(5);
 
 pub struct Member {
@@ -44,10 +45,16 @@ impl Member {
         cluster_id(&self.client).await.with_context(|| format!("cannot identify the cluster at {}", self.endpoint()))
     }
 
-    /// Creates the hub's accounts, and returns credentials that have been seen to work.
-    pub(crate) async fn admit_hub(&self, name: &str, namespace: &str) -> anyhow::Result<Credentials> {
+    /// Creates the hub's accounts, and returns credentials that have been seen to work. Those `held` stay if they do.
+    pub(crate) async fn admit_hub(
+        &self,
+        options: &JoinOptions,
+        [held, held_impersonator]: [Option<AccountToken>; 2],
+    ) -> anyhow::Result<Credentials> {
+        let JoinOptions { name, namespace, token_lifetime, .. } = options;
         objects::ensure_namespace(&self.client, namespace).await?;
-        let account = Key::new(namespace, account_name(name));
+        let (account, impersonator) =
+            (Key::new(namespace, account_name(name)), Key::new(namespace, keys::IMPERSONATOR));
         let everything = json!([
             {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]},
             {"nonResourceURLs": ["*"], "verbs": ["get"]},
@@ -55,15 +62,16 @@ impl Member {
         let (role, subject) =
             (role_name(name), json!({"kind": "ServiceAccount", "namespace": namespace, "name": account.name}));
         // The account goes first, since it is what `dismiss_hub` looks for.
-        let (token, own_ca) = self.account(&account).await?;
+        let token = self.account(&account, held, *token_lifetime).await?;
         Object::cluster_role(&role, everything).ensure(&self.client).await?;
         Object::cluster_role_binding(&role, &role, subject).ensure(&self.client).await?;
-        let (impersonator_token, _) = self.account(&Key::new(namespace, keys::IMPERSONATOR)).await?;
+        let impersonator_token = self.account(&impersonator, held_impersonator, *token_lifetime).await?;
 
+        let trusted = self.config.root_cert.as_deref().unwrap_or_default();
         let mut access = TokenAccess {
             endpoint: self.endpoint(),
             token,
-            ca_bundle: choose_ca(own_ca, self.config.root_cert.as_deref().unwrap_or_default()).into_bytes(),
+            ca_bundle: choose_ca(self.own_ca().await?, trusted).into_bytes(),
             insecure: self.config.accept_invalid_certs,
             proxy_url: self.config.proxy_url.as_ref().map(|url| url.to_string().trim_end_matches('/').to_owned()),
             proxy_headers: Vec::new(),
@@ -77,25 +85,52 @@ impl Member {
         Ok(Credentials { access, impersonator_token })
     }
 
-    /// The token of a ServiceAccount, and the certificate authority that the cluster gives its pods.
-    async fn account(&self, key: &Key) -> anyhow::Result<(String, String)> {
-        let secret = json!({
-            "type": "kubernetes.io/service-account-token",
-            "metadata": {"annotations": {"kubernetes.io/service-account.name": key.name}},
-        });
+    /// Creates a ServiceAccount, and returns a token of it.
+    async fn account(&self, key: &Key, held: Option<AccountToken>, lifetime: Duration) -> anyhow::Result<String> {
         Object::new(Resource::SERVICE_ACCOUNTS, key, json!({})).ensure(&self.client).await?;
-        Object::new(Resource::SECRETS, key, secret).ensure(&self.client).await?;
-        let issued = || async {
-            let secret: Value = self.client.read(&Resource::SECRETS.path(key)).await?;
-            let text = |name: &str| String::from_utf8(STANDARD.decode(secret["data"][name].as_str()?).ok()?).ok();
-            Ok(match text("token") {
-                Some(token) => Progress::Done((token, text("ca.crt").unwrap_or_default())),
-                None => Progress::Waiting("it is still empty".into()),
-            })
-        };
-        let issued = wait::until(TOKEN_LIMIT, issued).await;
-        issued
-            .with_context(|| format!("no token in Secret {key}; check that the cluster's kube-controller-manager runs"))
+        if let Some(held) = held.filter(|held| held.account == *key)
+            && self.accepts(&held, key).await?
+        {
+            return Ok(held.text().to_owned());
+        }
+        Ok(AccountToken::request(&self.client, key, lifetime).await?.text().to_owned())
+    }
+
+    async fn accepts(&self, token: &AccountToken, account: &Key) -> anyhow::Result<bool> {
+        let reviews = Resource::cluster("authentication.k8s.io", "v1", "TokenReview", "tokenreviews");
+        let review = json!({"spec": {"token": token.text()}});
+        let review: Value = self.client.create(&reviews, "", &review).await.context("cannot check the hub's token")?;
+        // For some seconds a review still passes the token of an account that was deleted and made again.
+        let account: Value = self.client.read(&Resource::SERVICE_ACCOUNTS.path(account)).await?;
+        Ok(review["status"]["authenticated"] == true && review["status"]["user"]["uid"] == account["metadata"]["uid"])
+    }
+
+    /// The certificate authority that the cluster gives its pods, if it publishes one.
+    async fn own_ca(&self) -> anyhow::Result<String> {
+        let key = Key::new("kube-system", "kube-root-ca.crt");
+        let published = self.client.get::<Value>(&Resource::CONFIG_MAPS, &key).await;
+        let published = published.with_context(|| format!("cannot read ConfigMap {key}"))?.unwrap_or_default();
+        Ok(published["data"]["ca.crt"].as_str().unwrap_or_default().to_owned())
+    }
+
+    /// Deletes the tokens without expiry that karmadactl and earlier releases kept in Secrets.
+    pub(crate) async fn revoke_lasting_tokens(&self, name: &str, namespace: &str) -> anyhow::Result<()> {
+        let secrets = Scope::namespace(namespace).fields("type=kubernetes.io/service-account-token");
+        let secrets: Vec<Value> = self.client.list(&Resource::SECRETS, &secrets).await?;
+        let is_shared = self.has_account_besides(&account_name(name), namespace).await?;
+        for key in secrets.iter().map(Key::of) {
+            if key.name == account_name(name) || (key.name == keys::IMPERSONATOR && !is_shared) {
+                self.delete(&Resource::SECRETS, &key).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether another hub has an account here, and so uses the impersonator too.
+    async fn has_account_besides(&self, own: &str, namespace: &str) -> anyhow::Result<bool> {
+        let accounts: Vec<Value> = self.client.list(&Resource::SERVICE_ACCOUNTS, &Scope::namespace(namespace)).await?;
+        let is_other = |name: &str| name.starts_with(ACCOUNT_PREFIX) && ![own, keys::IMPERSONATOR].contains(&name);
+        Ok(accounts.iter().any(|account| is_other(&Key::of(account).name)))
     }
 
     /// Removes what [`Self::admit_hub`] created, except what another registration of this cluster shares.
@@ -105,8 +140,7 @@ impl Member {
         }
         self.delete_account(&Key::new(namespace, account_name(name))).await?;
 
-        let accounts: Vec<Value> = self.client.list(&Resource::SERVICE_ACCOUNTS, &Scope::namespace(namespace)).await?;
-        if accounts.iter().map(Key::of).any(|it| it.name.starts_with(ACCOUNT_PREFIX) && it.name != keys::IMPERSONATOR) {
+        if self.has_account_besides(&account_name(name), namespace).await? {
             return Ok(());
         }
         self.delete_account(&Key::new(namespace, keys::IMPERSONATOR)).await?;

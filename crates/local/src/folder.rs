@@ -32,11 +32,14 @@ const VERSION: u64 = 1;
 
 /// A holder that was killed a moment ago may not have let go of the lock yet.
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+const RENEWAL_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Folder {
     path: String,
     /// The folder itself, locked for as long as it is open.
     handle: File,
+    /// The marker, locked during a renewal, so that `up` and `down` wait for the folder instead of giving up.
+    renewal: Option<File>,
 }
 
 impl Folder {
@@ -75,6 +78,14 @@ impl Folder {
         Ok(None)
     }
 
+    pub async fn open_for_renewal(path: &Path) -> anyhow::Result<Self> {
+        let mut folder = Self::open(path).await?.with_context(|| format!("there is no fleet in {}", path.display()))?;
+        let marker = File::open(folder.path(MARKER))?;
+        marker.lock()?;
+        folder.renewal = Some(marker);
+        Ok(folder)
+    }
+
     async fn lock(path: &Path) -> anyhow::Result<Self> {
         let opened = path.canonicalize().and_then(|path| Ok((File::open(&path)?, path)));
         let (handle, path) = opened.with_context(|| format!("cannot open {}", path.display()))?;
@@ -83,10 +94,10 @@ impl Folder {
         let deadline = Instant::now() + LOCK_PATIENCE;
         loop {
             match handle.try_lock() {
-                Ok(()) if handle.metadata()?.nlink() > 0 => return Ok(Self { path, handle }),
+                Ok(()) if handle.metadata()?.nlink() > 0 => return Ok(Self { path, handle, renewal: None }),
                 Ok(()) => bail!("another `navarch down` has just deleted {path}; try again"),
                 Err(TryLockError::Error(error)) => return Err(error).context(format!("cannot lock {path}")),
-                Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
+                Err(TryLockError::WouldBlock) if Instant::now() < deadline || awaits_renewal(&path, deadline) => {
                     tokio::time::sleep(Duration::from_millis(10)).await;
                 }
                 Err(TryLockError::WouldBlock) => {
@@ -135,9 +146,9 @@ impl Folder {
     /// Every file of the subfolder `name`.
     pub fn read_all(&self, name: &str) -> anyhow::Result<BTreeMap<String, String>> {
         let path = self.path(name);
-        let names = unless_missing(entries(&path)).with_context(|| format!("cannot list {path}"))?;
-        let read = |file: String| Ok((file.clone(), self.read(&format!("{name}/{file}"))?.unwrap_or_default()));
-        names.into_iter().flatten().map(read).collect()
+        Ok(unless_missing(read_files(path.as_ref()))
+            .with_context(|| format!("cannot read {path}"))?
+            .unwrap_or_default())
     }
 
     pub fn write(&self, name: &str, text: &str) -> anyhow::Result<()> {
@@ -209,7 +220,21 @@ pub fn private_file() -> OpenOptions {
     options
 }
 
-fn entries(path: &str) -> io::Result<Vec<String>> {
+fn awaits_renewal(path: &str, deadline: Instant) -> bool {
+    let is_locked = |marker: File| matches!(marker.try_lock_shared(), Err(TryLockError::WouldBlock));
+    Instant::now() < deadline + RENEWAL_PATIENCE && File::open(Path::new(path).join(MARKER)).is_ok_and(is_locked)
+}
+
+/// The text of each file in a folder, by name.
+pub fn read_files(path: &Path) -> io::Result<BTreeMap<String, String>> {
+    let read = |name: String| {
+        let bytes = unless_missing(fs::read(path.join(&name)))?.unwrap_or_default();
+        Ok((name, String::from_utf8_lossy(&bytes).into_owned()))
+    };
+    entries(path)?.into_iter().map(read).collect()
+}
+
+pub fn entries(path: impl AsRef<Path>) -> io::Result<Vec<String>> {
     fs::read_dir(path)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
 }
 

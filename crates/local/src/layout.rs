@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Context;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use navarch_api::keys::HUB_USER;
 use navarch_install::hub::CLUSTER_API_HOST;
-use navarch_pki::{Authority, Leaf};
+use navarch_join::account_token;
+use navarch_pki::{Authority, Leaf, Validity};
 use navarch_plane::{Access, Bundle, Component, Credentials, Etcd, Plane, Program, Replication, Role, kubeconfig};
 
 use crate::folder::{self, Folder};
@@ -19,6 +21,7 @@ use crate::state::{Nodes, Ports, State};
 
 pub const SERVE: &str = "navarch";
 pub const SIMULATOR: &str = "navarch-nodes";
+const RENEWER: &str = "certificates";
 pub const HUB: &str = "hub";
 const LOOPBACK: &str = "127.0.0.1";
 const SERVE_HOSTS: [&str; 3] = [LOOPBACK, "localhost", CLUSTER_API_HOST];
@@ -30,17 +33,22 @@ pub struct Layout {
     pub nodes: Nodes,
     pub serve_port: u16,
     pub metrics: SocketAddr,
+    pub token_lifetime: Duration,
     pub launches: Vec<Launch>,
     pki: PathBuf,
 }
 
 impl Layout {
     /// Adds any ports that are missing to `state`. Writes only the files that are missing, wrong or near expiry.
-    pub fn write(folder: &Folder, state: &mut State, now: Timestamp) -> anyhow::Result<Self> {
+    /// New leaves last for `lifetime`.
+    pub fn write(folder: &Folder, state: &mut State, now: Timestamp, lifetime: SignedDuration) -> anyhow::Result<Self> {
         let (serve_port, metrics) = (state.ports.get(SERVE)?, loopback(state.ports.get("navarch-metrics")?));
-        let mut writer = Writer { folder, now, ports: &mut state.ports, launches: Vec::new() };
+        let usual_lifetime = state.certificate_lifetime();
+        let mut writer =
+            Writer { folder, now, lifetime, usual_lifetime, ports: &mut state.ports, launches: Vec::new() };
         let hub = writer.hub(serve_port, metrics)?;
         let members = writer.members(state.members, state.nodes)?;
+        writer.renewer()?;
         let contexts = members.iter().map(|(profile, access)| (profile.name.as_str(), access));
         folder.write(folder::KUBECONFIG, &kubeconfig([(HUB, &hub)].into_iter().chain(contexts)))?;
         let pki = folder.path(folder::PKI).into();
@@ -51,6 +59,7 @@ impl Layout {
             nodes: state.nodes,
             serve_port,
             metrics,
+            token_lifetime: usual_lifetime.min(account_token::DEFAULT_LIFETIME),
             launches: writer.launches,
             pki,
         })
@@ -64,6 +73,10 @@ impl Layout {
 struct Writer<'a> {
     folder: &'a Folder,
     now: Timestamp,
+    /// Of the leaves that are issued now.
+    lifetime: SignedDuration,
+    /// The one that the fleet is set to.
+    usual_lifetime: Duration,
     ports: &'a mut Ports,
     launches: Vec<Launch>,
 }
@@ -78,7 +91,7 @@ impl Writer<'_> {
     fn hub(&mut self, serve_port: u16, metrics: SocketAddr) -> anyhow::Result<Access> {
         let store = self.etcd("hub-etcd")?;
         let Credentials { admin, authority } = self.cluster(HUB, Role::Hub, &store)?;
-        let ((), files) = self.bundle(SERVE, |bundle| {
+        self.bundle(SERVE, |bundle| {
             bundle.leaf("server", &authority, &Leaf::server(SERVE, SERVE_HOSTS))?;
             bundle.client("hub", &authority, &Leaf::client(HUB_USER), &admin.server).map(drop)
         })?;
@@ -92,7 +105,7 @@ impl Writer<'_> {
             format!("--metrics-listen={metrics}"),
             "--identity=navarch-local".to_owned(),
         ];
-        let launch = Launch::new(SERVE, Executable::Navarch, Stage::Client, args, files.values());
+        let launch = Launch::new(SERVE, Executable::Navarch, Stage::Client, args, [admin.authority.clone()].iter());
         self.launches.push(launch.listening_on([serve_port, metrics.port()]));
         Ok(admin)
     }
@@ -118,7 +131,7 @@ impl Writer<'_> {
     }
 
     fn simulator(&mut self, members: &[(Profile, Credentials)]) -> anyhow::Result<()> {
-        let ((), files) = self.bundle(SIMULATOR, |bundle| {
+        self.bundle(SIMULATOR, |bundle| {
             members.iter().try_for_each(|(profile, Credentials { admin, authority })| {
                 bundle.client(&profile.name, authority, &Leaf::client(nodes::USER), &admin.server).map(drop)
             })
@@ -128,7 +141,22 @@ impl Writer<'_> {
             format!("--kubeconfigs={}", self.pki(SIMULATOR)),
             format!("--members={}", members.len()),
         ];
-        self.launches.push(Launch::new(SIMULATOR, Executable::Navarch, Stage::Client, args, files.values()));
+        let authorities = members.iter().map(|(_, cluster)| &cluster.admin.authority);
+        self.launches.push(Launch::new(SIMULATOR, Executable::Navarch, Stage::Client, args, authorities));
+        Ok(())
+    }
+
+    fn renewer(&mut self) -> anyhow::Result<()> {
+        let metrics = loopback(self.ports.get("certificates-metrics")?);
+        let args = vec![
+            "renew-certificates".to_owned(),
+            // Its working folder, which stays right if the fleet is moved.
+            "--dir=.".to_owned(),
+            format!("--lifetime={}s", self.usual_lifetime.as_secs()),
+            format!("--metrics-listen={metrics}"),
+        ];
+        let launch = Launch::new(RENEWER, Executable::Navarch, Stage::Client, args, [].iter());
+        self.launches.push(launch.listening_on([metrics.port()]));
         Ok(())
     }
 
@@ -161,7 +189,10 @@ impl Writer<'_> {
             etcd_prefix: if role == Role::Hub { "/registry".to_owned() } else { format!("/{name}") },
         };
         let (credentials, files) = self.bundle(name, |bundle| plane.credentials(bundle, &store.authority))?;
-        for component in plane.components() {
+        for mut component in plane.components() {
+            if component.program == Program::ControllerManager {
+                component = component.flag("cluster-signing-duration", format!("{}s", self.usual_lifetime.as_secs()));
+            }
             let port = (component.program == Program::ApiServer).then_some(listen.port());
             self.launches.push(self.launch(name, &component, &files).listening_on(port));
         }
@@ -175,7 +206,9 @@ impl Writer<'_> {
             Program::ControllerManager => (format!("{owner}-controller-manager"), Stage::Client),
             Program::Scheduler => (format!("{owner}-scheduler"), Stage::Client),
         };
-        let inputs = component.files().into_iter().filter_map(|file| files.get(file));
+        // Servers read their leaves again by themselves.
+        let is_read_once = |file: &&str| stage == Stage::Client || !is_of_leaf(file, files);
+        let inputs = component.files().into_iter().filter(is_read_once).filter_map(|file| files.get(file));
         Launch::new(&name, Executable::Found(component.program), stage, component.args(&self.pki(owner)), inputs)
     }
 
@@ -187,7 +220,10 @@ impl Writer<'_> {
     ) -> anyhow::Result<(T, BTreeMap<String, String>)> {
         let subfolder = format!("{}/{owner}", folder::PKI);
         let stored = self.folder.read_all(&subfolder)?;
-        let mut bundle = Bundle::new(stored.clone(), self.now);
+        let outlasts = |text: &str| Validity::of(text).is_ok_and(|it| it.end.duration_since(self.now) > self.lifetime);
+        let mut kept = stored.clone();
+        kept.retain(|file, text| !(is_of_leaf(file, &stored) && outlasts(text)));
+        let mut bundle = Bundle::new(kept, self.now).with_lifetime(self.lifetime);
         let made = update(&mut bundle).with_context(|| {
             format!("the keys in {} are damaged (delete that folder to have new ones made)", self.pki(owner))
         })?;
@@ -203,6 +239,12 @@ impl Writer<'_> {
     }
 }
 
+/// Whether `file` is a leaf's certificate or key, as opposed to an authority's or a bare key.
+fn is_of_leaf(file: &str, files: &BTreeMap<String, String>) -> bool {
+    let name = file.strip_suffix(".crt").or_else(|| file.strip_suffix(".key"));
+    name.is_some_and(|name| !name.ends_with("ca") && files.contains_key(&format!("{name}.crt")))
+}
+
 /// The name of a cluster's API server process.
 pub fn api_server(cluster: &str) -> String {
     format!("{cluster}-apiserver")
@@ -214,7 +256,7 @@ fn loopback(port: u16) -> SocketAddr {
 
 #[cfg(test)]
 mod tests {
-    use jiff::SignedDuration;
+    use navarch_plane::LEAF_LIFETIME;
 
     use super::*;
     use crate::Shape;
@@ -223,11 +265,13 @@ mod tests {
     async fn check(members: u8, days: i64, expected: &str) {
         let dir = tempfile::tempdir().unwrap();
         let folder = Folder::claim(dir.path()).await.unwrap();
-        let mut state = State::load(&folder, Shape { members: Some(1), nodes: None }).unwrap();
+        let mut state = State::load(&folder, Shape { members: Some(1), ..Shape::default() }).unwrap();
         let now = Timestamp::now();
-        let before = Layout::write(&folder, &mut state, now).unwrap().launches;
+        let before = Layout::write(&folder, &mut state, now, LEAF_LIFETIME).unwrap().launches;
         state.members = members;
-        let after = Layout::write(&folder, &mut state, now + SignedDuration::from_hours(24 * days)).unwrap().launches;
+        let after = Layout::write(&folder, &mut state, now + SignedDuration::from_hours(24 * days), LEAF_LIFETIME)
+            .unwrap()
+            .launches;
         let fresh = after.iter().filter(|new| !before.iter().any(|old| old.fingerprint == new.fingerprint));
         assert_eq!(fresh.map(|launch| launch.name.as_str()).collect::<Vec<_>>().join(" "), expected);
     }
@@ -239,9 +283,8 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn old_certificates_are_issued_again_for_every_process() {
-        let all = "hub-etcd hub-apiserver hub-controller-manager navarch \
-                   member-etcd member1-apiserver member1-controller-manager member1-scheduler navarch-nodes";
+    async fn renewed_certificates_restart_no_server() {
+        let all = "hub-controller-manager member1-controller-manager member1-scheduler";
         check(1, 300, all).await;
         check(1, 400, all).await;
     }

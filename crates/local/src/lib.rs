@@ -10,6 +10,7 @@ mod nodes;
 mod process;
 mod profile;
 mod programs;
+mod renewal;
 mod setup;
 pub mod shell;
 mod state;
@@ -23,6 +24,7 @@ use etcetera::BaseStrategy;
 
 pub use down::{Data, Stopped, down};
 pub use nodes::simulate;
+pub use renewal::renew;
 pub use state::{Nodes, Shape};
 pub use up::{Running, up};
 

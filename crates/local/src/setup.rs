@@ -147,6 +147,7 @@ impl<'a> Setup<'a> {
             provider: profile.provider.to_owned(),
             region: profile.region.to_owned(),
             zones: profile.zones(),
+            token_lifetime: self.layout.token_lifetime,
             ..JoinOptions::new(&profile.name)
         };
         if navarch_join::join(&self.hub, &member, &options).await? == Joined::Now {

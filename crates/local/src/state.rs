@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, TcpListener};
 use std::ops::Range;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
@@ -29,6 +30,7 @@ pub enum Nodes {
 pub struct Shape {
     pub members: Option<u8>,
     pub nodes: Option<Nodes>,
+    pub certificate_lifetime: Option<Duration>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -36,6 +38,8 @@ pub struct Shape {
 pub struct State {
     pub members: u8,
     pub nodes: Nodes,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    certificate_lifetime_seconds: Option<u64>,
     pub ports: Ports,
     /// Paths by command. They are kept because etcd's data may not suit whichever etcd is first on PATH next time.
     pub programs: BTreeMap<String, PathBuf>,
@@ -59,10 +63,16 @@ impl State {
         folder.store(folder::STATE, self)
     }
 
+    /// How long a leaf lasts.
+    pub fn certificate_lifetime(&self) -> Duration {
+        self.certificate_lifetime_seconds.map_or(navarch_plane::LEAF_LIFETIME.unsigned_abs(), Duration::from_secs)
+    }
+
     fn new(shape: Shape) -> Self {
         Self {
             members: shape.members.unwrap_or(DEFAULT_MEMBERS),
             nodes: shape.nodes.unwrap_or(Nodes::Simulated),
+            certificate_lifetime_seconds: shape.certificate_lifetime.map(|it| it.as_secs()),
             ports: Ports::default(),
             programs: BTreeMap::new(),
             set_up_by: None,
@@ -85,7 +95,8 @@ impl State {
             bail!(refuse(format!("was made {how} --no-nodes, which cannot change")));
         }
         let set_up_by = self.set_up_by.filter(|_| members == self.members);
-        Ok(Self { members, set_up_by, ..self })
+        let lifetime = wanted.certificate_lifetime.map(|it| it.as_secs()).or(self.certificate_lifetime_seconds);
+        Ok(Self { members, certificate_lifetime_seconds: lifetime, set_up_by, ..self })
     }
 }
 
@@ -119,8 +130,8 @@ mod tests {
     /// Asks a fleet of two members with the `stored` nodes for another shape.
     #[track_caller]
     fn check(stored: Nodes, members: Option<u8>, nodes: Option<Nodes>, expected: &str) {
-        let state = State::new(Shape { members: Some(2), nodes: Some(stored) });
-        let outcome = match state.reshape(Shape { members, nodes }, "/f") {
+        let state = State::new(Shape { members: Some(2), nodes: Some(stored), ..Shape::default() });
+        let outcome = match state.reshape(Shape { members, nodes, ..Shape::default() }, "/f") {
             Ok(state) => format!("{} {:?}", state.members, state.nodes),
             Err(error) => error.downcast::<Refusal>().unwrap().0,
         };

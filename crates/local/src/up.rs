@@ -2,7 +2,6 @@
 //!
 //! A run that fails or is interrupted stops what it started itself, and leaves alone what it found running.
 
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -13,7 +12,7 @@ use jiff::Timestamp;
 
 use crate::folder::{self, Folder};
 use crate::layout::{Layout, SERVE, SIMULATOR};
-use crate::process::{Executable, Launch, Processes, Stage, Vanished, ensure_ports_free};
+use crate::process::{Launch, Processes, Stage, Vanished, ensure_ports_free, own_executable};
 use crate::programs::{KUBECTL, Package, Sources};
 use crate::setup::{Join, Setup};
 use crate::state::{Nodes, Shape, State};
@@ -23,6 +22,9 @@ const EXAMPLE: &str = include_str!("../../../examples/quickstart.yaml");
 
 /// A server that is still starting may ignore the request to stop, and has no work to finish.
 const GRACE: Duration = Duration::from_secs(3);
+
+/// Nothing is renewed while `up` holds the folder, so what it issues must outlast it.
+const SHORTEST_LIFETIME: Duration = Duration::from_secs(600);
 
 /// A new etcd sets aside two files of 64 MB for its log.
 const ETCD_MIB: u64 = 150;
@@ -99,7 +101,8 @@ impl Run<'_> {
             (self.note)(&format!("{name} (PID {pid}) is no longer running"));
         }
         self.find_programs().await?;
-        let layout = Layout::write(self.folder, &mut self.state, Timestamp::now())?;
+        let lifetime = self.state.certificate_lifetime().max(SHORTEST_LIFETIME).try_into()?;
+        let layout = Layout::write(self.folder, &mut self.state, Timestamp::now(), lifetime)?;
         self.state.store(self.folder)?;
         if self.folder.read(folder::EXAMPLE)?.is_none() {
             self.folder.write(folder::EXAMPLE, EXAMPLE)?;
@@ -200,7 +203,7 @@ impl Run<'_> {
             let names: Vec<_> = launches.iter().map(|launch| launch.name.as_str()).collect();
             (self.note)(&format!("Starting {}", names.join(", ")));
         }
-        launches.iter().try_for_each(|launch| self.processes.start(launch, &locate(launch, &self.state.programs)?))
+        launches.iter().try_for_each(|launch| self.processes.start(launch, &launch.locate(&self.state.programs)?))
     }
 
     /// Runs `work`, unless one of the processes ends first.
@@ -250,17 +253,6 @@ impl Run<'_> {
         }
         error
     }
-}
-
-fn locate(launch: &Launch, programs: &BTreeMap<String, PathBuf>) -> anyhow::Result<PathBuf> {
-    match launch.executable {
-        Executable::Navarch => own_executable(),
-        Executable::Found(program) => programs.get(program.command()).cloned().context("a program was not looked for"),
-    }
-}
-
-fn own_executable() -> anyhow::Result<PathBuf> {
-    std::env::current_exe().context("cannot find navarch's own executable")
 }
 
 /// Tells one build from another, since the hub's own objects come with the build.

@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::fence::Fence;
 use crate::resource::escape;
 use crate::watch::ordinal;
 use crate::{Error, Key, Resource, Scope};
@@ -29,6 +30,7 @@ const PAGE_SIZE: usize = 250;
 pub struct Client {
     inner: Arc<RwLock<kube::Client>>,
     timeout: Duration,
+    pub(crate) fence: Option<Fence>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -64,7 +66,7 @@ pub(crate) struct PageMeta {
 
 impl Client {
     pub(crate) fn new(inner: kube::Client) -> Self {
-        Self { inner: Arc::new(inner.into()), timeout: DEFAULT_TIMEOUT }
+        Self { inner: Arc::new(inner.into()), timeout: DEFAULT_TIMEOUT, fence: None }
     }
 
     /// Makes this client and all its clones send their next requests as `renewed` does. Open watches carry on.
@@ -75,7 +77,12 @@ impl Client {
 
     /// The same connections under another time limit.
     pub fn with_timeout(&self, timeout: Duration) -> Self {
-        Self { inner: self.inner.clone(), timeout }
+        Self { timeout, ..self.clone() }
+    }
+
+    /// This client, writing only while `other` may. See [`crate::Elector::fence`].
+    pub fn fenced_like(self, other: &Self) -> Self {
+        Self { fence: other.fence.clone(), ..self }
     }
 
     /// The namespace of the kubeconfig's context.
@@ -134,7 +141,12 @@ impl Client {
         namespace: &str,
         object: &impl Serialize,
     ) -> Result<T, Error> {
-        let path = format!("{}?fieldManager={FIELD_MANAGER}", resource.collection(namespace));
+        self.post(&resource.collection(namespace), object).await
+    }
+
+    /// Creates an object or subresource at any path.
+    pub async fn post<T: DeserializeOwned>(&self, path: &str, object: &impl Serialize) -> Result<T, Error> {
+        let path = format!("{path}?fieldManager={FIELD_MANAGER}");
         Ok(serde_json::from_slice(&self.write(Method::POST, path, JSON, serde_json::to_vec(object)?).await?)?)
     }
 
@@ -177,6 +189,9 @@ impl Client {
     ///
     /// The status is not examined and the body has no time limit, so this suits watches, proxies and upgrades.
     pub async fn send(&self, request: Request<Vec<u8>>) -> Result<Response<Body>, Error> {
+        if request.method() != Method::GET && self.fence.as_ref().is_some_and(|fence| !fence.is_open()) {
+            return Err(Error::NotLeading);
+        }
         let inner = self.inner.read().clone();
         self.within_timeout(async { inner.send(request.map(Body::from)).await.map_err(|e| Error::unreachable(&e)) })
             .await

@@ -14,6 +14,8 @@ pub enum Error {
     Unreachable(String),
     #[error("the API server did not answer within {} s", .0.as_secs())]
     TimedOut(Duration),
+    #[error("this process does not hold the Lease, so it writes nothing")]
+    NotLeading,
     /// The request could not be built, or the answer could not be read.
     #[error("{0}")]
     Malformed(String),
@@ -41,7 +43,7 @@ impl Error {
         match self {
             Self::Refused { code, .. } => matches!(code, 409 | 429 | 502..=504),
             Self::Unreachable(_) | Self::TimedOut(_) => true,
-            Self::Malformed(_) => false,
+            Self::NotLeading | Self::Malformed(_) => false,
         }
     }
 

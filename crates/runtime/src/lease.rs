@@ -10,6 +10,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
+use crate::fence::Fence;
 use crate::{Client, Error, Health, Key, Resource};
 
 const DURATION: Duration = Duration::from_secs(15);
@@ -27,20 +28,22 @@ pub struct Elector {
     /// The answer to the last renewal, which spares the next one a read. Its version guards that write.
     written: Option<Value>,
     renewed: Instant,
+    fence: Fence,
 }
 
-/// Keeps the `navarch_leader` metric true while it lives.
-struct Term<'a>(&'a Health);
+/// However a term ends, the fence closes and the `navarch_leader` metric says so.
+struct Term<'a>(&'a Health, Fence);
 
 impl<'a> Term<'a> {
-    fn begin(health: &'a Health) -> Self {
+    fn begin(health: &'a Health, fence: Fence) -> Self {
         health.metrics.leading(1);
-        Self(health)
+        Self(health, fence)
     }
 }
 
 impl Drop for Term<'_> {
     fn drop(&mut self) {
+        self.1.open_until(None);
         self.0.metrics.leading(-1);
     }
 }
@@ -54,14 +57,23 @@ impl Elector {
             seen: None,
             written: None,
             renewed: Instant::now(),
+            fence: Fence::default(),
         }
+    }
+
+    /// `client`, made to refuse each write unless this process leads at that moment.
+    pub fn fence(&self, client: &Client) -> Client {
+        let mut fenced = client.clone();
+        fenced.fence = Some(self.fence.clone());
+        fenced
     }
 
     /// Waits for the Lease, then runs `controllers`. Returns when the Lease is lost, having dropped them.
     pub async fn lead(&mut self, health: &Health, controllers: impl Future<Output = Infallible>) {
         self.acquire().await;
         tracing::info!(lease = %self.key, identity = self.identity, "leading: the controllers are running");
-        let _term = Term::begin(health);
+        self.fence.open_until(Some(self.renewed + RENEW_DEADLINE));
+        let _term = Term::begin(health, self.fence.clone());
         tokio::select! {
             // A process that wakes from a long pause learns of its loss before a controller can act.
             biased;
@@ -100,6 +112,7 @@ impl Elector {
         let mut due = self.renewed + RENEW_EVERY;
         loop {
             let deadline = self.renewed + RENEW_DEADLINE;
+            self.fence.open_until(Some(deadline));
             let renewal = async {
                 sleep_until(due).await;
                 self.claim().await

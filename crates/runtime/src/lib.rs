@@ -14,6 +14,7 @@ mod controller;
 mod discovery;
 mod error;
 mod events;
+mod fence;
 pub mod finalizers;
 mod health;
 pub mod kubeconfig;

@@ -100,11 +100,13 @@ fn connect(address: &Address, key: &Key, secret: Option<&Secret>) -> Result<Clie
 }
 
 async fn serve(hub: &Hub, name: &str, client: Client, monitor: &mut Monitor) -> Infallible {
+    let client = client.fenced_like(&hub.client);
     let member = Member::new(name, client.clone(), hub.upstream());
     hub.members.write().insert(name.to_owned(), Arc::downgrade(&member));
     member.set_reachable(hub.cluster(name).is_some_and(|cluster| cluster.is_ready()));
     tokio::select! {
         never = member.clone().run() => never,
         never = monitor.follow(&client, &member) => never,
+        never = super::tokens::keep(hub, name, &client) => never,
     }
 }

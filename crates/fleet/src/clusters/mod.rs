@@ -5,6 +5,7 @@ pub mod impersonation;
 mod link;
 mod monitor;
 mod readiness;
+mod tokens;
 
 use std::collections::{BTreeSet, HashMap};
 use std::convert::Infallible;

@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use navarch_runtime::kubeconfig::Following;
 use navarch_runtime::{Cache, Client, Error, Key, Next, Patch, Queue, Resource, Scope};
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
@@ -41,7 +42,9 @@ pub async fn simulate(kubeconfigs: &Path, members: u8) -> anyhow::Result<()> {
     let mut tasks = JoinSet::new();
     for profile in (1..=members).map(Profile::of) {
         let kubeconfig = kubeconfigs.join(format!("{}.kubeconfig", profile.name));
-        let client = Client::from_kubeconfig(Some(&kubeconfig), None).await?;
+        let following = Following::open(Some(kubeconfig), None).await?;
+        let client = following.client.clone();
+        tasks.spawn(following.follow(|_| {}));
         let member = Member { nodes: names(&profile), profile, client, pods: Cache::new(Resource::PODS) };
         tasks.spawn(Arc::new(member).run());
     }

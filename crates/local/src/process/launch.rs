@@ -1,11 +1,13 @@
 //! How one process is started.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, PipeWriter, Write};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
+use anyhow::Context;
 use navarch_plane::Program;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
@@ -19,7 +21,7 @@ pub struct Launch {
     pub executable: Executable,
     pub stage: Stage,
     pub ports: Vec<u16>,
-    /// Changes when the arguments do, or the files that the process reads at its start.
+    /// Changes when the arguments do, or the files that the process reads only at its start.
     pub fingerprint: String,
     args: Vec<String>,
 }
@@ -68,6 +70,16 @@ impl Launch {
         Self { ports: ports.into_iter().collect(), ..self }
     }
 
+    /// The file to run, given the fleet's `programs`.
+    pub fn locate(&self, programs: &BTreeMap<String, PathBuf>) -> anyhow::Result<PathBuf> {
+        match self.executable {
+            Executable::Navarch => own_executable(),
+            Executable::Found(program) => {
+                programs.get(program.command()).cloned().context("a program was not looked for")
+            }
+        }
+    }
+
     pub(super) fn spawn_held(&self, program: &Path, folder: &str, output: File) -> io::Result<(Child, Gate)> {
         let (input, gate) = io::pipe()?;
         let mut command = Command::new("/bin/sh");
@@ -82,6 +94,10 @@ impl Launch {
         command.envs(crate::programs::ETCD_ON_ARM);
         Ok((command.spawn()?, Gate(gate)))
     }
+}
+
+pub fn own_executable() -> anyhow::Result<PathBuf> {
+    std::env::current_exe().context("cannot find navarch's own executable")
 }
 
 #[cfg(test)]

@@ -17,7 +17,7 @@ use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
 use self::identity::{Identity, Liveness};
-pub use self::launch::{Executable, Launch, Stage};
+pub use self::launch::{Executable, Launch, Stage, own_executable};
 use self::log::Log;
 use crate::folder::{self, Folder};
 use crate::shell;
@@ -88,6 +88,11 @@ impl<'a> Processes<'a> {
 
     pub fn is_running(&self, name: &str) -> bool {
         self.roll.processes.contains_key(name)
+    }
+
+    /// Unlike [`is_running`](Self::is_running), this looks at the process and not at the record.
+    pub fn is_alive(&self, name: &str) -> bool {
+        self.roll.processes.get(name).is_some_and(|record| record.identity.liveness() == Liveness::Running)
     }
 
     pub fn names(&self) -> Vec<String> {

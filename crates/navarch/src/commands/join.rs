@@ -1,6 +1,7 @@
 //! `navarch join` and what it shares with `navarch unjoin`. The flags are karmadactl's.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Context;
 use navarch_api::keys;
@@ -9,7 +10,7 @@ use navarch_runtime::Client;
 
 use crate::connection::Connection;
 use crate::exit::bad_input;
-use crate::output;
+use crate::{duration, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,6 +28,10 @@ pub struct Args {
     /// The zones that the cluster spans, separated by commas
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     cluster_zones: Vec<String>,
+
+    /// How long each of the hub's tokens lasts. The hub renews it after a third of that
+    #[arg(long, value_name = "DURATION", default_value = "720h", value_parser = duration::lifetime)]
+    token_lifetime: Duration,
 }
 
 /// A hub, and one of its members.
@@ -71,6 +76,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         provider: args.cluster_provider.unwrap_or_default(),
         region: args.cluster_region.unwrap_or_default(),
         zones: args.cluster_zones,
+        token_lifetime: args.token_lifetime,
         dry_run: target.dry_run,
         ..JoinOptions::new(&target.name)
     };

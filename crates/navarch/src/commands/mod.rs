@@ -8,6 +8,7 @@ mod explain;
 mod interpret;
 mod join;
 mod plan;
+mod renew_certificates;
 mod serve;
 mod simulate_nodes;
 mod status;
@@ -23,6 +24,8 @@ pub enum Command {
     Down(down::Args),
     #[command(hide = true)]
     SimulateNodes(simulate_nodes::Args),
+    #[command(hide = true)]
+    RenewCertificates(renew_certificates::Args),
     /// Run controllers and their HTTPS server, in the foreground
     Serve(serve::Args),
     /// Show clusters and workloads at a glance, problems first
@@ -49,6 +52,7 @@ impl Command {
             Self::Up(args) => up::run(args).await,
             Self::Down(args) => down::run(args).await,
             Self::SimulateNodes(args) => simulate_nodes::run(args).await,
+            Self::RenewCertificates(args) => renew_certificates::run(args).await,
             Self::Serve(args) => serve::run(args).await,
             Self::Status(args) => status::run(args).await,
             Self::Plan(args) => plan::run(args).await,

@@ -92,7 +92,7 @@ async fn make(args: &Args) -> anyhow::Result<Plan> {
         return navarch_preview::plan_files(input, &options).await.map_err(report::error);
     }
     let client = args.hub.client().await?;
-    options.default_namespace = client.default_namespace().into();
+    options.default_namespace = client.default_namespace();
     let prune = args.prune.then(|| Prune { selector: args.selector.clone().filter(|it| !it.trim().is_empty()) });
     navarch_preview::plan_live(&client, input, prune, &options).await.map_err(report::error)
 }

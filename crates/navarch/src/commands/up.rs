@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Context;
 use navarch_local::shell::{self, quoted};
@@ -9,7 +10,7 @@ use navarch_local::{Nodes, Refusal, Running, Shape};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::exit::bad_input;
-use crate::output;
+use crate::{duration, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,6 +24,10 @@ pub struct Args {
     /// Give the members no nodes, scheduler or workload controllers, so that you can write their status yourself
     #[arg(long)]
     no_nodes: bool,
+
+    /// How long each certificate lasts before it is renewed [default: as before, or 8760h]
+    #[arg(long, value_name = "DURATION", value_parser = duration::lifetime)]
+    certificate_lifetime: Option<Duration>,
 }
 
 #[derive(clap::Args)]
@@ -39,7 +44,11 @@ impl FleetDir {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let shape = Shape { members: args.members, nodes: args.no_nodes.then_some(Nodes::None) };
+    let shape = Shape {
+        members: args.members,
+        nodes: args.no_nodes.then_some(Nodes::None),
+        certificate_lifetime: args.certificate_lifetime,
+    };
     let fleet = navarch_local::up(&args.dir.path()?, shape, interruption()?, output::note).await;
     let fleet = fleet.map_err(classify)?;
     let navarch = shell::navarch();
