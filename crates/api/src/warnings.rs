@@ -3,7 +3,6 @@
 //! Some of these are plain faults. Karmada admits them, so refusing them would break YAML that works there.
 
 use crate::binding::Binding;
-use crate::cluster::{Cluster, ClusterSyncMode};
 use crate::config::ResourceInterpreterCustomization;
 use crate::overrides::Override;
 use crate::policy::{ClusterAffinity, FailoverBehavior, Placement, Policy, ResourceSelector};
@@ -47,15 +46,6 @@ pub fn overrides(policy: &Override) -> Vec<Fault> {
                 validate::pointer(&field.at("path"), &patch.path);
             }
         }
-    })
-}
-
-pub fn cluster(cluster: &Cluster) -> Vec<Fault> {
-    Field::faults("spec.syncMode", |field| {
-        field.require(
-            cluster.spec.sync_mode != ClusterSyncMode::Pull,
-            "Pull needs an agent in the cluster, and navarch has none; use `navarch join`, which registers it for Push",
-        );
     })
 }
 

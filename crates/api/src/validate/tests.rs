@@ -288,6 +288,4 @@ fn faults_that_karmada_admits_draw_warnings() {
 
     let aimless = object(json!({"target": {"apiVersion": "v1", "kind": ""}, "customizations": {}}));
     check(warnings::customization(&aimless), "", &["spec.target.kind"]);
-    check(warnings::cluster(&object(json!({"syncMode": "Pull"}))), "", &["spec.syncMode"]);
-    check(warnings::cluster(&object(json!({"syncMode": "Push"}))), "", &[]);
 }

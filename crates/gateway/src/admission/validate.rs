@@ -45,11 +45,7 @@ pub(super) async fn check(admission: &Admission, request: &Request) -> Result<Fi
         "ResourceBinding" | "ClusterResourceBinding" => {
             found.warnings = found.read(request, validate::binding).iter().flat_map(warnings::binding).collect();
         }
-        "Cluster" => {
-            // An agent or a script may write a Cluster often, so only the write that creates it is warned.
-            let created = found.read(request, validate::cluster).filter(|_| request.old_object.is_null());
-            found.warnings = created.iter().flat_map(warnings::cluster).collect();
-        }
+        "Cluster" => drop(found.read(request, validate::cluster)),
         "ResourceInterpreterWebhookConfiguration" => drop(found.read(request, validate::webhook_configuration)),
         "ResourceInterpreterCustomization" => {
             if let Some(new) = found.read(request, |_| Vec::new()).filter(|_| changes_spec(request)) {
