@@ -16,6 +16,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use navarch_join::objects::{self, Object};
+use navarch_join::pull::bootstrap;
 use navarch_runtime::wait::{self, Progress};
 
 const SERVICE: &str = "karmada-aggregated-apiserver";
@@ -30,8 +31,11 @@ pub const CLUSTER_API_HOST: &str = "karmada-aggregated-apiserver.karmada-system.
 pub struct HubOptions {
     /// The PEM certificates that sign the one that `navarch serve` presents.
     /// That one must be valid for [`CLUSTER_API_HOST`] and [`Endpoint::host`].
+    /// They sign the hub's own serving certificate too.
     pub ca_bundle: Vec<u8>,
     pub endpoint: Endpoint,
+    /// Where members reach the hub's kube-apiserver.
+    pub url: String,
 }
 
 /// Where the hub's kube-apiserver finds `navarch serve`.
@@ -66,12 +70,12 @@ impl HubOptions {
 
 /// Writes everything that `navarch serve` needs, and returns once the hub serves the CRDs.
 pub async fn install(hub: &Client, options: &HubOptions) -> anyhow::Result<()> {
-    for name in [namespace::SYSTEM, namespace::CLUSTER] {
+    for name in [namespace::SYSTEM, namespace::CLUSTER, &bootstrap::cluster_info().namespace] {
         objects::ensure_namespace(hub, name).await?;
     }
     // Webhooks go before CRDs, so that no object of ours is ever stored unchecked.
     let objects = [access(), webhooks::configurations(options), definitions(options), cluster_api(options)];
-    for object in objects.iter().flatten() {
+    for object in objects.iter().flatten().chain(&bootstrap::objects(&options.url, &options.ca_bundle)) {
         object.ensure(hub).await?;
     }
     for crd in crds() {

@@ -6,6 +6,7 @@ pub mod account_token;
 mod join;
 mod member;
 pub mod objects;
+pub mod pull;
 mod unjoin;
 
 pub use crate::join::{JoinOptions, Joined, join};

@@ -48,10 +48,25 @@ impl Object {
         Self::new(Resource::CLUSTER_ROLE_BINDINGS, &Key::cluster(name), json!({"roleRef": role, "subjects": [subject]}))
     }
 
+    pub fn role(key: &Key, rules: Value) -> Self {
+        Self::new(Resource::ROLES, key, json!({"rules": rules}))
+    }
+
+    /// Binds the Role of the same name.
+    pub fn role_binding(key: &Key, subject: Value) -> Self {
+        let role = json!({"apiGroup": Resource::ROLES.group, "kind": "Role", "name": key.name});
+        Self::new(Resource::ROLE_BINDINGS, key, json!({"roleRef": role, "subjects": [subject]}))
+    }
+
     pub async fn ensure(&self, client: &Client) -> anyhow::Result<()> {
         let written = navarch_runtime::ensure(client, &self.resource, &self.json).await;
         written.map(drop).with_context(|| format!("cannot write {} {}", self.resource.kind, Key::of(&self.json)))
     }
+}
+
+/// A `User` or a `Group`, as a binding names it.
+pub fn subject(kind: &str, name: &str) -> Value {
+    json!({"apiGroup": Resource::ROLES.group, "kind": kind, "name": name})
 }
 
 /// Creates a namespace. One that exists is not marked as navarch's, so that it is never deleted as such.

@@ -29,6 +29,7 @@ const SERVE_HOSTS: [&str; 3] = [LOOPBACK, "localhost", CLUSTER_API_HOST];
 pub struct Layout {
     /// The certificate of the authority that signs `serve`'s.
     pub hub_authority: String,
+    pub hub_url: String,
     pub members: Vec<Profile>,
     pub nodes: Nodes,
     pub serve_port: u16,
@@ -55,6 +56,7 @@ impl Layout {
         let members = members.into_iter().map(|(profile, _)| profile).collect();
         Ok(Self {
             hub_authority: hub.authority,
+            hub_url: hub.server,
             members,
             nodes: state.nodes,
             serve_port,

@@ -61,6 +61,7 @@ impl<'a> Setup<'a> {
         let options = HubOptions {
             ca_bundle: self.layout.hub_authority.clone().into_bytes(),
             endpoint: Endpoint::Loopback { port: self.layout.serve_port },
+            url: self.layout.hub_url.clone(),
         };
         hub::install(&self.hub, &options).await.context("cannot install the hub's objects")?;
         for (profile, client) in &self.members {

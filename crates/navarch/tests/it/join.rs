@@ -131,6 +131,7 @@ fn installing_and_joining_again_need_no_right_to_write() {
     let mut options = HubOptions {
         ca_bundle: STANDARD.decode(api_service["spec"]["caBundle"].as_str().unwrap()).unwrap(),
         endpoint: Endpoint::Loopback { port: test.fleet.port("navarch") },
+        url: format!("https://127.0.0.1:{}", test.fleet.port("hub-apiserver")),
     };
 
     eventually("an install without writes", || block_on(hub::install(&reader, &options)));
