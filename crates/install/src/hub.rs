@@ -20,7 +20,7 @@ use navarch_join::pull::bootstrap;
 use navarch_runtime::wait::{self, Progress};
 
 const SERVICE: &str = "karmada-aggregated-apiserver";
-const API_SERVICE: &str = "v1alpha1.cluster.karmada.io";
+pub const API_SERVICE: &str = "v1alpha1.cluster.karmada.io";
 const PROXY_ADMIN: &str = "cluster-proxy-admin";
 const ESTABLISH_LIMIT: Duration = Duration::from_secs(60);
 
@@ -121,7 +121,8 @@ async fn discovered(hub: &Client) -> Result<Progress<()>, Error> {
     Ok(if listed { Progress::Done(()) } else { Progress::Waiting("discovery does not list it".into()) })
 }
 
-fn condition(object: &Value, type_: &str) -> Progress<()> {
+/// Whether an object's condition is True, or else its message.
+pub fn condition(object: &Value, type_: &str) -> Progress<()> {
     let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
     match conditions.find(|condition| condition["type"] == type_) {
         Some(condition) if condition["status"] == "True" => Progress::Done(()),

@@ -3,12 +3,14 @@
 //! Every operation compares before it writes, and can be run again after an interruption at any point.
 
 pub mod account_token;
+mod address;
 mod join;
 mod member;
 pub mod objects;
 pub mod pull;
 mod unjoin;
 
+pub use crate::address::address;
 pub use crate::join::{JoinOptions, Joined, join};
 pub use crate::member::Member;
 pub use crate::unjoin::{UnjoinOptions, Unjoined, unjoin};

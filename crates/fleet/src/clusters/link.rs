@@ -29,20 +29,11 @@ pub struct Address {
 impl Address {
     pub fn of(cluster: &Cluster) -> Self {
         let spec = &cluster.spec;
-        let values = |(name, list): (&String, &String)| -> Vec<_> {
-            list.split(',').map(|value| (name.clone(), value.to_owned())).collect()
-        };
         Self {
             uid: cluster.metadata.uid.clone(),
             mode: spec.sync_mode,
             secret: spec.secret_ref.as_ref().map(|secret| Key::new(&secret.namespace, &secret.name)),
-            access: TokenAccess {
-                endpoint: spec.api_endpoint.clone(),
-                insecure: spec.insecure_skip_tls_verification,
-                proxy_url: Some(spec.proxy_url.clone()).filter(|url| !url.is_empty()),
-                proxy_headers: spec.proxy_header.iter().flat_map(values).collect(),
-                ..TokenAccess::default()
-            },
+            access: navarch_join::address(spec),
         }
     }
 }

@@ -3,6 +3,7 @@
 //! A variant's doc comment is the command's help, and the variants' order is the order of `navarch --help`.
 
 mod crds;
+mod doctor;
 mod down;
 mod explain;
 mod interpret;
@@ -30,6 +31,8 @@ pub enum Command {
     Serve(serve::Args),
     /// Show clusters and workloads at a glance, problems first
     Status(status::Args),
+    /// Check a hub and its members, and say how to fix what is wrong
+    Doctor(doctor::Args),
     /// Show where files would send each workload and why, or what they would change on a hub
     Plan(plan::Args),
     /// Show why an object on the hub is where it is, and what holds it up
@@ -55,6 +58,7 @@ impl Command {
             Self::RenewCertificates(args) => renew_certificates::run(args).await,
             Self::Serve(args) => serve::run(args).await,
             Self::Status(args) => status::run(args).await,
+            Self::Doctor(args) => doctor::run(args).await,
             Self::Plan(args) => plan::run(args).await,
             Self::Explain(args) => explain::run(args).await,
             Self::Join(args) => join::run(args).await,

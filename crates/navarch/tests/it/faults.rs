@@ -1,8 +1,6 @@
 //! navarch is killed, and members hang: nothing is lost, nothing leaks, and nobody else waits.
 
 use std::collections::BTreeMap;
-use std::io::{Read, Write};
-use std::net::TcpStream;
 
 use serde_json::{Value, json};
 
@@ -16,11 +14,7 @@ fn contents(api: &Api) -> anyhow::Result<BTreeMap<String, Value>> {
 }
 
 fn endpoint(fleet: &Fleet, path: &str) -> anyhow::Result<String> {
-    let mut stream = TcpStream::connect(("127.0.0.1", fleet.port("navarch-metrics")))?;
-    write!(stream, "GET {path} HTTP/1.0\r\n\r\n")?;
-    let mut response = String::new();
-    stream.read_to_string(&mut response)?;
-    Ok(response)
+    http_get(fleet.port("navarch-metrics"), path)
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use navarch_install::hub::{self, Endpoint, HubOptions};
+use navarch_join::account_token::AccountToken;
 use navarch_join::{JoinOptions, Joined, Member};
 use navarch_runtime::{Client, load_config};
 use serde_json::{Value, json};
@@ -60,9 +61,18 @@ fn a_cluster_leaves_and_joins_again_through_an_exec_plugin() {
     assert_eq!(secret["data"].as_object().unwrap().keys().collect::<Vec<_>>(), ["caBundle", "token"]);
     assert_eq!(secret["metadata"]["ownerReferences"][0]["uid"], cluster["metadata"]["uid"]);
 
+    assert!(AccountToken::stored(&secret).is_some(), "the token must expire");
+
+    // A token without expiry, as karmadactl leaves one, is revoked.
+    member.apply(
+        "{apiVersion: v1, kind: Secret, type: kubernetes.io/service-account-token,
+          metadata: {name: karmada-eu, annotations: {kubernetes.io/service-account.name: karmada-eu}}}",
+    );
     hub.delete("secret", "eu-impersonator");
     assert!(run(&["join", "eu"]).ok().contains("had already joined"));
     hub.get("secret", "eu-impersonator").unwrap();
+    assert_eq!(hub.get("secret", "eu").unwrap()["data"], secret["data"]);
+    assert_eq!(member.find("secret", "karmada-eu").unwrap(), None);
 
     // With navarch down, nothing removes the finalizers.
     member.wait_for("namespace", &test.name, |_| true);

@@ -4,11 +4,13 @@
 
 mod admission;
 mod aggregated_status;
+mod availability;
 mod boundary;
 mod claims;
 mod cluster_api;
 mod dependencies;
 mod docs;
+mod doctor;
 mod faults;
 mod harness;
 mod interpret_command;
@@ -21,6 +23,7 @@ mod plan_live;
 mod pods;
 mod propagation;
 mod proxy;
+mod renewal;
 mod safeguards;
 mod simulated_nodes;
 mod up;

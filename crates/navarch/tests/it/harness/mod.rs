@@ -19,6 +19,7 @@
 mod api;
 mod command;
 mod fleet;
+mod http;
 mod namespace;
 mod objects;
 mod wait;
@@ -26,6 +27,7 @@ mod wait;
 pub use api::{Api, block_on, condition};
 pub use command::{NAVARCH, Outcome, navarch, run};
 pub use fleet::{Fleet, bare, shared, signal};
+pub use http::http_get;
 pub use namespace::Namespace;
 pub use objects::{any_policy, config_map, deployment, deployment_with, only, policy, yaml};
 pub use rustix::process::Signal;
