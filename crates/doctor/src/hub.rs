@@ -81,12 +81,12 @@ pub async fn cluster_api(hub: &Client) -> Finding {
 /// Tries a good policy, which must come back completed, and a bad one, which must be refused.
 pub async fn webhooks(hub: &Client) -> Finding {
     let check = Check::Webhooks;
-    match try_policy(hub, "good").await {
+    match try_policy(hub, "Equal").await {
         Ok(policy) if policy.permanent_id().is_some() => {}
         Ok(_) => return check.failed("the hub does not ask navarch to complete new policies", REINSTALL),
         Err(error) => return check.refused(&error, CHECK_SERVE),
     }
-    match try_policy(hub, "not a key").await {
+    match try_policy(hub, "Lt").await {
         Err(error) if error.code() == Some(422) => {}
         Err(error) => return check.refused(&error, CHECK_SERVE),
         Ok(_) => return check.failed("the hub does not ask navarch to validate new policies", REINSTALL),
@@ -97,8 +97,8 @@ pub async fn webhooks(hub: &Client) -> Finding {
     }
 }
 
-/// A dry run of a policy that tolerates the taint `key`.
-async fn try_policy(hub: &Client, key: &str) -> Result<Policy, Error> {
+/// A dry run of a policy that tolerates a taint by `operator`.
+async fn try_policy(hub: &Client, operator: &str) -> Result<Policy, Error> {
     let kind = kinds::CLUSTER_PROPAGATION_POLICY;
     let policy = json!({
         "apiVersion": kind.api_version(),
@@ -106,7 +106,7 @@ async fn try_policy(hub: &Client, key: &str) -> Result<Policy, Error> {
         "metadata": {"generateName": "navarch-doctor-"},
         "spec": {
             "resourceSelectors": [{"apiVersion": "v1", "kind": "ConfigMap", "name": "navarch-doctor"}],
-            "placement": {"clusterTolerations": [{"key": key, "operator": "Exists"}]},
+            "placement": {"clusterTolerations": [{"key": "a", "operator": operator, "value": "1"}]},
         },
     });
     let request = Request::post(format!("{}?dryRun=All", resource(&kind).collection("")))
