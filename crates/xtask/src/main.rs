@@ -1,0 +1,84 @@
+//! Chores of building and releasing navarch: `cargo xtask --help`.
+
+mod oci;
+mod program;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, ensure};
+use clap::Parser;
+use serde_json::Value;
+
+use crate::oci::{File, Image, Reference};
+use crate::program::Program;
+
+/// Where `navarch` looks for the authorities that it trusts, and where Debian keeps them.
+const CA_ROOTS: &str = "/etc/ssl/certs/ca-certificates.crt";
+const PROGRAMS: &str = "/usr/local/bin";
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Write navarch's container image as an OCI archive, and print its digest
+    Image(ImageArgs),
+}
+
+#[derive(clap::Args)]
+struct ImageArgs {
+    /// The name under which the image is loaded, with its registry and tag
+    #[arg(long, value_name = "IMAGE", default_value = concat!("localhost/navarch:v", env!("CARGO_PKG_VERSION")))]
+    name: Reference,
+
+    /// The archive to write
+    #[arg(long, value_name = "FILE", default_value = "target/navarch-image.tar")]
+    output: PathBuf,
+
+    /// A navarch that runs on this machine [default: make a release build]
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
+
+    /// The PEM certificates that navarch trusts where no CA is given
+    #[arg(long, value_name = "FILE", default_value = CA_ROOTS)]
+    ca_roots: PathBuf,
+}
+
+fn main() -> anyhow::Result<()> {
+    match Task::parse() {
+        Task::Image(args) => image(args),
+    }
+}
+
+fn image(args: ImageArgs) -> anyhow::Result<()> {
+    let roots = read(&args.ca_roots).context("name a file of CA certificates with --ca-roots")?;
+    let program = Program::read(&args.binary.map_or_else(build, Ok)?)?;
+    let mut files = program.libraries;
+    files.push(File::program(format!("{PROGRAMS}/navarch"), program.content));
+    files.push(File::data(CA_ROOTS, roots));
+    // The image has no loader cache, and a loader's built-in folders differ between distributions.
+    let environment = vec![format!("PATH={PROGRAMS}"), format!("LD_LIBRARY_PATH={}", program::LIBRARIES)];
+    let image = Image { name: args.name, architecture: program.architecture, environment, files };
+    let (archive, digest) = image.archive()?;
+    let folder = args.output.parent().unwrap_or(Path::new(""));
+    let written = fs::create_dir_all(folder).and_then(|()| fs::write(&args.output, &archive));
+    written.with_context(|| format!("cannot write {}", args.output.display()))?;
+    eprintln!("Wrote {} ({} MiB)", args.output.display(), archive.len().div_ceil(1 << 20));
+    println!("{digest}");
+    Ok(())
+}
+
+/// Makes a release build, and returns where cargo put it.
+fn build() -> anyhow::Result<PathBuf> {
+    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    cargo.args(["build", "--release", "--locked", "--package", "navarch", "--message-format=json-render-diagnostics"]);
+    let output = cargo.stderr(Stdio::inherit()).output().context("cannot run cargo")?;
+    ensure!(output.status.success(), "the build failed");
+    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>().map_while(Result::ok);
+    let built = messages.filter_map(|message| message["executable"].as_str().map(PathBuf::from)).last();
+    built.context("cargo did not say what it built")
+}
+
+fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
+    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
