@@ -37,11 +37,20 @@ impl Member {
         Ok(Self { client: Client::from_config(config.clone())?, config })
     }
 
+    /// From the text of a kubeconfig that navarch has rendered itself. Anyone else's could name a program to run.
+    pub async fn from_rendered(kubeconfig: &str) -> anyhow::Result<Self> {
+        let kubeconfig = kube::config::Kubeconfig::from_yaml(kubeconfig)?;
+        let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await?;
+        config.proxy_url = None;
+        Ok(Self { client: Client::from_config(config.clone())?, config })
+    }
+
     pub fn endpoint(&self) -> String {
         self.config.cluster_url.to_string().trim_end_matches('/').to_owned()
     }
 
-    pub(crate) async fn id(&self) -> anyhow::Result<String> {
+    /// What tells this cluster from any other.
+    pub async fn id(&self) -> anyhow::Result<String> {
         cluster_id(&self.client).await.with_context(|| format!("cannot identify the cluster at {}", self.endpoint()))
     }
 
