@@ -1,0 +1,101 @@
+//! The aggregated discovery server, in its state-of-the-world form.
+
+mod admit;
+mod connection;
+mod metrics;
+mod roster;
+mod session;
+mod stream;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use prometheus_client::registry::Registry;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio_rustls::server::TlsStream;
+use tokio_util::sync::CancellationToken;
+
+use self::metrics::Metrics;
+use self::roster::Roster;
+use crate::{Catalog, Client, Gate};
+
+const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
+
+/// The server's side of TLS. It must offer `h2`, and ask for a certificate without requiring one.
+pub type Handshake = Arc<dyn Fn(TcpStream) -> BoxFuture<'static, io::Result<TlsStream<TcpStream>>> + Send + Sync>;
+
+#[derive(Clone)]
+pub struct Server(Arc<Shared>);
+
+struct Shared {
+    catalog: Catalog,
+    gate: Arc<dyn Gate>,
+    metrics: Metrics,
+    roster: Roster,
+}
+
+impl Server {
+    pub fn new(catalog: Catalog, gate: Arc<dyn Gate>, registry: &mut Registry) -> Self {
+        let metrics = Metrics::register(registry, &catalog);
+        Self(Arc::new(Shared { catalog, gate, metrics, roster: Roster::default() }))
+    }
+
+    /// Answers from when the catalog is complete until `close`. Without TLS, the listener must be on loopback.
+    pub async fn serve(
+        &self,
+        listener: TcpListener,
+        tls: Option<Handshake>,
+        close: CancellationToken,
+    ) -> io::Result<()> {
+        let address = listener.local_addr()?;
+        if tls.is_none() && !address.ip().to_canonical().is_loopback() {
+            let cause = format!("xDS on {address} needs TLS, as that address is not loopback");
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, cause));
+        }
+        allow_many_connections();
+        close.run_until_cancelled(self.accept(listener, tls)).await;
+        Ok(())
+    }
+
+    async fn accept(&self, listener: TcpListener, tls: Option<Handshake>) {
+        // Until then connections wait in the backlog, where a client does not start to doubt that its resources exist.
+        self.0.catalog.completed().await;
+        let mut connections = JoinSet::new();
+        loop {
+            tokio::select! {
+                Some(_) = connections.join_next() => {}
+                accepted = listener.accept() => match accepted {
+                    Ok((socket, peer)) => drop(connections.spawn(connection::serve(self.clone(), socket, peer, tls.clone()))),
+                    Err(error) => {
+                        tracing::warn!("cannot accept an xDS connection: {error}");
+                        tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
+                    }
+                },
+            }
+        }
+    }
+
+    /// The open streams, oldest first.
+    pub fn clients(&self) -> Vec<Client> {
+        self.0.roster.clients()
+    }
+
+    /// Ends a stream. Its client opens another and is identified anew, and no call fails for it.
+    pub fn disconnect(&self, id: u64) {
+        self.0.roster.dismiss(id);
+    }
+}
+
+/// Each client takes a file descriptor, and the usual soft limit is 1024.
+fn allow_many_connections() {
+    let limit = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
+        tracing::debug!("cannot raise the limit on open files: {error}");
+    }
+}

@@ -1,0 +1,198 @@
+//! The protocol of one stream: requests and changes in, responses out. It does no I/O.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use envoy_types::pb::envoy::service::discovery::v3::DiscoveryRequest;
+use tonic::Status;
+
+use super::roster::Seat;
+use crate::ResourceType::{self, Cluster, Endpoint, Listener, Route};
+use crate::catalog::{Inbox, Watch};
+use crate::translate::{self, ClusterName, Resource, Subset};
+
+const MAX_SERVICES: usize = 1_000;
+const MAX_CLUSTERS: usize = 10_000;
+/// After this many responses of a type, the next waits until the client has caught up. Otherwise steady change could
+/// make each of its requests stale before it arrives.
+const MAX_RUN: u8 = 8;
+
+/// A `DiscoveryResponse` whose resources are already encoded.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Response {
+    #[prost(string, tag = "1")]
+    pub version_info: String,
+    #[prost(bytes = "bytes", repeated, tag = "2")]
+    pub resources: Vec<Bytes>,
+    #[prost(string, tag = "4")]
+    pub type_url: String,
+    #[prost(string, tag = "5")]
+    pub nonce: String,
+}
+
+pub struct Session {
+    pub seat: Seat,
+    pub inbox: Arc<Inbox>,
+    /// By service tag.
+    watches: BTreeMap<String, Box<Watch>>,
+    /// By [`ResourceType`].
+    subscriptions: [Subscription; 4],
+    responses: u64,
+}
+
+#[derive(Default)]
+struct Subscription {
+    names: BTreeMap<String, Wanted>,
+    is_open: bool,
+    is_due: bool,
+    /// The nonce of the last response.
+    latest: Option<u64>,
+    unanswered: VecDeque<u64>,
+    /// Responses since the last request that was not stale.
+    run: u8,
+}
+
+#[derive(Default)]
+struct Wanted {
+    resource: Option<Arc<Resource>>,
+    /// Kept so that an assignment stays current after its routes are replaced.
+    subset: Option<Arc<Subset>>,
+    is_sent: bool,
+    /// A stale request left it out, so the client may have forgotten it.
+    is_in_doubt: bool,
+}
+
+impl Session {
+    pub fn new(seat: Seat) -> Self {
+        Self { seat, inbox: Arc::default(), watches: BTreeMap::new(), subscriptions: Default::default(), responses: 0 }
+    }
+
+    pub fn receive(&mut self, request: DiscoveryRequest) -> Result<(), Status> {
+        let Some(kind) = ResourceType::ALL.into_iter().find(|kind| kind.url() == request.type_url) else {
+            return Ok(());
+        };
+        let names = BTreeSet::from_iter(request.resource_names);
+        let limit = if matches!(kind, Listener | Route) { MAX_SERVICES } else { MAX_CLUSTERS };
+        if names.len() > limit {
+            return Err(too_many(limit, "resources of this type"));
+        }
+        let (subscription, nonce) = (&mut self.subscriptions[kind as usize], request.response_nonce.parse().ok());
+        if let Some(position) = subscription.unanswered.iter().position(|sent| Some(*sent) == nonce) {
+            subscription.unanswered.drain(..=position);
+            match request.error_detail {
+                Some(error) => self.seat.rejected(kind, &error.message),
+                None => self.seat.acknowledged(kind),
+            }
+        }
+        if subscription.latest.is_some() && subscription.latest != nonce {
+            subscription.names.iter_mut().for_each(|(name, wanted)| wanted.is_in_doubt |= !names.contains(name));
+        } else if subscription.replace(names) {
+            self.follow_services()?;
+            self.look_up(kind, "");
+        }
+        Ok(())
+    }
+
+    /// The next response that is due. What a route may name goes out before the route.
+    pub fn respond(&mut self) -> Option<Response> {
+        for tag in self.inbox.take() {
+            if let Some(watch) = self.watches.get_mut(&tag) {
+                watch.refresh();
+                self.look_up(Endpoint, &tag);
+                self.look_up(Route, &tag);
+            }
+        }
+        let is_ready = |subscription: &Subscription| subscription.is_due && subscription.run < MAX_RUN;
+        let kind = [Cluster, Endpoint, Listener, Route]
+            .into_iter()
+            .find(|kind| is_ready(&self.subscriptions[*kind as usize]))?;
+        self.responses += 1;
+        let resources = self.subscriptions[kind as usize].send(kind, self.responses);
+        self.seat.sent(kind);
+        let nonce = self.responses.to_string();
+        Some(Response { version_info: nonce.clone(), resources, type_url: kind.url().to_owned(), nonce })
+    }
+
+    fn follow_services(&mut self) -> Result<(), Status> {
+        let names = |kind: ResourceType| self.subscriptions[kind as usize].names.keys().map(String::as_str);
+        let of_clusters = names(Endpoint).filter_map(ClusterName::parse).map(|name| name.service);
+        let tags = BTreeSet::from_iter(names(Route).filter(|name| translate::is_service_tag(name)).chain(of_clusters));
+        if tags.len() > MAX_SERVICES {
+            return Err(too_many(MAX_SERVICES, "services"));
+        }
+        self.watches.retain(|tag, _| tags.contains(tag.as_str()));
+        let Seat { server, id, identity, .. } = &self.seat;
+        for tag in tags {
+            let watch = || Box::new(Watch::new(&server.0.catalog, *id, &self.inbox, identity, tag));
+            self.watches.entry(tag.to_owned()).or_insert_with(watch);
+        }
+        self.seat.watches(self.watches.keys().cloned().collect());
+        Ok(())
+    }
+
+    /// Brings up to date the wanted resources whose names start with `prefix`.
+    fn look_up(&mut self, kind: ResourceType, prefix: &str) {
+        let (catalog, subscription) = (&self.seat.server.0.catalog, &mut self.subscriptions[kind as usize]);
+        let concerned =
+            subscription.names.range_mut(prefix.to_owned()..).take_while(|(name, _)| name.starts_with(prefix));
+        for (name, wanted) in concerned {
+            let resource = match kind {
+                Listener => catalog.listener(name),
+                Route => self.watches.get(name).map(|watch| watch.routes()),
+                Cluster => catalog.cluster(name),
+                Endpoint => assignment(&self.watches, name, &mut wanted.subset),
+            };
+            if resource != wanted.resource {
+                (wanted.is_sent, subscription.is_due) = (false, true);
+            }
+            wanted.resource = resource;
+        }
+    }
+}
+
+/// There is none for a cluster of a rule that changed while the client was away. The client then keeps the
+/// assignment that it has, until the new routes are in place.
+fn assignment(
+    watches: &BTreeMap<String, Box<Watch>>,
+    name: &str,
+    subset: &mut Option<Arc<Subset>>,
+) -> Option<Arc<Resource>> {
+    let cluster = ClusterName::parse(name)?;
+    let watch = watches.get(cluster.service)?;
+    *subset = subset.take().or_else(|| watch.subset(cluster.subset));
+    Some(watch.assignment(name, subset.as_ref()?))
+}
+
+fn too_many(limit: usize, what: &str) -> Status {
+    Status::resource_exhausted(format!("a stream may ask for {limit} {what}"))
+}
+
+impl Subscription {
+    /// Takes the names of a request that is not stale, and says whether they differ.
+    fn replace(&mut self, names: BTreeSet<String>) -> bool {
+        self.run = 0;
+        self.is_due |= !std::mem::replace(&mut self.is_open, true);
+        let differ = !self.names.keys().eq(&names);
+        self.names.retain(|name, _| names.contains(name));
+        for name in names {
+            let wanted = self.names.entry(name).or_insert_with(|| Wanted { is_in_doubt: true, ..Wanted::default() });
+            if std::mem::take(&mut wanted.is_in_doubt) {
+                (wanted.is_sent, self.is_due) = (false, true);
+            }
+        }
+        differ
+    }
+
+    fn send(&mut self, kind: ResourceType, nonce: u64) -> Vec<Bytes> {
+        (self.is_due, self.latest, self.run) = (false, Some(nonce), self.run + 1);
+        self.unanswered.push_back(nonce);
+        // Leaving out a Listener or a Cluster would delete it.
+        let is_whole = matches!(kind, Listener | Cluster);
+        let due = |wanted: &mut Wanted| {
+            let was_sent = std::mem::replace(&mut wanted.is_sent, true);
+            wanted.resource.as_ref().filter(|_| is_whole || !was_sent).map(|resource| resource.0.clone())
+        };
+        self.names.values_mut().filter_map(due).collect()
+    }
+}

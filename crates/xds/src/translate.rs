@@ -1,0 +1,63 @@
+//! From endpoints, rules and a client to xDS resources. Everything here is pure.
+//!
+//! The rules that concern a client and a service become a [`Program`] of guarded effects, and that becomes a [`Table`]
+//! of first-match routes. A route leads to a [`Subset`]: a recipe for choosing providers, fallbacks included. So when
+//! a group of providers empties, its cluster falls back in one step, and no call waits for a new route to arrive.
+
+mod guard;
+mod names;
+mod program;
+mod resources;
+mod routes;
+mod subset;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+pub use self::names::{ClusterName, is_service_tag, service_of_target};
+pub use self::program::{Program, RuleSet};
+pub use self::resources::{Resource, assignment, cluster, listener};
+pub use self::routes::{Routes, routes};
+pub use self::subset::Subset;
+pub use self::table::Table;
+use crate::Endpoint;
+use crate::rules::Rule;
+use crate::rules::filter::Party;
+
+/// The attachment that asks for a tag, and the parameter that gives a provider one.
+const TAG: &str = "dubbo.tag";
+/// Each costs a client two routes and two clusters, and anyone who can label a pod can add one.
+const MAX_STATIC_TAGS: usize = 32;
+
+/// A service's endpoints in each zone.
+pub type Zones = BTreeMap<String, Arc<[Endpoint]>>;
+/// Each zone's region.
+pub type Regions = BTreeMap<String, String>;
+
+/// All that a service's endpoints have to do with which rules concern it.
+#[derive(Debug, Default, PartialEq)]
+pub struct Profile {
+    applications: BTreeSet<String>,
+    static_tags: BTreeSet<String>,
+}
+
+impl Profile {
+    pub fn of(zones: &Zones) -> Self {
+        let endpoints = || zones.values().flat_map(|endpoints| endpoints.iter());
+        let applications =
+            BTreeSet::from_iter(endpoints().flat_map(|endpoint| Party::Provider(endpoint).applications()));
+        let tags = BTreeSet::from_iter(endpoints().filter_map(|endpoint| endpoint.tags.get(TAG)));
+        Self {
+            applications: applications.into_iter().map(str::to_owned).collect(),
+            static_tags: tags.into_iter().filter(|tag| !tag.is_empty()).take(MAX_STATIC_TAGS).cloned().collect(),
+        }
+    }
+}
+
+/// Whether a rule's routes are within bounds for a client that all of it concerns.
+pub fn fits_alone(rule: &Rule) -> bool {
+    Table::of(&Program::at_worst(rule)).dropped.is_empty()
+}

@@ -1,0 +1,146 @@
+//! Listeners, Clusters and assignments of endpoints.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+
+use bytes::Bytes;
+use envoy_types::pb::envoy::config::cluster::v3 as cds;
+use envoy_types::pb::envoy::config::core::v3 as base;
+use envoy_types::pb::envoy::config::endpoint::v3 as eds;
+use envoy_types::pb::envoy::config::listener::v3 as lds;
+use envoy_types::pb::envoy::extensions::filters::http::router::v3::Router;
+use envoy_types::pb::envoy::extensions::filters::network::http_connection_manager::v3 as http;
+use envoy_types::pb::envoy::extensions::load_balancing_policies::least_request::v3::LeastRequest;
+use envoy_types::pb::envoy::extensions::load_balancing_policies::round_robin::v3::RoundRobin;
+use envoy_types::pb::envoy::extensions::load_balancing_policies::wrr_locality::v3::WrrLocality;
+use envoy_types::pb::google::protobuf::{Any, UInt32Value};
+use prost::{Message, Name};
+
+use super::subset::Provider;
+use super::{ClusterName, Regions};
+use crate::ResourceType;
+use crate::rules::dynamic::Balancer;
+
+/// An encoded `Any`, ready to be copied into a response.
+#[derive(Debug, PartialEq)]
+pub struct Resource(pub Bytes);
+
+impl Resource {
+    pub(super) fn new(kind: ResourceType, message: &impl Message) -> Self {
+        Self(Any { type_url: kind.url().to_owned(), value: message.encode_to_vec() }.encode_to_vec().into())
+    }
+}
+
+/// The routes are named after the service, so every spelling of a target shares them.
+pub fn listener(target: &str, service: &str) -> Resource {
+    let router = http::HttpFilter {
+        name: "envoy.filters.http.router".to_owned(),
+        config_type: Some(http::http_filter::ConfigType::TypedConfig(packed(&Router::default()))),
+        ..Default::default()
+    };
+    let routes = http::Rds { config_source: Some(same_stream()), route_config_name: service.to_owned() };
+    let manager = http::HttpConnectionManager {
+        route_specifier: Some(http::http_connection_manager::RouteSpecifier::Rds(routes)),
+        http_filters: vec![router],
+        ..Default::default()
+    };
+    let api_listener = Some(lds::ApiListener { api_listener: Some(packed(&manager)) });
+    Resource::new(
+        ResourceType::Listener,
+        &lds::Listener { name: target.to_owned(), api_listener, ..Default::default() },
+    )
+}
+
+pub fn cluster(name: &ClusterName) -> Resource {
+    use cds::cluster::{ClusterDiscoveryType, DiscoveryType, EdsClusterConfig, LbPolicy};
+    let (policy, policies) = match name.balancer {
+        Balancer::RoundRobin => (LbPolicy::RoundRobin, None),
+        Balancer::RingHash => (LbPolicy::RingHash, None),
+        Balancer::LeastRequest => (LbPolicy::LeastRequest, Some(least_request_where_known())),
+    };
+    let cluster = cds::Cluster {
+        name: name.to_string(),
+        cluster_discovery_type: Some(ClusterDiscoveryType::Type(DiscoveryType::Eds.into())),
+        eds_cluster_config: Some(EdsClusterConfig { eds_config: Some(same_stream()), service_name: String::new() }),
+        lb_policy: policy.into(),
+        load_balancing_policy: policies,
+        ..Default::default()
+    };
+    Resource::new(ResourceType::Cluster, &cluster)
+}
+
+/// gRPC's C core rejects a Cluster that asks for least-request alone. From a list, a client takes the first it knows.
+fn least_request_where_known() -> cds::LoadBalancingPolicy {
+    let list = |configs: Vec<Any>| {
+        let policy = |config: Any| cds::load_balancing_policy::Policy {
+            typed_extension_config: Some(base::TypedExtensionConfig {
+                name: config.type_url.clone(),
+                typed_config: Some(config),
+            }),
+        };
+        cds::LoadBalancingPolicy { policies: configs.into_iter().map(policy).collect() }
+    };
+    let within_a_zone = list(vec![packed(&LeastRequest::default()), packed(&RoundRobin::default())]);
+    list(vec![packed(&WrrLocality { endpoint_picking_policy: Some(within_a_zone) })])
+}
+
+/// For a client in the zone `home`: its own zone first, then its region, then the rest.
+pub fn assignment(name: &str, mut providers: Vec<Provider>, home: &str, regions: &Regions) -> Resource {
+    let distance = |zone: &str| match regions.get(zone) {
+        _ if zone == home => 0,
+        Some(region) if regions.get(home) == Some(region) => 1,
+        _ => 2,
+    };
+    providers.sort_by_cached_key(|(zone, _)| distance(zone));
+    // A client rejects an address that appears twice, so it goes to the nearest zone that has it.
+    let mut owners = BTreeMap::new();
+    let mut localities = BTreeMap::<(u8, &str), eds::LocalityLbEndpoints>::new();
+    for (zone, endpoint) in providers {
+        let is_new = !owners.contains_key(&endpoint.address);
+        if *owners.entry(endpoint.address).or_insert(zone) == zone {
+            let locality = localities.entry((distance(zone), zone)).or_default();
+            locality.load_balancing_weight.get_or_insert(UInt32Value { value: 0 }).value += 1;
+            locality.lb_endpoints.extend(is_new.then(|| lb_endpoint(endpoint.address)));
+        }
+    }
+    // Priorities may have no gaps.
+    let mut priorities = BTreeMap::new();
+    let placed = |((distance, zone), endpoints): ((u8, &str), _)| {
+        let next = priorities.values().max().map_or(0, |last| last + 1);
+        let region = regions.get(zone).cloned().unwrap_or_default();
+        let locality = Some(base::Locality { region, zone: zone.to_owned(), sub_zone: String::new() });
+        eds::LocalityLbEndpoints { locality, priority: *priorities.entry(distance).or_insert(next), ..endpoints }
+    };
+    let endpoints = localities.into_iter().map(placed).collect();
+    let assignment = eds::ClusterLoadAssignment { cluster_name: name.to_owned(), endpoints, ..Default::default() };
+    Resource::new(ResourceType::Endpoint, &assignment)
+}
+
+fn lb_endpoint(address: SocketAddr) -> eds::LbEndpoint {
+    let socket = base::SocketAddress {
+        address: address.ip().to_string(),
+        port_specifier: Some(base::socket_address::PortSpecifier::PortValue(address.port().into())),
+        ..Default::default()
+    };
+    let address = Some(base::Address { address: Some(base::address::Address::SocketAddress(socket)) });
+    eds::LbEndpoint {
+        health_status: base::HealthStatus::Healthy.into(),
+        host_identifier: Some(eds::lb_endpoint::HostIdentifier::Endpoint(eds::Endpoint {
+            address,
+            ..Default::default()
+        })),
+        ..Default::default()
+    }
+}
+
+fn same_stream() -> base::ConfigSource {
+    base::ConfigSource {
+        config_source_specifier: Some(base::config_source::ConfigSourceSpecifier::Ads(base::AggregatedConfigSource {})),
+        resource_api_version: base::ApiVersion::V3.into(),
+        ..Default::default()
+    }
+}
+
+fn packed<M: Name>(message: &M) -> Any {
+    Any { type_url: format!("type.googleapis.com/{}", M::full_name()), value: message.encode_to_vec() }
+}
