@@ -12,6 +12,7 @@ mod component;
 mod etcd;
 mod kubeconfig;
 mod plane;
+pub mod pods;
 mod role;
 
 pub use bundle::{Bundle, Error, LEAF_LIFETIME};

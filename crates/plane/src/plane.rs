@@ -57,6 +57,13 @@ impl Plane {
 
     /// Brings `bundle` up to date with every file that the components read.
     pub fn credentials(&self, bundle: &mut Bundle, etcd: &Authority) -> Result<Credentials, Error> {
+        bundle.put("etcd-ca.crt".to_owned(), etcd.certificate().to_owned());
+        bundle.leaf("etcd-client", etcd, &Leaf::client(format!("{}-apiserver", self.name)))?;
+        self.own_credentials(bundle)
+    }
+
+    /// As [`credentials`](Self::credentials), but for those with which the API server reaches etcd.
+    pub fn own_credentials(&self, bundle: &mut Bundle) -> Result<Credentials, Error> {
         let authority = bundle.authority("ca", &format!("{}-ca", self.name), Algorithm::EcdsaP256)?;
         let usual = ["localhost", "127.0.0.1", "kubernetes", "kubernetes.default", "kubernetes.default.svc"];
         let hosts = usual.into_iter().chain(self.hosts.iter().map(String::as_str));
@@ -66,9 +73,6 @@ impl Plane {
         let front_proxy =
             bundle.authority("front-proxy-ca", &format!("{}-front-proxy-ca", self.name), Algorithm::EcdsaP256)?;
         bundle.leaf("front-proxy-client", &front_proxy, &Leaf::client(FRONT_PROXY_USER))?;
-
-        bundle.put("etcd-ca.crt".to_owned(), etcd.certificate().to_owned());
-        bundle.leaf("etcd-client", etcd, &Leaf::client(format!("{}-apiserver", self.name)))?;
 
         let mut client = |name, leaf| bundle.client(name, &authority, &leaf, &self.url);
         client("controller-manager", Leaf::client("system:kube-controller-manager"))?;
