@@ -2,6 +2,7 @@
 //!
 //! Call [`install`], start `navarch serve`, then call [`await_available`].
 
+mod roles;
 mod webhooks;
 
 use std::time::Duration;
@@ -74,7 +75,8 @@ pub async fn install(hub: &Client, options: &HubOptions) -> anyhow::Result<()> {
         objects::ensure_namespace(hub, name).await?;
     }
     // Webhooks go before CRDs, so that no object of ours is ever stored unchecked.
-    let objects = [access(), webhooks::configurations(options), definitions(options), cluster_api(options)];
+    let objects =
+        [access(), roles::all(), webhooks::configurations(options), definitions(options), cluster_api(options)];
     for object in objects.iter().flatten().chain(&bootstrap::objects(&options.url, &options.ca_bundle)) {
         object.ensure(hub).await?;
     }
@@ -98,7 +100,7 @@ pub async fn await_available(hub: &Client, limit: Duration) -> anyhow::Result<()
     })
 }
 
-async fn availability(hub: &Client) -> Result<Progress<()>, Error> {
+pub(crate) async fn availability(hub: &Client) -> Result<Progress<()>, Error> {
     let path = Resource::API_SERVICES.path(&Key::cluster(API_SERVICE));
     let mut progress = condition(&hub.read(&path).await?, "Available");
     if matches!(progress, Progress::Done(())) {

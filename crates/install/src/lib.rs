@@ -4,4 +4,5 @@
 
 pub mod expiries;
 pub mod hub;
+pub mod pods;
 pub mod registration;

@@ -3,11 +3,14 @@
 //! A variant's doc comment is the command's help, and the variants' order is the order of `navarch --help`.
 
 mod crds;
+mod deinit;
 mod doctor;
 mod down;
 mod explain;
+mod init;
 mod interpret;
 mod join;
+mod keep_hub;
 mod plan;
 mod renew_certificates;
 mod serve;
@@ -27,6 +30,12 @@ pub enum Command {
     SimulateNodes(simulate_nodes::Args),
     #[command(hide = true)]
     RenewCertificates(renew_certificates::Args),
+    /// Install a hub as pods in a cluster, or upgrade or change one
+    Init(Box<init::Args>),
+    /// Remove the hub that `init` installed, and keep its data
+    Deinit(deinit::Args),
+    #[command(hide = true)]
+    KeepHub(keep_hub::Args),
     /// Run controllers and their HTTPS server, in the foreground
     Serve(serve::Args),
     /// Show clusters and workloads at a glance, problems first
@@ -56,6 +65,9 @@ impl Command {
             Self::Down(args) => down::run(args).await,
             Self::SimulateNodes(args) => simulate_nodes::run(args).await,
             Self::RenewCertificates(args) => renew_certificates::run(args).await,
+            Self::Init(args) => init::run(*args).await,
+            Self::Deinit(args) => deinit::run(args).await,
+            Self::KeepHub(args) => keep_hub::run(args).await,
             Self::Serve(args) => serve::run(args).await,
             Self::Status(args) => status::run(args).await,
             Self::Doctor(args) => doctor::run(args).await,

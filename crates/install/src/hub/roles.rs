@@ -1,0 +1,23 @@
+//! What Kubernetes' own roles `view`, `edit` and `admin` may do with navarch's kinds.
+//!
+//! None of them reaches Works. A Work holds a whole manifest, which may be a Secret's, and is applied with full rights.
+
+use navarch_api::kinds::{self, Kind};
+use navarch_join::objects::Object;
+use navarch_runtime::{Key, Resource};
+use serde_json::json;
+
+const KINDS: [Kind; 3] = [kinds::PROPAGATION_POLICY, kinds::OVERRIDE_POLICY, kinds::RESOURCE_BINDING];
+const READ: [&str; 3] = ["get", "list", "watch"];
+const WRITE: [&str; 5] = ["create", "update", "patch", "delete", "deletecollection"];
+
+pub fn all() -> Vec<Object> {
+    vec![role("view", &READ), role("edit", &[&READ[..], &WRITE].concat())]
+}
+
+fn role(name: &str, verbs: &[&str]) -> Object {
+    let rules = KINDS.map(|kind| json!({"apiGroups": [kind.group], "resources": [kind.plural], "verbs": verbs}));
+    let labels = json!({format!("{}/aggregate-to-{name}", Resource::CLUSTER_ROLES.group): "true"});
+    let fields = json!({"metadata": {"labels": labels}, "rules": rules});
+    Object::new(Resource::CLUSTER_ROLES, &Key::cluster(format!("karmada-{name}")), fields)
+}

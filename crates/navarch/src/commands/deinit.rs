@@ -1,0 +1,86 @@
+//! `navarch deinit`: removes the hub that `init` installed.
+
+use std::io::IsTerminal;
+use std::time::Instant;
+
+use anyhow::{anyhow, bail};
+use navarch_install::pods::{self, Data, Names};
+use navarch_runtime::Client;
+use serde_json::json;
+
+use super::init::{PAUSE, Target};
+use super::join::classify;
+use crate::exit::bad_input;
+use crate::output::{self, Output};
+
+const EXAMPLES: &str = "Examples:
+  navarch deinit                       # a later `navarch init` finds the data again
+  navarch deinit --purge-data --yes";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    target: Target,
+
+    /// Also delete etcd's claims, the hub's keys and its settings
+    #[arg(long, alias = "purge")]
+    purge_data: bool,
+
+    /// Do not ask before deleting data. Only a terminal is asked
+    #[arg(long, short, alias = "force", short_alias = 'f')]
+    yes: bool,
+
+    /// List what would be deleted, and delete nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    #[command(flatten)]
+    output: Output,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let (host, names) = (args.target.host.client().await?, args.target.names());
+    let data = if args.purge_data { Data::Purge } else { Data::Keep };
+    let doomed = pods::removable(&host, &names, data).await.map_err(classify)?;
+    if !args.dry_run && !doomed.is_empty() {
+        if data == Data::Purge && !args.yes {
+            confirm(&names)?;
+        }
+        remove(&host, &names, data, &args.target).await?;
+    }
+    if let Some(format) = args.output.format {
+        return format.print(&json!({"deleted": doomed, "dataPurged": args.purge_data, "dryRun": args.dry_run}));
+    }
+    let namespace = &names.namespace;
+    output::print(&match data {
+        _ if doomed.is_empty() => format!("There is no hub to remove in namespace {namespace}.\n"),
+        _ if args.dry_run => doomed.iter().map(|object| format!("{object} deleted (dry run)\n")).collect(),
+        Data::Keep => format!("Removed the hub. Its data and keys stay in {namespace}; --purge-data deletes them.\n"),
+        Data::Purge => format!("Removed the hub from {namespace}, with its claims and keys.\n"),
+    })
+}
+
+async fn remove(host: &Client, names: &Names, data: Data, target: &Target) -> anyhow::Result<()> {
+    let (mut shown, mut since) = (String::new(), Instant::now());
+    while let Some(waiting) = pods::remove(host, names, data).await? {
+        if waiting != shown {
+            output::note(&format!("waiting for {waiting}"));
+            (shown, since) = (waiting, Instant::now());
+        } else if since.elapsed() >= target.timeout {
+            bail!("gave up waiting for {waiting}; run `navarch deinit` again once it has gone");
+        }
+        tokio::time::sleep(PAUSE).await;
+    }
+    Ok(())
+}
+
+fn confirm(names: &Names) -> anyhow::Result<()> {
+    if !std::io::stdin().is_terminal() {
+        return Ok(());
+    }
+    output::note(&format!("This deletes all that the hub in {} stores, for good. Type yes to go on.", names.namespace));
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer)?;
+    if answer.trim() == "yes" { Ok(()) } else { Err(bad_input(anyhow!("nothing was deleted"))) }
+}

@@ -1,0 +1,230 @@
+//! `navarch init`: installs a hub as pods, or takes an installed one to new settings.
+//!
+//! The description starts from the one that the host has stored. `--config` changes that, and flags change the result.
+
+mod config;
+mod flags;
+mod kubeconfig_file;
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{anyhow, bail};
+use navarch_api::keys::namespace;
+use navarch_install::pods::{self, Hub, Names, Reach, Report, ServiceType, Step};
+use navarch_runtime::{Client, Key, Resource, Scope};
+use serde_json::{Value, json};
+
+use super::join::classify;
+use crate::connection::Connection;
+use crate::exit::bad_input;
+use crate::output::Format;
+use crate::{duration, output};
+
+pub const PAUSE: Duration = Duration::from_millis(700);
+/// Karmada's.
+const USUAL_PORT: u16 = 32443;
+const PREVIEW_LIMIT: Duration = Duration::from_secs(5);
+
+const EXAMPLES: &str = "A setting that is left out stays as it was, or has the default shown.
+
+Examples:
+  navarch init --image registry.example.com/navarch:0.1.0 --output hub.kubeconfig
+  navarch init --image registry.example.com/navarch:0.2.0    # upgrade
+  navarch init --output hub.kubeconfig                       # a fresh admin kubeconfig";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    target: Target,
+
+    /// Where to write the hub's admin kubeconfig
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    /// Print data in this format instead of text
+    #[arg(short = 'o', value_name = "FORMAT")]
+    format: Option<Format>,
+
+    /// Print the manifests, without keys, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    /// A YAML file with settings to change, in the form that --print-config shows
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// Start from the defaults, not from the hub's present settings
+    #[arg(long)]
+    reset: bool,
+
+    /// A ConfigMap in the hub's namespace whose deletion is to remove the hub, but for its data
+    #[arg(long, value_name = "NAME")]
+    owner: Option<String>,
+
+    /// Print all the settings, and change nothing
+    #[arg(long, conflicts_with = "dry_run")]
+    print_config: bool,
+
+    #[command(flatten)]
+    flags: flags::Flags,
+}
+
+/// A hub in a host.
+#[derive(clap::Args)]
+pub struct Target {
+    #[command(flatten)]
+    pub host: Connection,
+
+    /// The hub's namespace in the host. Each can hold one hub
+    #[arg(long, short, value_name = "NAME", default_value = namespace::SYSTEM)]
+    namespace: String,
+
+    /// How long to wait for each step
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration::parse)]
+    pub timeout: Duration,
+}
+
+impl Target {
+    pub fn names(&self) -> Names {
+        Names { namespace: self.namespace.clone(), prefix: None }
+    }
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    if args.dry_run || args.print_config {
+        return preview(&args).await;
+    }
+    if let Some(file) = &args.output {
+        kubeconfig_file::check(file).map_err(bad_input)?;
+    }
+    let Connection { kubeconfig, context } = &args.target.host;
+    let config = navarch_runtime::load_config(kubeconfig.as_deref(), context.as_deref()).await.map_err(bad_input)?;
+    let api_host = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
+    let host = Client::from_config(config).map_err(bad_input)?;
+    let mut hub = describe(&args, starting_point(&host, &args).await?)?;
+    if let Some(name) = &args.owner {
+        hub.owner = Some(owner(&host, &Key::new(&hub.names.namespace, name)).await?);
+    }
+    let is_in_host = std::env::var("KUBERNETES_SERVICE_HOST").is_ok_and(|own| own == api_host);
+    let reach = if is_in_host { Reach::Inside } else { Reach::Outside { api_host } };
+
+    let report = converge(&host, &hub, &reach, args.target.timeout).await.map_err(classify)?;
+    if let Some(file) = &args.output {
+        kubeconfig_file::write(file, &report.admin_kubeconfig)?;
+    }
+    print_result(&args, &hub, &report)
+}
+
+/// Works without a host too, as for a new hub.
+async fn preview(args: &Args) -> anyhow::Result<()> {
+    let names = args.target.names();
+    let stored = async { starting_point(&args.target.host.client().await?.with_timeout(PREVIEW_LIMIT), args).await };
+    let start = stored.await.unwrap_or_else(|error| {
+        output::note(&format!("showing a new hub, since the host cannot be read: {error:#}"));
+        new_hub(&names, Some(USUAL_PORT))
+    });
+    let hub = &describe(args, start)?;
+    let format = args.format.unwrap_or(Format::Yaml);
+    if args.print_config {
+        return format.print(&json!(hub));
+    }
+    let manifests = pods::manifests(hub);
+    match format {
+        Format::Json => format.print(&json!({"apiVersion": "v1", "kind": "List", "items": manifests})),
+        Format::Yaml => {
+            manifests.iter().try_for_each(|object| output::print(&format!("---\n{}", format.render(object)?)))
+        }
+    }
+}
+
+/// The stored description, or that of a new hub, which has no image yet.
+async fn starting_point(host: &Client, args: &Args) -> anyhow::Result<Hub> {
+    let names = &args.target.names();
+    if let Some(stored) = pods::stored(host, names).await? {
+        // Kubeconfigs hold the port, so it is never reset.
+        return Ok(if args.reset { new_hub(names, stored.service.node_port) } else { stored });
+    }
+    // Whoever may not list them learns of a clash when the Service is written.
+    let services = host.list::<Value>(&Resource::SERVICES, &Scope::all()).await.unwrap_or_default();
+    let others = services.iter().filter(|it| Key::of(it) != Key::new(&names.namespace, names.api_server()));
+    let mut ports = others.filter_map(|service| service["spec"]["ports"].as_array()).flatten();
+    Ok(new_hub(names, (!ports.any(|port| port["nodePort"] == USUAL_PORT)).then_some(USUAL_PORT)))
+}
+
+async fn owner(host: &Client, key: &Key) -> anyhow::Result<Value> {
+    let found = host.get::<Value>(&Resource::CONFIG_MAPS, key).await?;
+    let found = found.ok_or_else(|| bad_input(anyhow!("ConfigMap {key}, which --owner names, does not exist")))?;
+    Ok(json!({"apiVersion": "v1", "kind": "ConfigMap", "name": key.name, "uid": found["metadata"]["uid"]}))
+}
+
+fn new_hub(names: &Names, node_port: Option<u16>) -> Hub {
+    let mut hub = Hub::new(names.clone(), "");
+    hub.labels.insert("karmada.io/bootstrapping".into(), "app-defaults".into());
+    (hub.service.r#type, hub.service.node_port) = (ServiceType::NodePort, node_port);
+    hub
+}
+
+fn describe(args: &Args, mut hub: Hub) -> anyhow::Result<Hub> {
+    if let Some(file) = &args.config {
+        hub = config::apply(&hub, file).map_err(bad_input)?;
+    }
+    args.flags.apply(&mut hub).map_err(bad_input)?;
+    if hub.images.navarch.is_empty() {
+        let namespace = &hub.names.namespace;
+        return Err(bad_input(anyhow!("the hub in namespace {namespace} has no image yet; pass --image")));
+    }
+    hub.validate().map_err(bad_input)?;
+    Ok(hub)
+}
+
+/// Gives each step `limit`, and says whenever the reason for the wait changes.
+async fn converge(host: &Client, hub: &Hub, reach: &Reach, limit: Duration) -> anyhow::Result<Report> {
+    let start = Instant::now();
+    let (mut furthest, mut since, mut shown) = (None::<Step>, start, String::new());
+    loop {
+        let state = match pods::converge(host, hub, reach).await {
+            Ok(Report { waiting: Some(waiting), .. }) => {
+                if furthest < Some(waiting.step) {
+                    (furthest, since) = (Some(waiting.step), Instant::now());
+                }
+                waiting.to_string()
+            }
+            Ok(ready) => return Ok(ready),
+            Err(error) if is_transient(&error) => format!("waiting for the host: {error:#}"),
+            Err(error) => return Err(error),
+        };
+        if since.elapsed() >= limit {
+            bail!("gave up after {} s {state}; run `navarch init` again to resume", limit.as_secs());
+        }
+        if state != shown {
+            output::note(&format!("{:>4}s {state}", start.elapsed().as_secs()));
+            shown = state;
+        }
+        tokio::time::sleep(PAUSE).await;
+    }
+}
+
+fn is_transient(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<navarch_runtime::Error>().is_some_and(navarch_runtime::Error::is_transient)
+}
+
+fn print_result(args: &Args, hub: &Hub, report: &Report) -> anyhow::Result<()> {
+    let file = args.output.as_ref().map(|file| file.to_string_lossy());
+    if let Some(format) = args.format {
+        return format.print(&json!({
+            "namespace": hub.names.namespace,
+            "server": report.url,
+            "image": hub.navarch_image(),
+            "kubernetesVersion": report.kubernetes_version,
+            "kubeconfig": file,
+            "kubeconfigSecret": hub.names.admin_config(),
+        }));
+    }
+    let next = match file {
+        Some(file) => format!("Try: kubectl --kubeconfig {} get clusters", navarch_local::shell::quoted(&file)),
+        None => "Add --output FILE to write its admin kubeconfig.".to_owned(),
+    };
+    output::print(&format!("The hub in namespace {} is ready at {}.\n{next}\n", hub.names.namespace, report.url))
+}

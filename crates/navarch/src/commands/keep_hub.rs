@@ -1,0 +1,32 @@
+//! `navarch keep-hub`: what runs beside a hub in pods to renew its certificates. Only navarch starts it.
+
+use navarch_install::pods::{self, Names};
+
+use crate::daemon::{self, Daemon};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The hub's namespace
+    #[arg(long, value_name = "NAME")]
+    namespace: String,
+
+    /// What the names of the hub's objects begin with, if the operator made them
+    #[arg(long, value_name = "NAME")]
+    prefix: Option<String>,
+
+    #[command(flatten)]
+    daemon: daemon::Flags,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let mut daemon = Daemon::start(&args.daemon).await?;
+    let host = daemon.connect("client", None, None).await?;
+    let names = Names { namespace: args.namespace, prefix: args.prefix };
+    let (health, stop) = (daemon.health.clone(), daemon.stop.clone());
+    let installing = health.pending("the hub's own objects are not in place yet");
+    let work = async {
+        stop.run_until_cancelled(pods::keep(&host, &names, &health, installing)).await;
+        Ok(())
+    };
+    daemon.run(work).await
+}
