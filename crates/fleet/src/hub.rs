@@ -29,10 +29,10 @@ use crate::metrics::Metrics;
 use crate::namespaces::StoredNamespace;
 use crate::pipeline::{Ledger, Precedence};
 use crate::rules::Rules;
-use crate::scoped::{Scoped, typed};
+use crate::scoped::Scoped;
 use crate::status::Progress;
 use crate::templates::{GroupKind, TemplateKey, Templates};
-use crate::works::{StoredWork, Works};
+use crate::works::{Rights, StoredWork, Works};
 use crate::{Options, resources, triggers};
 
 pub struct Hub {
@@ -45,7 +45,7 @@ pub struct Hub {
     /// Holds status back while templates wait to be delivered.
     pub backlog: Backlog,
 
-    pub clusters: Cache<Cluster>,
+    pub clusters: Arc<Cache<Cluster>>,
     pub policies: Scoped<Policy>,
     pub overrides: Scoped<Override>,
     pub bindings: Scoped<Binding>,
@@ -83,6 +83,8 @@ pub struct Queues {
     pub orphans: Arc<Queue<Key>>,
     /// Bindings whose reservations may have ended.
     pub ledger: Arc<Queue<Key>>,
+    /// Works whose finalizer an agent may be waiting for the hub to add or remove.
+    pub finalizers: Arc<Queue<Key>>,
     pub policies: Arc<Queue<Key>>,
     pub namespaces: Arc<Queue<String>>,
     pub clusters: Arc<Queue<String>>,
@@ -116,7 +118,7 @@ impl Hub {
             metrics,
             queues: Queues::default(),
             backlog: Backlog::default(),
-            clusters: typed(&kinds::CLUSTER, |it: &mut Cluster| &mut it.metadata),
+            clusters: Arc::new(Cache::decoding(resources::CLUSTERS, navarch_join::decode_cluster)),
             policies: Scoped::new(&kinds::PROPAGATION_POLICY, &kinds::CLUSTER_PROPAGATION_POLICY, |it: &mut Policy| {
                 &mut it.metadata
             }),
@@ -126,14 +128,14 @@ impl Hub {
             bindings: Scoped::new(&kinds::RESOURCE_BINDING, &kinds::CLUSTER_RESOURCE_BINDING, |it: &mut Binding| {
                 &mut it.metadata
             }),
-            works: Arc::new(Works::new(client.clone())),
+            works: Arc::new(Works::new(client.clone(), Rights::Hub)),
             templates: Templates::default(),
             namespaces: Cache::decoding(Resource::NAMESPACES, StoredNamespace::decode),
             priority_classes: Cache::new(resources::PRIORITY_CLASSES),
             roles: Cache::decoding(Resource::CLUSTER_ROLES, ProxyGrant::decode),
             role_bindings: Cache::new(Resource::CLUSTER_ROLE_BINDINGS),
             api_services: Cache::new(Resource::API_SERVICES),
-            rules: Arc::new(Rules::new(client.clone())),
+            rules: Arc::new(Rules::new(Some(client.clone()))),
             fleet: RwLock::default(),
             policy_index: RwLock::default(),
             override_index: RwLock::default(),
@@ -166,7 +168,7 @@ impl Hub {
 
     fn feeds(&self) -> Vec<&dyn Feed> {
         vec![
-            &self.clusters,
+            &*self.clusters,
             &self.policies.namespaced,
             &self.policies.global,
             &self.overrides.namespaced,
@@ -231,7 +233,7 @@ impl Hub {
 }
 
 /// A cache, whatever it holds.
-trait Feed: Sync {
+pub trait Feed: Sync {
     fn run<'a>(&'a self, client: &'a Client, scope: &'a Scope) -> BoxFuture<'a, Infallible>;
     fn synced(&self) -> BoxFuture<'_, ()>;
 }

@@ -7,8 +7,10 @@
 //! - `pipeline` takes a template through its claim and binding to one Work per cluster.
 //! - `member` applies a cluster's Works and reports on them; `clusters` runs one for each Cluster.
 //! - `status` carries those reports back to the binding and the template.
+//! - [`agent`] runs `member` and the probes of `clusters` for one cluster, from its side.
 //! - `triggers` says which of these each change on the hub concerns.
 
+pub mod agent;
 mod backlog;
 mod clusters;
 mod hub;
@@ -129,6 +131,11 @@ async fn controllers(hub: &Arc<Hub>) -> Infallible {
         drive(named("policy"), metrics, &queues.policies, 2, |it| policies::reconcile(hub.clone(), it)).boxed(),
         drive(named("namespace"), metrics, &queues.namespaces, 4, |it| namespaces::reconcile(hub.clone(), it)).boxed(),
         drive(named("cluster"), metrics, &queues.clusters, 4, |it| clusters.clone().reconcile(it)).boxed(),
+        drive(named("work-finalizer"), metrics, &queues.finalizers, 4, |it| {
+            clusters::pulled::settle_finalizer(hub.clone(), it)
+        })
+        .boxed(),
+        clusters::approval::run(hub).boxed(),
         drive(named("unified-auth"), metrics, &queues.impersonation, 2, impersonate).boxed(),
         drive(named("rules"), metrics, &queues.rules, 1, rebuild_rules).boxed(),
     ];

@@ -261,6 +261,9 @@ fn work_changed(hub: &Hub, key: &Key, old: Version<StoredWork>, new: Version<Sto
     if let Some(member) = hub.member(work.cluster()) {
         member.work_changed(key, old.map(Arc::as_ref), new.map(Arc::as_ref));
     }
+    if new.is_some_and(|work| work.awaits_hub()) {
+        hub.queues.finalizers.add(key.clone());
+    }
     // Ours or not, a change of anything but status is checked against what the Work should hold.
     let orders = |work: &Arc<StoredWork>| (work.generation, work.terminating, work.id.clone(), work.binding.clone());
     let is_edited = old.is_some() && old.map(orders) != new.map(orders);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Context;
-use navarch_api::condition::{Condition, find};
+use navarch_api::condition::{Condition, find, set};
 use navarch_api::keys::{annotation, condition, finalizer, label};
 use navarch_api::work::{Work, WorkSpec, WorkloadTemplate};
 use navarch_api::{Labels, ObjectMeta, OwnerReference, names};
@@ -27,6 +27,9 @@ const OWN_KEYS: [&str; 8] = [
     annotation::APPLIED_CLUSTER_OVERRIDES,
 ];
 
+/// The condition by which an agent tells the hub that a deleted Work's objects are dealt with.
+const RELEASED: &str = "navarch.io/Released";
+
 /// A Work as its JSON text, beside the few facts that are asked of it often.
 pub struct StoredWork {
     pub key: Key,
@@ -45,6 +48,8 @@ pub struct StoredWork {
     pub answered: bool,
     /// Whether its member holds the current generation.
     pub applied: bool,
+    /// Whether its agent is done with the current generation.
+    released: bool,
     json: Box<str>,
 }
 
@@ -70,12 +75,18 @@ impl StoredWork {
             object: work.spec.workload.manifests.first().map(TemplateKey::of),
             answered: current(answer).is_some(),
             applied: current(condition::APPLIED).is_some_and(Condition::is_true),
+            released: current(RELEASED).is_some_and(Condition::is_true),
             json: serde_json::to_string(&work)?.into(),
         })
     }
 
     pub fn cluster(&self) -> &str {
         names::cluster_of_namespace(&self.key.namespace).unwrap_or_default()
+    }
+
+    /// Whether an agent can do no more until the hub adds or removes the finalizer.
+    pub fn awaits_hub(&self) -> bool {
+        if self.terminating { self.released } else { !self.held }
     }
 
     pub fn subject(&self) -> Subject {
@@ -136,15 +147,24 @@ fn is_same(a: &Work, b: &Work) -> bool {
     (&a.metadata, &a.spec) == (&b.metadata, &b.spec)
 }
 
+/// What this process may do to Works.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rights {
+    Hub,
+    /// It writes only their status.
+    Agent,
+}
+
 /// The hub's Works.
 pub struct Works {
     client: Client,
+    rights: Rights,
     pub cache: Cache<StoredWork>,
 }
 
 impl Works {
-    pub fn new(client: Client) -> Self {
-        Self { client, cache: Cache::decoding(resources::WORKS, StoredWork::decode) }
+    pub fn new(client: Client, rights: Rights) -> Self {
+        Self { client, rights, cache: Cache::decoding(resources::WORKS, StoredWork::decode) }
     }
 
     pub fn get(&self, key: &Key) -> Option<Arc<StoredWork>> {
@@ -204,12 +224,21 @@ impl Works {
 
     /// Gives a hand-written Work the finalizer and permanent id that ours are born with.
     pub async fn hold(&self, work: &Work) -> anyhow::Result<()> {
+        if self.rights == Rights::Agent {
+            return Ok(());
+        }
         let held = finalizers::hold(&self.client, &self.cache, &work.metadata, finalizer::WORK, Some(label::WORK_ID));
         held.await.context("cannot add the Work's finalizer")
     }
 
     /// Lets a deleted Work go.
     pub async fn release(&self, work: &Work) -> anyhow::Result<()> {
+        if self.rights == Rights::Agent {
+            let mut work = work.clone();
+            let released = Condition::new(RELEASED, true, "Released", "the agent is done with the Work's objects");
+            let is_news = set(&mut work.status.conditions, released.observed(work.metadata.generation), crate::now());
+            return if is_news { self.write_status(work).await } else { Ok(()) };
+        }
         let released = finalizers::release(&self.client, &self.cache, &work.metadata, &[finalizer::WORK]).await;
         released.context("cannot remove the Work's finalizer")
     }

@@ -11,6 +11,7 @@ use navarch_api::cluster::{Cluster, ClusterSpec, ClusterSyncMode, LocalSecretRef
 use navarch_api::keys::{self, secret};
 use navarch_api::{Labels, ObjectMeta, defaults, kinds, names, validate};
 use navarch_runtime::{Client, Key, Patch, Resource, Scope, TokenAccess};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::InvalidRequest;
@@ -165,7 +166,7 @@ async fn find_registration(hub: &Client, new: &Cluster) -> anyhow::Result<Option
     } else if existing.spec.id != new.spec.id {
         bail!("another cluster already has the name {name}; choose another name, or unjoin that one");
     } else if existing.spec.sync_mode == ClusterSyncMode::Pull {
-        bail!("{name} is already a member in Pull mode; remove its agent and its Cluster first");
+        bail!("{name} is already a member in Pull mode; run `navarch unregister {name}` first");
     }
     Ok(Some(existing))
 }
@@ -179,12 +180,25 @@ pub(crate) async fn ensure_not_hub(hub: &Client, member_id: &str) -> anyhow::Res
 }
 
 pub(crate) async fn list(hub: &Client) -> anyhow::Result<Vec<Cluster>> {
-    match hub.list(&CLUSTERS, &Scope::all()).await {
+    let listed: Vec<Box<RawValue>> = match hub.list(&CLUSTERS, &Scope::all()).await {
         Err(error) if error.is_not_found() => {
             bail!("the current context is not a navarch hub; choose one with --context")
         }
-        listed => listed.context("cannot list the hub's Clusters"),
-    }
+        listed => listed.context("cannot list the hub's Clusters")?,
+    };
+    listed.iter().map(|cluster| decode_cluster(cluster.get()).context("cannot read the hub's Clusters")).collect()
+}
+
+/// A stored Cluster, less its `managedFields`. A status that cannot be read counts as none, so that no agent can hide
+/// its Cluster from the hub by what it reports.
+pub fn decode_cluster(json: &str) -> Result<Cluster, serde_json::Error> {
+    let mut cluster: Cluster = serde_json::from_str(json).or_else(|_| {
+        let mut fields: serde_json::Map<String, Value> = serde_json::from_str(json)?;
+        fields.remove("status");
+        serde_json::from_value(Value::Object(fields))
+    })?;
+    cluster.metadata.managed_fields = None;
+    Ok(cluster)
 }
 
 /// Writes the hub's two Secrets. With an owner, they are deleted together with it.
@@ -199,17 +213,7 @@ async fn store(
         json!({secret::TOKEN: STANDARD.encode(&access.token), secret::CA_BUNDLE: STANDARD.encode(&access.ca_bundle)}),
         json!({secret::TOKEN: STANDARD.encode(impersonator_token)}),
     ];
-    let reference = |owner: &Cluster| {
-        json!({
-            "apiVersion": kinds::PUBLIC_CLUSTER.api_version(),
-            "kind": owner.kind(),
-            "name": owner.name(),
-            "uid": owner.metadata.uid,
-            "controller": true,
-            "blockOwnerDeletion": true,
-        })
-    };
-    let owners: Value = owner.into_iter().map(reference).collect();
+    let owners: Value = owner.into_iter().map(objects::owner_reference).collect();
     let annotations = json!({account_token::LIFETIME_ANNOTATION: account_token::annotation(options.token_lifetime)});
     let metadata = json!({"ownerReferences": owners, "annotations": annotations});
     for (key, data) in secret_keys(options).iter().zip(data) {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use kube::config::Kubeconfig;
 use navarch_api::keys::{self, label};
 use navarch_runtime::{Client, ConnectError, Key, Precondition, Resource, Scope, TokenAccess};
 use serde_json::{Value, json};
@@ -21,7 +22,7 @@ const ACCOUNT_PREFIX: &str = "karmada-";
 const VERIFY_LIMIT: Duration = Duration::from_secs(5);
 
 pub struct Member {
-    client: Client,
+    pub(crate) client: Client,
     config: kube::Config,
 }
 
@@ -39,10 +40,17 @@ impl Member {
 
     /// From the text of a kubeconfig that navarch has rendered itself. Anyone else's could name a program to run.
     pub async fn from_rendered(kubeconfig: &str) -> anyhow::Result<Self> {
-        let kubeconfig = kube::config::Kubeconfig::from_yaml(kubeconfig)?;
+        let kubeconfig = Kubeconfig::from_yaml(kubeconfig)?;
         let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await?;
         config.proxy_url = None;
         Ok(Self { client: Client::from_config(config.clone())?, config })
+    }
+
+    /// What a kubeconfig calls the cluster of a context.
+    pub fn name_in_kubeconfig(path: Option<&Path>, context: Option<&str>) -> Option<String> {
+        let kubeconfig = path.map_or_else(Kubeconfig::read, Kubeconfig::read_from).ok()?;
+        let context = context.or(kubeconfig.current_context.as_deref())?;
+        Some(kubeconfig.contexts.iter().find(|named| named.name == context)?.context.as_ref()?.cluster.clone())
     }
 
     pub fn endpoint(&self) -> String {
@@ -171,7 +179,7 @@ impl Member {
         self.delete(&Resource::SERVICE_ACCOUNTS, key).await
     }
 
-    async fn delete(&self, resource: &Resource, key: &Key) -> anyhow::Result<()> {
+    pub(crate) async fn delete(&self, resource: &Resource, key: &Key) -> anyhow::Result<()> {
         let deleted = self.client.delete(resource, key, Precondition::None).await;
         deleted.with_context(|| format!("cannot delete {} {key}", resource.kind))
     }

@@ -3,8 +3,11 @@
 use std::time::Duration;
 
 use anyhow::Context;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use navarch_api::cluster::Cluster;
 use navarch_api::keys::label;
-use navarch_api::kinds::Kind;
+use navarch_api::kinds::{self, Kind};
 use navarch_runtime::{Client, Key, Resource};
 use serde_json::{Value, json};
 
@@ -58,10 +61,36 @@ impl Object {
         Self::new(Resource::ROLE_BINDINGS, key, json!({"roleRef": role, "subjects": [subject]}))
     }
 
+    /// The same object, to be deleted with `cluster`.
+    pub fn owned_by(mut self, cluster: &Cluster) -> Self {
+        self.json["metadata"]["ownerReferences"] = json!([owner_reference(cluster)]);
+        self
+    }
+
     pub async fn ensure(&self, client: &Client) -> anyhow::Result<()> {
         let written = navarch_runtime::ensure(client, &self.resource, &self.json).await;
         written.map(drop).with_context(|| format!("cannot write {} {}", self.resource.kind, Key::of(&self.json)))
     }
+}
+
+pub(crate) fn owner_reference(owner: &Cluster) -> Value {
+    json!({
+        "apiVersion": kinds::PUBLIC_CLUSTER.api_version(),
+        "kind": owner.kind(),
+        "name": owner.name(),
+        "uid": owner.metadata.uid,
+        "controller": true,
+        "blockOwnerDeletion": true,
+    })
+}
+
+/// One entry of a Secret, if it is text.
+pub(crate) fn secret_text(secret: &Value, entry: &str) -> Option<String> {
+    base64_text(&secret["data"][entry])
+}
+
+pub(crate) fn base64_text(value: &Value) -> Option<String> {
+    String::from_utf8(STANDARD.decode(value.as_str()?).ok()?).ok()
 }
 
 /// A `User` or a `Group`, as a binding names it.

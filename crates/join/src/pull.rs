@@ -2,8 +2,28 @@
 //!
 //! A bootstrap token buys one certificate request. The hub approves it only for a name that is free, and itself
 //! creates the Cluster and the agent's rights.
+//!
+//! - `token` and [`bootstrap`] prepare a hub; `discovery` lets a member trust it.
+//! - `request` asks for a certificate, and [`petition`] is how the hub reads that request.
+//! - `credential` keeps the certificate in the member, and `renewal` keeps it valid.
 
 pub mod bootstrap;
+mod credential;
+mod deployment;
+mod discovery;
 mod identity;
+pub mod petition;
+mod register;
+mod renewal;
+pub mod request;
+pub mod rights;
+pub mod token;
+mod unregister;
 
+pub use self::credential::AgentCredential;
+pub use self::deployment::AgentPods;
+pub use self::discovery::{HubAddress, Pin, Trust};
 pub use self::identity::Identity;
+pub use self::register::{RegisterOptions, register};
+pub use self::renewal::Renewal;
+pub use self::unregister::unregister;

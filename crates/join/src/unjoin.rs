@@ -64,8 +64,13 @@ pub async fn unjoin(hub: &Client, member: Option<&Member>, options: &UnjoinOptio
 async fn check(cluster: &Cluster, member: Option<&Member>) -> anyhow::Result<()> {
     let name = cluster.name();
     if cluster.spec.sync_mode == ClusterSyncMode::Pull {
-        bail!("{name} is a member in Pull mode; stop its agent, then run `kubectl delete cluster {name}`");
+        bail!("{name} is a member in Pull mode; remove it with `navarch unregister {name}`");
     }
+    ensure_same(cluster, member).await
+}
+
+pub(crate) async fn ensure_same(cluster: &Cluster, member: Option<&Member>) -> anyhow::Result<()> {
+    let name = cluster.name();
     if let Some(member) = member
         && !cluster.spec.id.is_empty()
         && member.id().await? != cluster.spec.id
@@ -75,13 +80,13 @@ async fn check(cluster: &Cluster, member: Option<&Member>) -> anyhow::Result<()>
     Ok(())
 }
 
-async fn remove(hub: &Client, cluster: &Cluster, options: &UnjoinOptions) -> anyhow::Result<Unjoined> {
+pub(crate) async fn remove(hub: &Client, cluster: &Cluster, options: &UnjoinOptions) -> anyhow::Result<Unjoined> {
     let key = Key::cluster(cluster.name());
     let only_if = cluster.metadata.uid.as_deref().map_or(Precondition::None, Precondition::Uid);
     hub.delete(&CLUSTERS, &key, only_if).await.context("cannot delete the Cluster")?;
     let gone = || async {
-        Ok(match hub.get::<Cluster>(&CLUSTERS, &key).await? {
-            Some(live) if live.metadata.uid == cluster.metadata.uid => {
+        Ok(match hub.get::<Value>(&CLUSTERS, &key).await? {
+            Some(live) if live["metadata"]["uid"].as_str() == cluster.metadata.uid.as_deref() => {
                 Progress::Waiting("it is still being removed".into())
             }
             _ => Progress::Done(()),

@@ -10,6 +10,7 @@ mod duration;
 mod exit;
 mod logging;
 mod output;
+mod probing;
 mod report;
 mod skips;
 mod table;
@@ -32,7 +33,11 @@ fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> anyhow::Result<()> {
-    let runtime = tokio::runtime::Runtime::new().context("cannot start the async runtime")?;
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    if cli.command.is_light() {
+        builder.worker_threads(1);
+    }
+    let runtime = builder.enable_all().build().context("cannot start the async runtime")?;
     let result = runtime.block_on(cli.command.run());
     // A blocking task, such as a name lookup that hangs, must not hold up the exit.
     runtime.shutdown_background();

@@ -6,11 +6,13 @@
 mod authority;
 mod key;
 mod leaf;
+mod request;
 mod validity;
 
 pub use authority::{Authority, Credential};
 pub use key::{Algorithm, SigningKey};
 pub use leaf::{Defect, Leaf, Usage};
+pub use request::{Anchor, Holder, Request, key_digest};
 pub use validity::Validity;
 
 /// Why a key or certificate could not be made or read.

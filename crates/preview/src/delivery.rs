@@ -1,7 +1,7 @@
 //! How far one copy has come, from what the controllers last reported.
 
 use navarch_api::binding::AggregatedStatusItem;
-use navarch_api::cluster::Cluster;
+use navarch_api::cluster::{Cluster, ClusterSyncMode};
 use navarch_api::condition;
 use navarch_api::keys::condition::READY;
 use navarch_api::keys::waiting;
@@ -62,6 +62,7 @@ pub fn unreadiness(cluster: Option<&Cluster>) -> Option<String> {
     match condition::find(&cluster.status.conditions, READY) {
         Some(ready) if ready.is_true() => None,
         Some(ready) => Some(format!("not ready since {}: {}", ready.last_transition_time, ready.message)),
+        None if cluster.spec.sync_mode == ClusterSyncMode::Pull => Some("its agent has not reported yet".into()),
         None => Some("the cluster has not been reached yet".into()),
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use navarch_api::binding::Binding;
-use navarch_api::cluster::Cluster;
+use navarch_api::cluster::{Cluster, ClusterSyncMode};
 use navarch_api::keys::condition::SCHEDULED;
 use navarch_api::keys::{self, annotation};
 use navarch_api::policy::Policy;
@@ -47,6 +47,7 @@ pub struct Trouble {
 #[serde(rename_all = "camelCase")]
 pub struct ClusterStatus {
     pub name: String,
+    pub sync_mode: ClusterSyncMode,
     pub ready: bool,
     pub kubernetes_version: String,
     pub region: String,
@@ -191,6 +192,7 @@ fn summarize(cluster: &Cluster, workloads: &[WorkloadStatus]) -> ClusterStatus {
     let used = |name: &String| summary.allocated.get(name).map_or(0.0, |used| used.as_f64());
     ClusterStatus {
         name: cluster.name().into(),
+        sync_mode: cluster.spec.sync_mode,
         ready: cluster.is_ready(),
         kubernetes_version: cluster.status.kubernetes_version.clone(),
         region: cluster.spec.region.clone(),

@@ -8,10 +8,12 @@ use base64::Engine;
 use navarch_api::Labels;
 use navarch_api::cluster::{Cluster, ClusterSyncMode};
 use navarch_api::keys::secret;
+use navarch_join::pull::Identity;
 use navarch_runtime::{Cache, Client, Key, Resource, Scope, TokenAccess};
 use serde::Deserialize;
 use tokio::sync::Notify;
 
+use super::entry::Entry;
 use super::monitor::Monitor;
 use crate::hub::Hub;
 use crate::member::Member;
@@ -21,6 +23,7 @@ use crate::member::Member;
 pub struct Address {
     uid: Option<String>,
     mode: ClusterSyncMode,
+    agent: Option<Identity>,
     secret: Option<Key>,
     /// Without the credentials.
     access: TokenAccess,
@@ -32,6 +35,7 @@ impl Address {
         Self {
             uid: cluster.metadata.uid.clone(),
             mode: spec.sync_mode,
+            agent: Identity::of(cluster),
             secret: spec.secret_ref.as_ref().map(|secret| Key::new(&secret.namespace, &secret.name)),
             access: navarch_join::address(spec),
         }
@@ -45,9 +49,9 @@ struct Secret {
 }
 
 pub async fn run(hub: Arc<Hub>, name: String, address: Address) -> Infallible {
-    let mut monitor = Monitor::new(hub.clone(), name.clone());
+    let mut monitor = Monitor::new(Entry::on(&hub, &name), address.mode, hub.probing);
     let key = match (address.mode, &address.secret) {
-        (ClusterSyncMode::Pull, _) => return monitor.await_agent().await,
+        (ClusterSyncMode::Pull, _) => return super::pulled::attend(&hub, &name).await,
         (ClusterSyncMode::Push, None) => return monitor.without_client("the Cluster has no spec.secretRef").await,
         (ClusterSyncMode::Push, Some(key)) => key,
     };

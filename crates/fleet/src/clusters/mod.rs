@@ -1,9 +1,12 @@
 //! The life of a Cluster on the hub: its finalizer, its execution namespace, and the link to its member.
 
+pub mod approval;
 mod capacity;
+mod entry;
 pub mod impersonation;
 mod link;
 mod monitor;
+pub mod pulled;
 mod readiness;
 mod tokens;
 
@@ -14,7 +17,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use futures::{StreamExt, TryStreamExt, stream};
-use navarch_api::cluster::Cluster;
+use navarch_api::cluster::{Cluster, ClusterSyncMode};
 use navarch_api::keys::{finalizer, label};
 use navarch_api::names;
 use navarch_runtime::{Key, Next, Precondition, Resource};
@@ -23,8 +26,9 @@ use serde_json::json;
 use serde_json::value::RawValue;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::entry::Entry;
 use self::link::Address;
-pub use self::monitor::CAPACITY_INTERVAL;
+pub use self::monitor::{CAPACITY_INTERVAL, Monitor};
 pub use self::readiness::Probing;
 use crate::hub::Hub;
 use crate::resources;
@@ -52,6 +56,7 @@ impl Clusters {
         hub.metrics.cluster_ready(&name, cluster.as_ref().map(|cluster| cluster.is_ready()));
         let Some(cluster) = cluster else {
             self.links.lock().remove(&name);
+            pulled::revoke(hub, &name).await?;
             return Ok(Next::Done);
         };
         if cluster.is_terminating() {
@@ -65,6 +70,10 @@ impl Clusters {
             return Err(error);
         }
         self.link(&cluster);
+        match cluster.spec.sync_mode {
+            ClusterSyncMode::Push => pulled::revoke(hub, &name).await?,
+            ClusterSyncMode::Pull => pulled::follow_readiness(hub, &name).await?,
+        }
         Ok(Next::Done)
     }
 
@@ -113,6 +122,7 @@ async fn leave(hub: &Arc<Hub>, cluster: &Cluster) -> anyhow::Result<Next> {
         }
         return Ok(Next::After(LEAVE_POLL));
     }
+    pulled::revoke(hub, cluster.name()).await?;
     let released = finalizers::release(&hub.client, &hub.clusters, &cluster.metadata, &[finalizer::CLUSTER]).await;
     released.context("cannot remove the Cluster's finalizer")?;
     Ok(Next::Done)

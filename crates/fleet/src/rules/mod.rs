@@ -23,12 +23,13 @@ pub struct Rules {
 }
 
 impl Rules {
-    pub fn new(hub: Client) -> Self {
+    /// Webhooks' Services are looked up in `hub`, or else in DNS.
+    pub fn new(hub: Option<Client>) -> Self {
         Self {
             customizations: Cache::new(resources::of(&kinds::INTERPRETER_CUSTOMIZATION)),
             webhooks: Cache::new(resources::of(&kinds::INTERPRETER_WEBHOOK_CONFIGURATION)),
             crds: Cache::decoding(Resource::CRDS, |json| Ok(CrdFacts::of(&serde_json::from_str(json)?))),
-            transport: Arc::new(HttpsTransport::new(Some(hub))),
+            transport: Arc::new(HttpsTransport::new(hub)),
             current: RwLock::default(),
         }
     }

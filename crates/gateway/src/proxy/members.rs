@@ -9,7 +9,7 @@ use axum::response::Response;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use navarch_api::ObjectMeta;
-use navarch_api::cluster::{ClusterSpec, LocalSecretReference};
+use navarch_api::cluster::{ClusterSpec, ClusterSyncMode, LocalSecretReference};
 use navarch_api::keys::secret;
 use navarch_runtime::{Client, Key, Resource, Scope, TokenAccess};
 use parking_lot::Mutex;
@@ -90,7 +90,13 @@ impl Members {
 
     async fn access(&self, spec: &ClusterSpec) -> Result<TokenAccess, Failure> {
         let Some(impersonator) = &spec.impersonator_secret_ref else {
-            return Err(Failure::unavailable("the proxy needs spec.impersonatorSecretRef; `navarch join` sets it"));
+            return Err(Failure::unavailable(match spec.sync_mode {
+                ClusterSyncMode::Push => "the proxy needs spec.impersonatorSecretRef; `navarch join` sets it",
+                ClusterSyncMode::Pull => {
+                    "it is in Pull mode, and without spec.impersonatorSecretRef the hub holds no credential of it; \
+                     use the cluster's own kubeconfig"
+                }
+            }));
         };
         let mut access = TokenAccess {
             endpoint: spec.api_endpoint.clone(),

@@ -2,6 +2,7 @@
 //!
 //! A variant's doc comment is the command's help, and the variants' order is the order of `navarch --help`.
 
+mod agent;
 mod crds;
 mod deinit;
 mod doctor;
@@ -12,11 +13,14 @@ mod interpret;
 mod join;
 mod keep_hub;
 mod plan;
+mod register;
 mod renew_certificates;
 mod serve;
 mod simulate_nodes;
 mod status;
+mod token;
 mod unjoin;
+mod unregister;
 mod up;
 mod version;
 
@@ -50,6 +54,14 @@ pub enum Command {
     Join(join::Args),
     /// Remove a cluster from the fleet, and what the hub delivered to it
     Unjoin(unjoin::Args),
+    /// Manage the tokens with which clusters register themselves
+    Token(token::Args),
+    /// Add the current cluster to a fleet whose hub cannot reach it, or must hold no credential of it
+    Register(register::Args),
+    /// Remove a registered cluster from the fleet, with its agent and what that delivered
+    Unregister(unregister::Args),
+    /// Apply a registered cluster's Works and report on them, in the foreground
+    Agent(agent::Args),
     /// Show what a kind's rules answer for an object, or check Lua scripts
     Interpret(interpret::Args),
     /// Print the CustomResourceDefinitions that navarch installs
@@ -59,6 +71,11 @@ pub enum Command {
 }
 
 impl Command {
+    /// An agent serves one cluster, and would gain nothing from a thread for each core of a large node.
+    pub fn is_light(&self) -> bool {
+        matches!(self, Self::Agent(_))
+    }
+
     pub async fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Up(args) => up::run(args).await,
@@ -75,6 +92,10 @@ impl Command {
             Self::Explain(args) => explain::run(args).await,
             Self::Join(args) => join::run(args).await,
             Self::Unjoin(args) => unjoin::run(args).await,
+            Self::Token(args) => token::run(args).await,
+            Self::Register(args) => register::run(args).await,
+            Self::Unregister(args) => unregister::run(args).await,
+            Self::Agent(args) => agent::run(args).await,
             Self::Interpret(args) => interpret::run(args).await,
             Self::Crds(args) => crds::run(args).await,
             Self::Version(args) => version::run(args).await,

@@ -23,6 +23,7 @@ mod plan_live;
 mod pods;
 mod propagation;
 mod proxy;
+mod pull;
 mod renewal;
 mod safeguards;
 mod simulated_nodes;

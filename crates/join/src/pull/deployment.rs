@@ -1,0 +1,97 @@
+//! The agent as pods of its member.
+
+use navarch_runtime::{Client, Key, Resource, Scope};
+use serde_json::{Value, json};
+
+use crate::objects::Object;
+
+/// Of the Deployment, the ClusterRole and its binding.
+pub(super) const NAME: &str = "karmada-agent";
+pub(super) const ACCOUNT: &str = "karmada-agent-sa";
+const PORT: u16 = 8080;
+const USER: u32 = 65532;
+
+#[derive(Clone)]
+pub struct AgentPods {
+    pub image: String,
+    /// Secrets in the agent's namespace.
+    pub pull_secrets: Vec<String>,
+    pub replicas: u16,
+}
+
+impl AgentPods {
+    pub(super) fn objects(&self, namespace: &str, lifetime_seconds: Option<u32>) -> [Object; 4] {
+        // Any kind may be delivered, roles included.
+        let everything = json!([
+            {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]},
+            {"nonResourceURLs": ["*"], "verbs": ["get"]},
+        ]);
+        let account = json!({"kind": "ServiceAccount", "namespace": namespace, "name": ACCOUNT});
+        let labels = json!({"app": NAME});
+        let template = json!({"metadata": {"labels": labels}, "spec": self.pod(namespace, lifetime_seconds)});
+        let spec = json!({"replicas": self.replicas, "selector": {"matchLabels": labels}, "template": template});
+        let deployment = json!({"metadata": {"labels": labels}, "spec": spec});
+        [
+            Object::new(Resource::SERVICE_ACCOUNTS, &Key::new(namespace, ACCOUNT), json!({})),
+            Object::cluster_role_binding(NAME, NAME, account),
+            Object::cluster_role(NAME, everything),
+            Object::new(Resource::DEPLOYMENTS, &Key::new(namespace, NAME), deployment),
+        ]
+    }
+
+    fn pod(&self, namespace: &str, lifetime_seconds: Option<u32>) -> Value {
+        let mut args =
+            vec!["agent".to_owned(), format!("--namespace={namespace}"), format!("--metrics-listen=0.0.0.0:{PORT}")];
+        args.extend(lifetime_seconds.map(|seconds| format!("--cert-expiration-seconds={seconds}")));
+        let probe = |path: &str| json!({"httpGet": {"path": path, "port": "metrics"}, "timeoutSeconds": 5});
+        let container = json!({
+            "name": NAME,
+            "image": self.image,
+            "imagePullPolicy": "IfNotPresent",
+            "command": ["navarch"],
+            "args": args,
+            "ports": [{"name": "metrics", "containerPort": PORT}],
+            "readinessProbe": probe("/readyz"),
+            "livenessProbe": probe("/healthz"),
+            "resources": {"requests": {"cpu": "20m", "memory": "32Mi"}},
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+            "securityContext": {
+                "allowPrivilegeEscalation": false,
+                "readOnlyRootFilesystem": true,
+                "capabilities": {"drop": ["ALL"]},
+            },
+        });
+        json!({
+            "serviceAccountName": ACCOUNT,
+            "imagePullSecrets": Vec::from_iter(self.pull_secrets.iter().map(|name| json!({"name": name}))),
+            "containers": [container],
+            "securityContext": {
+                "runAsNonRoot": true,
+                "runAsUser": USER,
+                "runAsGroup": USER,
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+        })
+    }
+}
+
+/// Why the agent's pods may not have reported.
+pub(super) async fn diagnose(member: &Client, namespace: &str) -> String {
+    let scope = Scope::namespace(namespace).labels(format!("app={NAME}"));
+    let pods: Vec<Value> = member.list(&Resource::PODS, &scope).await.unwrap_or_default();
+    match pods.iter().find_map(|pod| Some(format!("pod {}: {}", Key::of(pod), obstacle(pod)?))) {
+        Some(obstacle) => obstacle,
+        None if pods.is_empty() => format!("it has no pod; see `kubectl -n {namespace} describe deployment {NAME}`"),
+        None => format!("can its pods reach the hub? See `kubectl -n {namespace} logs deployment/{NAME}`"),
+    }
+}
+
+fn obstacle(pod: &Value) -> Option<String> {
+    let (status, container) = (&pod["status"], &pod["status"]["containerStatuses"][0]);
+    let mut conditions = status["conditions"].as_array().into_iter().flatten();
+    let unscheduled = conditions.find(|it| it["type"] == "PodScheduled" && it["status"] == "False");
+    let states = [&container["lastState"]["terminated"], &container["state"]["waiting"]];
+    states.into_iter().chain(unscheduled).find_map(|state| {
+        Some(format!("{} {}", state["reason"].as_str()?, state["message"].as_str().unwrap_or_default()))
+    })
+}

@@ -1,0 +1,150 @@
+//! `navarch token`. The flags are karmadactl's.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use clap::builder::PossibleValuesParser;
+use navarch_join::pull::bootstrap::TOKEN_GROUP;
+use navarch_join::pull::token::{self, Listed, TokenOptions};
+use navarch_runtime::Client;
+use serde_json::json;
+
+use crate::commands::join::classify;
+use crate::connection::Connection;
+use crate::duration;
+use crate::exit::bad_input;
+use crate::output::{self, Output};
+use crate::table::Table;
+
+const EXAMPLES: &str = "Examples:
+  navarch token create --ttl 1h --print-register-command
+  navarch token list
+  navarch token delete abcdef";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Make a token that can register new clusters, and print it
+    Create(Create),
+    /// Show the hub's tokens
+    List(Common),
+    /// Delete tokens. The clusters that they registered stay
+    Delete {
+        /// A token, or the id before its dot
+        #[arg(value_name = "TOKEN", required = true)]
+        tokens: Vec<String>,
+
+        #[command(flatten)]
+        common: Common,
+    },
+}
+
+#[derive(clap::Args)]
+struct Create {
+    /// Print the whole `navarch register` command, with the hub's address and pin
+    #[arg(long)]
+    print_register_command: bool,
+
+    /// How long the token lasts, such as 30m or 24h. With 0 it never expires
+    #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = ttl)]
+    ttl: Duration,
+
+    /// What the token is for, as `token list` will show it
+    #[arg(long, value_name = "TEXT")]
+    description: Option<String>,
+
+    /// The groups that it authenticates as, separated by commas
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = TOKEN_GROUP)]
+    groups: Vec<String>,
+
+    /// How it may be used, separated by commas
+    #[arg(long, value_name = "USES", value_delimiter = ',', default_values = token::USAGES)]
+    #[arg(value_parser = PossibleValuesParser::new(token::USAGES))]
+    usages: Vec<String>,
+
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(clap::Args)]
+struct Common {
+    #[command(flatten)]
+    output: Output,
+
+    #[command(flatten)]
+    hub: Connection,
+
+    /// karmadactl's name for --context
+    #[arg(long, value_name = "NAME", conflicts_with = "context")]
+    karmada_context: Option<String>,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    match args.command {
+        Command::Create(flags) => create(flags).await,
+        Command::List(common) => list(&common).await,
+        Command::Delete { tokens, common } => delete(&tokens, &common).await,
+    }
+}
+
+async fn create(flags: Create) -> anyhow::Result<()> {
+    let Create { print_register_command, ttl, description, groups, usages, common } = flags;
+    let options = TokenOptions { ttl, usages, groups, description: description.unwrap_or_default() };
+    let created = token::create(&common.hub().await?, &options).await;
+    let created = created.map_err(classify).context("cannot create a token")?;
+    match common.output.format {
+        Some(format) => format.print(&created),
+        None if print_register_command => {
+            output::note("Run this with the member's kubeconfig, and add --image IMAGE or --no-deploy:");
+            output::print(&format!("{}\n", output::printable(&created.register_command)))
+        }
+        None => output::print(&format!("{}\n", created.listed.token)),
+    }
+}
+
+async fn list(common: &Common) -> anyhow::Result<()> {
+    let tokens = token::list(&common.hub().await?).await?;
+    if let Some(format) = common.output.format {
+        return format.print(&json!({"tokens": tokens}));
+    }
+    let mut table = Table::new(&["TOKEN", "EXPIRES", "USAGES", "GROUPS", "DESCRIPTION"]);
+    for Listed { token, expires, usages, groups, description, .. } in tokens {
+        let expires = expires.map_or_else(|| "never".to_owned(), |time| time.to_string());
+        table.row([token, expires, usages.join(","), groups.join(","), description]);
+    }
+    output::print(&table.to_string())
+}
+
+async fn delete(tokens: &[String], common: &Common) -> anyhow::Result<()> {
+    let ids = tokens.iter().map(|text| token::id_of(text)).collect::<Result<Vec<_>, _>>().map_err(bad_input)?;
+    let (hub, mut deleted, mut outcome) = (common.hub().await?, Vec::new(), Ok(()));
+    // One that has already expired must not leave the others in force.
+    for id in ids {
+        match token::delete(&hub, &id).await {
+            Ok(()) => deleted.push(id),
+            Err(error) => outcome = outcome.and(Err(error.context(format!("cannot delete token {id}")))),
+        }
+    }
+    match common.output.format {
+        Some(format) => format.print(&json!({"deleted": deleted}))?,
+        None => deleted.iter().try_for_each(|id| output::print(&format!("token/{id} deleted\n")))?,
+    }
+    outcome
+}
+
+impl Common {
+    async fn hub(&self) -> anyhow::Result<Client> {
+        let context = self.hub.context.clone().or_else(|| self.karmada_context.clone());
+        Connection { kubeconfig: self.hub.kubeconfig.clone(), context }.client().await
+    }
+}
+
+fn ttl(text: &str) -> Result<Duration, &'static str> {
+    if text == "0" { Ok(Duration::ZERO) } else { duration::parse(text) }
+}
