@@ -20,6 +20,15 @@ pub enum Reach {
     Outside { api_host: String },
 }
 
+impl Reach {
+    /// That of this process, when `host` is its way to the host's API server.
+    pub fn of(host: &kube::Config) -> Self {
+        let api_host = host.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
+        let is_in_host = std::env::var("KUBERNETES_SERVICE_HOST").is_ok_and(|own| own == api_host);
+        if is_in_host { Self::Inside } else { Self::Outside { api_host } }
+    }
+}
+
 /// The addresses that the host gave the API server's Service.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

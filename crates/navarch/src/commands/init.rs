@@ -101,14 +101,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     }
     let Connection { kubeconfig, context } = &args.target.host;
     let config = navarch_runtime::load_config(kubeconfig.as_deref(), context.as_deref()).await.map_err(bad_input)?;
-    let api_host = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
+    let reach = Reach::of(&config);
     let host = Client::from_config(config).map_err(bad_input)?;
     let mut hub = describe(&args, starting_point(&host, &args).await?)?;
     if let Some(name) = &args.owner {
         hub.owner = Some(owner(&host, &Key::new(&hub.names.namespace, name)).await?);
     }
-    let is_in_host = std::env::var("KUBERNETES_SERVICE_HOST").is_ok_and(|own| own == api_host);
-    let reach = if is_in_host { Reach::Inside } else { Reach::Outside { api_host } };
 
     let report = converge(&host, &hub, &reach, args.target.timeout).await.map_err(classify)?;
     if let Some(file) = &args.output {
