@@ -12,6 +12,7 @@ mod init;
 mod interpret;
 mod join;
 mod keep_hub;
+mod operator;
 mod plan;
 mod register;
 mod renew_certificates;
@@ -40,6 +41,8 @@ pub enum Command {
     Deinit(deinit::Args),
     #[command(hide = true)]
     KeepHub(keep_hub::Args),
+    /// Run a hub for each Karmada object of a cluster
+    Operator(operator::Args),
     /// Run controllers and their HTTPS server, in the foreground
     Serve(serve::Args),
     /// Show clusters and workloads at a glance, problems first
@@ -85,6 +88,7 @@ impl Command {
             Self::Init(args) => init::run(*args).await,
             Self::Deinit(args) => deinit::run(args).await,
             Self::KeepHub(args) => keep_hub::run(args).await,
+            Self::Operator(args) => operator::run(args).await,
             Self::Serve(args) => serve::run(args).await,
             Self::Status(args) => status::run(args).await,
             Self::Doctor(args) => doctor::run(args).await,

@@ -176,6 +176,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     daemon.run(all).await
 }
 
+/// The flags of a hub's `serve` that are a matter of taste, and not of how its pod is wired.
+pub fn tuning_flags() -> BTreeSet<String> {
+    let command = <fleet::Flags as clap::Args>::augment_args(clap::Command::new("serve"));
+    command.get_arguments().filter_map(clap::Arg::get_long).chain(["shutdown-delay"]).map(str::to_owned).collect()
+}
+
 /// The same after a restart, and different from that of any other process, since no two can hold one port.
 fn default_identity(address: SocketAddr) -> String {
     format!("{}_{address}", daemon::host_name())
