@@ -39,7 +39,7 @@ fn path(page: &str) -> PathBuf {
 }
 
 #[track_caller]
-fn check_page(page: &str, current: &str) {
+pub fn check_page(page: &str, current: &str) {
     if std::env::var_os("NAVARCH_UPDATE_DOCS").is_some() {
         return fs::write(path(page), current).unwrap();
     }

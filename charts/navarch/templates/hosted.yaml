@@ -1,0 +1,3 @@
+{{- if .Values.hosted.enabled }}
+{{- include "navarch.generated" (dict "root" $ "name" "hosted") }}
+{{- end }}

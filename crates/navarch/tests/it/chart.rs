@@ -1,0 +1,95 @@
+//! The chart: its generated files are current, and `helm` renders them to what navarch itself would install.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use navarch_install::pods;
+use navarch_operator::Installation;
+use navarch_plane::pods::Site;
+use navarch_runtime::Resource;
+use serde_json::{Value, json};
+
+use crate::docs::check_page;
+use crate::harness::{Outcome, navarch, run};
+
+/// The templates put the release's own in their place.
+const NAMESPACE: &str = "$NAMESPACE";
+const IMAGE: &str = "$IMAGE";
+
+#[test]
+fn the_generated_files_are_current() {
+    let operator = Installation { namespace: NAMESPACE.into(), image: IMAGE.into(), replicas: 2, pull_secrets: vec![] };
+    for (name, objects) in [("hub", installer()), ("operator", operator.workload())] {
+        check_page(&format!("../charts/navarch/generated/{name}.json"), &format!("{:#}\n", json!(objects)));
+    }
+}
+
+#[test]
+fn the_chart_has_navarchs_version() {
+    let chart: Value = serde_saphyr::from_str(&std::fs::read_to_string(chart().join("Chart.yaml")).unwrap()).unwrap();
+    assert_eq!(chart["version"], env!("CARGO_PKG_VERSION"));
+    assert_eq!(chart["appVersion"], concat!("v", env!("CARGO_PKG_VERSION")));
+}
+
+#[test]
+#[ignore = "needs helm; .ci/run has it"]
+fn helm_renders_the_operator_as_its_own_command_does() {
+    let flags = ["--image=a.io/n:1", "--namespace=123", "--image-pull-secret=key", "--dry-run", "--output=json"];
+    let printed = navarch(&[&["operator", "install"], &flags[..]].concat()).json();
+    let mut expected = printed["items"].as_array().unwrap().clone();
+    expected.retain(|object| object["kind"] != "Namespace" && object["kind"] != "CustomResourceDefinition");
+    let mut rendered = render("image=a.io/n:1,imagePullSecrets={key},hub.enabled=false,operator.enabled=true");
+    for objects in [&mut rendered, &mut expected] {
+        objects.sort_by_key(|object| object["kind"].to_string());
+    }
+    assert_eq!(rendered, expected);
+}
+
+#[test]
+#[ignore = "needs helm; .ci/run has it"]
+fn helm_hands_the_hubs_values_to_init() {
+    let objects =
+        render("image=a.io/n:1,hub.kubeImageTag=v1.33.0,hub.args={--etcd-replicas=3},hub.config.navarch.replicas=4");
+    let of_kind = |kind: &str| objects.iter().find(|object| object["kind"] == kind).unwrap();
+    let config = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&config, of_kind("ConfigMap")["data"]["hub.json"].as_str().unwrap()).unwrap();
+    let args = of_kind("Job")["spec"]["template"]["spec"]["containers"][0]["args"].as_array().unwrap().iter();
+    let args = args.map(|arg| arg.as_str().unwrap()).filter(|arg| !arg.starts_with("--config="));
+    let shown = ["--config", config.path().to_str().unwrap(), "--print-config", "-o", "json"];
+    let hub = navarch(&Vec::from_iter(args.chain(shown))).json();
+    let seen = json!([hub["names"]["namespace"], hub["images"]["navarch"], hub["images"]["kubeTag"]]);
+    assert_eq!(seen, json!(["123", "a.io/n:1", "v1.33.0"]));
+    assert_eq!(json!([hub["etcd"]["replicas"], hub["navarch"]["replicas"]]), json!([3, 4]));
+}
+
+#[test]
+#[ignore = "needs helm; .ci/run has it"]
+fn helm_refuses_values_that_cannot_work() {
+    helm(&["lint", "--strict", "--set=image=a.io/n:1"]).ok();
+    helm(&["template"]).fails(1, "pass --set image=IMAGE");
+    helm(&["template", "--set=image=a.io/n:1,operator.enable=true"]).fails(1, "enable");
+}
+
+/// The account of the Job that runs `init`. Outside its namespace it only looks for an address and a free port.
+fn installer() -> Vec<Value> {
+    let (name, site) = ("navarch-installer", Site { namespace: NAMESPACE.into(), ..Site::default() });
+    let looking = [json!({"apiGroups": [""], "resources": ["nodes", "services"], "verbs": ["list"]})];
+    let mut outside = pods::account(&site, &format!("{name}-{NAMESPACE}"), &Resource::CLUSTER_ROLES, &looking);
+    outside.retain(|object| object["kind"] != "ServiceAccount");
+    outside.last_mut().unwrap()["subjects"][0]["name"] = json!(name);
+    [pods::account(&site, name, &Resource::ROLES, &pods::rights()), outside].concat()
+}
+
+fn chart() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../charts/navarch")
+}
+
+/// Runs `helm` with the chart as its last argument.
+pub fn helm(args: &[&str]) -> Outcome {
+    run(Command::new("helm").args(args).arg(chart()), "")
+}
+
+/// In a namespace whose name YAML could take for a number.
+fn render(values: &str) -> Vec<Value> {
+    serde_saphyr::from_multiple(&helm(&["template", "--namespace=123", "--set", values]).ok()).unwrap()
+}
