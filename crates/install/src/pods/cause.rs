@@ -66,8 +66,11 @@ impl Observed<'_> {
         let is_unready = |pod: &&Value| {
             pod["metadata"]["deletionTimestamp"].is_null() && condition(pod, "Ready")["status"] != "True"
         };
-        let newest = self.pods.iter().filter(is_unready).max_by_key(|pod| text(&pod["metadata"]["creationTimestamp"]));
-        if let Some(pod) = newest {
+        // An etcd member that runs is unready for want of the others. A Deployment's older pods are on their way out.
+        let is_member_down = |pod: &Value| self.workload["kind"] == "StatefulSet" && !is_running(pod);
+        let unready = self.pods.iter().filter(is_unready);
+        if let Some(pod) = unready.max_by_key(|pod| (is_member_down(pod), text(&pod["metadata"]["creationTimestamp"])))
+        {
             return format!("pod {} {}", Key::of(pod), self.of_pod(pod));
         }
         let name = format!("{} {}", text(&self.workload["kind"]), Key::of(self.workload));
@@ -111,6 +114,10 @@ impl Observed<'_> {
         let events = self.events.iter().filter(|event| is_about(event) && matters(event));
         events.max_by_key(|event| text(&event["lastTimestamp"])).map(|event| text(&event["message"]))
     }
+}
+
+pub fn is_running(pod: &Value) -> bool {
+    items(&pod["status"]["containerStatuses"]).any(|status| status["state"]["running"].is_object())
 }
 
 fn of_container(status: &Value) -> Option<String> {

@@ -103,6 +103,9 @@ impl Pass<'_> {
             if rollout == Rollout::Underway && !self.is_held {
                 self.is_held = !host::list(self.host, &Resource::PODS, &cause::selected_by(&key)).await?.is_empty();
             }
+            if rollout == Rollout::Down && resource == Resource::STATEFUL_SETS {
+                replace_failed_members(self.host, &live).await?;
+            }
             if rollout != Rollout::Done && self.waiting.is_none() {
                 self.wait(step, cause::explain(self.host, &live).await?);
             }
@@ -138,6 +141,21 @@ impl Pass<'_> {
     fn wait(&mut self, step: Step, cause: String) {
         self.waiting.get_or_insert(Waiting { step, cause });
     }
+}
+
+/// A StatefulSet waits for each new pod to be ready before it replaces the next, and no etcd member is ready alone. So
+/// a setting that stopped them all could never be put right.
+async fn replace_failed_members(host: &Client, set: &Value) -> anyhow::Result<()> {
+    if set["status"]["observedGeneration"] != set["metadata"]["generation"] {
+        return Ok(());
+    }
+    for pod in host::list(host, &Resource::PODS, &cause::selected_by(&Key::of(set))).await? {
+        let is_outdated = pod["metadata"]["labels"]["controller-revision-hash"] != set["status"]["updateRevision"];
+        if is_outdated && !cause::is_running(&pod) && pod["metadata"]["deletionTimestamp"].is_null() {
+            host::delete(host, &Resource::PODS, &Key::of(&pod)).await?;
+        }
+    }
+    Ok(())
 }
 
 /// Deletes the objects that only some descriptions have, if this one does not.

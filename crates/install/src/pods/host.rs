@@ -30,7 +30,7 @@ pub fn rights() -> Vec<Value> {
     written
         .map(|resource| rule(&resource, &["get", "list", "watch", "create", "patch", "delete"]))
         .chain(read.iter().map(|resource| rule(resource, &["get", "list", "watch"])))
-        .chain([rule(&CLAIMS, &["get", "list", "delete"])])
+        .chain([rule(&CLAIMS, &["get", "list", "delete"]), rule(&Resource::PODS, &["delete"])])
         .collect()
 }
 
