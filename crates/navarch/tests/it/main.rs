@@ -14,6 +14,7 @@ mod docs;
 mod doctor;
 mod faults;
 mod harness;
+mod init;
 mod interpret_command;
 mod interpreter;
 mod join;

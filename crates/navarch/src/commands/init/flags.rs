@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use navarch_api::Quantity;
 use navarch_install::pods::{Hub, SecretRef, ServiceType, Storage};
 use serde_json::json;
 
@@ -77,7 +78,7 @@ struct Etcd {
     etcd_storage_class: Option<String>,
 
     /// The size of each claim [default: 5Gi]
-    #[arg(long, value_name = "SIZE")]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
     etcd_pvc_size: Option<String>,
 
     /// Use the etcd at these URLs, and run none
@@ -300,6 +301,11 @@ fn set<T: Clone + Into<S>, S>(setting: &mut S, flag: &Option<T>) {
     if let Some(value) = flag {
         *setting = value.clone().into();
     }
+}
+
+fn size(text: &str) -> Result<String, &'static str> {
+    let is_size = text.parse::<Quantity>().is_ok_and(|size| size.value() > 0);
+    if is_size { Ok(text.to_owned()) } else { Err("write a size such as 20Gi") }
 }
 
 /// An empty flag empties the list.

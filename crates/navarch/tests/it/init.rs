@@ -1,0 +1,98 @@
+//! `navarch init` and `deinit` on a host without nodes, where objects are written and no pod runs.
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+/// Runs `init` or `deinit` for a hub in `host`'s namespace.
+fn against(fleet: &Fleet, host: &Api, args: &[&str]) -> Outcome {
+    fleet.navarch(&[args, &["--context", &host.name, "--namespace", &host.namespace, "--timeout=0s"]].concat())
+}
+
+fn flags(host: &Api, deployment: &str) -> String {
+    host.get("deployment", deployment).unwrap()["spec"]["template"]["spec"]["containers"][0]["args"].to_string()
+}
+
+#[test]
+fn a_dry_run_needs_no_host_and_shows_no_key() {
+    let list = navarch(&["init", "--image=navarch:1", "--dry-run", "-o", "json"]).json();
+    let secrets = Vec::from_iter(list["items"].as_array().unwrap().iter().filter(|it| it["kind"] == "Secret"));
+    assert!(!secrets.is_empty() && secrets.iter().all(|secret| secret["data"].is_null()));
+    let yaml = navarch(&["init", "--image=navarch:1", "--dry-run"]).ok();
+    assert_eq!(json!(serde_saphyr::from_multiple::<Value>(&yaml).unwrap()), list["items"]);
+}
+
+#[test]
+fn bad_flags_are_refused() {
+    let refuses = |flag: &str, message: &str| navarch(&["init", "--dry-run", "--image=a", flag]).fails(2, message);
+    navarch(&["init", "--dry-run"]).fails(2, "pass --image");
+    refuses("--etcd-replicas=2", "not 2");
+    refuses("--etcd-pvc-size=lots", "lots");
+    refuses("--certificate-lifetime=5m", "from 10m");
+    refuses("--oidc-issuer-url=https://id.example.com", "needs --oidc-client-id");
+    refuses("--external-etcd-secret=etcd", "needs --external-etcd-servers");
+    refuses("--config=/no/such/file", "/no/such/file");
+}
+
+#[test]
+fn settings_and_keys_stay_until_they_are_purged() {
+    let fleet = bare();
+    let host = fleet.member(1).within(&format!("hub-{}", fastrand::u32(..)));
+    let init = |flags: &[&str]| against(&fleet, &host, &[&["init"], flags].concat());
+    let key = || host.get("secret", "karmada-cert").unwrap()["data"]["encryption.json"].clone();
+
+    init(&["--image=navarch:1", "--audit-log", "--replicas=3"]).fails(1, "waiting for etcd: StatefulSet");
+    let first_key = key();
+    init(&["--image=navarch:2"]).fails(1, "has no pod yet");
+    assert!(flags(&host, "karmada-apiserver").contains("--audit-log-path=-"));
+    assert_eq!(host.get("deployment", "karmada-controller-manager").unwrap()["spec"]["replicas"], 3);
+
+    init(&["--audit-log=false", "--replicas=1"]).fails(1, "gave up");
+    assert!(!flags(&host, "karmada-apiserver").contains("audit"));
+    assert_eq!(host.find("configmap", "karmada-apiserver-files").unwrap(), None);
+    assert!(host.list("poddisruptionbudgets").unwrap().is_empty());
+
+    against(&fleet, &host, &["deinit"]).ok();
+    assert!(host.list("deployments").unwrap().is_empty());
+    init(&[]).fails(1, "gave up");
+    assert!(key() == first_key);
+
+    host.delete("secret", "karmada-cert");
+    init(&[]).fails(1, "cannot be read without its keys");
+    against(&fleet, &host, &["deinit", "--purge-data"]).ok();
+    assert!(host.list("secrets").unwrap().is_empty());
+    init(&[]).fails(2, "pass --image");
+}
+
+#[test]
+fn what_is_not_the_hubs_is_neither_overwritten_nor_removed() {
+    let fleet = bare();
+    let host = fleet.member(1).within(&format!("hub-{}", fastrand::u32(..)));
+    host.apply("{apiVersion: v1, kind: Namespace, metadata: {name: $NAMESPACE}}");
+    let theirs = host.apply(&deployment("karmada-apiserver", 1));
+    let kubeconfig = fleet.kubeconfig();
+
+    against(&fleet, &host, &["init", "--image=a"]).fails(2, "karmada-apiserver exists and is not this hub's");
+    against(&fleet, &host, &["init", "--image=a", "--output", kubeconfig.to_str().unwrap()]).fails(2, "would be lost");
+    assert!(against(&fleet, &host, &["deinit", "--purge-data"]).ok().contains("no hub"));
+
+    assert_eq!(host.get("deployment", "karmada-apiserver").unwrap(), theirs);
+}
+
+#[test]
+fn viewers_and_editors_reach_policies_and_no_work() {
+    let test = shared().namespace("roles");
+    let may = |role: &str, verb: &str, resource: &str| {
+        let answer = test.hub.kubectl(&["auth", "can-i", verb, resource, "--as", &format!("{role}-user")]);
+        answer.stdout.trim() == "yes"
+    };
+    for role in ["view", "edit"] {
+        test.hub
+            .kubectl(&["create", "rolebinding", role, "--clusterrole", role, "--user", &format!("{role}-user")])
+            .ok();
+    }
+    eventually_eq("the editor's rights", true, || Ok(may("edit", "create", "propagationpolicies")));
+    eventually_eq("the viewer's rights", true, || Ok(may("view", "list", "resourcebindings")));
+    assert!(!may("view", "create", "propagationpolicies"));
+    assert!(!may("view", "get", "works") && !may("edit", "get", "works") && !may("edit", "create", "works"));
+}
