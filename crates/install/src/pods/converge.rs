@@ -14,7 +14,7 @@ use super::cause::{self, Rollout};
 use super::credentials::{self, Keys};
 use super::endpoint::Endpoint;
 use super::record::Record;
-use super::{Hub, Reach, ServiceType, Step, host, hub_objects, preflight, render};
+use super::{Hub, Reach, ServiceType, Step, host, hub_objects, preflight, render, revive};
 use crate::hub;
 
 const IMAGE: &str = "/spec/template/spec/containers/0/image";
@@ -103,14 +103,22 @@ impl Pass<'_> {
             if rollout == Rollout::Underway && !self.is_held {
                 self.is_held = !host::list(self.host, &Resource::PODS, &cause::selected_by(&key)).await?.is_empty();
             }
-            if rollout == Rollout::Down && resource == Resource::STATEFUL_SETS {
-                replace_failed_members(self.host, &live).await?;
+            if rollout == Rollout::Down {
+                self.revive(step, &live).await?;
             }
             if rollout != Rollout::Done && self.waiting.is_none() {
                 self.wait(step, cause::explain(self.host, &live).await?);
             }
         }
         Ok(())
+    }
+
+    async fn revive(&self, step: Step, workload: &Value) -> anyhow::Result<()> {
+        match step {
+            _ if workload["kind"] == "StatefulSet" => revive::members(self.host, workload).await,
+            Step::ApiServer if self.waiting.is_none() => revive::api_servers(self.host, &self.record.hub.names).await,
+            _ => Ok(()),
+        }
     }
 
     /// Writes the hub's own objects. Whatever goes wrong there is waited out, since the hub may still be settling.
@@ -141,21 +149,6 @@ impl Pass<'_> {
     fn wait(&mut self, step: Step, cause: String) {
         self.waiting.get_or_insert(Waiting { step, cause });
     }
-}
-
-/// A StatefulSet waits for each new pod to be ready before it replaces the next, and no etcd member is ready alone. So
-/// a setting that stopped them all could never be put right.
-async fn replace_failed_members(host: &Client, set: &Value) -> anyhow::Result<()> {
-    if set["status"]["observedGeneration"] != set["metadata"]["generation"] {
-        return Ok(());
-    }
-    for pod in host::list(host, &Resource::PODS, &cause::selected_by(&Key::of(set))).await? {
-        let is_outdated = pod["metadata"]["labels"]["controller-revision-hash"] != set["status"]["updateRevision"];
-        if is_outdated && !cause::is_running(&pod) && pod["metadata"]["deletionTimestamp"].is_null() {
-            host::delete(host, &Resource::PODS, &Key::of(&pod)).await?;
-        }
-    }
-    Ok(())
 }
 
 /// Deletes the objects that only some descriptions have, if this one does not.

@@ -20,6 +20,7 @@ mod preflight;
 mod record;
 mod remove;
 mod render;
+mod revive;
 #[cfg(test)]
 mod tests;
 mod validate;
