@@ -8,8 +8,9 @@ use time::OffsetDateTime;
 use x509_parser::certificate::X509Certificate;
 use x509_parser::pem::{Pem, parse_x509_pem};
 
+use crate::key::read_pair;
 use crate::validity::CLOCK_SKEW;
-use crate::{Algorithm, Defect, Error, Leaf, Validity};
+use crate::{Algorithm, Defect, Error, Leaf, SigningKey, Validity, subject};
 
 /// A certificate and its private key, as PEM.
 #[derive(Clone, PartialEq, Eq)]
@@ -44,14 +45,18 @@ impl Authority {
         now: Timestamp,
         lifetime: SignedDuration,
     ) -> Result<Self, Error> {
-        let mut params = CertificateParams::default();
-        params.distinguished_name = DistinguishedName::new();
+        Self::with_key(SigningKey::generate_with(algorithm)?, common_name, now, lifetime)
+    }
+
+    /// Makes a self-signed authority from a key that was made beforehand.
+    pub fn with_key(
+        SigningKey(key): SigningKey,
+        common_name: &str,
+        now: Timestamp,
+        lifetime: SignedDuration,
+    ) -> Result<Self, Error> {
+        let mut params = authority_params(now, lifetime)?;
         params.distinguished_name.push(DnType::CommonName, common_name);
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.key_usages =
-            vec![KeyUsagePurpose::DigitalSignature, KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        set_validity(&mut params, now, lifetime)?;
-        let key = algorithm.generate()?;
         Self::load(Credential { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
     }
 
@@ -80,35 +85,106 @@ impl Authority {
 
     /// Issues `leaf` with a new key of the authority's own algorithm. It ends no later than the authority does.
     pub fn issue(&self, leaf: &Leaf, now: Timestamp, lifetime: SignedDuration) -> Result<Credential, Error> {
+        self.issue_for(SigningKey::generate_with(Algorithm::like(self.issuer.key()))?, leaf, now, lifetime)
+    }
+
+    /// As [`issue`](Self::issue), for a key that was made beforehand.
+    pub fn issue_for(
+        &self,
+        SigningKey(key): SigningKey,
+        leaf: &Leaf,
+        now: Timestamp,
+        lifetime: SignedDuration,
+    ) -> Result<Credential, Error> {
         if self.expiry <= now {
             return Err(Error::AuthorityExpired(self.expiry));
         }
         let mut params = leaf.params()?;
         set_validity(&mut params, now, lifetime.min(self.expiry.duration_since(now)))?;
-        let key = Algorithm::like(self.issuer.key()).generate()?;
-        Ok(Credential { certificate: params.signed_by(&key, &self.issuer)?.pem(), key: key.serialize_pem() })
+        let signed = params.signed_by(&key, &self.issuer)?;
+        let certificate = match leaf.groups.len() {
+            0 | 1 => signed.pem(),
+            _ => subject::replace(signed.der(), &subject::of(leaf), self.issuer.key())?,
+        };
+        Ok(Credential { certificate, key: key.serialize_pem() })
+    }
+
+    /// Certifies `successor`'s name and key. Shown after one of its leaves, the result satisfies a peer that trusts
+    /// only this authority. It gives this authority no power over peers that trust only the successor.
+    pub fn vouch_for(&self, successor: &Self, now: Timestamp) -> Result<String, Error> {
+        let mut params = authority_params(now, self.expiry.duration_since(now))?;
+        params.use_authority_key_identifier_extension = true;
+        // The default follows from the key, so the successor's own certificate has it, perhaps under the same name.
+        params.serial_number = Some(now.as_microsecond().unsigned_abs().into());
+        let signed = params.signed_by(successor.issuer.key(), &self.issuer)?;
+        subject::replace(signed.der(), read_certificate(&successor.pem)?.subject().as_raw(), self.issuer.key())
+    }
+
+    /// Whether verifiers accept an authority below this one.
+    pub fn can_vouch(&self) -> bool {
+        let depth = |own: X509Certificate<'_>| own.basic_constraints().ok()??.value.path_len_constraint;
+        read_certificate(&self.pem).ok().and_then(depth) != Some(0)
+    }
+
+    /// Whether the first certificate in `pem` is one of this authority's key.
+    pub fn is_subject_of(&self, pem: &str) -> bool {
+        let key = |pem: Pem| Some(read_certificate(&pem).ok()?.public_key().subject_public_key.data.to_vec());
+        read_pem(pem).ok().and_then(key).is_some_and(|key| key == self.issuer.key().public_key_raw())
+    }
+
+    pub fn expiry(&self) -> Timestamp {
+        self.expiry
     }
 
     /// Checks that `credential` is this authority's issue of `leaf`, with more than a third of its lifetime left.
     pub fn check(&self, credential: &Credential, leaf: &Leaf, now: Timestamp) -> Result<(), Defect> {
+        let validity = self.examine(credential, now, |certificate| leaf.describes(certificate))?;
+        if now >= validity.renewal() { Err(Defect::Expiring(validity.end)) } else { Ok(()) }
+    }
+
+    /// Checks that `credential` is this authority's and can serve as `leaf`, even if it names further hosts. When to
+    /// renew it is left to the caller.
+    pub fn accept(&self, credential: &Credential, leaf: &Leaf, now: Timestamp) -> Result<Validity, Defect> {
+        self.examine(credential, now, |certificate| leaf.is_served_by(certificate))
+    }
+
+    fn examine(
+        &self,
+        credential: &Credential,
+        now: Timestamp,
+        is_wanted: impl Fn(&X509Certificate<'_>) -> bool,
+    ) -> Result<Validity, Defect> {
         let unreadable = |_| Defect::Unreadable;
         let pem = read_pem(&credential.certificate).map_err(unreadable)?;
         let certificate = read_certificate(&pem).map_err(unreadable)?;
         read_key(&credential.key, &certificate).map_err(|_| Defect::WrongKey)?;
         let own = read_certificate(&self.pem).map_err(unreadable)?;
         certificate.verify_signature(Some(own.public_key())).map_err(|_| Defect::WrongIssuer)?;
-        if !leaf.describes(&certificate) {
+        if !is_wanted(&certificate) {
             return Err(Defect::WrongIdentity);
         }
         let validity = Validity::read(&certificate).map_err(unreadable)?;
         if now < validity.start {
             return Err(Defect::NotYetValid);
         }
-        if now >= validity.renewal() {
-            return Err(Defect::Expiring(validity.end));
-        }
-        Ok(())
+        Ok(validity)
     }
+}
+
+/// Each certificate of a PEM bundle, ending in a newline.
+pub fn certificates(bundle: &str) -> impl Iterator<Item = String> {
+    const END: &str = "-----END CERTIFICATE-----";
+    let blocks = bundle.split_inclusive(END).filter(|block| block.ends_with(END));
+    blocks.filter_map(|block| Some(format!("{}\n", &block[block.find("-----BEGIN CERTIFICATE-----")?..])))
+}
+
+fn authority_params(now: Timestamp, lifetime: SignedDuration) -> Result<CertificateParams, Error> {
+    let mut params = CertificateParams::default();
+    params.distinguished_name = DistinguishedName::new();
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.key_usages = vec![KeyUsagePurpose::DigitalSignature, KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    set_validity(&mut params, now, lifetime)?;
+    Ok(params)
 }
 
 fn set_validity(params: &mut CertificateParams, now: Timestamp, lifetime: SignedDuration) -> Result<(), Error> {
@@ -130,7 +206,7 @@ pub(crate) fn read_certificate(pem: &Pem) -> Result<X509Certificate<'_>, Error> 
 }
 
 fn read_key(text: &str, certificate: &X509Certificate<'_>) -> Result<KeyPair, Error> {
-    let key = KeyPair::from_pem(text).map_err(|_| Error::BadKey)?;
+    let key = read_pair(text)?;
     if key.public_key_raw() != certificate.public_key().subject_public_key.data.as_ref() {
         return Err(Error::KeyMismatch);
     }
@@ -203,6 +279,40 @@ mod tests {
             assert_eq!(Algorithm::like(&KeyPair::from_pem(&issued.key).unwrap()), algorithm);
             assert_eq!(authority.check(&issued, &server(), day(0)), Ok(()));
         }
+    }
+
+    #[test]
+    fn a_leaf_with_spare_hosts_is_accepted_and_one_that_lacks_a_host_is_not() {
+        let authority = authority();
+        let issued = authority.issue(&server(), day(0), days(90)).unwrap();
+        let accept = |host| authority.accept(&issued, &Leaf::server("web", [host]), day(80)).map(|it| it.end);
+        assert_eq!(accept("localhost"), Ok(day(90)));
+        assert_eq!(accept("example.com"), Err(Defect::WrongIdentity));
+    }
+
+    #[test]
+    fn a_client_can_be_in_many_groups() {
+        let leaf = (0..20).fold(Leaf::client("ann"), |leaf, number| leaf.in_group(format!("team-{number}")));
+        let authority = authority();
+        let issued = authority.issue(&leaf, day(0), days(90)).unwrap();
+        assert_eq!(authority.check(&issued, &leaf, day(0)), Ok(()));
+        assert_eq!(authority.check(&issued, &leaf.in_group("more"), day(0)), Err(Defect::WrongIdentity));
+    }
+
+    #[test]
+    fn an_authority_vouches_for_its_successors_name_and_key() {
+        let (old, new) = (authority(), Authority::generate("next", day(5), days(1000)).unwrap());
+        let bridge = old.vouch_for(&new, day(5)).unwrap();
+        assert!(old.can_vouch() && new.is_subject_of(&bridge) && !old.is_subject_of(&bridge));
+        let pem = read_pem(&bridge).unwrap();
+        let certificate = read_certificate(&pem).unwrap();
+        certificate.verify_signature(Some(read_certificate(&old.pem).unwrap().public_key())).unwrap();
+        assert_eq!((certificate.subject().to_string().as_str(), certificate.is_ca()), ("CN=next", true));
+        assert_eq!(Validity::of(&bridge).unwrap().end, day(1000));
+        assert_eq!(
+            Vec::from_iter(certificates(&format!("# note\n{bridge}{}", old.certificate()))),
+            [&bridge, old.certificate()]
+        );
     }
 
     #[test]

@@ -26,15 +26,20 @@ impl Algorithm {
 }
 
 /// A key pair without a certificate, such as the one that signs service-account tokens.
-pub struct SigningKey(KeyPair);
+pub struct SigningKey(pub(crate) KeyPair);
 
 impl SigningKey {
     pub fn generate() -> Result<Self, Error> {
-        Algorithm::EcdsaP256.generate().map(Self)
+        Self::generate_with(Algorithm::EcdsaP256)
+    }
+
+    /// An RSA key takes about a tenth of a second.
+    pub fn generate_with(algorithm: Algorithm) -> Result<Self, Error> {
+        algorithm.generate().map(Self)
     }
 
     pub fn load(private_pem: &str) -> Result<Self, Error> {
-        KeyPair::from_pem(private_pem).map(Self).map_err(|_| Error::BadKey)
+        read_pair(private_pem).map(Self)
     }
 
     pub fn private_pem(&self) -> String {
@@ -44,4 +49,10 @@ impl SigningKey {
     pub fn public_pem(&self) -> String {
         self.0.public_key_pem()
     }
+}
+
+/// Reads PKCS#8, PKCS#1 or SEC1. `openssl ecparam` writes the curve's name as a block of its own before the key.
+pub(crate) fn read_pair(pem: &str) -> Result<KeyPair, Error> {
+    let key = pem.split_once("-----END EC PARAMETERS-----").map_or(pem, |(_, rest)| rest);
+    KeyPair::from_pem(key).map_err(|_| Error::BadKey)
 }

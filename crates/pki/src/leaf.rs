@@ -14,8 +14,8 @@ use crate::Error;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Leaf {
     pub common_name: String,
-    /// The organization, which Kubernetes reads as a group.
-    pub group: Option<String>,
+    /// The organizations, which Kubernetes reads as groups.
+    pub groups: BTreeSet<String>,
     /// DNS names and IP addresses.
     pub hosts: BTreeSet<String>,
     pub usage: Usage,
@@ -49,21 +49,22 @@ pub enum Defect {
 
 impl Leaf {
     pub fn client(user: impl Into<String>) -> Self {
-        Self { common_name: user.into(), group: None, hosts: BTreeSet::new(), usage: Usage::Client }
+        Self { common_name: user.into(), groups: BTreeSet::new(), hosts: BTreeSet::new(), usage: Usage::Client }
     }
 
     pub fn server(common_name: impl Into<String>, hosts: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { hosts: hosts.into_iter().map(Into::into).collect(), usage: Usage::Server, ..Self::client(common_name) }
     }
 
-    pub fn in_group(self, group: impl Into<String>) -> Self {
-        Self { group: Some(group.into()), ..self }
+    pub fn in_group(mut self, group: impl Into<String>) -> Self {
+        self.groups.insert(group.into());
+        self
     }
 
     pub(crate) fn params(&self) -> Result<CertificateParams, Error> {
         let mut params = CertificateParams::new(Vec::from_iter(self.hosts.iter().cloned()))?;
         params.distinguished_name = DistinguishedName::new();
-        if let Some(group) = &self.group {
+        if let Some(group) = self.groups.first() {
             params.distinguished_name.push(DnType::OrganizationName, group);
         }
         params.distinguished_name.push(DnType::CommonName, &self.common_name);
@@ -79,10 +80,15 @@ impl Leaf {
     }
 
     pub(crate) fn describes(&self, certificate: &X509Certificate<'_>) -> bool {
-        let subject = certificate.subject();
+        self.is_served_by(certificate) && hosts(certificate) == self.hosts.iter().map(|host| canonical(host)).collect()
+    }
+
+    pub(crate) fn is_served_by(&self, certificate: &X509Certificate<'_>) -> bool {
+        let (subject, named) = (certificate.subject(), hosts(certificate));
+        let groups: BTreeSet<_> = subject.iter_organization().filter_map(|name| name.as_str().ok()).collect();
         subject.iter_common_name().filter_map(|name| name.as_str().ok()).eq([self.common_name.as_str()])
-            && subject.iter_organization().filter_map(|name| name.as_str().ok()).eq(self.group.as_deref())
-            && hosts(certificate) == self.hosts.iter().map(|host| canonical(host)).collect()
+            && groups.into_iter().eq(&self.groups)
+            && self.hosts.iter().all(|host| named.contains(&canonical(host)))
             && usage(certificate) == Some(self.usage)
     }
 }

@@ -7,9 +7,10 @@ mod authority;
 mod key;
 mod leaf;
 mod request;
+mod subject;
 mod validity;
 
-pub use authority::{Authority, Credential};
+pub use authority::{Authority, Credential, certificates};
 pub use key::{Algorithm, SigningKey};
 pub use leaf::{Defect, Leaf, Usage};
 pub use request::{Anchor, Holder, Request, key_digest};
