@@ -12,7 +12,7 @@ use crate::{Access, kubeconfig};
 
 /// How long a leaf lasts unless the caller says otherwise.
 pub const LEAF_LIFETIME: SignedDuration = SignedDuration::from_hours(365 * 24);
-const AUTHORITY_LIFETIME: SignedDuration = SignedDuration::from_hours(10 * 365 * 24);
+pub const AUTHORITY_LIFETIME: SignedDuration = SignedDuration::from_hours(10 * 365 * 24);
 
 /// A file of a bundle that could be neither used nor made.
 #[derive(Debug, thiserror::Error)]

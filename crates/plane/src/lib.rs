@@ -14,10 +14,11 @@ mod kubeconfig;
 mod plane;
 pub mod pods;
 mod role;
+pub mod tenant;
 
-pub use bundle::{Bundle, Error, LEAF_LIFETIME};
+pub use bundle::{AUTHORITY_LIFETIME, Bundle, Error, LEAF_LIFETIME};
 pub use component::{Component, Program};
 pub use etcd::Etcd;
-pub use kubeconfig::{Access, kubeconfig};
+pub use kubeconfig::{Access, Naming, kubeconfig};
 pub use plane::{ADMIN_USER, Credentials, Plane, Replication};
 pub use role::Role;

@@ -9,7 +9,7 @@ use crate::{Access, Bundle, Component, Error, Program, Role};
 /// The user of every control plane's admin certificate.
 pub const ADMIN_USER: &str = "system:admin";
 
-const FRONT_PROXY_USER: &str = "front-proxy-client";
+pub(crate) const FRONT_PROXY_USER: &str = "front-proxy-client";
 
 /// The default limits, of 20 to 50 requests a second, make a namespace's deletion or a large rollout crawl.
 const CLIENT_QPS: u32 = 500;
@@ -83,7 +83,7 @@ impl Plane {
         Ok(Credentials { authority, admin })
     }
 
-    fn api_server(&self) -> Component {
+    pub(crate) fn api_server(&self) -> Component {
         let server = Component::new(Program::ApiServer)
             .flag("bind-address", self.listen.ip())
             .flag("secure-port", self.listen.port())
@@ -117,7 +117,7 @@ impl Plane {
         advertise(server, self.listen.ip())
     }
 
-    fn controller_manager(&self) -> Component {
+    pub(crate) fn controller_manager(&self) -> Component {
         self.api_client(Program::ControllerManager, "controller-manager.kubeconfig")
             .flag("controllers", self.role.controllers().join(","))
             .flag("use-service-account-credentials", true)
@@ -127,7 +127,7 @@ impl Plane {
             .file("cluster-signing-key-file", "ca.key")
     }
 
-    fn api_client(&self, program: Program, kubeconfig: &'static str) -> Component {
+    pub(crate) fn api_client(&self, program: Program, kubeconfig: &'static str) -> Component {
         Component::new(program)
             .file("kubeconfig", kubeconfig)
             .flag("leader-elect", self.replication == Replication::Replicated)
@@ -138,7 +138,7 @@ impl Plane {
 }
 
 /// A loopback address may not be an endpoint of the `kubernetes` Service, so such a server publishes none.
-fn advertise(server: Component, address: IpAddr) -> Component {
+pub(crate) fn advertise(server: Component, address: IpAddr) -> Component {
     if address.is_loopback() {
         server.flag("advertise-address", address).flag("endpoint-reconciler-type", "none")
     } else {

@@ -8,6 +8,8 @@ pub enum Role {
     SimulatedNodes,
     /// A member with no scheduler and no workload controllers, where a workload's status stays as it was written.
     NoNodes,
+    /// A cluster that real machines join with kubeadm.
+    Tenant,
 }
 
 const HOUSEKEEPING: [&str; 4] = [
@@ -41,6 +43,7 @@ impl Role {
             Self::Hub => [HOUSEKEEPING.as_slice(), &HUB].concat(),
             Self::NoNodes => [HOUSEKEEPING.as_slice(), &NO_NODES].concat(),
             Self::SimulatedNodes => SIMULATED_NODES.to_vec(),
+            Self::Tenant => vec!["*", "bootstrapsigner", "tokencleaner"],
         }
     }
 
@@ -49,10 +52,11 @@ impl Role {
             Self::Hub => &["ServiceAccount", "StorageObjectInUseProtection"],
             // It taints each new node as not ready, and only the node lifecycle controller would lift that.
             Self::SimulatedNodes | Self::NoNodes => &["TaintNodesByCondition"],
+            Self::Tenant => &[],
         }
     }
 
     pub(crate) fn schedules_pods(self) -> bool {
-        self == Self::SimulatedNodes
+        matches!(self, Self::SimulatedNodes | Self::Tenant)
     }
 }

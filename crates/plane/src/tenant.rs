@@ -1,0 +1,147 @@
+//! A [`Plane`] that real machines join with kubeadm. Its files and users have kubeadm's names, and its components
+//! share one pod.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use navarch_pki::{Leaf, Usage};
+
+use crate::plane::{FRONT_PROXY_USER, advertise};
+use crate::{Component, Plane, Program, Replication, Role};
+
+/// Where the components find the files that their flags name.
+pub const PKI: &str = "/etc/kubernetes/pki";
+/// Where the controller manager and the scheduler each find their kubeconfig.
+pub const KUBECONFIGS: &str = "/etc/kubernetes";
+pub const CONTROLLER_MANAGER_KUBECONFIG: &str = "controller-manager.conf";
+pub const SCHEDULER_KUBECONFIG: &str = "scheduler.conf";
+
+pub const ADMIN_GROUP: &str = "kubeadm:cluster-admins";
+pub const KUBELET_CLIENT_USER: &str = "kube-apiserver-kubelet-client";
+pub const KONNECTIVITY_USER: &str = "system:konnectivity-server";
+pub const SUPERUSERS: &str = "system:masters";
+
+/// The first Kubernetes 1.x whose API server can end its watches when it stops.
+const DRAINS_WATCHES: u32 = 27;
+
+pub struct Tenant {
+    pub name: String,
+    /// The x of Kubernetes 1.x.
+    pub minor: u32,
+    pub port: u16,
+    /// The endpoint of the `kubernetes` Service.
+    pub advertise: IpAddr,
+    pub service_ranges: Vec<String>,
+    pub pod_ranges: Vec<String>,
+    pub admission_plugins: Vec<String>,
+    pub kubelet_address_types: Vec<String>,
+    pub etcd_urls: Vec<String>,
+    pub etcd_prefix: String,
+    /// The file with every authority that is trusted: `ca.crt`, unless the authority is being replaced.
+    pub trust_file: &'static str,
+}
+
+impl Tenant {
+    pub fn api_server(&self) -> Component {
+        let mut server = (self.plane().api_server())
+            .without("bind-address")
+            .without("disable-admission-plugins")
+            .without("profiling")
+            .flag("advertise-address", self.advertise)
+            .flag("enable-admission-plugins", self.admission_plugins.join(","))
+            .file("client-ca-file", self.trust_file)
+            .flag("service-account-issuer", "https://kubernetes.default.svc.cluster.local")
+            .file("service-account-key-file", "sa.pub")
+            .file("service-account-signing-key-file", "sa.key")
+            .file("kubelet-client-certificate", "apiserver-kubelet-client.crt")
+            .file("kubelet-client-key", "apiserver-kubelet-client.key")
+            .flag("kubelet-preferred-address-types", self.kubelet_address_types.join(","))
+            .file("etcd-cafile", "etcd/ca.crt")
+            .file("etcd-certfile", "etcd/server.crt")
+            .file("etcd-keyfile", "etcd/server.key")
+            // The etcd is shared, and compacts itself.
+            .flag("etcd-compaction-interval", 0);
+        if self.minor < DRAINS_WATCHES {
+            server = server.without("shutdown-watch-termination-grace-period");
+        }
+        advertise(server, self.advertise)
+    }
+
+    pub fn controller_manager(&self) -> Component {
+        probed(self.plane().controller_manager(), CONTROLLER_MANAGER_KUBECONFIG)
+            .flag("cluster-name", &self.name)
+            .flag("allocate-node-cidrs", true)
+            .flag("cluster-cidr", self.pod_ranges.join(","))
+            .flag("service-cluster-ip-range", self.service_ranges.join(","))
+            .file("client-ca-file", self.trust_file)
+            .file("root-ca-file", self.trust_file)
+            .file("requestheader-client-ca-file", "front-proxy-ca.crt")
+            .file("service-account-private-key-file", "sa.key")
+    }
+
+    pub fn scheduler(&self) -> Component {
+        probed(self.plane().api_client(Program::Scheduler, SCHEDULER_KUBECONFIG), SCHEDULER_KUBECONFIG)
+    }
+
+    fn plane(&self) -> Plane {
+        Plane {
+            name: self.name.clone(),
+            role: Role::Tenant,
+            replication: Replication::Replicated,
+            listen: (Ipv4Addr::UNSPECIFIED, self.port).into(),
+            url: local_url(self.port),
+            hosts: Vec::new(),
+            service_range: self.service_ranges.join(","),
+            etcd_urls: self.etcd_urls.clone(),
+            etcd_prefix: self.etcd_prefix.clone(),
+        }
+    }
+}
+
+/// How the components of a pod reach the API server beside them.
+pub fn local_url(port: u16) -> String {
+    format!("https://127.0.0.1:{port}")
+}
+
+/// Serves its health on its usual port, and keeps to Kubernetes' own request rates, since its etcd has other users.
+fn probed(component: Component, kubeconfig: &str) -> Component {
+    let component = component.without("secure-port").without("kube-api-qps").without("kube-api-burst");
+    ["kubeconfig", "authentication-kubeconfig", "authorization-kubeconfig"]
+        .into_iter()
+        .fold(component, |component, flag| component.flag(flag, format!("{KUBECONFIGS}/{kubeconfig}")))
+        .flag("bind-address", Ipv4Addr::UNSPECIFIED)
+}
+
+/// The holders of a tenant's client certificates.
+#[derive(Clone, Copy)]
+pub enum Identity {
+    Admin,
+    SuperAdmin,
+    ControllerManager,
+    Scheduler,
+    KubeletClient,
+    FrontProxyClient,
+    Konnectivity,
+}
+
+impl Identity {
+    pub fn leaf(self) -> Leaf {
+        match self {
+            Self::Admin => Leaf::client("kubernetes-admin").in_group(ADMIN_GROUP),
+            Self::SuperAdmin => Leaf::client("kubernetes-super-admin").in_group(SUPERUSERS),
+            Self::ControllerManager => Leaf::client("system:kube-controller-manager"),
+            Self::Scheduler => Leaf::client("system:kube-scheduler"),
+            Self::KubeletClient => Leaf::client(KUBELET_CLIENT_USER),
+            Self::FrontProxyClient => Leaf::client(FRONT_PROXY_USER),
+            Self::Konnectivity => Leaf { usage: Usage::Peer, ..Leaf::client(KONNECTIVITY_USER).in_group(SUPERUSERS) },
+        }
+    }
+}
+
+/// The API server's certificate, for `hosts` and the names that the cluster's own pods use.
+pub fn server_leaf(cluster_domain: &str, hosts: impl IntoIterator<Item = String>) -> Leaf {
+    let inner = ["kubernetes", "kubernetes.default", "kubernetes.default.svc"].map(String::from);
+    Leaf::server(
+        "kube-apiserver",
+        hosts.into_iter().chain(inner).chain([format!("kubernetes.default.svc.{cluster_domain}")]),
+    )
+}
