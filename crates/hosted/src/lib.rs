@@ -1,1 +1,150 @@
-//! Control planes that run as pods.
+//! Control planes that run as pods, behind Kamaji's API.
+//!
+//! [`run`] turns each TenantControlPlane into a Service, certificates, a share of a DataStore and a Deployment, and then
+//! prepares the running cluster for `kubeadm join`. Every step compares before it writes, so a pass over an unchanged
+//! tenant writes nothing, and the process can be killed at any instant.
+
+pub mod access;
+mod admission;
+pub mod api;
+pub mod datastore;
+mod generator;
+mod host;
+mod inside;
+mod keys;
+pub mod membership;
+mod metrics;
+pub mod names;
+mod object;
+mod owned;
+mod renewal;
+pub mod stored;
+mod tenant;
+mod version;
+mod wait;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use jiff::SignedDuration;
+use navarch_runtime::{Client, Controller, Elector, Health, Key, Pending, Recorder, drive};
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+
+pub use self::access::Route;
+pub use self::admission::{routes, webhooks};
+use self::host::Host;
+use self::metrics::Metrics;
+
+const LEASE: &str = "navarch-hosted";
+const TENANT_WORKERS: usize = 8;
+
+#[derive(Clone)]
+pub struct Options {
+    /// This process's name on the Lease.
+    pub identity: String,
+    /// Where the Lease is.
+    pub namespace: String,
+    /// The DataStore of a tenant that names none.
+    pub default_store: String,
+    /// How long the certificates last that are renewed every year by default.
+    pub certificate_lifetime: SignedDuration,
+    pub route: Route,
+    /// The hub that labelled tenants join.
+    pub hub: Option<Client>,
+}
+
+pub fn crds() -> Vec<Value> {
+    vec![datastore::crd(), api::generator_crd(), api::tenant_crd()]
+}
+
+/// The rules of a ClusterRole for a process that runs this part and registers it.
+pub fn rights() -> Vec<Value> {
+    const READ: &[&str] = &["get", "list", "watch"];
+    const WRITE: &[&str] = &["get", "create", "update", "patch"];
+    const ALL: &[&str] = &["get", "list", "watch", "create", "update", "patch", "delete"];
+    let rule = |group: &str, resources: &[&str], verbs: &[&str]| json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
+    let named = |group, resources, names: Vec<String>| {
+        let mut rule = rule(group, resources, WRITE);
+        rule["resourceNames"] = names.into();
+        rule
+    };
+    let statuses = ["tenantcontrolplanes/status", "datastores/status", "kubeconfiggenerators/status"];
+    let webhooks = ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"];
+    vec![
+        rule(api::GROUP, &["tenantcontrolplanes", "datastores"], &["get", "list", "watch", "update", "patch"]),
+        rule(api::GROUP, &["kubeconfiggenerators"], READ),
+        rule(api::GROUP, &statuses, &["get", "update", "patch"]),
+        // Some clusters ask for this before an object may block its owner's deletion.
+        rule(api::GROUP, &["tenantcontrolplanes/finalizers"], &["update"]),
+        rule("", &["secrets", "configmaps", "services"], ALL),
+        rule("", &["namespaces"], READ),
+        rule("", &["pods"], &["list", "delete"]),
+        rule("", &["events"], &["create"]),
+        rule("apps", &["deployments"], ALL),
+        rule("networking.k8s.io", &["ingresses"], ALL),
+        rule("gateway.networking.k8s.io", &["tlsroutes"], ALL),
+        rule("gateway.networking.k8s.io", &["gateways"], &["get"]),
+        rule("coordination.k8s.io", &["leases"], &["create"]),
+        named("coordination.k8s.io", &["leases"], vec![LEASE.to_owned()]),
+        // These are created by server-side apply, which a rule with names does allow.
+        named("admissionregistration.k8s.io", &webhooks, vec![admission::CONFIGURATION.to_owned()]),
+        named(
+            "apiextensions.k8s.io",
+            &["customresourcedefinitions"],
+            crds().iter().map(|it| Key::of(it).name).collect(),
+        ),
+    ]
+}
+
+/// Runs the controllers whenever this process leads, until `stop` is cancelled.
+pub fn run(client: Client, options: Options, health: Health, stop: CancellationToken) -> impl Future<Output = ()> {
+    let metrics = Metrics::register(&health);
+    let mut elector = Elector::new(&client, Key::new(&options.namespace, LEASE), options.identity.clone());
+    let client = elector.fence(&client);
+    let mut pending = Some(health.pending("the tenants' objects are still being listed"));
+    async move {
+        let terms = async {
+            loop {
+                term(&client, &options, &metrics, &mut elector, pending.take()).await;
+            }
+        };
+        stop.run_until_cancelled(terms).await;
+        elector.resign().await;
+    }
+}
+
+/// Fills the caches, waits to lead, and leads. Returns when leadership is lost, with nothing left running.
+async fn term(client: &Client, options: &Options, metrics: &Metrics, elector: &mut Elector, pending: Option<Pending>) {
+    let (events, event_writer) = Recorder::new(client.clone());
+    let host = Host::new(client.clone(), options.clone(), events, metrics.clone());
+    metrics.describe(&host);
+    let lead = async {
+        host.synced().await;
+        drop(pending);
+        elector.lead(&metrics.health, controllers(&host)).await;
+    };
+    tokio::select! {
+        () = lead => {}
+        () = event_writer => {}
+        never = host.watch() => match never {},
+    }
+}
+
+async fn controllers(host: &Arc<Host>) -> Infallible {
+    let (health, named) = (&host.metrics.health, Controller::named);
+    let tenants = |key| tenant::reconcile(host.clone(), key);
+    let generators = |key| generator::reconcile(host.clone(), key);
+    let joining = async {
+        let Some(hub) = host.options.hub.clone() else { return std::future::pending().await };
+        let (client, hub) = (host.client.clone(), hub.fenced_like(&host.client));
+        membership::run(client, hub, host.tenants.clone(), host.events.clone(), health, host.owned.clone()).await
+    };
+    tokio::select! {
+        never = drive(named("tenant"), health, &host.tenant_queue, TENANT_WORKERS, tenants) => never,
+        never = drive(named("kubeconfig-generator"), health, &host.generator_queue, 1, generators) => never,
+        never = host.storage.run(health) => never,
+        never = joining => never,
+        never = host.keys.restock() => never,
+    }
+}

@@ -1,11 +1,46 @@
-//! The part `hosted`.
+//! The part `hosted`: control planes that run as pods, their DataStores and their webhooks.
+
+use std::time::Duration;
+
+use futures::FutureExt;
+use navarch_hosted::{Options, Route};
+use navarch_runtime::admission::Address;
 
 use super::{Part, Shared};
+use crate::duration;
 
 #[derive(clap::Args)]
 #[group(id = "hosted")]
-pub struct Flags {}
+pub struct Flags {
+    /// The DataStore of a TenantControlPlane that names none
+    #[arg(long, value_name = "NAME", default_value = "default")]
+    datastore: String,
 
-pub async fn part(_flags: &Flags, _shared: &Shared) -> anyhow::Result<Part> {
-    anyhow::bail!("this build has no part `hosted`")
+    /// How long a tenant's certificates last; each is renewed when a third of that is left
+    #[arg(long, value_name = "DURATION", default_value = "8760h", value_parser = duration::lifetime)]
+    tenant_certificate_lifetime: Duration,
+}
+
+pub async fn part(flags: &Flags, shared: &Shared) -> anyhow::Result<Part> {
+    let options = Options {
+        identity: shared.identity.clone(),
+        namespace: shared.namespace.clone(),
+        default_store: flags.datastore.clone(),
+        certificate_lifetime: flags.tenant_certificate_lifetime.try_into()?,
+        route: route(shared),
+        hub: shared.hub.clone().or_else(|| shared.is_hub.then(|| shared.client.clone())),
+    };
+    let routes = navarch_hosted::routes(shared.client.clone(), flags.datastore.clone());
+    let run = navarch_hosted::run(shared.client.clone(), options, shared.health.clone(), shared.stop.clone());
+    let objects = Box::new(|callback: &_| [navarch_hosted::crds(), navarch_hosted::webhooks(callback)].concat());
+    Ok(Part { objects, routes, run: run.map(Ok).boxed() })
+}
+
+/// A process that the API server reaches through a Service is in a pod, and can itself reach Services.
+fn route(shared: &Shared) -> Route {
+    let is_in_pod = match &shared.callback {
+        Some(callback) => matches!(callback.address, Address::Service { .. }),
+        None => std::env::var_os("KUBERNETES_SERVICE_HOST").is_some(),
+    };
+    if is_in_pod { Route::Service } else { Route::Endpoint }
 }

@@ -1,0 +1,132 @@
+//! The webhooks of TenantControlPlanes: defaults on creation, and the checks that a schema cannot make.
+//!
+//! A write that leaves the spec as it is, such as the removal of a finalizer, does not call them, and so works while
+//! navarch is down.
+
+mod rules;
+
+use axum::Router;
+use navarch_api::validate::Fault;
+use navarch_runtime::admission::{Answer, Callback, Request, route};
+use navarch_runtime::serving::Failure;
+use navarch_runtime::{Client, Error, Key, Resource};
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use self::rules::fault;
+use crate::api::{TENANT, TenantControlPlane};
+use crate::datastore::DATA_STORES;
+use crate::owned::TLS_ROUTES;
+use crate::tenant::sample_deployment;
+
+/// The name of both webhook configurations.
+pub const CONFIGURATION: &str = "navarch-hosted";
+
+const MUTATE: &str = "/mutate-kamaji-clastix-io-v1alpha1-tenantcontrolplane";
+const VALIDATE: &str = "/validate-kamaji-clastix-io-v1alpha1-tenantcontrolplane";
+
+pub fn webhooks(callback: &Callback) -> Vec<Value> {
+    let configuration = |resource: Resource, name: &str, path, operations: &[&str]| {
+        let rule = json!({
+            "apiGroups": [TENANT.group], "apiVersions": [TENANT.version], "resources": [TENANT.plural],
+            "operations": operations,
+        });
+        let webhook = json!({
+            "name": name,
+            "clientConfig": callback.client_config(path),
+            "rules": [rule],
+            "matchConditions": [{"name": "spec-is-new", "expression": "oldObject == null || !has(object.spec) || object.spec != oldObject.spec"}],
+            "failurePolicy": "Fail",
+            "sideEffects": "None",
+            "admissionReviewVersions": ["v1"],
+        });
+        let metadata = json!({"name": CONFIGURATION});
+        json!({"apiVersion": resource.api_version(), "kind": resource.kind, "metadata": metadata, "webhooks": [webhook]})
+    };
+    vec![
+        configuration(Resource::MUTATING_WEBHOOKS, "mtenantcontrolplane.kb.io", MUTATE, &["CREATE"]),
+        configuration(Resource::VALIDATING_WEBHOOKS, "vtenantcontrolplane.kb.io", VALIDATE, &["CREATE", "UPDATE"]),
+    ]
+}
+
+pub fn routes(client: Client, default_store: String) -> Router {
+    let mutate = move |request| std::future::ready(Ok(mutate(&request, &default_store)));
+    Router::new().route(MUTATE, route(mutate)).route(VALIDATE, route(move |request| validate(client.clone(), request)))
+}
+
+fn mutate(request: &Request, default_store: &str) -> Answer {
+    // The schema's own check comes next, and explains an object that cannot be read.
+    let Ok(tenant) = serde_json::from_value::<TenantControlPlane>(request.object.clone()) else {
+        return Answer::allow([]);
+    };
+    let mut completed = request.object.clone();
+    json_patch::merge(&mut completed, &json!({"spec": rules::defaults(&tenant.spec, default_store)}));
+    Answer::complete(request, &completed)
+}
+
+async fn validate(client: Client, request: Request) -> Result<Answer, Failure> {
+    let old = serde_json::from_value::<TenantControlPlane>(request.old_object.clone()).ok();
+    let (faults, warnings) = match serde_json::from_value::<TenantControlPlane>(request.object.clone()) {
+        Err(error) => (vec![fault("spec", error)], Vec::new()),
+        Ok(tenant) if tenant.is_terminating() => (Vec::new(), Vec::new()),
+        Ok(tenant) => {
+            let mut faults = rules::faults(&tenant, old.as_ref());
+            if faults.is_empty() {
+                faults = ask_cluster(&client, &request.namespace, &tenant, old.as_ref()).await;
+            }
+            (faults, rules::warnings(&tenant.spec))
+        }
+    };
+    if faults.is_empty() {
+        return Ok(Answer::allow(warnings));
+    }
+    Ok(Answer::invalid(&request, faults.iter().map(|it| (it.field.as_str(), it.problem.as_str()))))
+}
+
+/// The checks that need the cluster, of what is new in the spec. One that gets no answer is left to the controller.
+async fn ask_cluster(
+    client: &Client,
+    namespace: &str,
+    tenant: &TenantControlPlane,
+    old: Option<&TenantControlPlane>,
+) -> Vec<Fault> {
+    let mut faults = Vec::new();
+    let known: Vec<_> = old.into_iter().flat_map(stores).map(|(_, name)| name).collect();
+    for (field, name) in stores(tenant).into_iter().filter(|(_, name)| !known.contains(name)) {
+        if matches!(client.get::<IgnoredAny>(&DATA_STORES, &Key::cluster(&name)).await, Ok(None)) {
+            faults.push(fault(field, format!("there is no DataStore {name:?}; create it first, or name another")));
+        }
+    }
+    let (plane, before) = (&tenant.spec.control_plane, old.map(|old| &old.spec.control_plane));
+    if plane.gateway.is_some() && before.is_none_or(|before| before.gateway.is_none()) {
+        let listing = client.read::<IgnoredAny>(&format!("{}?limit=1", TLS_ROUTES.collection(namespace))).await;
+        if listing.is_err_and(|error| error.is_not_found()) {
+            faults.push(fault(
+                "spec.controlPlane.gateway",
+                "this cluster serves no v1 TLSRoute; install the Gateway API",
+            ));
+        }
+    }
+    if before.is_none_or(|before| before.deployment != plane.deployment)
+        && let Err(Error::Refused { code: 400 | 422, message, .. }) = try_deployment(client, namespace, tenant).await
+    {
+        faults.push(fault("spec.controlPlane.deployment", format!("the Deployment would be refused: {message}")));
+    }
+    faults
+}
+
+/// Each DataStore that a tenant names, with the field that does.
+fn stores(tenant: &TenantControlPlane) -> Vec<(String, String)> {
+    let overrides = tenant.spec.data_store_overrides.iter().enumerate();
+    let overrides =
+        overrides.map(|(index, it)| (format!("spec.dataStoreOverrides[{index}].dataStore"), it.data_store.clone()));
+    let main = ("spec.dataStore".to_owned(), tenant.spec.data_store.clone());
+    [main].into_iter().chain(overrides).filter(|(_, name)| !name.is_empty()).collect()
+}
+
+async fn try_deployment(client: &Client, namespace: &str, tenant: &TenantControlPlane) -> Result<(), Error> {
+    let path = format!("{}?dryRun=All&fieldValidation=Strict", Resource::DEPLOYMENTS.collection(namespace));
+    let request = http::Request::post(path).header(http::header::CONTENT_TYPE, "application/json");
+    let request = request.body(sample_deployment(tenant).to_string().into_bytes());
+    client.call(request.map_err(|error| Error::Malformed(error.to_string()))?).await.map(drop)
+}

@@ -1,0 +1,242 @@
+//! What can be said of a TenantControlPlane without asking a cluster: its defaults, its faults, and what is dubious.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use navarch_api::names::{is_dns_label, is_dns_subdomain};
+use navarch_api::validate::Fault;
+use serde_json::{Value, json};
+
+use crate::api::{NetworkProfile, TenantControlPlane, TenantSpec};
+use crate::datastore::Storage;
+use crate::inside::kubelet;
+use crate::object::{given, without_nulls};
+use crate::tenant::split_hostname;
+use crate::version::Version;
+
+/// A merge patch of the spec. The controller assumes the same values where they are missing.
+pub fn defaults(spec: &TenantSpec, default_store: &str) -> Value {
+    let network = &spec.network_profile;
+    without_nulls(json!({
+        "dataStore": (spec.data_store.is_empty() && !default_store.is_empty()).then_some(default_store),
+        "networkProfile": {
+            "serviceCidrs": network.service_cidrs.is_empty().then(|| network.service_ranges()),
+            "podCidrs": network.pod_cidrs.is_empty().then(|| network.pod_ranges()),
+            "dnsServiceIPs": given(&network.dns_ips()),
+        },
+    }))
+}
+
+pub fn fault(field: impl Into<String>, problem: impl Display) -> Fault {
+    Fault { field: field.into(), problem: problem.to_string() }
+}
+
+pub fn faults(tenant: &TenantControlPlane, old: Option<&TenantControlPlane>) -> Vec<Fault> {
+    let (spec, mut faults) = (&tenant.spec, Vec::new());
+    if old.is_none() && !(is_dns_label(tenant.name()) && tenant.name().starts_with(|c: char| c.is_ascii_lowercase())) {
+        let problem =
+            "it names a Service, so write at most 63 lowercase letters, digits and hyphens, starting with a letter";
+        faults.push(fault("metadata.name", problem));
+    }
+    faults.extend(version(tenant, old).map(|problem| fault("spec.kubernetes.version", problem)));
+    let patches = kubelet::configuration(spec).err();
+    faults.extend(patches.map(|problem| fault("spec.kubernetes.kubelet.configurationJSONPatches", problem)));
+    faults.extend(
+        Storage::check_names(&spec.data_store_schema, &spec.data_store_username).err().map(|it| fault("spec", it)),
+    );
+    faults.extend(overrides(spec));
+    faults.extend(addresses(spec));
+    faults.extend(ranges(&spec.network_profile));
+    faults
+}
+
+/// The step must be safe from the version that was asked for before, and from the one that runs.
+fn version(tenant: &TenantControlPlane, old: Option<&TenantControlPlane>) -> Option<String> {
+    let wanted = &tenant.spec.kubernetes.version;
+    let earlier = old.map(|old| [&old.spec.kubernetes.version, &old.status.kubernetes_resources.version.version]);
+    if earlier.is_some_and(|[before, _]| before == wanted) {
+        return None;
+    }
+    let steps = |next: Version| earlier.into_iter().flatten().try_fold(next, |next, earlier| next.follows(earlier));
+    wanted.parse().and_then(steps).err().map(|refusal| refusal.to_string())
+}
+
+fn overrides(spec: &TenantSpec) -> Vec<Fault> {
+    let (mut seen, mut faults) = (BTreeSet::new(), Vec::new());
+    for (index, item) in spec.data_store_overrides.iter().enumerate() {
+        let field = |name| format!("spec.dataStoreOverrides[{index}].{name}");
+        let is_resource =
+            |(group, plural): (&str, &str)| (group.is_empty() || is_dns_subdomain(group)) && is_dns_label(plural);
+        if !item.resource.split_once('/').is_some_and(is_resource) {
+            faults.push(fault(field("resource"), "write GROUP/RESOURCE, such as /events or apps/deployments"));
+        } else if !seen.insert(&item.resource) {
+            faults.push(fault(field("resource"), format!("{} is listed twice", item.resource)));
+        }
+        if item.data_store.is_empty() {
+            faults.push(fault(field("dataStore"), "name a DataStore"));
+        }
+    }
+    faults
+}
+
+fn addresses(spec: &TenantSpec) -> Vec<Fault> {
+    let (network, plane, mut faults) = (&spec.network_profile, &spec.control_plane, Vec::new());
+    let mut check = |field: &str, text: &str, is_good: fn(&str) -> bool, wanted: &str| {
+        if !is_good(text) {
+            faults.push(fault(format!("spec.{field}"), format!("{text:?} is not {wanted}")));
+        }
+    };
+    let is_host = |text: &str| is_ip(text) || is_dns_subdomain(text);
+    check("networkProfile.clusterDomain", &network.cluster_domain, is_dns_subdomain, "a DNS name");
+    if let Some(address) = given(&network.address) {
+        check("networkProfile.address", address, is_host, "an IP address or a DNS name");
+    }
+    if let Some(address) = given(&network.advertise_address) {
+        check("networkProfile.advertiseAddress", address, is_ip, "an IP address");
+    }
+    for (index, name) in network.cert_sans.iter().enumerate() {
+        let is_name = |text: &str| is_ip(text) || is_dns_subdomain(text.strip_prefix("*.").unwrap_or(text));
+        check(&format!("networkProfile.certSANs[{index}]"), name, is_name, "an IP address or a DNS name");
+    }
+    for (index, range) in network.load_balancer_source_ranges.iter().enumerate() {
+        check(&format!("networkProfile.loadBalancerSourceRanges[{index}]"), range, is_range, "a CIDR");
+    }
+    let hostnames = [
+        ("ingress", plane.ingress.as_ref().map(|it| &it.hostname)),
+        ("gateway", plane.gateway.as_ref().map(|it| &it.hostname)),
+    ];
+    for (field, hostname) in hostnames {
+        if let Some(hostname) = hostname.and_then(given) {
+            let is_hostname = |text: &str| is_dns_subdomain(split_hostname(text).0);
+            check(
+                &format!("controlPlane.{field}.hostname"),
+                hostname,
+                is_hostname,
+                "a DNS name with an optional :port",
+            );
+        }
+    }
+    faults
+}
+
+fn ranges(network: &NetworkProfile) -> Vec<Fault> {
+    let mut faults = Vec::new();
+    let kinds = [
+        ("serviceCidr", &network.service_cidr, &network.service_cidrs),
+        ("podCidr", &network.pod_cidr, &network.pod_cidrs),
+    ];
+    for (field, singular, plural) in kinds {
+        let listed = plural.iter().enumerate().map(|(index, range)| (format!("{field}s[{index}]"), range));
+        for (field, range) in given(singular).map(|range| (field.to_owned(), range)).into_iter().chain(listed) {
+            if !is_range(range) {
+                faults.push(fault(
+                    format!("spec.networkProfile.{field}"),
+                    format!("{range:?} is not a CIDR such as 10.96.0.0/16"),
+                ));
+            }
+        }
+    }
+    let services: Vec<IpNet> = network.service_ranges().iter().filter_map(|range| range.parse().ok()).collect();
+    for (index, address) in network.dns_service_ips.iter().enumerate() {
+        if !address.parse::<IpAddr>().is_ok_and(|ip| services.iter().any(|range| range.contains(&ip))) {
+            let problem = format!("{address:?} is not an address in {}", network.service_ranges().join(" or "));
+            faults.push(fault(format!("spec.networkProfile.dnsServiceIPs[{index}]"), problem));
+        }
+    }
+    faults
+}
+
+pub fn warnings(spec: &TenantSpec) -> Vec<String> {
+    let (plane, network, usual) = (&spec.control_plane, &spec.network_profile, NetworkProfile::default());
+    let is_overruled = |singular: &String, usual, plural: &Vec<String>| {
+        given(singular).is_some_and(|it| it != usual && !plural.is_empty() && !plural.contains(it))
+    };
+    let mut hostnames = plane.ingress.iter().map(|it| &it.hostname).chain(plane.gateway.iter().map(|it| &it.hostname));
+    let doubts = [
+        (
+            plane.deployment.resources.kine.is_some() || !plane.deployment.extra_args.kine.is_empty(),
+            "spec.controlPlane.deployment: the settings for kine have no effect, since only etcd DataStores are supported",
+        ),
+        (
+            hostnames.any(String::is_empty),
+            "spec.controlPlane: an Ingress or TLSRoute is not written until it has a hostname",
+        ),
+        (
+            is_overruled(&network.service_cidr, &usual.service_cidr, &network.service_cidrs),
+            "spec.networkProfile.serviceCidr has no effect while serviceCidrs is set",
+        ),
+        (
+            is_overruled(&network.pod_cidr, &usual.pod_cidr, &network.pod_cidrs),
+            "spec.networkProfile.podCidr has no effect while podCidrs is set",
+        ),
+    ];
+    doubts.into_iter().filter(|(applies, _)| *applies).map(|(_, warning)| warning.to_owned()).collect()
+}
+
+fn is_ip(text: &str) -> bool {
+    text.parse::<IpAddr>().is_ok()
+}
+
+fn is_range(text: &str) -> bool {
+    text.parse::<IpNet>().is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tenant(change: &str) -> TenantControlPlane {
+        let mut tenant = json!({"metadata": {"name": "eu"}, "spec": {"kubernetes": {"version": "v1.33.0"}}});
+        json_patch::merge(&mut tenant, &serde_saphyr::from_str(change).unwrap());
+        serde_json::from_value(tenant).unwrap()
+    }
+
+    /// `expected` is the last word of each field at fault.
+    #[track_caller]
+    fn check(old: Option<&str>, new: &str, expected: &str) {
+        let faults = faults(&tenant(new), old.map(tenant).as_ref());
+        assert_eq!(Vec::from_iter(faults.iter().filter_map(|it| it.field.rsplit('.').next())).join(" "), expected);
+    }
+
+    #[test]
+    fn names_addresses_and_ranges_must_be_well_formed() {
+        check(None, "spec: {networkProfile: {address: lb.example, certSANs: ['*.a.example', '::1']}}", "");
+        check(None, "metadata: {name: 1eu}", "name");
+        check(
+            None,
+            "spec: {networkProfile: {advertiseAddress: a.example, certSANs: [a, 'b c']}}",
+            "advertiseAddress certSANs[1]",
+        );
+        check(
+            None,
+            "spec: {networkProfile: {podCidrs: [10.0.0.0/33], dnsServiceIPs: [10.97.0.10]}}",
+            "podCidrs[0] dnsServiceIPs[0]",
+        );
+        check(None, "spec: {controlPlane: {ingress: {hostname: 'a.example:99999'}}}", "hostname");
+        check(
+            None,
+            "spec: {dataStoreOverrides: [{resource: /events, dataStore: a}, {resource: /events}]}",
+            "resource dataStore",
+        );
+        check(None, "spec: {dataStoreOverrides: [{resource: '/a#https://b', dataStore: a}]}", "resource");
+    }
+
+    #[test]
+    fn a_second_upgrade_waits_for_the_first() {
+        let upgrading = "status: {kubernetesResources: {version: {version: v1.32.0}}}";
+        check(Some("{}"), "spec: {kubernetes: {version: v1.34.0}}", "");
+        check(Some("{}"), "spec: {kubernetes: {version: v1.32.0}}", "version");
+        check(Some(upgrading), "spec: {kubernetes: {version: v1.34.0}}", "version");
+        check(Some(upgrading), "spec: {kubernetes: {version: v1.33.1}}", "");
+    }
+
+    #[test]
+    fn each_service_range_gets_a_dns_address() {
+        let spec =
+            tenant("spec: {networkProfile: {serviceCidrs: ['fd00::/108', 10.0.0.0/24], podCidr: 10.1.0.0/16}}").spec;
+        let network = json!({"podCidrs": ["10.1.0.0/16"], "dnsServiceIPs": ["10.0.0.10", "fd00::10"]});
+        assert_eq!(defaults(&spec, "main"), json!({"dataStore": "main", "networkProfile": network}));
+    }
+}

@@ -1,0 +1,73 @@
+//! The two Secrets that describe a tenant's storage.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use navarch_pki::{Credential, Leaf, Validity};
+use navarch_runtime::finalizers::new_id;
+
+use super::StorageStatus;
+use super::connection::Connection;
+use super::setup::Pass;
+use crate::api::SecretStatus;
+use crate::names::component;
+use crate::stored::{Content, Files, Lifecycle};
+
+const PASSWORD: &str = "DB_PASSWORD";
+const CERTIFICATE: &str = "server.crt";
+const KEY: &str = "server.key";
+/// Bounds a wait that may be years long, over which a clock can be set.
+const LONGEST_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
+
+impl Pass<'_> {
+    /// Returns how long until the certificate should be looked at again.
+    pub(super) async fn write_secrets(
+        &self,
+        home: &Arc<Connection>,
+        status: &mut StorageStatus,
+    ) -> anyhow::Result<Duration> {
+        self.write_config(status).await?;
+        let (owned, leaf) = (&self.storage.owned, Leaf::client(self.share.user()).in_group("system:masters"));
+        let live = owned.secret(self.tenant, component::DATASTORE_CERTIFICATE).await?;
+        let held = live.as_ref().filter(|live| !live.wants_rotation()).and_then(|live| {
+            Some(Credential { certificate: live.data.get(CERTIFICATE)?.clone(), key: live.data.get(KEY)?.clone() })
+        });
+        let Credential { certificate, key } = match held {
+            Some(held) if home.authority.check(&held, &leaf, Timestamp::now()).is_ok() => held,
+            _ => home.issue(leaf).await?,
+        };
+        let renewal = Validity::of(&certificate)?.renewal().duration_since(Timestamp::now());
+        let data = files([("ca.crt", home.authority.certificate()), (CERTIFICATE, &certificate), (KEY, &key)]);
+        let content = Content { data, lifecycle: Some(Lifecycle::X509), ..Content::default() };
+        let stored = owned.put_secret(self.tenant, component::DATASTORE_CERTIFICATE, live.as_ref(), content).await?;
+        stored.report(&mut status.certificate);
+        Ok(renewal.unsigned_abs().clamp(Duration::from_secs(1), LONGEST_WAIT))
+    }
+
+    /// etcd has no use for the password. It is there because readers of Kamaji's Secret expect one.
+    async fn write_config(&self, status: &mut StorageStatus) -> anyhow::Result<()> {
+        let owned = &self.storage.owned;
+        let live = owned.secret(self.tenant, component::DATASTORE_CONFIG).await?;
+        let password = live.as_ref().and_then(|live| live.data.get(PASSWORD)).filter(|it| !it.is_empty());
+        let data = files([
+            ("DB_CONNECTION_STRING", ""),
+            ("DB_SCHEMA", self.share.schema()),
+            ("DB_USER", self.share.user()),
+            (PASSWORD, &password.cloned().unwrap_or_else(new_id)),
+        ]);
+        let content = Content { data, ..Content::default() };
+        let mut config = SecretStatus::default();
+        owned.put_secret(self.tenant, component::DATASTORE_CONFIG, live.as_ref(), content).await?.report(&mut config);
+        if status.setup.checksum != config.checksum {
+            (status.setup.checksum, status.setup.last_update) =
+                (config.checksum.clone(), Some(Timestamp::now().into()));
+        }
+        (status.config.secret_name, status.config.checksum) = (config.secret_name, config.checksum);
+        Ok(())
+    }
+}
+
+fn files<const N: usize>(pairs: [(&str, &str); N]) -> Files {
+    pairs.into_iter().map(|(name, text)| (name.to_owned(), text.to_owned())).collect()
+}

@@ -1,0 +1,223 @@
+//! The reconcile of one TenantControlPlane.
+//!
+//! Each object is written as early as its inputs allow, so one that waits holds up only those that need it. The status
+//! is written once, at the end, whether or not the pass got that far.
+
+mod arguments;
+mod authority;
+mod containers;
+mod credentials;
+mod deletion;
+mod deployment;
+mod kubeadm;
+mod routes;
+mod service;
+mod site;
+mod state;
+mod trust;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use navarch_api::condition;
+use navarch_runtime::{Key, Next, aside, finalizers};
+use serde_json::json;
+use serde_json::value::RawValue;
+
+pub use self::arguments::{Precedence, merge};
+pub use self::deployment::sample as sample_deployment;
+use self::deployment::{Inputs, Rollout};
+pub use self::kubeadm::cluster_configuration;
+pub use self::site::{Resolver, Site, split_hostname};
+use self::state::Outcome;
+use self::trust::Trust;
+pub use self::trust::signer;
+use crate::api::{State, TENANTS, TenantControlPlane, TenantStatus};
+use crate::datastore::{self, Backend};
+use crate::host::Host;
+use crate::inside::{self, Cluster};
+use crate::names::finalizer;
+use crate::renewal::Alarm;
+use crate::stored::Stored;
+use crate::version::Version;
+use crate::wait::Wait;
+
+const STORAGE_RECHECK: Duration = Duration::from_secs(5);
+
+pub async fn reconcile(host: Arc<Host>, key: Key) -> anyhow::Result<Next> {
+    let Some(tenant) = host.tenants.get(&key) else { return deletion::forget(&host, &key).await };
+    if tenant.is_paused() && !deletion::holds_up_namespace(&host, &tenant) {
+        host.links.close(&key);
+        return Ok(Next::Done);
+    }
+    if tenant.is_terminating() {
+        return deletion::finish(&host, &tenant).await;
+    }
+    // Finalizer first: a crash after the first write to the DataStore would otherwise leak the tenant's share.
+    if !finalizers::has(&tenant.metadata, finalizer::TENANT) {
+        finalizers::hold(&host.client, &host.tenants, &tenant.metadata, finalizer::TENANT, None).await?;
+        return Ok(Next::After(Duration::ZERO));
+    }
+
+    let (alarm, mut status) = (Alarm::default(), tenant.status.clone());
+    let pass = Pass { host: &host, tenant: &tenant, alarm: &alarm };
+    let outcome = pass.run(&mut status).await;
+    state::report(&tenant, &outcome, &mut status);
+    save(&host, &tenant, &status).await?;
+    for halt in outcome.halts() {
+        if let Some(delay) = halt.downcast::<Wait>()?.retry {
+            alarm.after(delay);
+        }
+    }
+    Ok(alarm.next())
+}
+
+/// What every step of one reconcile works with.
+#[derive(Clone, Copy)]
+struct Pass<'a> {
+    host: &'a Host,
+    tenant: &'a TenantControlPlane,
+    alarm: &'a Alarm,
+}
+
+/// What a tenant has once all that needs no DataStore is written.
+struct Prepared {
+    site: Site,
+    trust: Trust,
+    secrets: credentials::Secrets,
+}
+
+impl Pass<'_> {
+    async fn run(self, status: &mut TenantStatus) -> Outcome {
+        let mut outcome = Outcome { is_migrating: self.tenant.state() == State::Migrating, ..Outcome::default() };
+        let prepared = match self.prepare(status).await {
+            Ok(prepared) => {
+                outcome.halt = self.deploy(&prepared, status, &mut outcome.is_migrating).await.err();
+                Some(prepared)
+            }
+            Err(halt) => {
+                outcome.halt = Some(halt);
+                None
+            }
+        };
+        let is_deployed = outcome.halt.is_none();
+        outcome.halt = outcome.halt.or(self.timed("routes", routes::ensure(self, status)).await.err());
+        outcome.rollout = deployment::observe(self, status);
+        let serving = outcome.rollout.as_ref().filter(|rollout| rollout.ready > 0 && rollout.wanted > 0);
+        match (serving, &prepared) {
+            (Some(rollout), Some(prepared)) => {
+                outcome.inside = Some(self.timed("inside", aside(self.enter(prepared, rollout, status))).await);
+            }
+            _ => self.host.links.close(&self.tenant.key()),
+        }
+        if let Some(Prepared { trust, secrets, .. }) = &prepared {
+            outcome.is_rotating = trust.is_introducing();
+            let is_settled = is_deployed && outcome.is_settled(self.tenant);
+            let advanced = authority::advance(self, trust, &secrets.authority, is_settled, status).await;
+            outcome.halt = outcome.halt.or(advanced.err());
+        }
+        outcome
+    }
+
+    async fn prepare(self, status: &mut TenantStatus) -> anyhow::Result<Prepared> {
+        let service = self.timed("service", service::ensure(self, status)).await?;
+        let site = Site::find(self, &service).await;
+        if let Ok(site) = &site {
+            status.control_plane_endpoint = site.endpoint();
+            self.timed("kubeadmconfig", kubeadm::ensure(self, site, status)).await?;
+        }
+        let written = self.timed("certificates", credentials::ensure(self, site.as_ref().ok(), status)).await?;
+        let (site, (trust, secrets)) = (site?, written.context("a tenant with an address has every certificate")?);
+        Ok(Prepared { site, trust, secrets })
+    }
+
+    async fn deploy(
+        self,
+        prepared: &Prepared,
+        status: &mut TenantStatus,
+        is_migrating: &mut bool,
+    ) -> anyhow::Result<()> {
+        let backend = self.timed("datastore", self.storage(status)).await?;
+        *is_migrating = backend.migrating;
+        let Prepared { site, trust, secrets } = prepared;
+        let inputs = Inputs {
+            tenant: self.tenant,
+            version: self.next_version(&backend)?,
+            advertise: site.advertise,
+            trust_file: trust.file(),
+            backend: &backend,
+            revision: secrets.revision(&status.storage),
+        };
+        self.timed("deployment", deployment::ensure(self, &inputs)).await?;
+        if self.tenant.spec.addons.konnectivity.is_none() {
+            credentials::discard_konnectivity(self, status).await?;
+        }
+        Ok(())
+    }
+
+    async fn storage(self, status: &mut TenantStatus) -> anyhow::Result<Backend> {
+        let backend = self.host.storage.ensure(self.tenant, self.store_name(), &mut status.storage).await?;
+        let backend = backend.map_err(|wait| Wait::new(wait.reason, wait.message).retry(STORAGE_RECHECK))?;
+        match backend.condition.clone() {
+            Some(moving) => drop(condition::set(&mut status.conditions, moving, state::now())),
+            None => status.conditions.retain(|it| it.type_ != datastore::SETTLED),
+        }
+        if let Some(delay) = backend.again {
+            self.alarm.after(delay);
+        }
+        Ok(backend)
+    }
+
+    fn store_name(&self) -> &str {
+        let names = [&self.tenant.spec.data_store, &self.tenant.status.storage.data_store_name];
+        names.into_iter().find(|name| !name.is_empty()).unwrap_or(&self.host.options.default_store)
+    }
+
+    /// Admission checks this too, but may have been bypassed. A Deployment that is held at zero runs no version.
+    fn next_version(self, backend: &Backend) -> anyhow::Result<Version> {
+        let installed = if backend.hold { "" } else { &self.tenant.status.kubernetes_resources.version.version };
+        let version = self.tenant.spec.kubernetes.version.parse::<Version>().and_then(|next| next.follows(installed));
+        Ok(version.map_err(|refusal| Wait::new("VersionRefused", refusal.to_string()))?)
+    }
+
+    async fn enter(self, prepared: &Prepared, rollout: &Rollout, status: &mut TenantStatus) -> anyhow::Result<()> {
+        // Nodes and add-ons must never be told of a version that some API server does not run yet.
+        let installed = &self.tenant.status.kubernetes_resources.version.version;
+        let version = if rollout.is_complete || installed.is_empty() { &rollout.version } else { installed };
+        let cluster = Cluster {
+            tenant: self.tenant,
+            site: &prepared.site,
+            version,
+            minor: version.parse::<Version>()?.minor,
+            authorities: prepared.trust.bundle(),
+            etcd_urls: self.host.storage.endpoints(self.store_name()),
+        };
+        inside::ensure(self.host, &cluster, &prepared.secrets.admin, status).await
+    }
+
+    async fn secret(self, component: &str) -> anyhow::Result<Option<Stored>> {
+        self.host.owned.secret(self.tenant, component).await
+    }
+
+    async fn timed<T>(self, step: &'static str, work: impl Future<Output = T> + Send) -> T {
+        let started = std::time::Instant::now();
+        let result = work.await;
+        self.host.metrics.handled(step, started.elapsed());
+        result
+    }
+}
+
+/// Writes the status if it has changed, and records an Event for each change that a person should know of.
+async fn save(host: &Host, tenant: &TenantControlPlane, status: &TenantStatus) -> anyhow::Result<()> {
+    if *status == tenant.status {
+        return Ok(());
+    }
+    let metadata = json!({"name": tenant.name(), "resourceVersion": tenant.metadata.resource_version});
+    let body =
+        json!({"apiVersion": TENANTS.api_version(), "kind": TENANTS.kind, "metadata": metadata, "status": status});
+    let stored: Box<RawValue> = host.client.replace(&TENANTS.status_path(&tenant.key()), &body).await?;
+    host.tenants.put(&stored)?;
+    state::announce(&host.events, tenant, status);
+    Ok(())
+}

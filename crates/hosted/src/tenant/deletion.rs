@@ -1,0 +1,58 @@
+//! The end of a tenant. Garbage collection removes its objects; this empties its share of the DataStore, and lets go of
+//! every finalizer, so that a namespace is never held up for good.
+
+use navarch_api::condition;
+use navarch_runtime::{Key, Next, finalizers};
+use serde_json::Value;
+
+use super::{STORAGE_RECHECK, save, state};
+use crate::api::{TENANTS, TenantControlPlane};
+use crate::host::Host;
+use crate::names::condition::{READY, RECONCILED};
+use crate::names::{component, finalizer};
+use crate::wait::Wait;
+
+/// Whether the tenant is being deleted with its namespace, which a pause must not prevent.
+pub fn holds_up_namespace(host: &Host, tenant: &TenantControlPlane) -> bool {
+    let namespace = host.namespaces.get(&Key::cluster(tenant.key().namespace));
+    tenant.is_terminating() && namespace.is_some_and(|namespace| namespace.is_terminating)
+}
+
+pub async fn finish(host: &Host, tenant: &TenantControlPlane) -> anyhow::Result<Next> {
+    host.links.close(&tenant.key());
+    if finalizers::has(&tenant.metadata, finalizer::TENANT)
+        && let Err(wait) = host.storage.release(tenant).await?
+    {
+        let (halt, mut status) = (Wait::new(wait.reason, wait.message).into(), tenant.status.clone());
+        for kind in [READY, RECONCILED] {
+            condition::set(&mut status.conditions, state::blocked(kind, &halt), state::now());
+        }
+        save(host, tenant, &status).await?;
+        return Ok(Next::After(STORAGE_RECHECK));
+    }
+    // The Secret goes first: once the tenant is gone, less would remind us of it.
+    release_secret(host, &tenant.key()).await?;
+    finalizers::release(&host.client, &host.tenants, &tenant.metadata, &[finalizer::TENANT, finalizer::INSIDE]).await?;
+    Ok(Next::Done)
+}
+
+/// Tidies up after a tenant that is gone, perhaps because someone removed its finalizer by hand.
+pub async fn forget(host: &Host, key: &Key) -> anyhow::Result<Next> {
+    host.links.close(key);
+    host.resolver.forget(key);
+    let secret = host.owned.secrets.get(&secret_key(key));
+    let is_held = secret.is_some_and(|secret| finalizers::has(&secret.metadata, finalizer::DATASTORE_SECRET));
+    if is_held && host.client.get::<Value>(&TENANTS, key).await?.is_none() {
+        release_secret(host, key).await?;
+    }
+    Ok(Next::Done)
+}
+
+async fn release_secret(host: &Host, tenant: &Key) -> anyhow::Result<()> {
+    let Some(secret) = host.owned.secrets.get(&secret_key(tenant)) else { return Ok(()) };
+    Ok(finalizers::release(&host.client, &host.owned.secrets, &secret.metadata, &[finalizer::DATASTORE_SECRET]).await?)
+}
+
+fn secret_key(tenant: &Key) -> Key {
+    Key::new(&tenant.namespace, format!("{}-{}", tenant.name, component::DATASTORE_CONFIG))
+}

@@ -1,0 +1,233 @@
+//! The Deployment that runs a tenant's components, and how far its rollout has come.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use navarch_api::Labels;
+use navarch_api::validate::is_label_value;
+use serde_json::{Value, json};
+
+use super::{Pass, containers, state};
+use crate::api::{DeploymentStatus, FreeForm, Strategy, TenantControlPlane, TenantStatus};
+use crate::datastore::{Backend, StorageStatus};
+use crate::names::{annotation, label};
+use crate::object::{given, without_nulls};
+use crate::owned::{self, Place};
+use crate::stored::checksum;
+use crate::version::{NEWEST_MINOR, Version};
+
+const COMPONENT: &str = "deployment";
+
+pub struct Inputs<'a> {
+    pub tenant: &'a TenantControlPlane,
+    pub version: Version,
+    pub advertise: IpAddr,
+    pub trust_file: &'static str,
+    pub backend: &'a Backend,
+    pub revision: Revision,
+}
+
+/// What the pods read only at their start, so that a change of it must replace them.
+#[derive(Default)]
+pub struct Revision {
+    pub secrets: Vec<(&'static str, String)>,
+    pub storage: StorageStatus,
+}
+
+#[derive(Default)]
+pub struct Rollout {
+    pub wanted: i32,
+    pub ready: i32,
+    /// Every pod is of the current template, and ready.
+    pub is_complete: bool,
+    /// The Kubernetes version of that template.
+    pub version: String,
+    /// Why the Deployment's controller cannot go on.
+    pub failure: Option<String>,
+}
+
+pub(super) async fn ensure(Pass { host, tenant, .. }: Pass<'_>, inputs: &Inputs<'_>) -> anyhow::Result<()> {
+    let options = &tenant.spec.control_plane.deployment;
+    let arguments = checksum(options.extra_args.api_server.iter().flat_map(|argument| [argument, "\0"]));
+    let mut extra = options.additional_metadata.clone();
+    extra.annotations.insert("kube-apiserver.kamaji.clastix.io/args".to_owned(), arguments);
+    extra.annotations.insert(annotation::VERSION.to_owned(), tenant.spec.kubernetes.version.clone());
+    let place = Place { name: tenant.name(), component: COMPONENT };
+    host.owned.apply(&host.owned.deployments, tenant, place, &extra, spec(inputs)).await.map(drop)
+}
+
+/// Copies the Deployment's status, if there is a Deployment.
+pub(super) fn observe(Pass { host, tenant, .. }: Pass<'_>, status: &mut TenantStatus) -> Option<Rollout> {
+    let reported = &mut status.kubernetes_resources.deployment;
+    let Some(live) = host.owned.deployments.get(&tenant.key()).map(|cached| cached.json()) else {
+        *reported = DeploymentStatus::default();
+        return None;
+    };
+    let seen = DeploymentStatus {
+        name: tenant.key().name,
+        namespace: tenant.key().namespace,
+        selector: format!("{}={}", label::NAME, tenant.name()),
+        last_update: reported.last_update,
+        ..serde_json::from_value(live["status"].clone()).unwrap_or_default()
+    };
+    if seen != *reported {
+        *reported = DeploymentStatus { last_update: Some(state::now()), ..seen };
+    }
+    let wanted = live["spec"]["replicas"].as_i64().and_then(|count| count.try_into().ok()).unwrap_or(1);
+    let is_stuck =
+        |kind: &str, status: &str| matches!((kind, status), ("ReplicaFailure", "True") | ("Progressing", "False"));
+    let version = live["metadata"]["annotations"][annotation::VERSION].as_str();
+    Some(Rollout {
+        wanted,
+        ready: reported.ready_replicas,
+        is_complete: live["metadata"]["generation"] == reported.observed_generation
+            && reported.unavailable_replicas == 0
+            && [reported.replicas, reported.updated_replicas, reported.ready_replicas] == [wanted; 3],
+        version: version.unwrap_or(&tenant.spec.kubernetes.version).to_owned(),
+        failure: reported.conditions.iter().find(|it| is_stuck(&it.type_, &it.status)).map(|it| it.message.clone()),
+    })
+}
+
+/// A Deployment with all of the tenant's options and made-up inputs, for the API server to check.
+pub fn sample(tenant: &TenantControlPlane) -> Value {
+    let inputs = Inputs {
+        tenant,
+        version: Version { minor: NEWEST_MINOR },
+        advertise: Ipv4Addr::LOCALHOST.into(),
+        trust_file: "ca.crt",
+        backend: &Backend::default(),
+        revision: Revision::default(),
+    };
+    let extra = &tenant.spec.control_plane.deployment.additional_metadata;
+    let metadata = json!({"generateName": "tenant-", "labels": extra.labels, "annotations": extra.annotations});
+    without_nulls(json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec(&inputs)}))
+}
+
+fn spec(inputs: &Inputs<'_>) -> Value {
+    let (tenant, options) = (inputs.tenant, &inputs.tenant.spec.control_plane.deployment);
+    let selector = json!({"matchLabels": {label::NAME: tenant.name()}});
+    let spread = options.topology_spread_constraints.iter().cloned().map(|FreeForm(mut constraint)| {
+        constraint.entry("labelSelector").or_insert_with(|| selector.clone());
+        constraint
+    });
+    let after = |theirs: &[FreeForm], ours: Vec<Value>| Value::from_iter(theirs.iter().map(|it| json!(it)).chain(ours));
+    let pod = json!({
+        "initContainers": given(&options.additional_init_containers),
+        "containers": after(&options.additional_containers, containers::containers(inputs)),
+        "volumes": after(&options.additional_volumes, containers::volumes(inputs)),
+        "nodeSelector": given(&options.node_selector),
+        "runtimeClassName": given(&options.runtime_class_name),
+        "tolerations": given(&options.tolerations),
+        "affinity": options.affinity,
+        "topologySpreadConstraints": given(&Vec::from_iter(spread)),
+        "serviceAccountName": given(&options.service_account_name),
+        "automountServiceAccountToken": options.automount_service_account_token,
+        "securityContext": options.pod_security_context,
+    });
+    json!({
+        "replicas": if inputs.backend.hold { 0 } else { tenant.spec.replicas() },
+        "selector": selector,
+        "strategy": strategy(&options.strategy),
+        "template": {"metadata": pod_metadata(inputs), "spec": pod},
+    })
+}
+
+/// Both limits are always written, or the server's default for one would block a later change to Recreate.
+fn strategy(strategy: &Strategy) -> Value {
+    if strategy.type_ == "Recreate" {
+        return json!({"type": "Recreate"});
+    }
+    let mut pace = json!({"maxSurge": "100%", "maxUnavailable": 0});
+    if let Some(theirs) = &strategy.rolling_update {
+        pace = json!({"maxSurge": "25%", "maxUnavailable": "25%"});
+        json_patch::merge(&mut pace, &json!(theirs));
+    }
+    json!({"type": given(&strategy.type_).map_or("RollingUpdate", String::as_str), "rollingUpdate": pace})
+}
+
+fn pod_metadata(Inputs { tenant, revision, .. }: &Inputs<'_>) -> Value {
+    let (extra, storage) = (&tenant.spec.control_plane.deployment.pod_additional_metadata, &revision.storage);
+    let store = &storage.data_store_name;
+    let store = if is_label_value(store) { store.clone() } else { checksum([store]) };
+    let checksums = revision.secrets.iter().cloned().chain([("datastore", store)]);
+    let checksums = checksums.map(|(name, checksum)| (format!("component.kamaji.clastix.io/{name}"), checksum));
+    let mut own = owned::labels(tenant, COMPONENT);
+    own.remove(label::PROJECT);
+    let mut annotations = extra.annotations.clone();
+    annotations.insert("storage.kamaji.clastix.io/config".to_owned(), storage.config.checksum.clone());
+    annotations.insert("storage.kamaji.clastix.io/certificate".to_owned(), storage.certificate.checksum.clone());
+    let labels = Labels::from_iter(extra.labels.clone().into_iter().chain(own).chain(checksums));
+    json!({"labels": labels, "annotations": annotations})
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Compares one part of the Deployment's spec, for a tenant with these Deployment options.
+    #[track_caller]
+    fn check(options: &str, pointer: &str, expected: &str) {
+        assert_eq!(render(options).pointer(pointer), Some(&serde_saphyr::from_str(expected).unwrap()));
+    }
+
+    fn render(options: &str) -> Value {
+        let spec = format!("{{kubernetes: {{version: v1.34.3}}, controlPlane: {{deployment: {options}}}}}");
+        let tenant = format!("{{metadata: {{name: eu}}, spec: {spec}}}");
+        sample(&serde_saphyr::from_str(&tenant).unwrap())["spec"].take()
+    }
+
+    #[test]
+    fn the_strategy_surges_unless_told_otherwise() {
+        check("{}", "/strategy", "{type: RollingUpdate, rollingUpdate: {maxSurge: 100%, maxUnavailable: 0}}");
+        check(
+            "{strategy: {rollingUpdate: {maxSurge: 1}}}",
+            "/strategy/rollingUpdate",
+            "{maxSurge: 1, maxUnavailable: 25%}",
+        );
+        check("{strategy: {type: Recreate}}", "/strategy", "{type: Recreate}");
+    }
+
+    #[test]
+    fn a_components_probe_timing_wins_field_by_field() {
+        let probes =
+            "{probes: {liveness: {periodSeconds: 7, timeoutSeconds: 4}, scheduler: {liveness: {timeoutSeconds: 9}}}}";
+        let timing = "periodSeconds: 7, timeoutSeconds: 9, successThreshold: 1, failureThreshold: 3";
+        let expected = format!("{{httpGet: {{scheme: HTTPS, port: 10259, path: /healthz}}, {timing}}}");
+        check(probes, "/template/spec/containers/1/livenessProbe", &expected);
+        check(probes, "/template/spec/containers/0/livenessProbe/timeoutSeconds", "4");
+    }
+
+    #[test]
+    fn the_users_parts_come_first_and_cannot_change_the_selector() {
+        check("{additionalContainers: [{name: audit}]}", "/template/spec/containers/0/name", "audit");
+        check(
+            "{registrySettings: {registry: r.example, tagSuffix: -x}}",
+            "/template/spec/containers/0/image",
+            "r.example/kube-apiserver:v1.34.3-x",
+        );
+        check(
+            "{podAdditionalMetadata: {labels: {kamaji.clastix.io/name: us}}}",
+            "/template/metadata/labels/kamaji.clastix.io~1name",
+            "eu",
+        );
+        let selector = "{matchLabels: {kamaji.clastix.io/name: eu}}";
+        check(
+            "{topologySpreadConstraints: [{maxSkew: 1}]}",
+            "/template/spec/topologySpreadConstraints/0/labelSelector",
+            selector,
+        );
+    }
+
+    #[test]
+    fn every_file_that_a_flag_names_is_mounted_and_storage_flags_are_not_the_users() {
+        let pod =
+            &render("{extraArgs: {apiServer: [--etcd-prefix=/other, --authorization-config=/a]}}")["template"]["spec"];
+        let mounted = pod["volumes"][0].to_string();
+        let containers = pod["containers"].as_array().unwrap();
+        let arguments = containers.iter().flat_map(|it| it["args"].as_array().unwrap()).filter_map(Value::as_str);
+        for argument in arguments {
+            assert!(!argument.contains("/other") && !argument.starts_with("--authorization-mode"), "{argument}");
+            let file = argument.split_once("=/etc/kubernetes/pki/").map(|(_, file)| format!(r#""path":"{file}""#));
+            assert!(file.is_none_or(|file| mounted.contains(&file)), "{argument}");
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! What a pass amounts to: the tenant's state in one word, its conditions, and its Events.
+
+use navarch_api::Time;
+use navarch_api::condition::{self, Condition};
+use navarch_runtime::Recorder;
+
+use super::deployment::Rollout;
+use crate::api::{State, TenantControlPlane, TenantStatus};
+use crate::names::condition::{AUTHORITY_SETTLED, READY, RECONCILED};
+use crate::wait::Wait;
+
+#[derive(Default)]
+pub struct Outcome {
+    /// What kept some object in the hosting cluster from being written.
+    pub halt: Option<anyhow::Error>,
+    pub rollout: Option<Rollout>,
+    /// `None` if the tenant was not entered.
+    pub inside: Option<anyhow::Result<()>>,
+    pub is_migrating: bool,
+    pub is_rotating: bool,
+}
+
+impl Outcome {
+    /// Whether nothing that runs, or that has ever run, is behind the objects as they are written.
+    pub fn is_settled(&self, tenant: &TenantControlPlane) -> bool {
+        let Some(rollout) = &self.rollout else { return false };
+        let has_never_run = rollout.ready == 0 && tenant.status.kubernetes_resources.version.version.is_empty();
+        has_never_run || (rollout.is_complete && (rollout.wanted == 0 || self.is_prepared()))
+    }
+
+    pub fn halts(self) -> impl Iterator<Item = anyhow::Error> {
+        self.halt.into_iter().chain(self.inside.and_then(Result::err))
+    }
+
+    fn is_prepared(&self) -> bool {
+        matches!(self.inside, Some(Ok(())))
+    }
+}
+
+pub fn now() -> Time {
+    jiff::Timestamp::now().into()
+}
+
+pub fn report(tenant: &TenantControlPlane, outcome: &Outcome, status: &mut TenantStatus) {
+    let (version, generation) = (&mut status.kubernetes_resources.version, tenant.metadata.generation);
+    let is_installed =
+        |it: &&Rollout| !outcome.is_migrating && (it.wanted == 0 || (it.is_complete && outcome.is_prepared()));
+    if let Some(rollout) = outcome.rollout.as_ref().filter(is_installed) {
+        version.version = rollout.version.clone();
+    }
+    let state = state(tenant, outcome, &version.version);
+    version.status = Some(state);
+
+    let reconciled = match &outcome.halt {
+        Some(halt) => blocked(RECONCILED, halt),
+        None => Condition::new(RECONCILED, true, "Reconciled", "every object matches the spec"),
+    };
+    if reconciled.is_true() {
+        status.observed_generation = generation;
+    }
+    for condition in [ready(state, outcome), reconciled] {
+        condition::set(&mut status.conditions, condition.observed(generation), now());
+    }
+}
+
+fn state(tenant: &TenantControlPlane, outcome: &Outcome, installed: &str) -> State {
+    let is_limited = !navarch_api::is_default(&tenant.spec.write_permissions);
+    match &outcome.rollout {
+        _ if outcome.is_migrating => State::Migrating,
+        None if installed.is_empty() => State::Provisioning,
+        Some(Rollout { wanted: 0, .. }) => State::Sleeping,
+        None | Some(Rollout { ready: 0, .. }) => State::NotReady,
+        _ if outcome.is_rotating => State::CertificateAuthorityRotating,
+        Some(Rollout { is_complete: false, .. }) if tenant.state() == State::CertificateAuthorityRotating => {
+            tenant.state()
+        }
+        _ if installed.is_empty() => State::Provisioning,
+        _ if is_limited && outcome.is_prepared() => State::WriteLimited,
+        _ if installed != tenant.spec.kubernetes.version => State::Upgrading,
+        Some(Rollout { is_complete: false, .. }) => State::Unknown,
+        _ if outcome.is_prepared() => State::Ready,
+        _ => State::NotReady,
+    }
+}
+
+fn ready(state: State, outcome: &Outcome) -> Condition {
+    let not = |reason, message: &str| Condition::new(READY, false, reason, message);
+    match (state, &outcome.halt, &outcome.inside, &outcome.rollout) {
+        (State::Ready, ..) => Condition::new(READY, true, "Ready", "admin.conf works, and nodes can join"),
+        (State::WriteLimited, ..) => {
+            Condition::new(READY, true, "WriteLimited", "spec.writePermissions blocks some writes")
+        }
+        (State::Sleeping, ..) => not("Sleeping", "there are no replicas; scale it up to wake it"),
+        (State::Migrating, ..) => not("Migrating", "the data is being moved or restored"),
+        (_, Some(halt), ..) | (_, _, Some(Err(halt)), _) => blocked(READY, halt),
+        (.., Some(Rollout { failure: Some(failure), .. })) => not("RolloutStuck", failure),
+        (.., None | Some(Rollout { ready: 0, .. })) => not("PodsNotReady", "no pod of the Deployment is ready"),
+        (State::Upgrading, ..) => not("Upgrading", "the pods are being replaced by those of the new version"),
+        _ => not("RollingOut", "the Deployment's pods are being replaced or scaled"),
+    }
+}
+
+pub fn blocked(kind: &str, halt: &anyhow::Error) -> Condition {
+    match halt.downcast_ref::<Wait>() {
+        Some(wait) => Condition::new(kind, false, wait.reason, &wait.message),
+        None => Condition::new(kind, false, "Failed", format!("{halt:#}")),
+    }
+}
+
+/// Records an Event for each condition whose reason is new.
+pub fn announce(events: &Recorder, tenant: &TenantControlPlane, status: &TenantStatus) {
+    let is_news = |it: &&Condition| {
+        condition::find(&tenant.status.conditions, &it.type_).is_none_or(|old| old.reason != it.reason)
+    };
+    for Condition { type_, reason, message, .. } in status.conditions.iter().filter(is_news) {
+        match (type_.as_str(), reason.as_str()) {
+            (RECONCILED, "Reconciled") => {}
+            (RECONCILED, _) | (READY, "RolloutStuck" | "BootstrapFailed") => {
+                events.warn(tenant.subject(), "Waiting", format!("{reason}: {message}"));
+            }
+            (READY, "Ready") => events.note(tenant.subject(), "Ready", message),
+            (READY, "Sleeping" | "Upgrading" | "WriteLimited" | "PodsNotReady") => {
+                events.note(tenant.subject(), "StateChanged", format!("{reason}: {message}"));
+            }
+            (AUTHORITY_SETTLED, _) => events.note(tenant.subject(), "CertificateAuthorityRotating", message),
+            _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `facts` are words that hold of a tenant whose spec says v2. `expected` is its state, installed version and reason.
+    #[track_caller]
+    fn check(facts: &str, expected: &str) {
+        let has = |word| facts.split(' ').any(|fact| fact == word);
+        let mut tenant = TenantControlPlane::default();
+        tenant.spec.kubernetes.version = "v2".into();
+        tenant.spec.write_permissions.block_update = has("limited");
+        tenant.status.kubernetes_resources.version.version =
+            ["v1", "v2"].into_iter().find(|it| has(it)).unwrap_or("").into();
+        let rollout = Rollout {
+            wanted: (!has("zero")).into(),
+            ready: (has("rolling") || has("complete")).into(),
+            is_complete: has("complete"),
+            version: "v2".into(),
+            failure: None,
+        };
+        let inside = if has("unreachable") { Err(Wait::new("Unreachable", "").into()) } else { Ok(()) };
+        let outcome = Outcome {
+            halt: has("halted").then(|| Wait::new("NoAddress", "").into()),
+            inside: (rollout.ready > 0).then_some(inside),
+            rollout: (!has("undeployed")).then_some(rollout),
+            is_migrating: has("migrating"),
+            is_rotating: has("rotating"),
+        };
+        let mut status = tenant.status.clone();
+        report(&tenant, &outcome, &mut status);
+        let version = status.kubernetes_resources.version;
+        assert_eq!(
+            format!("{:?} {} {}", version.status.unwrap(), version.version, status.conditions[0].reason),
+            expected
+        );
+    }
+
+    #[test]
+    fn a_new_tenant_is_ready_only_once_its_inside_is_prepared() {
+        check("undeployed halted", "Provisioning  NoAddress");
+        check("starting", "NotReady  PodsNotReady");
+        check("rolling", "Provisioning  RollingOut");
+        check("complete unreachable", "Provisioning  Unreachable");
+        check("complete", "Ready v2 Ready");
+    }
+
+    #[test]
+    fn a_version_is_installed_at_the_end_of_its_rollout_or_at_once_when_asleep() {
+        check("v1 rolling", "Upgrading v1 Upgrading");
+        check("v1 complete", "Ready v2 Ready");
+        check("v1 zero", "Sleeping v2 Sleeping");
+        check("v1 zero migrating", "Migrating v1 Migrating");
+    }
+
+    #[test]
+    fn a_running_tenant_says_what_it_is_going_through() {
+        check("v2 rolling", "Unknown v2 RollingOut");
+        check("v2 rolling rotating", "CertificateAuthorityRotating v2 RollingOut");
+        check("v2 complete limited", "WriteLimited v2 WriteLimited");
+        check("v2 complete limited unreachable", "NotReady v2 Unreachable");
+        check("v2 complete halted", "Ready v2 Ready");
+    }
+}
