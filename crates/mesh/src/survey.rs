@@ -1,0 +1,121 @@
+//! What commands read of a running mesh. They ask only the API server, so they work from anywhere.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Context;
+use jiff::Timestamp;
+use navarch_api::names;
+use navarch_runtime::{Client, Key, Resource, Scope};
+use navarch_xds::ServiceId;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::kinds::{Kind, SUMMARIES};
+use crate::{Announcement, convert, global, keys, summary, zone};
+
+#[derive(Debug, Default, Serialize)]
+pub struct Service {
+    pub mesh: String,
+    pub tag: String,
+    /// The number of ready endpoints in each zone that has the service.
+    pub endpoints: BTreeMap<String, usize>,
+    /// The number of streams that ask for it, by the zone that serves them.
+    pub clients: BTreeMap<String, u32>,
+}
+
+#[derive(Default)]
+struct Services(BTreeMap<ServiceId, Service>);
+
+/// On the hub, what every enabled zone has published. In a zone, what its own clients are told.
+pub async fn services(client: &Client) -> anyhow::Result<Vec<Service>> {
+    let mut services = Services::default();
+    match Announcement::read(client).await? {
+        Announcement::Global => services.read_hub(client).await?,
+        Announcement::Zone { zone, federated, namespace, .. } => {
+            services.read_dataplanes(client, &zone).await?;
+            for stored in list::<summary::Stored>(client, &SUMMARIES, &Scope::namespace(namespace)).await? {
+                match summary::copied_from(&stored.key.name) {
+                    Some((other, _)) if federated => services.add(other, &stored),
+                    None if stored.is_fresh(Timestamp::now()) => services.add(&zone, &stored),
+                    _ => {}
+                }
+            }
+        }
+    }
+    Ok(services.0.into_values().collect())
+}
+
+impl Services {
+    async fn read_hub(&mut self, hub: &Client) -> anyhow::Result<()> {
+        let zones = list::<global::Zone>(hub, &Kind::Zone.resource(), &Scope::all()).await?;
+        for stored in list::<summary::Stored>(hub, &SUMMARIES, &Scope::all()).await? {
+            let name = names::cluster_of_namespace(&stored.key.namespace);
+            let zone = zones.iter().find(|zone| Some(zone.name.as_str()) == name);
+            if let Some(zone) = zone.filter(|zone| zone.is_enabled || stored.key.name == summary::CLIENTS) {
+                self.add(&zone.name, &stored);
+            }
+        }
+        Ok(())
+    }
+
+    async fn read_dataplanes(&mut self, client: &Client, zone: &str) -> anyhow::Result<()> {
+        let mut addresses = BTreeMap::<ServiceId, BTreeSet<_>>::new();
+        for stored in list::<zone::Stored>(client, &Kind::Dataplane.resource(), &Scope::all()).await? {
+            for (id, offers) in zone::offers(&stored.mesh, stored.dataplane().unwrap_or_default(), |_, _| None) {
+                addresses.entry(id).or_default().extend(offers.into_iter().filter_map(|it| Some(it.local?.address)));
+            }
+        }
+        for (id, addresses) in addresses {
+            self.entry(id).endpoints.insert(zone.to_owned(), addresses.len());
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, zone: &str, stored: &summary::Stored) {
+        for service in stored.services() {
+            let entry = self.entry(service.id());
+            if service.clients > 0 {
+                let clients = entry.clients.entry(zone.to_owned()).or_default();
+                *clients = clients.saturating_add(service.clients);
+            } else {
+                entry.endpoints.insert(zone.to_owned(), service.size());
+            }
+        }
+    }
+
+    fn entry(&mut self, id: ServiceId) -> &mut Service {
+        self.0.entry(id.clone()).or_insert_with(|| Service { mesh: id.mesh, tag: id.tag, ..Service::default() })
+    }
+}
+
+/// The Mesh of a client in `namespace`, which may be the pod `pod`. `None` if there is no such namespace.
+pub async fn mesh_of(client: &Client, namespace: &str, pod: Option<&str>) -> anyhow::Result<Option<String>> {
+    let annotation = async |resource: Resource, key: Key| {
+        let object = client.get::<Value>(&resource, &key).await;
+        let object = object.with_context(|| format!("cannot read {} {key}", resource.kind))?;
+        anyhow::Ok(object.map(|it| it["metadata"]["annotations"][keys::MESH].as_str().unwrap_or_default().to_owned()))
+    };
+    let own = match pod {
+        Some(pod) => annotation(Resource::PODS, Key::new(namespace, pod)).await?.unwrap_or_default(),
+        None => String::new(),
+    };
+    let of_namespace = annotation(Resource::NAMESPACES, Key::cluster(namespace)).await?;
+    Ok(of_namespace.map(|of_namespace| convert::mesh_name(&own, &of_namespace).to_owned()))
+}
+
+/// Whether a member has joined the exchange: it has the default Mesh, and knows each of `zones`.
+pub async fn check_in_touch(member: &Client, zones: &[&str]) -> anyhow::Result<()> {
+    let Announcement::Zone { namespace, .. } = Announcement::read(member).await? else { anyhow::bail!("it is a hub") };
+    let mesh = member.get::<Value>(&Kind::Mesh.resource(), &Key::cluster(keys::DEFAULT_MESH)).await?;
+    mesh.context("the Mesh `default` has not arrived")?;
+    for zone in zones {
+        let key = Key::new(&namespace, format!("{zone}.{}", summary::REGION));
+        member.get::<Value>(&SUMMARIES, &key).await?.with_context(|| format!("it has not heard of {zone}"))?;
+    }
+    Ok(())
+}
+
+async fn list<T: DeserializeOwned>(client: &Client, resource: &Resource, scope: &Scope) -> anyhow::Result<Vec<T>> {
+    client.list(resource, scope).await.with_context(|| format!("cannot list {}", resource.plural))
+}

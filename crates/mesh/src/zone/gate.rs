@@ -1,0 +1,230 @@
+//! Who a client is, and so which Mesh it sees.
+//!
+//! On loopback its word is taken. Over TLS it shows a ServiceAccount's token, and has the Mesh of its pod; or a
+//! certificate for `spiffe://MESH/NAME`, signed by an authority that the operator has named.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use futures::future::BoxFuture;
+use navarch_runtime::{Key, tls};
+use navarch_xds::{Client, Event, Gate, Identity, Node, Proof, Refusal};
+use parking_lot::Mutex;
+use rustls::RootCertStore;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
+use serde_json::{Value, json};
+use x509_parser::extensions::GeneralName;
+
+use super::state::Zone;
+use crate::keys;
+
+/// A token for this audience opens nothing but the xDS server.
+pub const TOKEN_AUDIENCE: &str = "navarch-mesh";
+const POD_NAME: &str = "authentication.kubernetes.io/pod-name";
+/// A client proves itself again at some time in this range of seconds, so that not all do at once.
+const PROOF_LASTS: std::ops::Range<u64> = 1800..3600;
+/// How many ended streams may wait to be written to insights.
+const ENDED_LIMIT: usize = 10_000;
+
+/// The file of the certificates that sign clients' own. It is read again for each client.
+pub struct ClientAuthority(PathBuf);
+
+impl ClientAuthority {
+    pub async fn open(file: PathBuf) -> anyhow::Result<Self> {
+        let authority = Self(file);
+        authority.verifier().await?;
+        Ok(authority)
+    }
+
+    async fn verifier(&self) -> anyhow::Result<Arc<dyn ClientCertVerifier>> {
+        let pem = tokio::fs::read(&self.0).await.with_context(|| format!("cannot read {}", self.0.display()))?;
+        verifier(&pem).with_context(|| format!("{} holds no PEM certificate", self.0.display()))
+    }
+}
+
+pub struct Doorman {
+    zone: Arc<Zone>,
+    authority: Option<ClientAuthority>,
+    ended: Mutex<Vec<Client>>,
+}
+
+/// What a proof establishes.
+#[derive(Debug, PartialEq)]
+struct Proven {
+    /// For a pod, `NAME.NAMESPACE`.
+    name: String,
+    mesh: String,
+    lasts: Option<Duration>,
+}
+
+/// The pod or Dataplane that an identity's name stands for.
+pub fn key_of(name: &str) -> Option<Key> {
+    name.rsplit_once('.').map(|(name, namespace)| Key::new(namespace, name))
+}
+
+impl Gate for Doorman {
+    fn identify<'a>(&'a self, proof: &'a Proof, node: &'a Node) -> BoxFuture<'a, Result<Identity, Refusal>> {
+        Box::pin(async move {
+            let Proven { name, mesh, lasts } = match proof {
+                Proof::Loopback => self.believe(node),
+                Proof::Token(token) => self.review(token).await?,
+                Proof::Certificate(chain) => self.verify(chain).await?,
+            };
+            if let Some(claimed) = claimed_mesh(node).filter(|claimed| **claimed != mesh) {
+                return Err(Refusal::Forbidden(format!("{name} is in Mesh {mesh:?}, and may not see {claimed:?}")));
+            }
+            let pod = key_of(&name).and_then(|key| self.zone.pods.get(&key));
+            let mut parameters = node.metadata.clone();
+            parameters.extend(pod.iter().filter_map(|pod| pod.member()).flat_map(|pod| pod.labels.clone()));
+            Ok(Identity { name, mesh, zone: self.zone.name().to_owned(), parameters, valid_for: lasts })
+        })
+    }
+
+    fn observe(&self, event: Event, client: &Client) {
+        let mut ended = self.ended.lock();
+        if event == Event::Disconnected && ended.len() < ENDED_LIMIT {
+            ended.push(client.clone());
+        }
+    }
+}
+
+impl Doorman {
+    pub fn new(zone: Arc<Zone>, authority: Option<ClientAuthority>) -> Self {
+        Self { zone, authority, ended: Mutex::default() }
+    }
+
+    /// The streams that have ended since the last call.
+    pub fn take_ended(&self) -> Vec<Client> {
+        std::mem::take(&mut self.ended.lock())
+    }
+
+    fn believe(&self, node: &Node) -> Proven {
+        let of_pod = || {
+            let key = key_of(&node.id)?;
+            let own = self.zone.pods.get(&key).map(|pod| pod.mesh.clone()).unwrap_or_default();
+            self.zone.mesh_in(&key.namespace, &own)
+        };
+        let mesh = claimed_mesh(node).cloned().or_else(of_pod).unwrap_or_else(|| keys::DEFAULT_MESH.to_owned());
+        Proven { name: node.id.clone(), mesh, lasts: None }
+    }
+
+    async fn review(&self, token: &str) -> Result<Proven, Refusal> {
+        let review = json!({
+            "apiVersion": "authentication.k8s.io/v1",
+            "kind": "TokenReview",
+            "spec": {"token": token, "audiences": [TOKEN_AUDIENCE]},
+        });
+        let review = self.zone.client.post::<Value>("/apis/authentication.k8s.io/v1/tokenreviews", &review).await;
+        let review = review.map_err(|error| unavailable("tokens", &error))?;
+        let (account, pod) = holder(&review["status"]).ok_or_else(|| {
+            Refusal::Unauthenticated(format!("the token is not a ServiceAccount's for the audience {TOKEN_AUDIENCE}"))
+        })?;
+        let not_yet = || Refusal::Unavailable("the client's pod is not known here yet".to_owned());
+        let (name, own) = match pod {
+            Some(pod) => {
+                let known = self.zone.pods.get(&Key::new(&account.namespace, pod)).ok_or_else(not_yet)?;
+                (format!("{pod}.{}", account.namespace), known.mesh.clone())
+            }
+            None => (format!("serviceaccount:{}.{}", account.name, account.namespace), Box::default()),
+        };
+        let mesh = self.zone.mesh_in(&account.namespace, &own).ok_or_else(not_yet)?;
+        Ok(Proven { name, mesh, lasts: Some(a_while()) })
+    }
+
+    async fn verify(&self, chain: &[CertificateDer<'static>]) -> Result<Proven, Refusal> {
+        let no_authority = || Refusal::Unauthenticated("this server takes no certificates; send a token".to_owned());
+        let verifier = self.authority.as_ref().ok_or_else(no_authority)?.verifier().await;
+        certified(&*verifier.map_err(|error| unavailable("certificates", &error))?, chain)
+    }
+}
+
+fn claimed_mesh(node: &Node) -> Option<&String> {
+    node.metadata.get("mesh").filter(|mesh| !mesh.is_empty())
+}
+
+/// The cause is for the operator, not for a client that has yet to prove itself.
+fn unavailable(proofs: &str, error: &dyn std::fmt::Display) -> Refusal {
+    tracing::warn!("cannot check clients' {proofs}: {error:#}");
+    Refusal::Unavailable(format!("{proofs} cannot be checked just now"))
+}
+
+fn a_while() -> Duration {
+    Duration::from_secs(fastrand::u64(PROOF_LASTS))
+}
+
+/// The ServiceAccount of a reviewed token, and the pod that it is bound to.
+fn holder(status: &Value) -> Option<(Key, Option<&str>)> {
+    let is_for_us = status["audiences"].as_array()?.iter().any(|audience| audience == TOKEN_AUDIENCE);
+    let user = Some(&status["user"]).filter(|_| is_for_us && status["authenticated"] == true)?;
+    let (namespace, name) = user["username"].as_str()?.strip_prefix("system:serviceaccount:")?.split_once(':')?;
+    Some((Key::new(namespace, name), user["extra"][POD_NAME][0].as_str()))
+}
+
+fn verifier(pem: &[u8]) -> Option<Arc<dyn ClientCertVerifier>> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem).flatten());
+    WebPkiClientVerifier::builder_with_provider(roots.into(), tls::provider()).build().ok()
+}
+
+fn certified(verifier: &dyn ClientCertVerifier, chain: &[CertificateDer<'_>]) -> Result<Proven, Refusal> {
+    let refuse = |why: &dyn std::fmt::Display| Refusal::Unauthenticated(format!("the certificate is refused: {why}"));
+    let (own, intermediates) = chain.split_first().ok_or_else(|| refuse(&"there is none"))?;
+    verifier.verify_client_cert(own, intermediates, UnixTime::now()).map_err(|error| refuse(&error))?;
+    let (_, certificate) = x509_parser::parse_x509_certificate(own).map_err(|error| refuse(&error))?;
+    let names = certificate.subject_alternative_name().ok().flatten().map_or(&[][..], |it| &it.value.general_names);
+    let identity = names.iter().find_map(|name| match name {
+        GeneralName::URI(uri) => uri.strip_prefix("spiffe://")?.split_once('/').filter(|(mesh, _)| !mesh.is_empty()),
+        _ => None,
+    });
+    let (mesh, name) = identity.ok_or_else(|| refuse(&"it has no URI name of the form spiffe://MESH/NAME"))?;
+    let left = certificate.validity().time_to_expiration().map_or(Duration::ZERO, |left| left.unsigned_abs());
+    Ok(Proven { name: name.to_owned(), mesh: mesh.to_owned(), lasts: Some(left.min(a_while())) })
+}
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair, SanType};
+
+    use super::*;
+
+    fn authority() -> CertifiedIssuer<'static, KeyPair> {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
+    }
+
+    #[test]
+    fn a_certificate_names_its_mesh_if_the_authority_signed_it() {
+        let (trusted, other) = (authority(), authority());
+        let judge = |issuer: &CertifiedIssuer<'_, KeyPair>, uri: &str| {
+            let mut params = CertificateParams::default();
+            params.subject_alt_names = vec![SanType::URI(uri.try_into().unwrap())];
+            let certificate = params.signed_by(&KeyPair::generate().unwrap(), issuer).unwrap();
+            let proven = certified(&*verifier(trusted.pem().as_bytes()).unwrap(), &[certificate.der().clone()]);
+            proven.ok().map(|it| format!("{} in {}", it.name, it.mesh))
+        };
+        assert_eq!(judge(&trusted, "spiffe://retail/cart.shop").unwrap(), "cart.shop in retail");
+        assert_eq!(judge(&other, "spiffe://retail/cart.shop"), None);
+        assert_eq!(judge(&trusted, "https://retail/cart.shop"), None);
+        assert_eq!(judge(&trusted, "spiffe:///cart.shop"), None);
+    }
+
+    #[test]
+    fn only_a_service_accounts_token_for_our_audience_counts() {
+        let user = json!({"username": "system:serviceaccount:shop:cart", "extra": {POD_NAME: ["cart-1"]}});
+        let good = json!({"authenticated": true, "audiences": [TOKEN_AUDIENCE], "user": user});
+        assert_eq!(holder(&good), Some((Key::new("shop", "cart"), Some("cart-1"))));
+        for change in
+            [json!({"authenticated": false}), json!({"audiences": ["api"]}), json!({"user": {"username": "ann"}})]
+        {
+            let mut status = good.clone();
+            json_patch::merge(&mut status, &change);
+            assert_eq!(holder(&status), None, "{change}");
+        }
+    }
+}

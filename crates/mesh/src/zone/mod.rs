@@ -1,0 +1,118 @@
+//! The mesh in one cluster.
+//!
+//! Every replica watches the cluster, converts pods in memory and serves xDS from that, so a pod's change reaches
+//! clients without a write, and whoever leads. The leader writes Dataplanes, publishes this zone's endpoints on the
+//! hub, and copies the other zones' into this cluster. Replicas serve only those copies, so whatever a client was
+//! told is still known after a restart without the hub.
+
+mod clients;
+mod directory;
+mod events;
+mod exchange;
+mod gate;
+mod insight;
+mod link;
+mod reconcile;
+mod state;
+mod triggers;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use anyhow::Context;
+use navarch_runtime::tls::Acceptor;
+use navarch_runtime::{Client, Health};
+use navarch_xds::{Handshake, Server};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::directory::offers;
+use self::gate::Doorman;
+pub use self::gate::{ClientAuthority, TOKEN_AUDIENCE};
+pub use self::link::Hub;
+pub(crate) use self::state::Stored;
+use self::state::Zone;
+use crate::{Announcement, Conversion, Leadership, announcement, leader};
+
+pub struct Options {
+    pub conversion: Conversion,
+    /// `None` in a standalone zone.
+    pub hub: Option<Hub>,
+    pub leadership: Leadership,
+    pub xds: Xds,
+}
+
+pub struct Xds {
+    pub listener: TcpListener,
+    /// `None` serves without TLS, which is possible only on loopback.
+    pub acceptor: Option<Arc<Acceptor>>,
+    pub client_authority: Option<ClientAuthority>,
+    pub announced: announcement::Server,
+    pub close: CancellationToken,
+}
+
+/// Writes until `leadership.stop` is cancelled, and serves until `xds.close` is. The process is unready from this
+/// call until all that clients may ask for is known.
+pub fn run(client: Client, options: Options) -> impl Future<Output = anyhow::Result<()>> {
+    let Options { conversion, hub, leadership, xds } = options;
+    let pending = leadership.health.pending("the mesh's objects are still being listed");
+    let zone = Zone::new(client, conversion, leadership.namespace.clone());
+    triggers::subscribe(&zone, hub.is_some());
+    let doorman = Arc::new(Doorman::new(zone.clone(), xds.client_authority));
+    let server = leadership.health.register(|registry| Server::new(zone.catalog.clone(), doorman.clone(), registry));
+    let announcement = Announcement::Zone {
+        zone: zone.name().to_owned(),
+        federated: hub.is_some(),
+        namespace: leadership.namespace.clone(),
+        server: xds.announced,
+    };
+    async move {
+        let serve = async {
+            let _stop = leadership.stop.drop_guard_ref();
+            server.serve(xds.listener, xds.acceptor.map(handshake), xds.close).await.context("the xDS server failed")
+        };
+        let lead = async {
+            leadership.stop.run_until_cancelled(zone.directory.filled()).await;
+            drop(pending);
+            leadership.run(&zone.client, |client| term(&zone, client, &hub, &announcement, &leadership.health)).await;
+        };
+        let report = async {
+            zone.directory.filled().await;
+            clients::report(&zone, &server, &doorman, &leadership.identity).await
+        };
+        tokio::select! {
+            (served, ()) = futures::future::join(serve, lead) => served,
+            never = zone.watch() => match never {},
+            never = directory::run(&zone) => match never {},
+            never = report => match never {},
+        }
+    }
+}
+
+async fn term(
+    zone: &Arc<Zone>,
+    client: Client,
+    hub: &Option<Hub>,
+    announcement: &Announcement,
+    health: &Health,
+) -> Infallible {
+    let exchange = async {
+        match hub {
+            Some(hub) => hub.with_client(&client, |hub| exchange::run(zone, client.clone(), hub, health)).await,
+            None => std::future::pending().await,
+        }
+    };
+    tokio::select! {
+        never = reconcile::run(zone, client.clone(), health) => never,
+        never = exchange => never,
+        never = leader::keep(|| announcement.publish(&client)) => never,
+        never = leader::keep(|| clients::forget_ended_replicas(zone, &client)) => never,
+    }
+}
+
+fn handshake(acceptor: Arc<Acceptor>) -> Handshake {
+    Arc::new(move |stream| {
+        let acceptor = acceptor.clone();
+        Box::pin(async move { acceptor.accept(stream).await })
+    })
+}

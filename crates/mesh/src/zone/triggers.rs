@@ -1,0 +1,102 @@
+//! What each change in the cluster sets off. Rules and other zones' endpoints go straight to the catalog.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use navarch_runtime::{Cache, Key};
+use navarch_xds::ServiceId;
+
+use super::state::Zone;
+use crate::convert::pod::Pod;
+use crate::convert::service::Service;
+use crate::summary::{self, REGION};
+
+pub fn subscribe(zone: &Arc<Zone>, is_federated: bool) {
+    on(zone, &zone.pods, pod_changed);
+    on(zone, &zone.services, service_changed);
+    on(zone, &zone.namespaces, |zone, key, old, new| {
+        if old != new {
+            touch_all(zone, zone.pods.in_namespace(&key.name), |_| true);
+        }
+    });
+    // A Dataplane is refused while its Mesh is missing.
+    on(zone, &zone.meshes, |zone, _, old, _| {
+        if old.is_none() {
+            touch_all(zone, zone.pods.values(), |_| true);
+        }
+    });
+    on(zone, &zone.dataplanes, |zone, key, _, _| touch(zone, key));
+    on(zone, &zone.ingresses, |zone, key, _, _| zone.pod_queue.add(key.clone()));
+    on(zone, &zone.egresses, |zone, key, _, _| zone.pod_queue.add(key.clone()));
+    for &(kind, ref rules) in &zone.rules {
+        on(zone, rules, move |zone, key, _, new| match new {
+            Some(rule) => zone.catalog.set_rule(kind, &key.name, &rule.mesh, &rule.spec()),
+            None => zone.catalog.remove_rule(kind, &key.name),
+        });
+    }
+    if is_federated {
+        on(zone, &zone.summaries, copy_changed);
+    }
+}
+
+fn on<T: Send + Sync + 'static>(
+    zone: &Arc<Zone>,
+    cache: &Cache<T>,
+    react: impl Fn(&Zone, &Key, Option<&T>, Option<&T>) + Send + Sync + 'static,
+) {
+    let zone = Arc::downgrade(zone);
+    cache.subscribe(move |key, old, new| {
+        if let Some(zone) = zone.upgrade() {
+            react(&zone, key, old.map(Arc::as_ref), new.map(Arc::as_ref));
+        }
+    });
+}
+
+fn touch(zone: &Zone, key: &Key) {
+    zone.directory.touch(key.clone());
+    zone.pod_queue.add(key.clone());
+}
+
+fn touch_all(zone: &Zone, pods: Vec<Arc<Pod>>, is_concerned: impl Fn(&navarch_api::Labels) -> bool) {
+    let concerned = pods.iter().filter_map(|pod| pod.member()).filter(|pod| is_concerned(&pod.labels));
+    concerned.for_each(|pod| touch(zone, &pod.key));
+}
+
+fn pod_changed(zone: &Zone, key: &Key, old: Option<&Pod>, new: Option<&Pod>) {
+    let takes_part = [old, new].into_iter().flatten().any(|pod| pod.member != Ok(None));
+    if old != new && (takes_part || zone.dataplanes.get(key).is_some()) {
+        touch(zone, key);
+    }
+}
+
+fn service_changed(zone: &Zone, key: &Key, old: Option<&Service>, new: Option<&Service>) {
+    if old == new {
+        return;
+    }
+    zone.service_queue.add(key.clone());
+    touch_all(zone, zone.pods.in_namespace(&key.namespace), |labels| {
+        [old, new].into_iter().flatten().any(|it| it.selects(labels, &zone.conversion.disregarded_keys).is_some())
+    });
+}
+
+fn copy_changed(zone: &Zone, key: &Key, old: Option<&summary::Stored>, new: Option<&summary::Stored>) {
+    let Some((other, name)) = summary::copied_from(&key.name) else { return };
+    zone.copy_queue.add(key.name.clone());
+    if name == REGION {
+        return zone.catalog.set_region(other, new.and_then(|it| it.summary.as_ref()).map_or("", |it| &it.region));
+    }
+    if other == zone.name() {
+        return;
+    }
+    let (before, after) = (by_id(old), by_id(new));
+    for id in before.keys().filter(|id| !after.contains_key(id)) {
+        zone.catalog.set_endpoints(other, id, Vec::new());
+    }
+    for (id, service) in after.iter().filter(|(id, service)| before.get(id) != Some(service)) {
+        zone.catalog.set_endpoints(other, id, service.endpoints(other));
+    }
+}
+
+fn by_id(stored: Option<&summary::Stored>) -> BTreeMap<ServiceId, &summary::Service> {
+    stored.into_iter().flat_map(summary::Stored::services).map(|service| (service.id(), service)).collect()
+}
