@@ -80,8 +80,22 @@ pub async fn install(hub: &Client, options: &HubOptions) -> anyhow::Result<()> {
     for object in objects.iter().flatten().chain(&bootstrap::objects(&options.url, &options.ca_bundle)) {
         object.ensure(hub).await?;
     }
-    for crd in crds() {
-        let key = Key::of(&crd);
+    await_established(hub, &crds()).await
+}
+
+/// Writes what `navarch serve --parts fleet,mesh` needs besides.
+pub async fn install_mesh(hub: &Client, options: &HubOptions) -> anyhow::Result<()> {
+    let webhooks =
+        navarch_mesh::admission::configurations(|path| options.client_config(path), &[keys::HUB_USER.into()]);
+    let crds = navarch_mesh::crds();
+    for (resource, object) in webhooks.into_iter().chain(crds.iter().map(|crd| (Resource::CRDS, crd.clone()))) {
+        Object::new(resource, &Key::of(&object), object).ensure(hub).await?;
+    }
+    await_established(hub, &crds).await
+}
+
+async fn await_established(hub: &Client, crds: &[Value]) -> anyhow::Result<()> {
+    for key in crds.iter().map(Key::of) {
         let established = || async {
             let crd: Value = hub.read(&Resource::CRDS.path(&key)).await?;
             Ok(condition(&crd, "Established"))

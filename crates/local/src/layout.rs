@@ -23,6 +23,8 @@ pub const SERVE: &str = "navarch";
 pub const SIMULATOR: &str = "navarch-nodes";
 const RENEWER: &str = "certificates";
 pub const HUB: &str = "hub";
+/// The user of each member's zone process, in that member.
+pub const ZONE_USER: &str = "navarch:mesh";
 const LOOPBACK: &str = "127.0.0.1";
 const SERVE_HOSTS: [&str; 3] = [LOOPBACK, "localhost", CLUSTER_API_HOST];
 
@@ -32,6 +34,9 @@ pub struct Layout {
     pub hub_url: String,
     pub members: Vec<Profile>,
     pub nodes: Nodes,
+    pub mesh: bool,
+    /// With the mesh on, the health endpoint of each member's zone.
+    pub zone_metrics: Vec<SocketAddr>,
     pub serve_port: u16,
     pub metrics: SocketAddr,
     pub token_lifetime: Duration,
@@ -45,8 +50,17 @@ impl Layout {
     pub fn write(folder: &Folder, state: &mut State, now: Timestamp, lifetime: SignedDuration) -> anyhow::Result<Self> {
         let (serve_port, metrics) = (state.ports.get(SERVE)?, loopback(state.ports.get("navarch-metrics")?));
         let usual_lifetime = state.certificate_lifetime();
-        let mut writer =
-            Writer { folder, now, lifetime, usual_lifetime, ports: &mut state.ports, launches: Vec::new() };
+        let (mesh, ports) = (state.mesh, &mut state.ports);
+        let mut writer = Writer {
+            folder,
+            now,
+            lifetime,
+            usual_lifetime,
+            mesh,
+            ports,
+            launches: Vec::new(),
+            zone_metrics: Vec::new(),
+        };
         let hub = writer.hub(serve_port, metrics)?;
         let members = writer.members(state.members, state.nodes)?;
         writer.renewer()?;
@@ -59,6 +73,8 @@ impl Layout {
             hub_url: hub.server,
             members,
             nodes: state.nodes,
+            mesh,
+            zone_metrics: writer.zone_metrics,
             serve_port,
             metrics,
             token_lifetime: usual_lifetime.min(account_token::DEFAULT_LIFETIME),
@@ -79,8 +95,10 @@ struct Writer<'a> {
     lifetime: SignedDuration,
     /// The one that the fleet is set to.
     usual_lifetime: Duration,
+    mesh: bool,
     ports: &'a mut Ports,
     launches: Vec<Launch>,
+    zone_metrics: Vec<SocketAddr>,
 }
 
 /// An etcd, as its clients see it.
@@ -98,7 +116,7 @@ impl Writer<'_> {
             bundle.client("hub", &authority, &Leaf::client(HUB_USER), &admin.server).map(drop)
         })?;
         let pki = self.pki(SERVE);
-        let args = vec![
+        let mut args = vec![
             "serve".to_owned(),
             format!("--kubeconfig={pki}/hub.kubeconfig"),
             format!("--listen={}", loopback(serve_port)),
@@ -107,6 +125,7 @@ impl Writer<'_> {
             format!("--metrics-listen={metrics}"),
             "--identity=navarch-local".to_owned(),
         ];
+        args.extend(self.mesh.then(|| "--parts=fleet,mesh".to_owned()));
         let launch = Launch::new(SERVE, Executable::Navarch, Stage::Client, args, [admin.authority.clone()].iter());
         self.launches.push(launch.listening_on([serve_port, metrics.port()]));
         Ok(admin)
@@ -124,12 +143,41 @@ impl Writer<'_> {
         let mut members = Vec::new();
         for profile in (1..=count).map(Profile::of) {
             let cluster = self.cluster(&profile.name, role, &store)?;
+            if self.mesh {
+                self.zone(&profile.name, &cluster)?;
+            }
             members.push((profile, cluster));
         }
         if nodes == Nodes::Simulated {
             self.simulator(&members)?;
         }
         Ok(members.into_iter().map(|(profile, cluster)| (profile, cluster.admin)).collect())
+    }
+
+    /// It gets its way to the hub as a real member's does: through the fleet.
+    fn zone(&mut self, member: &str, Credentials { admin, authority }: &Credentials) -> anyhow::Result<()> {
+        let name = zone(member);
+        self.bundle(&name, |bundle| {
+            bundle.client(member, authority, &Leaf::client(ZONE_USER), &admin.server).map(drop)
+        })?;
+        let (https, metrics) = (self.ports.get(&name)?, self.ports.get(&format!("{name}-metrics"))?);
+        let xds = self.ports.get(&format!("{member}-xds"))?;
+        let args = vec![
+            "serve".to_owned(),
+            "--parts=mesh".to_owned(),
+            format!("--zone={member}"),
+            "--federated".to_owned(),
+            format!("--kubeconfig={}/{member}.kubeconfig", self.pki(&name)),
+            format!("--namespace={}", navarch_mesh::SYSTEM_NAMESPACE),
+            format!("--listen={}", loopback(https)),
+            format!("--xds-listen={}", loopback(xds)),
+            format!("--metrics-listen={}", loopback(metrics)),
+            "--identity=navarch-local".to_owned(),
+        ];
+        let launch = Launch::new(&name, Executable::Navarch, Stage::Client, args, [&admin.authority].into_iter());
+        self.launches.push(launch.listening_on([https, xds, metrics]));
+        self.zone_metrics.push(loopback(metrics));
+        Ok(())
     }
 
     fn simulator(&mut self, members: &[(Profile, Credentials)]) -> anyhow::Result<()> {
@@ -250,6 +298,11 @@ fn is_of_leaf(file: &str, files: &BTreeMap<String, String>) -> bool {
 /// The name of a cluster's API server process.
 pub fn api_server(cluster: &str) -> String {
     format!("{cluster}-apiserver")
+}
+
+/// The name of the process that runs the mesh in a member.
+pub fn zone(member: &str) -> String {
+    format!("{member}-mesh")
 }
 
 fn loopback(port: u16) -> SocketAddr {

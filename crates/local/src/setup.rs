@@ -5,13 +5,14 @@
 use anyhow::{Context, ensure};
 use navarch_api::kinds::CLUSTER;
 use navarch_install::hub::{self, Endpoint, HubOptions};
+use navarch_join::objects::{self, Object};
 use navarch_join::{JoinOptions, Joined, Member};
 use navarch_plane::ADMIN_USER;
 use navarch_runtime::{Client, Key, Resource};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use crate::layout::{HUB, Layout, SERVE, SIMULATOR, api_server};
+use crate::layout::{HUB, Layout, SERVE, SIMULATOR, ZONE_USER, api_server, zone};
 use crate::profile::Profile;
 use crate::state::Nodes;
 use crate::{Note, nodes, wait};
@@ -64,8 +65,14 @@ impl<'a> Setup<'a> {
             url: self.layout.hub_url.clone(),
         };
         hub::install(&self.hub, &options).await.context("cannot install the hub's objects")?;
+        if self.layout.mesh {
+            hub::install_mesh(&self.hub, &options).await.context("cannot install the mesh on the hub")?;
+        }
         for (profile, client) in &self.members {
             self.grant(client).await.with_context(|| format!("cannot set up RBAC in {}", profile.name))?;
+            if self.layout.mesh {
+                prepare_zone(client).await.with_context(|| format!("cannot install the mesh in {}", profile.name))?;
+            }
         }
         Ok(())
     }
@@ -121,6 +128,23 @@ impl<'a> Setup<'a> {
         hub::await_available(&self.hub, wait::PATIENCE).await
     }
 
+    pub async fn await_zones(&self) -> anyhow::Result<()> {
+        for (profile, &metrics) in self.layout.members.iter().zip(&self.layout.zone_metrics) {
+            wait::until(&zone(&profile.name), self.note, async || wait::says_ready(metrics).await).await?;
+        }
+        Ok(())
+    }
+
+    /// Waits until each zone has the default Mesh, and has heard of the others.
+    pub async fn await_federation(&self) -> anyhow::Result<()> {
+        let zones = Vec::from_iter(self.layout.members.iter().map(|profile| profile.name.as_str()));
+        for (profile, client) in &self.members {
+            let in_touch = async || navarch_mesh::survey::check_in_touch(client, &zones).await;
+            wait::until(&format!("{} to reach the hub", zone(&profile.name)), self.note, in_touch).await?;
+        }
+        Ok(())
+    }
+
     /// Joins members, and waits until the hub calls every one of them Ready.
     pub async fn join(&self, which: Join) -> anyhow::Result<()> {
         for profile in &self.layout.members {
@@ -160,6 +184,16 @@ impl<'a> Setup<'a> {
     async fn cluster(&self, name: &str) -> anyhow::Result<Option<Value>> {
         self.hub.get(&CLUSTERS, &Key::cluster(name)).await.with_context(|| format!("cannot read Cluster {name}"))
     }
+}
+
+/// The zone would write its CRDs itself, but only after the garbage collector has looked for kinds.
+async fn prepare_zone(member: &Client) -> anyhow::Result<()> {
+    for crd in navarch_mesh::crds() {
+        navarch_runtime::ensure(member, &Resource::CRDS, &crd).await?;
+    }
+    objects::ensure_namespace(member, navarch_mesh::SYSTEM_NAMESPACE).await?;
+    Object::cluster_role(ZONE_USER, navarch_mesh::rights().into()).ensure(member).await?;
+    bind(member, ZONE_USER, ZONE_USER, ZONE_USER).await
 }
 
 async fn bind(client: &Client, name: &str, role: &str, user: &str) -> anyhow::Result<()> {

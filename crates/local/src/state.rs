@@ -31,6 +31,8 @@ pub struct Shape {
     pub members: Option<u8>,
     pub nodes: Option<Nodes>,
     pub certificate_lifetime: Option<Duration>,
+    /// Turns the mesh on. Nothing turns it off.
+    pub mesh: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -40,6 +42,8 @@ pub struct State {
     pub nodes: Nodes,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     certificate_lifetime_seconds: Option<u64>,
+    #[serde(default, skip_serializing_if = "navarch_api::is_default")]
+    pub mesh: bool,
     pub ports: Ports,
     /// Paths by command. They are kept because etcd's data may not suit whichever etcd is first on PATH next time.
     pub programs: BTreeMap<String, PathBuf>,
@@ -73,6 +77,7 @@ impl State {
             members: shape.members.unwrap_or(DEFAULT_MEMBERS),
             nodes: shape.nodes.unwrap_or(Nodes::Simulated),
             certificate_lifetime_seconds: shape.certificate_lifetime.map(|it| it.as_secs()),
+            mesh: shape.mesh,
             ports: Ports::default(),
             programs: BTreeMap::new(),
             set_up_by: None,
@@ -94,9 +99,10 @@ impl State {
             let how = if self.nodes == Nodes::None { "with" } else { "without" };
             bail!(refuse(format!("was made {how} --no-nodes, which cannot change")));
         }
-        let set_up_by = self.set_up_by.filter(|_| members == self.members);
+        let mesh = self.mesh || wanted.mesh;
+        let set_up_by = self.set_up_by.filter(|_| (members, mesh) == (self.members, self.mesh));
         let lifetime = wanted.certificate_lifetime.map(|it| it.as_secs()).or(self.certificate_lifetime_seconds);
-        Ok(Self { members, certificate_lifetime_seconds: lifetime, set_up_by, ..self })
+        Ok(Self { members, mesh, certificate_lifetime_seconds: lifetime, set_up_by, ..self })
     }
 }
 
@@ -143,6 +149,15 @@ mod tests {
         check(Nodes::None, None, None, "2 None");
         check(Nodes::None, Some(2), Some(Nodes::None), "2 None");
         check(Nodes::Simulated, Some(5), None, "5 Simulated");
+    }
+
+    #[test]
+    fn the_mesh_can_be_turned_on_later_and_stays_on() {
+        let stored = r#"{"members": 1, "nodes": "none", "ports": {}, "programs": {}, "setUpBy": "a"}"#;
+        let state = serde_json::from_str::<State>(stored).unwrap();
+        assert!(!state.mesh);
+        let state = state.reshape(Shape { mesh: true, ..Shape::default() }, "/f").unwrap();
+        assert!(state.set_up_by.is_none() && state.reshape(Shape::default(), "/f").unwrap().mesh);
     }
 
     #[test]

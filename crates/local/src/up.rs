@@ -37,6 +37,7 @@ const API_SERVERS_AT_ONCE: usize = 6;
 pub struct Running {
     pub members: u8,
     pub nodes: Nodes,
+    pub mesh: bool,
     pub dir: String,
     pub kubeconfig: String,
     pub example: String,
@@ -86,6 +87,7 @@ impl Run<'_> {
         Ok(Running {
             members: self.state.members,
             nodes: self.state.nodes,
+            mesh: self.state.mesh,
             dir: self.folder.root().to_owned(),
             kubeconfig: self.folder.path(folder::KUBECONFIG),
             example: self.folder.path(folder::EXAMPLE),
@@ -176,7 +178,13 @@ impl Run<'_> {
         }
         self.watching(setup.await_controllers()).await?;
         self.watching(setup.await_serve()).await?;
-        self.watching(setup.join(Join::All)).await
+        self.watching(setup.await_zones()).await?;
+        self.watching(setup.join(Join::All)).await?;
+        // Later on, the user may have deleted the default Mesh.
+        if layout.mesh && self.state.set_up_by.is_none() {
+            self.watching(setup.await_federation()).await?;
+        }
+        Ok(())
     }
 
     async fn start_servers(

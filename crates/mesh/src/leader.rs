@@ -39,7 +39,7 @@ impl Leadership {
                         never = make_default_mesh(&fenced), if self.makes_default_mesh => never,
                     }
                 };
-                elector.lead(&self.health, work).await;
+                elector.lead(&self.health, Box::pin(work)).await;
             }
         };
         self.stop.run_until_cancelled(terms).await;

@@ -37,6 +37,8 @@ pub struct Member {
     pub address: String,
     pub has_ended: bool,
     pub is_terminating: bool,
+    /// Whether the garbage collector is deleting or orphaning what the pod owns.
+    pub is_being_collected: bool,
     /// The declared TCP ports, in the order of the containers.
     pub ports: Vec<Port>,
     pub has_unready_container: bool,
@@ -107,6 +109,8 @@ impl Member {
             owners: metadata.owner_references,
             has_ended: status.phase == "Succeeded" || status.reason == "Evicted",
             is_terminating: metadata.deletion_timestamp.is_some(),
+            is_being_collected: metadata.deletion_timestamp.is_some()
+                && metadata.finalizers.iter().any(|it| it == "foregroundDeletion" || it == "orphan"),
             ports: ports.collect(),
             has_unready_container: status.container_statuses.iter().any(|it| !it.ready),
             is_sidecar_ready: readiness(SIDECAR),
@@ -160,6 +164,7 @@ pub struct Metadata {
     pub annotations: Labels,
     pub owner_references: Vec<Owner>,
     deletion_timestamp: Option<String>,
+    finalizers: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]

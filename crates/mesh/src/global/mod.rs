@@ -27,7 +27,7 @@ const RECHECK: Duration = Duration::from_secs(300);
 
 /// Runs until `leadership.stop` is cancelled.
 pub async fn run(client: Client, leadership: Leadership) {
-    leadership.run(&client, |client| term(client, &leadership.health)).await;
+    leadership.run(&client, |client| Box::pin(term(client, &leadership.health))).await;
 }
 
 /// What is kept of a Zone.

@@ -74,17 +74,18 @@ pub fn run(client: Client, options: Options) -> impl Future<Output = anyhow::Res
         let lead = async {
             leadership.stop.run_until_cancelled(zone.directory.filled()).await;
             drop(pending);
-            leadership.run(&zone.client, |client| term(&zone, client, &hub, &announcement, &leadership.health)).await;
+            leadership.run(&zone.client, |client| Box::pin(term(&zone, client, &hub, &announcement, &leadership.health))).await;
         };
         let report = async {
             zone.directory.filled().await;
             clients::report(&zone, &server, &doorman, &leadership.identity).await
         };
+        // Unboxed, these futures nest deeply enough to overflow a thread's stack.
         tokio::select! {
-            (served, ()) = futures::future::join(serve, lead) => served,
+            (served, ()) = futures::future::join(Box::pin(serve), Box::pin(lead)) => served,
             never = zone.watch() => match never {},
             never = directory::run(&zone) => match never {},
-            never = report => match never {},
+            never = Box::pin(report) => match never {},
         }
     }
 }
@@ -98,13 +99,13 @@ async fn term(
 ) -> Infallible {
     let exchange = async {
         match hub {
-            Some(hub) => hub.with_client(&client, |hub| exchange::run(zone, client.clone(), hub, health)).await,
+            Some(hub) => hub.with_client(&client, |hub| Box::pin(exchange::run(zone, client.clone(), hub, health))).await,
             None => std::future::pending().await,
         }
     };
     tokio::select! {
-        never = reconcile::run(zone, client.clone(), health) => never,
-        never = exchange => never,
+        never = Box::pin(reconcile::run(zone, client.clone(), health)) => never,
+        never = Box::pin(exchange) => never,
         never = leader::keep(|| announcement.publish(&client)) => never,
         never = leader::keep(|| clients::forget_ended_replicas(zone, &client)) => never,
     }

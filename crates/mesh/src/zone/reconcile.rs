@@ -51,6 +51,9 @@ impl Generator {
         // The garbage collector removes what a deleted pod owned.
         let Some(pod) = self.zone.pods.get(&key) else { return Ok(Next::Done) };
         let Some(member) = pod.member.as_ref().map_err(|error| (**error).clone())? else { return Ok(Next::Done) };
+        if member.is_being_collected {
+            return Ok(Next::Done);
+        }
         let objects = self.zone.objects_for(member);
         if !member.is_present() {
             if objects.get(&key).is_some() {

@@ -11,7 +11,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let items = [navarch_api::crds(), navarch_hosted::crds(), vec![navarch_operator::crd()]].concat();
+    let items =
+        [navarch_api::crds(), navarch_hosted::crds(), navarch_mesh::crds(), vec![navarch_operator::crd()]].concat();
     let list = json!({"apiVersion": "v1", "kind": "List", "items": items});
     args.output.format.unwrap_or(Format::Yaml).print(&list)
 }

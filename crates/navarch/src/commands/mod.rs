@@ -12,6 +12,7 @@ mod init;
 mod interpret;
 mod join;
 mod keep_hub;
+mod mesh;
 mod operator;
 mod plan;
 mod register;
@@ -44,7 +45,7 @@ pub enum Command {
     /// Run a hub for each Karmada object of a cluster
     Operator(operator::Args),
     /// Run controllers and their HTTPS server, in the foreground
-    Serve(serve::Args),
+    Serve(Box<serve::Args>),
     /// Show clusters and workloads at a glance, problems first
     Status(status::Args),
     /// Check a hub and its members, and say how to fix what is wrong
@@ -65,6 +66,8 @@ pub enum Command {
     Unregister(unregister::Args),
     /// Apply a registered cluster's Works and report on them, in the foreground
     Agent(agent::Args),
+    /// Connect gRPC clients to the service mesh, and see its services
+    Mesh(mesh::Args),
     /// Show what a kind's rules answer for an object, or check Lua scripts
     Interpret(interpret::Args),
     /// Print the CustomResourceDefinitions that navarch installs
@@ -89,7 +92,7 @@ impl Command {
             Self::Deinit(args) => deinit::run(args).await,
             Self::KeepHub(args) => keep_hub::run(args).await,
             Self::Operator(args) => operator::run(args).await,
-            Self::Serve(args) => serve::run(args).await,
+            Self::Serve(args) => serve::run(*args).await,
             Self::Status(args) => status::run(args).await,
             Self::Doctor(args) => doctor::run(args).await,
             Self::Plan(args) => plan::run(args).await,
@@ -100,6 +103,7 @@ impl Command {
             Self::Register(args) => register::run(args).await,
             Self::Unregister(args) => unregister::run(args).await,
             Self::Agent(args) => agent::run(args).await,
+            Self::Mesh(args) => mesh::run(args).await,
             Self::Interpret(args) => interpret::run(args).await,
             Self::Crds(args) => crds::run(args).await,
             Self::Version(args) => version::run(args).await,

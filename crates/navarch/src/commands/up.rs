@@ -25,6 +25,10 @@ pub struct Args {
     #[arg(long)]
     no_nodes: bool,
 
+    /// Run the service mesh too, with each member as a zone. It can be turned on later, and then stays on
+    #[arg(long)]
+    mesh: bool,
+
     /// How long each certificate lasts before it is renewed [default: as before, or 8760h]
     #[arg(long, value_name = "DURATION", value_parser = duration::lifetime)]
     certificate_lifetime: Option<Duration>,
@@ -48,6 +52,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         members: args.members,
         nodes: args.no_nodes.then_some(Nodes::None),
         certificate_lifetime: args.certificate_lifetime,
+        mesh: args.mesh,
     };
     let fleet = navarch_local::up(&args.dir.path()?, shape, interruption()?, output::note).await;
     let fleet = fleet.map_err(classify)?;
@@ -108,5 +113,8 @@ fn commands(fleet: &Running, navarch: &str) -> anyhow::Result<String> {
         }
     }
     writeln!(text, "  {navarch} status")?;
+    if fleet.mesh {
+        writeln!(text, "  {navarch} mesh services")?;
+    }
     Ok(text)
 }

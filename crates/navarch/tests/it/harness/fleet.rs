@@ -31,7 +31,16 @@ pub fn shared() -> &'static Fleet {
 /// Three members without nodes, with every process running, for this test alone until the result is dropped.
 pub fn bare() -> Exclusive {
     static FLEET: OnceLock<Result<Fleet, String>> = OnceLock::new();
-    let fleet = started(&FLEET, "NAVARCH_TEST_BARE_FLEET", &["--no-nodes"]);
+    exclusive(started(&FLEET, "NAVARCH_TEST_BARE_FLEET", &["--no-nodes"]))
+}
+
+/// Like [`bare`], with the mesh on. Each member's zone is the process `memberN-mesh`.
+pub fn meshed() -> Exclusive {
+    static FLEET: OnceLock<Result<Fleet, String>> = OnceLock::new();
+    exclusive(started(&FLEET, "NAVARCH_TEST_MESH_FLEET", &["--no-nodes", "--mesh"]))
+}
+
+fn exclusive(fleet: &'static Fleet) -> Exclusive {
     // A file lock survives a test's panic, and also keeps out other test processes that borrow the same fleet.
     let lock = File::open(fleet.dir.join("logs")).unwrap();
     lock.lock().unwrap();
@@ -88,10 +97,12 @@ impl Fleet {
     fn borrow(dir: PathBuf) -> Self {
         let fleet = Self { dir, watchdog: None, apis: Mutex::default() };
         let inode = |path: &str| fs::metadata(path).map(|file| file.ino()).ok();
-        let pids = fleet.pids();
-        let running = pids.get("navarch").and_then(|pid| inode(&format!("/proc/{pid}/exe")));
-        if running.is_some_and(|running| Some(running) != inode(NAVARCH)) && fleet.runs(pids["navarch"]) {
-            fleet.kill("navarch");
+        for (process, pid) in fleet.pids().into_iter().filter(|(name, _)| name == "navarch" || name.ends_with("-mesh"))
+        {
+            let running = inode(&format!("/proc/{pid}/exe"));
+            if running.is_some_and(|running| Some(running) != inode(NAVARCH)) && fleet.runs(pid) {
+                fleet.kill(&process);
+            }
         }
         fleet
     }

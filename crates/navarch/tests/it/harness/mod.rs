@@ -7,14 +7,16 @@
 //! test.member(3).wait_for("deployment", "web", |web| web["status"]["readyReplicas"] == 6);
 //! ```
 //!
-//! Tests share two fleets, each started at its first use and purged when the test process ends, however it ends:
+//! Tests share three fleets, each started at its first use and purged when the test process ends, however it ends:
 //!
 //! - [`shared`] has three members with simulated nodes. Tests run on it side by side, each in a namespace of its own.
 //! - [`bare`] has three members without nodes. One test has it at a time, so that test may kill or freeze processes
 //!   and change Clusters. It must undo its changes to Clusters; processes are repaired for it.
+//! - [`meshed`] is another such fleet, with the mesh on.
 //!
 //! To skip the start, name the folder of a running `navarch up` in `NAVARCH_TEST_FLEET`, or of a running
-//! `navarch up --no-nodes` in `NAVARCH_TEST_BARE_FLEET`. Its `navarch` process is replaced if it is of another build.
+//! `navarch up --no-nodes` in `NAVARCH_TEST_BARE_FLEET` (with `--mesh`, in `NAVARCH_TEST_MESH_FLEET`). Its navarch
+//! processes are replaced if they are of another build.
 
 mod api;
 mod command;
@@ -26,7 +28,7 @@ mod wait;
 
 pub use api::{Api, block_on, condition};
 pub use command::{NAVARCH, Outcome, navarch, run};
-pub use fleet::{Fleet, bare, shared, signal};
+pub use fleet::{Fleet, bare, meshed, shared, signal};
 pub use http::http_get;
 pub use namespace::Namespace;
 pub use objects::{any_policy, config_map, deployment, deployment_with, only, policy, yaml};

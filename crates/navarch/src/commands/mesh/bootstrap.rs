@@ -1,0 +1,102 @@
+//! `navarch mesh bootstrap`: the file that leads a gRPC client to its zone's xDS server.
+
+use anyhow::anyhow;
+use navarch_mesh::zone::TOKEN_AUDIENCE;
+use navarch_mesh::{Announcement, Server, survey};
+use navarch_xds::{Bootstrap, Credentials, TOKEN_VARIABLE, Tags};
+use serde_json::{Value, json};
+
+use crate::connection::Connection;
+use crate::exit::bad_input;
+use crate::output::{self, Format, Output};
+
+const CA_FILE: &str = "ca.crt";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The client's namespace, which decides its Mesh [default: that of the context]
+    #[arg(short, long, value_name = "NAME")]
+    namespace: Option<String>,
+
+    /// The pod that the client is. Its Mesh and labels then count, and its DataplaneInsight is written
+    #[arg(long, value_name = "NAME")]
+    pod: Option<String>,
+
+    /// What rules are to know of the client, such as application=web (repeatable)
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parameter)]
+    parameter: Vec<(String, String)>,
+
+    /// If the server has TLS: the folder in which the client finds ca.crt and its token
+    #[arg(long, value_name = "DIR", default_value = "/var/run/navarch-mesh")]
+    credentials_dir: String,
+
+    /// Have the client show tls.crt and tls.key from that folder instead of a token
+    #[arg(long)]
+    client_certificate: bool,
+
+    /// Print a ConfigMap of this name instead, with the entries bootstrap.json and ca.crt
+    #[arg(long, value_name = "NAME")]
+    config_map: Option<String>,
+
+    #[command(flatten)]
+    output: Output,
+
+    #[command(flatten)]
+    cluster: Connection,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let client = args.cluster.client().await?;
+    let Announcement::Zone { zone, server, .. } = Announcement::read(&client).await? else {
+        return Err(bad_input(anyhow!("this is the hub, which serves no clients; choose a member with --context")));
+    };
+    let namespace = args.namespace.clone().filter(|it| !it.is_empty()).unwrap_or_else(|| client.default_namespace());
+    let mesh = survey::mesh_of(&client, &namespace, args.pod.as_deref()).await?;
+    let mut metadata = Tags::from_iter(args.parameter.iter().cloned());
+    match mesh {
+        // Over TLS the client's identity decides, and one file may serve pods of several Meshes.
+        Some(mesh) if !server.tls => drop(metadata.entry("mesh".to_owned()).or_insert(mesh)),
+        Some(_) => {}
+        None => output::note(&format!("warning: {zone} has no namespace {namespace} yet")),
+    }
+    let node_id = format!("{}.{namespace}", args.pod.as_deref().unwrap_or("client"));
+    let credentials = args.credentials(&server);
+    let bootstrap = Bootstrap { server: server.address.clone(), credentials, node_id, zone, metadata }.to_json();
+    let printed = match &args.config_map {
+        Some(name) => config_map(&namespace, name, &bootstrap, &server),
+        None => bootstrap,
+    };
+    args.output.format.unwrap_or(Format::Json).print(&printed)
+}
+
+impl Args {
+    fn credentials(&self, server: &Server) -> Credentials {
+        let file = |name: &str| format!("{}/{name}", self.credentials_dir.trim_end_matches('/'));
+        let ca_file = file(CA_FILE);
+        if !server.tls {
+            Credentials::Plain
+        } else if self.client_certificate {
+            Credentials::Certificate { ca_file, certificate_file: file("tls.crt"), key_file: file("tls.key") }
+        } else {
+            let token_file = file("token");
+            output::note(&format!(
+                "The client needs {ca_file} (see --config-map), a ServiceAccount token for the audience \
+                 {TOKEN_AUDIENCE} in {token_file}, and {TOKEN_VARIABLE}=true."
+            ));
+            Credentials::Token { ca_file, token_file }
+        }
+    }
+}
+
+fn config_map(namespace: &str, name: &str, bootstrap: &Value, server: &Server) -> Value {
+    let mut data = json!({"bootstrap.json": format!("{bootstrap:#}\n")});
+    if let Some(authority) = &server.authority {
+        data[CA_FILE] = authority.as_str().into();
+    }
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": namespace, "name": name}, "data": data})
+}
+
+fn parameter(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("write KEY=VALUE")?;
+    Ok((key.to_owned(), value.to_owned()))
+}
