@@ -74,7 +74,9 @@ pub fn run(client: Client, options: Options) -> impl Future<Output = anyhow::Res
         let lead = async {
             leadership.stop.run_until_cancelled(zone.directory.filled()).await;
             drop(pending);
-            leadership.run(&zone.client, |client| Box::pin(term(&zone, client, &hub, &announcement, &leadership.health))).await;
+            leadership
+                .run(&zone.client, |client| Box::pin(term(&zone, client, &hub, &announcement, &leadership.health)))
+                .await;
         };
         let report = async {
             zone.directory.filled().await;
@@ -99,7 +101,9 @@ async fn term(
 ) -> Infallible {
     let exchange = async {
         match hub {
-            Some(hub) => hub.with_client(&client, |hub| Box::pin(exchange::run(zone, client.clone(), hub, health))).await,
+            Some(hub) => {
+                hub.with_client(&client, |hub| Box::pin(exchange::run(zone, client.clone(), hub, health))).await
+            }
             None => std::future::pending().await,
         }
     };

@@ -18,6 +18,7 @@ mod init;
 mod interpret_command;
 mod interpreter;
 mod join;
+mod mesh;
 mod operator;
 mod ownership;
 mod placement;

@@ -1,0 +1,102 @@
+//! What zones know of each other.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use navarch_runtime::{Client, Key, Patch, Resource, Scope, TokenAccess};
+
+use super::*;
+use crate::harness::{Namespace, block_on, meshed};
+
+/// One pod in each member, at 127.0.N.1.
+fn spread(test: &Namespace) -> String {
+    for (index, member) in test.members.iter().enumerate() {
+        member.apply(SERVICE);
+        start_pod(member, "a", &format!("127.0.{}.1", index + 1), json!({}));
+    }
+    wait_told(test.fleet, "member1", &tag(&test.name), EVERYWHERE);
+    tag(&test.name)
+}
+
+const EVERYWHERE: &str = "member1=127.0.1.1 member2=127.0.2.1 member3=127.0.3.1";
+
+#[test]
+fn a_zone_learns_the_others_ready_endpoints_regions_and_addresses() {
+    let fleet = meshed();
+    let test = fleet.namespace("exchange");
+    let tag = spread(&test);
+    let region =
+        |region: &str| test.hub.patch("clusters.cluster.karmada.io", "member3", json!({"spec": {"region": region}}));
+    region("us-east");
+    wait_told(&fleet, "member1", &tag, "member1=127.0.1.1 member3=127.0.3.1 member2=127.0.2.1");
+    region("eu-central");
+
+    set_ready(test.member(1), "a", "False");
+    set_ready(test.member(3), "a", "False");
+    wait_told(&fleet, "member1", &tag, "member2=127.0.2.1");
+    let endpoints = json!({"member1": 0, "member2": 1, "member3": 0});
+    eventually_eq("the hub's list", endpoints, || Ok(listed(&fleet, "hub", &tag)?["endpoints"].take()));
+
+    let advertise = |address: &str| {
+        test.member(2).patch(
+            "service",
+            "web",
+            json!({"metadata": {"annotations": {"navarch.io/mesh-address": address}}}),
+        )
+    };
+    advertise("gate.example");
+    test.member(2).wait_event("web", "InvalidMeshAddress");
+    advertise("127.0.2.200");
+    wait_told(&fleet, "member1", &tag, "member2=127.0.2.200");
+    wait_told(&fleet, "member2", &tag, "member2=127.0.2.1");
+
+    test.hub.patch("zone", "member2", json!({"spec": {"enabled": false}}));
+    wait_told(&fleet, "member1", &tag, "");
+    test.hub.patch("zone", "member2", json!({"spec": {"enabled": true}}));
+    wait_told(&fleet, "member1", &tag, "member2=127.0.2.200");
+}
+
+#[test]
+fn a_zone_that_is_cut_off_serves_what_it_knew_even_after_a_restart() {
+    let fleet = meshed();
+    let test = fleet.namespace("cut-off");
+    let tag = spread(&test);
+    let command = std::fs::read_to_string(format!("/proc/{}/cmdline", fleet.pids()["member1-mesh"])).unwrap();
+    fleet.freeze("hub-apiserver");
+    fleet.kill("member1-mesh");
+    let port = fleet.port("member1-xds");
+    crate::harness::eventually("the zone's end", || Ok(std::net::TcpListener::bind(("127.0.0.1", port))?));
+    let _restarted = Serve::start(&Vec::from_iter(command.split_terminator('\0').skip(1)));
+    // The very first answer is complete.
+    let first = crate::harness::eventually("an answer", || client::plain(port, "a.default", &tag));
+    assert_eq!(first.endpoints().unwrap(), EVERYWHERE);
+
+    set_ready(test.member(1), "a", "False");
+    set_ready(test.member(3), "a", "False");
+    wait_told(&fleet, "member1", &tag, "member2=127.0.2.1 member3=127.0.3.1");
+    fleet.thaw("hub-apiserver");
+    wait_told(&fleet, "member1", &tag, "member2=127.0.2.1");
+}
+
+#[test]
+fn a_zones_token_writes_only_its_own_summaries() {
+    let fleet = meshed();
+    let secret = fleet.member(1).within("kube-system").wait_for("secret", "navarch-mesh-hub", |_| true);
+    let entry =
+        |name: &str| String::from_utf8(STANDARD.decode(secret["data"][name].as_str().unwrap()).unwrap()).unwrap();
+    let (endpoint, token, ca_bundle) = (entry("server"), entry("token"), entry("caBundle").into_bytes());
+    let hub = Client::from_token(&TokenAccess { endpoint, token, ca_bundle, ..TokenAccess::default() }).unwrap();
+    let summaries = fleet.hub().resource("zonesummary").unwrap();
+    let write = |zone: &str, name: &str| {
+        let path = summaries.path(&Key::new(format!("karmada-es-{zone}"), name));
+        let object = json!({"apiVersion": summaries.api_version(), "kind": summaries.kind, "spec": {"version": 1}});
+        Ok(block_on(hub.patch::<Value>(&path, Patch::Apply, &object))?)
+    };
+    write("member1", "clients").unwrap();
+    check_refused(write("member2", "clients"), 403, "forbidden");
+    check_refused(write("member1", "endpoints-32"), 403, "forbidden");
+    let works = fleet.hub().resource("works").unwrap();
+    for resource in [Resource::SECRETS, works] {
+        let own = block_on(hub.list::<Value>(&resource, &Scope::namespace("karmada-es-member1")));
+        check_refused(own.map_err(Into::into), 403, "forbidden");
+    }
+}
