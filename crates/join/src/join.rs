@@ -240,3 +240,16 @@ async fn reconnect(hub: &Client, existing: &Cluster, desired: &ClusterSpec) -> a
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cluster_is_read_even_if_its_status_cannot_be() {
+        let status = json!({"conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": "soon"}]});
+        let stored = json!({"metadata": {"name": "eu"}, "spec": {"syncMode": "Pull"}, "status": status});
+        let cluster = decode_cluster(&stored.to_string()).unwrap();
+        assert_eq!((cluster.name(), cluster.spec.sync_mode, cluster.is_ready()), ("eu", ClusterSyncMode::Pull, false));
+    }
+}

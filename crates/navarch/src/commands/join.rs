@@ -17,21 +17,28 @@ pub struct Args {
     #[command(flatten)]
     target: Target,
 
-    /// Who hosts the cluster, for field selectors and spreading
-    #[arg(long, value_name = "NAME")]
-    cluster_provider: Option<String>,
-
-    /// The region that the cluster runs in
-    #[arg(long, value_name = "NAME")]
-    cluster_region: Option<String>,
-
-    /// The zones that the cluster spans, separated by commas
-    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
-    cluster_zones: Vec<String>,
+    #[command(flatten)]
+    location: Location,
 
     /// How long each of the hub's tokens lasts. The hub renews it after a third of that
     #[arg(long, value_name = "DURATION", default_value = "720h", value_parser = duration::lifetime)]
     token_lifetime: Duration,
+}
+
+/// Where a cluster runs.
+#[derive(clap::Args)]
+pub struct Location {
+    /// Who hosts the cluster, for field selectors and spreading
+    #[arg(long, value_name = "NAME")]
+    pub cluster_provider: Option<String>,
+
+    /// The region that the cluster runs in
+    #[arg(long, value_name = "NAME")]
+    pub cluster_region: Option<String>,
+
+    /// The zones that the cluster spans, separated by commas
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    pub cluster_zones: Vec<String>,
 }
 
 /// A hub, and one of its members.
@@ -73,9 +80,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     };
     let options = JoinOptions {
         namespace: target.cluster_namespace.clone(),
-        provider: args.cluster_provider.unwrap_or_default(),
-        region: args.cluster_region.unwrap_or_default(),
-        zones: args.cluster_zones,
+        provider: args.location.cluster_provider.unwrap_or_default(),
+        region: args.location.cluster_region.unwrap_or_default(),
+        zones: args.location.cluster_zones,
         token_lifetime: args.token_lifetime,
         dry_run: target.dry_run,
         ..JoinOptions::new(&target.name)

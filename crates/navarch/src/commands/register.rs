@@ -9,7 +9,7 @@ use navarch_join::Member;
 use navarch_join::pull::{self, AgentPods, HubAddress, Pin, RegisterOptions, Trust};
 use serde_json::json;
 
-use crate::commands::join::classify;
+use crate::commands::join::{Location, classify};
 use crate::connection::Connection;
 use crate::duration;
 use crate::exit::bad_input;
@@ -52,17 +52,8 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     cluster_name: Option<String>,
 
-    /// Who hosts the cluster, for field selectors and spreading
-    #[arg(long, value_name = "NAME")]
-    cluster_provider: Option<String>,
-
-    /// The region that the cluster runs in
-    #[arg(long, value_name = "NAME")]
-    cluster_region: Option<String>,
-
-    /// The zones that the cluster spans, separated by commas
-    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
-    cluster_zones: Vec<String>,
+    #[command(flatten)]
+    location: Location,
 
     /// navarch's image, for the agent's Deployment
     #[arg(long, visible_alias = "karmada-agent-image", required_unless_present_any = ["no_deploy", "dry_run"])]
@@ -127,9 +118,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         token: args.token.parse().context("--token").map_err(bad_input)?,
         trust: if pins.is_empty() { Trust::TokenAlone } else { Trust::Pinned(pins) },
         namespace: args.namespace,
-        provider: args.cluster_provider.unwrap_or_default(),
-        region: args.cluster_region.unwrap_or_default(),
-        zones: args.cluster_zones,
+        provider: args.location.cluster_provider.unwrap_or_default(),
+        region: args.location.cluster_region.unwrap_or_default(),
+        zones: args.location.cluster_zones,
         pods: args.image.map(|image| AgentPods {
             image,
             pull_secrets: args.image_pull_secret,

@@ -139,7 +139,7 @@ fn an_agent_outlives_its_first_certificate() {
 
 /// Prints an agent's memory, idle and with `NAVARCH_BENCH_WORKS` Deployments (500 by default).
 #[test]
-#[ignore = "a benchmark; docs/performance.md has its command"]
+#[ignore = "a benchmark; run it with --release, --ignored and --nocapture"]
 fn memory() {
     let count = std::env::var("NAVARCH_BENCH_WORKS").map_or(500, |count| count.parse().unwrap());
     let edge = Edge::up(&[]);
