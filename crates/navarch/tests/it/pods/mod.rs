@@ -5,6 +5,7 @@
 mod chart;
 pub mod init;
 mod operator;
+mod pull;
 
 use std::path::PathBuf;
 use std::process::Command;
