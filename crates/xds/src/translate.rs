@@ -37,6 +37,30 @@ pub type Zones = BTreeMap<String, Arc<[Endpoint]>>;
 /// Each zone's region.
 pub type Regions = BTreeMap<String, String>;
 
+/// Where a client is.
+#[derive(Clone, Copy)]
+pub struct Home<'a> {
+    pub zone: &'a str,
+    pub regions: &'a Regions,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Distance {
+    Zone,
+    Region,
+    Elsewhere,
+}
+
+impl Home<'_> {
+    fn distance(self, zone: &str) -> Distance {
+        match self.regions.get(zone) {
+            _ if zone == self.zone => Distance::Zone,
+            Some(region) if self.regions.get(self.zone) == Some(region) => Distance::Region,
+            _ => Distance::Elsewhere,
+        }
+    }
+}
+
 /// All that a service's endpoints have to do with which rules concern it.
 #[derive(Debug, Default, PartialEq)]
 pub struct Profile {

@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 
 use super::Catalog;
 use crate::memo::{Digest, Memo};
-use crate::translate::{self, Profile, Program, Regions, Resource, Routes, RuleSet, Subset, Table, Zones};
+use crate::translate::{self, Home, Profile, Program, Regions, Resource, Routes, RuleSet, Subset, Table, Zones};
 use crate::{Identity, ServiceId};
 
 /// A client may still ask for the clusters of routes that were replaced while they were on their way.
@@ -42,8 +42,8 @@ pub(super) struct View {
     regions: Arc<Regions>,
     rules: Arc<RuleSet>,
     profile: OnceLock<Profile>,
-    /// By the digest of the client's program.
-    routes: Memo<Digest, Routes>,
+    /// By the digest of the client's program, and its zone.
+    routes: Memo<(Digest, String), Routes>,
     /// By cluster name and the client's zone.
     assignments: Memo<(String, String), Resource>,
 }
@@ -57,8 +57,9 @@ impl View {
         self.profile.get_or_init(|| Profile::of(&self.zones))
     }
 
-    fn routes(&self, service: &ServiceId, (program, table): &(Digest, Arc<Table>)) -> Arc<Routes> {
-        self.routes.get(*program, || translate::routes(&service.tag, table, &self.zones))
+    fn routes(&self, service: &ServiceId, (program, table): &(Digest, Arc<Table>), zone: &str) -> Arc<Routes> {
+        let home = Home { zone, regions: &self.regions };
+        self.routes.get((*program, zone.to_owned()), || translate::routes(&service.tag, table, &self.zones, home))
     }
 }
 
@@ -83,7 +84,7 @@ impl Watch {
             state.view(&service)
         };
         let table = table(catalog, &service, &view, client);
-        let routes = view.routes(&service, &table);
+        let routes = view.routes(&service, &table, &client.zone);
         Self {
             catalog: catalog.clone(),
             stream,
@@ -101,7 +102,7 @@ impl Watch {
         if !Arc::ptr_eq(&view.rules, &self.view.rules) || view.profile() != self.view.profile() {
             self.table = table(&self.catalog, &self.service, &view, &self.client);
         }
-        let previous = std::mem::replace(&mut self.routes, view.routes(&self.service, &self.table));
+        let previous = std::mem::replace(&mut self.routes, view.routes(&self.service, &self.table, &self.client.zone));
         if !previous.subsets.keys().all(|id| self.routes.subsets.contains_key(id)) {
             self.earlier.truncate(EARLIER_ROUTES - 1);
             self.earlier.push_front(previous);
@@ -120,9 +121,9 @@ impl Watch {
     }
 
     pub fn assignment(&self, name: &str, subset: &Subset) -> Arc<Resource> {
-        let (view, home) = (&self.view, &self.client.zone);
-        let encode = || translate::assignment(name, subset.select(&view.zones), home, &view.regions);
-        view.assignments.get((name.to_owned(), home.clone()), encode)
+        let (view, zone) = (&self.view, &self.client.zone);
+        let encode = || translate::assignment(name, subset.select(&view.zones), Home { zone, regions: &view.regions });
+        view.assignments.get((name.to_owned(), zone.clone()), encode)
     }
 }
 

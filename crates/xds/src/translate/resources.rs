@@ -17,7 +17,7 @@ use envoy_types::pb::google::protobuf::{Any, UInt32Value};
 use prost::{Message, Name};
 
 use super::subset::Provider;
-use super::{ClusterName, Regions};
+use super::{ClusterName, Distance, Home};
 use crate::ResourceType;
 use crate::rules::dynamic::Balancer;
 
@@ -84,30 +84,25 @@ fn least_request_where_known() -> cds::LoadBalancingPolicy {
     list(vec![packed(&WrrLocality { endpoint_picking_policy: Some(within_a_zone) })])
 }
 
-/// For a client in the zone `home`: its own zone first, then its region, then the rest.
-pub fn assignment(name: &str, mut providers: Vec<Provider>, home: &str, regions: &Regions) -> Resource {
-    let distance = |zone: &str| match regions.get(zone) {
-        _ if zone == home => 0,
-        Some(region) if regions.get(home) == Some(region) => 1,
-        _ => 2,
-    };
-    providers.sort_by_cached_key(|(zone, _)| distance(zone));
+/// The client's own zone comes first, then its region, then the rest.
+pub fn assignment(name: &str, mut providers: Vec<Provider>, home: Home) -> Resource {
+    providers.sort_by_cached_key(|(zone, _)| home.distance(zone));
     // A client rejects an address that appears twice, so it goes to the nearest zone that has it.
     let mut owners = BTreeMap::new();
-    let mut localities = BTreeMap::<(u8, &str), eds::LocalityLbEndpoints>::new();
+    let mut localities = BTreeMap::<(Distance, &str), eds::LocalityLbEndpoints>::new();
     for (zone, endpoint) in providers {
         let is_new = !owners.contains_key(&endpoint.address);
         if *owners.entry(endpoint.address).or_insert(zone) == zone {
-            let locality = localities.entry((distance(zone), zone)).or_default();
+            let locality = localities.entry((home.distance(zone), zone)).or_default();
             locality.load_balancing_weight.get_or_insert(UInt32Value { value: 0 }).value += 1;
             locality.lb_endpoints.extend(is_new.then(|| lb_endpoint(endpoint.address)));
         }
     }
     // Priorities may have no gaps.
     let mut priorities = BTreeMap::new();
-    let placed = |((distance, zone), endpoints): ((u8, &str), _)| {
+    let placed = |((distance, zone), endpoints): ((Distance, &str), _)| {
         let next = priorities.values().max().map_or(0, |last| last + 1);
-        let region = regions.get(zone).cloned().unwrap_or_default();
+        let region = home.regions.get(zone).cloned().unwrap_or_default();
         let locality = Some(base::Locality { region, zone: zone.to_owned(), sub_zone: String::new() });
         eds::LocalityLbEndpoints { locality, priority: *priorities.entry(distance).or_insert(next), ..endpoints }
     };

@@ -14,7 +14,7 @@ use envoy_types::pb::google::protobuf::{Duration, UInt32Value};
 
 use super::guard::{Atom, Subject, Test};
 use super::table::{Action, Row};
-use super::{ClusterName, Resource, Subset, Table, Zones};
+use super::{ClusterName, Home, Resource, Subset, Table, Zones};
 use crate::ResourceType;
 use crate::rules::dynamic::Balancer;
 
@@ -27,7 +27,7 @@ pub struct Routes {
 /// The clusters among which one subset's calls are split, each with its share.
 type Split = Vec<(Option<u64>, u32)>;
 
-pub fn routes(service: &str, table: &Table, zones: &Zones) -> Routes {
+pub fn routes(service: &str, table: &Table, zones: &Zones, home: Home) -> Routes {
     let mut subsets = BTreeMap::new();
     let mut named = |(subset, share): (Arc<Subset>, u32)| {
         let id = subset.id();
@@ -35,7 +35,7 @@ pub fn routes(service: &str, table: &Table, zones: &Zones) -> Routes {
         (id, share)
     };
     let splits: Vec<Split> =
-        table.subsets.iter().map(|subset| shares(subset, zones).into_iter().map(&mut named).collect()).collect();
+        table.subsets.iter().map(|subset| shares(subset, zones, home).into_iter().map(&mut named).collect()).collect();
     let host = pb::VirtualHost {
         name: service.to_owned(),
         domains: vec!["*".to_owned()],
@@ -48,8 +48,8 @@ pub fn routes(service: &str, table: &Table, zones: &Zones) -> Routes {
 }
 
 /// gRPC ignores an endpoint's weight, so the providers of each weight become a cluster that gets the sum of theirs.
-fn shares(subset: &Arc<Subset>, zones: &Zones) -> Vec<(Arc<Subset>, u32)> {
-    let classes = subset.classes(zones);
+fn shares(subset: &Arc<Subset>, zones: &Zones, home: Home) -> Vec<(Arc<Subset>, u32)> {
+    let classes = subset.classes(zones, home);
     if classes.len() < 2 {
         return vec![(subset.clone(), 1)];
     }

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use serde::{Serialize, Serializer};
 
-use super::{TAG, Zones};
+use super::{Home, TAG, Zones};
 use crate::Endpoint;
 use crate::memo::Digest;
 use crate::rules::filter::{Filter, Party, Pattern};
@@ -81,13 +81,16 @@ impl Subset {
             .unwrap_or(chosen)
     }
 
-    /// How many of the chosen providers have each weight.
-    pub fn classes(&self, zones: &Zones) -> BTreeMap<u32, u64> {
-        let mut classes = BTreeMap::new();
+    /// For each weight, how many of the chosen providers a client calls: the nearest that have it.
+    pub fn classes(&self, zones: &Zones, home: Home) -> BTreeMap<u32, u64> {
+        let (mut counts, mut classes) = (BTreeMap::<_, u64>::new(), BTreeMap::new());
         if !self.weights.is_empty() {
-            for (_, endpoint) in self.select(zones) {
-                *classes.entry(self.weight(endpoint)).or_default() += 1;
+            for (zone, endpoint) in self.select(zones) {
+                *counts.entry((self.weight(endpoint), home.distance(zone))).or_default() += 1;
             }
+        }
+        for ((weight, _), count) in counts {
+            classes.entry(weight).or_insert(count);
         }
         classes
     }

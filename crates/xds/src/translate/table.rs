@@ -94,7 +94,10 @@ impl Splitter {
         let mut rows = vec![Row { atoms: Vec::new(), action: self.action(&clauses) }];
         for (atom, meeting) in branches.into_iter().rev() {
             // Where both sides end alike, a call that meets the atom may fall through to the other side's routes.
-            let shared = meeting.iter().rev().take(rows.len()).eq(&rows).then_some(rows.len());
+            let is_reachable = |row: &&Row| row.atoms.iter().all(|other| atom.implies(other) != Some(false));
+            let reachable = Vec::from_iter(rows.iter().filter(is_reachable));
+            let count = reachable.len();
+            let shared = meeting.iter().rev().take(count).eq(reachable).then_some(count);
             for mut row in meeting.into_iter().rev().skip(shared.unwrap_or_default()) {
                 row.atoms.push(atom.clone());
                 rows.push(row);
