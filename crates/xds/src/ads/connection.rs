@@ -13,7 +13,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, interval_at, timeout};
 
 use super::{Handshake, Server, stream};
 use crate::Proof;
@@ -67,11 +67,12 @@ async fn speak(transport: Box<dyn Transport>, connection: Arc<Connection>) {
         .max_send_buf_size(BUFFER_BYTES as usize)
         .serve_connection(TokioIo::new(transport), service);
     let (mut http, mut was_idle) = (pin!(http), true);
+    let mut rounds = interval_at(Instant::now() + IDLE_TIME, IDLE_TIME);
     loop {
         tokio::select! {
             _ = &mut http => return,
             () = connection.retire.notified() => http.as_mut().graceful_shutdown(),
-            () = sleep(IDLE_TIME) => {
+            _ = rounds.tick() => {
                 let is_idle = connection.admitted.load(Ordering::Relaxed) == 0;
                 if std::mem::replace(&mut was_idle, is_idle) && is_idle {
                     return;
