@@ -13,6 +13,7 @@ mod dependencies;
 mod docs;
 mod doctor;
 mod faults;
+mod grpc;
 mod harness;
 mod init;
 mod interpret_command;

@@ -21,6 +21,7 @@
 mod api;
 mod command;
 mod fleet;
+pub mod grpc;
 mod http;
 mod namespace;
 mod objects;

@@ -1,0 +1,132 @@
+//! Measures a zone's `serve` under many streams: its memory, and the time from a pod's change to each push.
+//!
+//! | Variable | Default | |
+//! |---|---|---|
+//! | `NAVARCH_BENCH_PROGRAM` | The program under test | Another build of `navarch` |
+//! | `NAVARCH_BENCH_STREAMS` | 2000 | Each has its own connection, and one service |
+//! | `NAVARCH_BENCH_SERVICES` | 200 | Each has two pods in the clients' zone, and one in another |
+//! | `NAVARCH_BENCH_CHANGES` | 400 | Of pods in the clients' zone. A tenth as many are made in the other |
+//! | `NAVARCH_BENCH_TLS` | 0 | With 1, clients use TLS and a token |
+
+use std::process::Command;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde_json::json;
+
+use super::raw::{CLUSTERS, ENDPOINTS, LISTENERS, ROUTES, Raw, Secure};
+use super::{SecuredZone, pod, service, set_ready};
+use crate::harness::{Api, Fleet, NAVARCH, Namespace, block_on, run};
+
+const PODS: [(usize, &str); 3] = [(1, "a"), (1, "b"), (2, "a")];
+
+fn setting(name: &str, default: usize) -> usize {
+    std::env::var(format!("NAVARCH_BENCH_{name}")).map_or(default, |value| value.parse().unwrap())
+}
+
+#[test]
+#[ignore = "a benchmark; see docs/performance.md"]
+fn streams() {
+    let (services, changes) = (setting("SERVICES", 200), setting("CHANGES", 400));
+    let each = setting("STREAMS", 2000) / services;
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
+    let fleet = Fleet::unstarted();
+    let program = std::env::var("NAVARCH_BENCH_PROGRAM").unwrap_or_else(|_| NAVARCH.into());
+    run(Command::new(program).args(["up", "--mesh", "--no-nodes", "--members", "2", "--dir"]).arg(&fleet.dir), "").ok();
+    let test = fleet.namespace("bench");
+    let zone = (setting("TLS", 0) == 1).then(|| SecuredZone::start(&fleet, test.member(1), &[]));
+    let secure = zone.as_ref().map(|zone| {
+        let token = test.member(1).kubectl(&["create", "token", "default", "--audience", "navarch-mesh"]).ok();
+        Secure { authority: zone.authority.clone(), token: token.trim().to_owned() }
+    });
+    (0..services).for_each(|number| deploy(&test, number));
+    let connect = |number: usize| block_on(subscribed(&test, number % services, secure.as_ref()));
+    (0..services).for_each(|number| drop(connect(number)));
+
+    let pid = zone.as_ref().map_or(fleet.pids()["member1-mesh"].cast_unsigned(), |zone| zone.process.id());
+    let idle = resident_kib(pid);
+    let (report, pushes) = mpsc::channel();
+    for number in 0..services * each {
+        let (stream, report) = (connect(number), report.clone());
+        block_on(async { drop(tokio::spawn(listen(stream, number % services, report))) });
+    }
+    let local = time_changes(test.member(1), changes, services, each, &pushes);
+    let remote = time_changes(test.member(2), changes / 10, services, each, &pushes);
+    let (loaded, streams) = (resident_kib(pid), services * each);
+
+    println!(
+        "{streams} streams over {services} services, {}",
+        if secure.is_some() { "with TLS" } else { "without TLS" }
+    );
+    let per_stream = (loaded - idle) / streams as f64;
+    println!(
+        "resident: {:.1} MiB before, {:.1} MiB after, {per_stream:.1} KiB a stream",
+        idle / 1024.0,
+        loaded / 1024.0
+    );
+    summarize("own zone, from sending the pod's status", local.iter().map(|times| times.0));
+    summarize("own zone, from the API server's answer", local.iter().map(|times| times.1));
+    summarize("other zone, from sending the pod's status", remote.iter().map(|times| times.0));
+}
+
+fn deploy(test: &Namespace, number: usize) {
+    let name = format!("s{number}");
+    test.members.iter().for_each(|member| service(member, &name));
+    for ((member, suffix), port) in PODS.into_iter().zip(1..) {
+        pod(test.member(member), &format!("{name}-{suffix}"), port, json!({"labels": {"app": name}}));
+    }
+}
+
+/// Asks as gRPC does, and waits until it has all of the service's pods.
+async fn subscribed(test: &Namespace<'_>, service: usize, secure: Option<&Secure>) -> Raw {
+    let mut stream = Raw::connect(test.fleet.port("member1-xds"), &format!("client.{}", test.name), secure).await;
+    let (target, tag) = (format!("s{service}.{}:80", test.name), format!("s{service}_{}_svc_80", test.name));
+    for (kind, name) in [(LISTENERS, &target), (ROUTES, &tag), (CLUSTERS, &tag)] {
+        stream.subscribe(kind, name).await;
+        assert_eq!(stream.receive(None).await.resources.len(), 1);
+    }
+    stream.subscribe(ENDPOINTS, &tag).await;
+    while stream.receive(None).await.resources[0].windows(9).filter(|bytes| bytes == b"127.0.0.1").count() < PODS.len()
+    {
+    }
+    stream
+}
+
+async fn listen(mut stream: Raw, service: usize, report: Sender<(usize, Instant)>) {
+    while stream.receive(None).await.type_url == ENDPOINTS && report.send((service, Instant::now())).is_ok() {}
+}
+
+/// For each change, the time until the last of its streams has it: from the request, and from its answer.
+fn time_changes(
+    member: &Api,
+    changes: usize,
+    services: usize,
+    each: usize,
+    pushes: &Receiver<(usize, Instant)>,
+) -> Vec<(Duration, Duration)> {
+    let change = |count: usize| {
+        let (service, sent) = (count % services, Instant::now());
+        set_ready(member, &format!("s{service}-a"), count / services % 2 == 1);
+        let answered = Instant::now();
+        let arrivals = (0..each).map(|_| pushes.recv_timeout(Duration::from_secs(60)).unwrap());
+        let arrivals =
+            arrivals.inspect(|(pushed, _)| assert_eq!(*pushed, service, "a stream heard of another's change"));
+        let last = arrivals.map(|(_, time)| time).max().unwrap();
+        (last - sent, last.saturating_duration_since(answered))
+    };
+    (0..changes).map(change).collect()
+}
+
+fn summarize(what: &str, times: impl Iterator<Item = Duration>) {
+    let mut times = Vec::from_iter(times);
+    times.sort();
+    let at = |percent: usize| times[(times.len() * percent).div_ceil(100) - 1];
+    println!("{what}: p50 {:.1?}, p99 {:.1?}, max {:.1?}, of {} changes", at(50), at(99), at(100), times.len());
+}
+
+fn resident_kib(pid: u32) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    status.split_once("VmRSS:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+}
