@@ -82,8 +82,10 @@ impl Hub {
             let (Storage::Claim(source) | Storage::HostPath(source) | Storage::EmptyDir(source)) = &self.storage;
             require(source.is_object(), "etcd's storage must hold the fields of a claim or a volume")?;
             let members = self.etcd_members();
+            // An even number survives no more failures than one fewer, but Karmada's operator runs it when asked to.
+            let is_tolerated = self.names.prefix.is_some() && matches!(members, 2 | 4 | 6);
             return require(
-                matches!(members, 1 | 3 | 5 | 7),
+                matches!(members, 1 | 3 | 5 | 7) || is_tolerated,
                 format!("etcd needs 1, 3, 5 or 7 members, not {members}"),
             );
         };

@@ -83,7 +83,7 @@ fn each_programs_settings_reach_its_workload() {
     let spec = "
         customCertificate: {apiServerCACert: {name: root}, leafCertValidityDays: 2}
         components:
-          etcd: {local: {replicas: 3, serverCertSANs: [etcd.example.com], volumeData: {emptyDir: {}}}}
+          etcd: {local: {replicas: 2, serverCertSANs: [etcd.example.com], volumeData: {emptyDir: {}}}}
           karmadaAPIServer:
             {serviceType: LoadBalancer, loadBalancerClass: example.com/lb, extraArgs: {--v: '4'}, featureGates: {A: true}}
           kubeControllerManager: {controllers: [namespace], tolerations: [{operator: Exists}]}
@@ -91,7 +91,7 @@ fn each_programs_settings_reach_its_workload() {
             {replicas: 3, podDisruptionBudgetConfig: {minAvailable: 2}, resources: {limits: {cpu: '0.5'}}}";
     let expected = "
         certificates: {authority: {namespace: shop, name: root}, lifetime: PT48H, etcdHosts: [etcd.example.com]}
-        etcd: {replicas: 3}
+        etcd: {replicas: 2}
         storage: {emptyDir: {}}
         service: {type: LoadBalancer, loadBalancerClass: example.com/lb}
         apiServer: {extraArgs: {v: '4'}, featureGates: {A: true}}
