@@ -45,8 +45,9 @@ impl Operator {
             Ok(None) => return Ok(Next::Done),
             Ok(Some(state @ State::Progressing(_))) => (state, Ok(Next::After(RECHECK_WHILE_WAITING))),
             Ok(Some(state)) => (state, Ok(Next::After(RECHECK))),
+            // The cure may be a Secret, or the end of another object, which no watch reports.
             Err(error) if error.is::<InvalidRequest>() => {
-                (State::Invalid(format!("{error:#}")), Ok(Next::After(RECHECK)))
+                (State::Invalid(format!("{error:#}")), Ok(Next::After(RECHECK_WHILE_WAITING)))
             }
             Err(error) if error.downcast_ref().is_some_and(navarch_runtime::Error::is_conflict) => return Err(error),
             Err(error) => (State::Failed(format!("{error:#}")), Err(error)),
