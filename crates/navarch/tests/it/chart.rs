@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use navarch_install::pods;
+use navarch_install::pods::{self, Part, Settings};
 use navarch_operator::Installation;
 use navarch_plane::pods::Site;
-use navarch_runtime::Resource;
+use navarch_runtime::{Resource, covers};
 use serde_json::{Value, json};
 
 use crate::docs::check_page;
@@ -15,11 +15,24 @@ use crate::harness::{Outcome, navarch, run};
 /// The templates put the release's own in their place.
 const NAMESPACE: &str = "$NAMESPACE";
 const IMAGE: &str = "$IMAGE";
+const XDS_PORT: u16 = 5678;
 
 #[test]
 fn the_generated_files_are_current() {
     let operator = Installation { namespace: NAMESPACE.into(), image: IMAGE.into(), replicas: 2, pull_secrets: vec![] };
-    for (name, objects) in [("hub", installer()), ("operator", operator.workload())] {
+    let xds =
+        Settings { extra_args: [("xds-listen".into(), format!("0.0.0.0:{XDS_PORT}"))].into(), ..Settings::default() };
+    let mesh = Part {
+        part: "mesh",
+        rules: navarch_mesh::rights(),
+        settings: xds,
+        ports: vec![("xds", XDS_PORT)],
+        ..Part::default()
+    };
+    let hosted = Part { part: "hosted", rules: navarch_hosted::rights(), ..Part::default() };
+    let files =
+        [("hub", installer()), ("operator", operator.workload()), ("hosted", alone(hosted)), ("mesh", alone(mesh))];
+    for (name, objects) in files {
         check_page(&format!("../charts/navarch/generated/{name}.json"), &format!("{:#}\n", json!(objects)));
     }
 }
@@ -64,10 +77,45 @@ fn helm_hands_the_hubs_values_to_init() {
 
 #[test]
 #[ignore = "needs helm; .ci/run has it"]
+fn helm_shapes_a_parts_pods_by_its_values() {
+    let objects = render(
+        "image=a.io/n:1,hub.enabled=false,mesh.enabled=true,mesh.zone=eu,mesh.hubKubeconfigSecret=hub,mesh.replicas=3,\
+         mesh.args={--no-default-mesh},mesh.podLabels.team=a,mesh.nodeSelector.pool=b,mesh.resources.limits.memory=1Gi",
+    );
+    let deployment = objects.iter().find(|object| object["kind"] == "Deployment").unwrap();
+    let container = json!({"resources": {"limits": {"memory": "1Gi"}}, "volumeMounts": [{"name": "hub"}]});
+    let pod = json!({"nodeSelector": {"pool": "b"}, "volumes": [{"secret": {"secretName": "hub"}}], "containers": [container]});
+    let expected = json!({"replicas": 3, "template": {"metadata": {"labels": {"team": "a"}}, "spec": pod}});
+    assert!(covers(&deployment["spec"], &expected), "{deployment:#}");
+    let args = deployment["spec"]["template"]["spec"]["containers"][0]["args"].as_array().unwrap();
+    let added = ["--zone=eu", "--no-default-mesh", "--hub-kubeconfig=/etc/navarch/hub/karmada.config"];
+    assert!(args.ends_with(&added.map(Value::from)), "{args:?}");
+}
+
+#[test]
+#[ignore = "needs helm; .ci/run has it"]
 fn helm_refuses_values_that_cannot_work() {
     helm(&["lint", "--strict", "--set=image=a.io/n:1"]).ok();
     helm(&["template"]).fails(1, "pass --set image=IMAGE");
     helm(&["template", "--set=image=a.io/n:1,operator.enable=true"]).fails(1, "enable");
+    helm(&["template", "--set=image=a.io/n:1,mesh.enabled=true,mesh.federated=true"]).fails(1, "needs mesh.zone");
+}
+
+/// A part, with its webhook configurations left empty for it to fill. Helm owns them, so they go with the release, and
+/// the part may not create them, so a pod that is stopping cannot bring them back.
+fn alone(mut part: Part) -> Vec<Value> {
+    let mut configurations = Vec::new();
+    for resource in [Resource::MUTATING_WEBHOOKS, Resource::VALIDATING_WEBHOOKS] {
+        let is_about_it = |rule: &&mut Value| rule["resources"].as_array().unwrap().contains(&json!(resource.plural));
+        let rule = part.rules.iter_mut().find(is_about_it).unwrap();
+        rule["verbs"].as_array_mut().unwrap().retain(|verb| verb != "create");
+        let empty =
+            |name| json!({"apiVersion": resource.api_version(), "kind": resource.kind, "metadata": {"name": name}});
+        configurations.extend(rule["resourceNames"].as_array().unwrap().iter().map(empty));
+    }
+    let part =
+        Part { name: format!("navarch-{}", part.part), namespace: NAMESPACE.into(), image: IMAGE.into(), ..part };
+    [part.objects(), configurations].concat()
 }
 
 /// The account of the Job that runs `init`. Outside its namespace it only looks for an address and a free port.
