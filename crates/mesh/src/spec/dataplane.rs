@@ -5,8 +5,9 @@ use std::net::IpAddr;
 use navarch_api::validate::Fault;
 use navarch_api::{Labels, is_default, names};
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
-use super::{Faults, number};
+use super::{Faults, NEEDS_SIDECAR, number, warnings};
 use crate::keys::tag;
 
 pub const PROTOCOLS: [&str; 6] = ["tcp", "http", "http2", "grpc", "kafka", "triple"];
@@ -19,6 +20,10 @@ pub struct Dataplane {
     pub networking: Option<Networking>,
     #[serde(skip_serializing_if = "is_default")]
     pub extensions: Labels,
+    #[serde(skip_serializing)]
+    pub metrics: Map<String, Value>,
+    #[serde(skip_serializing)]
+    pub probes: Map<String, Value>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -123,13 +128,13 @@ impl Dataplane {
         let Some(networking) = &self.networking else { return Vec::new() };
         let is_named = |address: &str| !address.is_empty() && address.parse::<IpAddr>().is_err();
         let unusable = "gRPC takes only IP addresses, so no client is sent to this name";
-        let warnings = [
-            (is_named(&networking.address), "address", unusable),
-            (is_named(&networking.advertised_address), "advertisedAddress", unusable),
-            (!networking.outbound.is_empty(), "outbound", "has no effect, since there is no sidecar"),
-        ];
-        let given = warnings.into_iter().filter(|(applies, ..)| *applies);
-        given.map(|(_, field, text)| format!("spec.networking.{field}: {text}")).collect()
+        warnings([
+            (is_named(&networking.address), "networking.address", unusable),
+            (is_named(&networking.advertised_address), "networking.advertisedAddress", unusable),
+            (!networking.outbound.is_empty(), "networking.outbound", NEEDS_SIDECAR),
+            (!self.metrics.is_empty(), "metrics", NEEDS_SIDECAR),
+            (!self.probes.is_empty(), "probes", NEEDS_SIDECAR),
+        ])
     }
 }
 

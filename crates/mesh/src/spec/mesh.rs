@@ -1,11 +1,12 @@
 //! A Mesh's spec. What would make calls safer must not be ignored, so mutual TLS is refused; the rest draws warnings.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use navarch_api::validate::Fault;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
-use super::Faults;
+use super::{Faults, NEEDS_SIDECAR, warnings};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -23,6 +24,8 @@ struct Mtls {
     #[serde(alias = "enabled_backend")]
     enabled_backend: String,
     backends: Vec<Backend>,
+    #[serde(flatten)]
+    unknown: BTreeMap<String, IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -63,7 +66,7 @@ struct Routing {
 
 impl Mesh {
     pub fn faults(&self) -> Vec<Fault> {
-        let (mut faults, Mtls { enabled_backend, backends }) = (Faults::default(), &self.mtls);
+        let (mut faults, Mtls { enabled_backend, backends, .. }) = (Faults::default(), &self.mtls);
         let no_mtls = "navarch has no mutual TLS between applications; remove spec.mtls";
         faults.require(enabled_backend.is_empty(), "spec.mtls.enabledBackend", no_mtls);
         faults.require(backends.len() <= 1, "spec.mtls.backends", "has more than one backend");
@@ -88,19 +91,17 @@ impl Mesh {
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        let needs_sidecar = "has no effect, since there is no sidecar";
-        let warnings = [
-            (!self.tracing.backends.is_empty(), "tracing", needs_sidecar),
-            (!self.logging.backends.is_empty(), "logging", needs_sidecar),
-            (self.networking.outbound.passthrough == Some(false), "networking.outbound.passthrough", needs_sidecar),
+        warnings([
+            (!self.mtls.unknown.is_empty(), "mtls", "has no effect: navarch has no mutual TLS between applications"),
+            (!self.tracing.backends.is_empty(), "tracing", NEEDS_SIDECAR),
+            (!self.logging.backends.is_empty(), "logging", NEEDS_SIDECAR),
+            (self.networking.outbound.passthrough == Some(false), "networking.outbound.passthrough", NEEDS_SIDECAR),
             (
                 self.routing.locality_aware_load_balancing == Some(false),
                 "routing.localityAwareLoadBalancing",
                 "has no effect: a client always prefers its own zone",
             ),
-        ];
-        let given = warnings.into_iter().filter(|(applies, ..)| *applies);
-        given.map(|(_, field, text)| format!("spec.{field}: {text}")).collect()
+        ])
     }
 }
 

@@ -12,6 +12,8 @@ use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
+const NEEDS_SIDECAR: &str = "has no effect, since there is no sidecar";
+
 /// Reads a spec, which may be absent. The error names the field.
 pub fn read<T: DeserializeOwned>(spec: &Value) -> Result<T, String> {
     let spec = match spec {
@@ -41,6 +43,12 @@ fn number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
     number.ok_or_else(|| D::Error::custom("expected a whole number from 0 to 4294967295"))
 }
 
+/// Each candidate is whether it applies, the field below `spec`, and the text.
+fn warnings<const N: usize>(candidates: [(bool, &str, &str); N]) -> Vec<String> {
+    let given = candidates.into_iter().filter(|(applies, ..)| *applies);
+    given.map(|(_, field, text)| format!("spec.{field}: {text}")).collect()
+}
+
 /// Collects what is wrong with a spec.
 #[derive(Default)]
 pub struct Faults(pub Vec<Fault>);
@@ -53,7 +61,7 @@ impl Faults {
     }
 }
 
-/// A ZoneIngress or a ZoneEgress.
+/// A ZoneIngress or a ZoneEgress. Like [`MetaData`], it is read only to see that it can be.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Proxy {

@@ -81,7 +81,7 @@ pub async fn run(zone: &Zone) -> Infallible {
 /// The Mesh and spec that the Dataplane at `key` has, or will have once the leader has written it.
 fn current(zone: &Zone, key: &Key) -> Option<(String, Dataplane)> {
     let (pod, stored) = (zone.pods.get(key), zone.dataplanes.get(key));
-    let is_taken = stored.as_ref().is_some_and(|it| it.controller().is_some() && !it.is_of_its_pod());
+    let is_taken = stored.as_ref().is_some_and(|it| it.other_controller().is_some());
     match pod.as_ref().map(|pod| (pod, pod.member())) {
         None if stored.as_ref().is_some_and(|it| it.is_of_its_pod()) => return None,
         Some((pod, Some(member))) if member.kind == Kind::Dataplane && !is_taken => {

@@ -56,7 +56,7 @@ impl Generator {
         }
         let objects = self.zone.objects_for(member);
         if !member.is_present() {
-            if objects.get(&key).is_some() {
+            if objects.get(&key).is_some_and(|stored| stored.other_controller().is_none()) {
                 let deleted = self.client.delete(objects.resource(), &key, Precondition::None).await;
                 deleted.with_context(|| format!("cannot delete its {}", member.kind.name()))?;
             }
@@ -108,7 +108,7 @@ impl Generator {
     }
 
     async fn update(&self, pod: &Member, stored: &Stored, Wanted { mesh, spec }: Wanted) -> anyhow::Result<()> {
-        if let Some(other) = stored.controller().filter(|_| !stored.is_of_its_pod()) {
+        if let Some(other) = stored.other_controller() {
             bail!("one of that name is controlled by {} {}; delete it, or rename the pod", other.kind, other.name);
         }
         let own = pod.as_controller();

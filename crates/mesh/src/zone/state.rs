@@ -103,7 +103,12 @@ impl Stored {
         spec::read(&self.spec()).ok()
     }
 
-    pub fn controller(&self) -> Option<&OwnerReference> {
+    /// Its controller, unless that is its pod.
+    pub fn other_controller(&self) -> Option<&OwnerReference> {
+        self.controller().filter(|_| !self.is_of_its_pod())
+    }
+
+    fn controller(&self) -> Option<&OwnerReference> {
         self.owners.iter().find(|owner| owner.controller == Some(true))
     }
 

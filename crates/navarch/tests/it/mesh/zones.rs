@@ -78,13 +78,58 @@ fn a_zone_that_is_cut_off_serves_what_it_knew_even_after_a_restart() {
 }
 
 #[test]
+fn a_replica_that_does_not_lead_follows_pods_by_itself() {
+    let fleet = meshed();
+    let test = fleet.namespace("replica");
+    let tag = spread(&test);
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    // With a certificate of its own, it leaves the webhooks to the first replica.
+    let flags = format!(
+        "serve --parts=mesh --zone=member1 --federated --namespace=dubbo-system --listen=127.0.0.1:0 \
+         --metrics-listen=127.0.0.1:0 --xds-listen=127.0.0.1:{port} --kubeconfig=PKI/member1-mesh/member1.kubeconfig \
+         --tls-cert-file=PKI/navarch/server.crt --tls-private-key-file=PKI/navarch/server.key"
+    );
+    let flags =
+        Vec::from_iter(flags.split(' ').map(|flag| flag.replace("PKI", fleet.dir.join("pki").to_str().unwrap())));
+    let _replica = Serve::start(&Vec::from_iter(flags.iter().map(String::as_str)));
+    let told = || client::plain(port, "a.default", &tag)?.endpoints();
+    eventually_eq("the replica's endpoints", EVERYWHERE, told);
+
+    let written =
+        test.member(1).wait_for("dataplane", "a", |it| it["spec"]["networking"]["inbound"][0]["port"] == 8080);
+    fleet.freeze("member1-mesh");
+    set_ready(test.member(1), "a", "False");
+    eventually_eq("the replica's endpoints", "member2=127.0.2.1 member3=127.0.3.1", told);
+    assert_eq!(test.member(1).get("dataplane", "a").unwrap(), written);
+}
+
+#[test]
+fn a_zone_takes_up_a_new_token() {
+    let fleet = meshed();
+    let test = fleet.namespace("token");
+    let (own, tag) = (test.member(2).within("kube-system"), spread(&test));
+    let before = own.get("secret", "navarch-mesh-hub").unwrap();
+    test.hub.within("karmada-es-member2").delete("serviceaccount", "navarch-mesh-zone");
+    // Any change of the Zone has the hub look at once, and undo that change too.
+    test.hub.patch("zone", "member2", json!({"metadata": {"annotations": {"topology.kubernetes.io/region": "none"}}}));
+    own.wait_for("secret", "navarch-mesh-hub", |secret| secret["data"]["token"] != before["data"]["token"]);
+    let tokens_taken = || {
+        fleet.log("member2-mesh").rsplit("serving version").next().unwrap().matches("took up the hub's token").count()
+    };
+    eventually_eq("the zone to take it up", true, || Ok(tokens_taken() > 1));
+    set_ready(test.member(2), "a", "False");
+    wait_told(&fleet, "member1", &tag, "member1=127.0.1.1 member3=127.0.3.1");
+}
+
+#[test]
 fn a_zones_token_writes_only_its_own_summaries() {
     let fleet = meshed();
     let secret = fleet.member(1).within("kube-system").wait_for("secret", "navarch-mesh-hub", |_| true);
     let entry =
         |name: &str| String::from_utf8(STANDARD.decode(secret["data"][name].as_str().unwrap()).unwrap()).unwrap();
     let (endpoint, token, ca_bundle) = (entry("server"), entry("token"), entry("caBundle").into_bytes());
-    let hub = Client::from_token(&TokenAccess { endpoint, token, ca_bundle, ..TokenAccess::default() }).unwrap();
+    let access = TokenAccess { endpoint, token, ca_bundle, ..TokenAccess::default() };
+    let hub = block_on(async { Client::from_token(&access) }).unwrap();
     let summaries = fleet.hub().resource("zonesummary").unwrap();
     let write = |zone: &str, name: &str| {
         let path = summaries.path(&Key::new(format!("karmada-es-{zone}"), name));
