@@ -60,6 +60,9 @@ pub struct Created {
     #[serde(flatten)]
     pub listed: Listed,
     pub register_command: String,
+    /// What follows the command's name. `kubeadm join` takes the same.
+    #[serde(skip)]
+    pub arguments: String,
 }
 
 pub async fn create(hub: &Client, options: &TokenOptions) -> anyhow::Result<Created> {
@@ -75,13 +78,14 @@ pub async fn create(hub: &Client, options: &TokenOptions) -> anyhow::Result<Crea
         // The token exists by now, so it is handed out even if the signer is late.
         let _ = wait::until(SIGNING_LIMIT, signed).await;
     }
-    let register_command = format!(
-        "navarch register {} --token {} --discovery-token-ca-cert-hash {}",
+    let arguments = format!(
+        "{} --token {} --discovery-token-ca-cert-hash {}",
         info.server.trim_start_matches("https://"),
         token.text(),
         info.pins().join(","),
     );
-    Ok(Created { listed: listed(&stored).context("the hub changed the token's Secret")?, register_command })
+    let register_command = format!("navarch register {arguments}");
+    Ok(Created { listed: listed(&stored).context("the hub changed the token's Secret")?, register_command, arguments })
 }
 
 pub async fn list(hub: &Client) -> anyhow::Result<Vec<Listed>> {
