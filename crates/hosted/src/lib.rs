@@ -7,6 +7,7 @@
 pub mod access;
 mod admission;
 pub mod api;
+pub mod backup;
 pub mod datastore;
 mod generator;
 mod host;

@@ -20,7 +20,7 @@ use tonic_prost::ProstCodec;
 use crate::Error;
 use crate::proto::{Compare, Empty, KeyValue, Operation, Put, Range, RangeResponse, Txn, TxnResponse};
 
-const CONNECT_LIMIT: Duration = Duration::from_secs(5);
+const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 const CALL_LIMIT: Duration = Duration::from_secs(15);
 /// A change to any user or role fails the calls that are in flight.
 const STALE_AUTH: &str = "revision of auth store is old";

@@ -3,6 +3,7 @@
 //! A variant's doc comment is the command's help, and the variants' order is the order of `navarch --help`.
 
 mod agent;
+mod cluster;
 mod crds;
 mod deinit;
 mod doctor;
@@ -68,6 +69,8 @@ pub enum Command {
     Agent(agent::Args),
     /// Connect gRPC clients to the service mesh, and see its services
     Mesh(mesh::Args),
+    /// Create, list, back up and delete hosted control planes
+    Cluster(cluster::Args),
     /// Show what a kind's rules answer for an object, or check Lua scripts
     Interpret(interpret::Args),
     /// Print the CustomResourceDefinitions that navarch installs
@@ -104,6 +107,7 @@ impl Command {
             Self::Unregister(args) => unregister::run(args).await,
             Self::Agent(args) => agent::run(args).await,
             Self::Mesh(args) => mesh::run(args).await,
+            Self::Cluster(args) => cluster::run(args).await,
             Self::Interpret(args) => interpret::run(args).await,
             Self::Crds(args) => crds::run(args).await,
             Self::Version(args) => version::run(args).await,

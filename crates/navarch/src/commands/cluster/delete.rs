@@ -1,0 +1,38 @@
+//! `navarch cluster delete`.
+
+use anyhow::Context;
+use navarch_hosted::api::TENANTS;
+use navarch_runtime::Precondition;
+use serde_json::json;
+
+use super::Target;
+use super::waiting::Waiting;
+use crate::output::{self, Output};
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  navarch cluster backup eu-1 -f eu-1.backup && navarch cluster delete eu-1")]
+pub struct Args {
+    #[command(flatten)]
+    target: Target,
+
+    #[command(flatten)]
+    waiting: Waiting,
+
+    #[command(flatten)]
+    output: Output,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let (client, tenant) = args.target.read().await?;
+    let key = tenant.key();
+    client
+        .delete(&TENANTS, &key, Precondition::Uid(tenant.uid()))
+        .await
+        .with_context(|| format!("cannot delete {key}"))?;
+    args.waiting.gone(&client, &tenant).await?;
+    let is_gone = !args.waiting.no_wait;
+    match args.output.format {
+        Some(format) => format.print(&json!({"namespace": key.namespace, "name": key.name, "gone": is_gone})),
+        None => output::print(&format!("cluster {key} {}\n", if is_gone { "deleted" } else { "is being deleted" })),
+    }
+}
