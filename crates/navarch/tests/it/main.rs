@@ -9,6 +9,7 @@ mod boundary;
 mod chart;
 mod claims;
 mod cluster_api;
+mod datastores;
 mod dependencies;
 mod docs;
 mod doctor;

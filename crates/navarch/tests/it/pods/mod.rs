@@ -3,6 +3,7 @@
 //! They need `KUBECONFIG` to name a throw-away cluster that has the images below.
 
 mod chart;
+mod cluster;
 pub mod init;
 mod operator;
 mod pull;
