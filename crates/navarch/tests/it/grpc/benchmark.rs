@@ -85,17 +85,18 @@ async fn subscribed(test: &Namespace<'_>, service: usize, secure: Option<&Secure
     let (target, tag) = (format!("s{service}.{}:80", test.name), format!("s{service}_{}_svc_80", test.name));
     for (kind, name) in [(LISTENERS, &target), (ROUTES, &tag), (CLUSTERS, &tag)] {
         stream.subscribe(kind, name).await;
-        assert_eq!(stream.receive(None).await.resources.len(), 1);
+        assert_eq!(stream.receive(None).await.unwrap().resources.len(), 1);
     }
     stream.subscribe(ENDPOINTS, &tag).await;
-    while stream.receive(None).await.resources[0].windows(9).filter(|bytes| bytes == b"127.0.0.1").count() < PODS.len()
-    {
-    }
+    let count = |assignment: &[u8]| assignment.windows(9).filter(|bytes| bytes == b"127.0.0.1").count();
+    while count(&stream.receive(None).await.unwrap().resources[0].value) < PODS.len() {}
     stream
 }
 
 async fn listen(mut stream: Raw, service: usize, report: Sender<(usize, Instant)>) {
-    while stream.receive(None).await.type_url == ENDPOINTS && report.send((service, Instant::now())).is_ok() {}
+    while stream.receive(None).await.is_some_and(|push| push.type_url == ENDPOINTS)
+        && report.send((service, Instant::now())).is_ok()
+    {}
 }
 
 /// For each change, the time until the last of its streams has it: from the request, and from its answer.

@@ -138,7 +138,7 @@ fn a_rejection_shows_in_the_metrics_and_the_pods_insight() {
     let _stream = block_on(async {
         let mut stream = Raw::connect(fleet.port("member1-xds"), &format!("web.{}", test.name), None).await;
         stream.subscribe(ENDPOINTS, "cart").await;
-        stream.receive(Some("this client dislikes it")).await;
+        stream.receive(Some("this client dislikes it")).await.unwrap();
         stream
     });
     eventually_eq("the rejection to be counted", before + 1, nacks);

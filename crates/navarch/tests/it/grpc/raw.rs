@@ -2,56 +2,19 @@
 
 use std::collections::HashMap;
 
+use envoy_types::pb::envoy::config::core::v3::Node;
+use envoy_types::pb::envoy::service::discovery::v3::aggregated_discovery_service_client::AggregatedDiscoveryServiceClient;
+use envoy_types::pb::envoy::service::discovery::v3::{DiscoveryRequest as Request, DiscoveryResponse as Response};
+use envoy_types::pb::google::rpc::Status;
 use futures::stream;
 use tokio::sync::mpsc;
+use tonic::Streaming;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig};
-use tonic::{Streaming, client};
 
 pub const LISTENERS: &str = "type.googleapis.com/envoy.config.listener.v3.Listener";
 pub const ROUTES: &str = "type.googleapis.com/envoy.config.route.v3.RouteConfiguration";
 pub const CLUSTERS: &str = "type.googleapis.com/envoy.config.cluster.v3.Cluster";
 pub const ENDPOINTS: &str = "type.googleapis.com/envoy.config.endpoint.v3.ClusterLoadAssignment";
-const PATH: &str = "/envoy.service.discovery.v3.AggregatedDiscoveryService/StreamAggregatedResources";
-
-#[derive(prost::Message)]
-struct Request {
-    #[prost(string, tag = "1")]
-    version_info: String,
-    #[prost(message, optional, tag = "2")]
-    node: Option<Node>,
-    #[prost(string, repeated, tag = "3")]
-    resource_names: Vec<String>,
-    #[prost(string, tag = "4")]
-    type_url: String,
-    #[prost(string, tag = "5")]
-    response_nonce: String,
-    #[prost(message, optional, tag = "6")]
-    error_detail: Option<Error>,
-}
-
-#[derive(prost::Message)]
-struct Node {
-    #[prost(string, tag = "1")]
-    id: String,
-}
-
-#[derive(prost::Message)]
-struct Error {
-    #[prost(string, tag = "2")]
-    message: String,
-}
-
-#[derive(prost::Message)]
-pub struct Response {
-    #[prost(string, tag = "1")]
-    version_info: String,
-    #[prost(bytes = "vec", repeated, tag = "2")]
-    pub resources: Vec<Vec<u8>>,
-    #[prost(string, tag = "4")]
-    pub type_url: String,
-    #[prost(string, tag = "5")]
-    nonce: String,
-}
 
 pub struct Secure {
     pub authority: String,
@@ -76,10 +39,12 @@ impl Raw {
                 endpoint.tls_config(ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authority))).unwrap();
             call.metadata_mut().insert("authorization", format!("Bearer {token}").parse().unwrap());
         }
-        requests.send(Request { node: Some(Node { id: node.into() }), ..Request::default() }).await.unwrap();
-        let mut grpc = client::Grpc::new(endpoint.connect().await.unwrap());
-        grpc.ready().await.unwrap();
-        let responses = grpc.streaming(call, PATH.parse().unwrap(), tonic_prost::ProstCodec::new()).await.unwrap();
+        requests
+            .send(Request { node: Some(Node { id: node.into(), ..Node::default() }), ..Request::default() })
+            .await
+            .unwrap();
+        let mut client = AggregatedDiscoveryServiceClient::new(endpoint.connect().await.unwrap());
+        let responses = client.stream_aggregated_resources(call).await.unwrap();
         Self { requests, responses: responses.into_inner(), names: HashMap::new() }
     }
 
@@ -89,18 +54,18 @@ impl Raw {
         self.requests.send(request).await.unwrap();
     }
 
-    /// Takes the next response, and acknowledges it unless there is an objection.
-    pub async fn receive(&mut self, objection: Option<&str>) -> Response {
-        let response = self.responses.message().await.unwrap().unwrap();
+    /// Takes the next response, and acknowledges it unless there is an objection. `None` once the stream has ended.
+    pub async fn receive(&mut self, objection: Option<&str>) -> Option<Response> {
+        let response = self.responses.message().await.ok()??;
         let answer = Request {
             version_info: if objection.is_some() { String::new() } else { response.version_info.clone() },
-            node: None,
             resource_names: vec![self.names[&response.type_url].clone()],
             type_url: response.type_url.clone(),
             response_nonce: response.nonce.clone(),
-            error_detail: objection.map(|message| Error { message: message.into() }),
+            error_detail: objection.map(|message| Status { message: message.into(), ..Status::default() }),
+            ..Request::default()
         };
-        self.requests.send(answer).await.unwrap();
-        response
+        self.requests.send(answer).await.ok()?;
+        Some(response)
     }
 }
