@@ -48,7 +48,7 @@ pub async fn ensure(
     admin: &Stored,
     status: &mut TenantStatus,
 ) -> anyhow::Result<()> {
-    let Err(error) = converge(host, cluster, admin, status).await else { return Ok(()) };
+    let Err(error) = Box::pin(converge(host, cluster, admin, status)).await else { return Ok(()) };
     let is_away = matches!(error.downcast_ref(), Some(Error::Unreachable(_) | Error::TimedOut(_)));
     let wait = Wait::new(if is_away { "Unreachable" } else { "BootstrapFailed" }, format!("in the tenant: {error:#}"));
     // A Service passes traffic a moment after its first pod is ready, so tries are frequent while that is news.
@@ -67,7 +67,7 @@ async fn converge(host: &Host, cluster: &Cluster<'_>, admin: &Stored, status: &m
     let mut parts =
         vec![join::part(cluster)?, permissions::part(cluster), coredns::part(cluster), proxy::part(cluster)?];
     parts.extend(konnectivity::parts(cluster));
-    link.converge(&parts).await?;
+    Box::pin(link.converge(&parts)).await?;
 
     if !link.is_proven() {
         let client = direct(Admin::from_key(&admin.data, ADMIN_KEY, tenant, route)?).holder()?;

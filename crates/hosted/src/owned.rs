@@ -72,7 +72,7 @@ impl Owned {
     }
 
     pub async fn secret(&self, tenant: &TenantControlPlane, component: &str) -> anyhow::Result<Option<Stored>> {
-        self.read(&self.secrets, Stored::secret, tenant, component).await
+        Box::pin(self.read(&self.secrets, Stored::secret, tenant, component)).await
     }
 
     /// Makes the Secret hold `content`, provided that it is still as `live`. A requested rotation is marked as done.
@@ -83,7 +83,7 @@ impl Owned {
         live: Option<&Stored>,
         content: Content,
     ) -> anyhow::Result<Stored> {
-        let written = self.write(&self.secrets, tenant, component, live, content).await;
+        let written = Box::pin(self.write(&self.secrets, tenant, component, live, content)).await;
         written.with_context(|| format!("cannot write Secret {}", tenant.key_of(component)))
     }
 
@@ -93,7 +93,7 @@ impl Owned {
         component: &str,
         content: Content,
     ) -> anyhow::Result<Stored> {
-        let live = self.read(&self.config_maps, Stored::config_map, tenant, component).await?;
+        let live = Box::pin(self.read(&self.config_maps, Stored::config_map, tenant, component)).await?;
         let written = self.write(&self.config_maps, tenant, component, live.as_ref(), content).await;
         written.with_context(|| format!("cannot write ConfigMap {}", tenant.key_of(component)))
     }

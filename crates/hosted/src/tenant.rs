@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use navarch_api::condition;
-use navarch_runtime::{Key, Next, aside, finalizers};
+use navarch_runtime::{Error, Key, Next, aside, finalizers};
 use serde_json::json;
 use serde_json::value::RawValue;
 
@@ -37,6 +37,7 @@ use crate::api::{State, TENANTS, TenantControlPlane, TenantStatus};
 use crate::datastore::{self, Backend};
 use crate::host::Host;
 use crate::inside::{self, Cluster};
+use crate::names::condition::READY;
 use crate::names::finalizer;
 use crate::renewal::Alarm;
 use crate::stored::Stored;
@@ -52,7 +53,7 @@ pub async fn reconcile(host: Arc<Host>, key: Key) -> anyhow::Result<Next> {
         return Ok(Next::Done);
     }
     if tenant.is_terminating() {
-        return deletion::finish(&host, &tenant).await;
+        return Box::pin(deletion::finish(&host, &tenant)).await;
     }
     // Finalizer first: a crash after the first write to the DataStore would otherwise leak the tenant's share.
     if !finalizers::has(&tenant.metadata, finalizer::TENANT) {
@@ -62,8 +63,11 @@ pub async fn reconcile(host: Arc<Host>, key: Key) -> anyhow::Result<Next> {
 
     let (alarm, mut status) = (Alarm::default(), tenant.status.clone());
     let pass = Pass { host: &host, tenant: &tenant, alarm: &alarm };
-    let outcome = pass.run(&mut status).await;
-    state::report(&tenant, &outcome, &mut status);
+    let outcome = Box::pin(pass.run(&mut status)).await;
+    // Losing a race with another writer says nothing about the tenant, and the next pass follows at once.
+    if !outcome.halt.as_ref().and_then(|halt| halt.downcast_ref()).is_some_and(Error::is_conflict) {
+        state::report(&tenant, &outcome, &mut status);
+    }
     save(&host, &tenant, &status).await?;
     for halt in outcome.halts() {
         if let Some(delay) = halt.downcast::<Wait>()?.retry {
@@ -107,14 +111,17 @@ impl Pass<'_> {
         let serving = outcome.rollout.as_ref().filter(|rollout| rollout.ready > 0 && rollout.wanted > 0);
         match (serving, &prepared) {
             (Some(rollout), Some(prepared)) => {
-                outcome.inside = Some(self.timed("inside", aside(self.enter(prepared, rollout, status))).await);
+                outcome.inside =
+                    Some(self.timed("inside", aside(Box::pin(self.enter(prepared, rollout, status)))).await);
             }
-            _ => self.host.links.close(&self.tenant.key()),
+            // A pass that cannot look inside has learnt nothing against the last one's verdict.
+            (Some(_), None) => outcome.inside = condition::is_true(&status.conditions, READY).then_some(Ok(())),
+            (None, _) => self.host.links.close(&self.tenant.key()),
         }
         if let Some(Prepared { trust, secrets, .. }) = &prepared {
             outcome.is_rotating = trust.is_introducing();
-            let is_settled = is_deployed && outcome.is_settled(self.tenant);
-            let advanced = authority::advance(self, trust, &secrets.authority, is_settled, status).await;
+            let is_settled = outcome.has_never_run(self.tenant) || (is_deployed && outcome.is_settled());
+            let advanced = Box::pin(authority::advance(self, trust, &secrets.authority, is_settled, status)).await;
             outcome.halt = outcome.halt.or(advanced.err());
         }
         outcome
@@ -200,11 +207,15 @@ impl Pass<'_> {
         self.host.owned.secret(self.tenant, component).await
     }
 
-    async fn timed<T>(self, step: &'static str, work: impl Future<Output = T> + Send) -> T {
-        let started = std::time::Instant::now();
-        let result = work.await;
-        self.host.metrics.handled(step, started.elapsed());
-        result
+    /// Also keeps the step's future off the stack, which the steps together would overflow.
+    fn timed<T>(self, step: &'static str, work: impl Future<Output = T> + Send) -> impl Future<Output = T> {
+        let work = Box::pin(work);
+        async move {
+            let started = std::time::Instant::now();
+            let result = work.await;
+            self.host.metrics.handled(step, started.elapsed());
+            result
+        }
     }
 }
 

@@ -70,11 +70,12 @@ pub(super) async fn advance(
         status.conditions.retain(|it| it.type_ != AUTHORITY_SETTLED);
         return Ok(());
     }
-    let reason = if trust.is_introducing() { "NewAuthorityIntroduced" } else { "OldAuthorityTrusted" };
-    let obstacle = match is_settled {
-        true => obstacle(pass, trust, secret).await,
-        false => Some("the pods are being given the new authority".to_owned()),
+    let (reason, rollout) = if trust.is_introducing() {
+        ("NewAuthorityIntroduced", "the pods are being made to trust the new authority")
+    } else {
+        ("OldAuthorityTrusted", "the pods are being given certificates of the new authority")
     };
+    let obstacle = if is_settled { obstacle(pass, trust, secret).await } else { Some(rollout.to_owned()) };
     if let Some(message) = obstacle {
         condition::set(&mut status.conditions, Condition::new(AUTHORITY_SETTLED, false, reason, message), state::now());
         return Ok(());

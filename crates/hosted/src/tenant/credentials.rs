@@ -41,8 +41,11 @@ pub(super) async fn ensure(
     site: Option<&Site>,
     status: &mut TenantStatus,
 ) -> anyhow::Result<Option<(Trust, Secrets)>> {
-    let ((trust, authority), (front_proxy, front_proxy_secret), token_key) =
-        tokio::try_join!(authority::cluster(pass), authority::front_proxy(pass), authority::token_key(pass))?;
+    let ((trust, authority), (front_proxy, front_proxy_secret), token_key) = tokio::try_join!(
+        Box::pin(authority::cluster(pass)),
+        Box::pin(authority::front_proxy(pass)),
+        Box::pin(authority::token_key(pass))
+    )?;
     let (certificates, kubeconfigs) = (&mut status.certificates, &mut status.kubeconfig);
     authority.report(&mut certificates.ca);
     front_proxy_secret.report(&mut certificates.front_proxy_ca);
@@ -51,19 +54,19 @@ pub(super) async fn ensure(
     let writer = Writer { pass, trust: &trust };
     let addressed = async {
         let Some(site) = site else { return Ok(None) };
-        tokio::try_join!(writer.server(site), writer.admin(site)).map(Some)
+        tokio::try_join!(Box::pin(writer.server(site)), Box::pin(writer.admin(site))).map(Some)
     };
     let (kubelet_client, front_proxy_client, manager, scheduler, addressed, konnectivity) = tokio::try_join!(
-        writer.kubelet_client(),
-        writer.front_proxy_client(&front_proxy),
-        writer.component(
+        Box::pin(writer.kubelet_client()),
+        Box::pin(writer.front_proxy_client(&front_proxy)),
+        Box::pin(writer.component(
             component::CONTROLLER_MANAGER,
             plane::CONTROLLER_MANAGER_KUBECONFIG,
             Identity::ControllerManager
-        ),
-        writer.component(component::SCHEDULER, plane::SCHEDULER_KUBECONFIG, Identity::Scheduler),
+        )),
+        Box::pin(writer.component(component::SCHEDULER, plane::SCHEDULER_KUBECONFIG, Identity::Scheduler)),
         addressed,
-        writer.konnectivity(&mut status.addons.konnectivity),
+        Box::pin(writer.konnectivity(&mut status.addons.konnectivity)),
     )?;
     kubelet_client.report(&mut certificates.api_server_kubelet_client);
     front_proxy_client.report(&mut certificates.front_proxy_client);

@@ -21,11 +21,14 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// Whether nothing that runs, or that has ever run, is behind the objects as they are written.
-    pub fn is_settled(&self, tenant: &TenantControlPlane) -> bool {
-        let Some(rollout) = &self.rollout else { return false };
-        let has_never_run = rollout.ready == 0 && tenant.status.kubernetes_resources.version.version.is_empty();
-        has_never_run || (rollout.is_complete && (rollout.wanted == 0 || self.is_prepared()))
+    /// Whether no pod and nothing inside is behind the Deployment's template.
+    pub fn is_settled(&self) -> bool {
+        self.rollout.as_ref().is_some_and(|rollout| rollout.is_complete && (rollout.wanted == 0 || self.is_prepared()))
+    }
+
+    pub fn has_never_run(&self, tenant: &TenantControlPlane) -> bool {
+        self.rollout.as_ref().is_none_or(|rollout| rollout.ready == 0)
+            && tenant.status.kubernetes_resources.version.version.is_empty()
     }
 
     pub fn halts(self) -> impl Iterator<Item = anyhow::Error> {
