@@ -14,7 +14,7 @@ use super::cause::{self, Rollout};
 use super::credentials::{self, Keys};
 use super::endpoint::Endpoint;
 use super::record::Record;
-use super::{Hub, Reach, ServiceType, Step, host, hub_objects, preflight, render, revive};
+use super::{Hub, Reach, ServiceType, Step, host, hosting, hub_objects, preflight, render, revive};
 use crate::hub;
 
 const IMAGE: &str = "/spec/template/spec/containers/0/image";
@@ -68,6 +68,11 @@ pub async fn converge(host: &Client, hub: &Hub, reach: &Reach) -> anyhow::Result
     if let Some(client) = client {
         kubernetes_version = client.read::<Value>("/version").await.ok().map(|it| host::text(&it["gitVersion"]).into());
         pass.await_cluster_api(&client).await;
+    }
+    if hub.hosting && pass.waiting.is_none() {
+        // The controller's own webhook may still be out of reach.
+        let cause = hosting::await_data_store(host, hub).await.unwrap_or_else(|error| Some(format!("{error:#}")));
+        pass.waiting = cause.map(|cause| Waiting { step: Step::DefaultDataStore, cause });
     }
     if !pass.is_held {
         prune(host, &record, &Vec::from_iter(stages.iter().flat_map(|(_, objects)| objects))).await?;

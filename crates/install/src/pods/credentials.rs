@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 use super::names::{certificates_of, config_of};
 use super::record::Record;
 use super::render::ENCRYPTION_FILE;
-use super::{Hub, KUBECONFIG_KEY, SecretRef, host};
+use super::{Hub, KUBECONFIG_KEY, SecretRef, host, hosting};
 use crate::expiries::{self, Expiries};
 use crate::hub::CLUSTER_API_HOST;
 use crate::registration::files;
@@ -65,6 +65,11 @@ pub async fn keep(host: &Client, record: &Record, supplied: Option<Credential>) 
     let serving = Leaf::server("navarch", [format!("{service}.{}", hub.dns_domain), service, CLUSTER_API_HOST.into()]);
     secrets.update(&certificates_of(&names.webhook()), |bundle| Ok(bundle.leaf("tls", &authority, &serving)?)).await?;
     secrets.client(&config_of(&names.navarch()), &authority, &Leaf::client(HUB_USER)).await?;
+
+    if hub.hosting {
+        secrets.client(&config_of(&names.hosted()), &authority, &Leaf::client(hosting::USER)).await?;
+        secrets.datastore().await?;
+    }
 
     let admin = Access { server: record.endpoint.url(hub), ..admin };
     let publish = |bundle: &mut Bundle| {
@@ -163,6 +168,19 @@ impl Secrets<'_> {
             Ok(())
         };
         self.update(name, change).await
+    }
+
+    /// Keeps the certificates of the tenants' etcd, and of the client that manages it.
+    async fn datastore(&mut self) -> anyhow::Result<()> {
+        let hub = self.hub;
+        let (site, settings) = (hub.site(), hosting::etcd_settings(hub));
+        let etcd = hosting::etcd(hub, &site, &settings);
+        let change = |bundle: &mut Bundle| {
+            let authority = etcd.credentials(bundle, &[], &[])?;
+            bundle.leaf(hosting::ROOT, &authority, &Leaf::client(hosting::ROOT))?;
+            Ok(())
+        };
+        self.update(&certificates_of(&etcd.name), change).await
     }
 
     async fn store(&self, mut secret: Value, stored: Option<Value>) -> Result<(), navarch_runtime::Error> {

@@ -15,7 +15,7 @@ use serde_json::json;
 
 use super::credentials::{Keys, kubeconfig_of};
 use super::record::Record;
-use super::{Reach, host, part};
+use super::{Reach, host, hosting, part};
 use crate::expiries;
 use crate::hub::{self, Endpoint, HubOptions};
 
@@ -56,7 +56,12 @@ pub async fn install(client: &Client, record: &Record, keys: &Keys) -> anyhow::R
             port: part::SERVICE_PORT,
         },
     };
-    hub::install(client, &options).await
+    hub::install(client, &options).await?;
+
+    for object in hosting::hub_access().iter().filter(|_| record.hub.hosting) {
+        object.ensure(client).await?;
+    }
+    Ok(())
 }
 
 pub(super) fn is_newer(release: &str, than: &str) -> bool {

@@ -52,7 +52,8 @@ impl Hub {
         let etcd = self.external_etcd.is_none().then(|| certificates_of(&names.etcd()));
         let others =
             [names.keys(), certificates_of(&names.webhook()), config_of(&names.navarch()), names.admin_config()];
-        etcd.into_iter().chain(others).collect()
+        let hosting = [certificates_of(&names.datastore()), config_of(&names.hosted())];
+        etcd.into_iter().chain(others).chain(hosting.into_iter().filter(|_| self.hosting)).collect()
     }
 
     /// One of [`secrets`](Self::secrets), without its data.

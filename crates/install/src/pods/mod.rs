@@ -11,6 +11,7 @@ mod credentials;
 mod description;
 mod endpoint;
 mod host;
+mod hosting;
 mod hub_objects;
 mod keeper;
 mod layout;

@@ -8,14 +8,17 @@ use navarch_runtime::{Client, Key, Resource};
 use serde_json::Value;
 
 use super::host::{self, CLAIMS};
-use super::{HUB_LABEL, Hub, Storage, cause, credentials, manifests};
+use super::{HUB_LABEL, Hub, Storage, cause, credentials, hosting, manifests};
 use crate::registration::files;
 
 /// `before` is the stored description. Returns the authority that a new hub is to have, if one is supplied.
 pub async fn check(host: &Client, hub: &Hub, before: Option<&Hub>) -> anyhow::Result<Option<Credential>> {
-    match before {
-        Some(before) => check_change(host, hub, before).await?,
-        None => check_names_are_free(host, hub).await?,
+    if hub.hosting {
+        hosting::check_is_alone(host, &hub.names).await?;
+    }
+    check_names_are_free(host, hub, before).await?;
+    if let Some(before) = before {
+        check_change(host, hub, before).await?;
     }
     let key = hub.names.key(hub.names.keys());
     let keys = host::get(host, &Resource::SECRETS, &key).await?;
@@ -37,8 +40,14 @@ pub async fn check(host: &Client, hub: &Hub, before: Option<&Hub>) -> anyhow::Re
     Ok(Some(supplied))
 }
 
-async fn check_names_are_free(host: &Client, hub: &Hub) -> anyhow::Result<()> {
-    for object in manifests(hub).iter().filter(|object| object["kind"] != "Namespace") {
+/// Looks at the objects that the hub did not have `before`.
+async fn check_names_are_free(host: &Client, hub: &Hub, before: Option<&Hub>) -> anyhow::Result<()> {
+    let known = before.map(manifests).unwrap_or_default();
+    let is_known =
+        |object: &Value| known.iter().any(|it| it["kind"] == object["kind"] && Key::of(it) == Key::of(object));
+    // These two may be the user's own.
+    let is_shared = |object: &Value| object["kind"] == "Namespace" || object["kind"] == "DataStore";
+    for object in manifests(hub).iter().filter(|object| !is_known(object) && !is_shared(object)) {
         let (resource, key) = (host::resource_of(object), Key::of(object));
         let live = host::get(host, &resource, &key).await?;
         if live.is_some_and(|live| live["metadata"]["labels"][HUB_LABEL] != hub.names.id()) {
@@ -50,27 +59,35 @@ async fn check_names_are_free(host: &Client, hub: &Hub) -> anyhow::Result<()> {
 }
 
 async fn check_change(host: &Client, hub: &Hub, before: &Hub) -> anyhow::Result<()> {
+    for (part, was_on, is_on) in [("hosting", before.hosting, hub.hosting), ("the mesh", before.mesh, hub.mesh)] {
+        if was_on && !is_on {
+            bail!(InvalidRequest(format!("{part} cannot be turned off, since its objects would be left unserved")));
+        }
+    }
     let Some(conflict) = hub.etcd_conflict(before) else { return Ok(()) };
-    let claims = claims(host, hub).await?;
+    let sets = [hub.names.etcd(), hub.names.datastore()].map(|name| hub.names.key(name));
+    let claims = [claims(host, &sets[0]).await?, claims(host, &sets[1]).await?].concat();
     let is_on_claims = before.external_etcd.is_none() && matches!(before.storage, Storage::Claim(_));
     if !is_on_claims || claims.iter().any(has_had_volume) {
         bail!(InvalidRequest(format!("{conflict}; back the hub up, and restore it into a new one")));
     }
     // An etcd that never had a volume has nothing to lose. This is how a wrong storage class is put right.
-    host::delete(host, &Resource::STATEFUL_SETS, &hub.names.key(hub.names.etcd())).await?;
+    for set in sets.iter().take(if before.hosting { 2 } else { 1 }) {
+        host::delete(host, &Resource::STATEFUL_SETS, set).await?;
+    }
     for claim in &claims {
         host::delete(host, &CLAIMS, &Key::of(claim)).await?;
     }
     Ok(())
 }
 
-async fn has_data(host: &Client, hub: &Hub) -> anyhow::Result<bool> {
-    let api_server = host::get(host, &Resource::DEPLOYMENTS, &hub.names.key(hub.names.api_server())).await?;
-    Ok(api_server.is_some() || claims(host, hub).await?.iter().any(has_had_volume))
+async fn has_data(host: &Client, Hub { names, .. }: &Hub) -> anyhow::Result<bool> {
+    let api_server = host::get(host, &Resource::DEPLOYMENTS, &names.key(names.api_server())).await?;
+    Ok(api_server.is_some() || claims(host, &names.key(names.etcd())).await?.iter().any(has_had_volume))
 }
 
-async fn claims(host: &Client, hub: &Hub) -> anyhow::Result<Vec<Value>> {
-    host::list(host, &CLAIMS, &cause::selected_by(&hub.names.key(hub.names.etcd()))).await
+async fn claims(host: &Client, set: &Key) -> anyhow::Result<Vec<Value>> {
+    host::list(host, &CLAIMS, &cause::selected_by(set)).await
 }
 
 fn has_had_volume(claim: &Value) -> bool {

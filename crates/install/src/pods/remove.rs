@@ -5,8 +5,9 @@
 use navarch_plane::pods::WORKLOAD_LABEL;
 use navarch_runtime::{Client, Key, Resource, Scope};
 
-use super::Names;
 use super::host::{self, BUDGETS, CLAIMS};
+use super::record::Record;
+use super::{Names, hosting};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Data {
@@ -36,6 +37,7 @@ pub async fn remove(host: &Client, names: &Names, data: Data) -> anyhow::Result<
             // Pods go with their workload.
             if *resource != Resource::PODS {
                 host::delete(host, resource, key).await?;
+                hosting::release(host, resource, key).await?;
             }
             if [Resource::PODS, CLAIMS].contains(resource) && host::get(host, resource, key).await?.is_some() {
                 lingering = Some(format!("{} {key} to go", resource.kind));
@@ -79,6 +81,17 @@ async fn doomed(host: &Client, names: &Names, data: Data) -> anyhow::Result<Vec<
                 doomed.push((wave, resource.clone(), key));
             }
         }
+    }
+    // Without hosting, the caller may have no rights outside the namespace.
+    let is_hosting = match Record::read(host, names).await {
+        Ok(record) => record.is_some_and(|record| record.hub.hosting),
+        Err(error) if error.is::<navarch_runtime::Error>() => return Err(error),
+        Err(_unreadable) => true,
+    };
+    if is_hosting {
+        doomed.extend(
+            hosting::remains(host, names).await?.into_iter().map(|(resource, key)| (Wave::Rest, resource, key)),
+        );
     }
     doomed.sort_by_key(|(wave, ..)| *wave);
     Ok(doomed)

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::endpoint::{Endpoint, PORT};
 use super::names::{certificates_of, config_of};
 use super::record::Record;
-use super::{Hub, KUBECONFIG_KEY, ServiceType, part};
+use super::{Hub, KUBECONFIG_KEY, ServiceType, hosting, part};
 
 /// On the pods of a program that must be restarted to use a renewed certificate.
 pub const CERTIFICATE_DIGEST: &str = "navarch.io/certificate-digest";
@@ -32,6 +32,9 @@ pub enum Step {
     Navarch,
     Keeper,
     ClusterApi,
+    Datastore,
+    Hosting,
+    DefaultDataStore,
 }
 
 impl fmt::Display for Step {
@@ -44,6 +47,9 @@ impl fmt::Display for Step {
             Self::Navarch => "navarch",
             Self::Keeper => "certificate renewal",
             Self::ClusterApi => "the Cluster API",
+            Self::Datastore => "the etcd of hosted control planes",
+            Self::Hosting => "the controller of hosted control planes",
+            Self::DefaultDataStore => "DataStore default",
         })
     }
 }
@@ -54,6 +60,7 @@ pub fn manifests(hub: &Hub) -> Vec<Value> {
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": hub.names.namespace}});
     let secrets = hub.secrets().into_iter().map(|name| hub.secret(&name));
     let workloads = stages(&record, "").into_iter().flat_map(|(_, objects)| objects);
+    let workloads = workloads.chain(hub.hosting.then(|| hosting::data_store(hub)));
     [namespace, record.object()].into_iter().chain(secrets).chain([api_service(hub)]).chain(workloads).collect()
 }
 
@@ -71,7 +78,8 @@ pub fn stages(record: &Record, certificate_digest: &str) -> Vec<(Step, Vec<Value
         (Step::Keeper, keeper(hub, &site)),
     ];
     let owned = |objects: Vec<Value>| objects.into_iter().map(|object| hub.owned(object)).collect();
-    etcd.into_iter().chain(others).map(|(step, objects)| (step, owned(objects))).collect()
+    let hosting = if hub.hosting { hosting::stages(hub, &site) } else { Vec::new() };
+    etcd.into_iter().chain(others).chain(hosting).map(|(step, objects)| (step, owned(objects))).collect()
 }
 
 /// It is written before all else, since the API server's certificate names its addresses.

@@ -49,8 +49,10 @@ impl Hub {
     pub(super) fn etcd_conflict(&self, before: &Self) -> Option<String> {
         let (old, new) = (before.etcd_members(), self.etcd_members());
         Some(match (&before.external_etcd, &self.external_etcd) {
-            (Some(old), Some(new)) if old.prefix == new.prefix => return None,
-            (Some(_), Some(_)) => "the hub's data lies under another prefix in etcd".into(),
+            (Some(old), Some(new)) if old.prefix == new.prefix && !before.hosting => return None,
+            (Some(old), Some(new)) if old.prefix != new.prefix => {
+                "the hub's data lies under another prefix in etcd".into()
+            }
             (Some(_), None) | (None, Some(_)) => "a hub cannot change between its own etcd and an external one".into(),
             _ if old != new => format!("the number of etcd members is fixed at {old}, and cannot become {new}"),
             _ if before.storage != self.storage => "etcd's storage is fixed, and cannot be changed".into(),
@@ -78,17 +80,16 @@ impl Hub {
     }
 
     fn check_etcd(&self) -> Checked {
-        let Some(external) = &self.external_etcd else {
+        if self.external_etcd.is_none() || self.hosting {
             let (Storage::Claim(source) | Storage::HostPath(source) | Storage::EmptyDir(source)) = &self.storage;
             require(source.is_object(), "etcd's storage must hold the fields of a claim or a volume")?;
             let members = self.etcd_members();
             // An even number survives no more failures than one fewer, but Karmada's operator runs it when asked to.
             let is_tolerated = self.names.prefix.is_some() && matches!(members, 2 | 4 | 6);
-            return require(
-                matches!(members, 1 | 3 | 5 | 7) || is_tolerated,
-                format!("etcd needs 1, 3, 5 or 7 members, not {members}"),
-            );
-        };
+            let is_possible = matches!(members, 1 | 3 | 5 | 7) || is_tolerated;
+            require(is_possible, format!("etcd needs 1, 3, 5 or 7 members, not {members}"))?;
+        }
+        let Some(external) = &self.external_etcd else { return Ok(()) };
         require(!external.endpoints.is_empty(), "an external etcd needs at least one endpoint")?;
         external.endpoints.iter().try_for_each(|endpoint| {
             let is_url = ["https://", "http://"].iter().any(|scheme| endpoint.starts_with(scheme));

@@ -65,6 +65,10 @@ struct Programs {
     /// How many pods run the API server [default: 1]
     #[arg(long, value_name = "N", alias = "karmada-apiserver-replicas")]
     apiserver_replicas: Option<u32>,
+
+    /// Also host control planes: the TenantControlPlane controller, and a DataStore `default` on an etcd of its own
+    #[arg(long)]
+    with_hosting: bool,
 }
 
 #[derive(clap::Args)]
@@ -193,6 +197,7 @@ impl Programs {
         set(&mut hub.images.pull_secrets, &self.image_pull_secrets.as_deref().map(without_blanks));
         set(&mut hub.navarch.replicas, &self.replicas);
         set(&mut hub.api_server.replicas, &self.apiserver_replicas);
+        hub.hosting |= self.with_hosting;
     }
 }
 
