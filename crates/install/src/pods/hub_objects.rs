@@ -57,7 +57,9 @@ pub async fn install(client: &Client, record: &Record, keys: &Keys) -> anyhow::R
         },
     };
     hub::install(client, &options).await?;
-
+    if record.hub.mesh {
+        hub::install_mesh(client, &options).await?;
+    }
     for object in hosting::hub_access().iter().filter(|_| record.hub.hosting) {
         object.ensure(client).await?;
     }

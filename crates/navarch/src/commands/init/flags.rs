@@ -69,6 +69,10 @@ struct Programs {
     /// Also host control planes: the TenantControlPlane controller, and a DataStore `default` on an etcd of its own
     #[arg(long)]
     with_hosting: bool,
+
+    /// Also share the service mesh's rules and services among the members
+    #[arg(long)]
+    with_mesh: bool,
 }
 
 #[derive(clap::Args)]
@@ -198,6 +202,7 @@ impl Programs {
         set(&mut hub.navarch.replicas, &self.replicas);
         set(&mut hub.api_server.replicas, &self.apiserver_replicas);
         hub.hosting |= self.with_hosting;
+        hub.mesh |= self.with_mesh;
     }
 }
 

@@ -1,4 +1,4 @@
-//! A hub with hosted control planes.
+//! A hub with hosted control planes and the mesh.
 
 use super::installation::Installation;
 use crate::harness::*;
@@ -8,9 +8,9 @@ use crate::pods::{KUBE_REGISTRY, KUBE_TAG};
 #[ignore = "runs real pods; use .ci/pods"]
 fn a_tenant_runs_on_the_default_store_and_joins_the_hub() {
     let it = Installation::new("parts", 2);
-    it.install(&["--with-hosting", "--replicas=1"]);
+    it.install(&["--with-hosting", "--with-mesh", "--replicas=1"]);
     let hub = it.hub();
-
+    assert!(hub.list("dataplanes").unwrap().is_empty());
     let other = ["init", "--namespace=second", "--image=a", "--with-hosting"];
     crate::pods::navarch(&other).fails(2, "parts/navarch-hosted already hosts control planes");
 
