@@ -128,6 +128,11 @@ impl Installation {
     }
 }
 
+/// Gives an image of the node another name.
+pub fn tag_image(image: &str, name: &str) {
+    run(Command::new("ctr").args(["-n", "k8s.io", "images", "tag", "--force", image, name]), "").ok();
+}
+
 impl Drop for Installation {
     fn drop(&mut self) {
         if std::thread::panicking() {

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
+
 use std::time::Instant;
 
 use navarch_api::keys::{LEADER_LEASE, namespace};
 use serde_json::{Value, json};
 
-use super::installation::{Installation, SERVE};
+use super::installation::{Installation, SERVE, tag_image};
 use super::traffic;
 use crate::harness::*;
 use crate::pods::{self, ETCD_IMAGE, IMAGE};
@@ -122,7 +122,7 @@ fn a_dead_leader_is_replaced(it: &Installation) {
 
 fn an_upgrade_refuses_no_request_and_keeps_the_settings(it: &Installation) {
     it.init(&[]).ok();
-    run(Command::new("ctr").args(["-n", "k8s.io", "images", "tag", "--force", IMAGE, NEXT_IMAGE]), "").ok();
+    tag_image(IMAGE, NEXT_IMAGE);
     let (hub, crd) = (it.hub(), "overridepolicies.policy.karmada.io");
     hub.patch("crd", crd, json!({"spec": {"names": {"shortNames": ["old"]}}}));
     let servers = uids(it.pods("karmada-apiserver"));

@@ -1,6 +1,11 @@
 //! A hub with hosted control planes and the mesh.
 
-use super::installation::Installation;
+use jiff::{SignedDuration, Timestamp};
+use navarch_pki::Authority;
+use serde_json::json;
+
+use super::installation::{Installation, tag_image};
+use super::traffic;
 use crate::harness::*;
 use crate::pods::{KUBE_REGISTRY, KUBE_TAG};
 
@@ -11,8 +16,7 @@ fn a_tenant_runs_on_the_default_store_and_joins_the_hub() {
     it.install(&["--with-hosting", "--with-mesh", "--replicas=1"]);
     let hub = it.hub();
     assert!(hub.list("dataplanes").unwrap().is_empty());
-    let other = ["init", "--namespace=second", "--image=a", "--with-hosting"];
-    crate::pods::navarch(&other).fails(2, "parts/navarch-hosted already hosts control planes");
+    a_second_hub_has_an_external_etcd_and_a_supplied_authority(&it);
 
     it.host.apply(&format!(
         "
@@ -39,4 +43,51 @@ spec:
     let kinds = "datastores,validatingwebhookconfigurations,mutatingwebhookconfigurations,clusterroles,secrets,pvc";
     let left = it.host.kubectl(&["get", kinds, "-o", "name"]).ok();
     assert!(!left.contains("navarch") && !left.contains("datastore"), "{left}");
+}
+
+/// The first hub's second etcd stands for one that the user runs.
+fn a_second_hub_has_an_external_etcd_and_a_supplied_authority(first: &Installation) {
+    let it = Installation::new("second", 0);
+    it.init(&["--image=a", "--with-hosting"]).fails(2, "parts/navarch-hosted already hosts control planes");
+    let secret = |name: &str, field: &str, data| {
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, field: data}).to_string()
+    };
+    let etcd = &first.host.get("secret", "navarch-datastore-cert").unwrap()["data"];
+    let authority = Authority::generate("supplied", Timestamp::now(), SignedDuration::from_hours(48)).unwrap();
+    let own = authority.credential();
+    it.host.apply("{apiVersion: v1, kind: Namespace, metadata: {name: $NAMESPACE}}");
+    it.host.apply(&secret(
+        "store",
+        "data",
+        json!({"ca.crt": etcd["ca.crt"], "tls.crt": etcd["root.crt"], "tls.key": etcd["root.key"]}),
+    ));
+    it.host.apply(&secret("authority", "stringData", json!({"tls.crt": own.certificate, "tls.key": own.key})));
+
+    it.install(&[
+        "--external-etcd-servers=https://navarch-datastore-client.parts.svc:2379",
+        "--external-etcd-secret=store",
+        "--external-etcd-key-prefix=/second-hub",
+        "--ca-secret=authority",
+        "--replicas=1",
+    ]);
+
+    assert!(it.host.list("statefulsets").unwrap().is_empty());
+    let trusted = it.hub().within("kube-system").get("configmap", "extension-apiserver-authentication").unwrap();
+    assert_eq!(trusted["data"]["client-ca-file"], own.certificate);
+    crate::pods::navarch(&["doctor", "--kubeconfig", it.kubeconfig().to_str().unwrap()]).ok();
+    new_kubernetes_images_refuse_no_request(&it);
+}
+
+fn new_kubernetes_images_refuse_no_request(it: &Installation) {
+    for program in ["kube-apiserver", "kube-controller-manager"] {
+        tag_image(&format!("{KUBE_REGISTRY}/{program}:{KUBE_TAG}"), &format!("{KUBE_REGISTRY}/{program}:next"));
+    }
+    let hub = it.hub();
+    let upgrade = || {
+        it.init(&["--kube-image-tag=next"]).ok();
+        eventually_eq("the old pod to go", 1, || Ok(it.host.select("pods", "app=karmada-apiserver")?.len()));
+    };
+    traffic::none_refused_during(|| hub.clone(), upgrade);
+    let manager = it.pods("kube-controller-manager").remove(0);
+    assert!(manager["spec"]["containers"][0]["image"].as_str().unwrap().ends_with(":next"));
 }
