@@ -43,7 +43,9 @@ pub fn part(cluster: &Cluster<'_>) -> Part {
             "matchConditions": (cluster.minor >= HAS_MATCH_CONDITIONS).then(exemptions),
         })
     };
-    let leases = webhook("leases", &["CREATE", "DELETE"], &namespaces("In", &[NODE_LEASES]));
+    let mut leases = webhook("leases", &["CREATE", "DELETE"], &namespaces("In", &[NODE_LEASES]));
+    // An object without a namespace passes every namespace selector.
+    leases["rules"][0]["scope"] = "Namespaced".into();
     let webhooks = json!({"webhooks": [leases, webhook("catchall", &blocked, &elsewhere)]});
     let mut items = vec![Item::new(Resource::VALIDATING_WEBHOOKS, NAME, webhooks)];
     if cluster.minor >= HAS_POLICIES {
