@@ -16,6 +16,7 @@ mod doctor;
 mod faults;
 mod grpc;
 mod harness;
+mod hosted;
 mod init;
 mod interpret_command;
 mod interpreter;

@@ -1,21 +1,16 @@
 //! The life of a hosted cluster with a real worker, driven by `navarch cluster` and by the hub.
 
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command};
-
 use anyhow::ensure;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use rustix::process::{Pid, kill_process_group};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::hosted::{NODE, Worker};
 use super::{ETCD_IMAGE, IMAGE, KUBE_REGISTRY, KUBE_TAG, connect, host, navarch};
 use crate::datastores::etcd::{Server, authority, read};
-use crate::harness::{Api, Signal, condition, eventually, eventually_eq};
+use crate::harness::{Api, condition, eventually, eventually_eq};
 
-/// The hosting cluster's only node, inside the test's own network.
-const NODE: &str = "10.200.0.1";
 /// The worker has no other image.
 const POD: &str = "{terminationGracePeriodSeconds: 1, containers: [{name: idle, image: 'localhost/pause:1'}]}";
 
@@ -26,7 +21,7 @@ fn a_worker_runs_the_hubs_pods_through_a_rotation_a_move_and_a_restore() {
     let create = ["create", "eu", "--join", "--label=env=prod", "--replicas=1", "--addons=none"];
     eprint!("{}", cluster(&[&create[..], &["--kube-image-registry", KUBE_REGISTRY]].concat()));
     let eu = fleet.enter("eu");
-    let _worker = Worker::join("eu");
+    let _worker = Worker::join(&cluster(&["join-command", "eu"]));
     eu.wait_for("node", "worker", is_ready);
     fleet.deliver();
     let first = fleet.grow(&eu);
@@ -194,27 +189,6 @@ impl Fleet {
         self.hub.wait_gone("cluster", "eu");
         self.host.patch("tcp", "eu", label(json!({"navarch.io/join": "true"})));
         self.hub.wait_for("cluster", "eu", is_ready);
-    }
-}
-
-/// A second machine. Nothing ever restarts its kubelet.
-struct Worker(Child);
-
-impl Worker {
-    fn join(name: &str) -> Self {
-        let command = cluster(&["join-command", name]);
-        let arguments = command.strip_prefix("kubeadm join ").unwrap().split_whitespace();
-        let mut machine = Command::new(std::env::var_os("REAL_NODE").unwrap());
-        // The worker has no route to the node's pods, so without this it could not answer its API server.
-        std::fs::write("/proc/sys/net/ipv4/conf/uplink/proxy_arp", "1").unwrap();
-        Self(machine.arg("--join").args(arguments).process_group(0).spawn().unwrap())
-    }
-}
-
-impl Drop for Worker {
-    fn drop(&mut self) {
-        let _ = kill_process_group(Pid::from_child(&self.0), Signal::KILL);
-        let _ = self.0.wait();
     }
 }
 

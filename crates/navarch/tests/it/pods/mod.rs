@@ -4,6 +4,7 @@
 
 mod chart;
 mod cluster;
+mod hosted;
 pub mod init;
 mod operator;
 mod pull;

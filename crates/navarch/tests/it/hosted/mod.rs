@@ -1,0 +1,8 @@
+//! TenantControlPlanes on a cluster that runs no pods. `pods/hosted.rs` has the tests whose pods run.
+
+mod admission;
+mod certificates;
+mod exposure;
+mod inside;
+mod objects;
+pub mod tenant;
