@@ -48,7 +48,10 @@ const STORAGE_RECHECK: Duration = Duration::from_secs(5);
 
 pub async fn reconcile(host: Arc<Host>, key: Key) -> anyhow::Result<Next> {
     let Some(tenant) = host.tenants.get(&key) else { return deletion::forget(&host, &key).await };
-    if tenant.is_paused() && !deletion::holds_up_namespace(&host, &tenant) {
+    // A namespace that is being deleted takes no new objects, and no pause may hold it up.
+    let is_idle =
+        if deletion::is_namespace_leaving(&host, &key) { !tenant.is_terminating() } else { tenant.is_paused() };
+    if is_idle {
         host.links.close(&key);
         return Ok(Next::Done);
     }

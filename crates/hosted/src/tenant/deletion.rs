@@ -12,10 +12,8 @@ use crate::names::condition::{READY, RECONCILED};
 use crate::names::{component, finalizer};
 use crate::wait::Wait;
 
-/// Whether the tenant is being deleted with its namespace, which a pause must not prevent.
-pub fn holds_up_namespace(host: &Host, tenant: &TenantControlPlane) -> bool {
-    let namespace = host.namespaces.get(&Key::cluster(tenant.key().namespace));
-    tenant.is_terminating() && namespace.is_some_and(|namespace| namespace.is_terminating)
+pub fn is_namespace_leaving(host: &Host, tenant: &Key) -> bool {
+    host.namespaces.get(&Key::cluster(&tenant.namespace)).is_some_and(|namespace| namespace.is_terminating)
 }
 
 pub async fn finish(host: &Host, tenant: &TenantControlPlane) -> anyhow::Result<Next> {
