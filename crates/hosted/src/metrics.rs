@@ -26,12 +26,13 @@ const BUCKETS: [f64; 13] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 
 
 type Labels = Vec<(&'static str, String)>;
 type Series = BTreeMap<Labels, i64>;
+type Durations = Family<[(&'static str, &'static str); 1], Histogram, fn() -> Histogram>;
 
 #[derive(Clone)]
 pub struct Metrics {
     pub health: Health,
     pub stores: datastore::Metrics,
-    steps: Family<[(&'static str, &'static str); 1], Histogram, fn() -> Histogram>,
+    steps: Durations,
     gauges: Gauges,
 }
 

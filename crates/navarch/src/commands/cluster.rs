@@ -41,7 +41,8 @@ enum Command {
     /// Print a cluster's admin kubeconfig
     Kubeconfig(access::KubeconfigArgs),
     /// Create a bootstrap token, and print the `kubeadm join` command that uses it
-    JoinCommand(access::JoinArgs),
+    #[command(name = "join-command")]
+    Join(access::JoinArgs),
     /// Delete a control plane with all of its data, and take it out of the fleet
     Delete(delete::Args),
     /// Save a cluster's state and keys in a file
@@ -55,7 +56,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         Command::Create(args) => create::run(args).await,
         Command::List(args) => list::run(args).await,
         Command::Kubeconfig(args) => access::kubeconfig(args).await,
-        Command::JoinCommand(args) => access::join_command(args).await,
+        Command::Join(args) => access::join_command(args).await,
         Command::Delete(args) => delete::run(args).await,
         Command::Backup(args) => backup::run(args).await,
         Command::Restore(args) => restore::run(args).await,

@@ -76,7 +76,13 @@ fn pick<T: Copy>(rng: &mut Rng, items: &[T]) -> T {
 }
 
 fn some_tags(rng: &mut Rng, keys: &[&str], values: &[&str]) -> Tags {
-    keys.iter().filter_map(|key| (rng.u8(..3) > 0).then(|| (key.to_string(), pick(rng, values).to_owned()))).collect()
+    let mut tags = Tags::new();
+    for key in keys {
+        if rng.u8(..3) > 0 {
+            tags.insert(key.to_string(), pick(rng, values).to_owned());
+        }
+    }
+    tags
 }
 
 fn up_to<T>(rng: &mut Rng, most: usize, mut make: impl FnMut(&mut Rng) -> T) -> Vec<T> {

@@ -25,7 +25,8 @@ fn a_hub_works_and_keeps_its_data_whatever_befalls_it() {
     let it = Installation::new("life", 2);
     it.install(&["--audit-log", "--oidc-issuer-url=https://127.0.0.1:1", "--oidc-client-id=hub"]);
     assert_eq!(it.kubeconfig().metadata().unwrap().permissions().mode() & 0o777, 0o600);
-    let stages: [(&str, fn(&Installation)); 7] = [
+    type Stage = fn(&Installation);
+    let stages: [(&str, Stage); 7] = [
         ("again", again_changes_nothing),
         ("workload", a_workload_runs_and_can_be_entered),
         ("pods deleted", deleting_every_pod_loses_nothing),

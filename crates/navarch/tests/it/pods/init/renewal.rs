@@ -38,7 +38,7 @@ fn ten_minute_certificates_are_renewed_and_no_request_fails() {
         current.0.clone()
     };
     let past_every_end = last_end + SignedDuration::from_secs(45);
-    traffic::none_refused_during(&hub, || {
+    traffic::none_refused_during(hub, || {
         std::thread::sleep(Timestamp::now().duration_until(past_every_end).unsigned_abs())
     });
 
