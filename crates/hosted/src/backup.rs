@@ -79,7 +79,11 @@ pub async fn save(client: &Client, tenant: &TenantControlPlane, path: &Path) -> 
     let (_, etcd) = reach(client, &storage.data_store_name).await?;
     let mut keys = Reader::open(&etcd, &format!("/{}/", storage.setup.schema)).await?;
     // Only now is it known that this revision shows neither half of a restore nor a store that the tenant has left.
-    let now = client.read::<TenantControlPlane>(&TENANTS.path(&tenant.key())).await?.status.storage;
+    let live = client.read::<TenantControlPlane>(&TENANTS.path(&tenant.key())).await?;
+    if live.is_terminating() || live.uid() != tenant.uid() {
+        bail!("it is being deleted, so its keys may be gone already");
+    }
+    let now = live.status.storage;
     if now.is_frozen() || (&now.data_store_name, &now.restored) != (&storage.data_store_name, &storage.restored) {
         bail!("it is being moved or restored; try again when that has ended");
     }

@@ -10,6 +10,7 @@ mod stream;
 mod tests;
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -53,11 +54,7 @@ impl Server {
         tls: Option<Handshake>,
         close: CancellationToken,
     ) -> io::Result<()> {
-        let address = listener.local_addr()?;
-        if tls.is_none() && !address.ip().to_canonical().is_loopback() {
-            let cause = format!("xDS on {address} needs TLS, as that address is not loopback");
-            return Err(io::Error::new(io::ErrorKind::InvalidInput, cause));
-        }
+        check_transport(listener.local_addr()?, tls.is_some())?;
         allow_many_connections();
         close.run_until_cancelled(self.accept(listener, tls)).await;
         Ok(())
@@ -90,6 +87,15 @@ impl Server {
     pub fn disconnect(&self, id: u64) {
         self.0.roster.dismiss(id);
     }
+}
+
+/// A client without TLS is taken at its word, so it must be on this machine.
+fn check_transport(address: SocketAddr, has_tls: bool) -> io::Result<()> {
+    if has_tls || address.ip().to_canonical().is_loopback() {
+        return Ok(());
+    }
+    let cause = format!("xDS on {address} needs TLS, as that address is not loopback");
+    Err(io::Error::new(io::ErrorKind::InvalidInput, cause))
 }
 
 /// Each client takes a file descriptor, and the usual soft limit is 1024.

@@ -134,6 +134,15 @@ impl Pass<'_> {
             return Ok(());
         }
         let links = self.storage.links.borrow().clone();
+        // No etcd need know these names yet: a DataStore's own user gets the role root when authentication is turned
+        // on, and another tenant's UID becomes a user wherever that tenant moves.
+        let is_administrator = links.values().any(|link| {
+            link.connection().filter(|it| it.shares_authority(store)).and_then(|it| it.credentials.user()).as_deref()
+                == Some(user)
+        });
+        if is_administrator || self.storage.tenants.values().iter().any(|it| it.uid() == user) {
+            return Err(Wait::on(&store.name, navarch_store::Taken::User(user.into()).into()));
+        }
         for (name, link) in links.iter().filter(|(name, _)| **name != store.name && !self.stored().knows(name)) {
             let Some(other) = link.connection().filter(|other| other.shares_authority(store)) else { continue };
             if link.fault().is_some() {

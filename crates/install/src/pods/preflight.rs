@@ -33,6 +33,11 @@ pub async fn check(host: &Client, hub: &Hub, before: Option<&Hub>) -> anyhow::Re
     if keys.is_some() && before.is_some_and(|before| before.certificates.authority.as_ref() == Some(secret)) {
         return Ok(None);
     }
+    // A restored hub has its keys, but neither a stored description nor the user's Secret.
+    let is_restored = before.is_none() && keys.as_ref().is_some_and(|keys| files(keys).contains_key("ca.crt"));
+    if is_restored && host::get(host, &Resource::SECRETS, &Key::new(&secret.namespace, &secret.name)).await?.is_none() {
+        return Ok(None);
+    }
     let supplied = credentials::supplied(host, secret).await?;
     if keys.is_some_and(|keys| files(&keys).get("ca.crt") != Some(&supplied.certificate)) {
         bail!(InvalidRequest(format!("the hub already has another authority, in Secret {key}, and keeps it for life")));

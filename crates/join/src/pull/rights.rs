@@ -69,8 +69,9 @@ pub async fn revoke(hub: &Client, cluster: &str) -> anyhow::Result<()> {
         (Resource::ROLES, work_role(cluster)),
         (Resource::ROLE_BINDINGS, lease_role(cluster)),
         (Resource::ROLES, lease_role(cluster)),
-        (Resource::LEASES, lease(cluster)),
         (Resource::CLUSTER_ROLES, Key::cluster(role_name(cluster))),
+        // After every right, since the agent can label its Lease as protected from deletion.
+        (Resource::LEASES, lease(cluster)),
         (Resource::CLUSTER_ROLE_BINDINGS, Key::cluster(role_name(cluster))),
     ] {
         let deleted = hub.delete(&resource, &key, Precondition::None).await;

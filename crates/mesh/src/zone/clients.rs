@@ -26,6 +26,7 @@ pub async fn report(zone: &Zone, server: &Server, doorman: &Doorman, identity: &
     loop {
         tokio::time::sleep(EVERY).await;
         let (ended, open, now) = (doorman.take_ended(), server.clients(), Timestamp::now());
+        open.iter().filter(|client| doorman.has_moved(client)).for_each(|client| server.disconnect(client.id));
         if let Err(error) = count(zone, &key, &open, now).await {
             tracing::debug!("{error:#}");
         }

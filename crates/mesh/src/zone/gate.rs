@@ -3,6 +3,7 @@
 //! On loopback its word is taken. Over TLS it shows a ServiceAccount's token, and has the Mesh of its pod; or a
 //! certificate for `spiffe://MESH/NAME`, signed by an authority that the operator has named.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -51,6 +52,8 @@ pub struct Doorman {
     zone: Arc<Zone>,
     authority: Option<ClientAuthority>,
     ended: Mutex<Vec<Client>>,
+    /// The open streams that began in the Mesh of their pod or namespace.
+    following: Mutex<HashSet<u64>>,
 }
 
 /// What a proof establishes.
@@ -86,6 +89,11 @@ impl Gate for Doorman {
     }
 
     fn observe(&self, event: Event, client: &Client) {
+        if event == Event::Disconnected {
+            self.following.lock().remove(&client.id);
+        } else if event == Event::Connected && self.is_at_home(client) == Some(true) {
+            self.following.lock().insert(client.id);
+        }
         let mut ended = self.ended.lock();
         if event == Event::Disconnected && ended.len() < ENDED_LIMIT {
             ended.push(client.clone());
@@ -95,7 +103,7 @@ impl Gate for Doorman {
 
 impl Doorman {
     pub fn new(zone: Arc<Zone>, authority: Option<ClientAuthority>) -> Self {
-        Self { zone, authority, ended: Mutex::default() }
+        Self { zone, authority, ended: Mutex::default(), following: Mutex::default() }
     }
 
     /// The streams that have ended since the last call.
@@ -103,12 +111,25 @@ impl Doorman {
         std::mem::take(&mut self.ended.lock())
     }
 
+    /// Whether the client's pod or namespace has gone to another Mesh since its stream began.
+    pub fn has_moved(&self, client: &Client) -> bool {
+        let follows = self.following.lock().contains(&client.id);
+        follows && self.is_at_home(client) == Some(false)
+    }
+
+    fn is_at_home(&self, client: &Client) -> Option<bool> {
+        self.mesh_of(&client.identity.name).map(|mesh| mesh == client.identity.mesh)
+    }
+
+    /// The Mesh of the pod that an identity's name stands for, or else of its namespace.
+    fn mesh_of(&self, name: &str) -> Option<String> {
+        let key = key_of(name)?;
+        let own = self.zone.pods.get(&key).map(|pod| pod.mesh.clone()).unwrap_or_default();
+        self.zone.mesh_in(&key.namespace, &own)
+    }
+
     fn believe(&self, node: &Node) -> Proven {
-        let of_pod = || {
-            let key = key_of(&node.id)?;
-            let own = self.zone.pods.get(&key).map(|pod| pod.mesh.clone()).unwrap_or_default();
-            self.zone.mesh_in(&key.namespace, &own)
-        };
+        let of_pod = || self.mesh_of(&node.id);
         let mesh = claimed_mesh(node).cloned().or_else(of_pod).unwrap_or_else(|| keys::DEFAULT_MESH.to_owned());
         Proven { name: node.id.clone(), mesh, lasts: None }
     }

@@ -106,6 +106,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut hub = describe(&args, starting_point(&host, &args).await?)?;
     if let Some(name) = &args.owner {
         hub.owner = Some(owner(&host, &Key::new(&hub.names.namespace, name)).await?);
+    } else if let Some(earlier) = hub.owner.clone().filter(|it| it["kind"] == "ConfigMap") {
+        // After `helm uninstall` or a restore the owner is gone, and Kubernetes would delete whatever names it.
+        let key = Key::new(&hub.names.namespace, earlier["name"].as_str().unwrap_or_default());
+        let live = host.get::<Value>(&Resource::CONFIG_MAPS, &key).await?.unwrap_or_default();
+        if live["metadata"]["uid"] != earlier["uid"] {
+            hub.owner = None;
+        }
     }
 
     let report = converge(&host, &hub, &reach, args.target.timeout).await.map_err(classify)?;

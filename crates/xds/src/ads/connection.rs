@@ -12,7 +12,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 use tokio::time::{Instant, interval_at, timeout};
 
 use super::{Handshake, Server, stream};
@@ -23,6 +23,8 @@ const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 const IDLE_TIME: Duration = Duration::from_secs(30);
 /// gRPC's C core opens a stream for each target, and may put them all on one connection.
 const MAX_STREAMS: u32 = 1_000;
+/// Each holds a whole request and may cost the API server a review, before anything is known of the client.
+const MAX_OPENING_STREAMS: usize = 8;
 const BUFFER_BYTES: u32 = 1 << 16;
 
 pub struct Connection {
@@ -31,6 +33,8 @@ pub struct Connection {
     /// What the connection itself proves.
     pub proof: Option<Proof>,
     pub admitted: AtomicUsize,
+    /// Streams take turns to be admitted.
+    pub opening: Semaphore,
     /// Makes the client open its next streams on a new connection, and so show its current certificate.
     pub retire: Notify,
 }
@@ -38,7 +42,8 @@ pub struct Connection {
 pub async fn serve(server: Server, socket: TcpStream, peer: SocketAddr, tls: Option<Handshake>) {
     // Without it, a push would only be late.
     socket.set_nodelay(true).ok();
-    let connection = |proof| Arc::new(Connection { server, peer, proof, admitted: 0.into(), retire: Notify::new() });
+    let (opening, retire) = (Semaphore::new(MAX_OPENING_STREAMS), Notify::new());
+    let connection = |proof| Arc::new(Connection { server, peer, proof, admitted: 0.into(), opening, retire });
     let Some(handshake) = tls else { return speak(Box::new(socket), connection(Some(Proof::Loopback))).await };
     let secured = match timeout(HANDSHAKE_TIME, handshake(socket)).await {
         Ok(Ok(secured)) => Box::new(secured),

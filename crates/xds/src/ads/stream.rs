@@ -64,11 +64,14 @@ struct Stream {
 impl Stream {
     async fn open(connection: Arc<Connection>, request: Request<Streaming<DiscoveryRequest>>) -> Result<Self, Status> {
         let proof = admit::proof(&connection, request.metadata())?;
+        let shared = connection.clone();
+        let turn = shared.opening.acquire().await.map_err(|_| Status::unavailable("the connection is closing"))?;
         let mut requests = request.into_inner();
         let first = timeout(FIRST_REQUEST_TIME, requests.message()).await;
         let first = first.map_err(|_| Status::deadline_exceeded("no request came"))??;
         let mut first = first.ok_or_else(|| Status::invalid_argument("no request came"))?;
         let seat = admit::seat(&connection, proof, first.node.take()).await?;
+        drop(turn);
         let expiry = seat.identity.valid_for.and_then(|time| Instant::now().checked_add(time));
         let mut session = Session::new(seat);
         session.receive(first)?;

@@ -68,6 +68,17 @@ impl Pass<'_> {
         target.etcd.distance_past(floor, self.limit_of(&target)?).await.map_err(target.fault())?;
 
         let clean_up = self.tenant.annotation(CLEAN_UP) == Some("true");
+        // A tenant that Kamaji set up has no claim until its first pass, which a pause can put off.
+        let is_anothers = self.storage.tenants.values().iter().any(|it| {
+            let theirs = &it.status.storage;
+            it.uid() != self.tenant.uid()
+                && theirs.stores.is_empty()
+                && theirs.data_store_name == target.name
+                && theirs.setup.schema == self.share.schema()
+        });
+        if is_anothers {
+            return Err(Wait::on(&target.name, Taken::Schema(self.share.schema().into()).into()).into());
+        }
         let existing = if clean_up { Existing::Adopt } else { Existing::Refuse };
         self.claim(&target, existing, status).await.map_err(|wait| {
             let keys = Error::from(Taken::Keys(self.share.schema().into()));
@@ -75,6 +86,11 @@ impl Pass<'_> {
                 format!("DataStore {}: {keys}; annotate the tenant {CLEAN_UP}=true to delete them", target.name);
             if wait == Wait::on(&target.name, keys) { Wait::new(wait.reason, advice) } else { wait }
         })?;
+        if clean_up {
+            // At once: if the move were called off, the tenant could otherwise read these keys through an override.
+            self.check_record().await?;
+            self.share.empty(&target.etcd).await.map_err(target.fault())?;
+        }
         if let Some(step) = self.raise(&target, floor).await? {
             return Ok(step);
         }
@@ -132,8 +148,11 @@ impl Pass<'_> {
             check_override(target, &other)?;
             for end in [source, target] {
                 if other.etcd.is_same(&end.etcd).await.map_err(other.fault())? {
-                    let message =
-                        format!("{} also holds the override of {}; remove that override first", end.name, it.resource);
+                    let message = format!(
+                        "{} also holds the override of {}; export those objects, and only then remove that override, \
+                         since they are not moved and a move deletes what the tenant has in the target",
+                        end.name, it.resource
+                    );
                     return Err(Wait::new("OverrideInTheWay", message));
                 }
             }

@@ -47,6 +47,18 @@ impl Remote {
     }
 }
 
+/// The addresses are only parsed. Nothing listens on them.
+#[test]
+fn plaintext_is_refused_off_loopback() {
+    let allows = |address: &str, has_tls: bool| crate::ads::check_transport(address.parse().unwrap(), has_tls).is_ok();
+    for address in ["127.0.0.1:1", "127.9.9.9:1", "[::1]:1", "[::ffff:127.0.0.1]:1"] {
+        assert!(allows(address, false) && allows(address, true), "{address}");
+    }
+    for address in ["0.0.0.0:1", "[::]:1", "192.0.2.1:1", "[2001:db8::1]:1", "[::ffff:192.0.2.1]:1"] {
+        assert!(!allows(address, false) && allows(address, true), "{address}");
+    }
+}
+
 #[tokio::test]
 async fn the_first_answer_comes_from_complete_state() {
     let (world, other) = (World::new(), World::new());
