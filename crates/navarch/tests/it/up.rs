@@ -146,7 +146,7 @@ fn a_fleet_survives_each_mishap_and_keeps_its_data() {
 
     fleet.hub().apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: kept}}");
     let (port, records) = (fleet.port("hub-apiserver"), fs::read(fleet.dir.join("processes.json")).unwrap());
-    assert!(fleet.down(&[]).ok().starts_with("Stopped 4 processes."));
+    assert!(fleet.down(&[]).ok().starts_with("Stopped 5 processes."));
     assert_stopped(&fleet);
     stale_records_harm_no_stranger(&fleet, &records);
 
