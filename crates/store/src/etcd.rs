@@ -23,7 +23,7 @@ use crate::proto::{Compare, Empty, KeyValue, Operation, Put, Range, RangeRespons
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 const CALL_LIMIT: Duration = Duration::from_secs(15);
 /// A change to any user or role fails the calls that are in flight.
-const STALE_AUTH: &str = "revision of auth store is old";
+const STALE_AUTH: [&str; 2] = ["revision of auth store is old", "revision in header is old"];
 const STALE_AUTH_TRIES: usize = 8;
 
 /// Where one member listens.
@@ -87,7 +87,10 @@ impl Etcd {
         {
             let mut result = send(channel.clone(), method, request.clone()).await;
             for _ in 1..STALE_AUTH_TRIES {
-                if !result.as_ref().is_err_and(|status| status.message().contains(STALE_AUTH)) {
+                if !result
+                    .as_ref()
+                    .is_err_and(|status| STALE_AUTH.iter().any(|wording| status.message().contains(wording)))
+                {
                     break;
                 }
                 result = send(channel.clone(), method, request.clone()).await;
