@@ -3,23 +3,11 @@
 use std::sync::Arc;
 
 use futures::future::join_all;
-use navarch_install::pods::{BUDGETS, HUB_LABEL};
-use navarch_runtime::{Cache, Client, Key, Queue, Resource, Scope};
+use navarch_install::pods::{HUB_LABEL, namespaced_kinds};
+use navarch_runtime::{Cache, Client, Key, Queue, Scope};
 use serde_json::Value;
 
 use crate::karmada::{KARMADAS, Karmada};
-
-const OWNED: [Resource; 9] = [
-    Resource::DEPLOYMENTS,
-    Resource::STATEFUL_SETS,
-    Resource::SERVICES,
-    Resource::SECRETS,
-    Resource::CONFIG_MAPS,
-    Resource::SERVICE_ACCOUNTS,
-    Resource::ROLES,
-    Resource::ROLE_BINDINGS,
-    BUDGETS,
-];
 
 pub struct Watches {
     pub karmadas: Arc<Cache<Karmada>>,
@@ -37,7 +25,7 @@ impl Watches {
                 changed.add(key.clone());
             }
         });
-        let owned = OWNED.map(|resource| {
+        let owned = namespaced_kinds().map(|resource| {
             let (cache, karmadas, queue) = (Cache::decoding(resource, hub_of), karmadas.clone(), queue.clone());
             cache.subscribe(move |key, old, new| {
                 for karmada in karmadas.in_namespace(&key.namespace) {
@@ -48,7 +36,8 @@ impl Watches {
             });
             cache
         });
-        Self { karmadas, queue, owned: owned.into() }
+        let owned = owned.collect();
+        Self { karmadas, queue, owned }
     }
 
     /// Never returns.

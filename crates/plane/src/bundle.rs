@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
-use navarch_pki::{Algorithm, Authority, Credential, Leaf, SigningKey, Validity};
+use navarch_pki::{Algorithm, Authority, Credential, Leaf, SigningKey};
 
 use crate::{Access, kubeconfig};
 
@@ -37,11 +37,6 @@ impl Bundle {
     /// Sets how long the leaves last that are issued from now on.
     pub fn with_lifetime(self, lifetime: SignedDuration) -> Self {
         Self { lifetime, ..self }
-    }
-
-    /// When each certificate expires, by its name without `.crt`.
-    pub fn expiries(&self) -> impl Iterator<Item = (&str, Timestamp)> {
-        self.files.iter().filter_map(|(file, text)| Some((file.strip_suffix(".crt")?, Validity::of(text).ok()?.end)))
     }
 
     /// Everything to store. Whoever stores files one by one must write each `.key` before its `.crt`.

@@ -21,13 +21,17 @@ const WRITTEN: [Resource; 11] = [
     BUDGETS,
 ];
 
+/// The kinds of the objects that a hub has in its own namespace.
+pub fn namespaced_kinds() -> impl Iterator<Item = Resource> {
+    WRITTEN.into_iter().filter(|resource| resource.namespaced)
+}
+
 /// The RBAC rules that it takes to converge and remove a hub without hosting, in a namespace that exists.
 pub fn rights() -> Vec<Value> {
     let rule =
         |it: &Resource, verbs: &[&str]| json!({"apiGroups": [it.group], "resources": [it.plural], "verbs": verbs});
-    let written = WRITTEN.into_iter().filter(|resource| resource.namespaced);
     let read = [Resource::PODS, Resource::EVENTS, Resource::NODES, Resource::NAMESPACES];
-    written
+    namespaced_kinds()
         .map(|resource| rule(&resource, &["get", "list", "watch", "create", "patch", "delete"]))
         .chain(read.iter().map(|resource| rule(resource, &["get", "list", "watch"])))
         .chain([rule(&CLAIMS, &["get", "list", "delete"]), rule(&Resource::PODS, &["delete"])])

@@ -31,7 +31,7 @@ pub use converge::{Report, Waiting, converge};
 pub use credentials::CONTEXT;
 pub use description::{Certificates, ExternalEtcd, Hub, Images, SecretRef, Service, ServiceType};
 pub use endpoint::Reach;
-pub use host::{BUDGETS, CLAIMS, rights};
+pub use host::{BUDGETS, CLAIMS, namespaced_kinds, rights};
 pub use keeper::keep;
 pub use names::{HUB_LABEL, KUBECONFIG_KEY, Names};
 pub use navarch_plane::pods::{Budget, Settings, Storage};
