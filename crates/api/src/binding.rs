@@ -182,7 +182,7 @@ pub struct GracefulEvictionTask {
     pub message: String,
     /// Who started the eviction.
     pub producer: String,
-    /// The longest to wait for a healthy replacement.
+    /// When a replacement that is not healthy yet is reported as overdue.
     #[serde(default, skip_serializing_if = "is_default")]
     pub grace_period_seconds: Option<i32>,
     /// True keeps the old copy until this is set to false.

@@ -124,6 +124,10 @@ pub struct ClusterStatus {
     #[serde(default, skip_serializing_if = "is_default")]
     #[serde(rename = "navarch.io/capacity")]
     pub capacity: Option<NodeCapacity>,
+    /// The Deployments with pods that no node has had room for in five minutes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(rename = "navarch.io/unschedulable")]
+    pub unschedulable: Vec<Unschedulable>,
 }
 
 /// The kinds that a cluster serves in one API version.

@@ -13,6 +13,9 @@ use crate::keys::condition;
 use crate::kinds::{self, Kind};
 use crate::overrides::Override;
 use crate::policy::Policy;
+use crate::quota::Quota;
+use crate::reaction::{Remedy, TaintPolicy};
+use crate::rebalancer::Rebalancer;
 use crate::work::Work;
 
 /// Every CRD of a hub. Those with [`needs_conversion`] still lack the address of their conversion webhook.
@@ -43,18 +46,27 @@ pub fn crds() -> Vec<Value> {
     let converted = |kind: &Kind, short_names| {
         definition(kind, short_names, &[old_binding.clone(), binding.named(kind.version, Role::Both)])
     };
-    vec![
+    let karmadas = [
         cluster(),
         single(&kinds::PROPAGATION_POLICY, &["pp"], &policy),
         single(&kinds::CLUSTER_PROPAGATION_POLICY, &["cpp"], &policy),
         single(&kinds::OVERRIDE_POLICY, &["op"], &overrides),
         single(&kinds::CLUSTER_OVERRIDE_POLICY, &["cop"], &overrides),
+        of::<Quota>(
+            &kinds::QUOTA,
+            &[],
+            &[column("Overall", "string", ".status.overall"), column("Overall_Used", "string", ".status.overallUsed")],
+        ),
+        of::<TaintPolicy>(&kinds::TAINT_POLICY, &[], &[column("Taints", "string", ".spec.taints[*].key")]),
+        of::<Remedy>(&kinds::REMEDY, &[], &[column("Actions", "string", ".spec.actions")]),
+        of::<Rebalancer>(&kinds::REBALANCER, &[], &[column("Finished", "date", ".status.finishTime")]),
         converted(&kinds::RESOURCE_BINDING, &["rb"]),
         converted(&kinds::CLUSTER_RESOURCE_BINDING, &["crb"]),
         single(&kinds::WORK, &["wk"], &work),
         single(&kinds::INTERPRETER_CUSTOMIZATION, &["ric"], &customization),
         single(&kinds::INTERPRETER_WEBHOOK_CONFIGURATION, &[], &webhooks),
-    ]
+    ];
+    karmadas.into_iter().chain(crate::rollout::definitions()).collect()
 }
 
 /// The CRD of a kind with one version. Its category is Karmada's, and an Age column is added.
@@ -96,7 +108,7 @@ fn definition(kind: &Kind, short_names: &[&str], versions: &[Value]) -> Value {
     if !short_names.is_empty() {
         names["shortNames"] = json!(short_names);
     }
-    if kind.group != kinds::CLUSTER_GROUP {
+    if ![kinds::CLUSTER, kinds::TAINT_POLICY, kinds::REBALANCER].contains(kind) {
         names["categories"] = json!(["karmada-io"]);
     }
     json!({

@@ -15,11 +15,13 @@ pub mod namespace {
     pub const SYSTEM: &str = "karmada-system";
     /// Holds members' credentials on the hub, and the hub's ServiceAccounts in members.
     pub const CLUSTER: &str = "karmada-cluster";
+    /// Holds the revisions of staged rollouts, where no namespace's users can read or forge them.
+    pub const REVISIONS: &str = "navarch-revisions";
     pub const EXECUTION_PREFIX: &str = "karmada-es-";
 
     /// Whether the namespace belongs to the hub's machinery. Nothing in it is ever propagated.
     pub fn is_reserved(name: &str) -> bool {
-        name == SYSTEM || name == CLUSTER || name.starts_with(EXECUTION_PREFIX)
+        [SYSTEM, CLUSTER, REVISIONS].contains(&name) || name.starts_with(EXECUTION_PREFIX)
     }
 }
 
@@ -54,6 +56,8 @@ pub mod label {
     pub const DELETION_PROTECTED: &str = "resourcetemplate.karmada.io/deletion-protected";
     /// The value of [`DELETION_PROTECTED`] that protects.
     pub const DELETION_PROTECTED_ALWAYS: &str = "Always";
+    pub const QUOTA_NAMESPACE: &str = "federatedresourcequota.karmada.io/namespace";
+    pub const QUOTA_NAME: &str = "federatedresourcequota.karmada.io/name";
     pub const SKIP_AUTO_PROPAGATION: &str = "namespace.karmada.io/skip-auto-propagation";
 }
 
@@ -78,6 +82,8 @@ pub mod annotation {
     pub const MANAGED_ANNOTATIONS: &str = "resourcetemplate.karmada.io/managed-annotations";
     /// On a Namespace: a label selector for the only clusters that its workloads may use.
     pub const ALLOWED_CLUSTERS: &str = "navarch.io/allowed-clusters";
+    /// On a propagation policy and its bindings: how long a cluster must have been fit before workloads return to it.
+    pub const FAILBACK_AFTER: &str = "navarch.io/failback-after";
     /// `true` on an override policy whose values use `${cluster...}`.
     pub const CLUSTER_VARIABLES: &str = "navarch.io/cluster-variables";
 }
@@ -96,6 +102,8 @@ pub mod taint {
     pub const NOT_READY: &str = "cluster.karmada.io/not-ready";
     pub const UNREACHABLE: &str = "cluster.karmada.io/unreachable";
     pub const UNSCHEDULABLE: &str = "cluster.karmada.io/unschedulable";
+    /// NoExecute, set by `navarch drain`.
+    pub const DRAINING: &str = "navarch.io/draining";
 }
 
 /// How a binding's `appliedMessage` starts when nothing is wrong, and the wait will end by itself.
@@ -104,6 +112,8 @@ pub mod waiting {
     pub const DEPENDENCY: &str = "it waits until its dependency";
     pub const REPLACING: &str = "the previous copy is still being removed";
     pub const ALL: [&str; 3] = [PENDING, DEPENDENCY, REPLACING];
+    /// This wait may also take a person to end it.
+    pub const ROLLOUT: &str = "a staged rollout holds the change back";
 }
 
 /// Condition types.
@@ -112,6 +122,8 @@ pub mod condition {
     pub const COMPLETE_API_ENABLEMENTS: &str = "CompleteAPIEnablements";
     pub const SCHEDULED: &str = "Scheduled";
     pub const FULLY_APPLIED: &str = "FullyApplied";
+    /// Present, and False, while a binding is on the move or ought to be.
+    pub const SETTLED: &str = "navarch.io/Settled";
     pub const APPLIED: &str = "Applied";
     pub const DISPATCHING: &str = "Dispatching";
 }
@@ -137,6 +149,8 @@ pub mod reason {
 
     pub const FULLY_APPLIED_SUCCESS: &str = "FullyAppliedSuccess";
     pub const FULLY_APPLIED_FAILED: &str = "FullyAppliedFailed";
+
+    pub const STILL_NEEDED: &str = "StillNeeded";
 
     pub const APPLIED_SUCCESSFUL: &str = "AppliedSuccessful";
     pub const APPLIED_FAILED: &str = "AppliedFailed";

@@ -51,6 +51,10 @@ pub const CLUSTER_PROPAGATION_POLICY: Kind =
 pub const OVERRIDE_POLICY: Kind = Kind::namespaced(POLICY_GROUP, "OverridePolicy", "overridepolicies");
 pub const CLUSTER_OVERRIDE_POLICY: Kind =
     Kind::global(POLICY_GROUP, "ClusterOverridePolicy", "clusteroverridepolicies");
+pub const QUOTA: Kind = Kind::namespaced(POLICY_GROUP, "FederatedResourceQuota", "federatedresourcequotas");
+pub const TAINT_POLICY: Kind = Kind::global(POLICY_GROUP, "ClusterTaintPolicy", "clustertaintpolicies");
+pub const REMEDY: Kind = Kind::global("remedy.karmada.io", "Remedy", "remedies");
+pub const REBALANCER: Kind = Kind::global("apps.karmada.io", "WorkloadRebalancer", "workloadrebalancers");
 pub const RESOURCE_BINDING: Kind = Kind::namespaced(WORK_GROUP, "ResourceBinding", "resourcebindings").at("v1alpha2");
 pub const CLUSTER_RESOURCE_BINDING: Kind =
     Kind::global(WORK_GROUP, "ClusterResourceBinding", "clusterresourcebindings").at("v1alpha2");

@@ -2,10 +2,11 @@
 
 use std::fmt;
 
+use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Time, is_default};
+use crate::{Time, is_default, keys};
 
 /// Repels workloads that do not tolerate it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
@@ -85,6 +86,29 @@ impl Toleration {
 /// Whether any of the tolerations matches the taint.
 pub fn tolerates(tolerations: &[Toleration], taint: &Taint) -> bool {
     tolerations.iter().any(|toleration| toleration.tolerates(taint))
+}
+
+/// When a workload with these tolerations must leave because of the taint, if ever.
+pub fn evicts_at(tolerations: &[Toleration], taint: &Taint) -> Option<Timestamp> {
+    if taint.effect != TaintEffect::NoExecute {
+        return None;
+    }
+    if !tolerates(tolerations, taint) {
+        return Some(Timestamp::UNIX_EPOCH);
+    }
+    let seconds = tolerations.iter().filter(|it| it.tolerates(taint)).filter_map(|it| it.toleration_seconds).min()?;
+    taint.time_added?.0.checked_add(SignedDuration::from_secs(seconds.max(0))).ok()
+}
+
+/// Whether the taint keeps a workload with these tolerations out of its cluster. A toleration may have run out.
+pub fn repels(tolerations: &[Toleration], taint: &Taint, now: Timestamp) -> bool {
+    taint.effect == TaintEffect::NoSchedule && !tolerates(tolerations, taint)
+        || evicts_at(tolerations, taint).is_some_and(|moment| moment <= now)
+}
+
+/// Whether this is one of the taints that the hub sets by itself on a cluster that is not Ready.
+pub fn follows_readiness(key: &str, effect: TaintEffect) -> bool {
+    effect == TaintEffect::NoSchedule && [keys::taint::NOT_READY, keys::taint::UNREACHABLE].contains(&key)
 }
 
 #[cfg(test)]

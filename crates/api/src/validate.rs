@@ -10,6 +10,8 @@ mod field;
 mod overrides;
 mod placement;
 mod policy;
+mod quota;
+mod reaction;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -21,5 +23,9 @@ pub use self::field::Fault;
 pub(crate) use self::field::Field;
 pub use self::overrides::overrides;
 pub(crate) use self::overrides::{overriders, pointer};
+pub(crate) use self::placement::cluster_affinity;
+pub(crate) use self::policy::resource_selectors;
 pub use self::policy::{policy, policy_update};
+pub use self::quota::quota;
+pub use self::reaction::taint_policy;
 pub use self::syntax::{is_label_key, is_label_value};

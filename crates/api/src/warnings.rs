@@ -2,11 +2,13 @@
 //!
 //! Some of these are plain faults. Karmada admits them, so refusing them would break YAML that works there.
 
-use crate::binding::Binding;
 use crate::config::ResourceInterpreterCustomization;
 use crate::overrides::Override;
-use crate::policy::{ClusterAffinity, FailoverBehavior, Placement, Policy, ResourceSelector};
+use crate::policy::{ClusterAffinity, Placement, Policy, ResourceSelector};
+use crate::quota::Quota;
+use crate::reaction::{Remedy, TaintPolicy};
 use crate::selector::LabelSelector;
+use crate::taint;
 use crate::validate::{self, Fault, Field};
 
 pub fn policy(policy: &Policy) -> Vec<Fault> {
@@ -15,16 +17,61 @@ pub fn policy(policy: &Policy) -> Vec<Fault> {
         field.at("association").require(!spec.association, "has no effect; use propagateDeps");
         resource_selectors(field, &spec.resource_selectors);
         cluster_selectors(&field.at("placement"), &spec.placement);
-        eviction(field, spec.failover.as_ref(), Some(&spec.placement));
+        let Some(failover) = &spec.failover else { return };
+        let application =
+            failover.application.as_ref().map(|it| ("application", it.purge_mode, &it.state_preservation));
+        let cluster = failover.cluster.as_ref().map(|it| ("cluster", it.purge_mode, &it.state_preservation));
+        for (name, mode, state) in application.into_iter().chain(cluster) {
+            let problem = "reaches the new copy only with purgeMode Directly";
+            field
+                .at(&format!("failover.{name}.statePreservation"))
+                .require(state.is_none() || mode.is_direct(), problem);
+        }
     })
 }
 
-pub fn binding(binding: &Binding) -> Vec<Fault> {
-    let spec = &binding.spec;
+pub fn quota(quota: &Quota) -> Vec<Fault> {
+    let is_assigned = |name| quota.spec.static_assignments.iter().any(|it| it.hard.contains_key(name));
+    let is_requested = |name: &str| {
+        ["cpu", "memory", "ephemeral-storage"].contains(&name)
+            || name.starts_with("hugepages-")
+            || name.contains('/') && !name.starts_with("count/") && !name.starts_with("requests.")
+    };
+    Field::faults("spec.overall", |field| {
+        for name in quota.spec.overall.keys().filter(|name| !is_requested(name) && !is_assigned(*name)) {
+            field.at(name).report(
+                "is enforced only through staticAssignments; fleet-wide limits name requests as pods do, such as cpu",
+            );
+        }
+    })
+}
+
+pub fn taint_policy(policy: &TaintPolicy) -> Vec<Fault> {
+    let spec = &policy.spec;
     Field::faults("spec", |field| {
-        eviction(field, spec.failover.as_ref(), spec.placement.as_ref());
-        let problem = "never end by themselves; remove a task when its cluster's copy may go";
-        field.at("gracefulEvictionTasks").require(spec.graceful_eviction_tasks.is_empty(), problem);
+        cluster_affinity(&field.at("targetClusters"), spec.target_clusters.as_ref());
+        let adding = field.each("addOnConditions", &spec.add_on_conditions);
+        for (field, test) in adding.chain(field.each("removeOnConditions", &spec.remove_on_conditions)) {
+            field
+                .at("operator")
+                .require(["In", "NotIn"].contains(&test.operator.as_str()), "never holds; use In or NotIn");
+        }
+        for (field, it) in field.each("taints", &spec.taints) {
+            field.require(
+                !taint::follows_readiness(&it.key, it.effect),
+                "is ignored; the hub sets this taint by itself",
+            );
+        }
+    })
+}
+
+pub fn remedy(remedy: &Remedy) -> Vec<Fault> {
+    Field::faults("spec", |field| {
+        for (field, it) in field.each("decisionMatches", remedy.spec.decision_matches.as_deref().unwrap_or_default()) {
+            let is_known =
+                it.cluster_condition_match.iter().all(|it| ["Equal", "NotEqual"].contains(&it.operator.as_str()));
+            field.at("clusterConditionMatch.operator").require(is_known, "never holds; use Equal or NotEqual");
+        }
     })
 }
 
@@ -89,14 +136,5 @@ fn cluster_affinity(field: &Field, affinity: Option<&ClusterAffinity>) {
 fn label_selector(parent: &Field, selector: Option<&LabelSelector>) {
     for fault in Field::faults("labelSelector", |field| field.label_selector(selector)) {
         parent.at(&fault.field).report(format_args!("selects nothing: {}", fault.problem));
-    }
-}
-
-fn eviction(spec: &Field, failover: Option<&FailoverBehavior>, placement: Option<&Placement>) {
-    spec.at("failover").require(failover.is_none(), "is not honoured; navarch does not move a workload that fails");
-    let Some(placement) = placement else { return };
-    for (field, toleration) in spec.each("placement.clusterTolerations", &placement.cluster_tolerations) {
-        let problem = "is not honoured; navarch does not evict workloads from a tainted cluster";
-        field.at("tolerationSeconds").require(toleration.toleration_seconds.is_none(), problem);
     }
 }

@@ -14,6 +14,9 @@ use navarch_api::cluster::Cluster;
 use navarch_api::kinds;
 use navarch_api::overrides::Override;
 use navarch_api::policy::Policy;
+use navarch_api::quota::Quota;
+use navarch_api::reaction::{Remedy, TaintPolicy};
+use navarch_api::rebalancer::Rebalancer;
 use navarch_plan::{Fleet, Overrides, Policies, Skips};
 use navarch_runtime::{Cache, Client, Error, Key, Queue, Recorder, Resource, Scope, Served};
 use parking_lot::{Mutex, RwLock};
@@ -28,8 +31,9 @@ use crate::member::{Member, Upstream};
 use crate::metrics::Metrics;
 use crate::namespaces::StoredNamespace;
 use crate::pipeline::{Ledger, Precedence};
+use crate::rollouts::Rollouts;
 use crate::rules::Rules;
-use crate::scoped::Scoped;
+use crate::scoped::{Scoped, typed};
 use crate::status::Progress;
 use crate::templates::{GroupKind, TemplateKey, Templates};
 use crate::works::{Rights, StoredWork, Works};
@@ -52,11 +56,16 @@ pub struct Hub {
     pub works: Arc<Works>,
     pub templates: Templates,
     pub namespaces: Cache<StoredNamespace>,
+    pub quotas: Cache<Quota>,
+    pub taint_policies: Cache<TaintPolicy>,
+    pub remedies: Cache<Remedy>,
+    pub rebalancers: Cache<Rebalancer>,
     pub priority_classes: Cache<PriorityClass>,
     pub roles: Cache<ProxyGrant>,
     pub role_bindings: Cache<RoleBinding>,
     pub api_services: Cache<IgnoredAny>,
     pub rules: Arc<Rules>,
+    pub rollouts: Rollouts,
 
     pub fleet: RwLock<Fleet>,
     pub policy_index: RwLock<Policies>,
@@ -89,6 +98,10 @@ pub struct Queues {
     pub namespaces: Arc<Queue<String>>,
     pub clusters: Arc<Queue<String>>,
     pub impersonation: Arc<Queue<String>>,
+    /// Clusters whose taints or remedy actions may be out of date.
+    pub reactions: Arc<Queue<String>>,
+    pub quotas: Arc<Queue<Key>>,
+    pub rebalancers: Arc<Queue<Key>>,
     pub kinds: Arc<Queue<All>>,
     pub rules: Arc<Queue<All>>,
 }
@@ -131,11 +144,16 @@ impl Hub {
             works: Arc::new(Works::new(client.clone(), Rights::Hub)),
             templates: Templates::default(),
             namespaces: Cache::decoding(Resource::NAMESPACES, StoredNamespace::decode),
+            quotas: typed(&kinds::QUOTA, |it: &mut Quota| &mut it.metadata),
+            taint_policies: typed(&kinds::TAINT_POLICY, |it: &mut TaintPolicy| &mut it.metadata),
+            remedies: typed(&kinds::REMEDY, |it: &mut Remedy| &mut it.metadata),
+            rebalancers: typed(&kinds::REBALANCER, |it: &mut Rebalancer| &mut it.metadata),
             priority_classes: Cache::new(resources::PRIORITY_CLASSES),
             roles: Cache::decoding(Resource::CLUSTER_ROLES, ProxyGrant::decode),
             role_bindings: Cache::new(Resource::CLUSTER_ROLE_BINDINGS),
             api_services: Cache::new(Resource::API_SERVICES),
             rules: Arc::new(Rules::new(Some(client.clone()))),
+            rollouts: Rollouts::default(),
             fleet: RwLock::default(),
             policy_index: RwLock::default(),
             override_index: RwLock::default(),
@@ -150,6 +168,7 @@ impl Hub {
             client,
         });
         triggers::subscribe(&hub);
+        crate::rollouts::subscribe(&hub);
         hub
     }
 
@@ -167,7 +186,7 @@ impl Hub {
     }
 
     fn feeds(&self) -> Vec<&dyn Feed> {
-        vec![
+        let own: Vec<&dyn Feed> = vec![
             &*self.clusters,
             &self.policies.namespaced,
             &self.policies.global,
@@ -177,6 +196,10 @@ impl Hub {
             &self.bindings.global,
             &self.works.cache,
             &self.namespaces,
+            &self.quotas,
+            &self.taint_policies,
+            &self.remedies,
+            &self.rebalancers,
             &self.priority_classes,
             &self.roles,
             &self.role_bindings,
@@ -184,7 +207,8 @@ impl Hub {
             &self.rules.customizations,
             &self.rules.webhooks,
             &self.rules.crds,
-        ]
+        ];
+        own.into_iter().chain(self.rollouts.feeds()).collect()
     }
 
     pub fn cluster(&self, name: &str) -> Option<Arc<Cluster>> {

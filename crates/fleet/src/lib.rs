@@ -8,6 +8,7 @@
 //! - `member` applies a cluster's Works and reports on them; `clusters` runs one for each Cluster.
 //! - `status` carries those reports back to the binding and the template.
 //! - [`agent`] runs `member` and the probes of `clusters` for one cluster, from its side.
+//! - `rollouts` records which revision of an object each cluster is to have, for the pipeline to deliver.
 //! - `triggers` says which of these each change on the hub concerns.
 
 pub mod agent;
@@ -20,7 +21,11 @@ mod metrics;
 mod namespaces;
 mod pipeline;
 mod policies;
+mod quotas;
+mod reactions;
+mod rebalancers;
 mod resources;
+mod rollouts;
 mod rules;
 mod scoped;
 mod status;
@@ -137,7 +142,12 @@ async fn controllers(hub: &Arc<Hub>) -> Infallible {
         .boxed(),
         clusters::approval::run(hub).boxed(),
         drive(named("unified-auth"), metrics, &queues.impersonation, 2, impersonate).boxed(),
+        drive(named("reactions"), metrics, &queues.reactions, 2, |it| reactions::reconcile(hub.clone(), it)).boxed(),
+        drive(named("quota"), metrics, &queues.quotas, 2, |it| quotas::reconcile(hub.clone(), it)).boxed(),
+        drive(named("rebalancer"), metrics, &queues.rebalancers, 1, |it| rebalancers::reconcile(hub.clone(), it))
+            .boxed(),
         drive(named("rules"), metrics, &queues.rules, 1, rebuild_rules).boxed(),
+        rollouts::run(hub).boxed(),
     ];
     select_all(all).await.0
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use futures::future::join_all;
 use navarch_api::cluster::Cluster;
 use navarch_api::keys::{annotation, label};
-use navarch_api::names;
+use navarch_api::{Labels, names};
 use navarch_plan::{AllowedClusters, Revision, Share, Template};
 use navarch_runtime::{Key, Next, Resource, Subject};
 use serde_json::Value;
@@ -74,5 +74,7 @@ pub async fn deliver(hub: &Hub, namespace: &StoredNamespace, cluster: &Cluster) 
             }
         };
     let (annotations, owner) = (rendered.work_annotations(), crate::owner(&namespace.subject()));
-    Unbound { manifest: rendered.manifest, owner, conflict: None, annotations }.deliver(hub, cluster.name()).await
+    Unbound { manifest: rendered.manifest, owner, conflict: None, labels: Labels::new(), annotations }
+        .deliver(hub, cluster.name())
+        .await
 }

@@ -33,7 +33,7 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Scoped<T> {
 }
 
 /// A cache of whole objects, less their `managedFields`.
-fn typed<T: DeserializeOwned + Send + Sync + 'static>(
+pub fn typed<T: DeserializeOwned + Send + Sync + 'static>(
     kind: &Kind,
     metadata: fn(&mut T) -> &mut ObjectMeta,
 ) -> Cache<T> {

@@ -14,6 +14,7 @@ use navarch_api::names;
 use navarch_api::overrides::Override;
 use navarch_api::policy::{Policy, ResourceSelector};
 use navarch_interpret::Changes;
+use navarch_runtime::finalizers::key_of;
 use navarch_runtime::{Cache, Key};
 
 use crate::clusters::CAPACITY_INTERVAL;
@@ -27,10 +28,12 @@ use crate::works::StoredWork;
 
 /// Lets the reports of a binding's clusters, which tend to come together, make one write.
 const REPORT_WINDOW: Duration = Duration::from_millis(50);
+/// A burst of bindings makes one write of their quota's status in this time.
+const QUOTA_WINDOW: Duration = Duration::from_millis(500);
 /// The garbage collector and the pipeline get this long to remove a deleted binding's Works first.
 const ORPHAN_DELAY: Duration = Duration::from_secs(2);
 
-type Version<'a, T> = Option<&'a Arc<T>>;
+pub type Version<'a, T> = Option<&'a Arc<T>>;
 
 pub fn subscribe(hub: &Arc<Hub>) {
     on(hub, &hub.clusters, cluster_changed);
@@ -49,6 +52,15 @@ pub fn subscribe(hub: &Arc<Hub>) {
         let policies: Vec<_> = hub.prioritised.read().iter().filter_map(|key| hub.policies.get(key)).collect();
         policies.iter().for_each(|policy| enqueue_selected(hub, policy.namespace(), &policy.spec.resource_selectors));
     });
+    on(hub, &hub.quotas, |hub, key, old, new| {
+        hub.queues.quotas.add(key.clone());
+        if old.map(|it| &it.spec) != new.map(|it| &it.spec) {
+            pipeline::retry_unplaced(hub);
+        }
+    });
+    on(hub, &hub.taint_policies, reaction_changed);
+    on(hub, &hub.remedies, reaction_changed);
+    on(hub, &hub.rebalancers, |hub, key, _, _| hub.queues.rebalancers.add(key.clone()));
     on(hub, &hub.roles, proxy_rights_changed);
     on(hub, &hub.role_bindings, proxy_rights_changed);
     on(hub, &hub.api_services, |hub, _, _, _| kinds::rediscover(hub));
@@ -60,7 +72,7 @@ pub fn subscribe(hub: &Arc<Hub>) {
     });
 }
 
-fn on<T: Send + Sync + 'static>(hub: &Arc<Hub>, cache: &Cache<T>, changed: fn(&Hub, &Key, Version<T>, Version<T>)) {
+pub fn on<T: Send + Sync + 'static>(hub: &Arc<Hub>, cache: &Cache<T>, changed: fn(&Hub, &Key, Version<T>, Version<T>)) {
     let hub = Arc::downgrade(hub);
     cache.subscribe(move |key, old, new| {
         if let Some(hub) = hub.upgrade() {
@@ -99,10 +111,7 @@ pub fn kind_synced(hub: &Hub, kind: &GroupKind) {
 }
 
 pub fn hub_apis_changed(hub: &Hub) {
-    hub.policies
-        .values()
-        .iter()
-        .for_each(|it| hub.queues.policies.add(navarch_runtime::finalizers::key_of(&it.metadata)));
+    hub.policies.values().iter().for_each(|it| hub.queues.policies.add(key_of(&it.metadata)));
 }
 
 pub fn rules_changed(hub: &Hub, changes: &Changes) {
@@ -130,6 +139,12 @@ fn cluster_changed(hub: &Hub, key: &Key, old: Version<Cluster>, new: Version<Clu
         }
     }
     hub.queues.clusters.add(key.name.clone());
+    hub.queues.reactions.add(key.name.clone());
+    let was_stuck = old.map_or(&[][..], |old| &old.status.unschedulable);
+    for stuck in new.iter().flat_map(|new| &new.status.unschedulable).filter(|it| !was_stuck.contains(it)) {
+        let deployment = GroupKind::new("apps/v1", "Deployment").object(Key::new(&stuck.namespace, &stuck.deployment));
+        enqueue(hub, deployment, Urgency::Recheck);
+    }
     let is_same_target = |(old, new): (&Arc<Cluster>, &Arc<Cluster>)| {
         (old.labels(), &old.spec, old.is_terminating(), &old.status.api_enablements)
             == (new.labels(), &new.spec, new.is_terminating(), &new.status.api_enablements)
@@ -141,6 +156,8 @@ fn cluster_changed(hub: &Hub, key: &Key, old: Version<Cluster>, new: Version<Clu
         enqueue_unbound_works(hub, &key.name);
     }
     if old.map(|it| it.is_ready()) != new.map(|it| it.is_ready()) {
+        let steered = hub.bindings.values().into_iter().filter(|it| navarch_plan::follows_readiness(it));
+        steered.for_each(|binding| enqueue_binding(hub, &binding, Urgency::Recheck));
         let works = hub.works.in_cluster(&key.name);
         works.iter().filter_map(|work| work.binding.clone()).for_each(|binding| hub.queues.statuses.add(binding));
     }
@@ -149,6 +166,17 @@ fn cluster_changed(hub: &Hub, key: &Key, old: Version<Cluster>, new: Version<Clu
 fn enqueue_unbound_works(hub: &Hub, cluster: &str) {
     hub.queues.impersonation.add(cluster.to_owned());
     enqueue_namespaces(hub);
+    hub.quotas.values().iter().for_each(|quota| hub.queues.quotas.add(key_of(&quota.metadata)));
+}
+
+fn reaction_changed<T>(hub: &Hub, _: &Key, _: Version<T>, _: Version<T>) {
+    hub.clusters.values().iter().for_each(|cluster| hub.queues.reactions.add(cluster.name().to_owned()));
+}
+
+fn enqueue_quotas(hub: &Hub, namespace: &str) {
+    for quota in hub.quotas.in_namespace(namespace) {
+        hub.queues.quotas.add_after(key_of(&quota.metadata), QUOTA_WINDOW);
+    }
 }
 
 fn enqueue_namespaces(hub: &Hub) {
@@ -166,6 +194,7 @@ fn namespace_changed(hub: &Hub, key: &Key, old: Version<StoredNamespace>, new: V
     if old.map(|it| &it.allowed) != new.map(|it| &it.allowed) {
         let bindings = hub.bindings.namespaced.in_namespace(&key.name);
         bindings.iter().for_each(|binding| enqueue_binding(hub, binding, Urgency::Fresh));
+        enqueue_quotas(hub, &key.name);
     }
     if old.is_none() {
         // A template waits for its namespace, whose annotation may confine it.
@@ -235,6 +264,9 @@ fn binding_changed(hub: &Hub, key: &Key, old: Version<Binding>, new: Version<Bin
         return;
     }
     pipeline::binding_stored(hub, key, old, new);
+    if let Some(namespace) = scope(key) {
+        enqueue_quotas(hub, namespace);
+    }
     for binding in old.into_iter().chain(new) {
         enqueue_binding(hub, binding, Urgency::Recheck);
         want(hub, &template(binding).kind);
@@ -264,6 +296,7 @@ fn work_changed(hub: &Hub, key: &Key, old: Version<StoredWork>, new: Version<Sto
     if new.is_some_and(|work| work.awaits_hub()) {
         hub.queues.finalizers.add(key.clone());
     }
+    work.quota.iter().for_each(|quota| hub.queues.quotas.add_after(quota.clone(), REPORT_WINDOW));
     // Ours or not, a change of anything but status is checked against what the Work should hold.
     let orders = |work: &Arc<StoredWork>| (work.generation, work.terminating, work.id.clone(), work.binding.clone());
     let is_edited = old.is_some() && old.map(orders) != new.map(orders);
@@ -282,7 +315,7 @@ fn work_changed(hub: &Hub, key: &Key, old: Version<StoredWork>, new: Version<Sto
         };
         hub.queues.statuses.add_after(key.clone(), REPORT_WINDOW);
         let is_awaited = || hub.progress.lock().get(key).is_some_and(|it| it.awaits == Awaits::Member);
-        if is_edited || is_newly_applied && is_awaited() {
+        if is_edited || is_newly_applied && is_awaited() || navarch_plan::follows_health(&binding) {
             enqueue_binding(hub, &binding, Urgency::Recheck);
         }
         if is_edited && work.terminating {
@@ -300,7 +333,7 @@ fn proxy_rights_changed<T: PartialEq>(hub: &Hub, _: &Key, old: Version<T>, new: 
     }
 }
 
-fn enqueue_selected(hub: &Hub, namespace: Option<&str>, selectors: &[ResourceSelector]) {
+pub fn enqueue_selected(hub: &Hub, namespace: Option<&str>, selectors: &[ResourceSelector]) {
     for selector in selectors {
         let kind = GroupKind::new(&selector.api_version, &selector.kind);
         for template in hub.templates.select(&kind, namespace.unwrap_or(&selector.namespace), &selector.name) {
@@ -309,7 +342,7 @@ fn enqueue_selected(hub: &Hub, namespace: Option<&str>, selectors: &[ResourceSel
     }
 }
 
-fn want(hub: &Hub, kind: &GroupKind) {
+pub fn want(hub: &Hub, kind: &GroupKind) {
     if !hub.templates.is_watched(kind) {
         hub.queues.kinds.add(All);
     }

@@ -1,6 +1,7 @@
-//! Works that belong to no binding: synced namespaces, and the impersonator's role.
+//! Works that belong to no binding: synced namespaces, quotas, and the impersonator's role.
 //!
 //! Each is owned by the hub object that it stands for, so the garbage collector removes it along with that object.
+//! An owner cannot be in another namespace, so a quota's Works have labels instead.
 
 use anyhow::Context;
 use navarch_api::policy::ConflictResolution;
@@ -17,6 +18,7 @@ pub struct Unbound {
     pub manifest: Value,
     pub owner: OwnerReference,
     pub conflict: Option<ConflictResolution>,
+    pub labels: Labels,
     pub annotations: Labels,
 }
 
@@ -27,7 +29,9 @@ impl Unbound {
 
     /// Writes the Work, unless it is on its way out. Its removal brings the caller back.
     pub async fn deliver(mut self, hub: &Hub, cluster: &str) -> anyhow::Result<()> {
-        let key = Self::key(cluster, &Gvk::of(&self.manifest).kind, &Key::of(&self.manifest).name);
+        let (kind, object) = (Gvk::of(&self.manifest).kind, Key::of(&self.manifest));
+        let key =
+            Key::new(names::execution_namespace(cluster), names::work_name(&kind, &object.namespace, &object.name));
         let existing = hub.works.get(&key);
         if existing.as_ref().is_some_and(|work| work.terminating) {
             return Ok(());
@@ -44,7 +48,12 @@ impl Unbound {
         };
         navarch_plan::stamp(&mut self.manifest, &stamp);
         let wanted = WantedWork::new(key.clone(), id, self.manifest);
-        let wanted = WantedWork { owner: Some(self.owner), annotations: self.annotations, ..wanted };
+        let wanted = WantedWork {
+            owner: Some(self.owner).filter(|_| object.namespace.is_empty()),
+            labels: self.labels,
+            annotations: self.annotations,
+            ..wanted
+        };
         hub.works.write(wanted, existing.as_deref()).await.with_context(|| format!("cannot write Work {key}"))
     }
 }

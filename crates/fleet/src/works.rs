@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use navarch_api::condition::{Condition, find, set};
 use navarch_api::keys::{annotation, condition, finalizer, label};
+use navarch_api::rollout::PART_ANNOTATION;
 use navarch_api::work::{Work, WorkSpec, WorkloadTemplate};
 use navarch_api::{Labels, ObjectMeta, OwnerReference, names};
 use navarch_runtime::{Cache, Client, Error, Key, Precondition, Subject};
@@ -16,7 +17,7 @@ use crate::templates::TemplateKey;
 use navarch_runtime::finalizers;
 
 /// The labels and annotations of a Work that are ours to remove when they no longer apply.
-const OWN_KEYS: [&str; 8] = [
+const OWN_KEYS: [&str; 9] = [
     label::BINDING_ID,
     label::CLUSTER_BINDING_ID,
     annotation::BINDING_NAMESPACE,
@@ -25,6 +26,7 @@ const OWN_KEYS: [&str; 8] = [
     annotation::CONFLICT_RESOLUTION,
     annotation::APPLIED_OVERRIDES,
     annotation::APPLIED_CLUSTER_OVERRIDES,
+    PART_ANNOTATION,
 ];
 
 /// The condition by which an agent tells the hub that a deleted Work's objects are dealt with.
@@ -42,8 +44,12 @@ pub struct StoredWork {
     pub held: bool,
     /// The binding that it belongs to, if any.
     pub binding: Option<Key>,
+    /// The FederatedResourceQuota that it belongs to, if any.
+    pub quota: Option<Key>,
     /// The object of its first manifest.
     pub object: Option<TemplateKey>,
+    /// The stored part of a revision that its manifest was made from, if a rollout has a say in it.
+    pub part: Option<String>,
     /// Whether its member has answered for the current generation: applied, refused or suspended.
     pub answered: bool,
     /// Whether its member holds the current generation.
@@ -72,7 +78,9 @@ impl StoredWork {
             held: finalizers::has(&work.metadata, finalizer::WORK) && work.permanent_id().is_some(),
             suspended: work.spec.suspend_dispatching,
             binding: namespaced.or(global).map(|(namespace, name)| Key::new(namespace, name)),
+            quota: work.label(label::QUOTA_NAMESPACE).zip(work.label(label::QUOTA_NAME)).map(|(a, b)| Key::new(a, b)),
             object: work.spec.workload.manifests.first().map(TemplateKey::of),
+            part: work.annotation(PART_ANNOTATION).map(str::to_owned),
             answered: current(answer).is_some(),
             applied: current(condition::APPLIED).is_some_and(Condition::is_true),
             released: current(RELEASED).is_some_and(Condition::is_true),

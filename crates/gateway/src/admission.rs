@@ -1,6 +1,7 @@
 //! The admission webhooks of the fleet's kinds. None of them writes anything.
 
 mod mutate;
+mod rollouts;
 mod selectors;
 mod validate;
 

@@ -3,6 +3,7 @@
 //! Call [`install`], start `navarch serve`, then call [`await_available`].
 
 mod roles;
+mod rollouts;
 mod webhooks;
 
 use std::time::Duration;
@@ -71,12 +72,18 @@ impl HubOptions {
 
 /// Writes everything that `navarch serve` needs, and returns once the hub serves the CRDs.
 pub async fn install(hub: &Client, options: &HubOptions) -> anyhow::Result<()> {
-    for name in [namespace::SYSTEM, namespace::CLUSTER, &bootstrap::cluster_info().namespace] {
+    for name in [namespace::SYSTEM, namespace::CLUSTER, namespace::REVISIONS, &bootstrap::cluster_info().namespace] {
         objects::ensure_namespace(hub, name).await?;
     }
     // Webhooks go before CRDs, so that no object of ours is ever stored unchecked.
-    let objects =
-        [access(), roles::all(), webhooks::configurations(options), definitions(options), cluster_api(options)];
+    let objects = [
+        access(),
+        roles::all(),
+        rollouts::guards(),
+        webhooks::configurations(options),
+        definitions(options),
+        cluster_api(options),
+    ];
     for object in objects.iter().flatten().chain(&bootstrap::objects(&options.url, &options.ca_bundle)) {
         object.ensure(hub).await?;
     }

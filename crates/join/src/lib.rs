@@ -5,6 +5,7 @@
 pub mod account_token;
 mod address;
 mod join;
+pub mod maintenance;
 mod member;
 pub mod objects;
 pub mod pull;

@@ -9,6 +9,7 @@ mod daemon;
 mod duration;
 mod exit;
 mod logging;
+mod object;
 mod output;
 mod probing;
 mod report;

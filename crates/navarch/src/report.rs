@@ -1,12 +1,14 @@
 //! The text of `plan`, `explain` and `status`: compact, aligned and plain.
 
 mod diff;
+mod rollout;
 mod status;
 mod story;
 
 use navarch_preview::{Action, DeliveryState, Explanation, Plan, State, Story};
 use serde::Serialize;
 
+pub use self::rollout::rollout;
 pub use self::status::status;
 use crate::exit::bad_input;
 use crate::output::{self, Output, printable};
@@ -74,7 +76,13 @@ pub fn explanation(explanation: &Explanation) -> String {
     for delivery in &explanation.delivery {
         table.row([&delivery.cluster, state(delivery.state), &delivery.message]);
     }
-    let story = story::tell(&explanation.story);
+    let story = match &explanation.progress {
+        Some(progress) => {
+            let standing = line(2, &format!("Rollout: {}", progress.message));
+            format!("{}\n{standing}{}", story::without_stages(&explanation.story), rollout::progress(progress))
+        }
+        None => story::tell(&explanation.story),
+    };
     if explanation.delivery.is_empty() { story } else { format!("{story}\n{table}") }
 }
 

@@ -1,5 +1,9 @@
 //! The annotations that planning adds to Karmada's. A switch is on when its value is `"true"`.
 
+pub use navarch_api::keys::annotation::FAILBACK_AFTER;
+
+/// On a binding: the timers and the progress of its failover and failback.
+pub const MOVES: &str = "navarch.io/moves";
 /// On a binding: the [`crate::Template::digest`] that was last bound.
 pub const TEMPLATE_DIGEST: &str = "navarch.io/template-digest";
 /// On a template that a Lazy policy has claimed but not bound: the digest that must change first.

@@ -9,6 +9,7 @@ mod nodes;
 mod reservations;
 mod resources;
 mod summary;
+mod unschedulable;
 
 use std::fmt;
 
@@ -22,6 +23,7 @@ use self::reservations::Reserved;
 pub use self::reservations::{InFlight, Reservations, in_flight};
 use self::resources::Resources;
 pub use self::summary::{CAPACITY_SIZE_LIMIT, summarize};
+pub use self::unschedulable::unschedulable;
 
 /// How many more replicas, or whole sets of components, fit in a cluster.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

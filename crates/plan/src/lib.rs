@@ -7,8 +7,10 @@
 //! 2. [`claim`] picks its policy from [`Policies`]; [`nearest`] explains why there is none.
 //! 3. [`bind`] joins the two in a binding.
 //! 4. [`schedule`] chooses clusters from a [`Fleet`]; [`Schedule::apply`] records the choice in the binding, and
-//!    [`Schedule::verdicts`] explains it cluster by cluster.
+//!    [`Schedule::verdicts`] explains it cluster by cluster. [`steer`] is the same with failover, failback and quota.
 //! 5. [`render`] makes each cluster's manifest with the [`Overrides`] selected, and [`stamp`] marks it as ours.
+//!
+//! [`rollout`] says which revision of an object step 5 renders for a cluster.
 //!
 //! [`summarize`] is the members' side: it turns nodes and pods into the capacity that step 4 reads.
 
@@ -24,11 +26,15 @@ mod json;
 mod mask;
 mod overrides;
 mod prune;
+pub mod quota;
+pub mod reaction;
 mod render;
+pub mod rollout;
 mod schedule;
 mod selector;
 mod skips;
 mod stamp;
+mod steer;
 mod template;
 mod webster;
 
@@ -36,7 +42,7 @@ pub use crate::affinity::AffinityMiss;
 pub use crate::allowed::{AllowedClusters, NotAllowed};
 pub use crate::bind::{Shape, bind, safeguard};
 pub use crate::capacity::{
-    CAPACITY_SIZE_LIMIT, InFlight, Limit, NodeFacts, PodFacts, Reservations, Room, in_flight, summarize,
+    CAPACITY_SIZE_LIMIT, InFlight, Limit, NodeFacts, PodFacts, Reservations, Room, in_flight, summarize, unschedulable,
 };
 pub use crate::claim::{
     Activation, Claim, ClaimReason, MetadataChanges, Nearest, Policies, Release, Released, claim, nearest,
@@ -52,5 +58,10 @@ pub use crate::schedule::{
 };
 pub use crate::selector::{SelectorMiss, Specificity};
 pub use crate::skips::{DEFAULT_SKIPPED_NAMESPACES, Skip, Skips, SkipsError};
-pub use crate::stamp::{BOOKKEEPING_ANNOTATIONS, BOOKKEEPING_LABELS, BindingStamp, Stamp, record_managed_keys, stamp};
+pub use crate::stamp::{
+    BOOKKEEPING_ANNOTATIONS, BOOKKEEPING_LABELS, BindingStamp, Stamp, record_managed_keys, stamp, template_generation,
+};
+pub use crate::steer::{
+    Circumstances, Move, Steered, Wait, follows_health, follows_readiness, hand_over_state, is_steered, shares, steer,
+};
 pub use crate::template::Template;

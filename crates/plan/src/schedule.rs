@@ -137,7 +137,7 @@ impl Schedule {
     }
 
     /// The previous clusters, less those that are leaving the fleet: their removal waits for every binding.
-    fn keeping(request: &Request, outcome: Outcome) -> Self {
+    pub(crate) fn keeping(request: &Request, outcome: Outcome) -> Self {
         let mut clusters = request.binding.spec.clusters.clone();
         if !matches!(outcome, Outcome::Skipped(Skipped::OtherScheduler { .. })) {
             clusters.retain(|target| request.fleet.get(&target.name).is_some_and(|it| !it.is_terminating()));

@@ -75,6 +75,7 @@ impl Skips {
     pub fn api(&self, gvk: &Gvk) -> Option<Skip> {
         let (group, version, kind) = (gvk.group.as_str(), gvk.version.as_str(), gvk.kind.as_str());
         let own = group.strip_suffix(".karmada.io").is_some_and(|prefix| OWN_GROUPS.contains(&prefix));
+        let own = own || group == navarch_api::rollout::GROUP;
         if own || matches!((group, kind), ("events.k8s.io" | "coordination.k8s.io", _) | ("", "Event")) {
             return Some(Skip::HubApi);
         }

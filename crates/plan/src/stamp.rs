@@ -90,6 +90,11 @@ pub fn stamp(manifest: &mut Value, stamp: &Stamp) {
     record_managed_keys(manifest);
 }
 
+/// The generation of the template that a stamped manifest was made from.
+pub fn template_generation(manifest: &Value) -> Option<i64> {
+    text(&manifest["metadata"]["annotations"][annotation::TEMPLATE_GENERATION]).parse().ok()
+}
+
 /// What the manifest's own annotation asks for, if that is valid, or else `fallback`.
 fn conflict_resolution(manifest: &Value, fallback: ConflictResolution) -> ConflictResolution {
     let asked = text(&manifest["metadata"]["annotations"][annotation::CONFLICT_RESOLUTION]);

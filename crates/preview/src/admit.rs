@@ -9,6 +9,8 @@ use navarch_api::config::{ResourceInterpreterCustomization, ResourceInterpreterW
 use navarch_api::kinds::{self, Kind};
 use navarch_api::overrides::Override;
 use navarch_api::policy::Policy;
+use navarch_api::quota::Quota;
+use navarch_api::rollout::{self, RolloutPolicy};
 use navarch_api::validate::{self, Fault};
 use navarch_api::{Gvk, ObjectMeta, defaults, names, warnings};
 use navarch_input::{Document, Problem};
@@ -21,16 +23,20 @@ use crate::snapshot::Snapshot;
 use crate::{Id, Options, built_in, secret};
 
 /// The kinds that steer propagation.
-pub const OWN_KINDS: [Kind; 9] = [
+pub const OWN_KINDS: [Kind; 13] = [
     kinds::PUBLIC_CLUSTER,
     kinds::PROPAGATION_POLICY,
     kinds::CLUSTER_PROPAGATION_POLICY,
     kinds::OVERRIDE_POLICY,
     kinds::CLUSTER_OVERRIDE_POLICY,
+    kinds::QUOTA,
     kinds::RESOURCE_BINDING,
     kinds::CLUSTER_RESOURCE_BINDING,
     kinds::INTERPRETER_CUSTOMIZATION,
     kinds::INTERPRETER_WEBHOOK_CONFIGURATION,
+    rollout::POLICY,
+    rollout::CLUSTER_POLICY,
+    rollout::STAGED_ROLLOUT,
 ];
 
 /// Whether the fields of Kubernetes' own kinds are checked. Those of navarch's kinds always are.
@@ -116,7 +122,8 @@ fn check_metadata(document: &Document, metadata: &ObjectMeta) -> Result<(), Prob
 fn check_type(document: &Document) -> Result<(), Problem> {
     let gvk = Gvk::of(&document.value);
     let meant = navarch_input::nearest(&gvk.kind, OWN_KINDS.iter().map(|it| it.kind).chain(UNPLANNED_KINDS));
-    match OWN_KINDS.iter().find(|it| gvk.group.ends_with("karmada.io") && Some(it.kind) == meant) {
+    let is_ours = gvk.group.ends_with("karmada.io") || gvk.group == rollout::GROUP;
+    match OWN_KINDS.iter().find(|it| is_ours && Some(it.kind) == meant) {
         Some(own) if own.kind != gvk.kind => {
             Err(document.problem("kind", format!("unknown kind; did you mean {}?", own.kind)))
         }
@@ -168,6 +175,10 @@ pub fn admit(
         Some(kinds::RESOURCE_BINDING | kinds::CLUSTER_RESOURCE_BINDING) => {
             judge.admit(|binding: &mut Binding| (validate::binding(binding), vec![]))
         }
+        Some(rollout::POLICY | rollout::CLUSTER_POLICY) => {
+            judge.admit(|policy: &mut RolloutPolicy| (rollout::faults(policy), vec![]))
+        }
+        Some(kinds::QUOTA) => judge.admit(|quota: &mut Quota| (validate::quota(quota), warnings::quota(quota))),
         Some(kinds::INTERPRETER_CUSTOMIZATION) => judge.admit(|rules: &mut ResourceInterpreterCustomization| {
             (broken_script(rules).into_iter().collect(), warnings::customization(rules))
         }),

@@ -49,12 +49,20 @@ pub fn compare(mut before: BTreeMap<Id, Story>, mut after: BTreeMap<Id, Story>, 
 }
 
 fn standing(story: &Story) -> impl PartialEq {
-    (&story.policy, story.state, story.why.as_ref().map(|why| &why.reason), story.replicas, &story.warnings)
+    (
+        &story.policy,
+        &story.rollout,
+        story.state,
+        story.why.as_ref().map(|why| &why.reason),
+        story.replicas,
+        &story.warnings,
+    )
 }
 
 fn deleted(story: &Story) -> Story {
     let mut gone = Story::new(story.id.clone(), story.api_version.clone(), story.claim.clone());
     gone.set_state(State::Deleted, Some(Note::new("Pruned", "it is not in the files")));
+    gone.rollout = story.rollout.clone().filter(|it| it.deletion && it.with.is_none());
     Story { policy: story.policy.clone(), replicas: story.replicas, preserved: story.preserved, ..gone }
 }
 

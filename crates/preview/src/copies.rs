@@ -15,7 +15,7 @@ use serde_json::Value;
 use crate::merge::LAST_APPLIED;
 use crate::place::{Draft, place};
 use crate::world::World;
-use crate::{AppliedOverride, Id, Note, Placed, Story, dependencies, fields};
+use crate::{AppliedOverride, Id, Note, Placed, Story, dependencies, fields, rollout};
 
 /// The reasons of the blocks that concern one cluster alone, and keep no copy from leaving another.
 pub const NOT_ALLOWED: &str = "NotAllowed";
@@ -45,9 +45,11 @@ pub async fn settle(world: &World<'_>, bindings: &BTreeMap<Id, Binding>) -> Sett
             }
             draft.story.clusters.push(placed);
         }
+        rollout::add_stages(world, &placement.fleet, &draft.template, &mut draft.story);
         settled.bindings.extend(draft.binding.map(|binding| (id.clone(), binding)));
         settled.stories.insert(id, draft.story);
     }
+    rollout::stage_dependencies(&mut settled.stories);
     settled
 }
 

@@ -46,6 +46,9 @@ impl Delivery {
             (Some((state, why)), ..) => (state, why.message.clone()),
             (_, Some(why), _) => (DeliveryState::ClusterNotReady, why),
             (.., Some(report)) if report.applied => applied(report),
+            (.., Some(report)) if report.applied_message.starts_with(waiting::ROLLOUT) => {
+                (DeliveryState::Held, report.applied_message.clone())
+            }
             (.., Some(AggregatedStatusItem { applied_message: why, .. })) if !why.is_empty() => {
                 let is_waiting = waiting::ALL.iter().any(|start| why.starts_with(start));
                 (if is_waiting { DeliveryState::Pending } else { DeliveryState::Failed }, why.clone())

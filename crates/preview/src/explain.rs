@@ -3,8 +3,9 @@
 use jiff::Timestamp;
 use navarch_api::binding::AggregatedStatusItem;
 use navarch_api::keys::condition::APPLIED;
+use navarch_api::rollout::RolloutStatus;
 use navarch_api::work::Work;
-use navarch_api::{Gvk, condition, kinds, names};
+use navarch_api::{condition, kinds, names};
 use navarch_plan::Skips;
 use navarch_runtime::{Client, Resource, Scope};
 use serde::Serialize;
@@ -13,10 +14,10 @@ use serde_json::Value;
 use crate::admit::own_kind;
 use crate::copies::settle;
 use crate::error::suggest;
-use crate::hub::{Hub, Reach};
+use crate::hub::{Hub, Reach, is_forbidden};
 use crate::plan::find_nearest;
 use crate::world::World;
-use crate::{Delivery, DeliveryState, Error, Id, Placed, State, Story, spelling};
+use crate::{Delivery, DeliveryState, Error, Id, Placed, RolloutTarget, State, Story};
 
 const NAMESAKES_SHOWN: usize = 5;
 
@@ -25,6 +26,9 @@ pub struct Explanation {
     #[serde(flatten)]
     pub story: Story,
     pub delivery: Vec<Delivery>,
+    /// How its staged rollout stands, if it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<RolloutStatus>,
 }
 
 /// `kind` is spelt as for `kubectl`. `namespace` is ignored for a cluster-scoped kind. Secret values are masked.
@@ -37,12 +41,8 @@ pub async fn explain(
     now: Timestamp,
 ) -> Result<Explanation, Error> {
     let mut hub = Hub::connect(client).await?;
-    let resource = spelling::resolve(&hub.discovery, kind)?.resource.clone();
-    let id = Id::new(
-        Gvk::new(&resource.api_version(), &resource.kind),
-        if resource.namespaced { namespace } else { "" },
-        name,
-    );
+    let target = RolloutTarget::within(&hub, kind, namespace, name)?;
+    let (resource, id) = (target.resource.clone(), target.id.clone());
     if own_kind(&id).is_some() {
         return Err(Error::Argument(format!(
             "a {} is not propagated itself; name an object such as deploy/web",
@@ -67,7 +67,11 @@ pub async fn explain(
     };
     let delivery = story.clusters.iter().map(|placed| delivery(&story, placed, &world, &reports)).collect();
     story.warnings.extend(crate::status::controllers_down(&hub, now).await.into_iter().chain(hub.warnings));
-    Ok(Explanation { story, delivery })
+    let progress = match target.rollout(client).await {
+        Err(error) if is_forbidden(&error) => None,
+        rollout => rollout?.and_then(|it| it.recorded().cloned()),
+    };
+    Ok(Explanation { story, delivery, progress })
 }
 
 async fn fetch(hub: &Hub<'_>, resource: &Resource, id: &Id) -> Result<Value, Error> {

@@ -17,7 +17,7 @@ use crate::admit::own_kind;
 use crate::dependencies::declared;
 use crate::scope::Scopes;
 use crate::snapshot::{Snapshot, Source};
-use crate::world::{BINDINGS, OVERRIDES, POLICIES, World};
+use crate::world::{BINDINGS, OVERRIDES, POLICIES, ROLLOUT_POLICIES, World};
 use crate::{Error, Id};
 
 /// How many requests are under way at once.
@@ -99,6 +99,12 @@ impl<'a> Hub<'a> {
         for kind in [&POLICIES[..], &OVERRIDES, &[kinds::PUBLIC_CLUSTER]].concat() {
             self.list_within(&self.own(&kind), reach).await?.into_iter().for_each(|it| snapshot.insert(it));
         }
+        for kind in ROLLOUT_POLICIES {
+            let listed = self.list_within(&self.own(&kind), reach).await;
+            self.tolerate(listed)?.into_iter().for_each(|it| snapshot.insert(it));
+        }
+        let quotas = self.list_within(&self.own(&kinds::QUOTA), reach).await;
+        self.tolerate(quotas)?.into_iter().for_each(|it| snapshot.insert(it));
         for kind in BINDINGS {
             // Bindings elsewhere hold capacity, which matters too little to ask for the right to read them.
             let bindings = match self.list_within(&self.own(&kind), &Reach::Everything).await {
@@ -205,7 +211,7 @@ impl<'a> Hub<'a> {
     }
 }
 
-fn is_forbidden(error: &Error) -> bool {
+pub fn is_forbidden(error: &Error) -> bool {
     matches!(error, Error::Hub { source, .. } if source.code() == Some(403))
 }
 

@@ -5,6 +5,7 @@ use std::fmt;
 use navarch_api::Gvk;
 use navarch_api::binding::ObjectReference;
 use navarch_api::kinds::Kind;
+use navarch_api::rollout::StagedRollout;
 use navarch_runtime::Key;
 use serde::Serialize;
 use serde_json::Value;
@@ -31,6 +32,11 @@ impl Id {
 
     pub(crate) fn referenced(reference: &ObjectReference) -> Self {
         Self::new(reference.gvk(), &reference.namespace, &reference.name)
+    }
+
+    pub(crate) fn rolled_out(rollout: &StagedRollout) -> Self {
+        let resource = &rollout.spec.resource;
+        Self::new(Gvk::new(&resource.api_version, &resource.kind), rollout.resource_namespace(), &resource.name)
     }
 
     pub(crate) fn of_namespace(name: &str) -> Self {

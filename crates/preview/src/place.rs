@@ -4,14 +4,15 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use navarch_api::binding::Binding;
-use navarch_api::keys::{annotation, label};
+use navarch_api::binding::{Binding, BindingSpec};
+use navarch_api::keys::{annotation, label, reason};
 use navarch_api::policy::Policy;
 use navarch_interpret::{Division, Layer};
 use navarch_plan::annotation::TEMPLATE_DIGEST;
+use navarch_plan::quota::{self, Allowance};
 use navarch_plan::{
-    Claim, Fleet, InFlight, MetadataChanges, Neighbours, Outcome, Reason, Request, Reservations, Schedule, Shape,
-    Skipped, Template, Verdict,
+    Circumstances, Claim, Fleet, InFlight, MetadataChanges, Neighbours, Outcome, Reason, Request, Reservations,
+    Schedule, Shape, Skipped, Template, Verdict,
 };
 use serde_json::Value;
 
@@ -43,8 +44,13 @@ pub async fn place(world: &World<'_>, bindings: &BTreeMap<Id, Binding>) -> Place
     }
     let mut warnings = Vec::new();
     let fleet = assume::fleet(world, drafts.values().flat_map(|draft| &draft.binding), &mut warnings);
-    let mut scheduler =
-        Scheduler { world, fleet: &fleet, reservations: Default::default(), neighbours: Default::default() };
+    let mut scheduler = Scheduler {
+        world,
+        fleet: &fleet,
+        reservations: Default::default(),
+        neighbours: Default::default(),
+        counted: BTreeMap::new(),
+    };
     bindings.values().for_each(|binding| scheduler.record(binding));
     let mut queue: Vec<_> = drafts.values_mut().collect();
     queue.sort_by_key(|draft| Reverse(priority(draft)));
@@ -182,6 +188,8 @@ struct Scheduler<'a> {
     fleet: &'a Fleet,
     reservations: Reservations,
     neighbours: Neighbours,
+    /// The specs that count against quotas, for the namespaces that have any.
+    counted: BTreeMap<Id, BindingSpec>,
 }
 
 impl Scheduler<'_> {
@@ -191,10 +199,27 @@ impl Scheduler<'_> {
         let Self { fleet, reservations, neighbours, .. } = &*self;
         let now = self.world.snapshot.taken;
         let request = Request { binding: &binding, fleet, reservations, neighbours, allowed: &allowed, now };
-        let schedule = navarch_plan::schedule(&request);
-        draft.record(&schedule, schedule.verdicts(&request));
-        draft.story.warnings.extend(tie(&request, &schedule));
-        schedule.apply(&mut binding);
+        let id = Id::referenced(&binding.spec.resource);
+        // The status describes the copies as long as nothing has changed since the hub wrote it.
+        let is_reported = binding.status.scheduler_observed_generation
+            == binding.metadata.generation.unwrap_or_default()
+            && self.world.bindings.get(&id).is_some_and(|stored| stored.spec == binding.spec);
+        let allowance = self.allowance(&id);
+        let circumstances = Circumstances {
+            copies: is_reported.then_some(&binding.status.aggregated_status),
+            is_undeliverable: draft.frozen.is_some(),
+            is_needed_in: &|_| false,
+            quota: allowance.as_ref().map(|allowance| (allowance, self.counted.get(&id))),
+        };
+        let steered = navarch_plan::steer(&request, &circumstances);
+        draft.record(&steered.schedule, steered.verdicts(&request));
+        let (moves, waits) =
+            (steered.moves.iter().map(ToString::to_string), steered.waits.iter().map(ToString::to_string));
+        draft.story.warnings.extend(moves.chain(waits).chain(tie(&request, &steered.schedule)));
+        if let Some(exceeded) = &steered.withheld {
+            draft.frozen = Some(Note::new(reason::QUOTA_EXCEEDED, exceeded));
+        }
+        steered.apply(&mut binding);
         self.record(&binding);
         let spec = &binding.spec;
         draft.story.replicas = spec.has_replicas().then_some(spec.replicas);
@@ -202,7 +227,16 @@ impl Scheduler<'_> {
         draft.binding = Some(binding);
     }
 
+    fn allowance(&self, id: &Id) -> Option<Allowance> {
+        let mut quotas = self.world.quotas.iter().filter(|it| it.namespace() == Some(&id.namespace)).peekable();
+        let others = self.counted.iter().filter(|(other, _)| other.namespace == id.namespace && *other != id);
+        quotas.peek().is_some().then(|| Allowance::new(quotas, others.map(|(_, spec)| quota::usage(spec))))
+    }
+
     fn record(&mut self, binding: &Binding) {
+        if self.world.quotas.iter().any(|quota| quota.namespace() == binding.namespace()) {
+            self.counted.insert(Id::referenced(&binding.spec.resource), binding.spec.clone());
+        }
         let flight = match self.world.snapshot.source {
             Source::Hub => navarch_plan::in_flight(binding, self.world.snapshot.taken),
             // The clock must not change a plan of files, so what they show as placed counts as running.
@@ -219,7 +253,9 @@ impl Scheduler<'_> {
 /// Ties are broken by the template's UID, which only the hub can choose. This tries the other way.
 fn tie(request: &Request, schedule: &Schedule) -> Option<String> {
     const UID_OF_THE_OTHER_PARITY: &str = "b";
-    let mut binding = Some(request.binding).filter(|it| it.spec.resource.uid.is_empty())?.clone();
+    let mut binding = Some(request.binding)
+        .filter(|it| it.spec.resource.uid.is_empty() && schedule.is_scheduled() && !navarch_plan::is_steered(request))?
+        .clone();
     binding.spec.resource.uid = UID_OF_THE_OTHER_PARITY.into();
     let other = navarch_plan::schedule(&Request { binding: &binding, ..*request }).clusters;
     let shares: Vec<_> = other.iter().map(|it| format!("{}={}", it.name, it.replicas)).collect();

@@ -26,6 +26,7 @@ const CLUSTER_SCOPED: &[(&str, &str)] = &[
     ("apps.karmada.io", "WorkloadRebalancer"),
     ("cluster.karmada.io", "Cluster"),
     ("config.karmada.io", "ResourceInterpreterCustomization ResourceInterpreterWebhookConfiguration"),
+    ("navarch.io", "ClusterRolloutPolicy"),
     ("policy.karmada.io", "ClusterPropagationPolicy ClusterOverridePolicy ClusterTaintPolicy"),
     ("remedy.karmada.io", "Remedy"),
     ("work.karmada.io", "ClusterResourceBinding"),

@@ -9,6 +9,7 @@ use navarch_api::cluster::{Cluster, ClusterSyncMode};
 use navarch_api::keys::condition::SCHEDULED;
 use navarch_api::keys::{self, annotation};
 use navarch_api::policy::Policy;
+use navarch_api::rollout::{STAGED_ROLLOUT, StagedRollout};
 use navarch_api::{condition, kinds};
 use navarch_plan::{Overrides, PolicyRef};
 use navarch_runtime::{Client, Key, Resource};
@@ -81,8 +82,12 @@ pub async fn status(client: &Client, namespace: Option<&str>, now: Timestamp) ->
     let snapshot = read(&mut hub, namespace, now).await?;
     let clusters: BTreeMap<_, _> =
         snapshot.decoded::<Cluster>(&[kinds::CLUSTER]).map(|it| (it.name().to_owned(), it)).collect();
-    let mut problems: Vec<_> =
-        clusters.values().filter_map(cluster_trouble).chain(policy_troubles(&snapshot)).collect();
+    let mut problems: Vec<_> = clusters
+        .values()
+        .filter_map(cluster_trouble)
+        .chain(policy_troubles(&snapshot))
+        .chain(rollout_troubles(&snapshot))
+        .collect();
     let mut workloads = Vec::new();
     for binding in snapshot.decoded::<Binding>(&BINDINGS).filter(|binding| !binding.is_terminating()) {
         let workload = workload(&binding, &clusters);
@@ -101,7 +106,7 @@ pub async fn status(client: &Client, namespace: Option<&str>, now: Timestamp) ->
 async fn read(hub: &mut Hub<'_>, namespace: Option<&str>, now: Timestamp) -> Result<Snapshot, Error> {
     let reach = namespace.map_or(Reach::Everything, |name| Reach::Namespaces([name.to_owned()].into()));
     let mut snapshot = Snapshot::new(Source::Hub, now);
-    for kind in [&[kinds::PUBLIC_CLUSTER][..], &BINDINGS, &POLICIES, &OVERRIDES].concat() {
+    for kind in [&[kinds::PUBLIC_CLUSTER][..], &BINDINGS, &POLICIES, &OVERRIDES, &[STAGED_ROLLOUT]].concat() {
         if kind.namespaced || namespace.is_none() || kind == kinds::PUBLIC_CLUSTER {
             let listed = hub.list_within(&hub.own(&kind), &reach).await;
             let is_essential = kind == kinds::PUBLIC_CLUSTER || kind == kinds::RESOURCE_BINDING;
@@ -135,6 +140,12 @@ fn policy_troubles(snapshot: &Snapshot) -> impl Iterator<Item = Trouble> {
         let id = Id::new(policy.api().gvk(), policy.namespace().unwrap_or_default(), policy.name());
         Some(Trouble { id, clusters: vec![], message })
     })
+}
+
+/// The clusters of a change that was rolled back are healthy, so nothing else would show it.
+fn rollout_troubles(snapshot: &Snapshot) -> impl Iterator<Item = Trouble> {
+    let failed = snapshot.decoded::<StagedRollout>(&[STAGED_ROLLOUT]).filter(|it| it.status.phase.has_failed());
+    failed.map(|it| Trouble { id: Id::rolled_out(&it), clusters: vec![], message: it.status.message })
 }
 
 fn workload(binding: &Binding, clusters: &BTreeMap<String, Cluster>) -> WorkloadStatus {

@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::copies::NOT_ALLOWED;
-use crate::{Change, FieldChange, Id, Note};
+use crate::{Change, FieldChange, Id, Note, Stages};
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -32,6 +32,9 @@ pub struct Story {
     pub clusters: Vec<Placed>,
     pub left_out: Vec<LeftOut>,
     pub dependencies: Vec<Dependency>,
+    /// Set if a rollout policy stages its changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<Stages>,
     pub warnings: Vec<String>,
     /// Set where two plans are compared.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -118,6 +121,7 @@ impl Story {
             clusters: vec![],
             left_out: vec![],
             dependencies: vec![],
+            rollout: None,
             warnings: vec![],
             changes: None,
             preserved: false,

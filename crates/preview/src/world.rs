@@ -9,9 +9,11 @@ use navarch_api::binding::Binding;
 use navarch_api::cluster::Cluster;
 use navarch_api::config::WebhookClientConfig;
 use navarch_api::keys::annotation;
-use navarch_api::kinds;
 use navarch_api::policy::Policy;
+use navarch_api::quota::Quota;
+use navarch_api::{kinds, rollout};
 use navarch_interpret::{CrdFacts, Interpreter, Transport};
+use navarch_plan::rollout::RolloutPolicies;
 use navarch_plan::{AllowedClusters, Overrides, Policies, Skips};
 use serde_json::Value;
 
@@ -21,6 +23,7 @@ use crate::snapshot::Snapshot;
 
 pub const POLICIES: [kinds::Kind; 2] = [kinds::PROPAGATION_POLICY, kinds::CLUSTER_PROPAGATION_POLICY];
 pub const OVERRIDES: [kinds::Kind; 2] = [kinds::OVERRIDE_POLICY, kinds::CLUSTER_OVERRIDE_POLICY];
+pub const ROLLOUT_POLICIES: [kinds::Kind; 2] = [rollout::POLICY, rollout::CLUSTER_POLICY];
 pub const BINDINGS: [kinds::Kind; 2] = [kinds::RESOURCE_BINDING, kinds::CLUSTER_RESOURCE_BINDING];
 
 pub struct World<'a> {
@@ -29,6 +32,8 @@ pub struct World<'a> {
     pub clusters: Vec<Cluster>,
     pub policies: Policies,
     pub overrides: Overrides,
+    pub rollout_policies: RolloutPolicies,
+    pub quotas: Vec<Quota>,
     /// By the template that each one binds.
     pub bindings: BTreeMap<Id, Binding>,
     pub interpreter: Interpreter,
@@ -43,6 +48,8 @@ impl<'a> World<'a> {
             clusters: snapshot.decoded(&[kinds::CLUSTER]).collect(),
             policies: snapshot.decoded(&POLICIES).map(Arc::new).collect(),
             overrides: snapshot.decoded(&OVERRIDES).map(Arc::new).collect(),
+            rollout_policies: snapshot.decoded(&ROLLOUT_POLICIES).map(Arc::new).collect(),
+            quotas: snapshot.decoded(&[kinds::QUOTA]).collect(),
             bindings: bindings.map(|binding| (Id::referenced(&binding.spec.resource), binding)).collect(),
             interpreter: interpreter(snapshot),
         }

@@ -121,3 +121,14 @@ pub struct NodeRoom {
     #[serde(default, skip_serializing_if = "is_default")]
     pub free: Vec<i64>,
 }
+
+/// A Deployment whose pods wait for a node.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Unschedulable {
+    /// Its namespace.
+    pub namespace: String,
+    /// Its name.
+    pub deployment: String,
+    /// How many of its pods wait.
+    pub replicas: i32,
+}

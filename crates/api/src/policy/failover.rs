@@ -1,9 +1,15 @@
 //! When a workload leaves a cluster in which it fails.
 
+use jiff::SignedDuration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::is_default;
+
+/// Reads the value of the annotation `navarch.io/failback-after`.
+pub fn failback_after(text: &str) -> Option<SignedDuration> {
+    text.parse().ok().filter(|delay: &SignedDuration| !delay.is_negative())
+}
 
 /// When and how to move a workload away from a cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -28,7 +34,7 @@ pub struct ApplicationFailoverBehavior {
     /// When the failed copy is deleted: Directly, Gracefully (once its replacement is healthy) or Never.
     #[serde(default)]
     pub purge_mode: PurgeMode,
-    /// The longest that a graceful purge waits. The default is 600.
+    /// When a replacement that is not healthy yet is reported as overdue. The default is 600.
     #[serde(default, skip_serializing_if = "is_default")]
     pub grace_period_seconds: Option<i32>,
     /// Status to carry from the failed copy to its replacement.

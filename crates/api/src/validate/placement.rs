@@ -37,7 +37,7 @@ pub(super) fn placement(field: &Field, placement: &Placement) {
     }
 }
 
-pub(super) fn cluster_affinity(field: &Field, affinity: &ClusterAffinity) {
+pub(crate) fn cluster_affinity(field: &Field, affinity: &ClusterAffinity) {
     let Some(selector) = &affinity.field_selector else { return };
     for (field, requirement) in field.each("fieldSelector.matchExpressions", &selector.match_expressions) {
         let (key, operator) = (requirement.key.as_str(), requirement.operator.as_str());

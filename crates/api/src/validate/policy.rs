@@ -1,15 +1,20 @@
 //! Rules for PropagationPolicy and ClusterPropagationPolicy.
 
+use crate::keys::annotation::FAILBACK_AFTER;
 use crate::policy::{
     ApplicationFailoverBehavior, Policy, PreemptionBehavior, PropagationSpec, PurgeMode, ResourceSelector,
-    StatePreservation,
+    StatePreservation, failback_after,
 };
 use crate::validate::placement::placement;
 use crate::validate::{Fault, Field};
 
 pub fn policy(policy: &Policy) -> Vec<Fault> {
     let spec = &policy.spec;
-    Field::faults("spec", |field| {
+    Field::faults("", |root| {
+        let is_delay = policy.annotation(FAILBACK_AFTER).is_none_or(|text| failback_after(text).is_some());
+        root.at(&format!("metadata.annotations[{FAILBACK_AFTER}]"))
+            .require(is_delay, "is not a duration; write one such as 5m");
+        let field = &root.at("spec");
         field
             .at("resourceSelectors")
             .require(!spec.resource_selectors.is_empty(), "is empty; select at least one kind");
@@ -47,7 +52,7 @@ pub fn policy_update(old: &Policy, new: &Policy) -> Vec<Fault> {
     })
 }
 
-pub(super) fn resource_selectors(spec: &Field, selectors: &[ResourceSelector], namespace: Option<&str>) {
+pub(crate) fn resource_selectors(spec: &Field, selectors: &[ResourceSelector], namespace: Option<&str>) {
     for (field, selector) in spec.each("resourceSelectors", selectors) {
         if let Some(own) = namespace.filter(|own| !selector.namespace.is_empty() && selector.namespace != *own) {
             field.at("namespace").report(format_args!(

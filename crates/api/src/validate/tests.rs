@@ -263,12 +263,10 @@ fn only_dependency_scripts_may_be_defined_twice() {
 #[test]
 fn fields_that_are_not_honoured_draw_warnings() {
     check(warnings::policy(&policy(json!({}))), "", &[]);
-    let spec = json!({"association": true, "failover": {}, "placement": {"clusterTolerations": [{}, {"tolerationSeconds": 1}]}});
-    check(
-        warnings::policy(&policy(spec)),
-        "spec.",
-        &["association", "failover", "placement.clusterTolerations[1].tolerationSeconds"],
-    );
+    let spec = json!({"association": true, "failover": {"cluster": {"statePreservation": {"rules": []}}}});
+    check(warnings::policy(&policy(spec)), "spec.", &["association", "failover.cluster.statePreservation"]);
+    let quota = object(json!({"overall": {"cpu": 1, "limits.cpu": 1, "example.com/gpu": 1}}));
+    check(warnings::quota(&quota), "spec.overall.", &["limits.cpu"]);
     let relative: Override = object(json!({"overriders": {"plaintext": [{"path": "spec", "operator": "remove"}]}}));
     check(validate::overrides(&relative), "", &[]);
     check(warnings::overrides(&relative), "", &["spec.overriders.plaintext[0].path"]);
@@ -288,4 +286,44 @@ fn faults_that_karmada_admits_draw_warnings() {
 
     let aimless = object(json!({"target": {"apiVersion": "v1", "kind": ""}, "customizations": {}}));
     check(warnings::customization(&aimless), "", &["spec.target.kind"]);
+}
+
+#[test]
+fn a_quota_hands_out_no_more_than_it_has() {
+    let assigned = |name: &str, hard: Value| json!({"clusterName": name, "hard": hard});
+    let quota =
+        |overall: Value, all: &[Value]| validate::quota(&object(json!({"overall": overall, "staticAssignments": all})));
+    let six = json!({"cpu": "6"});
+    check(
+        quota(
+            json!({"cpu": 12, "requests.storage": "1Gi", "count/jobs.batch": 1}),
+            &[assigned("a", six.clone()), assigned("b", six.clone())],
+        ),
+        "",
+        &[],
+    );
+    check(
+        quota(json!({"cpu": 11}), &[assigned("a", six.clone()), assigned("b", six.clone())]),
+        "spec.",
+        &["overall.cpu"],
+    );
+    check(quota(json!({"cpus": 1, "memory": -1, "pods": "1.5"}), &[]), "spec.overall.", &["cpus", "memory", "pods"]);
+    check(quota(json!({}), &[assigned("A", six)]), "spec.staticAssignments[0].", &["clusterName", "hard.cpu"]);
+}
+
+#[test]
+fn a_taint_policy_names_each_taint_once() {
+    let taint = |key: &str, effect: &str| json!({"key": key, "effect": effect});
+    let taints =
+        [taint("a", "NoExecute"), taint("a", "NoSchedule"), taint("a", "NoExecute"), taint("a b", "NoExecute")];
+    check(validate::taint_policy(&object(json!({"taints": taints}))), "spec.", &["taints[2]", "taints[3].key"]);
+}
+
+#[test]
+fn a_failback_delay_is_a_duration() {
+    for (delay, faults) in [("5m", 0), ("0s", 0), ("1h30m", 0), ("5", 1), ("-1m", 1), ("soon", 1)] {
+        let mut policy = policy(json!({}));
+        policy.metadata.annotations = Some([("navarch.io/failback-after".into(), delay.into())].into());
+        assert_eq!(validate::policy(&policy).len(), faults, "{delay}");
+    }
 }

@@ -64,6 +64,7 @@ impl Capacity {
         if self.nodes.is_synced() && self.pods.is_synced() {
             let (nodes, pods) = (self.nodes.values(), self.pods.values());
             let (nodes, pods) = (nodes.iter().map(Arc::as_ref), pods.iter().map(Arc::as_ref));
+            status.unschedulable = navarch_plan::unschedulable(pods.clone(), jiff::Timestamp::now());
             let (counts, resources, capacity) = navarch_plan::summarize(nodes, pods, &cluster.spec.resource_models);
             (status.node_summary, status.resource_summary, status.capacity) = (Some(counts), Some(resources), capacity);
         }

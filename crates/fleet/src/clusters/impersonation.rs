@@ -87,7 +87,13 @@ pub async fn reconcile(hub: Arc<Hub>, name: String) -> anyhow::Result<Next> {
     for manifest in [role, binding] {
         // A role left by an earlier membership would keep granting what the hub no longer does.
         let conflict = Some(ConflictResolution::Overwrite);
-        let unbound = Unbound { manifest, owner: owner(&cluster), conflict, annotations: BTreeMap::new() };
+        let unbound = Unbound {
+            manifest,
+            owner: owner(&cluster),
+            conflict,
+            labels: BTreeMap::new(),
+            annotations: BTreeMap::new(),
+        };
         if let Err(error) = unbound.deliver(&hub, &name).await {
             hub.events.warn(super::subject(&cluster), "SyncImpersonationConfigFailed", format!("{error:#}"));
             return Err(error);

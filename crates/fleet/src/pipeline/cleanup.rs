@@ -125,7 +125,8 @@ pub async fn sweep(hub: Arc<Hub>, binding: Key) -> anyhow::Result<Next> {
 }
 
 async fn remove_works(hub: &Hub, binding: &Key) -> anyhow::Result<()> {
-    let works = hub.works_of(binding);
+    let mut works = hub.works_of(binding);
+    works.retain(|work| !crate::rollouts::holds(hub, work));
     join_all(works.iter().map(|work| remove_work(hub, work))).await.into_iter().collect()
 }
 

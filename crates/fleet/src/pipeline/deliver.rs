@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use futures::future::join_all;
-use navarch_api::binding::Binding;
+use navarch_api::binding::{Binding, TargetCluster};
 use navarch_api::policy::PurgeMode;
 use navarch_runtime::Key;
 
@@ -26,6 +26,9 @@ pub struct Delivery {
     current: Vec<Key>,
     /// What holds back all clusters.
     hold: Option<Obstacle>,
+    /// The clusters that a rollout keeps on an earlier revision, with the reason. Their Works count as current.
+    lagging: BTreeMap<String, String>,
+    is_rolling_out: bool,
 }
 
 impl Delivery {
@@ -35,7 +38,8 @@ impl Delivery {
 
     /// Whether no cluster is known to run anything but the latest version.
     pub fn is_complete(&self, hub: &Hub) -> bool {
-        self.obstacles().next().is_none() && self.current.iter().all(|key| is_applied(hub, key))
+        let is_released = !self.is_rolling_out && self.lagging.is_empty();
+        is_released && self.obstacles().next().is_none() && self.current.iter().all(|key| is_applied(hub, key))
     }
 
     /// Says of every cluster that has no other obstacle that it lacks something.
@@ -43,28 +47,35 @@ impl Delivery {
         self.clusters.values_mut().for_each(|it| _ = it.get_or_insert_with(|| obstacle.clone()));
     }
 
-    pub fn into_messages(self) -> BTreeMap<String, Option<String>> {
-        self.clusters.into_iter().map(|(cluster, obstacle)| (cluster, obstacle.map(|it| it.to_string()))).collect()
+    pub fn into_messages(mut self) -> BTreeMap<String, Option<String>> {
+        let tell = |(cluster, obstacle): (String, Option<Obstacle>)| {
+            let message = obstacle.map(|it| it.to_string()).or(self.lagging.remove(&cluster));
+            (cluster, message)
+        };
+        self.clusters.into_iter().map(tell).collect()
     }
 }
 
 impl Pass<'_> {
     pub(super) async fn deliver(&self, binding: &Binding, hold: Option<Obstacle>) -> anyhow::Result<Delivery> {
+        let targets = navarch_plan::shares(binding);
+        let hold = hold.or(self.purge_directly(binding, &targets).await?);
         let works = self.hub.works_of(&key_of(&binding.metadata));
         let mut shares: BTreeMap<&str, Option<i32>> = BTreeMap::new();
         shares.extend(binding.spec.required_by.iter().flat_map(|it| &it.clusters).map(|it| (it.name.as_str(), None)));
-        shares.extend(binding.spec.clusters.iter().map(|it| (it.name.as_str(), Some(it.replicas))));
+        shares.extend(targets.iter().map(|it| (it.name.as_str(), Some(it.replicas))));
 
         let written = join_all(shares.iter().map(async |(cluster, replicas)| match &hold {
             Some(hold) => Err(hold.clone().into()),
             None => self.write_work(binding, cluster, *replicas, &works).await,
         }));
         let written = written.await;
-        let mut delivery = Delivery { hold, ..Delivery::default() };
+        let mut delivery = Delivery { hold, is_rolling_out: self.staging.is_under_way(), ..Delivery::default() };
         for (cluster, written) in shares.keys().zip(written) {
             let obstacle = match written {
                 Ok(key) => {
                     delivery.current.push(key);
+                    delivery.lagging.extend(self.staging.lag(cluster).map(|why| ((*cluster).to_owned(), why)));
                     None
                 }
                 Err(Stop::Obstacle(obstacle)) => Some(obstacle),
@@ -83,6 +94,24 @@ impl Pass<'_> {
         Ok(delivery)
     }
 
+    /// Deletes the copies that must go before their replacements come. While one is left, nothing is written.
+    async fn purge_directly(&self, binding: &Binding, targets: &[TargetCluster]) -> anyhow::Result<Option<Obstacle>> {
+        let tasks = &binding.spec.graceful_eviction_tasks;
+        let is_purged = |cluster: &str| {
+            tasks.iter().any(|task| task.from_cluster == cluster && task.purge_mode.is_some_and(PurgeMode::is_direct))
+                && targets.iter().all(|target| target.name != cluster)
+        };
+        let works = if tasks.is_empty() { Vec::new() } else { self.hub.works_of(&key_of(&binding.metadata)) };
+        let mut hold = None;
+        for work in works.iter().filter(|work| is_purged(work.cluster())) {
+            if !work.terminating && !binding.spec.suspends(work.cluster()) {
+                cleanup::remove_work(self.hub, work).await?;
+            }
+            hold = Some(Obstacle::Purging(work.cluster().to_owned()));
+        }
+        Ok(hold)
+    }
+
     /// Deals with a Work that this pass has not rendered.
     async fn keep_or_remove(
         &self,
@@ -93,6 +122,7 @@ impl Pass<'_> {
         // Suspension and preservation are for emergencies, so they apply whatever else is held back.
         self.hub.works.set_terms(work, |spec| set_terms(binding, work.cluster(), spec)).await?;
         let keep = self.reason_to_keep(binding, work.cluster(), delivery);
+        let keep = keep.or_else(|| crate::rollouts::holds(self.hub, work).then_some(Keep::InUse));
         if keep.is_none() {
             cleanup::remove_work(self.hub, work).await?;
         }

@@ -34,7 +34,7 @@ impl Dependency {
         self.existing(hub).iter().for_each(|template| enqueue(hub, template.template_key(), Urgency::Fresh));
     }
 
-    fn existing(&self, hub: &Hub) -> Vec<Arc<StoredTemplate>> {
+    pub fn existing(&self, hub: &Hub) -> Vec<Arc<StoredTemplate>> {
         let TemplateKey { kind, key } = self.key();
         let mut templates = hub.templates.select(&kind, &key.namespace, &key.name);
         templates.retain(|template| self.matches(template));
@@ -52,8 +52,12 @@ impl Dependency {
 
 /// What a binding's annotation says that it depends on.
 pub fn declared(binding: &Binding) -> Vec<Dependency> {
-    let Some(namespace) = binding.namespace() else { return Vec::new() };
-    let within = listed(binding).into_iter().filter(|it| it.namespace.is_empty() || it.namespace == namespace);
+    binding.namespace().map(|namespace| within(namespace, listed(binding))).unwrap_or_default()
+}
+
+/// Those of a parent's references that stay in its namespace.
+pub fn within(namespace: &str, references: Vec<DependentObjectReference>) -> Vec<Dependency> {
+    let within = references.into_iter().filter(|it| it.namespace.is_empty() || it.namespace == namespace);
     within.map(|it| Dependency(DependentObjectReference { namespace: namespace.to_owned(), ..it })).collect()
 }
 

@@ -3,11 +3,12 @@
 //!
 //! All of it follows from the stored bindings, but for a choice that is being written.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use navarch_api::ResourceList;
 use navarch_api::binding::Binding;
 use navarch_plan::{Neighbours, Outcome, Reservations, in_flight};
 use navarch_runtime::{Key, Next};
@@ -25,6 +26,8 @@ pub struct Ledger {
     pub reservations: Reservations,
     pub neighbours: Neighbours,
     unplaced: HashSet<TemplateKey>,
+    /// What the bindings that are being written will use of their quotas.
+    promised: HashMap<Key, ResourceList>,
 }
 
 impl Ledger {
@@ -34,6 +37,21 @@ impl Ledger {
             Outcome::Placed(_) => self.record(binding, now),
             Outcome::Unchanged | Outcome::Skipped(_) => {}
         }
+    }
+
+    pub fn promise(&mut self, binding: Key, usage: ResourceList) {
+        self.promised.insert(binding, usage);
+    }
+
+    /// The binding's write has ended. Returns whether it had a promise.
+    pub fn redeem(&mut self, binding: &Key) -> bool {
+        self.promised.remove(binding).is_some()
+    }
+
+    /// By the binding's name.
+    pub fn promised_in(&self, namespace: &str) -> BTreeMap<String, ResourceList> {
+        let within = self.promised.iter().filter(|(key, _)| key.namespace == namespace);
+        within.map(|(key, usage)| (key.name.clone(), usage.clone())).collect()
     }
 
     fn record(&mut self, binding: &Binding, now: Timestamp) {
@@ -54,7 +72,11 @@ pub fn binding_stored(hub: &Hub, key: &Key, old: Option<&Arc<Binding>>, new: Opt
     }
     let placed =
         |binding: &Arc<Binding>| (binding.spec.workload_affinity_groups.clone(), binding.spec.clusters.clone());
-    if old.is_some_and(|old| old.spec.workload_affinity_groups.is_some()) && old.map(placed) != new.map(placed) {
+    let used = |binding: &Arc<Binding>| navarch_plan::quota::usage(&binding.spec);
+    let has_quota = || scope(key).is_some_and(|namespace| !hub.quotas.in_namespace(namespace).is_empty());
+    if old.is_some_and(|old| old.spec.workload_affinity_groups.is_some()) && old.map(placed) != new.map(placed)
+        || old.is_some() && has_quota() && old.map(used) != new.map(used)
+    {
         retry_unplaced(hub);
     }
 }

@@ -12,6 +12,9 @@ mod ledger;
 mod obstacle;
 mod place;
 mod precedence;
+mod staged_dependencies;
+mod staging;
+mod steer;
 mod work;
 
 use std::sync::Arc;
@@ -26,6 +29,8 @@ pub use self::cleanup::sweep;
 pub use self::ledger::{Ledger, binding_stored, retry_unplaced, settle};
 use self::obstacle::Obstacle;
 pub use self::precedence::Precedence;
+pub use self::staged_dependencies::restore_dependencies;
+use self::staging::Staging;
 use crate::hub::Hub;
 use crate::templates::{StoredTemplate, TemplateKey};
 
@@ -52,9 +57,11 @@ struct Pass<'a> {
     template: Arc<StoredTemplate>,
     object: Value,
     allowed: AllowedClusters,
+    staging: Staging,
 }
 
 pub async fn reconcile(hub: Arc<Hub>, key: TemplateKey) -> anyhow::Result<Next> {
+    crate::rollouts::touch(&hub, &key);
     let turn = hub.precedence.enter(bind::queue_priority(&hub, &key));
     let (leaving, mut bindings): (Vec<_>, Vec<_>) =
         hub.bindings_of(&key).into_iter().partition(|it| it.is_terminating());
@@ -90,7 +97,8 @@ pub async fn reconcile(hub: Arc<Hub>, key: TemplateKey) -> anyhow::Result<Next> 
     }
     turn.wait().await;
     let (template, object) = (claimed.template.clone(), claimed.template.value());
-    let pass = Pass { hub: &hub, key: &key, template, object, allowed };
+    let staging = Staging::of(&hub, &template).await;
+    let pass = Pass { hub: &hub, key: &key, template, object, allowed, staging };
     let mut next = pass.bind_and_deliver(&claimed, own, &parents).await?;
     for binding in others {
         let hold = claimed.skip.clone().map(Obstacle::Skipped);

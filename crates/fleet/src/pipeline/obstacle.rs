@@ -22,6 +22,10 @@ pub enum Obstacle {
     Override(String),
     #[error("{start} {0} is applied there", start = waiting::DEPENDENCY)]
     Dependency(String),
+    #[error("{start}: {0}", start = waiting::ROLLOUT)]
+    Staged(String),
+    #[error("the stored revision {0} is missing, so the cluster keeps what it has until a new change reaches it")]
+    LostRevision(String),
     #[error("the cluster is not in the fleet")]
     NoCluster,
     #[error("{0}")]
@@ -34,6 +38,10 @@ pub enum Obstacle {
     Refused(Key, navarch_runtime::Error),
     #[error("the new replica count has not been placed, so the cluster keeps its old share")]
     Unscaled,
+    #[error("its new requests do not fit: {0}")]
+    Quota(navarch_plan::quota::Exceeded),
+    #[error("purgeMode is Directly, so it waits until its copy in {0} is gone")]
+    Purging(String),
     #[error("the copy there is no longer wanted, and stays {0}")]
     Kept(Keep),
 }
@@ -58,7 +66,9 @@ impl Obstacle {
             Self::MissingOverrides(_) => Some("ApplyPolicyFailed"),
             Self::Rule(reason, _) => Some(reason),
             Self::Override(_) => Some("ApplyOverridePolicyFailed"),
-            Self::NotAllowed(_) | Self::Contested(_) | Self::Refused(..) => Some("SyncWorkFailed"),
+            Self::NotAllowed(_) | Self::Contested(_) | Self::Refused(..) | Self::LostRevision(_) => {
+                Some("SyncWorkFailed")
+            }
             _ => None,
         }
     }

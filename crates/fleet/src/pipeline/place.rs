@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use jiff::Timestamp;
 use navarch_api::binding::{Binding, BindingStatus};
 use navarch_api::keys::annotation::DEPENDENCIES;
-use navarch_plan::{Outcome, Request, Schedule, Share, Skipped};
+use navarch_plan::{Outcome, Schedule, Share, Skipped};
 use navarch_runtime::Next;
 use serde_json::value::RawValue;
 
@@ -37,10 +38,17 @@ impl Pass<'_> {
             }
         }
         status::recall_scheduling(self.hub, &mut binding);
-        let schedule = self.schedule(&mut binding);
-        let scheduling = std::mem::take(&mut binding.status);
-        let mut binding = self.store(binding, stored).await?;
-        self.note_schedule(&binding, &schedule, scheduling);
+        let steered = self.steer(&mut binding, stored.as_deref(), hold.is_some());
+        let (schedule, scheduling) = (&steered.schedule, std::mem::take(&mut binding.status));
+        let (key, written) = (key_of(&binding.metadata), self.store(binding, stored).await);
+        // Quota that was promised and not taken is free for others.
+        if self.hub.ledger.lock().redeem(&key) && written.is_err() {
+            super::retry_unplaced(self.hub);
+        }
+        let mut binding = written?;
+        self.announce(&steered);
+        self.note_schedule(&binding, schedule, scheduling);
+        let hold = hold.or(steered.withheld.clone().map(Obstacle::Quota));
 
         let mut delivery = self.deliver(&binding, hold).await?;
         if let Some(declaration) = trimmed.take_if(|_| delivery.is_complete(self.hub)) {
@@ -56,24 +64,9 @@ impl Pass<'_> {
         let awaits_member = trimmed.is_some() || delivery.obstacles().any(Obstacle::awaits_member);
         let awaits = if awaits_member { Awaits::Member } else { Awaits::Nothing };
         status::note_delivery(self.hub, &binding, delivery.into_messages(), awaits);
-        Ok(if awaits_member && next == Next::Done { Next::After(ANSWER_POLL) } else { next })
-    }
-
-    /// Bindings are scheduled one at a time, each seeing the choices made before it, even those not stored yet.
-    fn schedule(&self, binding: &mut Binding) -> Schedule {
-        let mut ledger = self.hub.ledger.lock();
-        let now = jiff::Timestamp::now();
-        let schedule = navarch_plan::schedule(&Request {
-            binding,
-            fleet: &self.hub.fleet.read(),
-            reservations: &ledger.reservations,
-            neighbours: &ledger.neighbours,
-            allowed: &self.allowed,
-            now,
-        });
-        schedule.apply(binding);
-        ledger.note(self.key, binding, &schedule.outcome, now);
-        schedule
+        let timer = steered.again.map(|at| at.duration_since(Timestamp::now()).try_into().unwrap_or_default());
+        let pause = timer.into_iter().chain(awaits_member.then_some(ANSWER_POLL)).min();
+        Ok(pause.filter(|_| next == Next::Done).map_or(next, Next::After))
     }
 
     async fn store(&self, binding: Binding, stored: Option<Arc<Binding>>) -> anyhow::Result<Arc<Binding>> {
@@ -101,9 +94,6 @@ impl Pass<'_> {
     }
 
     fn note_schedule(&self, binding: &Binding, schedule: &Schedule, mut scheduling: BindingStatus) {
-        if let Outcome::Failed(failure) = &schedule.outcome {
-            self.hub.events.warn(self.template.subject(), "ScheduleBindingFailed", failure.to_string());
-        }
         if !matches!(schedule.outcome, Outcome::Skipped(_)) {
             scheduling.scheduler_observed_generation = binding.metadata.generation.unwrap_or_default();
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use navarch_api::binding::Binding;
 use navarch_api::cluster::Cluster;
 use navarch_api::keys::annotation;
+use navarch_api::rollout::PART_ANNOTATION;
 use navarch_api::work::WorkSpec;
 use navarch_api::{Labels, names};
 use navarch_plan::{BindingStamp, Rendered, Revision, Share, Stamp};
@@ -12,6 +13,7 @@ use navarch_runtime::{Key, aside};
 use serde_json::Value;
 
 use super::obstacle::Obstacle;
+use super::staging::Source;
 use super::{Pass, cleanup, dependencies};
 use crate::templates::TemplateKey;
 use crate::works::{StoredWork, WantedWork};
@@ -39,11 +41,13 @@ impl Pass<'_> {
     ) -> Result<Key, Stop> {
         let cluster = self.hub.open_cluster(cluster).ok_or(Obstacle::NoCluster)?;
         self.allowed.check(&cluster).map_err(Obstacle::NotAllowed)?;
-        let rendered = self.render(binding, &cluster, replicas).await?;
+        let source = self.staging.source(cluster.name(), works)?;
+        let rendered = self.render(binding, &cluster, replicas, &source).await?;
         let (key, existing) = self.find_work(binding, cluster.name(), &rendered.manifest, works)?;
-        let wanted = self.stamp(binding, cluster.name(), key.clone(), existing.as_deref(), rendered);
+        let wanted = self.stamp(binding, cluster.name(), key.clone(), existing.as_deref(), rendered, source);
         if !wanted.spec.suspend_dispatching
             && let Some(dependency) = dependencies::awaited(self.hub, binding, cluster.name())
+                .or_else(|| self.awaited_part(cluster.name(), existing.as_deref()))
             && !existing.as_ref().is_some_and(|existing| wanted.is_met_by(existing))
         {
             return Err(Obstacle::Dependency(dependency).into());
@@ -57,14 +61,27 @@ impl Pass<'_> {
         }
     }
 
-    async fn render(&self, binding: &Binding, cluster: &Cluster, replicas: Option<i32>) -> Result<Rendered, Obstacle> {
-        let revised = match replicas.filter(|_| binding.spec.has_replicas()) {
-            Some(replicas) => aside(self.hub.rules.current().revise_replicas(&self.object, replicas)).await,
-            None => Ok(None),
+    async fn render(
+        &self,
+        binding: &Binding,
+        cluster: &Cluster,
+        replicas: Option<i32>,
+        source: &Source,
+    ) -> Result<Rendered, Obstacle> {
+        let (object, rules) = (source.older.as_ref().unwrap_or(&self.object), self.hub.rules.current());
+        let failed = |error| Obstacle::Rule("SyncWorkFailed", error);
+        let replicas = match replicas.filter(|_| binding.spec.has_replicas()) {
+            // Scaling is never staged, so an older revision follows the template's count even where it has no share.
+            None if source.older.is_some() => {
+                aside(rules.replicas(&self.object)).await.ok().flatten().map(|replicas| replicas.count)
+            }
+            share => share,
         };
-        let revised = revised.map_err(|error| Obstacle::Rule("SyncWorkFailed", error))?;
-        let overrides = self.hub.override_index.read().select(&self.template.facts);
-        let revision = Revision { template: revised.as_ref().unwrap_or(&self.object), overrides: &overrides };
+        let revised = match replicas {
+            Some(replicas) => aside(rules.revise_replicas(object, replicas)).await.map_err(failed)?,
+            None => None,
+        };
+        let revision = Revision { template: revised.as_ref().unwrap_or(object), overrides: &source.overrides };
         Ok(navarch_plan::render(&revision, cluster, Share::of(&binding.spec))?)
     }
 
@@ -110,10 +127,13 @@ impl Pass<'_> {
         key: Key,
         existing: Option<&StoredWork>,
         rendered: Rendered,
+        source: Source,
     ) -> WantedWork {
+        let generation = source.older.map(|older| older["metadata"]["generation"].as_i64().unwrap_or_default());
         let id = existing.and_then(|work| work.id.clone()).unwrap_or_else(finalizers::new_id);
         let binding_id = binding.permanent_id().unwrap_or_default();
         let (mut annotations, mut manifest) = (rendered.work_annotations(), rendered.manifest);
+        navarch_plan::hand_over_state(&mut manifest, &binding.spec, cluster);
         navarch_plan::stamp(
             &mut manifest,
             &Stamp {
@@ -123,7 +143,7 @@ impl Pass<'_> {
                 binding: Some(BindingStamp { namespace: binding.namespace(), name: binding.name(), id: binding_id }),
                 conflict_resolution: Some(binding.spec.conflict_resolution),
                 template_uid: &self.template.facts.uid,
-                template_generation: self.template.facts.generation,
+                template_generation: generation.unwrap_or(self.template.facts.generation),
             },
         );
         let shared = [
@@ -134,6 +154,7 @@ impl Pass<'_> {
         ];
         let stamped = |key: &str| Some((key.to_owned(), manifest["metadata"]["annotations"][key].as_str()?.to_owned()));
         annotations.extend(shared.into_iter().filter_map(stamped));
+        annotations.extend(source.part.map(|part| (PART_ANNOTATION.to_owned(), part)));
         let labels = Labels::from([(binding.id_label().to_owned(), binding_id.to_owned())]);
         let mut wanted = WantedWork { labels, annotations, ..WantedWork::new(key, id, manifest) };
         set_terms(binding, cluster, &mut wanted.spec);

@@ -9,7 +9,7 @@ use navarch_api::binding::{AggregatedStatusItem, Binding};
 use navarch_api::condition::{self, Condition};
 use navarch_api::keys::condition::{APPLIED, FULLY_APPLIED};
 use navarch_api::keys::reason;
-use navarch_api::keys::waiting::PENDING;
+use navarch_api::keys::waiting::{PENDING, ROLLOUT};
 use navarch_api::work::{ResourceHealth, Work};
 use navarch_runtime::Key;
 
@@ -80,8 +80,11 @@ fn item(cluster: &str, work: Work, obstacle: Option<String>, is_ready: bool) -> 
         (None, false, true) => Some(PENDING),
     };
     let observed = work.status.manifest_statuses.into_iter().find(|it| it.identifier.ordinal == 0 && refusal.is_none());
+    // A cluster that a rollout keeps on an earlier revision has what it should, and its health is its own.
+    let is_delivered =
+        obstacle.as_ref().is_none_or(|it| it.starts_with(ROLLOUT)) && refusal.is_none() && wait.is_none();
     let problem = obstacle.or(refusal).or(wait.map(str::to_owned));
-    let health = observed.as_ref().and_then(|observed| observed.health).filter(|_| is_ready && problem.is_none());
+    let health = observed.as_ref().and_then(|observed| observed.health).filter(|_| is_ready && is_delivered);
     AggregatedStatusItem {
         cluster_name: cluster.to_owned(),
         status: observed.and_then(|observed| observed.status),

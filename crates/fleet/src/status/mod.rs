@@ -12,9 +12,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use navarch_api::binding::{Binding, BindingSpec, BindingStatus};
+use navarch_api::binding::{AggregatedStatusItem, Binding, BindingSpec, BindingStatus};
 use navarch_api::condition;
-use navarch_api::keys::condition::SCHEDULED;
+use navarch_api::keys::condition::{SCHEDULED, SETTLED};
 use navarch_runtime::{Key, Next};
 use serde_json::value::RawValue;
 use tokio::time::Instant;
@@ -43,6 +43,12 @@ pub struct Progress {
     pub awaits: Awaits,
     waiting_since: Option<Instant>,
     template_status: template::LastWrite,
+}
+
+impl Progress {
+    fn is_for(&self, binding: &Binding) -> bool {
+        (&self.uid, self.generation) == (&binding.metadata.uid, binding.metadata.generation)
+    }
 }
 
 /// What the pipeline needs before it can finish with a binding.
@@ -77,6 +83,13 @@ pub fn note_delivery(hub: &Hub, binding: &Binding, clusters: BTreeMap<String, Op
     hub.queues.statuses.add(key_of(&binding.metadata));
 }
 
+/// How a stored binding's copies fare right now, unless its Works have yet to be brought in line with it.
+pub fn copies(hub: &Hub, binding: &Binding) -> Option<Vec<AggregatedStatusItem>> {
+    let key = key_of(&binding.metadata);
+    let clusters = hub.progress.lock().get(&key).filter(|it| it.is_for(binding))?.clusters.clone();
+    Some(Items::collect(hub, &key, &clusters).items)
+}
+
 /// Shows on a template that has lost its binding that it runs nowhere.
 pub async fn clear_template(hub: &Hub, binding: &Binding) {
     if let Err(error) = template::update(hub, binding, &[], &mut None).await {
@@ -89,9 +102,8 @@ pub async fn reconcile(hub: Arc<Hub>, key: Key) -> anyhow::Result<Next> {
     let Some(binding) = hub.bindings.get(&key).filter(|binding| !binding.is_terminating()) else {
         return Ok(Next::Done);
     };
-    let is_current = |it: &Progress| (&it.uid, it.generation) == (&binding.metadata.uid, binding.metadata.generation);
     // Otherwise the pipeline has yet to pass, and queues the binding when it has.
-    let Some(progress) = hub.progress.lock().get(&key).filter(|it| is_current(it)).cloned() else {
+    let Some(progress) = hub.progress.lock().get(&key).filter(|it| it.is_for(&binding)).cloned() else {
         return Ok(Next::Done);
     };
 
@@ -164,7 +176,10 @@ fn overlay(status: &mut BindingStatus, scheduling: &BindingStatus) {
     status.scheduler_observed_generation = scheduling.scheduler_observed_generation;
     status.scheduler_observed_affinity_name.clone_from(&scheduling.scheduler_observed_affinity_name);
     status.last_scheduled_time = scheduling.last_scheduled_time;
-    if let Some(scheduled) = condition::find(&scheduling.conditions, SCHEDULED) {
-        condition::set(&mut status.conditions, scheduled.clone(), scheduled.last_transition_time);
+    if condition::find(&scheduling.conditions, SETTLED).is_none() {
+        status.conditions.retain(|condition| condition.type_ != SETTLED);
+    }
+    for own in [SCHEDULED, SETTLED].into_iter().filter_map(|type_| condition::find(&scheduling.conditions, type_)) {
+        condition::set(&mut status.conditions, own.clone(), own.last_transition_time);
     }
 }

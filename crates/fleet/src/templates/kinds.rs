@@ -69,6 +69,7 @@ impl Kinds {
         let selectors = policies.iter().flat_map(|policy| &policy.spec.resource_selectors);
         let selected = selectors.map(|selector| GroupKind::new(&selector.api_version, &selector.kind));
         let referenced = hub.bindings_by_template.keys().into_iter().chain(hub.parents_by_dependency.keys());
+        let referenced = referenced.chain(hub.rollouts.objects());
         selected.chain(referenced.map(|template| template.kind)).collect()
     }
 

@@ -42,9 +42,20 @@ pub(super) async fn check(admission: &Admission, request: &Request) -> Result<Fi
                 .warnings
                 .extend(admission.selectable.check(&policy.spec.resource_selectors, policy.namespace()).await);
         }
-        "ResourceBinding" | "ClusterResourceBinding" => {
-            found.warnings = found.read(request, validate::binding).iter().flat_map(warnings::binding).collect();
+        "ResourceBinding" | "ClusterResourceBinding" => drop(found.read(request, validate::binding)),
+        "FederatedResourceQuota" => {
+            found.warnings = found.read(request, validate::quota).iter().flat_map(warnings::quota).collect()
         }
+        "RolloutPolicy" | "ClusterRolloutPolicy" => {
+            let Some(policy) = found.read(request, navarch_api::rollout::faults) else { return Ok(found) };
+            found.warnings = admission.selectable.check(&policy.spec.resource_selectors, policy.namespace()).await;
+            found.warnings.extend(super::rollouts::without_health_rule(&admission.hub, &policy).await);
+        }
+        "ClusterTaintPolicy" => {
+            found.warnings =
+                found.read(request, validate::taint_policy).iter().flat_map(warnings::taint_policy).collect();
+        }
+        "Remedy" => found.warnings = found.read(request, |_| Vec::new()).iter().flat_map(warnings::remedy).collect(),
         "Cluster" => drop(found.read(request, validate::cluster)),
         "ResourceInterpreterWebhookConfiguration" => drop(found.read(request, validate::webhook_configuration)),
         "ResourceInterpreterCustomization" => {

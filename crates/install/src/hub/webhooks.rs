@@ -2,6 +2,7 @@
 
 use navarch_api::keys::{self, label, webhook};
 use navarch_api::kinds::{self, Kind};
+use navarch_api::rollout;
 use navarch_runtime::{Key, Resource};
 use serde_json::{Value, json};
 
@@ -22,8 +23,16 @@ const NOT_JUST_FINALIZING: &str = "oldObject == null || !has(oldObject.metadata.
                                    || !has(object.spec) || object.spec != oldObject.spec";
 
 pub fn configurations(options: &HubOptions) -> Vec<Object> {
-    let only_validated =
-        [kinds::CLUSTER_OVERRIDE_POLICY, kinds::INTERPRETER_CUSTOMIZATION, kinds::INTERPRETER_WEBHOOK_CONFIGURATION];
+    let only_validated = [
+        kinds::CLUSTER_OVERRIDE_POLICY,
+        kinds::INTERPRETER_CUSTOMIZATION,
+        kinds::INTERPRETER_WEBHOOK_CONFIGURATION,
+        rollout::POLICY,
+        rollout::CLUSTER_POLICY,
+        kinds::QUOTA,
+        kinds::TAINT_POLICY,
+        kinds::REMEDY,
+    ];
     let mutating = [on_writes("defaults.navarch.io", options.client_config(webhook::MUTATE), &[kinds::WORK])];
     let validating = [
         on_writes("validation.navarch.io", options.client_config(webhook::VALIDATE), &only_validated),

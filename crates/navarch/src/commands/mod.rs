@@ -13,11 +13,13 @@ mod init;
 mod interpret;
 mod join;
 mod keep_hub;
+mod maintenance;
 mod mesh;
 mod operator;
 mod plan;
 mod register;
 mod renew_certificates;
+mod rollout;
 mod serve;
 mod simulate_nodes;
 mod status;
@@ -55,6 +57,8 @@ pub enum Command {
     Plan(plan::Args),
     /// Show why an object on the hub is where it is, and what holds it up
     Explain(explain::Args),
+    /// Follow, approve, pause, resume or abort a staged rollout
+    Rollout(rollout::Args),
     /// Add a cluster to the fleet
     Join(join::Args),
     /// Remove a cluster from the fleet, and what the hub delivered to it
@@ -71,6 +75,12 @@ pub enum Command {
     Mesh(mesh::Args),
     /// Create, list, back up and delete hosted control planes
     Cluster(cluster::Args),
+    /// Keep new workloads out of a cluster
+    Cordon(maintenance::Args),
+    /// Move everything out of a cluster, new copies first, and show the progress
+    Drain(maintenance::DrainArgs),
+    /// Open a cordoned or drained cluster again
+    Uncordon(maintenance::Args),
     /// Show what a kind's rules answer for an object, or check Lua scripts
     Interpret(interpret::Args),
     /// Print the CustomResourceDefinitions that navarch installs
@@ -100,6 +110,7 @@ impl Command {
             Self::Doctor(args) => doctor::run(args).await,
             Self::Plan(args) => plan::run(args).await,
             Self::Explain(args) => explain::run(args).await,
+            Self::Rollout(args) => rollout::run(args).await,
             Self::Join(args) => join::run(args).await,
             Self::Unjoin(args) => unjoin::run(args).await,
             Self::Token(args) => token::run(args).await,
@@ -108,6 +119,9 @@ impl Command {
             Self::Agent(args) => agent::run(args).await,
             Self::Mesh(args) => mesh::run(args).await,
             Self::Cluster(args) => cluster::run(args).await,
+            Self::Cordon(args) => maintenance::cordon(args).await,
+            Self::Drain(args) => maintenance::drain(args).await,
+            Self::Uncordon(args) => maintenance::uncordon(args).await,
             Self::Interpret(args) => interpret::run(args).await,
             Self::Crds(args) => crds::run(args).await,
             Self::Version(args) => version::run(args).await,

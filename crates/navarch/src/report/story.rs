@@ -3,12 +3,17 @@
 use std::collections::BTreeMap;
 
 use navarch_plan::SelectorMiss;
-use navarch_preview::{Action, Change, Dependency, FieldChange, State, Story};
+use navarch_preview::{Action, Change, Dependency, FieldChange, Stages, State, Story};
 
-use super::{counted, diff, line, some_of, verb};
+use super::{counted, diff, line, rollout, some_of, verb};
 use crate::table::Table;
 
 pub fn tell(story: &Story) -> String {
+    let stages = story.rollout.as_ref().map(|rollout| format!("\n{}", rollout::outline(&rollout.stages)));
+    without_stages(story) + &stages.unwrap_or_default()
+}
+
+pub fn without_stages(story: &Story) -> String {
     let head = format!("{}{}", line(0, &format!("{}: {}", story.id, headline(story))), facts(story));
     let mut parts = vec![head];
     match story.changes.as_deref() {
@@ -69,8 +74,22 @@ fn facts(story: &Story) -> Table {
     if !story.dependencies.is_empty() {
         fact("Needs:", story.dependencies.iter().map(dependency).collect::<Vec<_>>().join(", "));
     }
+    if let Some(rollout) = &story.rollout {
+        fact("Staged:", staged(rollout));
+    }
     story.warnings.iter().for_each(|warning| fact("Note:", warning.clone()));
     table
+}
+
+fn staged(rollout: &Stages) -> String {
+    let what = match (&rollout.with, rollout.first_delivery, rollout.deletion) {
+        (Some(workload), ..) => return format!("its changes, together with {workload}, by {}", rollout.policy),
+        (None, true, true) => "its first delivery, changes and deletion",
+        (None, true, false) => "its first delivery and changes",
+        (None, false, true) => "its changes and deletion",
+        (None, false, false) => "its changes",
+    };
+    format!("{what}, by {}", rollout.policy)
 }
 
 fn dependency(dependency: &Dependency) -> String {

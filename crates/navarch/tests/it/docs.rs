@@ -30,6 +30,11 @@ fn the_plan_page_shows_real_output() {
 }
 
 #[test]
+fn the_rollouts_page_shows_real_output() {
+    check_examples("rollouts.md");
+}
+
+#[test]
 fn the_command_line_page_is_current() {
     check_page("cli.md", &(CLI_PREFACE.to_owned() + &help(&[])));
 }

@@ -7,11 +7,13 @@ use std::sync::Arc;
 
 use navarch_api::cluster::NodeCapacity;
 use navarch_api::taint::{Taint, TaintEffect};
-use navarch_api::{Labels, ResourceList, condition};
+use navarch_api::{Labels, ResourceList, Time, condition};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::resources::Resources;
+use super::unschedulable::Stuck;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "Node")]
@@ -51,6 +53,7 @@ pub struct PodFacts {
     pub(super) node: Box<str>,
     /// Nothing once the pod has finished.
     pub(super) requests: Resources,
+    pub(super) stuck: Option<Box<Stuck>>,
 }
 
 impl PodFacts {
@@ -86,14 +89,16 @@ struct NodeSpec {
 #[serde(default)]
 struct NodeStatus {
     allocatable: ResourceList,
-    conditions: Vec<NodeCondition>,
+    conditions: Vec<Condition>,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
-struct NodeCondition {
+#[serde(default, rename_all = "camelCase")]
+struct Condition {
     r#type: String,
     status: String,
+    reason: String,
+    last_transition_time: Option<Time>,
 }
 
 impl From<Node> for NodeFacts {
@@ -115,8 +120,24 @@ impl From<Node> for NodeFacts {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Pod {
+    metadata: PodMetadata,
     spec: PodSpec,
     status: PodStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodMetadata {
+    namespace: String,
+    owner_references: Vec<Owner>,
+    deletion_timestamp: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Owner {
+    kind: String,
+    name: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -146,15 +167,25 @@ struct Requirements {
 #[serde(default)]
 struct PodStatus {
     phase: String,
+    conditions: Vec<Condition>,
 }
 
 impl From<Pod> for PodFacts {
-    fn from(Pod { spec, status }: Pod) -> Self {
+    fn from(Pod { metadata, spec, status }: Pod) -> Self {
         if matches!(status.phase.as_str(), "Succeeded" | "Failed") {
             return Self::default();
         }
-        Self { requests: requests(&spec), node: spec.node_name }
+        Self { requests: requests(&spec), node: spec.node_name, stuck: stuck(metadata, &status).map(Box::new) }
     }
+}
+
+fn stuck(metadata: PodMetadata, status: &PodStatus) -> Option<Stuck> {
+    let waiting = status.conditions.iter().find(|it| it.r#type == "PodScheduled" && it.reason == "Unschedulable")?;
+    let is_stuck = waiting.status == condition::FALSE && metadata.deletion_timestamp.is_none();
+    let owner = metadata.owner_references.iter().find(|owner| is_stuck && owner.kind == "ReplicaSet")?;
+    // A Deployment names its ReplicaSets after itself and a hash.
+    let deployment = owner.name.rsplit_once('-')?.0.to_owned();
+    Some(Stuck { namespace: metadata.namespace, deployment, since: waiting.last_transition_time? })
 }
 
 /// As kube-scheduler counts: the most that runs at any one time, sidecars included, plus the overhead.

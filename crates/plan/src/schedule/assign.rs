@@ -75,7 +75,9 @@ fn divide<'a>(workload: &Workload, clusters: &[Candidate<'a>], total: i32) -> Re
     check_room(total, total_available(clusters))?;
     let held: i64 = clusters.iter().map(Candidate::held).sum();
     Ok(if workload.fresh {
-        by_room(workload, &roomiest_first(clusters, Candidate::available), total, Candidate::available)
+        let mut ordered = roomiest_first(clusters, Candidate::available);
+        ordered.sort_by_key(|it| !it.is_home);
+        by_room(workload, &ordered, total, Candidate::available)
     } else if held > total.into() {
         shrink(workload, clusters, total)
     } else {

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use navarch_api::keys::reason;
 use serde::Serialize;
 
+use crate::quota::Exceeded;
+
 /// Why no placement was found. Its text is the message of the `Scheduled` condition.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
 #[serde(tag = "reason", rename_all_fields = "camelCase")]
@@ -20,6 +22,8 @@ pub enum Failure {
     TooLittleRoomInSpread { clusters: usize, wanted: i64, room: i64 },
     #[error("no choice of the eligible clusters meets all spread constraints together; raise a maxGroups")]
     SpreadConflict,
+    #[error(transparent)]
+    Quota(Exceeded),
 }
 
 impl Failure {
@@ -27,6 +31,7 @@ impl Failure {
     pub fn reason(&self) -> &'static str {
         match self {
             Self::NoClusterFit { .. } => reason::NO_CLUSTER_FIT,
+            Self::Quota(_) => reason::QUOTA_EXCEEDED,
             Self::TooLittleRoom { .. } => reason::UNSCHEDULABLE,
             Self::TooFewGroups { .. } | Self::TooLittleRoomInSpread { .. } | Self::SpreadConflict => {
                 reason::SCHEDULER_ERROR

@@ -1,13 +1,14 @@
 //! Rules out the clusters that a workload may not use.
 //!
-//! A taint, a missing API or a neighbour keeps a workload from entering a cluster, and never drives it out.
+//! A taint, a missing API or a neighbour keeps a workload from entering a cluster, and never drives it out. Eviction is
+//! [`crate::steer`]'s.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use navarch_api::binding::ObjectReference;
 use navarch_api::cluster::Cluster;
-use navarch_api::taint::{Taint, TaintEffect, tolerates};
+use navarch_api::taint::{Taint, repels};
 use serde::Serialize;
 
 use super::Failure;
@@ -35,6 +36,10 @@ pub enum Rejection {
     NoSpreadProperty { property: String },
     #[error("the workload is being evicted from it")]
     Evicting,
+    #[error("it has not been fit for as long as navarch.io/failback-after asks")]
+    Recovering,
+    #[error("the workload did not run there a few minutes ago")]
+    Shunned,
     #[error("it does not serve {api_version} {kind}")]
     MissingApi { api_version: String, kind: String },
     #[error("its taint {taint} is not in clusterTolerations")]
@@ -78,6 +83,7 @@ pub(super) fn rank(workload: &Workload, candidates: &mut [Candidate]) {
     let has_components = !workload.spec.components.is_empty();
     for candidate in candidates.iter_mut() {
         let room = demand.as_ref().map_or(i32::MAX, |demand| workload.room(candidate.member, demand).replicas);
+        let room = if workload.record.shunned.contains_key(candidate.name()) { 0 } else { room };
         // A set of components carries no count, yet the one that runs there is room that the workload has.
         candidate.free = i64::from(room) + i64::from(has_components && candidate.held == Some(0));
     }
@@ -124,7 +130,7 @@ impl<'w, 'a> Filter<'w, 'a> {
         if held.is_none() {
             self.check_entry(member)?;
         }
-        Ok(Candidate { member, tier, held, free: 0 })
+        Ok(Candidate { member, tier, held, free: 0, is_home: workload.record.returning.contains(cluster.name()) })
     }
 
     fn tier(&self, cluster: &Cluster) -> Result<usize, Refusal<'a>> {
@@ -137,9 +143,14 @@ impl<'w, 'a> Filter<'w, 'a> {
         let (cluster, resource) = (&member.cluster, &self.workload.spec.resource);
         // Taints come first: a cluster that was never reachable lists no APIs, and its taint says why.
         let tolerations = &self.workload.placement.cluster_tolerations;
-        let repels = |taint: &&Taint| taint.effect != TaintEffect::PreferNoSchedule && !tolerates(tolerations, taint);
-        if let Some(taint) = cluster.spec.taints.iter().find(repels) {
+        if let Some(taint) = cluster.spec.taints.iter().find(|it| repels(tolerations, it, self.workload.request.now)) {
             return Err(Refusal::Untolerated(taint));
+        }
+        if self.workload.record.away.contains_key(cluster.name()) {
+            return Err(Refusal::Other(Rejection::Recovering));
+        }
+        if self.workload.record.shunned.contains_key(cluster.name()) {
+            return Err(Refusal::Other(Rejection::Shunned));
         }
         if !member.serves(&resource.api_version, &resource.kind) {
             return Err(Refusal::MissingApi(resource));
@@ -177,6 +188,8 @@ impl Rejection {
             Self::Affinity(_) => "did not match the placement cluster affinity constraint".into(),
             Self::NoSpreadProperty { property } => format!("had no {property} to spread by"),
             Self::Evicting => "were evicting the workload".into(),
+            Self::Recovering => "had not recovered for long enough".into(),
+            Self::Shunned => "had just failed to run the workload".into(),
             Self::MissingApi { api_version, kind } => format!("did not have the API resource {api_version} {kind}"),
             Self::Untolerated { taint } => format!("had untolerated taint {{{taint}}}"),
             Self::WorkloadAffinity { group } => format!("did not hold the rest of affinity group {group}"),

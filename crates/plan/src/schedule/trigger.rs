@@ -17,6 +17,8 @@ pub enum Trigger {
     New,
     #[error("a reschedule was requested")]
     Requested,
+    #[error("a cluster that it prefers has recovered")]
+    Failback,
     #[error("its policy's placement changed")]
     PlacementChanged,
     #[error("it cannot stay in {cluster}: {rejection}")]

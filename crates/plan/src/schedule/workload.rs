@@ -9,6 +9,7 @@ use super::{Request, Skipped};
 use crate::affinity::Affinity;
 use crate::capacity::{Demand, Room};
 use crate::fleet::Member;
+use crate::steer::Record;
 
 pub(super) struct Workload<'a> {
     pub(super) request: &'a Request<'a>,
@@ -20,6 +21,8 @@ pub(super) struct Workload<'a> {
     pub(super) fresh: bool,
     /// The clusters that it is in, in the order stored.
     pub(super) current: &'a [TargetCluster],
+    /// Which clusters it avoids or returns to.
+    pub(super) record: Record,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -47,6 +50,8 @@ pub(super) struct Candidate<'a> {
     pub(super) held: Option<i32>,
     /// How many more fit. Estimated only when it matters.
     pub(super) free: i64,
+    /// Whether the workload is failing back to it.
+    pub(super) is_home: bool,
 }
 
 impl<'a> Workload<'a> {
@@ -63,12 +68,13 @@ impl<'a> Workload<'a> {
             spread: Spread::of(binding, placement, strategy),
             fresh: times.is_some_and(|(requested, last)| requested > last),
             current: &spec.clusters,
+            record: Record::of(binding),
         })
     }
 
     /// The same workload, had it been placed in `clusters`.
     pub(super) fn holding<'b>(&'b self, clusters: &'b [TargetCluster]) -> Workload<'b> {
-        Workload { current: clusters, spread: self.spread.clone(), ..*self }
+        Workload { current: clusters, spread: self.spread.clone(), record: self.record.clone(), ..*self }
     }
 
     /// Whether its clusters carry replica counts.
@@ -193,9 +199,15 @@ impl<'a> Candidate<'a> {
         self.member.cluster.name()
     }
 
-    /// Staying put is the only thing that scores.
+    /// Only staying put scores, and going home.
     pub(super) fn score(&self) -> i64 {
-        if self.held.is_some() { 100 } else { 0 }
+        if self.is_home {
+            200
+        } else if self.held.is_some() {
+            100
+        } else {
+            0
+        }
     }
 
     pub(super) fn held(&self) -> i64 {

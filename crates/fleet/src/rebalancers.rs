@@ -1,0 +1,86 @@
+//! WorkloadRebalancer: asks each listed workload's binding for a fresh placement, once.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Context;
+use jiff::{SignedDuration, Timestamp};
+use navarch_api::Time;
+use navarch_api::binding::Binding;
+use navarch_api::rebalancer::{ObservedWorkload, Rebalancer, RebalancerStatus, WorkloadReference};
+use navarch_runtime::finalizers::key_of;
+use navarch_runtime::{Key, Next, Patch, Precondition};
+use serde_json::json;
+use serde_json::value::RawValue;
+
+use crate::hub::Hub;
+use crate::templates::GroupKind;
+use crate::{now, status};
+
+pub async fn reconcile(hub: Arc<Hub>, key: Key) -> anyhow::Result<Next> {
+    let Some(rebalancer) = hub.rebalancers.get(&key) else { return Ok(Next::Done) };
+    let status = &rebalancer.status;
+    let (generation, resource) = (rebalancer.metadata.generation.unwrap_or_default(), hub.rebalancers.resource());
+    if status.observed_generation != generation || status.finish_time.is_none() {
+        let observed_workloads = trigger_all(&hub, &rebalancer).await?;
+        let finish_time =
+            status.finish_time.filter(|_| observed_workloads == status.observed_workloads).or(Some(now()));
+        let status = RebalancerStatus { observed_workloads, observed_generation: generation, finish_time };
+        let updated = Rebalancer { status, ..Rebalancer::clone(&rebalancer) };
+        let stored = hub.client.replace::<Box<RawValue>>(&resource.status_path(&key), &updated).await;
+        hub.rebalancers.put(&stored.context("cannot write the WorkloadRebalancer's status")?)?;
+        return Ok(Next::Done);
+    }
+    let Some((finished, ttl)) = status.finish_time.zip(rebalancer.spec.ttl_seconds_after_finished) else {
+        return Ok(Next::Done);
+    };
+    let left = SignedDuration::from_secs(ttl.into()) - Timestamp::now().duration_since(finished.0);
+    if left.is_positive() {
+        return Ok(Next::After(left.unsigned_abs()));
+    }
+    let unchanged = Precondition::Version(rebalancer.metadata.resource_version.as_deref().unwrap_or_default());
+    hub.client.delete(resource, &key, unchanged).await.context("cannot delete the WorkloadRebalancer")?;
+    Ok(Next::Done)
+}
+
+/// A result is final. One for a workload that is no longer listed stays only if it is a success.
+async fn trigger_all(hub: &Hub, rebalancer: &Rebalancer) -> anyhow::Result<Vec<ObservedWorkload>> {
+    let listed = &rebalancer.spec.workloads;
+    let earlier = rebalancer.status.observed_workloads.iter().filter(|it| {
+        it.result == ObservedWorkload::SUCCESSFUL
+            || it.result == ObservedWorkload::FAILED && listed.contains(&it.workload)
+    });
+    let mut results: BTreeMap<_, _> = earlier.map(|it| (&it.workload, it.clone())).collect();
+    let created = rebalancer.metadata.creation_timestamp.as_ref().map_or_else(now, |time| time.0.into());
+    for workload in listed {
+        if !results.contains_key(workload) {
+            results.insert(workload, trigger(hub, workload, created).await?);
+        }
+    }
+    Ok(results.into_values().collect())
+}
+
+async fn trigger(hub: &Hub, workload: &WorkloadReference, created: Time) -> anyhow::Result<ObservedWorkload> {
+    let template =
+        GroupKind::new(&workload.api_version, &workload.kind).object(Key::new(&workload.namespace, &workload.name));
+    let bindings = hub.bindings_of(&template);
+    for binding in &bindings {
+        let mut binding = Binding::clone(binding);
+        status::recall_scheduling(hub, &mut binding);
+        // Times are whole seconds, and a request counts only if it is later than the last placement.
+        let is_tie = binding.status.last_scheduled_time == Some(created)
+            && binding.spec.reschedule_triggered_at != Some(created);
+        let requested = Time(created.0.checked_add(SignedDuration::from_secs(is_tie.into())).unwrap_or(created.0));
+        if binding.spec.reschedule_triggered_at < Some(requested) {
+            let key = key_of(&binding.metadata);
+            let (cache, patch) = (hub.bindings.cache(&key), json!({"spec": {"rescheduleTriggeredAt": requested}}));
+            let stored = hub.client.patch::<Box<RawValue>>(&cache.resource().path(&key), Patch::Merge, &patch).await;
+            cache.put(&stored.with_context(|| format!("cannot ask binding {key} to move"))?)?;
+        }
+    }
+    let (result, reason) = match bindings.is_empty() {
+        true => (ObservedWorkload::FAILED, ObservedWorkload::NO_BINDING),
+        false => (ObservedWorkload::SUCCESSFUL, ""),
+    };
+    Ok(ObservedWorkload { workload: workload.clone(), result: result.into(), reason: reason.into() })
+}

@@ -1,0 +1,52 @@
+//! A rollout's stages: as they stand, and as any change would go through them.
+
+use navarch_api::rollout::{ClusterState, RolloutStatus, StageState, StageStatus};
+use navarch_plan::rollout::Outline;
+use navarch_preview::Id;
+
+use super::{line, some_of};
+use crate::table::Table;
+
+pub fn rollout(id: &Id, status: &RolloutStatus) -> String {
+    let mut facts = Table::default().indented(2);
+    facts.row(["Policy:", &format!("{} {}", status.policy.kind, status.policy.name)]);
+    facts.row(["Phase:", &format!("{:?}", status.phase)]);
+    format!("{}{facts}\n{}", line(0, &format!("{id}: {}", status.message)), progress(status))
+}
+
+pub fn progress(status: &RolloutStatus) -> Table {
+    let mut table = Table::new(&["STAGE", "STATE", "DONE", "CLUSTERS", "WAITS FOR"]).indented(2);
+    for stage in &status.stages {
+        table.row([&stage.name, &format!("{:?}", stage.state), &bar(stage), &clusters(stage), &stage.waits_for]);
+    }
+    table
+}
+
+fn bar(stage: &StageStatus) -> String {
+    const WIDTH: usize = 10;
+    let (done, all) = (stage.clusters.iter().filter(|it| it.state == ClusterState::Done).count(), stage.clusters.len());
+    let filled = (done * WIDTH).checked_div(all).unwrap_or(if stage.state == StageState::Done { WIDTH } else { 0 });
+    format!("[{}{}] {done}/{all}", "#".repeat(filled), ".".repeat(WIDTH - filled))
+}
+
+/// Those that something is happening to come first, since a long list is cut.
+fn clusters(stage: &StageStatus) -> String {
+    let (busy, quiet): (Vec<_>, Vec<_>) =
+        stage.clusters.iter().partition(|it| !matches!(it.state, ClusterState::Done | ClusterState::Waiting));
+    let busy = busy.iter().map(|it| format!("{} ({})", it.name, format!("{:?}", it.state).to_lowercase()));
+    listed(&busy.chain(quiet.iter().map(|it| it.name.clone())).collect::<Vec<_>>())
+}
+
+pub fn outline(stages: &[Outline]) -> Table {
+    let mut table = Table::new(&["STAGE", "CLUSTERS", "WAITS FOR"]).indented(2);
+    for stage in stages {
+        let pace = stage.max_concurrent.map(|limit| format!(" ({limit} at a time)")).unwrap_or_default();
+        let waits = if stage.waits_for.is_empty() { "nothing".into() } else { stage.waits_for.join(", then ") };
+        table.row([&stage.name, &(listed(&stage.clusters) + &pace), &waits]);
+    }
+    table
+}
+
+fn listed(names: &[String]) -> String {
+    if names.is_empty() { "-".into() } else { some_of(names) }
+}

@@ -1,0 +1,111 @@
+//! Finds the rollout policy that an object is under.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use navarch_api::policy::ResourceSelector;
+use navarch_api::rollout::{POLICY, RecordedPolicy, RolloutPolicy};
+
+use crate::index::{Index, Selecting};
+use crate::selector::Subject;
+use crate::{Specificity, Template};
+
+/// How long a policy that stages deletions outlasts its own. One prune may delete it just before its objects.
+const LINGER: SignedDuration = SignedDuration::from_secs(60);
+
+/// All rollout policies, indexed by what they select. A namespace of `None` means a cluster-wide policy.
+#[derive(Clone, Debug, Default)]
+pub struct RolloutPolicies(Index<RolloutPolicy>);
+
+/// Whether an object has a change that not every cluster has been given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activity {
+    Changing,
+    Settled,
+}
+
+impl RolloutPolicies {
+    pub fn insert(&mut self, policy: Arc<RolloutPolicy>) {
+        self.0.insert(policy);
+    }
+
+    pub fn remove(&mut self, namespace: Option<&str>, name: &str) {
+        self.0.remove(namespace, name);
+    }
+
+    /// The best policy that selects the template. One with a gate comes first, so that no other can stand in for it.
+    pub fn select(&self, template: &Template) -> Option<&Arc<RolloutPolicy>> {
+        let rank = |policy: &RolloutPolicy| {
+            Some(Reverse((policy.spec.is_gated(), policy.namespace().is_some(), specificity(policy, template)?)))
+        };
+        let ranked = self.0.candidates(template).into_iter().filter_map(|policy| Some((rank(policy)?, policy)));
+        ranked.min_by_key(|(rank, _)| *rank).map(|(_, policy)| policy)
+    }
+
+    /// The policy in force, given the one that was. An edit that takes the template out of its policy's selection
+    /// is still staged by that policy.
+    pub fn govern(
+        &self,
+        template: &Template,
+        recorded: Option<&RecordedPolicy>,
+        activity: Activity,
+        now: Timestamp,
+    ) -> Option<RecordedPolicy> {
+        let best = self.select(template).map(|policy| record(policy));
+        let Some(recorded) = recorded else { return best };
+        match self.find(template.namespace.as_deref(), recorded) {
+            Some(holder) => {
+                let has_escaped = holder.spec.resource_selectors == recorded.spec.resource_selectors
+                    && specificity(holder, template).is_none();
+                if has_escaped && activity == Activity::Changing { Some(record(holder)) } else { best }
+            }
+            None => best.or_else(|| {
+                let deleted_at = Some(recorded.deleted_at.unwrap_or(now.into()));
+                let lingering = RecordedPolicy { deleted_at, ..recorded.clone() };
+                let lingers = recorded.spec.stage_deletion && Self::expiry(&lingering).is_some_and(|end| now < end);
+                lingers.then_some(lingering)
+            }),
+        }
+    }
+
+    /// The policy that stages the removal of a deleted object's copies, if any does.
+    pub fn govern_deletion(&self, namespace: Option<&str>, recorded: &RecordedPolicy) -> Option<RecordedPolicy> {
+        let policy = self.find(namespace, recorded).map_or_else(|| recorded.clone(), |holder| record(holder));
+        policy.spec.stage_deletion.then_some(policy)
+    }
+
+    /// When a deleted policy stops applying to an object that still exists.
+    pub fn expiry(recorded: &RecordedPolicy) -> Option<Timestamp> {
+        recorded.deleted_at?.0.checked_add(LINGER).ok()
+    }
+
+    fn find(&self, namespace: Option<&str>, recorded: &RecordedPolicy) -> Option<&Arc<RolloutPolicy>> {
+        self.0.get(namespace.filter(|_| recorded.kind == POLICY.kind), &recorded.name)
+    }
+}
+
+impl FromIterator<Arc<RolloutPolicy>> for RolloutPolicies {
+    fn from_iter<I: IntoIterator<Item = Arc<RolloutPolicy>>>(all: I) -> Self {
+        Self(all.into_iter().collect())
+    }
+}
+
+impl Selecting for RolloutPolicy {
+    fn key(&self) -> (Option<&str>, &str) {
+        (self.namespace(), self.name())
+    }
+
+    fn selectors(&self) -> &[ResourceSelector] {
+        &self.spec.resource_selectors
+    }
+}
+
+fn specificity(policy: &RolloutPolicy, template: &Template) -> Option<Specificity> {
+    Subject::template(template).matched_by(policy.namespace(), &policy.spec.resource_selectors)
+}
+
+fn record(policy: &RolloutPolicy) -> RecordedPolicy {
+    let (kind, name) = (policy.kind().to_owned(), policy.name().to_owned());
+    RecordedPolicy { kind, name, spec: policy.spec.clone(), deleted_at: None }
+}

@@ -1,0 +1,112 @@
+//! Sorts clusters into a policy's stages, and names what a stage can wait for.
+
+use navarch_api::Time;
+use navarch_api::cluster::Cluster;
+use navarch_api::rollout::{RolloutSpec, Stage, StageState};
+use serde::Serialize;
+
+use crate::Fleet;
+use crate::affinity::Affinity;
+
+/// The stage of the clusters that no stage matches. No policy can give a stage this name.
+const OTHERS: &str = "(others)";
+
+/// A stage with those of its clusters that have the object.
+pub(super) struct Group {
+    pub stage: Stage,
+    pub clusters: Vec<String>,
+    /// A gate holds even while the object is in none of the stage's clusters. Otherwise whoever can move the object
+    /// out of them for a while could get around it.
+    pub is_gated: bool,
+}
+
+pub(super) fn group<'a>(spec: &RolloutSpec, fleet: &Fleet, placed: impl Iterator<Item = &'a str>) -> Vec<Group> {
+    let position = |cluster: &Cluster| {
+        spec.stages
+            .iter()
+            .position(|stage| stage.clusters.as_ref().is_none_or(|it| Affinity::from(it).matches(cluster)))
+    };
+    let group = |(index, stage): (usize, &Stage)| Group {
+        is_gated: stage.approval && fleet.clusters().any(|cluster| position(cluster) == Some(index)),
+        stage: stage.clone(),
+        clusters: Vec::new(),
+    };
+    let mut groups: Vec<_> = spec.stages.iter().enumerate().map(group).collect();
+    let mut others = Vec::new();
+    for cluster in placed.filter_map(|name| fleet.get(name)) {
+        let group = position(cluster).and_then(|index| groups.get_mut(index));
+        group.map_or(&mut others, |group| &mut group.clusters).push(cluster.name().to_owned());
+    }
+    if !others.is_empty() {
+        let stage = Stage { name: OTHERS.into(), ..Stage::default() };
+        groups.push(Group { stage, clusters: others, is_gated: false });
+    }
+    groups
+}
+
+/// What keeps a stage from being done.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub(super) enum Wait {
+    #[error("stage {0}")]
+    Stage(String),
+    #[error("approval")]
+    Approval,
+    #[error("the rollout to be resumed")]
+    Resume,
+    #[error("{} to be healthy", some_of(.0))]
+    Health(Vec<String>),
+    #[error("another rollout to let a shared dependency into {}", some_of(.0))]
+    Shared(Vec<String>),
+    #[error("{} to be reachable", some_of(.0))]
+    Reachable(Vec<String>),
+    #[error("its soak to end at {0}")]
+    Soak(Time),
+}
+
+impl Wait {
+    pub(super) fn state(&self) -> StageState {
+        match self {
+            Self::Stage(_) | Self::Resume => StageState::Waiting,
+            Self::Approval => StageState::AwaitingApproval,
+            Self::Health(_) | Self::Shared(_) | Self::Reachable(_) => StageState::Updating,
+            Self::Soak(_) => StageState::Soaking,
+        }
+    }
+}
+
+pub(super) fn some_of(names: &[String]) -> String {
+    const SHOWN: usize = 5;
+    match names.split_at_checked(SHOWN) {
+        Some((shown, rest @ [_, ..])) => format!("{} and {} more", shown.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
+}
+
+/// One stage as any change would go through it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outline {
+    pub name: String,
+    pub clusters: Vec<String>,
+    /// What must be true before it starts.
+    pub waits_for: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_concurrent: Option<u32>,
+    pub max_failures: u32,
+}
+
+/// The stages of an object that is placed in these clusters.
+pub fn outline<'a>(spec: &RolloutSpec, fleet: &Fleet, placed: impl Iterator<Item = &'a str>) -> Vec<Outline> {
+    let mut previous: Option<String> = None;
+    let describe = |Group { stage, clusters, is_gated }: Group| {
+        let mut waits_for = Vec::from_iter(previous.clone());
+        waits_for.extend(is_gated.then(|| Wait::Approval.to_string()));
+        if !clusters.is_empty() {
+            let soak = if stage.soak_seconds > 0 { format!(" for {}s", stage.soak_seconds) } else { String::new() };
+            previous = Some(format!("{} to be healthy{soak}", stage.name));
+        }
+        let Stage { name, max_concurrent, max_failures, .. } = stage;
+        Outline { name, clusters, waits_for, max_concurrent, max_failures }
+    };
+    group(spec, fleet, placed).into_iter().map(describe).collect()
+}

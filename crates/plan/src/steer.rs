@@ -1,0 +1,269 @@
+//! Scheduling over time: eviction, failback, replicas that cannot start, and quota.
+//!
+//! [`steer`] wraps [`schedule`]. Every timer is in the binding, so it can be called at any moment, by any process.
+//! It keeps to two rules:
+//!
+//! - A move starts only if the workload has somewhere to go. Until then it stays, and a [`Wait`] says why.
+//! - In a graceful move nothing shrinks or goes until the clusters that take over are healthy at their new size.
+
+mod evict;
+mod failback;
+mod finish;
+mod record;
+mod relieve;
+mod state;
+mod wait;
+
+use jiff::Timestamp;
+use navarch_api::binding::{AggregatedStatusItem, Binding, BindingSpec, GracefulEvictionTask, TargetCluster};
+use navarch_api::condition::{self, Condition};
+use navarch_api::keys::condition::SETTLED;
+use navarch_api::policy::PurgeMode;
+use navarch_api::taint::TaintEffect;
+use navarch_api::work::ResourceHealth;
+
+pub(crate) use self::record::Record;
+pub use self::state::hand_over_state;
+pub use self::wait::{Move, Wait};
+use crate::annotation::{FAILBACK_AFTER, MOVES};
+use crate::quota::{Allowance, Exceeded, usage};
+use crate::{Failure, Outcome, Request, Schedule, Verdict, schedule};
+
+/// What is known of a binding beyond its [`Request`].
+#[derive(Clone, Copy)]
+pub struct Circumstances<'a> {
+    /// How its copies fare. `None` unless their Works are known to hold what the binding now says.
+    pub copies: Option<&'a [AggregatedStatusItem]>,
+    /// Whether the template cannot be delivered, so that a new cluster would get nothing.
+    pub is_undeliverable: bool,
+    /// Whether something in a cluster may still need this object, as a workload needs its namespace.
+    pub is_needed_in: &'a dyn Fn(&str) -> bool,
+    /// The namespace's quotas, if it has any, and the spec that is counted against them so far.
+    pub quota: Option<(&'a Allowance, Option<&'a BindingSpec>)>,
+}
+
+/// What to do with a binding now.
+#[derive(Clone, Debug)]
+pub struct Steered {
+    pub schedule: Schedule,
+    /// What this step starts or ends.
+    pub moves: Vec<Move>,
+    pub waits: Vec<Wait>,
+    /// When to steer again, if nothing changes before.
+    pub again: Option<Timestamp>,
+    /// Set if the template's new requests exceed a quota even in the old clusters, which must keep their manifests.
+    pub withheld: Option<Exceeded>,
+    /// The binding that `schedule` was made for, if that is not the request's.
+    basis: Option<Binding>,
+    at: Timestamp,
+}
+
+pub fn steer(request: &Request, circumstances: &Circumstances) -> Steered {
+    let steered =
+        if is_steered(request) { Course::new(request, circumstances).run() } else { plain(request, schedule(request)) };
+    let Some((allowance, counted)) = circumstances.quota else { return steered };
+    let before = counted.map(usage).unwrap_or_default();
+    let after = usage(&BindingSpec { clusters: steered.schedule.clusters.clone(), ..request.binding.spec.clone() });
+    let Err(exceeded) = allowance.admit(&before, &after) else { return steered };
+    let mut refused = plain(request, Schedule::keeping(request, Outcome::Failed(Failure::Quota(exceeded))));
+    refused.withheld = allowance.admit(&before, &usage(&request.binding.spec)).err();
+    if let Some(counted) = counted.filter(|_| refused.withheld.is_some()) {
+        let spec = &mut refused.basis.insert(request.binding.clone()).spec;
+        (spec.replica_requirements, spec.components) =
+            (counted.replica_requirements.clone(), counted.components.clone());
+    }
+    refused
+}
+
+/// Whether a change in the health of the binding's copies can call for another step.
+pub fn follows_health(binding: &Binding) -> bool {
+    !binding.spec.graceful_eviction_tasks.is_empty()
+        || binding.spec.failover.as_ref().is_some_and(|failover| failover.application.is_some())
+        || binding.annotation(MOVES).is_some() && Record::of(binding).is_moving()
+}
+
+/// Whether any cluster's turning Ready, or ceasing to be, can call for another step.
+pub fn follows_readiness(binding: &Binding) -> bool {
+    binding.annotation(MOVES).is_some()
+        || follows_health(binding)
+        || condition::find(&binding.status.conditions, SETTLED).is_some()
+}
+
+/// The clusters that must have the template, with their replicas: the placement, and what a move still holds.
+pub fn shares(binding: &Binding) -> Vec<TargetCluster> {
+    let mut shares = binding.spec.clusters.clone();
+    for (name, held) in Record::of(binding).held {
+        let replicas = held.min(binding.spec.replicas).max(0);
+        match shares.iter_mut().find(|share| share.name == name) {
+            Some(share) => share.replicas = share.replicas.max(replicas),
+            None => shares.push(TargetCluster { name, replicas }),
+        }
+    }
+    shares
+}
+
+impl Steered {
+    /// As [`Schedule::apply`], and also writes the eviction tasks, the timers and the `Settled` condition.
+    pub fn apply(&self, binding: &mut Binding) {
+        if let Some(basis) = &self.basis {
+            (binding.metadata, binding.spec) = (basis.metadata.clone(), basis.spec.clone());
+        }
+        self.schedule.apply(binding);
+        let conditions = &mut binding.status.conditions;
+        match self.waits.first() {
+            None => conditions.retain(|condition| condition.type_ != SETTLED),
+            Some(first) => {
+                let message = Vec::from_iter(self.waits.iter().map(Wait::to_string)).join("; ");
+                condition::set(conditions, Condition::new(SETTLED, false, first.reason(), message), self.at.into());
+            }
+        }
+    }
+
+    /// See [`Schedule::verdicts`].
+    pub fn verdicts(&self, request: &Request) -> Vec<Verdict> {
+        self.schedule.verdicts(&Request { binding: self.basis.as_ref().unwrap_or(request.binding), ..*request })
+    }
+}
+
+fn plain(request: &Request, schedule: Schedule) -> Steered {
+    Steered { schedule, moves: vec![], waits: vec![], again: None, withheld: None, basis: None, at: request.now }
+}
+
+/// Whether [`Circumstances::copies`] can matter. For most bindings it cannot, and they cost no more than scheduling does.
+pub fn is_steered(Request { binding, fleet, .. }: &Request) -> bool {
+    let mut clusters = binding.spec.clusters.iter().filter_map(|target| fleet.get(&target.name));
+    binding.annotation(MOVES).or(binding.annotation(FAILBACK_AFTER)).is_some()
+        || follows_health(binding)
+        || clusters.any(|cluster| {
+            cluster.spec.taints.iter().any(|taint| taint.effect == TaintEffect::NoExecute)
+                || relieve::stuck_replicas(binding, cluster) > 0
+        })
+}
+
+/// One step of one binding.
+struct Course<'a> {
+    request: &'a Request<'a>,
+    circumstances: &'a Circumstances<'a>,
+    plan: Plan,
+    moves: Vec<Move>,
+    waits: Vec<Wait>,
+    again: Option<Timestamp>,
+}
+
+/// A binding as it might be stored.
+#[derive(Clone)]
+struct Plan {
+    binding: Binding,
+    record: Record,
+}
+
+impl Plan {
+    /// Ends evictions, and keeps their copies at full size until the move that replaces them has ended.
+    fn call_off(&mut self, chosen: impl Fn(&GracefulEvictionTask) -> bool) {
+        for task in self.binding.spec.graceful_eviction_tasks.extract_if(.., |task| chosen(task)) {
+            if !task.purge_mode.is_some_and(PurgeMode::is_direct) {
+                self.record.held.insert(task.from_cluster, task.replicas.unwrap_or_default());
+            }
+        }
+    }
+}
+
+impl<'a> Course<'a> {
+    fn new(request: &'a Request<'a>, circumstances: &'a Circumstances<'a>) -> Self {
+        let plan = Plan { binding: request.binding.clone(), record: Record::of(request.binding) };
+        Self { request, circumstances, plan, moves: vec![], waits: vec![], again: None }
+    }
+
+    fn run(mut self) -> Steered {
+        let unsteered = schedule(self.request);
+        self.finish(&unsteered);
+        let schedule = if matches!(unsteered.outcome, Outcome::Skipped(_)) {
+            unsteered
+        } else {
+            self.follow_recovery(&unsteered);
+            self.expire_shunning();
+            let moved = self.evict().or_else(|| self.fail_back()).or_else(|| self.relieve());
+            moved.unwrap_or_else(|| {
+                let (plan, schedule) = self.attempt_leniently(self.plan.clone());
+                self.plan = plan;
+                schedule
+            })
+        };
+        self.await_replacements(&schedule);
+        let Self { plan: Plan { mut binding, record }, moves, mut waits, again, request, .. } = self;
+        record.store(&mut binding);
+        waits.sort_by_key(Wait::rank);
+        Steered { schedule, moves, waits, again, withheld: None, basis: Some(binding), at: request.now }
+    }
+
+    fn attempt(&self, plan: &mut Plan) -> Schedule {
+        plan.record.store(&mut plan.binding);
+        schedule(&Request { binding: &plan.binding, ..*self.request })
+    }
+
+    /// A cluster that is only on probation is better than none.
+    fn attempt_leniently(&self, mut plan: Plan) -> (Plan, Schedule) {
+        let schedule = self.attempt(&mut plan);
+        if schedule.is_scheduled() {
+            return (plan, schedule);
+        }
+        let mut lenient = plan.clone();
+        lenient.record.away.clear();
+        lenient.call_off(|task| self.is_moot(task));
+        let second = self.attempt(&mut lenient);
+        if !second.is_scheduled() {
+            return (plan, schedule);
+        }
+        lenient.record.away = plan.record.away;
+        lenient.record.away.retain(|name, _| !second.clusters.iter().any(|target| target.name == *name));
+        (lenient, second)
+    }
+
+    /// Takes `plan`, and keeps every cluster that it shrinks or drops at its old size for now.
+    fn adopt_gracefully(&mut self, mut plan: Plan, schedule: &Schedule) {
+        let spec = &plan.binding.spec;
+        // A Job's completions follow its share, and cannot be changed twice.
+        let is_job = (spec.resource.api_version.as_str(), spec.resource.kind.as_str()) == ("batch/v1", "Job");
+        for old in shares(self.request.binding).into_iter().filter(|_| !is_job) {
+            let is_evicted = spec.graceful_eviction_tasks.iter().any(|task| task.from_cluster == old.name);
+            if is_evicted {
+                plan.record.held.remove(&old.name);
+            } else if share_in(&schedule.clusters, &old.name).is_none_or(|new| new < old.replicas) {
+                plan.record.held.insert(old.name, old.replicas);
+            }
+        }
+        self.plan = plan;
+    }
+
+    fn copy(&self, cluster: &str) -> Option<&'a AggregatedStatusItem> {
+        self.circumstances.copies?.iter().find(|copy| copy.cluster_name == cluster)
+    }
+
+    fn health(&self, cluster: &str) -> ResourceHealth {
+        self.copy(cluster).and_then(|copy| copy.health).unwrap_or(ResourceHealth::Unknown)
+    }
+
+    /// Whether `moment` has come. If not, the next step is due by then.
+    fn is_past(&mut self, moment: Timestamp) -> bool {
+        let is_past = moment <= self.request.now;
+        if !is_past {
+            self.again = Some(self.again.map_or(moment, |again| again.min(moment)));
+        }
+        is_past
+    }
+
+    /// Waits for something that no change of the binding or its clusters announces.
+    fn poll(&mut self, wait: Wait) {
+        const INTERVAL_SECONDS: i64 = 5;
+        self.is_past(after(self.request.now, INTERVAL_SECONDS));
+        self.waits.push(wait);
+    }
+}
+
+fn share_in(clusters: &[TargetCluster], name: &str) -> Option<i32> {
+    clusters.iter().find(|target| target.name == name).map(|target| target.replicas)
+}
+
+pub(crate) fn after(moment: Timestamp, seconds: i64) -> Timestamp {
+    moment.checked_add(jiff::SignedDuration::from_secs(seconds.max(0))).unwrap_or(Timestamp::MAX)
+}

@@ -1,0 +1,89 @@
+//! Ends a move once the clusters that took over are healthy. No timeout ends one.
+
+use navarch_api::binding::{GracefulEvictionTask, TargetCluster};
+use navarch_api::work::ResourceHealth;
+
+use super::evict::APPLICATION_FAILURE;
+use super::{Course, Move, Wait, after, share_in};
+use crate::{Outcome, Schedule, Trigger};
+
+/// When a replacement counts as overdue, unless its task says otherwise.
+const GRACE_PERIOD_SECONDS: i32 = 600;
+
+impl Course<'_> {
+    /// `unsteered` is where the binding would go if no move began or ended.
+    pub(super) fn finish(&mut self, unsteered: &Schedule) {
+        let (request, clusters) = (self.request, &self.request.binding.spec.clusters);
+        let is_replaced = unsteered.clusters == *clusters
+            && !matches!(unsteered.outcome, Outcome::Failed(_))
+            && self.unready(clusters).is_empty()
+            && clusters.iter().any(|target| self.health(&target.name) == ResourceHealth::Healthy);
+        let is_in_fleet = |name: &str| request.fleet.get(name).is_some_and(|cluster| !cluster.is_terminating());
+        let record = &mut self.plan.record;
+        if is_replaced {
+            (record.held, record.gained, record.returning) = Default::default();
+        }
+        // A changed policy is obeyed like any other, and takes the copies away that it no longer wants.
+        let is_overruled = unsteered.outcome == Outcome::Placed(Trigger::PlacementChanged);
+        record.held.retain(|name, _| is_in_fleet(name) && !is_overruled);
+        for mut task in std::mem::take(&mut self.plan.binding.spec.graceful_eviction_tasks) {
+            task.creation_timestamp.get_or_insert(request.now.into());
+            if is_in_fleet(&task.from_cluster) && self.goes_on(&task, is_replaced) {
+                self.plan.binding.spec.graceful_eviction_tasks.push(task);
+                continue;
+            }
+            if task.reason == APPLICATION_FAILURE {
+                self.shun(&task.from_cluster);
+            }
+            self.moves.push(Move::Evicted { cluster: task.from_cluster });
+        }
+    }
+
+    fn goes_on(&mut self, task: &GracefulEvictionTask, is_replaced: bool) -> bool {
+        let cluster = task.from_cluster.clone();
+        match task.suppress_deletion {
+            Some(true) => self.waits.push(Wait::Suppressed { cluster }),
+            Some(false) => return false,
+            None if !is_replaced || share_in(&self.request.binding.spec.clusters, &cluster).is_some() => {}
+            None if (self.circumstances.is_needed_in)(&cluster) => self.poll(Wait::StillNeeded { cluster }),
+            None => return false,
+        }
+        true
+    }
+
+    /// Notes which clusters the move now waits for.
+    pub(super) fn await_replacements(&mut self, schedule: &Schedule) {
+        let tasks = self.plan.binding.spec.graceful_eviction_tasks.iter().filter(|it| it.suppress_deletion.is_none());
+        let overdue_at = |task: &GracefulEvictionTask| {
+            let grace = task.grace_period_seconds.unwrap_or(GRACE_PERIOD_SECONDS);
+            after(task.creation_timestamp.map_or(self.request.now, |it| it.0), grace.into())
+        };
+        let overdue_at = tasks.map(overdue_at).min();
+        let (before, record) = (&self.request.binding.spec.clusters, &mut self.plan.record);
+        if overdue_at.is_none() && record.held.is_empty() && record.returning.is_empty() {
+            return record.gained.clear();
+        }
+        let grown =
+            schedule.clusters.iter().filter(|it| share_in(before, &it.name).is_none_or(|old| old < it.replicas));
+        let grown: Vec<_> = grown.map(|target| target.name.clone()).collect();
+        record.gained.extend(grown.iter().cloned());
+        record.gained.retain(|name| share_in(&schedule.clusters, name).is_some());
+        let unready = self.unready(&schedule.clusters);
+        let awaited =
+            schedule.clusters.iter().map(|it| &it.name).filter(|it| grown.contains(it) || unready.contains(it));
+        let clusters = Vec::from_iter(awaited.map(String::as_str)).join(", ");
+        if !clusters.is_empty() {
+            let overdue = overdue_at.is_some_and(|moment| self.is_past(moment));
+            self.waits.push(Wait::Replacement { clusters, overdue });
+        }
+    }
+
+    /// The clusters that are not healthy. One that is down is not waited for unless the move relies on it.
+    fn unready<'t>(&self, clusters: &'t [TargetCluster]) -> Vec<&'t String> {
+        let is_excused = |name: &String| {
+            !self.plan.record.gained.contains(name) && self.request.fleet.get(name).is_some_and(|it| !it.is_ready())
+        };
+        let names = clusters.iter().map(|target| &target.name);
+        names.filter(|name| self.health(name) != ResourceHealth::Healthy && !is_excused(name)).collect()
+    }
+}
