@@ -71,9 +71,10 @@ struct Step<'a> {
 
 impl Step<'_> {
     fn heed_requests(&mut self) {
-        let (status, requests) = (&mut self.status, self.situation.requests);
+        let (status, requests, placed) = (&mut self.status, self.situation.requests, self.situation.reports);
         if std::mem::replace(&mut status.retries, requests.retries) != requests.retries && status.phase.has_failed() {
             (status.phase, status.failure) = (Phase::Progressing, String::new());
+            status.clusters.retain(|it| placed.contains_key(&it.name));
             status.clusters.iter_mut().for_each(|it| it.unhealthy_since = None);
         }
         if requests.aborted_revision == Some(status.revision) && !self.is_withdrawn() {
@@ -92,10 +93,7 @@ impl Step<'_> {
     }
 
     fn go_forward(&mut self) {
-        let (latest, placed) = (self.status.revision, self.situation.reports);
-        // A cluster that a change made so sick that the object failed over still speaks against the change.
-        let is_casualty = |it: &Assignment| it.revision == latest && it.unhealthy_since.is_some();
-        self.status.clusters.retain(|it| placed.contains_key(&it.name) || is_casualty(it));
+        self.forget_departed();
         let groups = self.groups();
         groups.iter().for_each(|group| self.run_timers(group));
         let failure = groups.iter().find_map(|group| self.failure(group));
@@ -119,6 +117,17 @@ impl Step<'_> {
         self.conclude(current);
     }
 
+    /// A cluster that the object has left still speaks against the change if it was unhealthy on it. So does one that
+    /// had yet to soak and leaves its stage empty, or a failover would open the later stages to an untried change.
+    fn forget_departed(&mut self) {
+        let (latest, placed, groups) = (self.status.revision, self.situation.reports, self.groups());
+        let is_occupied = |group: &Group| group.clusters.iter().any(|name| placed.contains_key(name));
+        let earlier = groups.iter().take(groups.iter().rposition(is_occupied).unwrap_or_default());
+        let emptied: BTreeSet<&String> = earlier.filter(|it| !is_occupied(it)).flat_map(|it| &it.clusters).collect();
+        let objects = |it: &Assignment| it.unhealthy_since.is_some() || (!it.soaked && emptied.contains(&it.name));
+        self.status.clusters.retain(|it| placed.contains_key(&it.name) || (it.revision == latest && objects(it)));
+    }
+
     fn groups(&self) -> Vec<Group> {
         let clusters = self.situation.reports.keys().chain(self.status.clusters.iter().map(|it| &it.name));
         let clusters: BTreeSet<_> = clusters.map(String::as_str).collect();
@@ -134,7 +143,10 @@ impl Step<'_> {
             self.status.clusters.iter_mut().filter(|it| it.revision == latest && group.clusters.contains(&it.name))
         {
             match situation.health(&it.name, latest) {
-                _ if !situation.reports.contains_key(&it.name) => {}
+                _ if !situation.reports.contains_key(&it.name) => {
+                    let start = situation.is_reachable(&it.name).then_some(start);
+                    (it.healthy_since, it.unhealthy_since) = (None, it.unhealthy_since.or(start));
+                }
                 _ if !situation.is_reachable(&it.name) => (it.healthy_since, it.unhealthy_since) = (None, None),
                 Some(Health::Blocked) => (it.healthy_since, it.unhealthy_since) = (None, None),
                 Some(Health::Unhealthy) => {
@@ -155,7 +167,9 @@ impl Step<'_> {
 
     fn state(&self, cluster: &str) -> ClusterState {
         let Situation { reports, now, .. } = self.situation;
-        if reports.contains_key(cluster) && !self.situation.is_reachable(cluster) {
+        let is_casualty =
+            !reports.contains_key(cluster) && self.given(cluster).is_some_and(|it| it.unhealthy_since.is_some());
+        if !is_casualty && !self.situation.is_reachable(cluster) {
             return ClusterState::Unreachable;
         }
         let Some(given) = self.given(cluster) else { return ClusterState::Waiting };

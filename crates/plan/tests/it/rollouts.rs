@@ -185,6 +185,31 @@ fn a_canary_that_is_failed_over_still_fails_the_change() {
 }
 
 #[test]
+fn a_stage_is_not_passed_by_being_emptied() {
+    let leave = |it: &mut World| _ = it.reports.remove("a");
+    let mut unheard = World::changed(CANARY_FIRST, "a b");
+    unheard.with(leave).wait(59).expect("Progressing 1").wait(1).expect("Failed 1");
+    unheard.with(|it| it.requests.retries += 1).expect("Progressing 2");
+
+    let mut soaking = World::changed(CANARY_FIRST, "a b");
+    soaking.report("a", Health::Healthy).wait(29).with(leave).wait(1).expect("Progressing 1");
+
+    let mut lost = World::changed(CANARY_FIRST, "a b");
+    lost.report("a", Health::Unhealthy).with(|it| _ = it.down.insert("a".into()));
+    lost.with(leave).wait(1000).expect("Progressing 1");
+    lost.with(|it| it.down.clear()).wait(59).expect("Progressing 1");
+    lost.report("a", Health::Healthy).wait(30).expect("Progressing 2 2");
+}
+
+#[test]
+fn a_cluster_may_leave_a_stage_that_others_try_or_that_guards_nobody() {
+    let pair = "stages: [{name: one, clusters: {clusterNames: [a, b]}}]";
+    let mut world = World::changed(pair, "a b c");
+    world.with(|it| _ = it.reports.remove("a")).report("b", Health::Healthy).expect("Progressing 2 2");
+    world.with(|it| _ = it.reports.remove("c")).expect("Complete 2");
+}
+
+#[test]
 fn a_pause_holds_later_changes_too() {
     let mut world = World::settled(CANARY_FIRST, "a b");
     world.with(|it| it.requests.paused = true).edit("web@2").expect("Paused 1 1");
