@@ -168,6 +168,30 @@ fn a_waiting_cluster_keeps_its_revision_when_scaled_repaired_or_newly_placed() {
 }
 
 #[test]
+fn a_failover_from_a_broken_canary_places_the_last_good_revision() {
+    let test = shared().namespace("staged-failover");
+    let terms = "[{affinityName: first, clusterNames: [member1]}, {affinityName: second, clusterNames: [member2]}]";
+    let stages = "stages: [{name: canary, clusters: {clusterNames: [member1]}}, {name: rest}]";
+    test.hub.apply(&deployment("web", 2));
+    test.hub.apply(&policy("web", "Deployment/web", &format!("{{placement: {{clusterAffinities: {terms}}}}}")));
+    test.hub.wait_for("deployment", "web", |web| web["status"]["availableReplicas"] == 2);
+    test.hub.apply(&rollout_policy("web", stages));
+    test.wait_phase("web", 1, "Complete");
+    let application = json!({"decisionConditions": {"tolerationSeconds": 3}, "purgeMode": "Gracefully"});
+    test.hub.patch("propagationpolicy", "web", json!({"spec": {"failover": {"application": application}}}));
+
+    test.set_image("web", "app:broken");
+    // The canary's copy goes only if the waiting cluster's health counts.
+    test.wait_placed("deployment", "web", "member2=2");
+    test.wait_fields("deployment", "web", IMAGE, "- example.com/app:1 -");
+    let rollout = test.wait_phase("web", 2, "Progressing");
+    assert_eq!(rollout["status"]["message"], "revision 2: stage canary waits for member1 to be healthy");
+    test.rollout(&["abort", "deployment/web"]).ok();
+    test.wait_phase("web", 2, "RolledBack");
+    assert_eq!(generation(test.member(2), "web"), 1);
+}
+
+#[test]
 fn config_maps_and_secrets_are_staged_and_rolled_back_with_their_workload() {
     let test = shared().namespace("staged-deps");
     let using = |name: &str, config: &str| {
