@@ -114,6 +114,8 @@ pub mod waiting {
     pub const ALL: [&str; 3] = [PENDING, DEPENDENCY, REPLACING];
     /// This wait may also take a person to end it.
     pub const ROLLOUT: &str = "a staged rollout holds the change back";
+    /// The same for a cluster whose Work is as it should be, on an earlier revision. It starts with [`ROLLOUT`].
+    pub const EARLIER_REVISION: &str = "a staged rollout holds the change back, so the cluster has an earlier revision";
 }
 
 /// Condition types.

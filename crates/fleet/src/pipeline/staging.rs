@@ -120,7 +120,7 @@ impl Staging {
             None if self.parents.is_empty() => UNRECORDED.into(),
             None => "it changes together with the workloads that need it".into(),
         };
-        Some(format!("{}: {why}", waiting::ROLLOUT))
+        Some(format!("{}: {why}", waiting::EARLIER_REVISION))
     }
 
     /// `None` if no rollout has a say in the cluster.

@@ -9,7 +9,7 @@ use navarch_api::binding::{AggregatedStatusItem, Binding};
 use navarch_api::condition::{self, Condition};
 use navarch_api::keys::condition::{APPLIED, FULLY_APPLIED};
 use navarch_api::keys::reason;
-use navarch_api::keys::waiting::{PENDING, ROLLOUT};
+use navarch_api::keys::waiting::{EARLIER_REVISION, PENDING};
 use navarch_api::work::{ResourceHealth, Work};
 use navarch_runtime::Key;
 
@@ -81,9 +81,12 @@ fn item(cluster: &str, work: Work, obstacle: Option<String>, is_ready: bool) -> 
     };
     let observed = work.status.manifest_statuses.into_iter().find(|it| it.identifier.ordinal == 0 && refusal.is_none());
     // A cluster that a rollout keeps on an earlier revision has what it should, and its health is its own.
-    let is_delivered =
-        obstacle.as_ref().is_none_or(|it| it.starts_with(ROLLOUT)) && refusal.is_none() && wait.is_none();
-    let problem = obstacle.or(refusal).or(wait.map(str::to_owned));
+    let (lag, obstacle) = match obstacle {
+        Some(lag) if lag.starts_with(EARLIER_REVISION) => (Some(lag), None),
+        obstacle => (None, obstacle),
+    };
+    let is_delivered = obstacle.is_none() && refusal.is_none() && wait.is_none();
+    let problem = obstacle.or(refusal).or(lag).or(wait.map(str::to_owned));
     let health = observed.as_ref().and_then(|observed| observed.health).filter(|_| is_ready && is_delivered);
     AggregatedStatusItem {
         cluster_name: cluster.to_owned(),
@@ -100,5 +103,34 @@ pub fn announce_refusals(hub: &Hub, binding: &Binding, items: &[AggregatedStatus
     let is_refusal = |item: &&AggregatedStatusItem| item.applied_message.starts_with(crate::member::REFUSAL_PREFIX);
     for item in items.iter().filter(is_refusal).filter(|item| !binding.status.aggregated_status.contains(item)) {
         hub.events.warn(template.subject(), "SyncFailed", format!("{}: {}", item.cluster_name, item.applied_message));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use navarch_api::keys::waiting::ROLLOUT;
+    use navarch_api::work::ManifestStatus;
+
+    use super::*;
+
+    fn healthy(is_applied: bool, obstacle: &str) -> AggregatedStatusItem {
+        let mut work = Work::default();
+        work.status.conditions.push(Condition::new(APPLIED, is_applied, "Answered", "the member's answer"));
+        let observed = ManifestStatus { health: Some(ResourceHealth::Healthy), ..ManifestStatus::default() };
+        work.status.manifest_statuses.push(observed);
+        item("a", work, Some(obstacle.to_owned()), true)
+    }
+
+    #[test]
+    fn a_waiting_cluster_is_healthy_only_if_its_work_has_its_share() {
+        assert!(EARLIER_REVISION.starts_with(ROLLOUT));
+        let lagging = healthy(true, EARLIER_REVISION);
+        assert_eq!((lagging.applied, lagging.health), (false, Some(ResourceHealth::Healthy)));
+        assert_eq!(healthy(true, ROLLOUT).health, Some(ResourceHealth::Unknown));
+    }
+
+    #[test]
+    fn a_rollout_hides_no_refusal() {
+        assert_eq!(healthy(false, EARLIER_REVISION).applied_message, "the member's answer");
     }
 }
