@@ -279,6 +279,8 @@ fn an_editor_of_everything_in_a_namespace_cannot_open_a_gate() {
          [{apiGroups: ['*'], resources: ['*'], verbs: [get, list, create, update, patch, delete]}]}",
     );
     grant("editor", json!({"kind": "Role", "name": "editor"}));
+    grant("developer", json!({"kind": "ClusterRole", "name": "karmada-edit"}));
+    grant("viewer", json!({"kind": "ClusterRole", "name": "karmada-view"}));
     grant("approver", json!({"kind": "ClusterRole", "name": "navarch-rollout-approver"}));
     let refusal = test.hub.try_apply(&rollout_policy("web", "stages: [{name: a}, {name: b}]")).unwrap_err();
     assert!(format!("{refusal:#}").contains("stage a takes all"), "{refusal:#}");
@@ -303,8 +305,11 @@ fn an_editor_of_everything_in_a_namespace_cannot_open_a_gate() {
         &["patch", rollout, "--subresource=status", "--type=merge", "-p", r#"{"status":{"stableRevision":2}}"#],
     )
     .fails(1, "navarch keeps this object");
+    kubectl("viewer", &["get", rollout, "rolloutpolicy/web"]).ok();
+    patch("viewer", rollout, r#"{"spec":{"paused":false}}"#).fails(1, "cannot patch");
+    patch("developer", rollout, approval).fails(1, "approving takes the verb approve");
     patch("approver", rollout, approval).ok();
-    patch("editor", rollout, r#"{"spec":{"paused":false}}"#).ok();
+    patch("developer", rollout, r#"{"spec":{"paused":false}}"#).ok();
     test.wait_phase("web", 2, "Complete");
 
     test.hub.delete("namespace", &test.name);
