@@ -23,7 +23,7 @@ impl Pass<'_> {
         let fleet = hub.fleet.read();
         let Ledger { reservations, neighbours, .. } = &*ledger;
         let request = Request { binding, fleet: &fleet, reservations, neighbours, allowed: &self.allowed, now };
-        let current = stored.filter(|it| navarch_plan::is_steered(&request)).map(|it| (it, status::copies(hub, it)));
+        let current = stored.filter(|_| navarch_plan::is_steered(&request)).map(|it| (it, status::copies(hub, it)));
         let copies =
             current.as_ref().filter(|(it, _)| it.spec == binding.spec).and_then(|(_, copies)| copies.as_deref());
         let allowance = allowance(hub, &ledger, binding);

@@ -183,7 +183,7 @@ fn a_workload_that_fails_in_one_cluster_moves_with_its_state() {
     let heir = test.member(2).wait_for("deployment", "web", |_| true);
     assert_eq!(heir["metadata"]["labels"]["example.com/had"], "2");
     assert_eq!(test.member(1).find("deployment", "web").unwrap(), None, "the old copy goes first");
-    test.wait_binding("web-deployment", "navarch.io/Settled", "False", "nowhere else to go");
+    test.hub.wait_binding("web-deployment", "navarch.io/Settled", "False", "nowhere else to go");
 }
 
 #[test]

@@ -50,7 +50,7 @@ fn a_burst_never_exceeds_the_quota_and_what_is_freed_is_handed_on() {
     let cpu = |copy: &Value| copy["spec"]["template"]["spec"]["containers"][0]["resources"]["requests"]["cpu"].clone();
     test.member(2).wait_for("deployment", &placed[0], |_| true);
     test.hub.apply(&requesting(&placed[0], "900m"));
-    test.wait_binding(&format!("{}-deployment", placed[0]), "FullyApplied", "False", "its new requests do not fit");
+    test.hub.wait_binding(&format!("{}-deployment", placed[0]), "FullyApplied", "False", "its new requests do not fit");
     assert_eq!(cpu(&test.member(2).get("deployment", &placed[0]).unwrap()), "100m");
 
     test.hub.delete("deployment", &placed[1]);

@@ -79,7 +79,9 @@ fn simulate(placement: &str, application: bool, events: &[Event]) {
         let (before, was_healthy) = (running(&scene), healthy(&scene));
         scene.step();
         let after = running(&scene);
-        let has_shrunk = before.iter().any(|(name, replicas)| after.get(name).is_none_or(|now| now < replicas));
+        // A copy that was being evicted has missed any scaling down, and catches up when it is taken back.
+        let wanted = scene.world.stored().spec.replicas;
+        let has_shrunk = before.iter().any(|(name, had)| after.get(name).is_none_or(|now| *now < wanted.min(*had)));
         if has_shrunk && !matches!(event, Event::Scale(_)) {
             let stays = was_healthy.keys().any(|name| scene.shares().iter().any(|share| share.name == *name));
             assert!(stays, "{event:?} took {before:?} to {after:?}, with only {was_healthy:?} healthy");
