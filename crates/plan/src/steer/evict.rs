@@ -80,7 +80,9 @@ impl<'a> Course<'a> {
         let ends = cluster.spec.taints.iter().filter_map(|it| Some((taint::evicts_at(tolerations, it)?, it)));
         let (end, taint): (Timestamp, &Taint) = ends.min_by_key(|(end, _)| *end)?;
         let name = cluster.name().to_owned();
-        let due = if cluster.is_ready() { end } else { end.max(after(changed(cluster), PROBE_SPREAD_SECONDS)) };
+        // A cluster turns Ready a moment before its ClusterTaintPolicy takes back the taint of the outage.
+        let may_pass = !cluster.is_ready() || taint.time_added.is_some_and(|added| added.0 < changed(cluster));
+        let due = if may_pass { end.max(after(changed(cluster), PROBE_SPREAD_SECONDS)) } else { end };
         if !self.is_past(due) {
             self.waits.push(Wait::Countdown { cluster: name, at: due.into() });
             return None;

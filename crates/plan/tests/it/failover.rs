@@ -164,6 +164,16 @@ fn evictions_are_held_while_most_of_the_fleet_looks_down() {
 }
 
 #[test]
+fn a_cluster_that_returns_is_given_time_to_lose_the_taint_of_its_outage() {
+    let mut scene = Scene::new("a b c", EVEN, 6);
+    let still_tainted = DOWN.replace("NOW", &format!("'{}'", scene.world.now));
+    scene.expect("a=2 b=2 c=2").set("a", false, DOWN).set("b", false, DOWN).pass(600).expect("a=2 b=2 c=2 FleetDown");
+    scene.set("b", true, "").set("a", true, &still_tainted).expect("a=2 b=2 c=2 EvictionPending");
+    scene.clone().set("a", true, "").pass(60).expect("a=2 b=2 c=2");
+    scene.pass(12).expect("b=3 c=3 -a AwaitingReplacement");
+}
+
+#[test]
 fn what_others_may_need_leaves_after_them() {
     let mut scene = Scene::new("a b", "", None);
     scene.is_needed = true;
