@@ -17,7 +17,8 @@ mod wait;
 use jiff::Timestamp;
 use navarch_api::binding::{AggregatedStatusItem, Binding, BindingSpec, GracefulEvictionTask, TargetCluster};
 use navarch_api::condition::{self, Condition};
-use navarch_api::keys::condition::SETTLED;
+use navarch_api::keys::condition::{SCHEDULED, SETTLED};
+use navarch_api::keys::reason;
 use navarch_api::policy::PurgeMode;
 use navarch_api::taint::TaintEffect;
 use navarch_api::work::ResourceHealth;
@@ -27,7 +28,7 @@ pub use self::state::hand_over_state;
 pub use self::wait::{Move, Wait};
 use crate::annotation::{FAILBACK_AFTER, MOVES};
 use crate::quota::{Allowance, Exceeded, usage};
-use crate::{Failure, Outcome, Request, Schedule, Verdict, schedule};
+use crate::{Failure, Outcome, Request, Schedule, Share, Trigger, Verdict, schedule};
 
 /// What is known of a binding beyond its [`Request`].
 #[derive(Clone, Copy)]
@@ -59,6 +60,43 @@ pub struct Steered {
 }
 
 pub fn steer(request: &Request, circumstances: &Circumstances) -> Steered {
+    let steered = within_quota(request, circumstances);
+    let Outcome::Failed(failure) = &steered.schedule.outcome else { return steered };
+    let smaller = at_placed_size(request, circumstances, failure);
+    smaller.unwrap_or(steered)
+}
+
+/// A workload that cannot grow still moves at the size that it has. The outcome stays the `failure` to grow.
+fn at_placed_size(request: &Request, circumstances: &Circumstances, failure: &Failure) -> Option<Steered> {
+    let spec = &request.binding.spec;
+    let shares = spec.clusters.iter().map(|target| target.replicas);
+    let placed = match Share::of(spec) {
+        Share::Divided(_) => shares.fold(0, i32::saturating_add),
+        Share::Whole => shares.max()?,
+    };
+    if !(1..spec.replicas).contains(&placed) || !is_steered(request) {
+        return None;
+    }
+    let mut binding = request.binding.clone();
+    binding.spec.replicas = placed;
+    // At that size it is placed, and calls for no new attempt.
+    let scheduled = Condition::new(SCHEDULED, true, reason::SUCCESS, "");
+    condition::set(&mut binding.status.conditions, scheduled, request.now.into());
+    let smaller = Request { binding: &binding, ..*request };
+    // Shares that were made under another placement do not tell the size.
+    if matches!(schedule(&smaller).outcome, Outcome::Placed(Trigger::New | Trigger::PlacementChanged)) {
+        return None;
+    }
+    let mut steered = within_quota(&smaller, circumstances);
+    if matches!(steered.schedule.outcome, Outcome::Failed(Failure::Quota(_))) {
+        return None;
+    }
+    steered.basis.as_mut()?.spec.replicas = spec.replicas;
+    steered.schedule.outcome = Outcome::Failed(failure.clone());
+    Some(steered)
+}
+
+fn within_quota(request: &Request, circumstances: &Circumstances) -> Steered {
     let steered =
         if is_steered(request) { Course::new(request, circumstances).run() } else { plain(request, schedule(request)) };
     let Some((allowance, counted)) = circumstances.quota else { return steered };

@@ -10,6 +10,7 @@ use navarch_plan::quota::{self, Allowance};
 use navarch_plan::{Circumstances, Outcome, Request, Steered};
 use navarch_runtime::finalizers::key_of;
 
+use super::obstacle::Obstacle;
 use super::{Ledger, Pass};
 use crate::hub::Hub;
 use crate::status;
@@ -23,7 +24,10 @@ impl Pass<'_> {
         let fleet = hub.fleet.read();
         let Ledger { reservations, neighbours, .. } = &*ledger;
         let request = Request { binding, fleet: &fleet, reservations, neighbours, allowed: &self.allowed, now };
-        let current = stored.filter(|_| navarch_plan::is_steered(&request)).map(|it| (it, status::copies(hub, it)));
+        // A copy that waits for a larger share has the one that a move gave it, so its health counts.
+        let current = stored
+            .filter(|_| navarch_plan::is_steered(&request))
+            .map(|it| (it, status::copies(hub, it, &Obstacle::Unscaled.to_string())));
         let copies =
             current.as_ref().filter(|(it, _)| it.spec == binding.spec).and_then(|(_, copies)| copies.as_deref());
         let allowance = allowance(hub, &ledger, binding);

@@ -84,9 +84,13 @@ pub fn note_delivery(hub: &Hub, binding: &Binding, clusters: BTreeMap<String, Op
 }
 
 /// How a stored binding's copies fare right now, unless its Works have yet to be brought in line with it.
-pub fn copies(hub: &Hub, binding: &Binding) -> Option<Vec<AggregatedStatusItem>> {
+/// A cluster whose obstacle reads `overlooked` counts as having none.
+pub fn copies(hub: &Hub, binding: &Binding, overlooked: &str) -> Option<Vec<AggregatedStatusItem>> {
     let key = key_of(&binding.metadata);
-    let clusters = hub.progress.lock().get(&key).filter(|it| it.is_for(binding))?.clusters.clone();
+    let mut clusters = hub.progress.lock().get(&key).filter(|it| it.is_for(binding))?.clusters.clone();
+    for obstacle in clusters.values_mut() {
+        obstacle.take_if(|it| it.as_str() == overlooked);
+    }
     Some(Items::collect(hub, &key, &clusters).items)
 }
 

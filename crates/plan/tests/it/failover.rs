@@ -149,6 +149,15 @@ fn a_workload_with_nowhere_to_go_stays() {
 }
 
 #[test]
+fn a_workload_without_room_to_grow_fails_over_at_the_size_that_it_has() {
+    let mut scene = Scene::new("a b", DYNAMIC, 4);
+    scene.expect("a=2 b=2").healthy("a b").world.scale(999);
+    scene.expect("a=2 b=2").set("a", true, DOWN).expect("b=4 -a AwaitingReplacement").healthy("b").expect("b=4");
+    assert_eq!(scene.world.stored().spec.replicas, 999);
+    scene.set("b", true, "room: 999").expect("b=999");
+}
+
+#[test]
 fn a_cluster_that_is_fit_again_is_taken_back_if_there_is_no_other() {
     let mut scene = Scene::new("a b", ONE, 1);
     scene.expect("a=1").set("a", true, DOWN).expect("b=1 -a AwaitingReplacement");

@@ -51,6 +51,16 @@ fn growth_past_the_limit_is_refused_and_what_runs_stays() {
 }
 
 #[test]
+fn growth_that_is_refused_does_not_hold_up_a_failover() {
+    let world = &mut world(EVEN, 4);
+    check(world, 6, "ok [2, 2] 4");
+    check(world.scale(6), 6, "QuotaExceeded [2, 2] 4");
+    check(world.clusters("a: {taints: [{key: down, effect: NoExecute}]}"), 6, "QuotaExceeded [4] 4");
+    check(world, 6, "QuotaExceeded [4] 4");
+    check(world, 8, "ok [6] 6");
+}
+
+#[test]
 fn every_copy_counts() {
     check(&mut world("", 3), 7, "QuotaExceeded [] 0");
     check(&mut world("", 3), 8, "ok [3, 3] 6");
