@@ -7,7 +7,7 @@ use anyhow::Context;
 use navarch_api::cluster::{Cluster, ClusterStatus};
 use navarch_api::condition::{self, Condition};
 use navarch_api::keys::{reason, taint};
-use navarch_api::taint::{Taint, TaintEffect};
+use navarch_api::taint::{Taint, TaintEffect, follows_readiness};
 use navarch_runtime::{Cache, Client, Error, Key, Patch, Recorder};
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -90,9 +90,7 @@ fn taints(current: &[Taint], ready: Option<&Condition>) -> Vec<Taint> {
         Some(condition::UNKNOWN) => Some(taint::UNREACHABLE),
         _ => Some(taint::NOT_READY),
     };
-    let is_automatic = |it: &Taint| {
-        it.effect == TaintEffect::NoSchedule && [taint::NOT_READY, taint::UNREACHABLE].contains(&it.key.as_str())
-    };
+    let is_automatic = |it: &Taint| follows_readiness(&it.key, it.effect);
     let mut taints = current.to_vec();
     taints.retain(|it| !is_automatic(it) || Some(it.key.as_str()) == wanted);
     if let Some(key) = wanted.filter(|_| !taints.iter().any(is_automatic)) {

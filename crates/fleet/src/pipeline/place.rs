@@ -65,8 +65,11 @@ impl Pass<'_> {
         let awaits = if awaits_member { Awaits::Member } else { Awaits::Nothing };
         status::note_delivery(self.hub, &binding, delivery.into_messages(), awaits);
         let timer = steered.again.map(|at| at.duration_since(Timestamp::now()).try_into().unwrap_or_default());
-        let pause = timer.into_iter().chain(awaits_member.then_some(ANSWER_POLL)).min();
-        Ok(pause.filter(|_| next == Next::Done).map_or(next, Next::After))
+        // Set apart from `next`, so that a retry's back-off delays no eviction.
+        if let Some(pause) = timer.into_iter().chain(awaits_member.then_some(ANSWER_POLL)).min() {
+            self.hub.queues.templates.add_after(self.key.clone(), pause);
+        }
+        Ok(next)
     }
 
     async fn store(&self, binding: Binding, stored: Option<Arc<Binding>>) -> anyhow::Result<Arc<Binding>> {
