@@ -22,6 +22,8 @@ use crate::{Error, Key, Resource, Scope};
 /// The name under which every write is recorded in `managedFields`.
 pub const FIELD_MANAGER: &str = "navarch";
 
+/// Nobody reads the warnings about unknown fields, and looking for them makes the server parse an apply twice.
+const NO_WARNINGS: &str = "fieldValidation=Ignore";
 const JSON: &str = "application/json";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(32);
 const PAGE_SIZE: usize = 250;
@@ -146,13 +148,13 @@ impl Client {
 
     /// Creates an object or subresource at any path.
     pub async fn post<T: DeserializeOwned>(&self, path: &str, object: &impl Serialize) -> Result<T, Error> {
-        let path = format!("{path}?fieldManager={FIELD_MANAGER}");
+        let path = format!("{path}?fieldManager={FIELD_MANAGER}&{NO_WARNINGS}");
         Ok(serde_json::from_slice(&self.write(Method::POST, path, JSON, serde_json::to_vec(object)?).await?)?)
     }
 
     /// Replaces the object or subresource at `path`, provided that it still has the body's `resourceVersion`.
     pub async fn replace<T: DeserializeOwned>(&self, path: &str, object: &impl Serialize) -> Result<T, Error> {
-        let path = format!("{path}?fieldManager={FIELD_MANAGER}");
+        let path = format!("{path}?fieldManager={FIELD_MANAGER}&{NO_WARNINGS}");
         Ok(serde_json::from_slice(&self.write(Method::PUT, path, JSON, serde_json::to_vec(object)?).await?)?)
     }
 
@@ -163,7 +165,7 @@ impl Client {
             Patch::Json => ("application/json-patch+json", ""),
             Patch::Apply => ("application/apply-patch+yaml", "&force=true"),
         };
-        let path = format!("{path}?fieldManager={FIELD_MANAGER}{force}");
+        let path = format!("{path}?fieldManager={FIELD_MANAGER}&{NO_WARNINGS}{force}");
         let body = match kind {
             Patch::Apply => yaml_safe(serde_json::to_string(body)?),
             Patch::Merge | Patch::Json => serde_json::to_string(body)?,
