@@ -149,10 +149,9 @@ fn cluster_changed(hub: &Hub, key: &Key, old: Version<Cluster>, new: Version<Clu
         (old.labels(), &old.spec, old.is_terminating(), &old.status.api_enablements)
             == (new.labels(), &new.spec, new.is_terminating(), &new.status.api_enablements)
     };
-    if old.zip(new).is_some_and(is_same_target) {
-        pipeline::retry_unplaced(hub);
-    } else {
-        hub.bindings_by_template.keys().into_iter().for_each(|template| enqueue(hub, template, Urgency::Recheck));
+    pipeline::retry_unplaced(hub);
+    if !old.zip(new).is_some_and(is_same_target) {
+        enqueue_concerned(hub, &key.name, [old, new]);
         enqueue_unbound_works(hub, &key.name);
     }
     if old.map(|it| it.is_ready()) != new.map(|it| it.is_ready()) {
@@ -160,6 +159,22 @@ fn cluster_changed(hub: &Hub, key: &Key, old: Version<Cluster>, new: Version<Clu
         steered.for_each(|binding| enqueue_binding(hub, &binding, Urgency::Recheck));
         let works = hub.works.in_cluster(&key.name);
         works.iter().filter_map(|work| work.binding.clone()).for_each(|binding| hub.queues.statuses.add(binding));
+    }
+}
+
+/// Queues the workloads that are in a cluster, or that either of its versions could be chosen for.
+fn enqueue_concerned(hub: &Hub, name: &str, versions: [Version<Cluster>; 2]) {
+    let is_concerned = |binding: &Arc<Binding>| {
+        let spec = &binding.spec;
+        let mut targets = spec.clusters.iter().chain(spec.required_by.iter().flat_map(|it| &it.clusters));
+        let is_named = |placement| versions.iter().flatten().any(|it| navarch_plan::names_cluster(placement, it));
+        targets.any(|target| target.name == name)
+            || spec.placement.as_ref().is_some_and(is_named)
+            || navarch_plan::follows_readiness(binding)
+    };
+    let present = hub.works.in_cluster(name).into_iter().filter_map(|work| hub.bindings.get(work.binding.as_ref()?));
+    for binding in hub.bindings.values().into_iter().filter(is_concerned).chain(present) {
+        enqueue_binding(hub, &binding, Urgency::Recheck);
     }
 }
 

@@ -3,7 +3,7 @@
 use std::slice;
 
 use navarch_api::cluster::Cluster;
-use navarch_api::policy::{ClusterAffinity, ClusterAffinityTerm, FieldSelector, OverflowClusterAffinity};
+use navarch_api::policy::{ClusterAffinity, ClusterAffinityTerm, FieldSelector, OverflowClusterAffinity, Placement};
 use navarch_api::selector::{LabelSelector, Requirement};
 use serde::Serialize;
 
@@ -54,6 +54,15 @@ pub(crate) enum Miss<'a> {
     Names,
     Labels(&'a LabelSelector),
     Field(&'a Requirement),
+}
+
+/// Whether any part of the placement names the cluster.
+pub fn names_cluster(placement: &Placement, cluster: &Cluster) -> bool {
+    let terms = placement.cluster_affinities.iter();
+    let mut affinities =
+        terms.flat_map(|term| term.overflow_affinities.iter().map(Affinity::from).chain([term.into()]));
+    placement.cluster_affinity.as_ref().is_none_or(|affinity| Affinity::from(affinity).matches(cluster))
+        && (placement.cluster_affinities.is_empty() || affinities.any(|affinity| affinity.matches(cluster)))
 }
 
 impl<'a> Affinity<'a> {

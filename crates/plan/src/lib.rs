@@ -38,7 +38,7 @@ mod steer;
 mod template;
 mod webster;
 
-pub use crate::affinity::AffinityMiss;
+pub use crate::affinity::{AffinityMiss, names_cluster};
 pub use crate::allowed::{AllowedClusters, NotAllowed};
 pub use crate::bind::{Shape, bind, safeguard};
 pub use crate::capacity::{

@@ -7,7 +7,7 @@ use navarch_api::taint;
 
 use super::evict::changed;
 use super::{Course, Move, Plan, Wait, after, share_in};
-use crate::affinity::Affinity;
+use crate::affinity::names_cluster;
 use crate::annotation::FAILBACK_AFTER;
 use crate::{Outcome, Schedule, Trigger};
 
@@ -120,14 +120,8 @@ impl Course<'_> {
         cluster.is_ready() && cluster.spec.taints.iter().all(is_harmless)
     }
 
-    /// Whether any part of the placement names the cluster.
     fn is_wanted(&self, cluster: &Cluster) -> bool {
-        let Some(placement) = &self.request.binding.spec.placement else { return false };
-        let terms = placement.cluster_affinities.iter();
-        let mut affinities =
-            terms.flat_map(|term| term.overflow_affinities.iter().map(Affinity::from).chain([term.into()]));
-        !cluster.is_terminating()
-            && placement.cluster_affinity.as_ref().is_none_or(|affinity| Affinity::from(affinity).matches(cluster))
-            && (placement.cluster_affinities.is_empty() || affinities.any(|affinity| affinity.matches(cluster)))
+        let placement = self.request.binding.spec.placement.as_ref();
+        !cluster.is_terminating() && placement.is_some_and(|placement| names_cluster(placement, cluster))
     }
 }
