@@ -43,6 +43,19 @@ pub fn bind(
     binding
 }
 
+/// Whether `binding` differs from `stored` in nothing but the version of the template that it names.
+pub fn only_follows_edit(stored: &Binding, binding: &Binding) -> bool {
+    let version = &binding.spec.resource.resource_version;
+    let Some(digest) = binding.annotation(TEMPLATE_DIGEST).filter(|it| stored.annotation(TEMPLATE_DIGEST) != Some(it))
+    else {
+        return false;
+    };
+    let (mut metadata, mut spec) = (stored.metadata.clone(), stored.spec.clone());
+    metadata.annotations.get_or_insert_default().insert(TEMPLATE_DIGEST.to_owned(), digest.to_owned());
+    spec.resource.resource_version.clone_from(version);
+    (&metadata, &spec) == (&binding.metadata, &binding.spec)
+}
+
 fn named_after(template: &Template) -> Binding {
     let name = Some(names::binding_name(&template.gvk.kind, &template.name));
     let metadata = ObjectMeta { name, namespace: template.namespace.clone(), ..ObjectMeta::default() };

@@ -40,7 +40,7 @@ mod webster;
 
 pub use crate::affinity::{AffinityMiss, names_cluster};
 pub use crate::allowed::{AllowedClusters, NotAllowed};
-pub use crate::bind::{Shape, bind, safeguard};
+pub use crate::bind::{Shape, bind, only_follows_edit, safeguard};
 pub use crate::capacity::{
     CAPACITY_SIZE_LIMIT, InFlight, Limit, NodeFacts, PodFacts, Reservations, Room, in_flight, summarize, unschedulable,
 };

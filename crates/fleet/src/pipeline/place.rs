@@ -40,6 +40,12 @@ impl Pass<'_> {
         status::recall_scheduling(self.hub, &mut binding);
         let steered = self.steer(&mut binding, stored.as_deref(), hold.is_some());
         let (schedule, scheduling) = (&steered.schedule, std::mem::take(&mut binding.status));
+        let hold = hold.or(steered.withheld.clone().map(Obstacle::Quota));
+        // Such a binding records no decision, so the members need not wait for it.
+        let early = match stored.as_deref().is_some_and(|stored| navarch_plan::only_follows_edit(stored, &binding)) {
+            true => Some(self.deliver(&binding, hold.clone()).await),
+            false => None,
+        };
         let (key, written) = (key_of(&binding.metadata), self.store(binding, stored).await);
         // Quota that was promised and not taken is free for others.
         if self.hub.ledger.lock().redeem(&key) && written.is_err() {
@@ -48,9 +54,11 @@ impl Pass<'_> {
         let mut binding = written?;
         self.announce(&steered);
         self.note_schedule(&binding, schedule, scheduling);
-        let hold = hold.or(steered.withheld.clone().map(Obstacle::Quota));
 
-        let mut delivery = self.deliver(&binding, hold).await?;
+        let mut delivery = match early {
+            Some(delivery) => delivery?,
+            None => self.deliver(&binding, hold).await?,
+        };
         if let Some(declaration) = trimmed.take_if(|_| delivery.is_complete(self.hub)) {
             let mut updated = Binding::clone(&binding);
             updated.metadata.annotations.get_or_insert_default().insert(DEPENDENCIES.to_owned(), declaration);
