@@ -178,7 +178,11 @@ fn a_failover_from_a_broken_canary_places_the_last_good_revision() {
     test.hub.apply(&rollout_policy("web", stages));
     test.wait_phase("web", 1, "Complete");
     let application = json!({"decisionConditions": {"tolerationSeconds": 3}, "purgeMode": "Gracefully"});
-    test.hub.patch("propagationpolicy", "web", json!({"spec": {"failover": {"application": application}}}));
+    test.hub.patch(
+        "propagationpolicy",
+        "web",
+        json!({"spec": {"propagateDeps": true, "failover": {"application": application}}}),
+    );
 
     test.set_image("web", "app:broken");
     // The canary's copy goes only if the waiting cluster's health counts.
