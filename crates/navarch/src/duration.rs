@@ -7,6 +7,10 @@ pub fn parse(text: &str) -> Result<Duration, &'static str> {
     parsed.ok_or("write a duration such as 30s or 5m")
 }
 
+pub fn positive(text: &str) -> Result<Duration, &'static str> {
+    Some(parse(text)?).filter(|duration| !duration.is_zero()).ok_or("write a duration above zero, such as 30s")
+}
+
 /// The life of a certificate or token.
 pub fn lifetime(text: &str) -> Result<Duration, &'static str> {
     let lifetime = parse(text)?;

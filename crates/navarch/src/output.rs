@@ -25,6 +25,14 @@ impl Format {
         print(&self.render(value)?)
     }
 
+    /// For `kubectl apply`: a List in JSON, and one document after the other in YAML.
+    pub fn print_manifests(self, manifests: &[impl Serialize]) -> anyhow::Result<()> {
+        match self {
+            Self::Json => self.print(&serde_json::json!({"apiVersion": "v1", "kind": "List", "items": manifests})),
+            Self::Yaml => manifests.iter().try_for_each(|object| print(&format!("---\n{}", self.render(object)?))),
+        }
+    }
+
     /// The value as text that ends in a newline.
     pub fn render(self, value: &impl Serialize) -> anyhow::Result<String> {
         Ok(match self {

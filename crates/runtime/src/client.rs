@@ -32,6 +32,8 @@ const PAGE_SIZE: usize = 250;
 pub struct Client {
     inner: Arc<RwLock<kube::Client>>,
     timeout: Duration,
+    /// Put in front of every request's path.
+    root: Option<Arc<str>>,
     pub(crate) fence: Option<Fence>,
 }
 
@@ -68,7 +70,7 @@ pub(crate) struct PageMeta {
 
 impl Client {
     pub(crate) fn new(inner: kube::Client) -> Self {
-        Self { inner: Arc::new(inner.into()), timeout: DEFAULT_TIMEOUT, fence: None }
+        Self { inner: Arc::new(inner.into()), timeout: DEFAULT_TIMEOUT, root: None, fence: None }
     }
 
     /// Makes this client and all its clones send their next requests as `renewed` does. Open watches carry on.
@@ -80,6 +82,11 @@ impl Client {
     /// The same connections under another time limit.
     pub fn with_timeout(&self, timeout: Duration) -> Self {
         Self { timeout, ..self.clone() }
+    }
+
+    /// The same connections and credentials, for an API server that this one proxies at `path`.
+    pub fn beneath(&self, path: &str) -> Self {
+        Self { root: Some(path.into()), ..self.clone() }
     }
 
     /// This client, writing only while `other` may. See [`crate::Elector::fence`].
@@ -123,8 +130,13 @@ impl Client {
     }
 
     pub(crate) async fn page(&self, resource: &Resource, scope: &Scope, next: &str) -> Result<Bytes, Error> {
+        self.page_as(resource, scope, next, JSON).await
+    }
+
+    /// One page of a list, in the media type `accept`. `next` is the `continue` of the page before, or empty.
+    pub async fn page_as(&self, resource: &Resource, scope: &Scope, next: &str, accept: &str) -> Result<Bytes, Error> {
         let path = format!("{}limit={PAGE_SIZE}&continue={}", scope.query(resource), escape(next));
-        self.fetch(&path, JSON).await
+        self.fetch(&path, accept).await
     }
 
     /// The JSON at any path.
@@ -190,9 +202,14 @@ impl Client {
     /// Sends any request, with the client's credentials, and returns once the response's head has arrived.
     ///
     /// The status is not examined and the body has no time limit, so this suits watches, proxies and upgrades.
-    pub async fn send(&self, request: Request<Vec<u8>>) -> Result<Response<Body>, Error> {
+    pub async fn send(&self, mut request: Request<Vec<u8>>) -> Result<Response<Body>, Error> {
         if request.method() != Method::GET && self.fence.as_ref().is_some_and(|fence| !fence.is_open()) {
             return Err(Error::NotLeading);
+        }
+        if let Some(root) = &self.root {
+            let moved = format!("{root}{}", request.uri()).parse::<http::Uri>();
+            *request.uri_mut() =
+                moved.map_err(|error| Error::Malformed(format!("cannot build the request: {error}")))?;
         }
         let inner = self.inner.read().clone();
         self.within_timeout(async { inner.send(request.map(Body::from)).await.map_err(|e| Error::unreachable(&e)) })

@@ -24,6 +24,8 @@ pub struct Served {
     pub resource: Resource,
     pub singular: String,
     pub short_names: Vec<String>,
+    /// Such as `all`.
+    pub categories: Vec<String>,
     /// Supports list, watch and delete.
     pub watchable: bool,
     pub has_status: bool,
@@ -75,6 +77,7 @@ impl Discovery {
                     resource: resource(&name, &version.version, &kind, &entry.resource, entry.scope == "Namespaced"),
                     singular: entry.singular_resource,
                     short_names: entry.short_names,
+                    categories: entry.categories,
                     watchable: is_watchable(entry.verbs.as_deref().unwrap_or_default()),
                     has_status: entry.subresources.iter().any(|sub| sub.subresource == "status"),
                 });
@@ -89,6 +92,7 @@ impl Discovery {
                 resource: resource(group, version, &entry.kind, &entry.name, entry.namespaced),
                 singular: entry.singular_name.clone(),
                 short_names: entry.short_names.clone(),
+                categories: entry.categories.clone(),
                 watchable: is_watchable(entry.verbs.as_deref().unwrap_or_default()),
                 has_status: entries.iter().any(|other| other.name.strip_suffix("/status") == Some(&entry.name)),
             });
@@ -143,6 +147,7 @@ struct Entry {
     scope: String,
     singular_resource: String,
     short_names: Vec<String>,
+    categories: Vec<String>,
     verbs: Option<Vec<String>>,
     subresources: Vec<Subresource>,
 }
@@ -179,6 +184,7 @@ struct LegacyEntry {
     name: String,
     singular_name: String,
     short_names: Vec<String>,
+    categories: Vec<String>,
     namespaced: bool,
     kind: String,
     verbs: Option<Vec<String>>,

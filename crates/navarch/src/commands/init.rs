@@ -135,13 +135,7 @@ async fn preview(args: &Args) -> anyhow::Result<()> {
     if args.print_config {
         return format.print(&json!(hub));
     }
-    let manifests = pods::manifests(hub);
-    match format {
-        Format::Json => format.print(&json!({"apiVersion": "v1", "kind": "List", "items": manifests})),
-        Format::Yaml => {
-            manifests.iter().try_for_each(|object| output::print(&format!("---\n{}", format.render(object)?)))
-        }
-    }
+    format.print_manifests(&pods::manifests(hub))
 }
 
 /// The stored description, or that of a new hub, which has no image yet.

@@ -9,6 +9,7 @@ mod deinit;
 mod doctor;
 mod down;
 mod explain;
+mod get;
 mod init;
 mod interpret;
 mod join;
@@ -17,6 +18,7 @@ mod maintenance;
 mod mesh;
 mod operator;
 mod plan;
+mod promote;
 mod register;
 mod renew_certificates;
 mod rollout;
@@ -57,6 +59,10 @@ pub enum Command {
     Plan(plan::Args),
     /// Show why an object on the hub is where it is, and what holds it up
     Explain(explain::Args),
+    /// Show objects of any kind across the members
+    Get(get::Args),
+    /// Have the hub take over an object that runs in a member, without restarting it
+    Promote(promote::Args),
     /// Follow, approve, pause, resume or abort a staged rollout
     Rollout(rollout::Args),
     /// Add a cluster to the fleet
@@ -110,6 +116,8 @@ impl Command {
             Self::Doctor(args) => doctor::run(args).await,
             Self::Plan(args) => plan::run(args).await,
             Self::Explain(args) => explain::run(args).await,
+            Self::Get(args) => get::run(args).await,
+            Self::Promote(args) => promote::run(args).await,
             Self::Rollout(args) => rollout::run(args).await,
             Self::Join(args) => join::run(args).await,
             Self::Unjoin(args) => unjoin::run(args).await,

@@ -1,0 +1,21 @@
+//! The objects that run in members, as a user of the hub may see them.
+//!
+//! Members are reached through the hub's Cluster proxy, so always with the caller's own rights. Nothing here writes to
+//! a member, or prints.
+//!
+//! - [`get`] reads any kind in many members at once.
+//! - [`promote`] has the hub take over an object that already runs in one.
+
+mod clusters;
+pub mod get;
+pub mod promote;
+
+/// An argument names something that cannot be.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadArgument(pub String);
+
+/// The end of a message about a name that is not among `known`.
+fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    navarch_input::nearest(name, known).map(|near| format!("; did you mean {near}?")).unwrap_or_default()
+}
