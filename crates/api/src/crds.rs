@@ -23,22 +23,35 @@ pub fn crds() -> Vec<Value> {
     let policy = Version::of::<Policy>(&[
         column("Conflict-Resolution", "string", ".spec.conflictResolution"),
         column("Priority", "string", ".spec.priority"),
+        first_kind(),
+        first_name(),
+        wide("Scheduling", ".spec.placement.replicaScheduling.replicaSchedulingType"),
+        wide("Cluster-Names", ".spec.placement.clusterAffinity.clusterNames"),
+        wide("Cluster-Labels", ".spec.placement.clusterAffinity.labelSelector.matchLabels"),
     ]);
-    let overrides = Version::of::<Override>(&[]);
-    let binding = Version::of::<Binding>(&[
+    let overrides = Version::of::<Override>(&[first_kind(), first_name()]);
+    let binding_columns = [
         condition_column("Scheduled", condition::SCHEDULED),
         condition_column("FullyApplied", condition::FULLY_APPLIED),
-    ]);
+        wide("Clusters", ".spec.clusters"),
+        message_column(condition::FULLY_APPLIED),
+    ];
+    let binding = Version::of::<Binding>(&binding_columns);
     let work = Version::of::<Work>(&[
         column("Workload-Kind", "string", ".spec.workload.manifests[*].kind"),
         condition_column("Applied", condition::APPLIED),
+        wide("Health", ".status.manifestStatuses[0].health"),
+        message_column(condition::APPLIED),
     ]);
     let customization = Version::of::<ResourceInterpreterCustomization>(&[
         column("Target-API-Version", "string", ".spec.target.apiVersion"),
         column("Target-Kind", "string", ".spec.target.kind"),
     ]);
-    let webhooks = Version::of::<ResourceInterpreterWebhookConfiguration>(&[]);
-    let old_binding = Version::of::<legacy::Binding>(&[]).named(legacy::VERSION, Role::Served);
+    let webhooks = Version::of::<ResourceInterpreterWebhookConfiguration>(&[
+        column("First-Webhook", "string", ".webhooks[0].name"),
+        column("First-Kinds", "string", ".webhooks[0].rules[0].kinds"),
+    ]);
+    let old_binding = Version::of::<legacy::Binding>(&binding_columns).named(legacy::VERSION, Role::Served);
 
     let single = |kind: &Kind, short_names, version: &Version| {
         definition(kind, short_names, &[version.named(kind.version, Role::Both)])
@@ -59,7 +72,14 @@ pub fn crds() -> Vec<Value> {
         ),
         of::<TaintPolicy>(&kinds::TAINT_POLICY, &[], &[column("Taints", "string", ".spec.taints[*].key")]),
         of::<Remedy>(&kinds::REMEDY, &[], &[column("Actions", "string", ".spec.actions")]),
-        of::<Rebalancer>(&kinds::REBALANCER, &[], &[column("Finished", "date", ".status.finishTime")]),
+        of::<Rebalancer>(
+            &kinds::REBALANCER,
+            &[],
+            &[
+                column("First-Workload", "string", ".spec.workloads[0].name"),
+                column("Finished", "date", ".status.finishTime"),
+            ],
+        ),
         converted(&kinds::RESOURCE_BINDING, &["rb"]),
         converted(&kinds::CLUSTER_RESOURCE_BINDING, &["crb"]),
         single(&kinds::WORK, &["wk"], &work),
@@ -83,7 +103,6 @@ pub fn needs_conversion(crd: &Value) -> bool {
 
 /// Stored as Karmada's own server stores Clusters, in a version that is left for the aggregated API to serve.
 fn cluster() -> Value {
-    let wide = |name: &str, path: &str| json!({"name": name, "type": "string", "jsonPath": path, "priority": 1});
     let version = Version::of::<Cluster>(&[
         column("Version", "string", ".status.kubernetesVersion"),
         column("Mode", "string", ".spec.syncMode"),
@@ -162,6 +181,24 @@ impl Version {
 
 pub fn column(name: &str, type_: &str, path: &str) -> Value {
     json!({"name": name, "type": type_, "jsonPath": path})
+}
+
+/// A column that only `-o wide` shows. These come last.
+pub fn wide(name: &str, path: &str) -> Value {
+    json!({"name": name, "type": "string", "jsonPath": path, "priority": 1})
+}
+
+/// A column shows one value, so of a policy's selectors only the first.
+pub(crate) fn first_kind() -> Value {
+    column("First-Kind", "string", ".spec.resourceSelectors[0].kind")
+}
+
+pub(crate) fn first_name() -> Value {
+    wide("First-Name", ".spec.resourceSelectors[0].name")
+}
+
+pub fn message_column(condition: &str) -> Value {
+    wide("Message", &format!(".status.conditions[?(@.type==\"{condition}\")].message"))
 }
 
 pub fn condition_column(name: &str, condition: &str) -> Value {

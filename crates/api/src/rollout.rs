@@ -100,7 +100,7 @@ pub enum OnFailure {
 }
 
 pub(crate) fn definitions() -> [Value; 3] {
-    let policy = [column("On-Failure", "string", ".spec.onFailure")];
+    let policy = [column("On-Failure", "string", ".spec.onFailure"), crds::first_kind(), crds::first_name()];
     let rollout = [
         column("Phase", "string", ".status.phase"),
         column("Revision", "integer", ".status.revision"),

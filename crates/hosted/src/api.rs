@@ -92,7 +92,12 @@ pub(crate) fn tenant_crd() -> Value {
 }
 
 pub(crate) fn generator_crd() -> Value {
-    crd::<KubeconfigGenerator>(&GENERATOR, &["kc"], &[])
+    let columns = [
+        column("User", "string", ".spec.user.stringValue"),
+        column("Tenants", "integer", ".status.resources"),
+        column("Available", "integer", ".status.availableResources"),
+    ];
+    crd::<KubeconfigGenerator>(&GENERATOR, &["kc"], &columns)
 }
 
 #[cfg(test)]

@@ -1,4 +1,6 @@
-//! The mesh's CustomResourceDefinitions. Their content has no schema, as in Dubbo: admission checks it.
+//! The mesh's CustomResourceDefinitions. Their content has no types, as in Dubbo: admission checks it.
+
+mod fields;
 
 use navarch_api::crds::column;
 use navarch_runtime::Resource;
@@ -10,7 +12,7 @@ type Columns = &'static [(&'static str, &'static str)];
 
 const MESH: (&str, &str) = ("Mesh", ".mesh");
 const ADDRESS: (&str, &str) = ("Address", ".spec.networking.address");
-const RULE: Columns = &[MESH, ("Key", ".spec.key")];
+const RULE: Columns = &[MESH, ("Key", ".spec.key"), ("Enabled", ".spec.enabled")];
 
 /// Each installed kind, what it is, what its content says, and its columns.
 const INSTALLED: [(Kind, &str, &str, Columns); 11] = [
@@ -25,7 +27,11 @@ const INSTALLED: [(Kind, &str, &str, Columns); 11] = [
         Kind::DataplaneInsight,
         "What the xDS server has seen of the Dataplane of the same name.",
         "Its latest xDS streams, with the responses that each accepted and rejected.",
-        &[MESH],
+        &[
+            MESH,
+            ("Connected", ".status.subscriptions[-1:].connectTime"),
+            ("Disconnected", ".status.subscriptions[-1:].disconnectTime"),
+        ],
     ),
     (
         Kind::ZoneIngress,
@@ -38,13 +44,13 @@ const INSTALLED: [(Kind, &str, &str, Columns); 11] = [
         Kind::Mapping,
         "Links an interface to the applications that provide it.",
         "The interface and the applications.",
-        &[MESH, ("Interface", ".spec.interfaceName")],
+        &[MESH, ("Interface", ".spec.interfaceName"), ("Applications", ".spec.applicationNames")],
     ),
     (
         Kind::MetaData,
         "Describes one revision of an application to Dubbo's SDKs.",
         "The application, its revision and its services.",
-        &[MESH, ("App", ".spec.app")],
+        &[MESH, ("App", ".spec.app"), ("Revision", ".spec.revision")],
     ),
     (
         Kind::ConditionRoute,
@@ -75,7 +81,7 @@ const INSTALLED: [(Kind, &str, &str, Columns); 11] = [
 /// Every CRD of the mesh. A hub and a zone have the same.
 pub fn crds() -> Vec<Value> {
     let dubbo = INSTALLED.iter().map(|&(kind, purpose, content, columns)| {
-        let mut fields = json!({kind.payload(): free_form(content)});
+        let mut fields = json!({kind.payload(): fields::content(kind, content)});
         fields["mesh"] =
             json!({"type": "string", "description": "The Mesh that this belongs to, if its kind has one."});
         definition(&kind.resource(), purpose, fields, columns)
@@ -83,14 +89,10 @@ pub fn crds() -> Vec<Value> {
     let summary = definition(
         &SUMMARIES,
         "A part of what one zone tells the others. Only navarch writes these.",
-        json!({"spec": free_form("The version of the format, and services with their ready endpoints or clients.")}),
-        &[],
+        json!({"spec": fields::summary("The version of the format, and services with their ready endpoints or clients.")}),
+        &[("First-Service", ".spec.services[0].tag"), ("Region", ".spec.region"), ("Renewed", ".spec.renewed")],
     );
     dubbo.chain([summary]).collect()
-}
-
-fn free_form(description: &str) -> Value {
-    json!({"description": description, "x-kubernetes-preserve-unknown-fields": true})
 }
 
 fn definition(resource: &Resource, purpose: &str, mut fields: Value, columns: Columns) -> Value {

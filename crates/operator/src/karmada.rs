@@ -33,7 +33,14 @@ pub const READY: &str = "Ready";
 pub type Gates = BTreeMap<String, bool>;
 
 pub fn crd() -> Value {
-    crds::of::<Karmada>(&KIND, &[], &[crds::condition_column("Ready", READY)])
+    let columns = [
+        crds::condition_column("Ready", READY),
+        crds::column("Version", "string", ".status.karmadaVersion"),
+        crds::column("Kubernetes", "string", ".status.kubernetesVersion"),
+        crds::wide("Kubeconfig", ".status.secretRef.name"),
+        crds::message_column(READY),
+    ];
+    crds::of::<Karmada>(&KIND, &[], &columns)
 }
 
 object! {
