@@ -75,6 +75,7 @@ pub fn run(client: Client, options: Options, health: Health, stop: CancellationT
         let terms = async {
             loop {
                 term(&client, &options, &metrics, &mut elector, pending.take()).await;
+                metrics.stopped_leading();
             }
         };
         stop.run_until_cancelled(terms).await;

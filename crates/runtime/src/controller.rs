@@ -35,6 +35,7 @@ where
     K: Clone + Eq + Hash + Display + Send + 'static,
     F: Future<Output = anyhow::Result<Next>> + Send + 'static,
 {
+    health.metrics.started(&controller);
     let running = Arc::new(Running { controller, metrics: health.metrics.clone() });
     let timed = |key: K| {
         running.metrics.queued(&running.controller, queue.depth());

@@ -52,6 +52,12 @@ impl Metrics {
         self.leader.set((*held > 0).into());
     }
 
+    /// Prometheus sees no increase in a series' first sample, so each starts at zero.
+    pub fn started(&self, controller: &Controller) {
+        self.queued(controller, 0);
+        drop(self.reconcile_errors.get_or_create(&labels(controller)));
+    }
+
     pub fn queued(&self, controller: &Controller, depth: usize) {
         self.queue_depth.get_or_create(&labels(controller)).set(depth.try_into().unwrap_or(i64::MAX));
     }

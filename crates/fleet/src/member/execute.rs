@@ -111,6 +111,7 @@ impl Member {
     pub(super) async fn execute(self: Arc<Self>, name: String) -> anyhow::Result<Next> {
         let Some(stored) = self.work(&name) else {
             self.records.lock().remove(&name);
+            self.owed.forgive(&name);
             return Ok(Next::Done);
         };
         if !self.reachable.load(Ordering::SeqCst) {
@@ -121,6 +122,9 @@ impl Member {
             Some(record) if record.describes(&stored) => record.clone(),
             earlier => Record::start(&stored, &work, earlier),
         };
+        if stored.terminating || stored.suspended {
+            self.owed.forgive(&name);
+        }
         if stored.terminating {
             return self.retire(&stored, &work, &record).await;
         }
@@ -174,6 +178,7 @@ impl Member {
         if wrote("Namespace") {
             self.retry_failures();
         }
+        self.measure(stored, &failures);
         if failures.is_empty() {
             let recreated = was_applied && change == Change::Created;
             if recreated || !matches!(record.outcome, Some(Outcome::Applied { .. })) {
@@ -189,6 +194,22 @@ impl Member {
             record.conclude(Outcome::Failed { recreating, message });
         }
         Ok(Next::Retry)
+    }
+
+    fn measure(&self, work: &StoredWork, failures: &[(Target, Failure)]) {
+        // A namespace that the member had before is used as it is.
+        let is_harmless = |(target, failure): &(Target, Failure)| {
+            matches!(failure, Failure::Foreign) && target.gvk.kind == "Namespace" && work.binding.is_none()
+        };
+        let (metrics, name) = (&self.upstream.metrics, &work.key.name);
+        if failures.is_empty() {
+            self.owed.settle(name, work.generation).into_iter().for_each(|took| metrics.delivered(&self.name, took));
+        } else if failures.iter().all(is_harmless) {
+            self.owed.forgive(name);
+        } else {
+            self.owed.owe(name, work.generation);
+            metrics.delivery_failed(&self.name);
+        }
     }
 
     fn count_repair(&self, work: &StoredWork, record: &mut Record) {

@@ -7,6 +7,7 @@ mod adopt;
 mod apply;
 mod execute;
 mod objects;
+mod owed;
 mod remove;
 mod replace;
 mod report;
@@ -25,6 +26,7 @@ use tokio::time::Instant;
 
 use self::execute::Record;
 use self::objects::Objects;
+pub use self::owed::Owed;
 use crate::backlog::Backlog;
 use crate::metrics::Metrics;
 use crate::rules::Rules;
@@ -61,6 +63,7 @@ pub struct Member {
     reports: Arc<Queue<String>>,
     /// What this process did for each Work. It only saves requests: the Work and the member hold all that matters.
     records: Mutex<HashMap<String, Record>>,
+    owed: Arc<Owed>,
     backlog: Backlog,
     progressed: Mutex<Instant>,
     reachable: AtomicBool,
@@ -83,6 +86,7 @@ impl Member {
             deliveries,
             reports,
             records: Mutex::default(),
+            owed: Arc::default(),
             backlog: Backlog::default(),
             progressed: Mutex::new(Instant::now()),
             reachable: AtomicBool::new(false),
@@ -92,6 +96,8 @@ impl Member {
     }
 
     pub async fn run(self: Arc<Self>) -> Infallible {
+        self.upstream.metrics.delivering(&self.name, &self.owed);
+        self.upstream.works.in_cluster(&self.name).iter().for_each(|it| self.owed.follow(&it.key.name, Some(it)));
         let controller = |name| Controller { name, cluster: self.name.clone() };
         let metrics = &self.upstream.metrics.health;
         let execute = |name| self.clone().execute(name);
@@ -107,6 +113,7 @@ impl Member {
             (&work.uid, work.id.as_deref(), work.generation, work.terminating, work.held)
         }
         if old.map(orders) != new.map(orders) {
+            self.owed.follow(&key.name, new);
             self.deliveries.add(key.name.clone());
         }
     }

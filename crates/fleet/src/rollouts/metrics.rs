@@ -6,6 +6,16 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 
+const PHASES: [Phase; 7] = [
+    Phase::Progressing,
+    Phase::AwaitingApproval,
+    Phase::Paused,
+    Phase::Failed,
+    Phase::RollingBack,
+    Phase::RolledBack,
+    Phase::Complete,
+];
+
 type ByPhase = [(&'static str, String); 1];
 
 #[derive(Clone, Default)]
@@ -26,9 +36,12 @@ impl RolloutMetrics {
         metrics
     }
 
-    /// For when the rollouts are about to be listed anew.
+    /// For when the rollouts are about to be listed anew. Each phase has its series from then on.
     pub(super) fn reset(&self) {
-        self.current.clear();
+        for phase in PHASES {
+            self.current.get_or_create(&labels(phase)).set(0);
+            drop(self.transitions.get_or_create(&labels(phase)));
+        }
     }
 
     pub(super) fn moved(&self, from: Option<Phase>, to: Option<Phase>) {

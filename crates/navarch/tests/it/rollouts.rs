@@ -95,7 +95,9 @@ fn the_example_ships_a_good_image_and_takes_back_a_broken_one() {
     assert!(template["status"]["observedGeneration"].as_i64() < template["metadata"]["generation"].as_i64());
     test.hub.wait_event("shop", "RolledBack");
     let metrics = http_get(test.fleet.port("navarch-metrics"), "/metrics").unwrap();
-    assert!(metrics.contains("navarch_rollout_transitions_total{phase=\"RolledBack\"}"), "{metrics}");
+    let count =
+        metrics.lines().find_map(|it| it.strip_prefix("navarch_rollout_transitions_total{phase=\"RolledBack\"} "));
+    assert!(count.is_some_and(|count| count != "0"), "{metrics}");
 }
 
 /// These members have no controllers, so a copy is healthy only once the test says so.

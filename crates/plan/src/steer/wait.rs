@@ -18,13 +18,18 @@ pub enum Move {
 }
 
 impl Move {
+    /// Every [`reason`](Self::reason).
+    pub const REASONS: [&str; 4] =
+        ["EvictionStarted", "EvictWorkloadFromClusterSucceed", "FailbackStarted", "DescheduleBindingSucceed"];
+
     /// The reason of its Event.
     pub fn reason(&self) -> &'static str {
+        let [evicting, evicted, failing_back, relieved] = Self::REASONS;
         match self {
-            Self::Evicting { .. } => "EvictionStarted",
-            Self::Evicted { .. } => "EvictWorkloadFromClusterSucceed",
-            Self::FailingBack { .. } => "FailbackStarted",
-            Self::Relieved { .. } => "DescheduleBindingSucceed",
+            Self::Evicting { .. } => evicting,
+            Self::Evicted { .. } => evicted,
+            Self::FailingBack { .. } => failing_back,
+            Self::Relieved { .. } => relieved,
         }
     }
 }
