@@ -21,6 +21,7 @@ pub mod quantity;
 pub mod quota;
 pub mod reaction;
 pub mod rebalancer;
+pub mod refusals;
 pub mod rollout;
 pub mod selector;
 pub mod taint;

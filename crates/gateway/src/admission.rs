@@ -10,6 +10,7 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::response::Response;
 use navarch_api::keys::label;
+use navarch_api::refusals::Refusal;
 use navarch_api::validate::Fault;
 use navarch_plan::Skips;
 use navarch_runtime::Client;
@@ -27,6 +28,7 @@ pub enum Stage {
     Mutate,
     Validate,
     Protect,
+    Refuse(Refusal),
 }
 
 pub struct Admission {
@@ -46,6 +48,7 @@ impl Admission {
                 Stage::Mutate => Answer::complete(&request, &mutate::complete(&request, jiff::Timestamp::now().into())),
                 Stage::Validate => judged(&request, validate::check(self, &request).await?),
                 Stage::Protect => protected(&request),
+                Stage::Refuse(refusal) => forbidden(refusal.message),
             })
         };
         admission::review(body, judge).await
@@ -66,6 +69,10 @@ fn protected(request: &Request) -> Answer {
     }
     // The request itself has no name when a whole collection is deleted.
     let (kind, name, label) = (&request.kind.kind, &metadata["name"], label::DELETION_PROTECTED);
-    let message = format!("{kind} {name} is protected from deletion; remove its label {label} first");
+    let message = format!("This resource is protected: to delete {kind} {name}, remove its label {label} first");
+    forbidden(&message)
+}
+
+fn forbidden(message: &str) -> Answer {
     Answer::refuse(json!({"code": 403, "reason": "Forbidden", "message": message}))
 }

@@ -49,7 +49,10 @@ impl Routes {
             (&Method::POST, webhook::VALIDATE) => self.admission.review(Stage::Validate, request.into_body()).await,
             (&Method::POST, webhook::PROTECT) => self.admission.review(Stage::Protect, request.into_body()).await,
             (&Method::POST, webhook::CONVERT) => conversion::review(request.into_body()).await,
-            _ => self.aggregated(request, peer).await,
+            (method, path) => match navarch_api::refusals::at(path).filter(|_| method == Method::POST) {
+                Some(refusal) => self.admission.review(Stage::Refuse(refusal), request.into_body()).await,
+                None => self.aggregated(request, peer).await,
+            },
         };
         answer.into_response()
     }

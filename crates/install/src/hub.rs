@@ -75,12 +75,13 @@ pub async fn install(hub: &Client, options: &HubOptions) -> anyhow::Result<()> {
     for name in [namespace::SYSTEM, namespace::CLUSTER, namespace::REVISIONS, &bootstrap::cluster_info().namespace] {
         objects::ensure_namespace(hub, name).await?;
     }
+    let (guards, guarding_webhooks) = rollouts::guards(hub, options).await?;
     // Webhooks go before CRDs, so that no object of ours is ever stored unchecked.
     let objects = [
         access(),
         roles::all(),
-        rollouts::guards(),
-        webhooks::configurations(options),
+        guards,
+        webhooks::configurations(options, guarding_webhooks),
         definitions(options),
         cluster_api(options),
     ];

@@ -2,6 +2,7 @@
 
 use navarch_api::keys::{self, label, webhook};
 use navarch_api::kinds::{self, Kind};
+use navarch_api::refusals::{self, Refusal};
 use navarch_api::rollout;
 use navarch_runtime::{Key, Resource};
 use serde_json::{Value, json};
@@ -22,7 +23,11 @@ const MUTATED_AND_VALIDATED: [Kind; 6] = [
 const NOT_JUST_FINALIZING: &str = "oldObject == null || !has(oldObject.metadata.deletionTimestamp) \
                                    || !has(object.spec) || object.spec != oldObject.spec";
 
-pub fn configurations(options: &HubOptions) -> Vec<Object> {
+/// `karmadactl register` overlooks a denial, and would wait five minutes for its certificate. It names its requests itself.
+const IS_FROM_KARMADACTL: &str =
+    "!has(object.metadata.generateName) && object.metadata.name.startsWith('agent-rbac-generator-')";
+
+pub fn configurations(options: &HubOptions, further_validating: Vec<Value>) -> Vec<Object> {
     let only_validated = [
         kinds::CLUSTER_OVERRIDE_POLICY,
         kinds::INTERPRETER_CUSTOMIZATION,
@@ -34,10 +39,17 @@ pub fn configurations(options: &HubOptions) -> Vec<Object> {
         kinds::REMEDY,
     ];
     let mutating = [on_writes("defaults.navarch.io", options.client_config(webhook::MUTATE), &[kinds::WORK])];
-    let validating = [
+    let mut validating = vec![
         on_writes("validation.navarch.io", options.client_config(webhook::VALIDATE), &only_validated),
         on_protected_deletion(options.client_config(webhook::PROTECT)),
+        refusing(
+            options,
+            &refusals::KARMADACTL_REGISTER,
+            rule(&["CREATE"], "certificates.k8s.io", "v1", "certificatesigningrequests"),
+            IS_FROM_KARMADACTL,
+        ),
     ];
+    validating.extend(further_validating);
     vec![
         Object::new(Resource::MUTATING_WEBHOOKS, &Key::cluster("mutating-config"), json!({"webhooks": mutating})),
         Object::new(Resource::VALIDATING_WEBHOOKS, &Key::cluster("validating-config"), json!({"webhooks": validating})),
@@ -54,6 +66,12 @@ fn on_protected_deletion(client_config: Value) -> Value {
     let mut hook = hook("deletion-protection.navarch.io", client_config, vec![rule(&["DELETE"], "*", "*", "*")], &[]);
     hook["objectSelector"] = json!({"matchLabels": {label::DELETION_PROTECTED: label::DELETION_PROTECTED_ALWAYS}});
     hook
+}
+
+/// A webhook that refuses each request under `rule` for which the CEL `condition` holds.
+pub fn refusing(options: &HubOptions, refusal: &Refusal, rule: Value, condition: &str) -> Value {
+    let name = format!("{}.navarch.io", refusal.path.trim_start_matches('/'));
+    hook(&name, options.client_config(refusal.path), vec![rule], &[("refused", condition)])
 }
 
 fn hook(name: &str, client_config: Value, rules: Vec<Value>, conditions: &[(&str, &str)]) -> Value {

@@ -135,6 +135,7 @@ fn a_protected_object_stays_until_its_label_is_removed() {
         .apply(&format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: keep, labels: {{{LABEL}: Always}}}}}}"));
     let refusal = test.hub.try_delete("configmap", "keep").unwrap_err().to_string();
     assert!(refusal.contains(&format!("remove its label {LABEL}")), "{refusal}");
+    assert!(refusal.contains("This resource is protected"), "Karmada's clients look for these words: {refusal}");
 
     test.hub.patch("configmap", "keep", json!({"metadata": {"labels": {LABEL: null}}}));
     test.hub.delete("configmap", "keep");

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Api, Namespace, Outcome, bare, config_map, deployment, deployment_with, eventually, eventually_eq, http_get, only,
-    policy, shared, yaml,
+    Api, Fleet, Namespace, Outcome, bare, config_map, deployment, deployment_with, eventually, eventually_eq, http_get,
+    only, policy, shared, yaml,
 };
 
 const EXAMPLE: &str = include_str!("../../../../examples/rollout.yaml");
@@ -269,7 +269,11 @@ fn a_first_delivery_and_a_prune_are_staged_on_request() {
 
 #[test]
 fn an_editor_of_everything_in_a_namespace_cannot_open_a_gate() {
-    let test = shared().namespace("gate");
+    check_gate(shared());
+}
+
+pub fn check_gate(fleet: &Fleet) {
+    let test = fleet.namespace("gate");
     let grant = |name: &str, role: Value| {
         let binding = yaml("{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding}");
         let mut binding = binding.as_object().unwrap().clone();

@@ -74,6 +74,10 @@ fn a_token_registers_a_new_cluster_and_does_nothing_else() {
     let denied = |request: Value, why: &str| assert_denied(&token.client, &request, why);
     denied(Applicant::new("member1").request(), "another cluster already has the name member1");
     denied(Applicant::new("rbac-generator").request(), "`navarch register`");
+    let mut as_karmadactl = Applicant::new("rbac-generator").request();
+    as_karmadactl["metadata"] = json!({"name": "agent-rbac-generator-edge1abcde"});
+    let refusal = block_on(request::submit(&token.client, &as_karmadactl, LIMIT)).unwrap_err();
+    assert!(format!("{refusal:#}").contains("run `navarch register` with the same address"), "{refusal:#}");
     denied(Applicant::new("Odd:name").request(), "cannot name a cluster");
     let greedy = Applicant::new("greedy");
     let mut request = greedy.request();

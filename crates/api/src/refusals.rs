@@ -1,0 +1,33 @@
+//! Requests that the hub's API server picks out by itself, and sends to navarch only to be told why they are refused.
+//!
+//! Such a webhook fails closed, so the refusal holds while navarch is down.
+
+pub struct Refusal {
+    /// Where the hub calls.
+    pub path: &'static str,
+    pub message: &'static str,
+}
+
+pub const KARMADACTL_REGISTER: Refusal = Refusal {
+    path: "/refuse-rbac-generator",
+    message: "`karmadactl register` needs an identity with every right on the hub, which this hub gives to no token; \
+              run `navarch register` with the same address, token and hash",
+};
+
+pub const GATED_POLICY: Refusal = Refusal {
+    path: "/refuse-gated-policy",
+    message: "a policy in which a stage needs approval may be written or deleted only with the verb approve on \
+              stagedrollouts.navarch.io",
+};
+
+pub const APPROVAL: Refusal =
+    Refusal { path: "/refuse-approval", message: "approving takes the verb approve on stagedrollouts.navarch.io" };
+
+pub const ROLLOUT_EDIT: Refusal = Refusal {
+    path: "/refuse-rollout-edit",
+    message: "navarch keeps this object; use `navarch rollout` to pause, resume, abort or approve it",
+};
+
+pub fn at(path: &str) -> Option<Refusal> {
+    [KARMADACTL_REGISTER, GATED_POLICY, APPROVAL, ROLLOUT_EDIT].into_iter().find(|refusal| refusal.path == path)
+}
