@@ -87,7 +87,9 @@ pub struct BindingSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     pub suspension: Option<Suspension>,
     /// Leave the copies in members when their Works are deleted.
-    #[serde(default, skip_serializing_if = "is_default")]
+    // Written even when false, because Karmada's clients read it through a pointer.
+    #[serde(default)]
+    #[schemars(skip_serializing_if = "is_default")]
     pub preserve_resources_on_deletion: bool,
     /// Decides which workloads are placed first when several wait.
     #[serde(default, skip_serializing_if = "is_default")]

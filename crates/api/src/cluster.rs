@@ -128,6 +128,10 @@ pub struct ClusterStatus {
     #[serde(default, skip_serializing_if = "is_default")]
     #[serde(rename = "navarch.io/unschedulable")]
     pub unschedulable: Vec<Unschedulable>,
+    /// What its ResourceQuotas leave, if the annotation navarch.io/count-quotas asks for that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(rename = "navarch.io/quotas")]
+    pub quotas: Option<QuotaRoom>,
 }
 
 /// The kinds that a cluster serves in one API version.

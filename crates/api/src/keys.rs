@@ -84,6 +84,12 @@ pub mod annotation {
     pub const ALLOWED_CLUSTERS: &str = "navarch.io/allowed-clusters";
     /// On a propagation policy and its bindings: how long a cluster must have been fit before workloads return to it.
     pub const FAILBACK_AFTER: &str = "navarch.io/failback-after";
+    /// `true` on a Namespace, or on the system one for the whole hub: steps that succeed get Events too.
+    pub const SUCCESS_EVENTS: &str = "navarch.io/success-events";
+    /// `true` on a Namespace, or on the system one for the whole hub: templates follow the autoscalers in members.
+    pub const FOLLOW_AUTOSCALERS: &str = "navarch.io/follow-autoscalers";
+    /// `true` on a Cluster: its own ResourceQuotas limit the room that it has for a namespace.
+    pub const COUNT_QUOTAS: &str = "navarch.io/count-quotas";
     /// `true` on an override policy whose values use `${cluster...}`.
     pub const CLUSTER_VARIABLES: &str = "navarch.io/cluster-variables";
 }

@@ -18,7 +18,7 @@ use navarch_api::quota::Quota;
 use navarch_api::reaction::{Remedy, TaintPolicy};
 use navarch_api::rebalancer::Rebalancer;
 use navarch_plan::{Fleet, Overrides, Policies, Skips};
-use navarch_runtime::{Cache, Client, Error, Key, Queue, Recorder, Resource, Scope, Served};
+use navarch_runtime::{Cache, Client, Error, Key, Queue, Recorder, Resource, Scope, Served, Subject};
 use parking_lot::{Mutex, RwLock};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -102,6 +102,8 @@ pub struct Queues {
     pub reactions: Arc<Queue<String>>,
     pub quotas: Arc<Queue<Key>>,
     pub rebalancers: Arc<Queue<Key>>,
+    /// Namespaces whose templates may have to follow an autoscaler.
+    pub autoscalers: Arc<Queue<String>>,
     pub kinds: Arc<Queue<All>>,
     pub rules: Arc<Queue<All>>,
 }
@@ -169,6 +171,7 @@ impl Hub {
         });
         triggers::subscribe(&hub);
         crate::rollouts::subscribe(&hub);
+        crate::autoscalers::subscribe(&hub);
         hub
     }
 
@@ -226,6 +229,11 @@ impl Hub {
 
     pub fn bindings_of(&self, template: &TemplateKey) -> Vec<Arc<Binding>> {
         self.bindings_by_template.get(template).iter().filter_map(|key| self.bindings.get(key)).collect()
+    }
+
+    pub fn binding_subject(&self, binding: &Binding) -> Subject {
+        let key = navarch_runtime::finalizers::key_of(&binding.metadata);
+        crate::subject(self.bindings.cache(&key).resource(), &key, binding.metadata.uid.as_deref().unwrap_or_default())
     }
 
     /// In the order of their clusters' names.

@@ -12,6 +12,7 @@
 //! - `triggers` says which of these each change on the hub concerns.
 
 pub mod agent;
+mod autoscalers;
 mod backlog;
 mod clusters;
 mod hub;
@@ -29,6 +30,7 @@ mod rollouts;
 mod rules;
 mod scoped;
 mod status;
+mod successes;
 mod templates;
 mod triggers;
 mod unbound;
@@ -116,6 +118,7 @@ async fn watch_templates(hub: &Arc<Hub>) -> Infallible {
 
 async fn controllers(hub: &Arc<Hub>) -> Infallible {
     hub.rules.rebuild();
+    successes::subscribe(hub);
     let clusters = clusters::Clusters::new(hub.clone());
     let (queues, metrics, named) = (&hub.queues, &hub.metrics.health, Controller::named);
     let rebuild_rules = |_| {
@@ -146,6 +149,8 @@ async fn controllers(hub: &Arc<Hub>) -> Infallible {
         drive(named("reactions"), metrics, &queues.reactions, 2, |it| reactions::reconcile(hub.clone(), it)).boxed(),
         drive(named("quota"), metrics, &queues.quotas, 2, |it| quotas::reconcile(hub.clone(), it)).boxed(),
         drive(named("rebalancer"), metrics, &queues.rebalancers, 1, |it| rebalancers::reconcile(hub.clone(), it))
+            .boxed(),
+        drive(named("autoscalers"), metrics, &queues.autoscalers, 2, |it| autoscalers::reconcile(hub.clone(), it))
             .boxed(),
         drive(named("rules"), metrics, &queues.rules, 1, rebuild_rules).boxed(),
         rollouts::run(hub).boxed(),

@@ -17,10 +17,14 @@ use crate::hub::Hub;
 use crate::templates::StoredTemplate;
 use crate::unbound::Unbound;
 
+const SWITCHES: [&str; 2] = [annotation::SUCCESS_EVENTS, annotation::FOLLOW_AUTOSCALERS];
+
 pub struct StoredNamespace {
     pub facts: Template,
     pub terminating: bool,
     pub allowed: AllowedClusters,
+    /// Those of [`SWITCHES`] that it sets.
+    switches: Vec<(&'static str, bool)>,
     template: StoredTemplate,
 }
 
@@ -29,12 +33,23 @@ impl StoredNamespace {
         let template = StoredTemplate::decode(&Resource::NAMESPACES, json)?;
         let object = template.value();
         let allowed = AllowedClusters::parse(object["metadata"]["annotations"][annotation::ALLOWED_CLUSTERS].as_str());
-        Ok(Self { facts: template.facts.clone(), terminating: template.terminating, allowed, template })
+        let switch = |key: &'static str| Some((key, object["metadata"]["annotations"][key].as_str()? == "true"));
+        let switches = SWITCHES.into_iter().filter_map(switch).collect();
+        Ok(Self { facts: template.facts.clone(), terminating: template.terminating, allowed, switches, template })
     }
 
     fn subject(&self) -> Subject {
         self.template.subject()
     }
+}
+
+/// Whether a namespace turns on one of [`SWITCHES`]. If it does not say, or is empty, the system namespace decides.
+pub fn asks_for(hub: &Hub, namespace: &str, switch: &str) -> bool {
+    let setting = |name: &str| {
+        let namespace = hub.namespaces.get(&Key::cluster(name))?;
+        namespace.switches.iter().find(|(key, _)| *key == switch).map(|(_, is_on)| *is_on)
+    };
+    setting(namespace).or_else(|| setting(navarch_api::keys::namespace::SYSTEM)).unwrap_or_default()
 }
 
 /// The namespace, if it is one that is synced.

@@ -99,7 +99,7 @@ async fn write_status(hub: &Hub, key: &Key, quota: &Quota, mut reports: Vec<Clus
     Ok(())
 }
 
-fn subject(hub: &Hub, quota: &Quota) -> navarch_runtime::Subject {
+pub fn subject(hub: &Hub, quota: &Quota) -> navarch_runtime::Subject {
     let key = navarch_runtime::finalizers::key_of(&quota.metadata);
     crate::subject(hub.quotas.resource(), &key, quota.metadata.uid.as_deref().unwrap_or_default())
 }

@@ -17,6 +17,7 @@
 mod affinity;
 mod allowed;
 pub mod annotation;
+mod autoscaled;
 mod bind;
 mod capacity;
 mod claim;
@@ -40,9 +41,11 @@ mod webster;
 
 pub use crate::affinity::{AffinityMiss, names_cluster};
 pub use crate::allowed::{AllowedClusters, NotAllowed};
+pub use crate::autoscaled::autoscaled_total;
 pub use crate::bind::{Shape, bind, only_follows_edit, safeguard};
 pub use crate::capacity::{
-    CAPACITY_SIZE_LIMIT, InFlight, Limit, NodeFacts, PodFacts, Reservations, Room, in_flight, summarize, unschedulable,
+    CAPACITY_SIZE_LIMIT, InFlight, Limit, NodeFacts, PodFacts, QuotaFacts, Reservations, Room, in_flight, quota_room,
+    summarize, unschedulable,
 };
 pub use crate::claim::{
     Activation, Claim, ClaimReason, MetadataChanges, Nearest, Policies, Release, Released, claim, nearest,

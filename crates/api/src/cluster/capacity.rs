@@ -1,5 +1,7 @@
 //! How much room a cluster has: in total, by grade of node, and node by node.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -120,6 +122,21 @@ pub struct NodeRoom {
     /// Amounts in the order of the pool's `resources`: cpu in millicores, all others in whole units.
     #[serde(default, skip_serializing_if = "is_default")]
     pub free: Vec<i64>,
+}
+
+/// What a cluster's ResourceQuotas leave for new pods.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct QuotaRoom {
+    /// The version of this format. A reader ignores one that it does not know.
+    pub version: u32,
+    /// For each namespace that has a quota, what is left of each resource that it limits.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub namespaces: BTreeMap<String, ResourceList>,
+}
+
+impl QuotaRoom {
+    /// The format described here.
+    pub const VERSION: u32 = 1;
 }
 
 /// A Deployment whose pods wait for a node.

@@ -5,17 +5,22 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use navarch_api::cluster::{Cluster, ClusterStatus};
-use navarch_plan::{NodeFacts, PodFacts};
+use navarch_api::keys::annotation::COUNT_QUOTAS;
+use navarch_plan::{NodeFacts, PodFacts, QuotaFacts};
 use navarch_runtime::{Cache, Client, Resource, Scope};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 /// How many of the latest nodes a new one is compared with, to share its labels with one of its pool.
 const RECENT_NODES: usize = 32;
+const QUOTAS: Resource = Resource::namespaced("", "v1", "ResourceQuota", "resourcequotas");
 
 pub struct Capacity {
     nodes: Cache<NodeFacts>,
     pods: Cache<PodFacts>,
+    quotas: Cache<QuotaFacts>,
+    /// Quotas are watched only once the Cluster has asked for them.
+    wants_quotas: Notify,
     changed: Arc<Notify>,
 }
 
@@ -29,9 +34,16 @@ impl Capacity {
             recent.truncate(RECENT_NODES);
             Ok(node)
         });
-        let capacity = Self { nodes, pods: Cache::new(Resource::PODS), changed: Arc::default() };
+        let capacity = Self {
+            nodes,
+            pods: Cache::new(Resource::PODS),
+            quotas: Cache::new(QUOTAS),
+            wants_quotas: Notify::new(),
+            changed: Arc::default(),
+        };
         capacity.follow(&capacity.nodes);
         capacity.follow(&capacity.pods);
+        capacity.follow(&capacity.quotas);
         capacity
     }
 
@@ -42,7 +54,12 @@ impl Capacity {
             self.changed.notify_one();
             std::future::pending().await
         };
+        let quotas = async {
+            self.wants_quotas.notified().await;
+            self.quotas.run(client, &all).await
+        };
         tokio::select! {
+            never = quotas => never,
             never = self.nodes.run(client, &all) => never,
             never = self.pods.run(client, &unfinished) => never,
             never = announce => never,
@@ -61,6 +78,13 @@ impl Capacity {
 
     /// Leaves the status as it is until all nodes and pods are known.
     pub fn describe(&self, cluster: &Cluster, status: &mut ClusterStatus) {
+        if cluster.annotation(COUNT_QUOTAS) != Some("true") {
+            status.quotas = None;
+        } else if self.quotas.is_synced() {
+            status.quotas = Some(navarch_plan::quota_room(self.quotas.values().iter().map(Arc::as_ref)));
+        } else {
+            self.wants_quotas.notify_one();
+        }
         if self.nodes.is_synced() && self.pods.is_synced() {
             let (nodes, pods) = (self.nodes.values(), self.pods.values());
             let (nodes, pods) = (nodes.iter().map(Arc::as_ref), pods.iter().map(Arc::as_ref));

@@ -93,7 +93,13 @@ impl Pass<'_> {
             components: shape.components,
         });
         let (template, priority) = (&self.template.facts, self.priority(policy));
-        Ok(navarch_plan::bind(template, policy, shape.unwrap_or_default(), priority, stored, &finalizers::new_id()))
+        let mut shape = shape.unwrap_or_default();
+        // Karmada names the namespace too, but only where quotas are counted.
+        let counts_quotas = || self.hub.fleet.read().clusters().any(|cluster| cluster.status.quotas.is_some());
+        if let Some(needs) = shape.requirements.as_mut().filter(|_| counts_quotas()) {
+            needs.namespace.clone_from(&self.key.key.namespace);
+        }
+        Ok(navarch_plan::bind(template, policy, shape, priority, stored, &finalizers::new_id()))
     }
 
     fn priority(&self, policy: &Policy) -> Option<i32> {

@@ -166,13 +166,21 @@ pub(super) fn record_parents(pass: &Pass<'_>, binding: &mut Binding, parents: &[
     binding.spec.conflict_resolution =
         if overwrite { ConflictResolution::Overwrite } else { ConflictResolution::Abort };
     binding.spec.preserve_resources_on_deletion = parents.iter().any(|parent| terms(parent).1);
-    if let Some(other) = parents.iter().find(|parent| terms(parent) != terms(first)) {
-        let message = format!(
-            "{} and {} depend on it, and differ in conflictResolution or preserveResourcesOnDeletion; Overwrite and true win",
-            first.name(),
-            other.name()
-        );
-        pass.hub.events.warn(pass.template.subject(), "DependencyPolicyConflict", message);
+    let Some(other) = parents.iter().find(|parent| terms(parent) != terms(first)) else { return };
+    // Tools look for these two phrases, so they are Karmada's.
+    let conflicts = [
+        (parents.iter().any(|it| terms(it).0 != terms(first).0), "ConflictResolution conflicted (Overwrite vs Abort)"),
+        (
+            parents.iter().any(|it| terms(it).1 != terms(first).1),
+            "PreserveResourcesOnDeletion conflicted (true vs false)",
+        ),
+    ];
+    let conflicts = Vec::from_iter(conflicts.into_iter().filter_map(|(holds, text)| holds.then_some(text))).join(", ");
+    let message =
+        format!("{} and {} depend on it, and {conflicts}; Overwrite and true win", first.name(), other.name());
+    let stored = binding.metadata.uid.is_some().then(|| pass.hub.binding_subject(binding));
+    for subject in stored.into_iter().chain([pass.template.subject()]) {
+        pass.hub.events.warn(subject, "DependencyPolicyConflict", &message);
     }
 }
 

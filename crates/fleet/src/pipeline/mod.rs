@@ -62,6 +62,7 @@ struct Pass<'a> {
 
 pub async fn reconcile(hub: Arc<Hub>, key: TemplateKey) -> anyhow::Result<Next> {
     crate::rollouts::touch(&hub, &key);
+    crate::autoscalers::touch(&hub, &key.key.namespace);
     let turn = hub.precedence.enter(bind::queue_priority(&hub, &key));
     let (leaving, mut bindings): (Vec<_>, Vec<_>) =
         hub.bindings_of(&key).into_iter().partition(|it| it.is_terminating());

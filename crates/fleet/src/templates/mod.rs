@@ -67,6 +67,8 @@ impl fmt::Display for TemplateKey {
 pub struct StoredTemplate {
     pub facts: Template,
     pub terminating: bool,
+    /// Whether it retains its replicas only because an autoscaler targets it.
+    pub is_marked: bool,
     /// Of all its annotations, some of which the facts leave out.
     annotations: Digest,
     json: Box<str>,
@@ -78,12 +80,13 @@ impl StoredTemplate {
         resource.set_type(&mut object);
         let mut object = Value::Object(object);
         navarch_interpret::forget_hub_choices(&mut object);
+        let is_marked = crate::autoscalers::has_our_mark(&object);
         if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
             metadata.remove("managedFields");
         }
         let terminating = !object["metadata"]["deletionTimestamp"].is_null();
         let annotations = Digest::of(&object["metadata"]["annotations"]);
-        Ok(Self { facts: Template::of(&object), terminating, annotations, json: object.to_string().into() })
+        Ok(Self { facts: Template::of(&object), terminating, is_marked, annotations, json: object.to_string().into() })
     }
 
     /// Whether the two versions would be delivered alike, because only their status differs.

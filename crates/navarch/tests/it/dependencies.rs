@@ -128,3 +128,21 @@ fn a_rule_can_name_dependencies_by_label_but_not_in_another_namespace() {
     assert_eq!(other.copies("configmap", "private").unwrap(), "");
     test.hub.delete(kind, &test.name);
 }
+
+#[test]
+fn workloads_that_disagree_on_a_dependencys_terms_are_told_in_what() {
+    let test = shared().namespace("disagree");
+    test.hub.apply(&config_map("settings", "{}"));
+    for name in ["a", "b"] {
+        test.hub.apply(&with_dependencies(name, "member1"));
+        test.hub.apply(&using(name, "settings"));
+    }
+    test.wait_placed("configmap", "settings", "member1");
+    test.hub.patch("propagationpolicy", "a", json!({"spec": {"conflictResolution": "Overwrite"}}));
+
+    let message = test.hub.wait_event("settings-configmap", "DependencyPolicyConflict");
+    assert!(message.contains("ConflictResolution conflicted") && !message.contains("Preserve"), "{message}");
+    test.hub.wait_for("resourcebinding", "settings-configmap", |binding| {
+        binding["spec"]["conflictResolution"] == "Overwrite" && binding["spec"]["preserveResourcesOnDeletion"] == false
+    });
+}

@@ -4,6 +4,7 @@
 
 mod admission;
 mod aggregated_status;
+mod autoscalers;
 mod availability;
 mod boundary;
 mod chart;
@@ -39,5 +40,7 @@ mod renewal;
 mod rollouts;
 mod safeguards;
 mod simulated_nodes;
+mod success_events;
 mod up;
+mod versions;
 mod workload_status;

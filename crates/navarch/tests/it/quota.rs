@@ -3,7 +3,7 @@
 use anyhow::ensure;
 use serde_json::{Value, json};
 
-use crate::harness::{Namespace, condition, deployment_with, eventually, only, policy, shared};
+use crate::harness::{Namespace, bare, condition, deployment, deployment_with, eventually, only, policy, shared};
 
 const QUOTA: &str = include_str!("../../../../examples/quota.yaml");
 
@@ -59,4 +59,33 @@ fn a_burst_never_exceeds_the_quota_and_what_is_freed_is_handed_on() {
     wait_split(&test, 11, 0);
     test.member(2).wait_for("deployment", &placed[0], |copy| cpu(copy) == "900m");
     test.member(1).wait_gone("resourcequota", "team");
+}
+
+#[test]
+fn a_members_own_quota_limits_its_share_once_the_cluster_asks_for_that() {
+    let fleet = bare();
+    let test = fleet.namespace("own-quota");
+    let count = |value: Option<&str>| {
+        test.hub.patch("cluster", "member3", json!({"metadata": {"annotations": {"navarch.io/count-quotas": value}}}))
+    };
+    test.member(3).apply("{apiVersion: v1, kind: ResourceQuota, metadata: {name: small}, spec: {hard: {pods: '2'}}}");
+    count(Some("true"));
+    let status = "{allocatable: {pods: '10'}, conditions: [{type: Ready, status: 'True'}]}";
+    test.member(3).apply("{apiVersion: v1, kind: Node, metadata: {name: $NAMESPACE}}");
+    test.member(3).patch_status("node", &test.name, crate::harness::yaml(status));
+    test.hub.wait_for("cluster", "member3", |it| {
+        it["status"]["navarch.io/quotas"]["namespaces"][&test.name]["pods"] == "2"
+    });
+
+    let terms = "{placement: {clusterAffinity: {clusterNames: [member3]}, \
+        replicaScheduling: {replicaSchedulingType: Divided, replicaDivisionPreference: Aggregated}}}";
+    test.hub.apply(&policy("web", "Deployment/web", terms));
+    test.hub.apply(&deployment("web", 3));
+    test.hub.wait_binding("web-deployment", "Scheduled", "False", "room for 2 of the 3");
+    test.member(3).patch("resourcequota", "small", json!({"spec": {"hard": {"pods": "3"}}}));
+    test.wait_placed("deployment", "web", "member3=3");
+
+    count(None);
+    test.member(3).delete("node", &test.name);
+    test.hub.wait_for("cluster", "member3", |it| it["status"]["navarch.io/quotas"].is_null());
 }

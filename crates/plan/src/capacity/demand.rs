@@ -10,6 +10,7 @@ use super::resources::Resources;
 pub(crate) struct Demand<'a> {
     pub(super) parts: Vec<Part<'a>>,
     pub(super) total: Resources,
+    pub(super) namespace: &'a str,
 }
 
 /// Pods that are all alike.
@@ -37,7 +38,7 @@ impl<'a> Demand<'a> {
         let parts: Vec<_> = components.chain(replica).collect();
         let mut total = Resources::default();
         parts.iter().for_each(|part| total += &part.pod.times(part.count));
-        (!parts.is_empty()).then_some(Self { parts, total })
+        (!parts.is_empty()).then_some(Self { parts, total, namespace: &spec.resource.namespace })
     }
 }
 

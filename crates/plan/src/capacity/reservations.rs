@@ -24,6 +24,7 @@ pub struct InFlight {
 #[derive(Clone, Debug, PartialEq)]
 struct Hold {
     cluster: String,
+    namespace: String,
     pin: Option<Digest>,
     resources: Resources,
 }
@@ -63,6 +64,7 @@ impl InFlight {
             let missing = units(binding, target).saturating_sub(present(&target.name).max(0));
             holds.extend(parts.iter().filter(|_| missing > 0).map(|part| Hold {
                 cluster: target.name.clone(),
+                namespace: binding.spec.resource.namespace.clone(),
                 pin: part.pin,
                 resources: part.pod.times(part.count * missing),
             }));
@@ -87,6 +89,7 @@ pub(crate) struct Reserved {
     pub(super) all: Resources,
     /// The part of it that is confined to certain nodes, by how it is confined.
     pub(super) pinned: HashMap<Digest, Resources>,
+    pub(super) by_namespace: HashMap<String, Resources>,
 }
 
 impl Reservations {
@@ -98,6 +101,7 @@ impl Reservations {
         for hold in &flight.holds {
             let reserved = self.by_cluster.entry(hold.cluster.clone()).or_default();
             reserved.all += &hold.resources;
+            *reserved.by_namespace.entry(hold.namespace.clone()).or_default() += &hold.resources;
             if let Some(pin) = hold.pin {
                 *reserved.pinned.entry(pin).or_default() += &hold.resources;
             }
@@ -126,6 +130,12 @@ impl Reservations {
         for hold in &flight.holds {
             let Some(reserved) = self.by_cluster.get_mut(&hold.cluster) else { continue };
             reserved.all -= &hold.resources;
+            if let Some(own) = reserved.by_namespace.get_mut(&hold.namespace) {
+                *own -= &hold.resources;
+                if own.pods == 0 {
+                    reserved.by_namespace.remove(&hold.namespace);
+                }
+            }
             if let Some((pin, pinned)) = hold.pin.and_then(|pin| Some((pin, reserved.pinned.get_mut(&pin)?))) {
                 *pinned -= &hold.resources;
                 if pinned.pods == 0 {

@@ -18,7 +18,10 @@ pub enum Failure {
     TooLittleRoom { wanted: i64, room: i64 },
     #[error("spreading by {by} needs minGroups {wanted}, and the eligible clusters make only {found}")]
     TooFewGroups { by: String, wanted: usize, found: usize },
-    #[error("spreading allows {clusters} cluster(s), and the largest have room for {room} of the {wanted} replicas")]
+    // Karmada's clients tell this case from other scheduler errors by its first three words.
+    #[error(
+        "no enough resource: spreading allows {clusters} cluster(s), and the largest have room for {room} of the {wanted} replicas"
+    )]
     TooLittleRoomInSpread { clusters: usize, wanted: i64, room: i64 },
     #[error("no choice of the eligible clusters meets all spread constraints together; raise a maxGroups")]
     SpreadConflict,

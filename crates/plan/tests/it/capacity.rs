@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 use navarch_api::cluster::ResourceModel;
-use navarch_plan::{CAPACITY_SIZE_LIMIT, InFlight, NodeFacts, PodFacts, in_flight, summarize};
+use navarch_plan::{CAPACITY_SIZE_LIMIT, InFlight, NodeFacts, PodFacts, QuotaFacts, in_flight, quota_room, summarize};
 use serde_json::{Value, json};
 
 use crate::fixture::{AGGREGATED, DYNAMIC, World, cluster, merge, yaml};
@@ -223,4 +223,33 @@ fn published_capacity_has_a_bounded_size() {
     assert_eq!(merged.pools.len(), 1);
     assert!(serde_json::to_vec(&merged).unwrap().len() <= CAPACITY_SIZE_LIMIT);
     assert_eq!(capacity(1200), None);
+}
+
+#[test]
+fn a_members_quotas_limit_their_own_namespace_less_what_is_in_flight() {
+    let quotas = [
+        "metadata: {namespace: shop}, spec: {hard: {requests.cpu: 1, limits.memory: 1, pods: 20}},
+            status: {used: {requests.cpu: 300m, pods: 3}}",
+        "metadata: {namespace: shop}, spec: {hard: {cpu: 5, requests.example.com/gpu: 1}},
+            status: {used: {requests.example.com/gpu: 2}}",
+        "metadata: {namespace: shop}, spec: {hard: {pods: 0}, scopes: [BestEffort]}",
+        "metadata: {namespace: other}, spec: {hard: {pods: 0}}",
+    ];
+    let published = quota_room(&quotas.map(yaml::<QuotaFacts>));
+    let summary = json!({"allocatable": {"pods": 50, "cpu": 10, "memory": "1Gi", "example.com/gpu": 4}});
+    let mut world = World::new("", DYNAMIC, 1);
+    world.fleet.insert(cluster("a", &json!({"status": {"resourceSummary": summary, "navarch.io/quotas": published}})));
+
+    let limited = |room: &str, name: &str| format!("{room}, limited by the namespace's ResourceQuota of {name}");
+    check(&world, "", &limited("room for 17 more", "pods"));
+    check(&world, "resourceRequest: {cpu: 100m}", &limited("room for 7 more", "cpu"));
+    check(&world, "resourceRequest: {example.com/gpu: 1}", &limited("no room left", "example.com/gpu"));
+    check(&world, "resourceRequest: {memory: 256Mi}", "room for 4 more, limited by memory");
+
+    let mut earlier = world.clone();
+    let placed = earlier.scale(5).needs("resourceRequest: {cpu: 100m}").expect("a=5").stored().clone();
+    world.reservations.insert(&placed, in_flight(&placed, world.now));
+    check(&world, "resourceRequest: {cpu: 100m}", &limited("room for 2 more", "cpu"));
+    world.reservations.remove(placed.namespace(), placed.name());
+    check(&world, "resourceRequest: {cpu: 100m}", &limited("room for 7 more", "cpu"));
 }

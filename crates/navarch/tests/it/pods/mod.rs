@@ -7,6 +7,7 @@ mod cluster;
 mod hosted;
 pub mod init;
 mod operator;
+mod proxy;
 mod pull;
 
 use std::path::PathBuf;

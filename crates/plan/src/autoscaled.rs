@@ -1,0 +1,39 @@
+//! How many replicas the members' autoscalers have given a Divided Deployment.
+
+use navarch_api::binding::Binding;
+use navarch_api::condition;
+use navarch_api::keys::condition::{FULLY_APPLIED, SCHEDULED, SETTLED};
+use navarch_api::keys::label::RETAIN_REPLICAS;
+
+use crate::Template;
+use crate::annotation::AWAITING_CHANGE;
+
+/// The sum of the counts that the members hold, if it is not the binding's.
+///
+/// `None` unless every cluster has reported on the template as it is now and nothing is on the move, since a partial sum
+/// would scale the workload down. The counts are those asked for, so a rolling update's surge is not among them.
+pub fn autoscaled_total(template: &Template, binding: &Binding) -> Option<i32> {
+    let (spec, status) = (&binding.spec, &binding.status);
+    let applied = condition::find(&status.conditions, FULLY_APPLIED)?;
+    let is_autoscaled = (template.gvk.group.as_str(), template.gvk.kind.as_str()) == ("apps", "Deployment")
+        && template.labels.get(RETAIN_REPLICAS).is_some_and(|value| value == "true")
+        && spec.placement.as_ref()?.is_divided();
+    let is_settled = template.is_bound_in(binding)
+        // The write would count as the edit that a Lazy policy waits for.
+        && !template.annotations.contains_key(AWAITING_CHANGE)
+        && applied.is_true()
+        && applied.observed_generation == binding.metadata.generation
+        && condition::is_true(&status.conditions, SCHEDULED)
+        && condition::find(&status.conditions, SETTLED).is_none()
+        && status.aggregated_status.len() == spec.clusters.len();
+    if !is_autoscaled || !is_settled {
+        return None;
+    }
+    let counts = spec.clusters.iter().map(|target| {
+        let report = status.aggregated_status.iter().find(|item| item.cluster_name == target.name)?.status.as_ref()?;
+        let count = i32::try_from(report["specReplicas"].as_i64()?).ok()?;
+        (report["resourceTemplateGeneration"] == template.generation).then_some(i64::from(count))
+    });
+    // Zero is left to the user: a HorizontalPodAutoscaler never chooses it.
+    i32::try_from(counts.sum::<Option<i64>>()?).ok().filter(|total| *total > 0 && *total != spec.replicas)
+}
