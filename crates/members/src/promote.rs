@@ -93,6 +93,7 @@ impl Promotion {
         if let Some(skip) = request.skips.template(&Template::of(&live)) {
             bail!("the hub would not propagate it: {skip}");
         }
+        ensure!(resource != Resource::NODES, "a Node is part of its cluster, and can run in no other");
         if let Some(owner) = template::controller(&live) {
             bail!("it belongs to {owner}, which would fight the hub over it; promote that instead");
         }

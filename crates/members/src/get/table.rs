@@ -71,10 +71,14 @@ impl Sheet {
         }
         let rows = || all.iter().flat_map(|found| found.rows.iter().map(move |row| (*found, row)));
         let namespaces = self.namespaces && all.iter().any(|found| found.resource.namespaced);
+        // Events, for one, show their names only in a wide table.
+        let is_hidden = |column: &Column| column.name.eq_ignore_ascii_case("name") && column.priority > 0;
+        let names = self.wide || !all.iter().flat_map(|found| &found.columns).any(is_hidden);
         let adoption = rows().any(|(found, row)| row.adoption(&found.cluster) != NOT_APPLICABLE);
 
         let mut header = Vec::from_iter(namespaces.then(|| "NAMESPACE".to_owned()));
-        header.extend(["NAME".to_owned(), "CLUSTER".to_owned()].into_iter().chain(headings.iter().cloned()));
+        header.extend(names.then(|| "NAME".to_owned()));
+        header.extend(["CLUSTER".to_owned()].into_iter().chain(headings.iter().cloned()));
         header.extend(adoption.then(|| "ADOPTION".to_owned()).into_iter().chain(self.labels.then(|| "LABELS".into())));
         let line = |(found, row): (&Found, &Row)| {
             let cell = |heading: &String| {
@@ -83,7 +87,8 @@ impl Sheet {
             };
             let kind = if self.kinds { format!("{}/", found.qualified_kind()) } else { String::new() };
             let mut line = Vec::from_iter(namespaces.then(|| text(&row.object["metadata"]["namespace"])));
-            line.extend([format!("{kind}{}", row.name()), found.cluster.clone()]);
+            line.extend(names.then(|| format!("{kind}{}", row.name())));
+            line.push(found.cluster.clone());
             line.extend(headings.iter().map(cell));
             line.extend(adoption.then(|| row.adoption(&found.cluster).to_owned()));
             line.extend(self.labels.then(|| row.labels()));
@@ -139,6 +144,13 @@ mod tests {
             "shop deployment.apps/web b 3 1d app:1 Y karmada.io/managed=true",
         ];
         check(Sheet { wide: true, namespaces: true, labels: true, kinds: true }, &[&new], &everything);
+    }
+
+    #[test]
+    fn a_name_that_the_server_keeps_for_wide_tables_is_kept_so() {
+        let event =
+            found(HUB, json!([{"name": "Type"}, {"name": "Name", "priority": 1}]), json!(["Normal"]), json!({}));
+        check(Sheet::default(), &[&event], &["CLUSTER TYPE", "(hub) Normal"]);
     }
 
     #[test]

@@ -32,7 +32,7 @@ pub async fn check(promotion: &mut Promotion, request: &Request) -> anyhow::Resu
         let others = story.clusters.iter().map(|copy| copy.name.as_str()).filter(|name| *name != request.cluster);
         let others = Vec::from_iter(others).join(", ");
         if !step.exists && !others.is_empty() {
-            warnings.push(format!("{} also goes to {others}", story.id));
+            warnings.push(format!("the hub will also send {} to {others}", story.id));
         }
         if step.role == Role::Template {
             check_claim(story, own_policy.as_ref(), &request.cluster)?;

@@ -23,7 +23,8 @@ const NEEDED: &str = "{apiVersion: v1, kind: Secret, metadata: {name: key}, stri
 
 fn promote(fleet: &Fleet, member: &Api, arguments: &str) -> Outcome {
     let place = ["promote", "-C", &member.name, "-n", &member.namespace];
-    eventually("the proxy", || fleet.navarch(&["get", "ns/default", "-C", &member.name]).result());
+    let proxied = format!("/apis/cluster.karmada.io/v1alpha1/clusters/{}/proxy/version", member.name);
+    eventually("the proxy", || fleet.hub().raw(&proxied));
     fleet.navarch(&Vec::from_iter(place.into_iter().chain(arguments.split(' '))))
 }
 
