@@ -13,7 +13,7 @@ pub struct Connection {
     pub kubeconfig: Option<PathBuf>,
 
     /// The kubeconfig context to use [default: its current context]
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, alias = "karmada-context", value_name = "NAME")]
     pub context: Option<String>,
 }
 

@@ -7,13 +7,12 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use crate::output::printable;
-
-pub const HELP: &str = "Exit status: 0 for success, 1 for a failed job, 2 for bad input.";
+use crate::style::{self, Stream};
 
 pub fn report(result: anyhow::Result<()>) -> ExitCode {
     let Err(error) = result else { return ExitCode::SUCCESS };
     // With standard error closed there is nobody left to tell.
-    let _ = writeln!(std::io::stderr(), "error: {}", one_line(&error));
+    let _ = writeln!(std::io::stderr(), "{} {}", Stream::Stderr.paint(style::BAD.bold(), "error:"), one_line(&error));
     ExitCode::from(status(&error))
 }
 

@@ -1,6 +1,6 @@
 //! Logs for commands that keep running. They go to standard error, at the level that `NAVARCH_LOG` names.
 
-use std::io::{IsTerminal, stderr};
+use std::io::stderr;
 
 use anyhow::anyhow;
 use tracing::level_filters::LevelFilter;
@@ -8,6 +8,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::exit::bad_input;
+use crate::style::Stream;
 
 /// Starts logging. Call it once, first thing in `run`.
 pub fn init() -> anyhow::Result<()> {
@@ -16,7 +17,7 @@ pub fn init() -> anyhow::Result<()> {
     let targets = Targets::new().with_default(level.min(LevelFilter::WARN)).with_target("navarch", level);
     // It logs each failed request without saying whose. The caller reports the failure, with its object.
     let targets = targets.with_target("kube_client::client::builder", LevelFilter::OFF);
-    let colour = stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let colour = Stream::Stderr.is_coloured();
     let lines = tracing_subscriber::fmt::layer().with_writer(stderr).with_ansi(colour).with_target(false);
     Ok(tracing_subscriber::registry().with(lines.log_internal_errors(false)).with(targets).try_init()?)
 }

@@ -5,32 +5,57 @@
 
 mod commands;
 mod connection;
+#[cfg(test)]
+mod conventions;
 mod daemon;
 mod duration;
 mod exit;
 mod logging;
 mod object;
 mod output;
+mod plugin;
 mod probing;
 mod report;
 mod skips;
+mod style;
 mod table;
 
 use std::process::ExitCode;
 
 use anyhow::Context;
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
+
+const EXAMPLES: &str = "Examples:
+  navarch up
+  navarch status
+  navarch get pods -A
+  navarch explain deploy/web
+
+Exit status: 0 for success, 1 for a failed job, 2 for bad input.";
 
 /// Runs a fleet of Kubernetes clusters from one binary
 #[derive(Parser)]
-#[command(name = "navarch", version, max_term_width = 100, after_help = exit::HELP)]
+#[command(name = "navarch", version, max_term_width = 100, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: commands::Command,
 }
 
 fn main() -> ExitCode {
-    exit::report(run(Cli::parse()))
+    style::init();
+    let arguments = Vec::from_iter(std::env::args_os());
+    let mut command = match plugin::Name::of(arguments.first()) {
+        plugin::Name::Navarch => Cli::command(),
+        plugin::Name::Plugin => plugin::dress(Cli::command()),
+        plugin::Name::Completer => {
+            let words = Vec::from_iter(arguments.iter().skip(1).map(|word| word.to_string_lossy().into_owned()));
+            return exit::report(output::print(&plugin::complete(Cli::command(), &words)));
+        }
+    };
+    let parsed = command.try_get_matches_from_mut(arguments).and_then(|matches| Cli::from_arg_matches(&matches));
+    // A process that runs for months need not hold every command's help.
+    drop(command);
+    exit::report(run(parsed.unwrap_or_else(|error| error.exit())))
 }
 
 fn run(cli: Cli) -> anyhow::Result<()> {

@@ -6,6 +6,10 @@ use std::io::{ErrorKind, Write};
 use anyhow::Context;
 use serde::Serialize;
 
+use crate::style::{self, Stream};
+
+const WARNING: &str = "warning:";
+
 /// The `-o` flag of a command whose default output is for people.
 #[derive(clap::Args)]
 pub struct Output {
@@ -53,8 +57,9 @@ pub fn print(text: &str) -> anyhow::Result<()> {
 
 /// Writes one line of progress, or a warning, to standard error.
 pub fn note(line: &str) {
+    let (label, rest) = line.split_at(if line.starts_with(WARNING) { WARNING.len() } else { 0 });
     // Losing a note must not fail the job.
-    let _ = writeln!(std::io::stderr(), "{}", printable(line));
+    let _ = writeln!(std::io::stderr(), "{}{}", Stream::Stderr.paint(style::WAITING.bold(), label), printable(rest));
 }
 
 /// Spells out the characters with which a user's text could move the cursor, break a line or reorder one.

@@ -1,8 +1,9 @@
-//! Aligned columns of plain text. No cell can break its row or reach the terminal as a control sequence.
+//! Aligned columns for standard output. No cell can break its row or reach the terminal as a control sequence.
 
 use std::fmt;
 
 use crate::output::printable;
+use crate::style::{self, Stream};
 
 const GAP: usize = 2;
 
@@ -10,12 +11,13 @@ const GAP: usize = 2;
 #[derive(Default)]
 pub struct Table {
     indent: usize,
+    has_header: bool,
     rows: Vec<Vec<String>>,
 }
 
 impl Table {
     pub fn new(header: &[&str]) -> Self {
-        let mut table = Self::default();
+        let mut table = Self { has_header: true, ..Self::default() };
         table.row(header);
         table
     }
@@ -42,10 +44,13 @@ impl Table {
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let widths = self.widths();
-        for row in &self.rows {
+        let header = self.rows.first().filter(|_| self.has_header);
+        for (number, row) in self.rows.iter().enumerate() {
             let mut line = " ".repeat(self.indent);
-            for (cell, width) in row.iter().zip(&widths) {
-                line += cell;
+            for (column, (cell, width)) in row.iter().zip(&widths).enumerate() {
+                let heading = header.and_then(|header| header.get(column)).map_or("", String::as_str);
+                let style = if self.has_header && number == 0 { style::HEADING } else { style::of_cell(heading, cell) };
+                line += &Stream::Stdout.paint(style, cell);
                 line += &" ".repeat(width.saturating_sub(cell.chars().count()) + GAP);
             }
             writeln!(f, "{}", line.trim_end())?;

@@ -69,7 +69,7 @@ struct Target {
     /// The name of the TenantControlPlane
     name: String,
 
-    /// Its namespace [default: that of the context]
+    /// Its namespace [default: the context's]
     #[arg(short, long, value_name = "NAME")]
     namespace: Option<String>,
 

@@ -4,7 +4,12 @@ use serde_json::json;
 
 use crate::output::{Format, Output};
 
+const EXAMPLES: &str = "Examples:
+  navarch crds > crds.yaml
+  navarch crds -o json";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
     output: Output,

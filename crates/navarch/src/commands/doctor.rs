@@ -11,7 +11,12 @@ use crate::exit::bad_input;
 use crate::output::{self, Output};
 use crate::table::Table;
 
+const EXAMPLES: &str = "Examples:
+  navarch doctor
+  navarch doctor --context hub -o json";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
     output: Output,

@@ -1,11 +1,17 @@
 //! `navarch down`: stops a local fleet.
 
 use navarch_local::{Data, Stopped};
+use serde_json::json;
 
 use super::up::{FleetDir, classify};
-use crate::output;
+use crate::output::{self, Output};
+
+const EXAMPLES: &str = "Examples:
+  navarch down
+  navarch down --dir ./fleet --purge";
 
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
     dir: FleetDir,
@@ -13,13 +19,25 @@ pub struct Args {
     /// Also delete the fleet's data, keys and logs
     #[arg(long)]
     purge: bool,
+
+    #[command(flatten)]
+    output: Output,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let path = args.dir.path()?;
     let data = if args.purge { Data::Purge } else { Data::Keep };
     let dir = path.display();
-    let Some(Stopped { processes, foreign_file }) = navarch_local::down(&path, data).await.map_err(classify)? else {
+    let stopped = navarch_local::down(&path, data).await.map_err(classify)?;
+    if let Some(format) = args.output.format {
+        return format.print(&json!({
+            "dir": dir.to_string(),
+            "found": stopped.is_some(),
+            "stopped": stopped.as_ref().map_or(0, |stopped| stopped.processes),
+            "purged": args.purge && stopped.is_some(),
+        }));
+    }
+    let Some(Stopped { processes, foreign_file }) = stopped else {
         return output::print(&format!("There is no fleet in {dir}.\n"));
     };
     let stopped = match processes {

@@ -8,7 +8,12 @@ use crate::output::Output;
 use crate::report;
 use crate::skips::SkipFlags;
 
+const EXAMPLES: &str = "Examples:
+  navarch explain deploy/web -n shop
+  navarch explain clusterrole reader -o json";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
     object: ObjectArgs,

@@ -7,12 +7,19 @@ use anyhow::Context;
 use navarch_api::keys;
 use navarch_join::{InvalidRequest, JoinOptions, Joined, Member};
 use navarch_runtime::Client;
+use serde_json::json;
 
 use crate::connection::Connection;
+use crate::duration;
 use crate::exit::bad_input;
-use crate::{duration, output};
+use crate::output::{self, Output};
+
+const EXAMPLES: &str = "Examples:
+  navarch join eu-1 --cluster-kubeconfig eu-1.yaml --cluster-region eu-west
+  navarch join eu-2 --context hub --cluster-context eu-2 --dry-run";
 
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
     target: Target,
@@ -64,11 +71,10 @@ pub struct Target {
     pub dry_run: bool,
 
     #[command(flatten)]
-    hub: Connection,
+    output: Output,
 
-    /// karmadactl's name for --context
-    #[arg(long, value_name = "NAME", conflicts_with = "context")]
-    karmada_context: Option<String>,
+    #[command(flatten)]
+    hub: Connection,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
@@ -89,17 +95,17 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     };
     let joined = navarch_join::join(&target.hub().await?, &member, &options).await;
     target.report(match joined.map_err(classify).with_context(|| format!("cannot join {}", target.name))? {
-        Joined::Now => "joined",
-        Joined::Already => {
-            "had already joined; its endpoint and credentials are now current, and the rest is unchanged"
-        }
+        Joined::Now => ("Joined", "joined"),
+        Joined::Already => (
+            "AlreadyJoined",
+            "had already joined; its endpoint and credentials are now current, and the rest is unchanged",
+        ),
     })
 }
 
 impl Target {
     pub async fn hub(&self) -> anyhow::Result<Client> {
-        let context = self.hub.context.as_ref().or(self.karmada_context.as_ref());
-        Client::from_kubeconfig(self.hub.kubeconfig.as_deref(), context.map(String::as_str)).await.map_err(bad_input)
+        self.hub.client().await
     }
 
     /// The member, if any flag names it.
@@ -111,8 +117,13 @@ impl Target {
         Member::from_kubeconfig(path, self.cluster_context.as_deref()).await.map(Some).map_err(bad_input)
     }
 
-    pub fn report(&self, outcome: &str) -> anyhow::Result<()> {
-        output::print(&format!("cluster/{} {outcome}{}\n", self.name, if self.dry_run { " (dry run)" } else { "" }))
+    /// The outcome is one word for programs, and a phrase for people.
+    pub fn report(&self, (word, text): (&str, &str)) -> anyhow::Result<()> {
+        let Self { name, dry_run, .. } = self;
+        match self.output.format {
+            Some(format) => format.print(&json!({"name": name, "outcome": word, "dryRun": dry_run})),
+            None => output::print(&format!("cluster/{name} {text}{}\n", if *dry_run { " (dry run)" } else { "" })),
+        }
     }
 }
 

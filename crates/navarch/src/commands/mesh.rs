@@ -3,7 +3,12 @@
 mod bootstrap;
 mod services;
 
+const EXAMPLES: &str = "Examples:
+  navarch mesh services
+  navarch mesh bootstrap --context member1 -n shop";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(subcommand)]
     command: Command,

@@ -4,6 +4,7 @@
 
 mod agent;
 mod cluster;
+mod completion;
 mod crds;
 mod deinit;
 mod doctor;
@@ -82,15 +83,20 @@ pub enum Command {
     /// Create, list, back up and delete hosted control planes
     Cluster(cluster::Args),
     /// Keep new workloads out of a cluster
+    #[command(after_help = "Example:\n  navarch cordon eu-1")]
     Cordon(maintenance::Args),
     /// Move everything out of a cluster, new copies first, and show the progress
+    #[command(after_help = "Examples:\n  navarch drain eu-1 --dry-run\n  navarch drain eu-1 --timeout 30m")]
     Drain(maintenance::DrainArgs),
     /// Open a cordoned or drained cluster again
+    #[command(after_help = "Example:\n  navarch uncordon eu-1")]
     Uncordon(maintenance::Args),
     /// Show what a kind's rules answer for an object, or check Lua scripts
     Interpret(interpret::Args),
     /// Print the CustomResourceDefinitions that navarch installs
     Crds(crds::Args),
+    /// Print a script with which your shell completes navarch's commands
+    Completion(completion::Args),
     /// Print navarch's version
     Version(version::Args),
 }
@@ -132,6 +138,7 @@ impl Command {
             Self::Uncordon(args) => maintenance::uncordon(args).await,
             Self::Interpret(args) => interpret::run(args).await,
             Self::Crds(args) => crds::run(args).await,
+            Self::Completion(args) => completion::run(args).await,
             Self::Version(args) => version::run(args).await,
         }
     }

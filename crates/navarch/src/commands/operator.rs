@@ -3,7 +3,12 @@
 mod install;
 mod run;
 
+const EXAMPLES: &str = "Examples:
+  navarch operator install --image registry.example.com/navarch:v0.1.0
+  navarch operator uninstall";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(subcommand)]
     command: Command,

@@ -13,7 +13,13 @@ use crate::output::Output;
 use crate::report;
 use crate::skips::SkipFlags;
 
+const EXAMPLES: &str = "Examples:
+  navarch plan -f clusters.yaml -f apps/
+  navarch plan --live -f apps/ --exit-code
+  navarch plan --live --without eu-1";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     /// Files, folders, or - for standard input
     #[arg(short, long, value_name = "PATH", num_args = 1.., required_unless_present_all = ["live", "without"])]

@@ -85,7 +85,8 @@ pub struct Args {
     _enable_cert_rotation: bool,
 
     /// How long to wait for the certificate, and then for the agent's first report
-    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = duration::parse)]
+    #[arg(long, visible_alias = "timeout")]
+    #[arg(value_name = "DURATION", default_value = "2m", value_parser = duration::parse)]
     wait: Duration,
 
     /// Check the member, the hub and the token, and change nothing

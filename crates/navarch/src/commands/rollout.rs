@@ -38,8 +38,10 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Draw the stages and what each waits for; on a terminal, until the rollout ends
+    #[command(after_help = "Example:\n  navarch rollout status deploy/web -n shop --timeout 1h")]
     Status(status::Args),
     /// Let the current revision into a stage that needs approval
+    #[command(after_help = "Example:\n  navarch rollout approve deploy/web -n shop --stage europe --revision 4")]
     Approve {
         #[command(flatten)]
         common: Common,
@@ -53,10 +55,13 @@ enum Action {
         revision: Option<u32>,
     },
     /// Give no further cluster a change until the rollout is resumed
+    #[command(after_help = "Example:\n  navarch rollout pause deploy/web -n shop")]
     Pause(Common),
     /// End a pause, or try a revision again that has failed or was rolled back
+    #[command(after_help = "Example:\n  navarch rollout resume deploy/web -n shop")]
     Resume(Common),
     /// Roll the current revision back in every cluster that has it
+    #[command(after_help = "Example:\n  navarch rollout abort deploy/web -n shop")]
     Abort(Common),
 }
 

@@ -25,7 +25,12 @@ use crate::connection::Connection;
 use crate::daemon::{self, Daemon};
 use crate::duration;
 
+const EXAMPLES: &str = "Examples:
+  navarch serve --kubeconfig hub.kubeconfig --tls-cert-file tls.crt --tls-private-key-file tls.key
+  navarch serve --parts hosted --context host";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
     cluster: Connection,

@@ -6,7 +6,12 @@ use crate::connection::Connection;
 use crate::output::Output;
 use crate::report;
 
+const EXAMPLES: &str = "Examples:
+  navarch status
+  navarch status -n shop -o json";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     /// Show only this namespace's workloads
     #[arg(short, long, value_name = "NAME")]

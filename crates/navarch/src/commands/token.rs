@@ -6,7 +6,6 @@ use anyhow::Context;
 use clap::builder::PossibleValuesParser;
 use navarch_join::pull::bootstrap::TOKEN_GROUP;
 use navarch_join::pull::token::{self, Listed, TokenOptions};
-use navarch_runtime::Client;
 use serde_json::json;
 
 use crate::commands::join::classify;
@@ -31,10 +30,13 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Make a token that can register new clusters, and print it
+    #[command(after_help = "Example:\n  navarch token create --ttl 1h --print-register-command")]
     Create(Create),
     /// Show the hub's tokens
+    #[command(after_help = "Example:\n  navarch token list -o json")]
     List(Common),
     /// Delete tokens. The clusters that they registered stay
+    #[command(after_help = "Example:\n  navarch token delete abcdef")]
     Delete {
         /// A token, or the id before its dot
         #[arg(value_name = "TOKEN", required = true)]
@@ -79,10 +81,6 @@ struct Common {
 
     #[command(flatten)]
     hub: Connection,
-
-    /// karmadactl's name for --context
-    #[arg(long, value_name = "NAME", conflicts_with = "context")]
-    karmada_context: Option<String>,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
@@ -96,7 +94,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 async fn create(flags: Create) -> anyhow::Result<()> {
     let Create { print_register_command, ttl, description, groups, usages, common } = flags;
     let options = TokenOptions { ttl, usages, groups, description: description.unwrap_or_default() };
-    let created = token::create(&common.hub().await?, &options).await;
+    let created = token::create(&common.hub.client().await?, &options).await;
     let created = created.map_err(classify).context("cannot create a token")?;
     match common.output.format {
         Some(format) => format.print(&created),
@@ -109,9 +107,13 @@ async fn create(flags: Create) -> anyhow::Result<()> {
 }
 
 async fn list(common: &Common) -> anyhow::Result<()> {
-    let tokens = token::list(&common.hub().await?).await?;
+    let tokens = token::list(&common.hub.client().await?).await?;
     if let Some(format) = common.output.format {
         return format.print(&json!({"tokens": tokens}));
+    }
+    if tokens.is_empty() {
+        output::note("No tokens. Make one with `navarch token create`.");
+        return Ok(());
     }
     let mut table = Table::new(&["TOKEN", "EXPIRES", "USAGES", "GROUPS", "DESCRIPTION"]);
     for Listed { token, expires, usages, groups, description, .. } in tokens {
@@ -123,7 +125,7 @@ async fn list(common: &Common) -> anyhow::Result<()> {
 
 async fn delete(tokens: &[String], common: &Common) -> anyhow::Result<()> {
     let ids = tokens.iter().map(|text| token::id_of(text)).collect::<Result<Vec<_>, _>>().map_err(bad_input)?;
-    let (hub, mut deleted, mut outcome) = (common.hub().await?, Vec::new(), Ok(()));
+    let (hub, mut deleted, mut outcome) = (common.hub.client().await?, Vec::new(), Ok(()));
     // One that has already expired must not leave the others in force.
     for id in ids {
         match token::delete(&hub, &id).await {
@@ -136,13 +138,6 @@ async fn delete(tokens: &[String], common: &Common) -> anyhow::Result<()> {
         None => deleted.iter().try_for_each(|id| output::print(&format!("token/{id} deleted\n")))?,
     }
     outcome
-}
-
-impl Common {
-    async fn hub(&self) -> anyhow::Result<Client> {
-        let context = self.hub.context.clone().or_else(|| self.karmada_context.clone());
-        Connection { kubeconfig: self.hub.kubeconfig.clone(), context }.client().await
-    }
 }
 
 fn ttl(text: &str) -> Result<Duration, &'static str> {

@@ -8,13 +8,19 @@ use navarch_join::{UnjoinOptions, Unjoined};
 use crate::commands::join::{Target, classify};
 use crate::output;
 
+const EXAMPLES: &str = "Examples:
+  navarch unjoin eu-1 --cluster-kubeconfig eu-1.yaml
+  navarch unjoin eu-2 --timeout 10s --force";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
     target: Target,
 
     /// How long the hub has to take back what it delivered, such as 30s or 5m
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = crate::duration::parse)]
+    #[arg(long, visible_alias = "timeout")]
+    #[arg(value_name = "DURATION", default_value = "60s", value_parser = crate::duration::parse)]
     wait: Duration,
 
     /// After that time, remove the cluster anyway, and abandon the objects in it
@@ -32,8 +38,8 @@ pub async fn run(Args { target, wait, force }: Args) -> anyhow::Result<()> {
         output::note("The hub's accounts stay in the cluster. To delete them, run this with --cluster-kubeconfig.");
     }
     target.report(match unjoined {
-        Unjoined::Removed => "unjoined",
-        Unjoined::Forced => "unjoined by force; objects that the hub delivered may remain in it",
-        Unjoined::NotAMember => "is not a member",
+        Unjoined::Removed => ("Removed", "unjoined"),
+        Unjoined::Forced => ("Abandoned", "unjoined by force; objects that the hub delivered may remain in it"),
+        Unjoined::NotAMember => ("NotAMember", "is not a member"),
     })
 }

@@ -5,10 +5,9 @@ use std::time::Duration;
 use anyhow::Context;
 use navarch_api::keys::namespace;
 use navarch_join::{UnjoinOptions, Unjoined, pull};
-use serde_json::json;
 
 use crate::commands::join::{Target, classify};
-use crate::output::{self, Output};
+use crate::output;
 
 const EXAMPLES: &str = "Examples:
   navarch unregister edge-1 --cluster-kubeconfig edge-1.yaml
@@ -28,18 +27,16 @@ pub struct Args {
     namespace: String,
 
     /// How long the agent has to take back what it delivered, such as 30s or 5m
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = crate::duration::parse)]
+    #[arg(long, visible_alias = "timeout")]
+    #[arg(value_name = "DURATION", default_value = "60s", value_parser = crate::duration::parse)]
     wait: Duration,
 
     /// After that time, remove the cluster anyway, and abandon the objects in it
     #[arg(long)]
     force: bool,
-
-    #[command(flatten)]
-    output: Output,
 }
 
-pub async fn run(Args { target, namespace, wait, force, output }: Args) -> anyhow::Result<()> {
+pub async fn run(Args { target, namespace, wait, force }: Args) -> anyhow::Result<()> {
     let options = UnjoinOptions { name: target.name.clone(), namespace, wait, force, dry_run: target.dry_run };
     let member = target.member().await?;
     let outcome = pull::unregister(&target.hub().await?, member.as_ref(), &options).await;
@@ -49,13 +46,9 @@ pub async fn run(Args { target, namespace, wait, force, output }: Args) -> anyho
             "The agent stays in the cluster, with no rights. To delete it, run this with --cluster-kubeconfig.",
         );
     }
-    let (word, text) = match outcome {
+    target.report(match outcome {
         Unjoined::Removed => ("Removed", "unregistered"),
         Unjoined::Forced => ("Abandoned", "unregistered; objects that its agent delivered may remain in it"),
         Unjoined::NotAMember => ("NotAMember", "is not a member"),
-    };
-    match output.format {
-        Some(format) => format.print(&json!({"name": target.name, "outcome": word, "dryRun": target.dry_run})),
-        None => target.report(text),
-    }
+    })
 }

@@ -7,12 +7,19 @@ use std::time::Duration;
 use anyhow::Context;
 use navarch_local::shell::{self, quoted};
 use navarch_local::{Nodes, Refusal, Running, Shape};
+use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::duration;
 use crate::exit::bad_input;
-use crate::{duration, output};
+use crate::output::{self, Output};
+
+const EXAMPLES: &str = "Examples:
+  navarch up
+  navarch up --dir ./fleet --members 5 --mesh";
 
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
     dir: FleetDir,
@@ -32,6 +39,9 @@ pub struct Args {
     /// How long each certificate lasts before it is renewed [default: as before, or 8760h]
     #[arg(long, value_name = "DURATION", value_parser = duration::lifetime)]
     certificate_lifetime: Option<Duration>,
+
+    #[command(flatten)]
+    output: Output,
 }
 
 #[derive(clap::Args)]
@@ -56,6 +66,18 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     };
     let fleet = navarch_local::up(&args.dir.path()?, shape, interruption()?, output::note).await;
     let fleet = fleet.map_err(classify)?;
+    if let Some(format) = args.output.format {
+        return format.print(&json!({
+            "dir": fleet.dir,
+            "kubeconfig": fleet.kubeconfig,
+            "kubectl": fleet.kubectl.as_deref().map(Path::to_string_lossy),
+            "logs": fleet.logs,
+            "metrics": format!("http://{}/metrics", fleet.metrics),
+            "members": Vec::from_iter((1..=fleet.members).map(|number| format!("member{number}"))),
+            "nodes": fleet.nodes,
+            "mesh": fleet.mesh,
+        }));
+    }
     let navarch = shell::navarch();
     let dir = args.dir.dir.map(|_| format!(" --dir {}", quoted(&fleet.dir))).unwrap_or_default();
     let (summary, commands) = (summary(&fleet)?, commands(&fleet, &navarch)?);

@@ -4,7 +4,11 @@ use serde_json::json;
 
 use crate::output::{self, Output};
 
+const EXAMPLES: &str = "Example:
+  navarch version -o json";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
     output: Output,

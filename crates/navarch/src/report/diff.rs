@@ -5,6 +5,7 @@ use serde_json::Value;
 use similar::TextDiff;
 
 use super::line;
+use crate::style::{self, Stream};
 
 const INDENT: usize = 4;
 const CONTEXT_LINES: usize = 1;
@@ -21,13 +22,24 @@ pub fn show(change: &FieldChange) -> String {
     };
     match texts {
         [Some(before), Some(after)] if before.contains('\n') || after.contains('\n') => {
-            line(INDENT, &format!("{sign} {path}:")) + &lines(before, after)
+            signed(INDENT, &format!("{sign} {path}:")) + &lines(before, after)
         }
         _ => {
             let sides: Vec<_> = change.before.iter().chain(&change.after).map(value).collect();
-            line(INDENT, &format!("{sign} {path}: {}", sides.join(" -> ")))
+            signed(INDENT, &format!("{sign} {path}: {}", sides.join(" -> ")))
         }
     }
+}
+
+/// A line in the colour of the sign that it starts with.
+fn signed(indent: usize, text: &str) -> String {
+    let style = match text.chars().next() {
+        Some('+') => style::GOOD,
+        Some('-') => style::BAD,
+        Some('~') => style::WAITING,
+        _ => return line(indent, text),
+    };
+    Stream::Stdout.paint(style, line(indent, text).trim_end()) + "\n"
 }
 
 fn lines(before: &str, after: &str) -> String {
@@ -35,7 +47,7 @@ fn lines(before: &str, after: &str) -> String {
     let hunks = diff.grouped_ops(CONTEXT_LINES).into_iter().map(|hunk| {
         let changes = hunk.iter().flat_map(|operation| diff.iter_changes(operation));
         changes
-            .map(|it| line(INDENT + 4, &format!("{} {}", it.tag(), it.value().trim_end_matches('\n'))))
+            .map(|it| signed(INDENT + 4, &format!("{} {}", it.tag(), it.value().trim_end_matches('\n'))))
             .collect::<String>()
     });
     hunks.collect::<Vec<_>>().join(&line(INDENT + 4, "..."))

@@ -10,8 +10,23 @@ const CLI_PREFACE: &str = "# Command line
 
 Every command's help. A test keeps this page current; `NAVARCH_UPDATE_DOCS=1 cargo test -p navarch docs::` rewrites it.
 
-Results go to standard output, and progress and warnings to standard error. `NAVARCH_LOG` sets the log level of commands
-that keep running: `off`, `error`, `warn`, `info` (the default), `debug` or `trace`.
+| Subject | In every command |
+|---|---|
+| Streams | Results go to standard output, and progress, warnings and errors to standard error |
+| Data | `-o json` or `-o yaml` prints the result as data. Scripts should read that, since the text may change |
+| The cluster | `--kubeconfig` and `--context`, as in `kubectl`. `--karmada-context` is the same as `--context` |
+| Time | `--timeout` limits a wait, and takes a duration such as `30s` or `5m` |
+| Colour | Only on a terminal. `NO_COLOR=1` turns it off, and `CLICOLOR_FORCE=1` on |
+| Logs | `NAVARCH_LOG` sets the level of commands that keep running: `off`, `error`, `warn`, `info` (the default), `debug` or `trace` |
+
+[`navarch completion`](#navarch-completion) teaches a shell the commands and flags. Two links anywhere on your `PATH` make
+navarch a plug-in of `kubectl`, which `kubectl`'s own completion then covers:
+
+```sh
+ln -s \"$(command -v navarch)\" ~/.local/bin/kubectl-navarch
+ln -s \"$(command -v navarch)\" ~/.local/bin/kubectl_complete-navarch
+kubectl navarch status
+```
 ";
 
 #[test]

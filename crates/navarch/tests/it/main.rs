@@ -10,6 +10,8 @@ mod boundary;
 mod chart;
 mod claims;
 mod cluster_api;
+mod command_line;
+mod crds;
 mod datastores;
 mod dependencies;
 mod docs;

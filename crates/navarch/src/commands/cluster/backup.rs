@@ -17,7 +17,7 @@ pub struct Args {
     target: Target,
 
     /// The file to write or replace. It holds the cluster's Secrets and private keys, unencrypted
-    #[arg(short, long, value_name = "FILE")]
+    #[arg(short, long, visible_alias = "filename", value_name = "FILE")]
     file: PathBuf,
 
     #[command(flatten)]

@@ -15,7 +15,7 @@ use crate::table::Table;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  navarch cluster list -A\n  navarch cluster list -l env=prod -o json")]
 pub struct Args {
-    /// The namespace to show [default: that of the context]
+    /// The namespace to show [default: the context's]
     #[arg(short, long, value_name = "NAME")]
     namespace: Option<String>,
 
@@ -59,7 +59,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     if let Some(format) = args.output.format {
         return format.print(&json!({"clusters": clusters}));
     } else if clusters.is_empty() {
-        output::note(if namespace.is_empty() { "no clusters" } else { "no clusters in this namespace; -A shows all" });
+        output::note(if namespace.is_empty() {
+            "No clusters."
+        } else {
+            "No clusters in this namespace; -A shows all."
+        });
         return Ok(());
     }
     let mut table = Table::new(&["NAMESPACE", "NAME", "VERSION", "STATUS", "ENDPOINT", "DATASTORE", "JOINED AS"]);

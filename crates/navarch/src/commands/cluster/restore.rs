@@ -30,7 +30,7 @@ pub struct Args {
     target: Target,
 
     /// The backup
-    #[arg(short, long, value_name = "FILE")]
+    #[arg(short, long, visible_alias = "filename", value_name = "FILE")]
     file: PathBuf,
 
     /// Also give a cluster that exists the backup's authorities and service-account key

@@ -14,7 +14,7 @@ const CA_FILE: &str = "ca.crt";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The client's namespace, which decides its Mesh [default: that of the context]
+    /// The client's namespace, which decides its Mesh [default: the context's]
     #[arg(short, long, value_name = "NAME")]
     namespace: Option<String>,
 

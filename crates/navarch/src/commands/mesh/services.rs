@@ -13,6 +13,10 @@ pub struct Args {
     #[arg(short, long, value_name = "NAME")]
     namespace: Option<String>,
 
+    /// Show the Services of all namespaces, which is the default
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+
     /// Show only this Mesh
     #[arg(long, value_name = "NAME")]
     mesh: Option<String>,
@@ -26,9 +30,10 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut services = survey::services(&args.cluster.client().await?).await?;
+    let namespace = args.namespace.as_deref().filter(|name| !args.all_namespaces && !name.is_empty());
     services.retain(|service| {
         args.mesh.as_ref().is_none_or(|mesh| service.mesh == *mesh)
-            && args.namespace.as_deref().is_none_or(|namespace| service.tag.split('_').nth(1) == Some(namespace))
+            && namespace.is_none_or(|namespace| service.tag.split('_').nth(1) == Some(namespace))
     });
     match args.output.format {
         Some(format) => format.print(&json!({"services": services})),

@@ -31,7 +31,8 @@ pub struct InstallArgs {
     replicas: u32,
 
     /// Wait this long for the pods to be ready, such as 2m [default: do not wait]
-    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    #[arg(long, visible_alias = "timeout")]
+    #[arg(value_name = "DURATION", value_parser = duration::parse)]
     wait: Option<Duration>,
 
     /// Print the manifests, and change nothing
