@@ -27,6 +27,7 @@ mod interpret_command;
 mod interpreter;
 mod join;
 mod mesh;
+mod monitoring;
 mod operator;
 mod ownership;
 mod placement;

@@ -74,6 +74,7 @@ fn a_tenant_has_kamajis_objects_and_keeps_them_without_needless_writes() {
     host.start();
     let metrics = wait_for_passes(&host, "routes");
     assert_eq!(count(&host.api), before);
+    crate::monitoring::check(crate::monitoring::Part::Hosted, &metrics);
     assert!(
         metrics.contains(r#"tcp_namespace="hosted-objects",tcp_name="eu",status="NotReady",ready="false"} 1"#),
         "{metrics}"

@@ -137,7 +137,8 @@ fn a_clients_stream_and_its_rejection_are_reported() {
     let insight = member.wait_for("dataplaneinsight", "a", |it| status(it)["eds"]["responsesRejected"] == "1");
     assert_eq!(status(&insight)["lastRejection"]["message"], "not to my taste");
     assert_eq!(insight["metadata"]["ownerReferences"][0]["uid"], dataplane["metadata"]["uid"]);
-    assert!(http_get(fleet.port("member1-mesh-metrics"), "/metrics").unwrap().contains("navarch_xds_nacks_total"));
+    let metrics = http_get(fleet.port("member1-mesh-metrics"), "/metrics").unwrap();
+    crate::monitoring::check(crate::monitoring::Part::Mesh, &metrics);
     let expected = json!({"mesh": "default", "tag": tag, "endpoints": {"member1": 1}, "clients": {"member1": 1}});
     for context in ["member1", "hub"] {
         eventually_eq("the listed service", expected.clone(), || listed(&fleet, context, &tag));
