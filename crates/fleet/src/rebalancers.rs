@@ -69,6 +69,7 @@ async fn trigger(hub: &Hub, workload: &WorkloadReference, created: Time) -> anyh
         status::recall_scheduling(hub, &mut binding);
         // Times are whole seconds, and a request counts only if it is later than the last placement.
         let is_tie = binding.status.last_scheduled_time == Some(created)
+            && may_differ_afresh(&binding)
             && binding.spec.reschedule_triggered_at != Some(created);
         let requested = Time(created.0.checked_add(SignedDuration::from_secs(is_tie.into())).unwrap_or(created.0));
         if binding.spec.reschedule_triggered_at < Some(requested) {
@@ -83,4 +84,30 @@ async fn trigger(hub: &Hub, workload: &WorkloadReference, created: Time) -> anyh
         false => (ObservedWorkload::SUCCESSFUL, ""),
     };
     Ok(ObservedWorkload { workload: workload.clone(), result: result.into(), reason: reason.into() })
+}
+
+/// For any other binding, a placement made in the same second is what a fresh one would give.
+fn may_differ_afresh(binding: &Binding) -> bool {
+    let spec = &binding.spec;
+    let runs_pods = spec.has_replicas() || !spec.components.is_empty();
+    spec.placement.as_ref().is_some_and(|it| it.is_divided() && runs_pods || it.cluster_affinities.len() > 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_divided_replicas_and_later_affinities_are_worth_a_later_request() {
+        let check = |replicas: i32, placement: serde_json::Value| {
+            let resource = json!({"apiVersion": "v1", "kind": "Any", "name": "any"});
+            let spec = json!({"resource": resource, "replicas": replicas, "placement": placement});
+            may_differ_afresh(&serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap())
+        };
+        let divided = json!({"replicaScheduling": {"replicaSchedulingType": "Divided"}});
+        assert!(check(3, divided.clone()));
+        assert!(check(0, json!({"clusterAffinities": [{"affinityName": "a"}, {"affinityName": "b"}]})));
+        assert!(!check(0, divided));
+        assert!(!check(3, json!({})));
+    }
 }
