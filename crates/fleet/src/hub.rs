@@ -44,6 +44,8 @@ pub struct Hub {
     pub skips: Skips,
     pub probing: Probing,
     pub events: Arc<Recorder>,
+    /// Apart from `events`, so that a burst of successes delays no warning.
+    pub successes: Recorder,
     pub metrics: Metrics,
     pub queues: Queues,
     /// Holds status back while templates wait to be delivered.
@@ -125,11 +127,18 @@ pub struct PriorityClass {
 }
 
 impl Hub {
-    pub fn new(client: Client, options: &Options, events: Recorder, metrics: Metrics) -> Arc<Self> {
+    pub fn new(
+        client: Client,
+        options: &Options,
+        events: Recorder,
+        successes: Recorder,
+        metrics: Metrics,
+    ) -> Arc<Self> {
         let hub = Arc::new(Self {
             skips: options.skips.clone(),
             probing: options.probing,
             events: Arc::new(events),
+            successes,
             metrics,
             queues: Queues::default(),
             backlog: Backlog::default(),

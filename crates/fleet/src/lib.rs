@@ -88,7 +88,8 @@ pub fn run(client: Client, options: Options, health: Health, stop: CancellationT
 /// Fills the caches, waits to lead, and leads. Returns when leadership is lost, with nothing left running.
 async fn term(client: &Client, options: &Options, metrics: &Metrics, elector: &mut Elector, pending: Option<Pending>) {
     let (events, event_writer) = Recorder::new(client.clone());
-    let hub = Hub::new(client.clone(), options, events, metrics.clone());
+    let (successes, success_writer) = Recorder::new(client.clone());
+    let hub = Hub::new(client.clone(), options, events, successes, metrics.clone());
     let lead = async {
         hub.synced().await;
         drop(pending);
@@ -107,6 +108,7 @@ async fn term(client: &Client, options: &Options, metrics: &Metrics, elector: &m
     tokio::select! {
         () = lead => {}
         () = event_writer => {}
+        () = success_writer => {}
         never = hub.watch() => match never {},
     }
 }

@@ -49,7 +49,7 @@ fn binding_changed(hub: &Hub, key: &Key, old: Version<Binding>, new: Version<Bin
 }
 
 fn spec_changed(hub: &Hub, old: &Binding, new: &Binding) {
-    let note = |reason, message: String| hub.events.note(template_of(new), reason, message);
+    let note = |reason, message: String| hub.successes.note(template_of(new), reason, message);
     let (before, spec) = (&old.spec, &new.spec);
     let claim = |it: &Binding| it.label(label::POLICY_ID).or(it.label(label::CLUSTER_POLICY_ID)).map(str::to_owned);
     let policy = new.annotation(annotation::POLICY_NAME).or(new.annotation(annotation::CLUSTER_POLICY_NAME));
@@ -69,7 +69,7 @@ fn spec_changed(hub: &Hub, old: &Binding, new: &Binding) {
     for parent in spec.required_by.iter().filter(|parent| !before.required_by.contains(parent)) {
         if let Some(parent) = hub.bindings.get(&Key::new(&parent.namespace, &parent.name)) {
             let message = format!("{} {} follows it to {}", spec.resource.kind, spec.resource.name, placement(&parent));
-            hub.events.note(hub.binding_subject(&parent), "SyncScheduleResultToDependenciesSucceed", message);
+            hub.successes.note(hub.binding_subject(&parent), "SyncScheduleResultToDependenciesSucceed", message);
         }
     }
 }
@@ -83,7 +83,7 @@ fn work_changed(hub: &Hub, _: &Key, old: Version<StoredWork>, new: Version<Store
     if before.metadata.generation != work.metadata.generation {
         work_written(hub, new, &work);
     }
-    let note = |reason, message: &str| hub.events.note(new.subject(), reason, message);
+    let note = |reason, message: &str| hub.successes.note(new.subject(), reason, message);
     if new.applied && old.is_none_or(|old| !old.applied) {
         note("SyncSucceed", &format!("the cluster holds generation {}", new.generation));
     }
@@ -105,16 +105,21 @@ fn work_changed(hub: &Hub, _: &Key, old: Version<StoredWork>, new: Version<Store
 
 fn work_written(hub: &Hub, stored: &StoredWork, work: &Work) {
     let cluster = stored.cluster();
-    let message = format!("generation {} of its Work for {cluster} is written", stored.generation);
     if let Some(binding) = stored.binding.as_ref().and_then(|key| hub.bindings.get(key)) {
+        // One message for all of its clusters, which the recorder writes once.
+        let message = format!("Works are written for {}", placement(&binding));
         note_on_both(hub, &binding, "SyncWorkSucceed", &message);
         let keys = [annotation::APPLIED_OVERRIDES, annotation::APPLIED_CLUSTER_OVERRIDES];
         if keys.iter().any(|key| work.annotation(key).is_some()) {
             let message = format!("overrides change its copy in {cluster}");
-            hub.events.note(template_of(&binding), "ApplyOverridePolicySucceed", message);
+            hub.successes.note(template_of(&binding), "ApplyOverridePolicySucceed", message);
         }
     } else if let Some(quota) = stored.quota.as_ref().and_then(|key| hub.quotas.get(key)) {
-        hub.events.note(crate::quotas::subject(hub, &quota), "SyncWorkSucceed", message);
+        hub.successes.note(
+            crate::quotas::subject(hub, &quota),
+            "SyncWorkSucceed",
+            format!("its Work for {cluster} is written"),
+        );
     } else if let Some(object) = stored.object.as_ref().filter(|object| object.key.name == IMPERSONATOR) {
         let message = format!("generation {} of {object} is written", stored.generation);
         note_on_cluster(hub, cluster, "SyncImpersonationConfigSucceed", message);
@@ -125,7 +130,7 @@ fn cluster_changed(hub: &Hub, _: &Key, old: Version<Cluster>, new: Version<Clust
     let Some((old, new)) = old.zip(new) else { return };
     if old.spec.taints != new.spec.taints && asks_for(hub, "", SUCCESS_EVENTS) {
         let taints = Vec::from_iter(new.spec.taints.iter().map(ToString::to_string)).join(", ");
-        hub.events.note(crate::clusters::subject(new), "TaintClusterSucceed", format!("its taints are [{taints}]"));
+        hub.successes.note(crate::clusters::subject(new), "TaintClusterSucceed", format!("its taints are [{taints}]"));
     }
 }
 
@@ -142,7 +147,7 @@ fn namespace_changed(hub: &Hub, key: &Key, old: Version<StoredNamespace>, new: V
 
 fn quota_changed(hub: &Hub, key: &Key, old: Version<Quota>, new: Version<Quota>) {
     let Some((old, new)) = old.zip(new).filter(|_| asks_for(hub, &key.namespace, SUCCESS_EVENTS)) else { return };
-    let note = |reason, message: String| hub.events.note(crate::quotas::subject(hub, new), reason, message);
+    let note = |reason, message: String| hub.successes.note(crate::quotas::subject(hub, new), reason, message);
     let (before, status) = (&old.status, &new.status);
     if before.aggregated_status != status.aggregated_status {
         note("AggregateStatusSucceed", format!("{} clusters report their usage", status.aggregated_status.len()));
@@ -153,13 +158,13 @@ fn quota_changed(hub: &Hub, key: &Key, old: Version<Quota>, new: Version<Quota>)
 }
 
 fn note_on_both(hub: &Hub, binding: &Binding, reason: &'static str, message: &str) {
-    hub.events.note(template_of(binding), reason, message);
-    hub.events.note(hub.binding_subject(binding), reason, message);
+    hub.successes.note(template_of(binding), reason, message);
+    hub.successes.note(hub.binding_subject(binding), reason, message);
 }
 
 fn note_on_cluster(hub: &Hub, name: &str, reason: &'static str, message: String) {
     if let Some(cluster) = hub.cluster(name) {
-        hub.events.note(crate::clusters::subject(&cluster), reason, message);
+        hub.successes.note(crate::clusters::subject(&cluster), reason, message);
     }
 }
 
