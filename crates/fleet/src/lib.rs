@@ -147,6 +147,7 @@ async fn controllers(hub: &Arc<Hub>) -> Infallible {
         })
         .boxed(),
         clusters::approval::run(hub).boxed(),
+        clusters::profiles::run(hub).boxed(),
         drive(named("unified-auth"), metrics, &queues.impersonation, 2, impersonate).boxed(),
         drive(named("reactions"), metrics, &queues.reactions, 2, |it| reactions::reconcile(hub.clone(), it)).boxed(),
         drive(named("quota"), metrics, &queues.quotas, 2, |it| quotas::reconcile(hub.clone(), it)).boxed(),

@@ -90,6 +90,6 @@ pub async fn deliver(hub: &Hub, namespace: &StoredNamespace, cluster: &Cluster) 
         };
     let (annotations, owner) = (rendered.work_annotations(), crate::owner(&namespace.subject()));
     Unbound { manifest: rendered.manifest, owner, conflict: None, labels: Labels::new(), annotations }
-        .deliver(hub, cluster.name())
+        .deliver_from(hub, cluster.name(), &template)
         .await
 }

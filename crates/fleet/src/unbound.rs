@@ -7,6 +7,7 @@ use anyhow::Context;
 use navarch_api::policy::ConflictResolution;
 use navarch_api::{Gvk, Labels, OwnerReference, names};
 use navarch_plan::Stamp;
+use navarch_plan::standing::Leeway;
 use navarch_runtime::Key;
 use serde_json::Value;
 
@@ -28,7 +29,12 @@ impl Unbound {
     }
 
     /// Writes the Work, unless it is on its way out. Its removal brings the caller back.
-    pub async fn deliver(mut self, hub: &Hub, cluster: &str) -> anyhow::Result<()> {
+    pub async fn deliver(self, hub: &Hub, cluster: &str) -> anyhow::Result<()> {
+        self.deliver_from(hub, cluster, &Value::Null).await
+    }
+
+    /// The same, for a manifest that was rendered from `template`.
+    pub async fn deliver_from(mut self, hub: &Hub, cluster: &str, template: &Value) -> anyhow::Result<()> {
         let (kind, object) = (Gvk::of(&self.manifest).kind, Key::of(&self.manifest));
         let key =
             Key::new(names::execution_namespace(cluster), names::work_name(&kind, &object.namespace, &object.name));
@@ -48,6 +54,7 @@ impl Unbound {
         };
         navarch_plan::stamp(&mut self.manifest, &stamp);
         let wanted = WantedWork::new(key.clone(), id, self.manifest);
+        let wanted = wanted.sparing(existing.as_deref(), template, Leeway::Tracking);
         let wanted = WantedWork {
             owner: Some(self.owner).filter(|_| object.namespace.is_empty()),
             labels: self.labels,

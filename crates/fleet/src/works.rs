@@ -8,6 +8,7 @@ use navarch_api::keys::{annotation, condition, finalizer, label};
 use navarch_api::rollout::PART_ANNOTATION;
 use navarch_api::work::{Work, WorkSpec, WorkloadTemplate};
 use navarch_api::{Labels, ObjectMeta, OwnerReference, names};
+use navarch_plan::standing::Leeway;
 use navarch_runtime::{Cache, Client, Error, Key, Precondition, Subject};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -54,6 +55,8 @@ pub struct StoredWork {
     pub answered: bool,
     /// Whether its member holds the current generation.
     pub applied: bool,
+    /// The same, and the report names that generation, so the manifests need not be sent again.
+    pub confirmed: bool,
     /// Whether its agent is done with the current generation.
     released: bool,
     json: Box<str>,
@@ -65,9 +68,7 @@ impl StoredWork {
         work.metadata.managed_fields = None;
         let namespaced = work.annotation(annotation::BINDING_NAMESPACE).zip(work.annotation(annotation::BINDING_NAME));
         let global = work.annotation(annotation::CLUSTER_BINDING_NAME).map(|name| ("", name));
-        let current = |type_| {
-            find(&work.status.conditions, type_).filter(|it| it.observed_generation == work.metadata.generation)
-        };
+        let current = |type_| current_condition(&work, type_);
         let answer = if work.spec.suspend_dispatching { condition::DISPATCHING } else { condition::APPLIED };
         Ok(Self {
             key: finalizers::key_of(&work.metadata),
@@ -83,6 +84,7 @@ impl StoredWork {
             part: work.annotation(PART_ANNOTATION).map(str::to_owned),
             answered: current(answer).is_some(),
             applied: current(condition::APPLIED).is_some_and(Condition::is_true),
+            confirmed: current(condition::APPLIED).is_some_and(|it| it.is_true() && it.observed_generation.is_some()),
             released: current(RELEASED).is_some_and(Condition::is_true),
             json: serde_json::to_string(&work)?.into(),
         })
@@ -106,6 +108,12 @@ impl StoredWork {
     }
 }
 
+/// The condition, unless it describes an earlier generation. Karmada's agent names none, and is taken at its word.
+pub fn current_condition<'a>(work: &'a Work, type_: &str) -> Option<&'a Condition> {
+    find(&work.status.conditions, type_)
+        .filter(|it| it.observed_generation.is_none() || it.observed_generation == work.metadata.generation)
+}
+
 /// What a controller wants one Work to hold.
 #[derive(Clone)]
 pub struct WantedWork {
@@ -121,6 +129,17 @@ impl WantedWork {
     pub fn new(key: Key, id: String, manifest: Value) -> Self {
         let spec = WorkSpec { workload: WorkloadTemplate { manifests: vec![manifest] }, ..WorkSpec::default() };
         Self { key, id, labels: Labels::new(), annotations: Labels::new(), owner: None, spec }
+    }
+
+    /// Wants the manifest that `existing` has, if that differs by no more than `leeway`.
+    pub fn sparing(mut self, existing: Option<&StoredWork>, template: &Value, leeway: Leeway) -> Self {
+        let Some(existing) = existing.filter(|_| leeway.matters(template)) else { return self };
+        let stored = existing.full().spec.workload;
+        if matches!((&stored.manifests[..], &self.spec.workload.manifests[..]), ([stored], [wanted]) if leeway.allows(stored, wanted, template))
+        {
+            self.spec.workload = stored;
+        }
+        self
     }
 
     pub fn is_met_by(&self, existing: &StoredWork) -> bool {

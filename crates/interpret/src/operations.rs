@@ -13,6 +13,8 @@ use crate::{Cause, Error, Interpreter, Layer, Operation, Replicas, json};
 pub enum Division {
     Divided,
     Other,
+    /// Only a rule for replicas counts, as in Karmada with its default gates: no components, and no `scale` subresource.
+    ByRuleOnly,
 }
 
 /// What the scheduler needs to know of a workload: its components, or else its replicas.
@@ -28,13 +30,13 @@ impl Interpreter {
     pub async fn shape(&self, object: &Value, division: Division) -> Result<Option<Shape>, Error> {
         let gvk = Gvk::of(object);
         let counter = self.layer(&gvk, Operation::InterpretReplica);
-        if self.asks_for_components(&gvk, counter) {
+        if division != Division::ByRuleOnly && self.asks_for_components(&gvk, counter) {
             let components = self.components(object).await?;
             if !components.is_empty() {
                 return Ok(Some(Shape { components, ..Shape::default() }));
             }
         }
-        if counter == Some(Layer::Inferred) && (division == Division::Other || self.scale_field(object).is_none()) {
+        if counter == Some(Layer::Inferred) && (division != Division::Divided || self.scale_field(object).is_none()) {
             return Ok(None);
         }
         let replicas = self.replicas(object).await?;

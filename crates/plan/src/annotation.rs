@@ -6,6 +6,12 @@ pub use navarch_api::keys::annotation::FAILBACK_AFTER;
 pub const MOVES: &str = "navarch.io/moves";
 /// On a binding: the [`crate::Template::digest`] that was last bound.
 pub const TEMPLATE_DIGEST: &str = "navarch.io/template-digest";
+/// On a binding that was taken over from Karmada: the state of its template for which its Works stand as they are.
+pub const INHERITED: &str = "navarch.io/inherited";
+/// On a binding that was taken over, and that navarch would place otherwise: the circumstances in which it stays put.
+pub const INHERITED_PLACEMENT: &str = "navarch.io/inherited-placement";
+/// A switch on a binding: its template's replicas are counted only by a rule for them, as Karmada counted them.
+pub const COUNT_BY_RULE_ONLY: &str = "navarch.io/count-by-rule-only";
 /// On a template that a Lazy policy has claimed but not bound: the digest that must change first.
 pub const AWAITING_CHANGE: &str = "navarch.io/awaiting-change";
 

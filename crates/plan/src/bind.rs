@@ -10,7 +10,8 @@ use navarch_api::binding::{
 use navarch_api::policy::{Policy, WorkloadAffinityTerm};
 use navarch_api::{ObjectMeta, OwnerReference, names};
 
-use crate::annotation::{FAILBACK_AFTER, STRICT_SPREAD, TEMPLATE_DIGEST, is_on};
+use crate::annotation::{FAILBACK_AFTER, INHERITED, STRICT_SPREAD, TEMPLATE_DIGEST, is_on};
+use crate::standing::Leeway;
 use crate::{MetadataChanges, Template};
 
 /// What the interpreter says that a template runs. The default describes an object that runs nothing.
@@ -134,6 +135,9 @@ fn set_metadata(binding: &mut Binding, template: &Template, policy: &Policy, new
     changes.annotations.insert(TEMPLATE_DIGEST, Some(template.stored_digest()));
     changes.annotations.insert(STRICT_SPREAD, is_on(&policy.metadata, STRICT_SPREAD).then(|| "true".into()));
     changes.annotations.insert(FAILBACK_AFTER, policy.annotation(FAILBACK_AFTER).map(Into::into));
+    if Leeway::of(binding, template) != Leeway::Claim {
+        changes.annotations.insert(INHERITED, None);
+    }
     changes.apply_to(&mut binding.metadata);
 
     // The API server refuses a new finalizer on an object that is being deleted.

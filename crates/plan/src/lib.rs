@@ -35,8 +35,10 @@ mod schedule;
 mod selector;
 mod skips;
 mod stamp;
+pub mod standing;
 mod steer;
 mod template;
+mod tracking;
 mod webster;
 
 pub use crate::affinity::{AffinityMiss, names_cluster};
@@ -68,3 +70,4 @@ pub use crate::steer::{
     Circumstances, Move, Steered, Wait, follows_health, follows_readiness, hand_over_state, is_steered, shares, steer,
 };
 pub use crate::template::Template;
+pub use crate::tracking::withhold_tracking;

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use crate::json::{descend, group_kind, text};
 use crate::overrides::{self, Tracing};
-use crate::{AppliedRule, OverrideError, Step, Warning, prune, webster};
+use crate::{AppliedRule, OverrideError, Step, Warning, prune, webster, withhold_tracking};
 
 /// A template with its overrides.
 #[derive(Clone, Copy, Debug)]
@@ -57,7 +57,7 @@ pub struct Rendered {
     pub trace: Vec<Step>,
 }
 
-/// Divides a Job's completions, applies the overrides, and prunes.
+/// Divides a Job's completions, applies the overrides, prunes, and withholds GitOps tracking marks.
 pub fn render(revision: &Revision, cluster: &Cluster, share: Share) -> Result<Rendered, OverrideError> {
     run(revision, cluster, share, Tracing::Off)
 }
@@ -75,6 +75,7 @@ fn run(revision: &Revision, cluster: &Cluster, share: Share, tracing: Tracing) -
     let mut rendered = Rendered { manifest, applied: vec![], warnings: vec![], trace: vec![] };
     overrides::apply(&mut rendered, revision.overrides, cluster, tracing)?;
     prune(&mut rendered.manifest);
+    withhold_tracking(&mut rendered.manifest, revision.template);
     Ok(rendered)
 }
 

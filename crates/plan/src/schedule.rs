@@ -26,7 +26,7 @@ pub use self::neighbours::Neighbours;
 pub use self::trigger::Trigger;
 pub use self::verdict::{Reason, Verdict};
 use self::workload::{Term, Workload};
-use crate::{AllowedClusters, Fleet, Reservations};
+use crate::{AllowedClusters, Fleet, Reservations, standing};
 
 /// How often a choice that depends on the previous one is repeated in search of a fixed point.
 const SETTLING_ROUNDS: usize = 4;
@@ -105,6 +105,9 @@ pub fn schedule(request: &Request) -> Schedule {
         Err(why) => return Schedule::keeping(request, Outcome::Skipped(why)),
     };
     match trigger::find(&workload) {
+        None | Some(Trigger::ClusterLost { .. } | Trigger::ReplicasChanged) if standing::is_pinned(request) => {
+            Schedule::keeping(request, Outcome::Unchanged)
+        }
         Some(trigger) => place(&workload, trigger),
         None => revisit(&workload).unwrap_or_else(|| Schedule::keeping(request, Outcome::Unchanged)),
     }
@@ -118,6 +121,7 @@ impl Schedule {
         if let Some(placement) = &self.applied_placement {
             let annotations = binding.metadata.annotations.get_or_insert_default();
             annotations.insert(keys::annotation::APPLIED_PLACEMENT.into(), placement.clone());
+            annotations.remove(crate::annotation::INHERITED_PLACEMENT);
             binding.status.scheduler_observed_affinity_name.clone_from(&self.affinity_name);
             // A request dated by a clock that runs ahead of ours must not be served twice.
             binding.status.last_scheduled_time = Some(self.at).max(binding.spec.reschedule_triggered_at);

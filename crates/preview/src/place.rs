@@ -141,7 +141,11 @@ impl Draft {
     }
 
     async fn shape(&mut self, world: &World<'_>, policy: &Policy) -> Result<Shape, navarch_interpret::Error> {
-        let division = if policy.spec.placement.is_divided() { Division::Divided } else { Division::Other };
+        let division = match policy.spec.placement.is_divided() {
+            _ if self.binding.as_ref().is_some_and(navarch_plan::standing::counts_by_rule_only) => Division::ByRuleOnly,
+            true => Division::Divided,
+            false => Division::Other,
+        };
         let answer = world.interpreter.shape(&self.object, division);
         let (replicas, requirements, components) = match (answer.await, self.binding.clone()) {
             (Ok(None), _) => return Ok(Shape::default()),

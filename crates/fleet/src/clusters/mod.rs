@@ -6,6 +6,7 @@ mod entry;
 pub mod impersonation;
 mod link;
 mod monitor;
+pub mod profiles;
 pub mod pulled;
 mod readiness;
 mod tokens;

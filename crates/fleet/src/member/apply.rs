@@ -11,6 +11,7 @@ use navarch_runtime::{Cache, Error, Key, Patch, aside, covers};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
+use super::adopt::Taking;
 use super::execute::Delivered;
 use super::objects::Observed;
 use super::{Member, replace};
@@ -111,8 +112,9 @@ impl Member {
             return Ok(Change::None);
         }
         let mut desired = with(desired.clone(), "uid", &live.uid);
-        if !ours || live.replaced {
-            self.adopt(cache, &key, &desired).await?;
+        if !ours || live.replaced || live.inherited {
+            self.adopt(cache, &key, &desired, if ours && !live.replaced { Taking::Karmadas } else { Taking::All })
+                .await?;
         } else if let (Some(_), Some(version)) = (retained, observed["metadata"]["resourceVersion"].as_str()) {
             // Values copied from the member must not undo a change that it made since.
             desired = with(desired, "resourceVersion", version);

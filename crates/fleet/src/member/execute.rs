@@ -70,7 +70,7 @@ impl Record {
             let earlier = earlier_copies.iter().find(|copy| copy.target == target);
             // Suspending or preserving a Work makes a new generation of the same manifests.
             let applied =
-                stored.applied || earlier.is_some_and(|it| it.manifest == manifest && it.applied && !it.failed);
+                stored.confirmed || earlier.is_some_and(|it| it.manifest == manifest && it.applied && !it.failed);
             Delivered {
                 target,
                 manifest,

@@ -55,6 +55,8 @@ pub struct Observed {
     pub terminating: bool,
     /// Whether we hold fields of it by a write other than an apply, which an apply would not remove.
     pub replaced: bool,
+    /// Whether Karmada holds fields of it, which an apply would not remove either.
+    pub inherited: bool,
     /// Of everything but its status and version.
     pub content: Digest,
     json: Box<str>,
@@ -65,9 +67,10 @@ impl Observed {
         let mut object: serde_json::Map<String, Value> = serde_json::from_str(json)?;
         resource.set_type(&mut object);
         let mut object = Value::Object(object);
-        let mut replaced = false;
+        let (mut replaced, mut inherited) = (false, false);
         if let Some(Value::Array(managers)) = object.pointer_mut("/metadata/managedFields") {
             replaced = managers.iter().any(|entry| entry["manager"] == FIELD_MANAGER && entry["operation"] == "Update");
+            inherited = managers.iter().any(super::adopt::is_karmadas);
             // Retention rules ask who else has set a field. Our own entry and those of status are the bulky ones.
             managers.retain(|entry| entry["manager"] != FIELD_MANAGER && entry["subresource"] != "status");
         }
@@ -83,6 +86,7 @@ impl Observed {
             work: Key::new(note(annotation::WORK_NAMESPACE), note(annotation::WORK_NAME)),
             terminating: !metadata["deletionTimestamp"].is_null(),
             replaced,
+            inherited,
             content: Digest::of(&object),
             json,
         })

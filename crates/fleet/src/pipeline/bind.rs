@@ -85,7 +85,11 @@ impl Pass<'_> {
         if !missing.is_empty() {
             return Err(Obstacle::MissingOverrides(missing.into_iter().map(|it| it.name).collect()));
         }
-        let division = if policy.spec.placement.is_divided() { Division::Divided } else { Division::Other };
+        let division = match policy.spec.placement.is_divided() {
+            _ if stored.is_some_and(navarch_plan::standing::counts_by_rule_only) => Division::ByRuleOnly,
+            true => Division::Divided,
+            false => Division::Other,
+        };
         let shape = aside(self.hub.rules.current().shape(&self.object, division)).await;
         let shape = shape.map_err(|error| Obstacle::Rule("GetReplicasFailed", error))?.map(|shape| Shape {
             replicas: Some(shape.replicas),

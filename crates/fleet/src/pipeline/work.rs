@@ -8,6 +8,7 @@ use navarch_api::keys::annotation;
 use navarch_api::rollout::PART_ANNOTATION;
 use navarch_api::work::WorkSpec;
 use navarch_api::{Labels, names};
+use navarch_plan::standing::Leeway;
 use navarch_plan::{BindingStamp, Rendered, Revision, Share, Stamp};
 use navarch_runtime::{Key, aside};
 use serde_json::Value;
@@ -129,7 +130,9 @@ impl Pass<'_> {
         rendered: Rendered,
         source: Source,
     ) -> WantedWork {
-        let generation = source.older.map(|older| older["metadata"]["generation"].as_i64().unwrap_or_default());
+        let template = source.older.as_ref().unwrap_or(&self.object);
+        let generation =
+            source.older.as_ref().map(|older| older["metadata"]["generation"].as_i64().unwrap_or_default());
         let id = existing.and_then(|work| work.id.clone()).unwrap_or_else(finalizers::new_id);
         let binding_id = binding.permanent_id().unwrap_or_default();
         let (mut annotations, mut manifest) = (rendered.work_annotations(), rendered.manifest);
@@ -158,7 +161,7 @@ impl Pass<'_> {
         let labels = Labels::from([(binding.id_label().to_owned(), binding_id.to_owned())]);
         let mut wanted = WantedWork { labels, annotations, ..WantedWork::new(key, id, manifest) };
         set_terms(binding, cluster, &mut wanted.spec);
-        wanted
+        wanted.sparing(existing, template, Leeway::of(binding, &self.template.facts))
     }
 }
 

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use navarch_api::binding::{AggregatedStatusItem, Binding};
-use navarch_api::condition::{self, Condition};
+use navarch_api::condition::Condition;
 use navarch_api::keys::condition::{APPLIED, FULLY_APPLIED};
 use navarch_api::keys::reason;
 use navarch_api::keys::waiting::{EARLIER_REVISION, PENDING};
@@ -70,8 +70,7 @@ impl Items {
 }
 
 fn item(cluster: &str, work: Work, obstacle: Option<String>, is_ready: bool) -> AggregatedStatusItem {
-    let answer = condition::find(&work.status.conditions, APPLIED);
-    let answer = answer.filter(|answer| answer.observed_generation == work.metadata.generation);
+    let answer = crate::works::current_condition(&work, APPLIED);
     let refusal = answer.filter(|answer| !answer.is_true()).map(|answer| answer.message.clone());
     let wait = match (answer, work.spec.suspend_dispatching, is_ready) {
         (Some(_), ..) => None,

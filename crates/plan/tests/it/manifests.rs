@@ -146,3 +146,38 @@ fn a_divided_jobs_completions_follow_its_replicas() {
     assert_eq!(completions([0, 0], true), [4, 4]);
     assert_eq!(completions([3, 3], false), [8, 8]);
 }
+
+const TRACKED: &str = "metadata: {labels: {app.kubernetes.io/instance: shop, helm.toolkit.fluxcd.io/name: shop},
+    annotations: {argocd.argoproj.io/tracking-id: shop, argocd.argoproj.io/sync-wave: '1'}}";
+
+#[test]
+fn tracking_marks_are_withheld_unless_an_override_has_set_them() {
+    let template = object(TRACKED);
+    let mut manifest = template.clone();
+    manifest["metadata"]["labels"]["helm.toolkit.fluxcd.io/name"] = "theirs".into();
+
+    navarch_plan::withhold_tracking(&mut manifest, &template);
+
+    let expected = "metadata: {labels: {app.kubernetes.io/instance: shop, helm.toolkit.fluxcd.io/name: theirs},
+        annotations: {argocd.argoproj.io/sync-wave: '1'}}";
+    assert_eq!(manifest, object(expected));
+}
+
+#[test]
+fn a_stored_manifest_stands_until_something_else_changes() {
+    use navarch_plan::standing::Leeway;
+    let mut stored = object(TRACKED);
+    stamp(&mut stored, &STAMP);
+    let stands = |edit: &str, generation: i64| {
+        let mut template = object(TRACKED);
+        merge(&mut template, yaml(edit));
+        let mut wanted = template.clone();
+        navarch_plan::withhold_tracking(&mut wanted, &template);
+        stamp(&mut wanted, &Stamp { template_generation: STAMP.template_generation + generation, ..STAMP });
+        [Leeway::Tracking, Leeway::Claim].map(|leeway| leeway.allows(&stored, &wanted, &template))
+    };
+    assert_eq!(stands("", 0), [true, true]);
+    assert_eq!(stands("metadata: {annotations: {propagationpolicy.karmada.io/name: other}}", 1), [false, true]);
+    assert_eq!(stands("metadata: {labels: {helm.toolkit.fluxcd.io/name: other}}", 0), [false, false]);
+    assert_eq!(stands("data: {a: b}", 0), [false, false]);
+}
