@@ -4,6 +4,7 @@
 
 mod roles;
 mod rollouts;
+mod serving;
 mod webhooks;
 
 use std::time::Duration;
@@ -17,13 +18,14 @@ use navarch_runtime::{Client, Error, Key, Patch, Resource};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
+pub use self::serving::Serving;
 use navarch_join::objects::{self, Object};
 use navarch_join::pull::bootstrap;
 use navarch_runtime::wait::{self, Progress};
 
 const SERVICE: &str = "karmada-aggregated-apiserver";
 pub const API_SERVICE: &str = "v1alpha1.cluster.karmada.io";
-const PROXY_ADMIN: &str = "cluster-proxy-admin";
+pub const PROXY_ADMIN: &str = "cluster-proxy-admin";
 const ESTABLISH_LIMIT: Duration = Duration::from_secs(60);
 
 /// The name for which the hub verifies the Cluster API's certificate, wherever that runs.
@@ -38,6 +40,8 @@ pub struct HubOptions {
     pub endpoint: Endpoint,
     /// Where members reach the hub's kube-apiserver.
     pub url: String,
+    /// As whom `navarch serve` acts.
+    pub user: String,
 }
 
 /// Where the hub's kube-apiserver finds `navarch serve`.
@@ -75,20 +79,25 @@ pub async fn install(hub: &Client, options: &HubOptions) -> anyhow::Result<()> {
     for name in [namespace::SYSTEM, namespace::CLUSTER, namespace::REVISIONS, &bootstrap::cluster_info().namespace] {
         objects::ensure_namespace(hub, name).await?;
     }
+    for object in objects(hub, options).await?.iter().chain(&bootstrap::objects(&options.url, &options.ca_bundle)) {
+        object.ensure(hub).await?;
+    }
+    await_established(hub, &crds()).await
+}
+
+/// What [`install`] writes, in order, but for namespaces and what tokens need.
+pub async fn objects(hub: &Client, options: &HubOptions) -> anyhow::Result<Vec<Object>> {
     let (guards, guarding_webhooks) = rollouts::guards(hub, options).await?;
     // Webhooks go before CRDs, so that no object of ours is ever stored unchecked.
     let objects = [
-        access(),
+        access(&options.user),
         roles::all(),
         guards,
         webhooks::configurations(options, guarding_webhooks),
         definitions(options),
         cluster_api(options),
     ];
-    for object in objects.iter().flatten().chain(&bootstrap::objects(&options.url, &options.ca_bundle)) {
-        object.ensure(hub).await?;
-    }
-    await_established(hub, &crds()).await
+    Ok(objects.into_iter().flatten().collect())
 }
 
 /// Writes what `navarch serve --parts fleet,mesh` needs besides.
@@ -102,7 +111,7 @@ pub async fn install_mesh(hub: &Client, options: &HubOptions) -> anyhow::Result<
     await_established(hub, &crds).await
 }
 
-async fn await_established(hub: &Client, crds: &[Value]) -> anyhow::Result<()> {
+pub async fn await_established(hub: &Client, crds: &[Value]) -> anyhow::Result<()> {
     for key in crds.iter().map(Key::of) {
         let established = || async {
             let crd: Value = hub.read(&Resource::CRDS.path(&key)).await?;
@@ -157,20 +166,20 @@ pub fn condition(object: &Value, type_: &str) -> Progress<()> {
     }
 }
 
-fn access() -> Vec<Object> {
+fn access(own: &str) -> Vec<Object> {
     let user = |name: &str| json!({"apiGroup": Resource::CLUSTER_ROLES.group, "kind": "User", "name": name});
     let proxy = json!({"apiGroups": [kinds::CLUSTER_GROUP], "resources": ["clusters/proxy"], "verbs": ["*"]});
     vec![
         // Any kind may be propagated, and the Cluster API acts as any caller, so no narrower role would do.
-        Object::cluster_role_binding(keys::HUB_USER, "cluster-admin", user(keys::HUB_USER)),
+        Object::cluster_role_binding(keys::HUB_USER, "cluster-admin", user(own)),
         Object::cluster_role(PROXY_ADMIN, json!([proxy])),
         Object::cluster_role_binding(PROXY_ADMIN, PROXY_ADMIN, user("system:admin")),
-        lease_flow(),
+        lease_flow(own),
     ]
 }
 
 /// Keeps renewals of the Lease from queueing behind the controllers' own requests when the hub is busy.
-fn lease_flow() -> Object {
+fn lease_flow(user: &str) -> Object {
     let flows = Resource::cluster("flowcontrol.apiserver.k8s.io", "v1", "FlowSchema", "flowschemas");
     let leases = json!({
         "verbs": ["*"],
@@ -182,7 +191,7 @@ fn lease_flow() -> Object {
         "priorityLevelConfiguration": {"name": "leader-election"},
         "matchingPrecedence": 100,
         "distinguisherMethod": {"type": "ByUser"},
-        "rules": [{"subjects": [{"kind": "User", "user": {"name": keys::HUB_USER}}], "resourceRules": [leases]}],
+        "rules": [{"subjects": [{"kind": "User", "user": {"name": user}}], "resourceRules": [leases]}],
     });
     Object::new(flows, &Key::cluster("navarch-leader-election"), json!({"spec": spec}))
 }

@@ -67,6 +67,14 @@ impl Object {
         self
     }
 
+    pub fn resource(&self) -> &Resource {
+        &self.resource
+    }
+
+    pub fn json(&self) -> &Value {
+        &self.json
+    }
+
     pub async fn ensure(&self, client: &Client) -> anyhow::Result<()> {
         let written = navarch_runtime::ensure(client, &self.resource, &self.json).await;
         written.map(drop).with_context(|| format!("cannot write {} {}", self.resource.kind, Key::of(&self.json)))

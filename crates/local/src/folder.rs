@@ -17,6 +17,8 @@ use serde::de::DeserializeOwned;
 use crate::Refusal;
 
 pub const STATE: &str = "fleet.json";
+/// In place of [`STATE`], where only `serve` runs.
+pub const TAKEOVER: &str = "takeover.json";
 pub const PROCESSES: &str = "processes.json";
 pub const PIDS: &str = "pids.json";
 pub const KUBECONFIG: &str = "kubeconfig";
@@ -197,7 +199,7 @@ impl Folder {
 
     /// Deletes what `up` wrote, and then the folder, unless it holds something else, which is named.
     pub fn purge(self) -> anyhow::Result<Option<String>> {
-        for name in [DATA, PKI, LOGS, KUBECONFIG, EXAMPLE, PIDS, PROCESSES, STATE, PARTIAL] {
+        for name in [DATA, PKI, LOGS, KUBECONFIG, EXAMPLE, PIDS, PROCESSES, STATE, TAKEOVER, PARTIAL] {
             self.remove(name)?;
         }
         let foreign = self.foreign_entry()?;

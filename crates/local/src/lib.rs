@@ -3,6 +3,7 @@
 //! [`up`] and [`down`] work on one folder, under its lock. Everything listens on loopback, and every file is private
 //! to the user. `docs/local-fleet.md` describes the folder.
 
+mod alone;
 mod down;
 mod folder;
 mod layout;
@@ -22,6 +23,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use etcetera::BaseStrategy;
 
+pub use alone::Alone;
 pub use down::{Data, Stopped, down};
 pub use nodes::simulate;
 pub use renewal::renew;

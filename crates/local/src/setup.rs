@@ -3,6 +3,7 @@
 //! Every step compares before it writes.
 
 use anyhow::{Context, ensure};
+use navarch_api::keys::HUB_USER;
 use navarch_api::kinds::CLUSTER;
 use navarch_install::hub::{self, Endpoint, HubOptions};
 use navarch_join::objects::{self, Object};
@@ -63,6 +64,7 @@ impl<'a> Setup<'a> {
             ca_bundle: self.layout.hub_authority.clone().into_bytes(),
             endpoint: Endpoint::Loopback { port: self.layout.serve_port },
             url: self.layout.hub_url.clone(),
+            user: HUB_USER.into(),
         };
         hub::install(&self.hub, &options).await.context("cannot install the hub's objects")?;
         if self.layout.mesh {

@@ -16,7 +16,7 @@ use crate::process::{Launch, Processes, Stage, Vanished, ensure_ports_free, own_
 use crate::programs::{KUBECTL, Package, Sources};
 use crate::setup::{Join, Setup};
 use crate::state::{Nodes, Shape, State};
-use crate::{Note, wait};
+use crate::{Note, Refusal, shell, wait};
 
 const EXAMPLE: &str = include_str!("../../../examples/quickstart.yaml");
 
@@ -54,6 +54,12 @@ pub async fn up(
     note: Note,
 ) -> anyhow::Result<Running> {
     let folder = Folder::claim(dir).await?;
+    if folder.read(folder::TAKEOVER)?.is_some() {
+        let (dir, navarch) = (shell::quoted(folder.root()), shell::navarch());
+        bail!(Refusal(format!(
+            "{dir} serves a hub that was taken over; start it with `{navarch} migrate --local {dir}`"
+        )));
+    }
     let state = State::load(&folder, shape)?;
     let mut run = Run { folder: &folder, state, processes: Processes::load(&folder)?, note };
     let outcome = tokio::select! {
@@ -162,8 +168,8 @@ impl Run<'_> {
     async fn restart_serve(&mut self, layout: &Layout, serve: &[&Launch]) -> anyhow::Result<()> {
         self.start(serve)?;
         let setup = Setup::new(layout, self.note).await?;
-        self.watching(setup.await_serve()).await?;
-        self.watching(setup.join(Join::Missing)).await
+        self.processes.watching(setup.await_serve()).await?;
+        self.processes.watching(setup.join(Join::Missing)).await
     }
 
     async fn set_up(&mut self, layout: &Layout, missing: &[&Launch]) -> anyhow::Result<()> {
@@ -171,18 +177,18 @@ impl Run<'_> {
         let in_stage = |stage| missing.iter().copied().filter(|launch| launch.stage == stage).collect::<Vec<_>>();
         self.start_servers(&in_stage(Stage::Store), &in_stage(Stage::ApiServer), &setup).await?;
         // The garbage collector looks for new kinds only twice a minute, so the CRDs come before it starts.
-        self.watching(setup.install()).await?;
+        self.processes.watching(setup.install()).await?;
         self.start(&in_stage(Stage::Client))?;
         if missing.iter().any(|launch| launch.name == SIMULATOR) {
-            self.watching(setup.await_nodes()).await?;
+            self.processes.watching(setup.await_nodes()).await?;
         }
-        self.watching(setup.await_controllers()).await?;
-        self.watching(setup.await_serve()).await?;
-        self.watching(setup.await_zones()).await?;
-        self.watching(setup.join(Join::All)).await?;
+        self.processes.watching(setup.await_controllers()).await?;
+        self.processes.watching(setup.await_serve()).await?;
+        self.processes.watching(setup.await_zones()).await?;
+        self.processes.watching(setup.join(Join::All)).await?;
         // Later on, the user may have deleted the default Mesh.
         if layout.mesh && self.state.set_up_by.is_none() {
-            self.watching(setup.await_federation()).await?;
+            self.processes.watching(setup.await_federation()).await?;
         }
         Ok(())
     }
@@ -196,14 +202,18 @@ impl Run<'_> {
         self.start(stores)?;
         for store in stores {
             for &port in &store.ports {
-                self.watching(wait::until(&store.name, self.note, async || wait::listens(port).await)).await?;
+                self.processes
+                    .watching(wait::until(&store.name, self.note, async || wait::listens(port).await))
+                    .await?;
             }
         }
         for batch in servers.chunks(API_SERVERS_AT_ONCE) {
             self.start(batch)?;
-            self.watching(setup.await_api_servers(|name| batch.iter().any(|launch| launch.name == name))).await?;
+            self.processes
+                .watching(setup.await_api_servers(|name| batch.iter().any(|launch| launch.name == name)))
+                .await?;
         }
-        self.watching(setup.await_api_servers(|_| true)).await
+        self.processes.watching(setup.await_api_servers(|_| true)).await
     }
 
     fn start(&mut self, launches: &[&Launch]) -> anyhow::Result<()> {
@@ -212,19 +222,6 @@ impl Run<'_> {
             (self.note)(&format!("Starting {}", names.join(", ")));
         }
         launches.iter().try_for_each(|launch| self.processes.start(launch, &launch.locate(&self.state.programs)?))
-    }
-
-    /// Runs `work`, unless one of the processes ends first.
-    async fn watching(&mut self, work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
-        let mut work = std::pin::pin!(work);
-        loop {
-            let outcome = tokio::time::timeout(Duration::from_millis(100), &mut work).await;
-            // A death explains a failure better than the refused connection that follows from it.
-            self.processes.check()?;
-            if let Ok(outcome) = outcome {
-                return outcome;
-            }
-        }
     }
 
     fn check_room(&self, missing: &[&Launch]) -> anyhow::Result<()> {
@@ -264,7 +261,7 @@ impl Run<'_> {
 }
 
 /// Tells one build from another, since the hub's own objects come with the build.
-fn build_id() -> anyhow::Result<String> {
+pub fn build_id() -> anyhow::Result<String> {
     let file = own_executable()?.metadata().context("cannot find navarch's own executable")?;
     Ok(format!("{}-{}-{}", env!("CARGO_PKG_VERSION"), file.len(), file.mtime()))
 }

@@ -1,6 +1,7 @@
 //! The text of `plan`, `explain` and `status`: compact, aligned and plain.
 
 mod diff;
+mod migration;
 mod rollout;
 mod status;
 mod story;
@@ -8,6 +9,7 @@ mod story;
 use navarch_preview::{Action, DeliveryState, Explanation, Plan, State, Story};
 use serde::Serialize;
 
+pub use self::migration::{findings, migration};
 pub use self::rollout::rollout;
 pub use self::status::status;
 use crate::exit::bad_input;

@@ -66,7 +66,7 @@ fn deleted(story: &Story) -> Story {
     Story { policy: story.policy.clone(), replicas: story.replicas, preserved: story.preserved, ..gone }
 }
 
-fn changes(before: Option<&Story>, after: &Story, lost: &[String]) -> Vec<Change> {
+pub fn changes(before: Option<&Story>, after: &Story, lost: &[String]) -> Vec<Change> {
     let copies = before.into_iter().chain([after]).flat_map(|story| &story.clusters);
     let clusters: BTreeSet<_> = copies.map(|placed| &placed.name).collect();
     let change = |cluster: &String| {

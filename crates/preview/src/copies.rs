@@ -96,7 +96,7 @@ pub fn suspension(binding: &Binding, cluster: &str) -> Option<Note> {
 }
 
 /// These keys hold identifiers that only the hub can choose, or a second copy of the whole object.
-fn drop_bookkeeping(manifest: &mut Value) {
+pub fn drop_bookkeeping(manifest: &mut Value) {
     let Some(Value::Object(metadata)) = manifest.get_mut("metadata") else { return };
     let is_bookkeeping = |key: &str| {
         let listed = [&BOOKKEEPING_LABELS[..], &BOOKKEEPING_ANNOTATIONS, &[AWAITING_CHANGE, LAST_APPLIED]];

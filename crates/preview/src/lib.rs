@@ -4,6 +4,7 @@
 //! or `navarch-interpret`'s. Nothing here changes a hub, calls a webhook or prints.
 //!
 //! - [`plan_files`] and [`plan_live`] say what files would do.
+//! - [`inherit`] says what would change if navarch took over from Karmada.
 //! - [`explain`] tells the story of one live object, and how its delivery stands.
 //! - [`status`] sums up a hub.
 
@@ -19,6 +20,7 @@ mod explain;
 mod fields;
 mod hub;
 mod id;
+mod inherit;
 mod merge;
 mod note;
 mod overlay;
@@ -42,6 +44,7 @@ pub use crate::error::Error;
 pub use crate::explain::{Explanation, explain};
 pub use crate::fields::{FieldChange, between as changed_fields};
 pub use crate::id::Id;
+pub use crate::inherit::{Difference, Inheritance, Mark, inherit};
 pub use crate::note::Note;
 pub use crate::overlay::HubChange;
 pub use crate::plan::{Options, Plan, plan_files, plan_live};

@@ -1,6 +1,6 @@
 //! Which requests the hub sends to navarch for admission.
 
-use navarch_api::keys::{self, label, webhook};
+use navarch_api::keys::{label, webhook};
 use navarch_api::kinds::{self, Kind};
 use navarch_api::refusals::{self, Refusal};
 use navarch_api::rollout;
@@ -38,10 +38,10 @@ pub fn configurations(options: &HubOptions, further_validating: Vec<Value>) -> V
         kinds::TAINT_POLICY,
         kinds::REMEDY,
     ];
-    let mutating = [on_writes("defaults.navarch.io", options.client_config(webhook::MUTATE), &[kinds::WORK])];
+    let mutating = [on_writes("defaults.navarch.io", options, webhook::MUTATE, &[kinds::WORK])];
     let mut validating = vec![
-        on_writes("validation.navarch.io", options.client_config(webhook::VALIDATE), &only_validated),
-        on_protected_deletion(options.client_config(webhook::PROTECT)),
+        on_writes("validation.navarch.io", options, webhook::VALIDATE, &only_validated),
+        on_protected_deletion(options),
         refusing(
             options,
             &refusals::KARMADACTL_REGISTER,
@@ -56,14 +56,15 @@ pub fn configurations(options: &HubOptions, further_validating: Vec<Value>) -> V
     ]
 }
 
-fn on_writes(name: &str, client_config: Value, further_kinds: &[Kind]) -> Value {
+fn on_writes(name: &str, options: &HubOptions, path: &str, further_kinds: &[Kind]) -> Value {
     let rules = MUTATED_AND_VALIDATED.iter().chain(further_kinds);
     let rules = rules.map(|kind| rule(&["CREATE", "UPDATE"], kind.group, kind.version, kind.plural)).collect();
-    hook(name, client_config, rules, &[("not-just-finalizing", NOT_JUST_FINALIZING)])
+    hook(name, options, path, rules, &[("not-just-finalizing", NOT_JUST_FINALIZING)])
 }
 
-fn on_protected_deletion(client_config: Value) -> Value {
-    let mut hook = hook("deletion-protection.navarch.io", client_config, vec![rule(&["DELETE"], "*", "*", "*")], &[]);
+fn on_protected_deletion(options: &HubOptions) -> Value {
+    let mut hook =
+        hook("deletion-protection.navarch.io", options, webhook::PROTECT, vec![rule(&["DELETE"], "*", "*", "*")], &[]);
     hook["objectSelector"] = json!({"matchLabels": {label::DELETION_PROTECTED: label::DELETION_PROTECTED_ALWAYS}});
     hook
 }
@@ -71,15 +72,15 @@ fn on_protected_deletion(client_config: Value) -> Value {
 /// A webhook that refuses each request under `rule` for which the CEL `condition` holds.
 pub fn refusing(options: &HubOptions, refusal: &Refusal, rule: Value, condition: &str) -> Value {
     let name = format!("{}.navarch.io", refusal.path.trim_start_matches('/'));
-    hook(&name, options.client_config(refusal.path), vec![rule], &[("refused", condition)])
+    hook(&name, options, refusal.path, vec![rule], &[("refused", condition)])
 }
 
-fn hook(name: &str, client_config: Value, rules: Vec<Value>, conditions: &[(&str, &str)]) -> Value {
-    let not_navarch = format!("request.userInfo.username != '{}'", keys::HUB_USER);
+fn hook(name: &str, options: &HubOptions, path: &str, rules: Vec<Value>, conditions: &[(&str, &str)]) -> Value {
+    let not_navarch = format!("request.userInfo.username != '{}'", options.user);
     let conditions = [("not-navarch", not_navarch.as_str())].into_iter().chain(conditions.iter().copied());
     json!({
         "name": name,
-        "clientConfig": client_config,
+        "clientConfig": options.client_config(path),
         "rules": rules,
         "matchConditions": conditions.map(|(name, it)| json!({"name": name, "expression": it})).collect::<Value>(),
         // A binding that is written at its old version arrives converted.

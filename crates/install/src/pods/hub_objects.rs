@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use navarch_api::keys::namespace;
+use navarch_api::keys::{HUB_USER, namespace};
 use navarch_join::objects::{self, Object};
 use navarch_plane::Access;
 use navarch_runtime::{Client, Key, Resource};
@@ -50,6 +50,7 @@ pub async fn install(client: &Client, record: &Record, keys: &Keys) -> anyhow::R
     let options = HubOptions {
         ca_bundle: keys.admin.authority.clone().into_bytes(),
         url: keys.admin.server.clone(),
+        user: HUB_USER.into(),
         endpoint: Endpoint::Service {
             namespace: names.namespace.clone(),
             name: names.webhook(),

@@ -5,6 +5,7 @@
 //!
 //! The authorities and the encryption key are made once and never replaced, and they stay wherever the data stays.
 
+mod beside;
 mod cause;
 mod converge;
 mod credentials;
@@ -26,6 +27,7 @@ mod revive;
 mod tests;
 mod validate;
 
+pub use beside::Beside;
 pub use cause::rollout;
 pub use converge::{Report, Waiting, converge};
 pub use credentials::CONTEXT;

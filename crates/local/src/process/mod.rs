@@ -116,8 +116,21 @@ impl<'a> Processes<'a> {
         gate.open().with_context(|| format!("cannot start {name}"))
     }
 
+    /// Runs `work`, unless one of the processes ends first.
+    pub async fn watching(&mut self, work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+        let mut work = std::pin::pin!(work);
+        loop {
+            let outcome = tokio::time::timeout(Duration::from_millis(100), &mut work).await;
+            // A death explains a failure better than the refused connection that follows from it.
+            self.check()?;
+            if let Ok(outcome) = outcome {
+                return outcome;
+            }
+        }
+    }
+
     /// Fails if one of the processes has ended, quoting its log.
-    pub fn check(&mut self) -> anyhow::Result<()> {
+    fn check(&mut self) -> anyhow::Result<()> {
         for (name, (child, log)) in &mut self.children {
             if let Some(status) = child.try_wait()? {
                 bail!("{name} stopped ({status}): {}", log.summary());

@@ -17,6 +17,7 @@ mod join;
 mod keep_hub;
 mod maintenance;
 mod mesh;
+mod migrate;
 mod operator;
 mod plan;
 mod promote;
@@ -48,6 +49,8 @@ pub enum Command {
     Deinit(deinit::Args),
     #[command(hide = true)]
     KeepHub(keep_hub::Args),
+    /// Take over a running Karmada hub in place, or give it back
+    Migrate(migrate::Args),
     /// Run a hub for each Karmada object of a cluster
     Operator(operator::Args),
     /// Run controllers and their HTTPS server, in the foreground
@@ -116,6 +119,7 @@ impl Command {
             Self::Init(args) => init::run(*args).await,
             Self::Deinit(args) => deinit::run(args).await,
             Self::KeepHub(args) => keep_hub::run(args).await,
+            Self::Migrate(args) => migrate::run(args).await,
             Self::Operator(args) => operator::run(args).await,
             Self::Serve(args) => serve::run(*args).await,
             Self::Status(args) => status::run(args).await,

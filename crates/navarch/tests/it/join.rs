@@ -139,6 +139,7 @@ fn installing_and_joining_again_need_no_right_to_write() {
     let reader = block_on(async { Client::from_config(config).unwrap() });
     let api_service = test.hub.get("apiservice", "v1alpha1.cluster.karmada.io").unwrap();
     let mut options = HubOptions {
+        user: navarch_api::keys::HUB_USER.into(),
         ca_bundle: STANDARD.decode(api_service["spec"]["caBundle"].as_str().unwrap()).unwrap(),
         endpoint: Endpoint::Loopback { port: test.fleet.port("navarch") },
         url: format!("https://127.0.0.1:{}", test.fleet.port("hub-apiserver")),

@@ -6,6 +6,7 @@ mod chart;
 mod cluster;
 mod hosted;
 pub mod init;
+mod migrate;
 mod operator;
 mod proxy;
 mod pull;
