@@ -13,7 +13,7 @@ use navarch_plan::{BOOKKEEPING_ANNOTATIONS, BOOKKEEPING_LABELS, Revision, Share,
 use serde_json::Value;
 
 use crate::merge::LAST_APPLIED;
-use crate::place::{Draft, place};
+use crate::place::{Draft, Placement, place};
 use crate::world::World;
 use crate::{AppliedOverride, Id, Note, Placed, Story, dependencies, fields, rollout};
 
@@ -33,6 +33,11 @@ pub async fn settle(world: &World<'_>, bindings: &BTreeMap<Id, Binding>) -> Sett
     let mut placement = place(world, bindings).await;
     dependencies::follow_workloads(world, &mut placement).await;
     dependencies::sync_namespaces(world, &mut placement);
+    deliver(world, placement, bindings).await
+}
+
+/// The steps that follow placing.
+pub async fn deliver(world: &World<'_>, placement: Placement, bindings: &BTreeMap<Id, Binding>) -> Settled {
     let mut settled = Settled { stories: BTreeMap::new(), bindings: bindings.clone(), warnings: placement.warnings };
     for (id, mut draft) in placement.drafts {
         let (overrides, allowed) = (world.overrides.select(&draft.template), world.allowed(&id.namespace));

@@ -35,14 +35,15 @@ pub enum DeliveryState {
 }
 
 impl Delivery {
-    /// `blocked` is what the plan says is in the way, with the state that it amounts to.
+    /// `unready` is the cluster's [`unreadiness`]. `blocked` is what the plan says is in the way, with the state that
+    /// it amounts to.
     pub(crate) fn of(
         name: &str,
-        cluster: Option<&Cluster>,
+        unready: Option<String>,
         blocked: Option<(DeliveryState, &Note)>,
         report: Option<&AggregatedStatusItem>,
     ) -> Self {
-        let (state, message) = match (blocked, unreadiness(cluster), report) {
+        let (state, message) = match (blocked, unready, report) {
             (Some((state, why)), ..) => (state, why.message.clone()),
             (_, Some(why), _) => (DeliveryState::ClusterNotReady, why),
             (.., Some(report)) if report.applied => applied(report),

@@ -10,7 +10,7 @@ use navarch_interpret::Layer;
 
 use crate::place::{Draft, Placement};
 use crate::world::World;
-use crate::{Dependency, Id, LeftOut, Note, State};
+use crate::{Dependency, Id, LeftOut, Note, State, Story};
 
 /// The reason of a copy that namespace sync made.
 pub const SYNCED: &str = "Synced";
@@ -61,7 +61,8 @@ fn attach(parent: &mut Draft, reference: &DependentObjectReference, drafts: &mut
     for (id, draft) in candidates.filter(|(_, it)| selector.is_none_or(|wanted| wanted.matches(&it.template.labels))) {
         names.push((id.name.clone(), true));
         if draft.story.state != State::Skipped {
-            require(draft, parent);
+            let Story { id, preserved, clusters, .. } = &parent.story;
+            require(draft, id, *preserved, clusters.iter().map(|placed| placed.name.as_str()));
         }
     }
     if names.is_empty() {
@@ -76,15 +77,16 @@ fn attach(parent: &mut Draft, reference: &DependentObjectReference, drafts: &mut
     }));
 }
 
-fn require(dependency: &mut Draft, parent: &Draft) {
+/// Sends a dependency to the `clusters` of the workload `parent`.
+pub fn require<'a>(dependency: &mut Draft, parent: &Id, preserved: bool, clusters: impl Iterator<Item = &'a str>) {
     let story = &mut dependency.story;
     if story.state == State::Unclaimed {
         story.set_state(State::Dependency, None);
         (story.preserved, dependency.frozen) = (false, None);
     }
-    story.preserved |= story.state == State::Dependency && parent.story.preserved;
-    for cluster in &parent.story.clusters {
-        story.add_cluster(&cluster.name, Note::new("Required", format!("{} needs it", parent.story.id)));
+    story.preserved |= story.state == State::Dependency && preserved;
+    for cluster in clusters {
+        story.add_cluster(cluster, Note::new("Required", format!("{parent} needs it")));
     }
 }
 

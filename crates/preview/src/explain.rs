@@ -13,6 +13,7 @@ use serde_json::Value;
 
 use crate::admit::own_kind;
 use crate::copies::settle;
+use crate::delivery::unreadiness;
 use crate::error::suggest;
 use crate::hub::{Hub, Reach, is_forbidden};
 use crate::plan::find_nearest;
@@ -97,7 +98,8 @@ fn delivery(story: &Story, placed: &Placed, world: &World, reports: &[Aggregated
     let blocked =
         placed.blocked.as_ref().map(|why| (if failed { DeliveryState::Failed } else { DeliveryState::Held }, why));
     let cluster = world.clusters.iter().find(|cluster| cluster.name() == placed.name);
-    Delivery::of(&placed.name, cluster, blocked, reports.iter().find(|report| report.cluster_name == placed.name))
+    let report = reports.iter().find(|report| report.cluster_name == placed.name);
+    Delivery::of(&placed.name, unreadiness(cluster), blocked, report)
 }
 
 /// A synced Namespace has no binding to sum up its Works.

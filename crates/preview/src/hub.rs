@@ -23,7 +23,7 @@ use crate::{Error, Id};
 /// How many requests are under way at once.
 pub const CONCURRENCY: usize = 8;
 
-const PRIORITY_CLASSES: Resource = Resource::cluster("scheduling.k8s.io", "v1", "PriorityClass", "priorityclasses");
+pub const PRIORITY_CLASSES: Resource = Resource::cluster("scheduling.k8s.io", "v1", "PriorityClass", "priorityclasses");
 
 /// The part of a hub that some objects can affect.
 pub enum Reach {
@@ -62,16 +62,27 @@ pub struct Hub<'a> {
     pub warnings: Vec<String>,
 }
 
+/// What a hub serves. Any other cluster is an error.
+pub async fn discover(client: &Client) -> Result<Discovery, Error> {
+    let discovery = Discovery::read(client).await.map_err(|source| Error::Hub { what: "the APIs".into(), source })?;
+    if discovery.preferred(kinds::POLICY_GROUP, kinds::PROPAGATION_POLICY.kind).is_none() {
+        let message = "this cluster is not a hub, since it serves no PropagationPolicy; choose the hub with --context";
+        return Err(Error::NotFound(message.into()));
+    }
+    Ok(discovery)
+}
+
+/// Where to read one of navarch's kinds. The direct version of Cluster answers also while navarch is down.
+pub fn locate(discovery: &Discovery, kind: &Kind) -> Resource {
+    let direct = discovery.find(kind.group, kinds::CLUSTER.version, kind.kind);
+    let fixed =
+        Resource { namespaced: kind.namespaced, ..Resource::cluster(kind.group, kind.version, kind.kind, kind.plural) };
+    direct.map_or(fixed, |served| served.resource.clone())
+}
+
 impl<'a> Hub<'a> {
     pub async fn connect(client: &'a Client) -> Result<Self, Error> {
-        let discovery =
-            Discovery::read(client).await.map_err(|source| Error::Hub { what: "the APIs".into(), source })?;
-        if discovery.preferred(kinds::POLICY_GROUP, kinds::PROPAGATION_POLICY.kind).is_none() {
-            let message =
-                "this cluster is not a hub, since it serves no PropagationPolicy; choose the hub with --context";
-            return Err(Error::NotFound(message.into()));
-        }
-        Ok(Self { client, discovery, warnings: vec![] })
+        Ok(Self { client, discovery: discover(client).await?, warnings: vec![] })
     }
 
     pub fn scopes(&self) -> Scopes {
@@ -83,14 +94,8 @@ impl<'a> Hub<'a> {
         scopes
     }
 
-    /// Where to read one of navarch's kinds. The direct version of Cluster answers also while navarch is down.
     pub fn own(&self, kind: &Kind) -> Resource {
-        let direct = self.discovery.find(kind.group, kinds::CLUSTER.version, kind.kind);
-        let fixed = Resource {
-            namespaced: kind.namespaced,
-            ..Resource::cluster(kind.group, kind.version, kind.kind, kind.plural)
-        };
-        direct.map_or(fixed, |served| served.resource.clone())
+        locate(&self.discovery, kind)
     }
 
     /// Everything but the templates.

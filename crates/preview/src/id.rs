@@ -21,7 +21,7 @@ pub struct Id {
 }
 
 impl Id {
-    pub(crate) fn new(gvk: Gvk, namespace: &str, name: &str) -> Self {
+    pub fn new(gvk: Gvk, namespace: &str, name: &str) -> Self {
         Self { namespace: namespace.into(), kind: gvk.kind, group: gvk.group, name: name.into() }
     }
 

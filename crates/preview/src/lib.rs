@@ -7,6 +7,7 @@
 //! - [`inherit`] says what would change if navarch took over from Karmada.
 //! - [`explain`] tells the story of one live object, and how its delivery stands.
 //! - [`status`] sums up a hub.
+//! - [`Watched`] answers from watch caches, and also says what the loss of a cluster would do.
 
 mod admit;
 mod assume;
@@ -21,6 +22,7 @@ mod fields;
 mod hub;
 mod id;
 mod inherit;
+mod loss;
 mod merge;
 mod note;
 mod overlay;
@@ -35,16 +37,20 @@ mod snapshot;
 mod spelling;
 mod status;
 mod story;
+mod watched;
 mod world;
 
 pub use crate::admit::Validation;
 pub use crate::compare::{Action, Change};
 pub use crate::delivery::{Delivery, DeliveryState};
+pub use crate::dependencies::declared;
 pub use crate::error::Error;
 pub use crate::explain::{Explanation, explain};
 pub use crate::fields::{FieldChange, between as changed_fields};
+pub use crate::hub::{PRIORITY_CLASSES, discover, locate};
 pub use crate::id::Id;
 pub use crate::inherit::{Difference, Inheritance, Mark, inherit};
+pub use crate::loss::{Fate, Gain, Loss, Prospect};
 pub use crate::note::Note;
 pub use crate::overlay::HubChange;
 pub use crate::plan::{Options, Plan, plan_files, plan_live};
@@ -52,5 +58,6 @@ pub use crate::prune::Prune;
 pub use crate::rollout::{RolloutTarget, Stages};
 pub use crate::rules::live_rules;
 pub use crate::spelling::find_kind;
-pub use crate::status::{ClusterStatus, Status, Trouble, WorkloadStatus, status};
+pub use crate::status::{ClusterStatus, Status, Trouble, WorkloadStatus, controllers_stopped, status};
 pub use crate::story::{AppliedOverride, Dependency, LeftOut, Placed, State, Story};
+pub use crate::watched::Watched;

@@ -14,13 +14,14 @@ use navarch_api::{condition, kinds};
 use navarch_plan::{Overrides, PolicyRef};
 use navarch_runtime::{Client, Key, Resource};
 use serde::Serialize;
+use serde_json::Value;
 
 use crate::copies::suspension;
 use crate::delivery::unreadiness;
 use crate::hub::{Hub, Reach};
 use crate::snapshot::{Snapshot, Source};
 use crate::world::{BINDINGS, OVERRIDES, POLICIES};
-use crate::{Delivery, DeliveryState, Error, Id};
+use crate::{Delivery, DeliveryState, Error, Id, Note};
 
 /// Longer than a Lease lasts, by a margin for this machine's clock.
 const LEASE_PATIENCE: SignedDuration = SignedDuration::from_secs(60);
@@ -74,33 +75,44 @@ pub struct WorkloadStatus {
     /// By cluster. Empty for an object that has no replicas.
     pub replicas: BTreeMap<String, i32>,
     pub delivery: Vec<Delivery>,
+    /// What all this was read from.
+    #[serde(skip)]
+    pub binding: Arc<Binding>,
 }
 
 /// Covers one namespace, or all of them and the cluster-scoped objects too.
 pub async fn status(client: &Client, namespace: Option<&str>, now: Timestamp) -> Result<Status, Error> {
     let mut hub = Hub::connect(client).await?;
     let snapshot = read(&mut hub, namespace, now).await?;
-    let clusters: BTreeMap<_, _> =
-        snapshot.decoded::<Cluster>(&[kinds::CLUSTER]).map(|it| (it.name().to_owned(), it)).collect();
-    let mut problems: Vec<_> = clusters
-        .values()
+    let clusters: Vec<Arc<Cluster>> = snapshot.decoded(&[kinds::CLUSTER]).collect();
+    let bindings: Vec<Arc<Binding>> = snapshot.decoded(&BINDINGS).collect();
+    let warnings = controllers_down(&hub, now).await.into_iter().chain(hub.warnings).collect();
+    Ok(Status { warnings, ..sum_up(Some(&clusters), &bindings, &snapshot) })
+}
+
+/// `rules` holds the policies and rollouts. Where the clusters are not known, each is taken to be Ready.
+pub fn sum_up(clusters: Option<&[Arc<Cluster>]>, bindings: &[Arc<Binding>], rules: &Snapshot) -> Status {
+    let by_name: BTreeMap<_, _> = clusters.unwrap_or_default().iter().map(|it| (it.name(), &**it)).collect();
+    let unready = |name: &str| clusters.and_then(|_| unreadiness(by_name.get(name).copied()));
+    let mut problems: Vec<_> = (by_name.values().copied())
         .filter_map(cluster_trouble)
-        .chain(policy_troubles(&snapshot))
-        .chain(rollout_troubles(&snapshot))
+        .chain(policy_troubles(rules))
+        .chain(rollout_troubles(rules))
         .collect();
     let mut workloads = Vec::new();
-    for binding in snapshot.decoded::<Binding>(&BINDINGS).filter(|binding| !binding.is_terminating()) {
-        let workload = workload(&binding, &clusters);
-        problems.extend(workload_troubles(&binding, &workload));
+    for binding in bindings.iter().filter(|binding| !binding.is_terminating()) {
+        let workload = workload(binding, unready);
+        problems.extend(workload_troubles(binding, &workload));
         // A dependency that nothing needs any more keeps an empty binding.
         if binding.spec.placement.is_some() || !workload.delivery.is_empty() {
             workloads.push(workload);
         }
     }
     workloads.sort_by(|a, b| (a.state, &a.id).cmp(&(b.state, &b.id)));
-    let clusters = clusters.values().map(|cluster| summarize(cluster, &workloads)).collect();
-    let warnings = controllers_down(&hub, now).await.into_iter().chain(hub.warnings).collect();
-    Ok(Status { problems, clusters, workloads, warnings })
+    let mut copies = BTreeMap::<&str, usize>::new();
+    workloads.iter().flat_map(|it| &it.delivery).for_each(|copy| *copies.entry(&copy.cluster).or_default() += 1);
+    let clusters = by_name.iter().map(|(name, it)| summarize(it, copies.get(name).copied().unwrap_or(0))).collect();
+    Status { problems, clusters, workloads, warnings: vec![] }
 }
 
 async fn read(hub: &mut Hub<'_>, namespace: Option<&str>, now: Timestamp) -> Result<Snapshot, Error> {
@@ -117,9 +129,14 @@ async fn read(hub: &mut Hub<'_>, namespace: Option<&str>, now: Timestamp) -> Res
     Ok(snapshot)
 }
 
-/// A warning if the leader's Lease shows that no controller runs. A user who may not read it gets none.
+/// A user who may not read the Lease gets no warning.
 pub async fn controllers_down(hub: &Hub<'_>, now: Timestamp) -> Option<String> {
     let lease = hub.get(&Resource::LEASES, &Key::new(keys::namespace::SYSTEM, keys::LEADER_LEASE)).await.ok()??;
+    controllers_stopped(&lease, now)
+}
+
+/// A warning if the leader's Lease shows that no controller runs.
+pub fn controllers_stopped(lease: &Value, now: Timestamp) -> Option<String> {
     let renewed: Timestamp = lease["spec"]["renewTime"].as_str()?.parse().ok()?;
     let is_held = lease["spec"]["holderIdentity"].as_str().is_some_and(|holder| !holder.is_empty());
     (!is_held || now.duration_since(renewed) > LEASE_PATIENCE).then(|| {
@@ -148,14 +165,17 @@ fn rollout_troubles(snapshot: &Snapshot) -> impl Iterator<Item = Trouble> {
     failed.map(|it| Trouble { id: Id::rolled_out(&it), clusters: vec![], message: it.status.message })
 }
 
-fn workload(binding: &Binding, clusters: &BTreeMap<String, Cluster>) -> WorkloadStatus {
+fn workload(binding: &Arc<Binding>, unready: impl Fn(&str) -> Option<String>) -> WorkloadStatus {
     let (spec, reports) = (&binding.spec, &binding.status.aggregated_status);
     let targets = spec.clusters.iter().chain(spec.required_by.iter().flat_map(|parent| &parent.clusters));
-    let names: BTreeSet<_> = targets.map(|it| &it.name).chain(reports.iter().map(|it| &it.cluster_name)).collect();
+    let targets: BTreeSet<_> = targets.map(|it| &it.name).collect();
+    let names: BTreeSet<_> = targets.iter().copied().chain(reports.iter().map(|it| &it.cluster_name)).collect();
     let deliver = |name: &String| {
-        let held = suspension(binding, name);
-        let report = reports.iter().find(|report| report.cluster_name == *name);
-        Delivery::of(name, clusters.get(name), held.as_ref().map(|why| (DeliveryState::Held, why)), report)
+        let (report, unready) = (reports.iter().find(|report| report.cluster_name == *name), unready(name));
+        // A copy that a move has yet to remove is reported as not applied, and that is no fault.
+        let leaving = report.filter(|it| !it.applied && unready.is_none() && !targets.contains(name));
+        let held = suspension(binding, name).or_else(|| leaving.map(|it| Note::new("Leaving", &it.applied_message)));
+        Delivery::of(name, unready, held.as_ref().map(|why| (DeliveryState::Held, why)), report)
     };
     let delivery: Vec<_> = names.into_iter().map(deliver).collect();
     let worst = delivery.iter().map(|it| it.state).min().unwrap_or(DeliveryState::Pending);
@@ -168,6 +188,7 @@ fn workload(binding: &Binding, clusters: &BTreeMap<String, Cluster>) -> Workload
         state: if scheduling_failure(binding).is_some() { DeliveryState::Failed } else { worst },
         replicas: spec.clusters.iter().filter(|_| has_replicas).map(|it| (it.name.clone(), it.replicas)).collect(),
         delivery,
+        binding: binding.clone(),
     }
 }
 
@@ -196,7 +217,7 @@ fn workload_troubles(binding: &Binding, workload: &WorkloadStatus) -> Vec<Troubl
     clusters.into_iter().map(|(message, clusters)| Trouble { id: workload.id.clone(), clusters, message }).collect()
 }
 
-fn summarize(cluster: &Cluster, workloads: &[WorkloadStatus]) -> ClusterStatus {
+fn summarize(cluster: &Cluster, workloads: usize) -> ClusterStatus {
     let nodes = cluster.status.node_summary.clone().unwrap_or_default();
     let summary = cluster.status.resource_summary.clone().unwrap_or_default();
     let usable = summary.allocatable.iter().filter(|(_, total)| !total.is_zero());
@@ -213,6 +234,6 @@ fn summarize(cluster: &Cluster, workloads: &[WorkloadStatus]) -> ClusterStatus {
             .map(|(name, total)| (name.clone(), (100.0 * used(name) / total.as_f64()).round() as i64))
             .collect(),
         taints: cluster.spec.taints.iter().map(ToString::to_string).collect(),
-        workloads: workloads.iter().filter(|it| it.delivery.iter().any(|copy| copy.cluster == cluster.name())).count(),
+        workloads,
     }
 }
