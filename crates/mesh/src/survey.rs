@@ -1,6 +1,7 @@
 //! What commands read of a running mesh. They ask only the API server, so they work from anywhere.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use anyhow::Context;
 use jiff::Timestamp;
@@ -11,8 +12,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::kinds::{Kind, SUMMARIES};
-use crate::{Announcement, convert, global, keys, summary, zone};
+pub use crate::global::Zone;
+use crate::kinds::Kind;
+pub use crate::kinds::SUMMARIES;
+pub use crate::summary::Stored as ZoneSummary;
+use crate::{Announcement, convert, keys, summary, zone};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Service {
@@ -29,36 +33,41 @@ struct Services(BTreeMap<ServiceId, Service>);
 
 /// On the hub, what every enabled zone has published. In a zone, what its own clients are told.
 pub async fn services(client: &Client) -> anyhow::Result<Vec<Service>> {
+    let Announcement::Zone { zone, federated, namespace, .. } = Announcement::read(client).await? else {
+        let zones = list(client, &zones(), &Scope::all()).await?;
+        return Ok(published(&zones, &list(client, &SUMMARIES, &Scope::all()).await?));
+    };
     let mut services = Services::default();
-    match Announcement::read(client).await? {
-        Announcement::Global => services.read_hub(client).await?,
-        Announcement::Zone { zone, federated, namespace, .. } => {
-            services.read_dataplanes(client, &zone).await?;
-            for stored in list::<summary::Stored>(client, &SUMMARIES, &Scope::namespace(namespace)).await? {
-                match summary::copied_from(&stored.key.name) {
-                    Some((other, _)) if federated => services.add(other, &stored),
-                    None if stored.is_fresh(Timestamp::now()) => services.add(&zone, &stored),
-                    _ => {}
-                }
-            }
+    services.read_dataplanes(client, &zone).await?;
+    for stored in list::<summary::Stored>(client, &SUMMARIES, &Scope::namespace(namespace)).await? {
+        match summary::copied_from(&stored.key.name) {
+            Some((other, _)) if federated => services.add(other, &stored),
+            None if stored.is_fresh(Timestamp::now()) => services.add(&zone, &stored),
+            _ => {}
         }
     }
     Ok(services.0.into_values().collect())
 }
 
-impl Services {
-    async fn read_hub(&mut self, hub: &Client) -> anyhow::Result<()> {
-        let zones = list::<global::Zone>(hub, &Kind::Zone.resource(), &Scope::all()).await?;
-        for stored in list::<summary::Stored>(hub, &SUMMARIES, &Scope::all()).await? {
-            let name = names::cluster_of_namespace(&stored.key.namespace);
-            let zone = zones.iter().find(|zone| Some(zone.name.as_str()) == name);
-            if let Some(zone) = zone.filter(|zone| zone.is_enabled || stored.key.name == summary::CLIENTS) {
-                self.add(&zone.name, &stored);
-            }
-        }
-        Ok(())
-    }
+/// Where the hub serves its Zones.
+pub fn zones() -> Resource {
+    Kind::Zone.resource()
+}
 
+/// What every enabled zone has published, from the hub's Zones and summaries.
+pub fn published(zones: &[Arc<Zone>], summaries: &[Arc<ZoneSummary>]) -> Vec<Service> {
+    let mut services = Services::default();
+    for stored in summaries {
+        let name = names::cluster_of_namespace(&stored.key.namespace);
+        let zone = zones.iter().find(|zone| Some(zone.name.as_str()) == name);
+        if let Some(zone) = zone.filter(|zone| zone.is_enabled || stored.key.name == summary::CLIENTS) {
+            services.add(&zone.name, stored);
+        }
+    }
+    services.0.into_values().collect()
+}
+
+impl Services {
     async fn read_dataplanes(&mut self, client: &Client, zone: &str) -> anyhow::Result<()> {
         let mut addresses = BTreeMap::<ServiceId, BTreeSet<_>>::new();
         for stored in list::<zone::Stored>(client, &Kind::Dataplane.resource(), &Scope::all()).await? {

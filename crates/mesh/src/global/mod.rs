@@ -33,7 +33,7 @@ pub async fn run(client: Client, leadership: Leadership) {
 /// What is kept of a Zone.
 #[derive(Deserialize, PartialEq)]
 #[serde(from = "Value")]
-pub(crate) struct Zone {
+pub struct Zone {
     pub name: String,
     pub region: String,
     pub is_enabled: bool,
