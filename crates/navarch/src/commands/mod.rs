@@ -6,6 +6,7 @@ mod agent;
 mod cluster;
 mod completion;
 mod crds;
+mod dashboard;
 mod deinit;
 mod doctor;
 mod down;
@@ -57,6 +58,8 @@ pub enum Command {
     Serve(Box<serve::Args>),
     /// Show clusters and workloads at a glance, problems first
     Status(status::Args),
+    /// Watch the fleet in a browser, live and read-only
+    Dashboard(dashboard::Args),
     /// Check a hub and its members, and say how to fix what is wrong
     Doctor(doctor::Args),
     /// Show where files would send each workload and why, or what they would change on a hub
@@ -123,6 +126,7 @@ impl Command {
             Self::Operator(args) => operator::run(args).await,
             Self::Serve(args) => serve::run(*args).await,
             Self::Status(args) => status::run(args).await,
+            Self::Dashboard(args) => dashboard::run(args).await,
             Self::Doctor(args) => doctor::run(args).await,
             Self::Plan(args) => plan::run(args).await,
             Self::Explain(args) => explain::run(args).await,

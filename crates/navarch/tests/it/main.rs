@@ -12,6 +12,7 @@ mod claims;
 mod cluster_api;
 mod command_line;
 mod crds;
+mod dashboard;
 mod datastores;
 mod dependencies;
 mod docs;
