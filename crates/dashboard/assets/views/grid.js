@@ -34,7 +34,7 @@ function toolbar({ counts, namespaces, kinds, clusters }) {
   return h(
     "div.toolbar",
     { role: "search" },
-    search("Search names and policies"),
+    search("Search workloads"),
     h(
       "nav.segments",
       { "aria-label": "State" },
