@@ -57,6 +57,8 @@ pub fn print(text: &str) -> anyhow::Result<()> {
 
 /// Writes one line of progress, or a warning, to standard error.
 pub fn note(line: &str) {
+    // A line of a report would otherwise have its colours spelt out.
+    let line = style::unpainted(line);
     let (label, rest) = line.split_at(if line.starts_with(WARNING) { WARNING.len() } else { 0 });
     // Losing a note must not fail the job.
     let _ = writeln!(std::io::stderr(), "{}{}", Stream::Stderr.paint(style::WAITING.bold(), label), printable(rest));

@@ -35,6 +35,11 @@ impl Stream {
     }
 }
 
+/// Text that may have been painted for standard output, without its colours.
+pub fn unpainted(text: &str) -> String {
+    if Stream::Stdout.is_coloured() { anstream::adapter::strip_str(text).to_string() } else { text.to_owned() }
+}
+
 /// The style of a table's cell. Only columns that tell how something stands have any, so a name never does.
 pub fn of_cell(heading: &str, cell: &str) -> Style {
     if !matches!(heading, "STATE" | "STATUS" | "READY" | "RESULT" | "DELIVERY" | "CHANGE" | "PHASE") {
