@@ -47,6 +47,7 @@ mod rollouts;
 mod safeguards;
 mod simulated_nodes;
 mod success_events;
+mod tour;
 mod up;
 mod versions;
 mod workload_status;
