@@ -26,7 +26,7 @@ pub const FIELD_MANAGER: &str = "navarch";
 const NO_WARNINGS: &str = "fieldValidation=Ignore";
 const JSON: &str = "application/json";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(32);
-const PAGE_SIZE: usize = 250;
+pub(crate) const PAGE_SIZE: usize = 250;
 
 #[derive(Clone)]
 pub struct Client {

@@ -19,6 +19,7 @@ pub mod finalizers;
 mod health;
 pub mod kubeconfig;
 mod lease;
+mod listing;
 mod metrics;
 mod queue;
 mod resource;

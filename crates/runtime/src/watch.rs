@@ -11,9 +11,10 @@ use http::Request;
 use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
-use crate::client::{Page, build};
+use crate::client::{PAGE_SIZE, Page, PageMeta, build};
+use crate::listing::Listing;
 use crate::resource::escape;
 use crate::{Client, Error, Key, Resource};
 
@@ -99,7 +100,7 @@ pub(crate) trait Sink: Sync {
 }
 
 pub(crate) async fn run(client: &Client, resource: &Resource, scope: &Scope, sink: &dyn Sink) -> Infallible {
-    let mut watch = Watch { client, resource, scope, sink, position: None };
+    let mut watch = Watch { client, resource, scope, sink, position: None, has_listed: false };
     let mut pause = MIN_PAUSE;
     loop {
         let started = Instant::now();
@@ -122,6 +123,7 @@ struct Watch<'a> {
     scope: &'a Scope,
     sink: &'a dyn Sink,
     position: Option<String>,
+    has_listed: bool,
 }
 
 impl Watch<'_> {
@@ -139,7 +141,7 @@ impl Watch<'_> {
         );
         let mut body = self.client.open(build(Request::get(path), Vec::new())?).await?;
         let mut partial = Vec::new();
-        while let Ok(Some(frame)) = tokio::time::timeout(MAX_SILENCE, body.frame()).await {
+        while let Ok(Some(frame)) = timeout(MAX_SILENCE, body.frame()).await {
             let Ok(data) = frame.map_err(|error| Error::unreachable(&error))?.into_data() else { continue };
             for piece in data.split_inclusive(|byte| *byte == b'\n') {
                 partial.extend_from_slice(piece);
@@ -152,25 +154,48 @@ impl Watch<'_> {
     }
 
     async fn list(&mut self) -> Result<String, Error> {
-        let (mut present, mut next) = (HashSet::new(), String::new());
+        let mut present = HashSet::new();
+        let mut last = None;
+        if !std::mem::replace(&mut self.has_listed, true) {
+            // A server refuses this while its own cache is still filling.
+            last = self.list_cached(&mut present).await.inspect_err(|_| present.clear()).ok();
+        }
         loop {
+            if let Some(PageMeta { resource_version, .. }) = last.take_if(|page| page.r#continue.is_empty()) {
+                self.sink.listed(ordinal(&resource_version), &present);
+                return Ok(self.position.insert(resource_version).clone());
+            }
+            let next = last.map(|page| page.r#continue).unwrap_or_default();
             let body = self.client.page(self.resource, self.scope, &next).await?;
             let page: Page<&RawValue> = serde_json::from_slice(&body)?;
-            let version = page.metadata.resource_version;
             if next.is_empty() {
-                self.sink.listing(ordinal(&version));
+                self.sink.listing(ordinal(&page.metadata.resource_version));
             }
-            for object in page.items.unwrap_or_default() {
-                let (identity, _) = Identity::of(object)?;
-                present.insert(identity.key.clone());
-                self.sink.changed(identity, object);
-            }
-            next = page.metadata.r#continue;
-            if next.is_empty() {
-                self.sink.listed(ordinal(&version), &present);
-                return Ok(self.position.insert(version).clone());
-            }
+            page.items.into_iter().flatten().try_for_each(|object| self.take(object, &mut present))?;
+            last = Some(page.metadata);
         }
+    }
+
+    /// Lists what the server's own watch cache holds, which spares it reading and decoding all of it from etcd. The
+    /// result lags as a watch does, so only the first listing may use it: a later one could go back in time.
+    async fn list_cached(&self, present: &mut HashSet<Key>) -> Result<PageMeta, Error> {
+        let path = format!("{}limit={PAGE_SIZE}&resourceVersion=0", self.scope.query(self.resource));
+        let mut body = self.client.open(build(Request::get(path), Vec::new())?).await?;
+        let mut listing = Listing::default();
+        while let Some(frame) = timeout(MAX_SILENCE, body.frame()).await.map_err(|_| Error::TimedOut(MAX_SILENCE))? {
+            let Ok(data) = frame.map_err(|error| Error::unreachable(&error))?.into_data() else { continue };
+            listing.feed(&data, |object| self.take(object, present))?;
+        }
+        let page: Page<&RawValue> = serde_json::from_slice(listing.rest())?;
+        page.items.into_iter().flatten().try_for_each(|object| self.take(object, present))?;
+        Ok(page.metadata)
+    }
+
+    fn take(&self, object: &RawValue, present: &mut HashSet<Key>) -> Result<(), Error> {
+        let (identity, _) = Identity::of(object)?;
+        present.insert(identity.key.clone());
+        self.sink.changed(identity, object);
+        Ok(())
     }
 
     fn deliver(&mut self, line: &[u8]) -> Result<(), Error> {
