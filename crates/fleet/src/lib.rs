@@ -20,6 +20,7 @@ mod index;
 mod member;
 mod metrics;
 mod namespaces;
+mod packed;
 mod pipeline;
 mod policies;
 mod quotas;

@@ -13,6 +13,7 @@ use navarch_runtime::{Cache, Client, Error, Key, Precondition, Subject};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use crate::packed::{Packed, Packer};
 use crate::resources;
 use crate::templates::TemplateKey;
 use navarch_runtime::finalizers;
@@ -32,6 +33,8 @@ const OWN_KEYS: [&str; 9] = [
 
 /// The condition by which an agent tells the hub that a deleted Work's objects are dealt with.
 const RELEASED: &str = "navarch.io/Released";
+
+static PACKER: Packer = Packer::new();
 
 /// A Work as its JSON text, beside the few facts that are asked of it often.
 pub struct StoredWork {
@@ -59,7 +62,7 @@ pub struct StoredWork {
     pub confirmed: bool,
     /// Whether its agent is done with the current generation.
     released: bool,
-    json: Box<str>,
+    json: Packed,
 }
 
 impl StoredWork {
@@ -70,7 +73,9 @@ impl StoredWork {
         let global = work.annotation(annotation::CLUSTER_BINDING_NAME).map(|name| ("", name));
         let current = |type_| current_condition(&work, type_);
         let answer = if work.spec.suspend_dispatching { condition::DISPATCHING } else { condition::APPLIED };
+        let object = work.spec.workload.manifests.first().map(TemplateKey::of);
         Ok(Self {
+            json: PACKER.pack(object.as_ref().map_or("", |it| &it.kind.kind), &serde_json::to_vec(&work)?),
             key: finalizers::key_of(&work.metadata),
             uid: work.metadata.uid.clone().unwrap_or_default(),
             id: work.permanent_id().map(str::to_owned),
@@ -80,13 +85,12 @@ impl StoredWork {
             suspended: work.spec.suspend_dispatching,
             binding: namespaced.or(global).map(|(namespace, name)| Key::new(namespace, name)),
             quota: work.label(label::QUOTA_NAMESPACE).zip(work.label(label::QUOTA_NAME)).map(|(a, b)| Key::new(a, b)),
-            object: work.spec.workload.manifests.first().map(TemplateKey::of),
+            object,
             part: work.annotation(PART_ANNOTATION).map(str::to_owned),
             answered: current(answer).is_some(),
             applied: current(condition::APPLIED).is_some_and(Condition::is_true),
             confirmed: current(condition::APPLIED).is_some_and(|it| it.is_true() && it.observed_generation.is_some()),
             released: current(RELEASED).is_some_and(Condition::is_true),
-            json: serde_json::to_string(&work)?.into(),
         })
     }
 
@@ -104,7 +108,7 @@ impl StoredWork {
     }
 
     pub fn full(&self) -> Work {
-        serde_json::from_str(&self.json).expect("this text was written from a Work")
+        self.json.parse().expect("this text was written from a Work")
     }
 }
 

@@ -14,6 +14,10 @@ use serde_json::Value;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::packed::{Packed, Packer};
+
+static PACKER: Packer = Packer::new();
+
 /// However many Works ask for a kind that is missing, the member is asked no more often than this.
 const REDISCOVER_AFTER: Duration = Duration::from_millis(250);
 
@@ -59,7 +63,7 @@ pub struct Observed {
     pub inherited: bool,
     /// Of everything but its status and version.
     pub content: Digest,
-    json: Box<str>,
+    json: Packed,
 }
 
 impl Observed {
@@ -74,7 +78,7 @@ impl Observed {
             // Retention rules ask who else has set a field. Our own entry and those of status are the bulky ones.
             managers.retain(|entry| entry["manager"] != FIELD_MANAGER && entry["subresource"] != "status");
         }
-        let json = object.to_string().into();
+        let json = PACKER.pack(&resource.kind, &serde_json::to_vec(&object)?);
         let metadata = object["metadata"].take();
         let text = |value: &Value| value.as_str().map(str::to_owned);
         let note = |key| text(&metadata["annotations"][key]).unwrap_or_default();
@@ -93,7 +97,7 @@ impl Observed {
     }
 
     pub fn value(&self) -> Value {
-        serde_json::from_str(&self.json).unwrap_or_default()
+        self.json.parse().unwrap_or_default()
     }
 }
 

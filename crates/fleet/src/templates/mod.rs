@@ -14,6 +14,10 @@ use parking_lot::{Mutex, RwLock};
 use serde_json::{Map, Value};
 use tokio::time::Instant;
 
+use crate::packed::{Packed, Packer};
+
+static PACKER: Packer = Packer::new();
+
 /// A kind, whatever its version.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct GroupKind {
@@ -71,7 +75,7 @@ pub struct StoredTemplate {
     pub is_marked: bool,
     /// Of all its annotations, some of which the facts leave out.
     annotations: Digest,
-    json: Box<str>,
+    json: Packed,
 }
 
 impl StoredTemplate {
@@ -86,7 +90,8 @@ impl StoredTemplate {
         }
         let terminating = !object["metadata"]["deletionTimestamp"].is_null();
         let annotations = Digest::of(&object["metadata"]["annotations"]);
-        Ok(Self { facts: Template::of(&object), terminating, is_marked, annotations, json: object.to_string().into() })
+        let json = PACKER.pack(&resource.kind, &serde_json::to_vec(&object)?);
+        Ok(Self { facts: Template::of(&object), terminating, is_marked, annotations, json })
     }
 
     /// Whether the two versions would be delivered alike, because only their status differs.
@@ -97,7 +102,7 @@ impl StoredTemplate {
     }
 
     pub fn value(&self) -> Value {
-        serde_json::from_str(&self.json).unwrap_or_default()
+        self.json.parse().unwrap_or_default()
     }
 
     pub fn key(&self) -> Key {
