@@ -6,10 +6,11 @@ use anyhow::Context;
 use navarch_api::condition::{Condition, find, set};
 use navarch_api::keys::{annotation, condition, finalizer, label};
 use navarch_api::rollout::PART_ANNOTATION;
-use navarch_api::work::{Work, WorkSpec, WorkloadTemplate};
+use navarch_api::work::{Work, WorkSpec, WorkStatus, WorkloadTemplate};
 use navarch_api::{Labels, ObjectMeta, OwnerReference, names};
 use navarch_plan::standing::Leeway;
 use navarch_runtime::{Cache, Client, Error, Key, Precondition, Subject};
+use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -105,6 +106,18 @@ impl StoredWork {
 
     pub fn subject(&self) -> Subject {
         crate::subject(&resources::WORKS, &self.key, &self.uid)
+    }
+
+    /// The Work with an empty spec, which takes a fraction of the time to read.
+    pub fn without_spec(&self) -> Work {
+        #[derive(Deserialize)]
+        struct Rest {
+            metadata: ObjectMeta,
+            #[serde(default)]
+            status: WorkStatus,
+        }
+        let Rest { metadata, status } = self.json.parse().expect("this text was written from a Work");
+        Work { metadata, status, ..Work::default() }
     }
 
     pub fn full(&self) -> Work {

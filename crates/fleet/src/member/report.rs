@@ -35,7 +35,7 @@ impl Member {
         let Some(stored) = self.work(&name).filter(|work| !work.terminating) else { return Ok(Next::Done) };
         let record = self.records.lock().get(&name).filter(|record| record.describes(&stored)).cloned();
         let Some(record) = record else { return Ok(Next::Done) };
-        let mut work = stored.full();
+        let mut work = stored.without_spec();
         let (status, next) = self.status(&stored, &work, &record).await;
         if status == work.status {
             return Ok(next);

@@ -37,7 +37,9 @@ impl Items {
             if is_ready && obstacle.is_none() && !work.is_some_and(|work| work.answered) {
                 pending.push(cluster.to_owned());
             }
-            items.push(item(cluster, work.map(|work| work.full()).unwrap_or_default(), obstacle, is_ready));
+            let mut reported = work.map(|work| work.without_spec()).unwrap_or_default();
+            reported.spec.suspend_dispatching = work.is_some_and(|work| work.suspended);
+            items.push(item(cluster, reported, obstacle, is_ready));
         }
         Self { items, pending }
     }

@@ -28,7 +28,6 @@ use navarch_runtime::finalizers::key_of;
 const PATIENCE: Duration = Duration::from_secs(3);
 /// The same for a member that is working through a backlog.
 const PATIENCE_UNDER_LOAD: Duration = Duration::from_secs(30);
-const POLL: Duration = Duration::from_millis(500);
 
 /// What the pipeline has found for one binding. It finds the same again after a restart.
 #[derive(Clone, Default)]
@@ -118,8 +117,12 @@ pub async fn reconcile(hub: Arc<Hub>, key: Key) -> anyhow::Result<Next> {
     let pending = items.pending;
     status.aggregated_status = items.items;
 
-    if status != binding.status && !is_urgent(&binding.status, &status) && keeps_waiting(&hub, &binding, &pending) {
-        return Ok(Next::After(POLL));
+    if status != binding.status
+        && !is_urgent(&binding.status, &status)
+        && let Some(left) = patience_left(&hub, &binding, &pending)
+    {
+        // An answer queues the binding, but the end of a member's backlog does not.
+        return Ok(Next::After(left.min(PATIENCE)));
     }
     let mut template_status = progress.template_status;
     let template_written = template::update(&hub, &binding, &status.aggregated_status, &mut template_status).await;
@@ -139,15 +142,15 @@ fn is_urgent(old: &BindingStatus, new: &BindingStatus) -> bool {
         || old.scheduler_observed_affinity_name != new.scheduler_observed_affinity_name
 }
 
-fn keeps_waiting(hub: &Hub, binding: &Binding, pending: &[String]) -> bool {
+fn patience_left(hub: &Hub, binding: &Binding, pending: &[String]) -> Option<Duration> {
     if pending.is_empty() {
-        return false;
+        return None;
     }
     let is_loaded = pending.iter().any(|cluster| hub.member(cluster).is_some_and(|member| member.is_catching_up()));
     let patience = if is_loaded { PATIENCE_UNDER_LOAD } else { PATIENCE };
     let mut waited = Duration::ZERO;
     update(hub, binding, |progress| waited = progress.waiting_since.get_or_insert_with(Instant::now).elapsed());
-    waited < patience
+    patience.checked_sub(waited)
 }
 
 async fn write(hub: &Hub, binding: &Binding, status: BindingStatus) -> anyhow::Result<()> {
