@@ -86,7 +86,8 @@ pub fn template_changed(hub: &Hub, key: &TemplateKey, old: Version<StoredTemplat
         hub.bindings_by_template.get(key).into_iter().for_each(|binding| hub.queues.statuses.add(binding));
         return;
     }
-    enqueue(hub, key.clone(), Urgency::Fresh);
+    let is_edit = old.zip(new).is_some_and(|(old, new)| old.facts.digest != new.facts.digest);
+    enqueue(hub, key.clone(), if is_edit { Urgency::Edit } else { Urgency::Fresh });
     if new.is_none() {
         dependencies::enqueue_parents(hub, key);
     }

@@ -39,6 +39,8 @@ const APPLY_WORKERS: usize = 8;
 const REPORT_WORKERS: usize = 4;
 /// The priority of a Work that is only looked over, so that a fresh change passes it.
 const RECHECK: i64 = -1;
+/// That of a changed Work, which passes a burst of new ones.
+const EDIT: i64 = 1;
 
 /// What all members share.
 #[derive(Clone)]
@@ -114,7 +116,8 @@ impl Member {
         }
         if old.map(orders) != new.map(orders) {
             self.owed.follow(&key.name, new);
-            self.deliveries.add(key.name.clone());
+            let is_edit = old.is_some() && new.is_some_and(|new| !new.terminating);
+            self.deliveries.add_with_priority(key.name.clone(), if is_edit { EDIT } else { 0 });
         }
     }
 

@@ -34,16 +34,18 @@ use self::staging::Staging;
 use crate::hub::Hub;
 use crate::templates::{StoredTemplate, TemplateKey};
 
-/// Among templates of equal scheduling priority, a fresh change passes those that are only looked over.
+/// Among templates of equal scheduling priority, an edit passes a burst of new ones, and both pass those that are only
+/// looked over.
 #[derive(Clone, Copy)]
 pub enum Urgency {
     Recheck = -1,
     Fresh = 0,
+    Edit = 1,
 }
 
 pub fn enqueue(hub: &Hub, template: TemplateKey, urgency: Urgency) {
     let priority = bind::queue_priority(hub, &template);
-    hub.queues.templates.add_with_priority(template, 2 * i64::from(priority) + urgency as i64);
+    hub.queues.templates.add_with_priority(template, 3 * i64::from(priority) + urgency as i64);
 }
 
 pub fn enqueue_binding(hub: &Hub, binding: &Binding, urgency: Urgency) {
