@@ -88,6 +88,8 @@ pub mod annotation {
     pub const SUCCESS_EVENTS: &str = "navarch.io/success-events";
     /// `true` on a Namespace, or on the system one for the whole hub: templates follow the autoscalers in members.
     pub const FOLLOW_AUTOSCALERS: &str = "navarch.io/follow-autoscalers";
+    /// On all that a promotion creates: `v1:CLUSTER/UID`, of the object that was promoted.
+    pub const PROMOTED_FROM: &str = "navarch.io/promoted-from";
     /// `true` on a Cluster: its own ResourceQuotas limit the room that it has for a namespace.
     pub const COUNT_QUOTAS: &str = "navarch.io/count-quotas";
     /// `true` on an override policy whose values use `${cluster...}`.

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use navarch_api::binding::Binding;
-use navarch_api::keys::annotation::FOLLOW_AUTOSCALERS;
+use navarch_api::keys::annotation::{FOLLOW_AUTOSCALERS, PROMOTED_FROM};
 use navarch_api::keys::label::RETAIN_REPLICAS;
 use navarch_api::keys::namespace::SYSTEM;
 use navarch_runtime::{FIELD_MANAGER, Key, Next, Patch, Resource, Scope};
@@ -44,6 +44,10 @@ pub fn touch(hub: &Hub, namespace: &str) {
 
 /// Whether the object's label is one that this controller set, or Karmada's before it. It needs the `managedFields`.
 pub fn has_our_mark(object: &Value) -> bool {
+    // A promotion sets it under the same manager's name, for an autoscaler that only the member has.
+    if object["metadata"]["annotations"][PROMOTED_FROM].is_string() {
+        return false;
+    }
     let is_ours = |entry: &Value| {
         [FIELD_MANAGER, "karmada-controller-manager"].iter().any(|manager| entry["manager"] == *manager)
     };
@@ -108,4 +112,19 @@ async fn write(hub: &Hub, template: &StoredTemplate, mut patch: Value) -> anyhow
         hub.client.patch::<Box<RawValue>>(&watched.cache.resource().path(&key.key), Patch::Merge, &patch).await;
     watched.cache.put(&stored.with_context(|| format!("cannot make {key} follow its autoscaler"))?)?;
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_label_of_a_promoted_object_is_not_ours_to_remove() {
+        let mut entry = json!({"manager": FIELD_MANAGER});
+        entry["fieldsV1"]["f:metadata"]["f:labels"][format!("f:{RETAIN_REPLICAS}")] = json!({});
+        let mut object = json!({"metadata": {"labels": {RETAIN_REPLICAS: "true"}, "managedFields": [entry]}});
+        assert!(has_our_mark(&object));
+        object["metadata"]["annotations"][PROMOTED_FROM] = json!("v1:eu-1/uid");
+        assert!(!has_our_mark(&object));
+    }
 }

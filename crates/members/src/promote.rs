@@ -11,7 +11,8 @@ mod template;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
-use navarch_api::keys::{annotation, label};
+use navarch_api::keys::annotation::{self, PROMOTED_FROM};
+use navarch_api::keys::label;
 use navarch_api::kinds::{self, Kind};
 use navarch_api::names;
 use navarch_plan::{Skips, Template};
@@ -23,8 +24,6 @@ use self::source::Source;
 use crate::BadArgument;
 use crate::get::qualified_kind;
 
-/// On all that a promotion creates: `v1:CLUSTER/UID`, of the object that was promoted.
-pub const PROMOTED_FROM: &str = "navarch.io/promoted-from";
 const POLL: Duration = Duration::from_millis(200);
 
 pub struct Request {

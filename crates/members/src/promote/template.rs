@@ -3,10 +3,9 @@
 //! What is taken out here stays in the member: its own controllers hold those fields, or a rule retains them.
 
 use navarch_api::Gvk;
+use navarch_api::keys::annotation::PROMOTED_FROM;
 use navarch_plan::{BOOKKEEPING_ANNOTATIONS, BOOKKEEPING_LABELS};
 use serde_json::Value;
-
-use super::PROMOTED_FROM;
 
 /// Records of what has happened to the object in its cluster.
 const LOCAL_ANNOTATIONS: [&str; 8] = [
