@@ -66,7 +66,9 @@ fn spec_changed(hub: &Hub, old: &Binding, new: &Binding) {
     if let Some(list) = dependencies.filter(|_| dependencies != old.annotation(annotation::DEPENDENCIES)) {
         note("GetDependenciesSucceed", format!("it depends on {list}"));
     }
-    for parent in spec.required_by.iter().filter(|parent| !before.required_by.contains(parent)) {
+    // Whoever writes a binding can name any parent in it, and must cause no Event in another namespace.
+    let parents = spec.required_by.iter().filter(|parent| parent.namespace == new.namespace().unwrap_or_default());
+    for parent in parents.filter(|parent| !before.required_by.contains(parent)) {
         if let Some(parent) = hub.bindings.get(&Key::new(&parent.namespace, &parent.name)) {
             let message = format!("{} {} follows it to {}", spec.resource.kind, spec.resource.name, placement(&parent));
             hub.successes.note(hub.binding_subject(&parent), "SyncScheduleResultToDependenciesSucceed", message);
