@@ -99,6 +99,14 @@ pub async fn let_navarch_lead(hub: &Client) -> anyhow::Result<()> {
     wait::until(LEADER_LIMIT, led).await.with_context(|| format!("`navarch serve` has not taken Lease {}", own()))
 }
 
+/// Whether a takeover or rollback that was cut off still keeps either side from leading.
+pub async fn are_seized(hub: &Client) -> anyhow::Result<bool> {
+    let mut leases = Karmadas::list(hub).await?;
+    let navarchs = hub.get::<Value>(&Resource::LEASES, &own()).await;
+    leases.extend(navarchs.with_context(|| format!("cannot read Lease {}", own()))?);
+    Ok(leases.iter().any(|lease| holder(lease) == HOLDER))
+}
+
 pub async fn forget_navarch(hub: &Client) -> anyhow::Result<()> {
     delete(hub, &own()).await
 }

@@ -44,9 +44,11 @@ pub enum RolledBack {
 
 pub async fn roll_back(mut hub: Hub, request: Rollback<'_>) -> anyhow::Result<RolledBack> {
     let (standing, client, note) = (hub.standing(), hub.client.clone(), request.note);
+    // Half way there or back, the webhooks are Karmada's too.
+    let is_karmadas = standing == Standing::Karmadas && !leases::are_seized(&client).await?;
     let mut record = match (hub.record.take(), &request.backup) {
         (Some(record), _) => record,
-        _ if standing == Standing::Karmadas => return Ok(RolledBack::Already),
+        _ if is_karmadas => return Ok(RolledBack::Already),
         (None, Some(file)) => {
             Record::new(Progress { backup: file.clone(), ..Progress::default() }, Backup::read(file, &hub.id)?.replaced)
         }
