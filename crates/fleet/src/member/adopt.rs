@@ -99,8 +99,11 @@ fn transferred(live: &Value, desired: &Value, taking: Taking) -> Vec<Value> {
 }
 
 fn take_content(fields: &mut Map<String, Value>, live: &Value, desired: &Value) -> Map<String, Value> {
+    // No manifest has an aggregated role's rules, so an apply would empty them until the member filled them in again.
+    let is_aggregated = desired["kind"] == "ClusterRole" && !desired["aggregationRule"].is_null();
+    let stays = |field: &str| field == "f:metadata" || field == "f:status" || is_aggregated && field == "f:rules";
     let (kept, mut taken): (Map<_, _>, Map<_, _>) =
-        std::mem::take(fields).into_iter().partition(|(field, _)| field == "f:metadata" || field == "f:status");
+        std::mem::take(fields).into_iter().partition(|(field, _)| stays(field.as_str()));
     *fields = kept;
     for (part, list) in [("labels", annotation::MANAGED_LABELS), ("annotations", annotation::MANAGED_ANNOTATIONS)] {
         let field = format!("f:{part}");
@@ -151,6 +154,17 @@ mod tests {
             "navarch": {"f:metadata": {"f:labels": {"f:app": {}, "f:old": {}}}, "f:spec": {"f:a": {}, "f:b": {}}},
         });
         assert_eq!(Value::Object(fields), expected);
+    }
+
+    #[test]
+    fn the_rules_of_an_aggregated_role_are_not_taken() {
+        let fields = json!({"f:aggregationRule": {}, "f:rules": {}});
+        let entry = json!({"manager": "karmada-controller-manager", "operation": "Update", "fieldsV1": fields});
+        let live = json!({"metadata": {"managedFields": [entry]}});
+        let taken = |desired: Value| transferred(&live, &desired, Taking::Karmadas)[0]["fieldsV1"].clone();
+
+        assert_eq!(taken(json!({"kind": "ClusterRole", "aggregationRule": {}})), json!({"f:aggregationRule": {}}));
+        assert_eq!(taken(json!({"kind": "ClusterRole"})), fields);
     }
 
     #[test]
