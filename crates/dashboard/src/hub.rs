@@ -165,7 +165,7 @@ impl Hub {
             bindings: bindings.filter_map(Feed::values).flatten().collect(),
             rules: rules.filter_map(Feed::values).flatten().chain(home).collect(),
         };
-        Reading { rights, ..Reading::new(watched, Timestamp::now()) }
+        Reading { rights, is_narrowed: self.namespace.is_some(), ..Reading::new(watched, Timestamp::now()) }
     }
 
     async fn follow_home(&self) -> Infallible {

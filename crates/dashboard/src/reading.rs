@@ -17,6 +17,8 @@ pub struct Reading {
     pub(crate) taken: Timestamp,
     pub(crate) watched: Watched,
     pub(crate) rights: Rights,
+    /// Whether only one namespace was asked for.
+    pub(crate) is_narrowed: bool,
     /// In name order.
     pub(crate) clusters: Vec<ClusterStatus>,
     /// Worst first, and of equals those with replicas first.
@@ -46,7 +48,7 @@ impl Reading {
         let mut workloads: Vec<_> = workloads.into_iter().map(judge).collect();
         workloads.sort_by(|a, b| a.rank().cmp(&b.rank()));
         let (rights, loss) = Default::default();
-        Self { taken, watched, rights, clusters, workloads, troubles: problems, rollouts, loss }
+        Self { taken, watched, rights, is_narrowed: false, clusters, workloads, troubles: problems, rollouts, loss }
     }
 
     pub(crate) fn cluster(&self, name: &str) -> Option<&Arc<Cluster>> {

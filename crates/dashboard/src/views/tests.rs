@@ -2,7 +2,7 @@ use jiff::Timestamp;
 use navarch_preview::Watched;
 use serde_json::{Value, from_value, json};
 
-use super::{fleet, grid};
+use super::{fleet, grid, what_if};
 use crate::Reading;
 
 /// `copies` is written as `CLUSTER=READY/DESIRED`.
@@ -103,4 +103,15 @@ fn the_fleet_leads_with_the_cluster_that_is_down_and_does_not_repeat_it_for_each
         |list: &str| Vec::from_iter(view[list].as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap()));
     assert_eq!((names("clusters"), names("problems")), (vec!["down", "a", "b"], vec!["nowhere", "cart"]));
     assert_eq!(view["replicas"], json!({"ready": 3, "desired": 12}));
+}
+
+#[test]
+fn a_loss_worked_out_for_one_namespace_says_that_others_need_room_too() {
+    let question: what_if::Question = from_value(json!({"cluster": "a"})).unwrap();
+    let notices = |is_narrowed: bool| {
+        let reading = Reading { is_narrowed, ..mixed() };
+        what_if::view(&reading, &navarch_plan::Skips::default(), &question)["notices"].clone()
+    };
+    assert_eq!(notices(false), json!([]));
+    assert_eq!(notices(true)[0]["title"], "There may be less room");
 }

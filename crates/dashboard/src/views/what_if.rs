@@ -69,9 +69,10 @@ pub fn view(reading: &Reading, skips: &Skips, question: &Question) -> Value {
     if loss.is_some() {
         let limits = [QUOTA.plural, "namespaces"];
         notices.extend(reading.rights.notices(&limits, "the answer takes no account of the limits that they set"));
-        notices.extend(reading.rights.confinement(RESOURCE_BINDING.plural).map(|_| {
-            Notice::new("There may be less room", "Workloads of other namespaces would move too, and are not counted.")
-        }));
+        if reading.is_narrowed || reading.rights.confinement(RESOURCE_BINDING.plural).is_some() {
+            let detail = "Workloads of other namespaces would move too, and are not counted.";
+            notices.push(Notice::new("There may be less room", detail));
+        }
     }
     let clusters =
         reading.clusters.iter().map(|it| json!({"name": it.name, "ready": it.ready, "workloads": it.workloads}));
