@@ -33,6 +33,7 @@ const PROSPECTS = [
 /** @param {WhatIf} data */
 export function whatIf({ notices: missing, clusters, answer }) {
   const chosen = param("cluster");
+  const isPartial = missing.length > 0;
   const picker = select(
     "cluster",
     "Choose a cluster",
@@ -42,12 +43,12 @@ export function whatIf({ notices: missing, clusters, answer }) {
     heading(
       chosen ? `What if ${chosen} were lost?` : "What if a cluster were lost?",
       answer
-        ? verdict(answer)
+        ? verdict(answer, isPartial)
         : "The scheduler and the failover logic run on the fleet as it is now. Nothing is changed.",
       clusters.length > 0 && picker,
     ),
     notices(missing),
-    answer ? loss(answer, chosen) : choices(clusters, chosen, missing.length > 0),
+    answer ? loss(answer, chosen, isPartial) : choices(clusters, chosen, isPartial),
   ];
 }
 
@@ -71,10 +72,15 @@ function choices(clusters, unknown, isExplained) {
   return [...gone, h("nav.choices", { "aria-label": "Clusters" }, links)];
 }
 
-/** @param {Loss} answer */
-function verdict({ automatic, counts, outages }) {
+/**
+ * @param {Loss} answer
+ * @param {boolean} isPartial Whether some workloads may be out of sight.
+ */
+function verdict({ automatic, counts, outages }, isPartial) {
   const { DoesNotFit = 0, Stays = 0, Shrinks = 0, Moves = 0 } = counts;
-  if (DoesNotFit + Stays + Shrinks + Moves === 0) return "No policy places anything there.";
+  if (DoesNotFit + Stays + Shrinks + Moves === 0) {
+    return isPartial ? "Nothing that you can see is placed there." : "No policy places anything there.";
+  }
   const outcome = `${counted(Moves, "workload")} would move, and ${number(DoesNotFit + Stays)} could not.`;
   return [
     automatic ? outcome : `With eviction, ${outcome}`,
@@ -85,10 +91,11 @@ function verdict({ automatic, counts, outages }) {
 /**
  * @param {Loss} answer
  * @param {string} cluster
+ * @param {boolean} isPartial
  */
-function loss(answer, cluster) {
+function loss(answer, cluster, isPartial) {
   const { counts, rows, receivers, followers } = answer;
-  if (Object.keys(counts).length === 0) return h("section.card", blank("Nothing would have to move"));
+  if (Object.keys(counts).length === 0) return !isPartial && h("section.card", blank("Nothing would have to move"));
   const down = new Set(receivers.filter((it) => it.down).map((it) => it.name));
   const tiles = PROSPECTS.map(([prospect, meaning]) => {
     const isShown = param("show") === prospect;
