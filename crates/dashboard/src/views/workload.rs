@@ -96,6 +96,8 @@ fn find<'a>(reading: &'a Reading, id: &Id) -> Option<&'a Workload> {
 async fn investigate(hub: &Hub, reading: &Reading, workload: &Workload) -> Findings {
     let (object, mut findings) = (&workload.status.binding.spec.resource, Findings::default());
     if hub.heartbeat.vitals().lost.is_some() {
+        let detail = "The reasons, the overrides and the Events are not shown until it is back.";
+        findings.notices.push(Notice::new("The hub does not answer", detail));
         return findings;
     }
     let (template, events) = tokio::join!(template::read(hub, object), template::events(hub, object));
