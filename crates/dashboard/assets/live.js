@@ -49,7 +49,7 @@ export function follow({ wanted, onPulse, onAnswer }) {
   async function run() {
     for (;;) {
       const [started, path] = [Date.now(), wanted()];
-      if (!document.hidden || !shown.at) await beat().catch(reportError);
+      if (!document.hidden || path !== shown.path) await beat().catch(reportError);
       if (path !== wanted()) continue;
       // A view that is slow to make is made less often.
       await new Promise((resolve) => {
