@@ -90,7 +90,7 @@ pub fn some_of<'a>(paths: impl Iterator<Item = &'a str>) -> Option<String> {
     let paths = Vec::from_iter(paths.filter(|path| !path.starts_with("metadata.")));
     match paths.len() {
         0 => None,
-        ..=SHOWN_FIELDS => Some(paths.join(", ")),
+        1..=SHOWN_FIELDS => Some(paths.join(", ")),
         count => Some(format!("{} and {} more", paths[..SHOWN_FIELDS].join(", "), count - SHOWN_FIELDS)),
     }
 }

@@ -29,7 +29,7 @@ fn a_new_binding_has_karmadas_fields() {
         spec: {resource: {apiVersion: apps/v1, kind: Deployment, namespace: shop, name: web, uid: u,
             resourceVersion: '5'},
           replicas: 3, conflictResolution: Overwrite, propagateDeps: true, schedulerName: default-scheduler,
-          suspension: {dispatching: true}, schedulePriority: {priority: 7},
+          suspension: {dispatching: true}, schedulePriority: {priority: 7}, preserveResourcesOnDeletion: false,
           workloadAffinityGroups: {affinityGroup: app=x}}";
     assert_eq!(found, yaml::<Value>(expected));
 }
