@@ -94,10 +94,10 @@ fn a_policy_that_will_disappoint_draws_warnings() {
     let test = shared().namespace("warnings");
     let selectors = "{apiVersion: apps/v1, kind: Deployment}, {apiVersion: autoscaling/v1, kind: HorizontalPodAutoscaler},
                      {apiVersion: apps/v1, kind: Deploymnet}, {apiVersion: v1, kind: Event}, {apiVersion: v1, kind: Namespace}";
-    let created = kubectl(&test.hub, "create", &policy(selectors, "failover: {cluster: {}}"));
+    let created = kubectl(&test.hub, "create", &policy(selectors, "association: true, failover: {cluster: {}}"));
     let warnings: Vec<_> = created.stderr.lines().collect();
     let expected = [
-        "spec.failover: is not honoured",
+        "spec.association: has no effect",
         "write autoscaling/v2",
         "does not serve apps/v1 Deploymnet",
         "never propagated",
