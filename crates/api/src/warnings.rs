@@ -22,7 +22,7 @@ pub fn policy(policy: &Policy) -> Vec<Fault> {
             failover.application.as_ref().map(|it| ("application", it.purge_mode, &it.state_preservation));
         let cluster = failover.cluster.as_ref().map(|it| ("cluster", it.purge_mode, &it.state_preservation));
         for (name, mode, state) in application.into_iter().chain(cluster) {
-            let problem = "reaches the new copy only with purgeMode Directly";
+            let problem = "never reaches the new copy in this mode; set purgeMode to Directly";
             field
                 .at(&format!("failover.{name}.statePreservation"))
                 .require(state.is_none() || mode.is_direct(), problem);
