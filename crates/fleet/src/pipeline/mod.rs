@@ -68,6 +68,10 @@ pub async fn reconcile(hub: Arc<Hub>, key: TemplateKey) -> anyhow::Result<Next> 
     let turn = hub.precedence.enter(bind::queue_priority(&hub, &key));
     let (leaving, mut bindings): (Vec<_>, Vec<_>) =
         hub.bindings_of(&key).into_iter().partition(|it| it.is_terminating());
+    // Whether a deleted binding's copies go depends on its template, which may not have been listed yet.
+    if !leaving.is_empty() && hub.templates.of_kind(&key.kind).is_none() && hub.will_list(&key.kind) {
+        return Ok(Next::Retry);
+    }
     for binding in &leaving {
         cleanup::retire(&hub, binding).await?;
     }

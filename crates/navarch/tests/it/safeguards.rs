@@ -96,3 +96,22 @@ fn a_protected_template_keeps_its_copies_when_its_namespace_is_deleted() {
     test.hub.delete("configmap", "settings");
     test.wait_placed("configmap", "settings", "");
 }
+
+#[test]
+fn a_binding_that_is_deleted_while_navarch_is_down_costs_no_copy() {
+    let fleet = bare();
+    let test = fleet.namespace("unbound-down");
+    test.hub.apply(&policy("all", "ConfigMap", &only("member1")));
+    test.hub.apply(&config_map("settings", "{}"));
+    let first = test.hub.wait_binding("settings-configmap", "FullyApplied", "True", "");
+    let uid = || test.member(1).get("configmap", "settings").unwrap()["metadata"]["uid"].take();
+    let before = uid();
+
+    fleet.kill("navarch");
+    test.hub.delete("resourcebinding", "settings-configmap");
+    fleet.up(&[]).ok();
+
+    test.hub.wait_for("resourcebinding", "settings-configmap", |it| it["metadata"]["uid"] != first["metadata"]["uid"]);
+    test.hub.wait_binding("settings-configmap", "FullyApplied", "True", "");
+    assert_eq!(uid(), before);
+}
