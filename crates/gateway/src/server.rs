@@ -15,6 +15,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
+use navarch_runtime::serving;
 use navarch_runtime::tls::{Acceptor, PeerChain};
 
 const MAX_CONNECTIONS: usize = 2048;
@@ -22,31 +23,14 @@ const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 /// Longer than the 90 s for which the hub keeps an idle connection, so that we never close one that it is about to use.
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
 const DRAIN_LIMIT: Duration = Duration::from_secs(3);
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// A request's line and headers. The front proxy names each of a user's groups there.
+const HEAD_BYTES: u32 = 256 << 10;
 
 /// Serves until `shutdown` is cancelled, then gives the requests under way a few seconds to finish.
 pub async fn serve(listener: TcpListener, acceptor: Arc<Acceptor>, routes: Router, shutdown: CancellationToken) {
     let mut connections = JoinSet::new();
-    loop {
-        tokio::select! {
-            () = shutdown.cancelled() => break,
-            Some(_) = connections.join_next() => {}
-            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                Ok((stream, peer)) => {
-                    let served = connection(stream, acceptor.clone(), routes.clone(), shutdown.clone());
-                    connections.spawn(async move {
-                        if let Err(error) = served.await {
-                            tracing::debug!(%peer, "a connection failed: {error:#}");
-                        }
-                    });
-                }
-                Err(error) => {
-                    tracing::warn!("cannot accept a connection: {error}");
-                    tokio::time::sleep(ACCEPT_PAUSE).await;
-                }
-            },
-        }
-    }
+    let serve = |stream| connection(stream, acceptor.clone(), routes.clone(), shutdown.clone());
+    shutdown.run_until_cancelled(serving::accept(&listener, &mut connections, MAX_CONNECTIONS, serve)).await;
     drop(listener);
     // Dropping the set ends whatever is left.
     let _ = timeout(DRAIN_LIMIT, async { while connections.join_next().await.is_some() {} }).await;
@@ -63,18 +47,25 @@ async fn connection(
     let session = stream.get_ref().1;
     let is_http2 = session.alpn_protocol() == Some(b"h2");
     let peer: PeerChain = session.peer_certificates().unwrap_or_default().into();
+    let used = CancellationToken::new();
+    let unused = used.clone().run_until_cancelled_owned(tokio::time::sleep(IDLE_LIMIT));
     let service = service_fn(move |mut request: http::Request<Incoming>| {
+        used.cancel();
         request.extensions_mut().insert(peer.clone());
         routes.clone().oneshot(request)
     });
     let io = TokioIo::new(stream);
     if is_http2 {
         let mut builder = http2::Builder::new(TokioExecutor::new());
-        builder.timer(TokioTimer::new()).keep_alive_interval(IDLE_LIMIT);
-        drive(builder.serve_connection(io, service), |it| it.graceful_shutdown(), shutdown).await
+        builder.timer(TokioTimer::new()).keep_alive_interval(IDLE_LIMIT).max_header_list_size(HEAD_BYTES);
+        tokio::select! {
+            ended = drive(builder.serve_connection(io, service), |it| it.graceful_shutdown(), shutdown) => ended,
+            // Pings begin only after the client's preface, so they would not end a connection that never speaks.
+            Some(()) = unused => Ok(()),
+        }
     } else {
         let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(IDLE_LIMIT);
+        builder.timer(TokioTimer::new()).header_read_timeout(IDLE_LIMIT).max_buf_size(HEAD_BYTES as usize);
         drive(builder.serve_connection(io, service).with_upgrades(), |it| it.graceful_shutdown(), shutdown).await
     }
 }

@@ -72,7 +72,7 @@ impl Daemon {
             biased;
             result = work => result,
             result = signals => result,
-            result = health.serve(listener) => result.context("the metrics server failed"),
+            never = health.serve(listener) => match never {},
         }
     }
 }

@@ -47,6 +47,18 @@ impl Error {
         }
     }
 
+    /// A write that failed like this may have landed, or may still.
+    pub fn is_inconclusive(&self) -> bool {
+        matches!(self, Self::Refused { code: 500.., .. } | Self::Unreachable(_) | Self::TimedOut(_))
+    }
+
+    /// The object is more than the API server takes, or its client of etcd, or etcd. The last two have only their words.
+    pub fn is_too_large(&self) -> bool {
+        let Self::Refused { code, message, .. } = self else { return false };
+        *code == 413
+            || ["etcdserver: request is too large", "message larger than max"].iter().any(|it| message.contains(it))
+    }
+
     /// Reads the `Status` that an API server sends with a failure. Proxies in between send plain text.
     pub(crate) fn refused(code: u16, body: &[u8]) -> Self {
         #[derive(Deserialize)]

@@ -1,17 +1,29 @@
 //! The plain-HTTP endpoints of a long-running process: `/healthz`, `/readyz` and `/metrics`.
 
+use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
 use axum::extract::State;
 use axum::response::IntoResponse;
 use axum::routing::get;
 use http::{StatusCode, header};
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
+use tokio::task::JoinSet;
 
 use crate::metrics::Metrics;
+use crate::serving;
+
+const MAX_CONNECTIONS: usize = 256;
+const HEAD_BYTES: usize = 32 << 10;
+/// For the one request of a connection, and its answer.
+const TIME_LIMIT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Health {
@@ -50,12 +62,20 @@ impl Health {
     }
 
     /// Answers until the future is dropped.
-    pub async fn serve(self, listener: TcpListener) -> std::io::Result<()> {
+    pub async fn serve(self, listener: TcpListener) -> Infallible {
         let routes = Router::new()
             .route("/healthz", get(async || "ok\n"))
             .route("/readyz", get(readiness))
-            .route("/metrics", get(metrics));
-        axum::serve(listener, routes.with_state(self)).await
+            .route("/metrics", get(metrics))
+            .with_state(self);
+        let answer = |stream| {
+            let service = TowerToHyperService::new(routes.clone());
+            let mut http = http1::Builder::new();
+            let answered =
+                http.keep_alive(false).max_buf_size(HEAD_BYTES).serve_connection(TokioIo::new(stream), service);
+            async move { Ok(tokio::time::timeout(TIME_LIMIT, answered).await??) }
+        };
+        serving::accept(&listener, &mut JoinSet::new(), MAX_CONNECTIONS, answer).await
     }
 }
 

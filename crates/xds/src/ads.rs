@@ -27,6 +27,8 @@ use self::roster::Roster;
 use crate::{Catalog, Client, Gate};
 
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
+/// About 1.5 GiB of streams.
+const MAX_CONNECTIONS: u64 = 50_000;
 
 /// The server's side of TLS. It must offer `h2`, and ask for a certificate without requiring one.
 pub type Handshake = Arc<dyn Fn(TcpStream) -> BoxFuture<'static, io::Result<TlsStream<TcpStream>>> + Send + Sync>;
@@ -55,19 +57,20 @@ impl Server {
         close: CancellationToken,
     ) -> io::Result<()> {
         check_transport(listener.local_addr()?, tls.is_some())?;
-        allow_many_connections();
-        close.run_until_cancelled(self.accept(listener, tls)).await;
+        close.run_until_cancelled(self.accept(listener, tls, connection_limit(raise_file_limit()))).await;
         Ok(())
     }
 
-    async fn accept(&self, listener: TcpListener, tls: Option<Handshake>) {
+    async fn accept(&self, listener: TcpListener, tls: Option<Handshake>, limit: usize) {
         // Until then connections wait in the backlog, where a client does not start to doubt that its resources exist.
         self.0.catalog.completed().await;
         let mut connections = JoinSet::new();
         loop {
             tokio::select! {
+                biased;
                 Some(_) = connections.join_next() => {}
                 accepted = listener.accept() => match accepted {
+                    Ok(_) if connections.len() >= limit => _ = self.0.metrics.refused_connections.inc(),
                     Ok((socket, peer)) => drop(connections.spawn(connection::serve(self.clone(), socket, peer, tls.clone()))),
                     Err(error) => {
                         tracing::warn!("cannot accept an xDS connection: {error}");
@@ -98,10 +101,16 @@ fn check_transport(address: SocketAddr, has_tls: bool) -> io::Result<()> {
     Err(io::Error::new(io::ErrorKind::InvalidInput, cause))
 }
 
-/// Each client takes a file descriptor, and the usual soft limit is 1024.
-fn allow_many_connections() {
+/// A quarter of the process's files is left for its webhooks, probes and watches.
+fn connection_limit(files: u64) -> usize {
+    (files - files / 4).min(MAX_CONNECTIONS) as usize
+}
+
+/// Each client takes a file descriptor, and the usual soft limit is 1024. Returns the limit now in force.
+fn raise_file_limit() -> u64 {
     let limit = getrlimit(Resource::Nofile);
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
         tracing::debug!("cannot raise the limit on open files: {error}");
     }
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
 }

@@ -12,6 +12,7 @@ type Counters = Family<[(&'static str, &'static str); 1], Counter>;
 pub struct Metrics {
     pub streams: Gauge,
     pub refused_streams: Counter,
+    pub refused_connections: Counter,
     /// By [`ResourceType`], as are the next two.
     pub responses: [Counter; 4],
     pub acks: [Counter; 4],
@@ -29,12 +30,18 @@ impl Metrics {
         let metrics = Self {
             streams: Gauge::default(),
             refused_streams: Counter::default(),
+            refused_connections: Counter::default(),
             responses: by_type("responses", "Responses sent to clients"),
             acks: by_type("acks", "Responses that clients acknowledged"),
             nacks: by_type("nacks", "Responses that clients rejected"),
         };
         registry.register("streams", "Open streams of identified clients", metrics.streams.clone());
         registry.register("refused_streams", "Streams whose client was not admitted", metrics.refused_streams.clone());
+        registry.register(
+            "refused_connections",
+            "Connections that were closed for being too many",
+            metrics.refused_connections.clone(),
+        );
         registry.register(
             "truncated_route_tables",
             "Route tables that leave out rules to stay within bounds",

@@ -6,7 +6,8 @@ use envoy_types::pb::envoy::config::core::v3::Node;
 use envoy_types::pb::envoy::service::discovery::v3::aggregated_discovery_service_client::AggregatedDiscoveryServiceClient;
 use envoy_types::pb::envoy::service::discovery::v3::{DiscoveryRequest, DiscoveryResponse};
 use futures::stream;
-use tokio::net::TcpListener;
+use tokio::io::AsyncReadExt;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tonic::transport::Channel;
@@ -106,4 +107,29 @@ async fn a_stream_ends_when_it_is_refused_dismissed_or_out_of_date() {
     world.server.disconnect(world.server.clients().last().unwrap().id);
     assert_eq!(remote.next().await.unwrap_err().code(), Code::Unavailable);
     assert!(world.server.clients().is_empty());
+}
+
+#[tokio::test]
+async fn a_connection_past_the_limit_is_closed_and_those_before_it_are_served() {
+    let (world, listener) = (World::new(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let (address, server) = (listener.local_addr().unwrap(), world.server.clone());
+    tokio::spawn(async move { server.accept(listener, None, 1).await });
+    world.catalog.complete();
+    let mut first = Remote::connect(&format!("http://{address}"), "").await.unwrap();
+    first.next().await.unwrap();
+
+    assert_eq!(TcpStream::connect(address).await.unwrap().read(&mut [0]).await.unwrap(), 0);
+
+    assert_eq!(world.server.0.metrics.refused_connections.get(), 1);
+    world.provide("a", 1..=2);
+    assert_eq!(first.next().await.unwrap(), "a=2");
+    assert_eq!([1024, u64::MAX].map(crate::ads::connection_limit), [768, 50_000]);
+}
+
+#[tokio::test]
+async fn a_request_past_the_limit_ends_its_stream() {
+    let world = World::new();
+    let url = listen(&world).await;
+    world.catalog.complete();
+    assert_eq!(Remote::connect(&url, &"a".repeat(1 << 20)).await.err().unwrap().code(), Code::OutOfRange);
 }
