@@ -167,9 +167,8 @@ fn cluster_changed(hub: &Hub, key: &Key, old: Version<Cluster>, new: Version<Clu
 fn enqueue_concerned(hub: &Hub, name: &str, versions: [Version<Cluster>; 2]) {
     let is_concerned = |binding: &Arc<Binding>| {
         let spec = &binding.spec;
-        let mut targets = spec.clusters.iter().chain(spec.required_by.iter().flat_map(|it| &it.clusters));
         let is_named = |placement| versions.iter().flatten().any(|it| navarch_plan::names_cluster(placement, it));
-        targets.any(|target| target.name == name)
+        targets(binding, name)
             || spec.placement.as_ref().is_some_and(is_named)
             || navarch_plan::follows_readiness(binding)
     };
@@ -177,6 +176,11 @@ fn enqueue_concerned(hub: &Hub, name: &str, versions: [Version<Cluster>; 2]) {
     for binding in hub.bindings.values().into_iter().filter(is_concerned).chain(present) {
         enqueue_binding(hub, &binding, Urgency::Recheck);
     }
+}
+
+fn targets(binding: &Binding, cluster: &str) -> bool {
+    let required = binding.spec.required_by.iter().flat_map(|it| &it.clusters);
+    binding.spec.clusters.iter().chain(required).any(|target| target.name == cluster)
 }
 
 fn enqueue_unbound_works(hub: &Hub, cluster: &str) {
@@ -331,7 +335,9 @@ fn work_changed(hub: &Hub, key: &Key, old: Version<StoredWork>, new: Version<Sto
         };
         hub.queues.statuses.add_after(key.clone(), REPORT_WINDOW);
         let is_awaited = || hub.progress.lock().get(key).is_some_and(|it| it.awaits == Awaits::Member);
-        if is_edited || is_newly_applied && is_awaited() || navarch_plan::follows_health(&binding) {
+        // A write whose answer was lost can land after the binding has left the cluster.
+        let is_stray = old.is_none() && !targets(&binding, work.cluster());
+        if is_edited || is_stray || is_newly_applied && is_awaited() || navarch_plan::follows_health(&binding) {
             enqueue_binding(hub, &binding, Urgency::Recheck);
         }
         if is_edited && work.terminating {

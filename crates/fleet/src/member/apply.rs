@@ -13,6 +13,7 @@ use serde_json::{Map, Value, json};
 
 use super::adopt::Taking;
 use super::execute::Delivered;
+use super::latecomers::IN_FLIGHT;
 use super::objects::Observed;
 use super::{Member, replace};
 use crate::works::StoredWork;
@@ -56,6 +57,10 @@ pub enum Failure {
 impl Failure {
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Create(error) | Self::Api(error) if error.is_transient())
+    }
+
+    pub fn is_inconclusive(&self) -> bool {
+        matches!(self, Self::Create(error) | Self::Api(error) if error.is_inconclusive())
     }
 }
 
@@ -107,7 +112,9 @@ impl Member {
         let retained = aside(self.upstream.rules.current().retain(&manifest, &observed)).await?;
         let retained = retained.filter(|retained| *retained != manifest && retained["metadata"].is_object());
         let desired = retained.as_ref().unwrap_or(&manifest);
-        if ours && copy.applied && covers(&observed, desired) {
+        // The late write of an earlier manifest may have brought back a field that only an apply removes.
+        let is_doubted = copy.doubted.is_some_and(|since| since.elapsed() < IN_FLIGHT);
+        if ours && copy.applied && !is_doubted && covers(&observed, desired) {
             (copy.uid, copy.settled) = (Some(live.uid.clone()), Some(live.content));
             return Ok(Change::None);
         }

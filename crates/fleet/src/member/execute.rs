@@ -55,6 +55,8 @@ pub struct Delivered {
     pub settled: Option<Digest>,
     /// Whether the last attempt failed, which makes it cheaper to look before writing.
     pub failed: bool,
+    /// When an attempt last failed in a way that leaves open whether its write has landed, or still will.
+    pub doubted: Option<Instant>,
 }
 
 impl Record {
@@ -78,6 +80,7 @@ impl Record {
                 uid: earlier.and_then(|it| it.uid.clone()),
                 settled: None,
                 failed: false,
+                doubted: earlier.and_then(|it| it.doubted),
             }
         };
         let copies: Vec<_> = work.spec.workload.manifests.iter().map(copy).collect();
@@ -159,6 +162,9 @@ impl Member {
         for (manifest, copy) in work.spec.workload.manifests.into_iter().zip(&mut record.copies) {
             let result = self.apply(stored, manifest, copy).await;
             copy.failed = result.is_err();
+            if result.as_ref().is_err_and(Failure::is_inconclusive) {
+                (copy.doubted, copy.settled) = (Some(Instant::now()), None);
+            }
             match result {
                 Ok(made) => change = change.max(made),
                 Err(failure) => failures.push((copy.target.clone(), failure)),

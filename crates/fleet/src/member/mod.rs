@@ -6,6 +6,7 @@
 mod adopt;
 mod apply;
 mod execute;
+mod latecomers;
 mod objects;
 mod owed;
 mod remove;
@@ -25,6 +26,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use self::execute::Record;
+use self::latecomers::Vacancy;
 use self::objects::Objects;
 pub use self::owed::Owed;
 use crate::backlog::Backlog;
@@ -66,6 +68,7 @@ pub struct Member {
     /// What this process did for each Work. It only saves requests: the Work and the member hold all that matters.
     records: Mutex<HashMap<String, Record>>,
     owed: Arc<Owed>,
+    vacancies: Mutex<Vec<Vacancy>>,
     backlog: Backlog,
     progressed: Mutex<Instant>,
     reachable: AtomicBool,
@@ -89,6 +92,7 @@ impl Member {
             reports,
             records: Mutex::default(),
             owed: Arc::default(),
+            vacancies: Mutex::default(),
             backlog: Backlog::default(),
             progressed: Mutex::new(Instant::now()),
             reachable: AtomicBool::new(false),
@@ -107,6 +111,7 @@ impl Member {
         tokio::select! {
             never = drive(controller("execution"), metrics, &self.deliveries, APPLY_WORKERS, execute) => never,
             never = drive(controller("work-status"), metrics, &self.reports, REPORT_WORKERS, report) => never,
+            never = self.remove_latecomers() => never,
         }
     }
 

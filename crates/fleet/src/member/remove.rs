@@ -11,10 +11,12 @@ use navarch_api::work::Work;
 use navarch_runtime::{Next, Patch, Precondition};
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
+use tokio::time::Instant;
 
 use super::Member;
 use super::apply::is_ours;
 use super::execute::Record;
+use super::latecomers::Vacancy;
 use super::objects::Target;
 use crate::works::StoredWork;
 
@@ -80,6 +82,9 @@ impl Member {
         let cache = self.objects.watch(&gvk).await?.context("the cluster no longer serves its kind")?;
         let (resource, key) = (cache.resource(), target.key_in(cache.resource()));
         let Some(live) = self.read(&cache, &key).await?.filter(|live| is_ours(work, live, written_uid)) else {
+            if let Some(work_id) = work.id.clone().filter(|_| work.terminating && cleanup == Cleanup::Delete) {
+                self.vacancies.lock().push(Vacancy { cache, key, work_id, since: Instant::now() });
+            }
             return Ok(Removal::Done);
         };
         if cleanup == Cleanup::Preserve {

@@ -27,14 +27,15 @@ pub async fn retire(hub: &Hub, binding: &Binding) -> anyhow::Result<()> {
     let template = hub.templates.get(&TemplateKey::referenced(&binding.spec.resource));
     let template =
         template.filter(|it| !it.terminating && it.facts.uid == binding.spec.resource.uid && is_own(it, binding));
-    if !template.as_ref().is_some_and(|template| keeps_copies(hub, template)) {
+    let keeper = template.as_deref().filter(|template| keeps_copies(hub, template));
+    if !is_live(hub, keeper).await? {
         if is_preserved(hub, binding) {
             for work in hub.works_of(&key) {
                 hub.works.set_terms(&work, |spec| spec.preserve_resources_on_deletion = true).await?;
             }
         }
         remove_works(hub, &key).await?;
-        if template.is_some() {
+        if template.is_some() && keeper.is_none() {
             status::clear_template(hub, binding).await;
         }
     }
@@ -52,6 +53,15 @@ fn keeps_copies(hub: &Hub, template: &StoredTemplate) -> bool {
     let is_claimed =
         hub.skips.template(facts).is_none() && navarch_plan::claim(facts, &hub.policy_index.read()).policy.is_some();
     is_protected || is_claimed
+}
+
+/// The garbage collector may know of a template's deletion before our watch does.
+async fn is_live(hub: &Hub, template: Option<&StoredTemplate>) -> anyhow::Result<bool> {
+    let Some(template) = template else { return Ok(false) };
+    let TemplateKey { kind, key } = template.template_key();
+    let watched = hub.templates.of_kind(&kind).context("its kind is no longer watched")?;
+    let live = hub.client.get::<Value>(watched.cache.resource(), &key).await?;
+    Ok(live.is_some_and(|live| live["metadata"]["uid"] == template.facts.uid.as_str()))
 }
 
 /// A deletion can overtake the edit that made its policy preserve, so the policy itself is asked too.

@@ -15,7 +15,7 @@ use navarch_interpret::Operation;
 use navarch_plan::annotation::TEMPLATE_DIGEST;
 use navarch_runtime::{Key, aside};
 
-use super::obstacle::Obstacle;
+use super::obstacle::{Obstacle, UNFIT};
 use super::{Pass, Urgency, enqueue, enqueue_binding};
 use crate::hub::Hub;
 use crate::templates::{GroupKind, StoredTemplate, TemplateKey};
@@ -184,13 +184,14 @@ pub(super) fn record_parents(pass: &Pass<'_>, binding: &mut Binding, parents: &[
     }
 }
 
-/// A dependency that exists on the hub, and for which the cluster has not answered yet. A refusal is an answer too:
-/// the workload may well run with what the cluster has.
+/// A dependency that exists on the hub, and for which the cluster has not answered yet. A refusal is an answer too,
+/// and so is not fitting in a Work: the workload may well run with what the cluster has.
 pub fn awaited(hub: &Hub, parent: &Binding, cluster: &str) -> Option<String> {
     let has_arrived = |template: &StoredTemplate| {
         hub.bindings_of(&template.template_key()).iter().any(|binding| {
             // Waiting for a dependency that waits in turn could go round in a circle.
             !declared(binding).is_empty()
+                || crate::status::obstacle(hub, binding, cluster).is_some_and(|it| it.starts_with(UNFIT))
                 || hub
                     .works_of(&key_of(&binding.metadata))
                     .iter()

@@ -68,7 +68,11 @@ pub fn binding_stored(hub: &Hub, key: &Key, old: Option<&Arc<Binding>>, new: Opt
             hub.ledger.lock().record(binding, Timestamp::now());
         }
         Some(binding) => hub.ledger.lock().neighbours.insert(binding),
-        None => hub.ledger.lock().neighbours.remove(scope(key), &key.name),
+        None => {
+            let mut ledger = hub.ledger.lock();
+            ledger.neighbours.remove(scope(key), &key.name);
+            old.iter().for_each(|old| _ = ledger.unplaced.remove(&TemplateKey::referenced(&old.spec.resource)));
+        }
     }
     let placed =
         |binding: &Arc<Binding>| (binding.spec.workload_affinity_groups.clone(), binding.spec.clusters.clone());

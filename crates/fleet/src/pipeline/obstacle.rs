@@ -4,6 +4,11 @@ use navarch_api::keys::waiting;
 use navarch_plan::{NotAllowed, OverrideError, Skip};
 use navarch_runtime::Key;
 
+/// How the message of an object that no Work can hold begins.
+pub const UNFIT: &str = "it does not fit in a Work";
+/// JSON is read to a depth of 128, and a Work adds a few levels to its manifest.
+pub const MAX_DEPTH: usize = 120;
+
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Obstacle {
     #[error("the template does not exist on the hub")]
@@ -36,6 +41,12 @@ pub enum Obstacle {
     Contested(Key),
     #[error("the hub does not accept Work {0}: {1}")]
     Refused(Key, navarch_runtime::Error),
+    #[error(
+        "{UNFIT}: as JSON with its overrides, it is more than the hub stores in one object (usually 1.5 MiB); split it"
+    )]
+    TooLarge,
+    #[error("{UNFIT}: its fields are nested more than {MAX_DEPTH} levels deep; flatten it")]
+    TooDeep,
     #[error("the new replica count has not been placed, so the cluster keeps its old share")]
     Unscaled,
     #[error("its new requests do not fit: {0}")]
@@ -69,6 +80,7 @@ impl Obstacle {
             Self::NotAllowed(_) | Self::Contested(_) | Self::Refused(..) | Self::LostRevision(_) => {
                 Some("SyncWorkFailed")
             }
+            Self::TooLarge | Self::TooDeep => Some("SyncWorkFailed"),
             _ => None,
         }
     }

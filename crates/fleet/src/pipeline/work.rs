@@ -13,7 +13,7 @@ use navarch_plan::{BindingStamp, Rendered, Revision, Share, Stamp};
 use navarch_runtime::{Key, aside};
 use serde_json::Value;
 
-use super::obstacle::Obstacle;
+use super::obstacle::{MAX_DEPTH, Obstacle};
 use super::staging::Source;
 use super::{Pass, cleanup, dependencies};
 use crate::templates::TemplateKey;
@@ -44,6 +44,10 @@ impl Pass<'_> {
         self.allowed.check(&cluster).map_err(Obstacle::NotAllowed)?;
         let source = self.staging.source(cluster.name(), works)?;
         let rendered = self.render(binding, &cluster, replicas, &source).await?;
+        // The hub would store such a Work, and no controller could read it again, not even to remove it.
+        if is_deeper(&rendered.manifest, MAX_DEPTH) {
+            return Err(Obstacle::TooDeep.into());
+        }
         let (key, existing) = self.find_work(binding, cluster.name(), &rendered.manifest, works)?;
         let wanted = self.stamp(binding, cluster.name(), key.clone(), existing.as_deref(), rendered, source);
         if !wanted.spec.suspend_dispatching
@@ -55,6 +59,7 @@ impl Pass<'_> {
         }
         match self.hub.works.write(wanted, existing.as_deref()).await {
             Ok(()) => Ok(key),
+            Err(error) if error.is_too_large() => Err(Obstacle::TooLarge.into()),
             Err(error) if error.is_transient() || error.is_not_found() => {
                 Err(Stop::Error(anyhow::Error::new(error).context(format!("cannot write Work {key}"))))
             }
@@ -162,6 +167,14 @@ impl Pass<'_> {
         let mut wanted = WantedWork { labels, annotations, ..WantedWork::new(key, id, manifest) };
         set_terms(binding, cluster, &mut wanted.spec);
         wanted.sparing(existing, template, Leeway::of(binding, &self.template.facts))
+    }
+}
+
+fn is_deeper(value: &Value, levels: usize) -> bool {
+    match value {
+        Value::Object(fields) => levels == 0 || fields.values().any(|it| is_deeper(it, levels - 1)),
+        Value::Array(items) => levels == 0 || items.iter().any(|it| is_deeper(it, levels - 1)),
+        _ => false,
     }
 }
 

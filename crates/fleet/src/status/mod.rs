@@ -93,6 +93,11 @@ pub fn copies(hub: &Hub, binding: &Binding, overlooked: &str) -> Option<Vec<Aggr
     Some(Items::collect(hub, &key, &clusters).items)
 }
 
+/// What kept the cluster from the binding's latest version in the last pass.
+pub fn obstacle(hub: &Hub, binding: &Binding, cluster: &str) -> Option<String> {
+    hub.progress.lock().get(&key_of(&binding.metadata)).filter(|it| it.is_for(binding))?.clusters.get(cluster)?.clone()
+}
+
 /// Shows on a template that has lost its binding that it runs nowhere.
 pub async fn clear_template(hub: &Hub, binding: &Binding) {
     if let Err(error) = template::update(hub, binding, &[], &mut None).await {

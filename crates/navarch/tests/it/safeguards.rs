@@ -97,6 +97,32 @@ fn a_protected_template_keeps_its_copies_when_its_namespace_is_deleted() {
     test.wait_placed("configmap", "settings", "");
 }
 
+/// What a request would hold that creates `object` again.
+fn as_created(mut object: serde_json::Value) -> serde_json::Value {
+    let unstored = json!({"uid": null, "resourceVersion": null, "managedFields": null, "creationTimestamp": null});
+    json_patch::merge(&mut object, &json!({"metadata": unstored, "status": null}));
+    object
+}
+
+#[test]
+fn a_work_or_a_copy_whose_write_lands_late_is_removed() {
+    let test = shared().namespace("late");
+    test.hub.apply(&policy("all", "ConfigMap", &only("member1")));
+    test.hub.apply(&config_map("settings", "{}"));
+    test.hub.wait_binding("settings-configmap", "FullyApplied", "True", "");
+    let (work, copy) = (as_created(works(&test).remove(0)), test.member(1).get("configmap", "settings").unwrap());
+    test.hub.apply(&policy("all", "ConfigMap", &only("member2")));
+    test.wait_placed("configmap", "settings", "member2");
+    eventually_eq("the old Work to go", 1, || Ok(works(&test).len()));
+
+    test.member(1).apply(&as_created(copy).to_string());
+    test.wait_placed("configmap", "settings", "member2");
+
+    test.hub.apply(&work.to_string());
+    eventually_eq("the late Work to go", 1, || Ok(works(&test).len()));
+    test.wait_placed("configmap", "settings", "member2");
+}
+
 #[test]
 fn a_binding_that_is_deleted_while_navarch_is_down_costs_no_copy() {
     let fleet = bare();
