@@ -13,6 +13,12 @@ pub struct Header {
 }
 
 #[derive(Clone, PartialEq, Message)]
+pub struct Compaction {
+    #[prost(int64, tag = "1")]
+    pub revision: i64,
+}
+
+#[derive(Clone, PartialEq, Message)]
 pub struct KeyValue {
     #[prost(bytes = "vec", tag = "1")]
     pub key: Vec<u8>,

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::keys::WRITES_AT_ONCE;
-use crate::proto::{Put, Range};
+use crate::proto::{Compaction, Empty, Put, Range};
 use crate::{Error, Etcd};
 
 /// The default for how far a revision is raised. That many writes take minutes, and about 100 MB until they are
@@ -29,6 +29,11 @@ pub enum Raised {
 impl Etcd {
     pub async fn revision(&self) -> Result<i64, Error> {
         Ok(self.range(Range::key(SCRATCH)).await?.header.revision)
+    }
+
+    /// Discards the history before `revision`, so that no watch can resume from there.
+    pub async fn compact(&self, revision: i64) -> Result<(), Error> {
+        self.call("/etcdserverpb.KV/Compact", Compaction { revision }).await.map(|Empty {}| ())
     }
 
     /// How many revisions it takes to pass `floor`. More than `limit` is an error.

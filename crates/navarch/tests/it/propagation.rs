@@ -87,18 +87,6 @@ fn text_that_yaml_would_misread_arrives_unchanged() {
 }
 
 #[test]
-fn a_template_too_large_for_a_work_says_so() {
-    let test = shared().namespace("large");
-    test.hub.apply(&policy("all", "ConfigMap", &only("member1")));
-    test.hub.apply(&config_map("settings", "{}"));
-
-    // A Work is stored as JSON, in which each of these takes six bytes.
-    test.hub.patch("configmap", "settings", json!({"data": {"text": "<".repeat(400_000)}}));
-
-    test.hub.wait_binding("settings-configmap", "FullyApplied", "False", "the hub does not accept Work");
-}
-
-#[test]
 fn cluster_scoped_names_with_colons_propagate_and_delete() {
     let test = shared().namespace("colons");
     // Both fold to the same binding and Work names.

@@ -25,6 +25,7 @@ pub mod grpc;
 mod http;
 mod namespace;
 mod objects;
+mod setting;
 mod wait;
 
 pub use api::{Api, block_on, condition};
@@ -34,4 +35,5 @@ pub use http::http_get;
 pub use namespace::Namespace;
 pub use objects::{any_policy, config_map, deployment, deployment_with, only, policy, yaml};
 pub use rustix::process::Signal;
+pub use setting::setting;
 pub use wait::{eventually, eventually_eq};

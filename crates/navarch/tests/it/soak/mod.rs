@@ -1,0 +1,96 @@
+//! A fleet is changed at random while parts of it fail. After each round, the members hold exactly what `plan` says.
+//!
+//! The seed fixes the changes, the faults and their order. How they fall among navarch's own steps differs each time.
+
+mod faults;
+mod model;
+mod oracle;
+mod process;
+mod proxy;
+mod rig;
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+
+use self::faults::{DECK, Fault};
+use self::model::Model;
+use self::oracle::Oracle;
+use self::rig::Rig;
+use crate::harness::{Fleet, setting};
+
+const CHANGES_PER_ROUND: usize = 14;
+/// How long a round's faults last after its last step.
+const AFTERMATH: Duration = Duration::from_millis(1500);
+/// A process needs a few rounds to have met everything once, so fewer than this say nothing of its memory.
+const ROUNDS_TO_JUDGE_MEMORY: usize = 16;
+const TOLERATED_GROWTH: f64 = 1.1;
+
+#[test]
+fn one_of_each_fault() {
+    soak(1, DECK.len());
+}
+
+#[test]
+#[ignore = "takes ten minutes; see docs/reliability.md"]
+fn long() {
+    soak(setting("NAVARCH_SOAK_SEED", 1), setting("NAVARCH_SOAK_FAULTS", 240) as usize);
+}
+
+fn soak(seed: u64, faults: usize) {
+    let fleet = Fleet::unstarted();
+    fleet.up(&["--members", "3", "--no-nodes"]).ok();
+    let (mut random, mut rig) = (Rng::with_seed(seed), Rig::new(&fleet, seed));
+    let mut oracle = Oracle::new(&rig);
+    let mut model = Model::new(&mut random, &mut rig);
+    oracle.check(&model, &rig);
+
+    let (started, rounds) = (Instant::now(), faults::deal(faults, &mut random));
+    // Of the process that runs now, after each of its rounds.
+    let mut memory = Vec::new();
+    for (number, round) in (1..).zip(&rounds) {
+        println!("round {number}: {round:?}");
+        let mut steps = Vec::from_iter(round.iter().map(Some).chain([None; CHANGES_PER_ROUND]));
+        random.shuffle(&mut steps);
+        model.begin_round();
+        for step in steps {
+            match step {
+                Some(fault) => fault.strike(&mut random, &mut rig, &mut model, &oracle),
+                None => model.change(&mut random, &mut rig),
+            }
+            sleep(Duration::from_millis(random.u64(..150)));
+        }
+        sleep(AFTERMATH);
+        rig.recover();
+        let recovered = Instant::now();
+        let copies = oracle.check(&model, &rig);
+        if round.contains(&Fault::KillNavarch) {
+            memory.clear();
+        }
+        let (mebibytes, seconds) = (rig.navarch.memory(), recovered.elapsed().as_secs_f64());
+        memory.push(mebibytes);
+        println!("round {number}: {copies} copies right after {seconds:.1} s; {mebibytes:.1} MiB");
+    }
+
+    model.clear(&mut rig);
+    assert_eq!(oracle.check(&model, &rig), 0);
+    assert!(!fleet.log("navarch").contains("panicked"), "navarch has panicked");
+    let (tally, struck) = (rig.tally(), rounds.concat().len());
+    println!("seed {seed}: {struck} faults in {} s; {tally:?}", started.elapsed().as_secs());
+    for answer in proxy::ANSWERS {
+        assert!(tally.contains_key(answer), "the faults did not bite: navarch was never told {answer}");
+    }
+    check_flat(&memory);
+}
+
+/// Compares the last quarter of a process's life with the second.
+fn check_flat(memory: &[f64]) {
+    if memory.len() >= ROUNDS_TO_JUDGE_MEMORY {
+        let quarter = memory.len() / 4;
+        let mean = |from: usize| memory[from..from + quarter].iter().sum::<f64>() / quarter as f64;
+        let (early, late) = (mean(quarter), mean(memory.len() - quarter));
+        println!("one process over {} rounds: {early:.1} MiB early, {late:.1} MiB late", memory.len());
+        assert!(late <= early * TOLERATED_GROWTH, "its memory grows");
+    }
+}
