@@ -30,7 +30,7 @@ const WINDOW: Duration = Duration::from_millis(200);
 pub fn subscribe(hub: &Arc<Hub>) {
     on(hub, &hub.bindings.namespaced, |hub, key, _: Version<Binding>, _| touch(hub, &key.namespace));
     on(hub, &hub.namespaces, |hub, key, _: Version<StoredNamespace>, _| match key.name.as_str() {
-        SYSTEM => hub.namespaces.values().iter().for_each(|namespace| touch(hub, &namespace.facts.name)),
+        SYSTEM => hub.namespaces.values().iter().for_each(|namespace| touch(hub, &namespace.template.facts.name)),
         name => touch(hub, name),
     });
 }

@@ -98,6 +98,8 @@ pub struct Queues {
     pub finalizers: Arc<Queue<Key>>,
     pub policies: Arc<Queue<Key>>,
     pub namespaces: Arc<Queue<String>>,
+    /// Clusters that may lack a namespace, or need it rendered again.
+    pub unfurnished: Arc<Queue<String>>,
     pub clusters: Arc<Queue<String>>,
     pub impersonation: Arc<Queue<String>>,
     /// Clusters whose taints or remedy actions may be out of date.

@@ -142,6 +142,8 @@ async fn controllers(hub: &Arc<Hub>) -> Infallible {
         drive(named("ledger"), metrics, &queues.ledger, 1, |it| pipeline::settle(hub.clone(), it)).boxed(),
         drive(named("policy"), metrics, &queues.policies, 2, |it| policies::reconcile(hub.clone(), it)).boxed(),
         drive(named("namespace"), metrics, &queues.namespaces, 4, |it| namespaces::reconcile(hub.clone(), it)).boxed(),
+        drive(named("cluster-namespaces"), metrics, &queues.unfurnished, 2, |it| namespaces::furnish(hub.clone(), it))
+            .boxed(),
         drive(named("cluster"), metrics, &queues.clusters, 4, |it| clusters.clone().reconcile(it)).boxed(),
         drive(named("work-finalizer"), metrics, &queues.finalizers, 4, |it| {
             clusters::pulled::settle_finalizer(hub.clone(), it)

@@ -185,7 +185,10 @@ fn targets(binding: &Binding, cluster: &str) -> bool {
 
 fn enqueue_unbound_works(hub: &Hub, cluster: &str) {
     hub.queues.impersonation.add(cluster.to_owned());
-    enqueue_namespaces(hub);
+    // The first listing queues every namespace anyway.
+    if hub.namespaces.is_synced() && hub.clusters.is_synced() {
+        hub.queues.unfurnished.add(cluster.to_owned());
+    }
     hub.quotas.values().iter().for_each(|quota| hub.queues.quotas.add(key_of(&quota.metadata)));
 }
 
@@ -201,7 +204,7 @@ fn enqueue_quotas(hub: &Hub, namespace: &str) {
 
 fn enqueue_namespaces(hub: &Hub) {
     for namespace in hub.namespaces.values() {
-        hub.queues.namespaces.add_with_priority(namespace.facts.name.clone(), -1);
+        hub.queues.namespaces.add_with_priority(namespace.template.facts.name.clone(), -1);
     }
 }
 

@@ -218,18 +218,23 @@ impl Client {
 
     /// Sends any request, and returns the whole body of a successful response.
     pub async fn call(&self, request: Request<Vec<u8>>) -> Result<Bytes, Error> {
+        Ok(self.exchange(request).await?.into_body())
+    }
+
+    /// The same, with the response's head.
+    pub(crate) async fn exchange(&self, request: Request<Vec<u8>>) -> Result<Response<Bytes>, Error> {
         self.within_timeout(async {
-            let body = self.open(request).await?;
-            body.collect_bytes().await.map_err(|error| Error::unreachable(&error))
+            let (head, body) = self.open(request).await?.into_parts();
+            Ok(Response::from_parts(head, body.collect_bytes().await.map_err(|error| Error::unreachable(&error))?))
         })
         .await
     }
 
-    /// The streaming body of a successful response.
-    pub(crate) async fn open(&self, request: Request<Vec<u8>>) -> Result<Body, Error> {
+    /// A successful response, with its body still streaming.
+    pub(crate) async fn open(&self, request: Request<Vec<u8>>) -> Result<Response<Body>, Error> {
         let (head, body) = self.send(request).await?.into_parts();
         if head.status.is_success() {
-            return Ok(body);
+            return Ok(Response::from_parts(head, body));
         }
         let text = self.within_timeout(async { Ok(body.collect_bytes().await.unwrap_or_default()) }).await?;
         Err(Error::refused(head.status.as_u16(), &text))

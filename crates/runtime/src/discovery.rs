@@ -3,11 +3,16 @@
 //! Two requests answer for a whole server, through aggregated discovery. A server from before Kubernetes 1.27 is asked
 //! group by group. A group that fails to answer makes the result partial, not an error.
 
+use std::sync::Arc;
+
 use futures::future::join_all;
+use http::{HeaderValue, Request, header};
 use serde::Deserialize;
 
+use crate::client::build;
 use crate::{Client, Error, Resource};
 
+const ROOTS: [&str; 2] = ["/api", "/apis"];
 const ACCEPT: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
                       application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json";
 
@@ -17,6 +22,8 @@ pub struct Discovery {
     pub served: Vec<Served>,
     /// The group versions that did not answer.
     pub unavailable: Vec<String>,
+    /// The `ETag` of each of [`ROOTS`], which only aggregated discovery has.
+    tags: [Option<HeaderValue>; 2],
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -34,8 +41,12 @@ pub struct Served {
 impl Discovery {
     pub async fn read(client: &Client) -> Result<Self, Error> {
         let mut discovery = Self::default();
-        for root in ["/api", "/apis"] {
-            let index: Index = serde_json::from_slice(&client.fetch(root, ACCEPT).await?)?;
+        for (number, root) in ROOTS.into_iter().enumerate() {
+            let answer = client.exchange(build(Request::get(root).header(header::ACCEPT, ACCEPT), Vec::new())?).await?;
+            let index: Index = serde_json::from_slice(answer.body())?;
+            // A copy, since the header shares the connection's whole read buffer.
+            let tag = answer.headers().get(header::ETAG).and_then(|tag| HeaderValue::from_bytes(tag.as_bytes()).ok());
+            discovery.tags[number] = tag.filter(|_| !index.items.is_empty());
             index.items.into_iter().for_each(|group| discovery.add_group(group));
             let versions = index.groups.into_iter().flat_map(|group| group.versions).map(|v| v.group_version);
             let versions: Vec<_> = index.versions.into_iter().chain(versions).collect();
@@ -49,6 +60,20 @@ impl Discovery {
             }
         }
         Ok(discovery)
+    }
+
+    /// What the server serves now. It is asked only to confirm this result, which costs both sides far less.
+    pub async fn refreshed(self: Arc<Self>, client: &Client) -> Result<Arc<Self>, Error> {
+        for (root, tag) in ROOTS.into_iter().zip(&self.tags) {
+            let Some(tag) = tag else { return Self::read(client).await.map(Arc::new) };
+            let head = Request::get(root).header(header::ACCEPT, ACCEPT).header(header::IF_NONE_MATCH, tag);
+            match client.call(build(head, Vec::new())?).await {
+                Err(error) if error.code() == Some(304) => {}
+                Err(error) => return Err(error),
+                Ok(_) => return Self::read(client).await.map(Arc::new),
+            }
+        }
+        Ok(self)
     }
 
     /// Exactly this version of the kind.

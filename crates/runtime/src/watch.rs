@@ -139,7 +139,7 @@ impl Watch<'_> {
             fastrand::u32(600..1200),
             escape(&position)
         );
-        let mut body = self.client.open(build(Request::get(path), Vec::new())?).await?;
+        let mut body = self.client.open(build(Request::get(path), Vec::new())?).await?.into_body();
         let mut partial = Vec::new();
         while let Ok(Some(frame)) = timeout(MAX_SILENCE, body.frame()).await {
             let Ok(data) = frame.map_err(|error| Error::unreachable(&error))?.into_data() else { continue };
@@ -180,7 +180,7 @@ impl Watch<'_> {
     /// result lags as a watch does, so only the first listing may use it: a later one could go back in time.
     async fn list_cached(&self, present: &mut HashSet<Key>) -> Result<PageMeta, Error> {
         let path = format!("{}limit={PAGE_SIZE}&resourceVersion=0", self.scope.query(self.resource));
-        let mut body = self.client.open(build(Request::get(path), Vec::new())?).await?;
+        let mut body = self.client.open(build(Request::get(path), Vec::new())?).await?.into_body();
         let mut listing = Listing::default();
         while let Some(frame) = timeout(MAX_SILENCE, body.frame()).await.map_err(|_| Error::TimedOut(MAX_SILENCE))? {
             let Ok(data) = frame.map_err(|error| Error::unreachable(&error))?.into_data() else { continue };

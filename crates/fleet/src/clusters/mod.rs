@@ -117,7 +117,7 @@ async fn leave(hub: &Arc<Hub>, cluster: &Cluster) -> anyhow::Result<Next> {
     }
     let key = Key::cluster(names::execution_namespace(cluster.name()));
     if let Some(namespace) = hub.namespaces.get(&key) {
-        if !namespace.terminating {
+        if !namespace.template.terminating {
             let deleted = hub.client.delete(&Resource::NAMESPACES, &key, Precondition::None).await;
             deleted.with_context(|| format!("cannot delete namespace {key}"))?;
         }

@@ -37,6 +37,9 @@ impl Member {
     /// It looks only at the caches, so it sends nothing while nothing comes.
     pub(super) async fn remove_latecomers(&self) -> Infallible {
         loop {
+            while self.vacancies.lock().is_empty() {
+                self.vacated.notified().await;
+            }
             tokio::time::sleep(POLL).await;
             let mut taken = Vec::new();
             self.vacancies.lock().retain(|vacancy| {

@@ -127,7 +127,8 @@ impl Objects {
         if let Some((discovery, _)) = known.as_ref().filter(|(_, read)| read.elapsed() <= max_age) {
             return Ok(discovery.clone());
         }
-        let discovery = Arc::new(Discovery::read(&self.client).await?);
+        let earlier = known.as_ref().map(|(discovery, _)| discovery.clone()).unwrap_or_default();
+        let discovery = earlier.refreshed(&self.client).await?;
         if discovery.unavailable.is_empty() {
             self.watches.lock().retain(|gvk, _| discovery.find(&gvk.group, &gvk.version, &gvk.kind).is_some());
         }

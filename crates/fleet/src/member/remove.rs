@@ -84,6 +84,7 @@ impl Member {
         let Some(live) = self.read(&cache, &key).await?.filter(|live| is_ours(work, live, written_uid)) else {
             if let Some(work_id) = work.id.clone().filter(|_| work.terminating && cleanup == Cleanup::Delete) {
                 self.vacancies.lock().push(Vacancy { cache, key, work_id, since: Instant::now() });
+                self.vacated.notify_one();
             }
             return Ok(Removal::Done);
         };

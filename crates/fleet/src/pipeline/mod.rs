@@ -86,9 +86,11 @@ pub async fn reconcile(hub: Arc<Hub>, key: TemplateKey) -> anyhow::Result<Next> 
     };
     let allowed = match key.key.namespace.as_str() {
         "" => Some(AllowedClusters::default()),
-        namespace => {
-            hub.namespaces.get(&Key::cluster(namespace)).filter(|it| !it.terminating).map(|it| it.allowed.clone())
-        }
+        namespace => hub
+            .namespaces
+            .get(&Key::cluster(namespace))
+            .filter(|it| !it.template.terminating)
+            .map(|it| it.allowed.clone()),
     };
     // Each of these ends with the template's deletion, or with a change that queues it again.
     let Some(allowed) = allowed.filter(|_| !template.terminating && leaving.is_empty() && !outlived) else {

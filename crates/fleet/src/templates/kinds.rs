@@ -46,7 +46,8 @@ impl Kinds {
     }
 
     pub async fn reconcile(self: Arc<Self>) -> anyhow::Result<Next> {
-        let discovery = Arc::new(Discovery::read(&self.hub.client).await.context("cannot list the hub's APIs")?);
+        let discovery = self.hub.templates.discovery().refreshed(&self.hub.client).await;
+        let discovery = discovery.context("cannot list the hub's APIs")?;
         let changed = std::mem::replace(&mut *self.hub.templates.discovery.write(), discovery.clone()) != discovery;
         self.stop_outdated(&discovery);
         let mut all_served = true;

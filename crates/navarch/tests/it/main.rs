@@ -47,6 +47,7 @@ mod quota;
 mod renewal;
 mod rollouts;
 mod safeguards;
+mod scale;
 mod simulated_nodes;
 mod soak;
 mod success_events;

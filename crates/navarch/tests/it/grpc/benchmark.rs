@@ -8,7 +8,6 @@
 //! | `NAVARCH_BENCH_CHANGES` | 400 | Of pods in the clients' zone. A tenth as many are made in the other |
 //! | `NAVARCH_BENCH_TLS` | 0 | With 1, clients use TLS and a token |
 
-use std::process::Command;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
@@ -17,12 +16,12 @@ use serde_json::json;
 
 use super::raw::{CLUSTERS, ENDPOINTS, LISTENERS, ROUTES, Raw, Secure};
 use super::{SecuredZone, pod, service, set_ready};
-use crate::harness::{Api, Fleet, NAVARCH, Namespace, block_on, run};
+use crate::harness::{Api, Fleet, Namespace, block_on, memory};
 
 const PODS: [(usize, &str); 3] = [(1, "a"), (1, "b"), (2, "a")];
 
 fn setting(name: &str, default: usize) -> usize {
-    std::env::var(format!("NAVARCH_BENCH_{name}")).map_or(default, |value| value.parse().unwrap())
+    crate::harness::setting(&format!("NAVARCH_BENCH_{name}"), default as u64) as usize
 }
 
 #[test]
@@ -32,9 +31,7 @@ fn streams() {
     let each = setting("STREAMS", 2000) / services;
     let limit = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
-    let fleet = Fleet::unstarted();
-    let program = std::env::var("NAVARCH_BENCH_PROGRAM").unwrap_or_else(|_| NAVARCH.into());
-    run(Command::new(program).args(["up", "--mesh", "--no-nodes", "--members", "2", "--dir"]).arg(&fleet.dir), "").ok();
+    let fleet = Fleet::benchmarked(&["--mesh", "--no-nodes", "--members", "2"]);
     let test = fleet.namespace("bench");
     let zone = (setting("TLS", 0) == 1).then(|| SecuredZone::start(&fleet, test.member(1), &[]));
     let secure = zone.as_ref().map(|zone| {
@@ -45,8 +42,8 @@ fn streams() {
     let connect = |number: usize| block_on(subscribed(&test, number % services, secure.as_ref()));
     (0..services).for_each(|number| drop(connect(number)));
 
-    let pid = zone.as_ref().map_or(fleet.pids()["member1-mesh"].cast_unsigned(), |zone| zone.process.id());
-    let idle = resident_kib(pid);
+    let pid = zone.as_ref().map_or(fleet.pids()["member1-mesh"], |zone| zone.process.id().cast_signed());
+    let idle = memory(pid, "VmRSS");
     let (report, pushes) = mpsc::channel();
     for number in 0..services * each {
         let (stream, report) = (connect(number), report.clone());
@@ -54,18 +51,14 @@ fn streams() {
     }
     let local = time_changes(test.member(1), changes, services, each, &pushes);
     let remote = time_changes(test.member(2), changes / 10, services, each, &pushes);
-    let (loaded, streams) = (resident_kib(pid), services * each);
+    let (loaded, streams) = (memory(pid, "VmRSS"), services * each);
 
     println!(
         "{streams} streams over {services} services, {}",
         if secure.is_some() { "with TLS" } else { "without TLS" }
     );
-    let per_stream = (loaded - idle) / streams as f64;
-    println!(
-        "resident: {:.1} MiB before, {:.1} MiB after, {per_stream:.1} KiB a stream",
-        idle / 1024.0,
-        loaded / 1024.0
-    );
+    let per_stream = 1024.0 * (loaded - idle) / streams as f64;
+    println!("resident: {idle:.1} MiB before, {loaded:.1} MiB after, {per_stream:.1} KiB a stream");
     summarize("own zone, from sending the pod's status", local.iter().map(|times| times.0));
     summarize("own zone, from the API server's answer", local.iter().map(|times| times.1));
     summarize("other zone, from sending the pod's status", remote.iter().map(|times| times.0));
@@ -125,9 +118,4 @@ fn summarize(what: &str, times: impl Iterator<Item = Duration>) {
     times.sort();
     let at = |percent: usize| times[(times.len() * percent).div_ceil(100) - 1];
     println!("{what}: p50 {:.1?}, p99 {:.1?}, max {:.1?}, of {} changes", at(50), at(99), at(100), times.len());
-}
-
-fn resident_kib(pid: u32) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    status.split_once("VmRSS:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
 }

@@ -94,6 +94,19 @@ impl Fleet {
         Self { dir: parent.join("fleet"), watchdog: Some(watchdog.spawn().unwrap()), apis: Mutex::default() }
     }
 
+    /// A running fleet of a benchmark's own.
+    pub fn benchmarked(flags: &[&str]) -> Self {
+        let fleet = Self::unstarted();
+        fleet.up_benchmarked(flags);
+        fleet
+    }
+
+    /// As [`up`](Self::up), with the build that `NAVARCH_BENCH_PROGRAM` names, if any.
+    pub fn up_benchmarked(&self, flags: &[&str]) {
+        let program = std::env::var("NAVARCH_BENCH_PROGRAM").unwrap_or_else(|_| NAVARCH.into());
+        run(Command::new(program).args(["up", "--dir"]).arg(&self.dir).args(flags), "").ok();
+    }
+
     fn borrow(dir: PathBuf) -> Self {
         let fleet = Self { dir, watchdog: None, apis: Mutex::default() };
         let inode = |path: &str| fs::metadata(path).map(|file| file.ino()).ok();

@@ -26,6 +26,7 @@ mod http;
 mod namespace;
 mod objects;
 mod setting;
+mod usage;
 mod wait;
 
 pub use api::{Api, block_on, condition};
@@ -36,4 +37,5 @@ pub use namespace::Namespace;
 pub use objects::{any_policy, config_map, deployment, deployment_with, only, policy, yaml};
 pub use rustix::process::Signal;
 pub use setting::setting;
+pub use usage::{cpu_time, memory};
 pub use wait::{eventually, eventually_eq};

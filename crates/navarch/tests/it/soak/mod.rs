@@ -39,8 +39,7 @@ fn long() {
 }
 
 fn soak(seed: u64, faults: usize) {
-    let fleet = Fleet::unstarted();
-    fleet.up(&["--members", "3", "--no-nodes"]).ok();
+    let fleet = Fleet::benchmarked(&["--members", "3", "--no-nodes"]);
     let (mut random, mut rig) = (Rng::with_seed(seed), Rig::new(&fleet, seed));
     let mut oracle = Oracle::new(&rig);
     let mut model = Model::new(&mut random, &mut rig);

@@ -10,7 +10,7 @@ use std::process::{Child, Command, Stdio};
 
 use anyhow::ensure;
 
-use crate::harness::{Fleet, Signal, eventually, signal};
+use crate::harness::{Fleet, Signal, eventually, memory, signal};
 
 /// Runs its arguments until its input closes, which the end of the test process guarantees.
 const KEEPER: &str = r#""$@" >&2 & echo $!; read -r _; kill -9 $!; wait"#;
@@ -79,9 +79,7 @@ impl Process {
 
     /// Its resident memory in MiB, without the pages of its program.
     pub fn memory(&self) -> f64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid.unwrap())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).expect("it has ended by itself");
-        line.trim_end_matches("kB").trim().parse::<f64>().unwrap() / 1024.0
+        memory(self.pid.unwrap(), "RssAnon")
     }
 }
 
