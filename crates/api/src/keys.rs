@@ -114,16 +114,21 @@ pub mod taint {
     pub const DRAINING: &str = "navarch.io/draining";
 }
 
-/// How a binding's `appliedMessage` starts when nothing is wrong, and the wait will end by itself.
+/// How a binding's `appliedMessage` starts when nothing is wrong, and the cluster only waits.
 pub mod waiting {
     pub const PENDING: &str = "the cluster has not applied the latest version yet";
     pub const DEPENDENCY: &str = "it waits until its dependency";
     pub const REPLACING: &str = "the previous copy is still being removed";
-    pub const ALL: [&str; 3] = [PENDING, DEPENDENCY, REPLACING];
-    /// This wait may also take a person to end it.
+    /// The waits that end by themselves.
+    pub const PASSING: [&str; 3] = [PENDING, DEPENDENCY, REPLACING];
+
+    pub const LAZY: &str = "the policy is Lazy, and waits for the template's next change";
+    pub const PURGING: &str = "purgeMode is Directly, so it waits until its copy in";
     pub const ROLLOUT: &str = "a staged rollout holds the change back";
     /// The same for a cluster whose Work is as it should be, on an earlier revision. It starts with [`ROLLOUT`].
     pub const EARLIER_REVISION: &str = "a staged rollout holds the change back, so the cluster has an earlier revision";
+    /// The waits that a policy asks for. It may take a person to end one.
+    pub const HELD: [&str; 3] = [LAZY, PURGING, ROLLOUT];
 }
 
 /// Condition types.

@@ -21,7 +21,7 @@ pub fn screen_reports(binding: &mut Binding) {
     }
     for report in &mut binding.status.aggregated_status {
         let message = &report.applied_message;
-        let is_ours = waiting::ALL.iter().chain([&waiting::ROLLOUT]).any(|start| message.starts_with(start));
+        let is_ours = waiting::PASSING.iter().chain(&waiting::HELD).any(|start| message.starts_with(start));
         if !message.is_empty() && !is_ours {
             report.applied_message = WITHHELD.into();
         }

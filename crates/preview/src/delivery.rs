@@ -47,12 +47,8 @@ impl Delivery {
             (Some((state, why)), ..) => (state, why.message.clone()),
             (_, Some(why), _) => (DeliveryState::ClusterNotReady, why),
             (.., Some(report)) if report.applied => applied(report),
-            (.., Some(report)) if report.applied_message.starts_with(waiting::ROLLOUT) => {
-                (DeliveryState::Held, report.applied_message.clone())
-            }
             (.., Some(AggregatedStatusItem { applied_message: why, .. })) if !why.is_empty() => {
-                let is_waiting = waiting::ALL.iter().any(|start| why.starts_with(start));
-                (if is_waiting { DeliveryState::Pending } else { DeliveryState::Failed }, why.clone())
+                (unapplied(why), why.clone())
             }
             _ => (DeliveryState::Pending, waiting::PENDING.into()),
         };
@@ -71,6 +67,16 @@ pub fn unreadiness(cluster: Option<&Cluster>) -> Option<String> {
     }
 }
 
+fn unapplied(why: &str) -> DeliveryState {
+    if waiting::HELD.iter().any(|start| why.starts_with(start)) {
+        DeliveryState::Held
+    } else if waiting::PASSING.iter().any(|start| why.starts_with(start)) {
+        DeliveryState::Pending
+    } else {
+        DeliveryState::Failed
+    }
+}
+
 fn applied(report: &AggregatedStatusItem) -> (DeliveryState, String) {
     let count = |field: &str| report.status.as_ref()?[field].as_i64();
     let ready = count("replicas").map(|all| format!("{} of {all} pods ready", count("readyReplicas").unwrap_or(0)));
@@ -80,5 +86,19 @@ fn applied(report: &AggregatedStatusItem) -> (DeliveryState, String) {
             (DeliveryState::Unhealthy, ready.unwrap_or("applied, but not healthy".into()))
         }
         _ => (DeliveryState::Applied, "its health is not known".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn waiting_is_no_failure() {
+        assert_eq!(unapplied(waiting::LAZY), DeliveryState::Held);
+        assert_eq!(unapplied(&format!("{} a is gone", waiting::PURGING)), DeliveryState::Held);
+        assert_eq!(unapplied(waiting::EARLIER_REVISION), DeliveryState::Held);
+        assert_eq!(unapplied(waiting::REPLACING), DeliveryState::Pending);
+        assert_eq!(unapplied("cannot apply ConfigMap a: no"), DeliveryState::Failed);
     }
 }

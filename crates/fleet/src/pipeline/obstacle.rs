@@ -17,7 +17,7 @@ pub enum Obstacle {
     Skipped(Skip),
     #[error("the template has changed, and no policy claims it; a policy that selects it resumes delivery")]
     Unclaimed,
-    #[error("the policy is Lazy, and waits for the template's next change")]
+    #[error("{}", waiting::LAZY)]
     Lazy,
     #[error("the policy waits for its dependentOverrides, of which these do not exist: {}", .0.join(", "))]
     MissingOverrides(Vec<String>),
@@ -51,7 +51,7 @@ pub enum Obstacle {
     Unscaled,
     #[error("its new requests do not fit: {0}")]
     Quota(navarch_plan::quota::Exceeded),
-    #[error("purgeMode is Directly, so it waits until its copy in {0} is gone")]
+    #[error("{start} {0} is gone", start = waiting::PURGING)]
     Purging(String),
     #[error("the copy there is no longer wanted, and stays {0}")]
     Kept(Keep),
