@@ -261,8 +261,7 @@ impl<'a> Course<'a> {
     fn adopt_gracefully(&mut self, mut plan: Plan, schedule: &Schedule) {
         let spec = &plan.binding.spec;
         // A Job's completions follow its share, and cannot be changed twice.
-        let is_job = (spec.resource.api_version.as_str(), spec.resource.kind.as_str()) == ("batch/v1", "Job");
-        for old in shares(self.request.binding).into_iter().filter(|_| !is_job) {
+        for old in shares(self.request.binding).into_iter().filter(|_| !is_job(spec)) {
             let is_evicted = spec.graceful_eviction_tasks.iter().any(|task| task.from_cluster == old.name);
             if is_evicted {
                 plan.record.held.remove(&old.name);
@@ -296,6 +295,10 @@ impl<'a> Course<'a> {
         self.is_past(after(self.request.now, INTERVAL_SECONDS));
         self.waits.push(wait);
     }
+}
+
+fn is_job(spec: &BindingSpec) -> bool {
+    spec.resource.api_version == "batch/v1" && spec.resource.kind == "Job"
 }
 
 fn share_in(clusters: &[TargetCluster], name: &str) -> Option<i32> {

@@ -6,7 +6,7 @@ use navarch_api::policy::failback_after;
 use navarch_api::taint;
 
 use super::evict::changed;
-use super::{Course, Move, Plan, Wait, after, share_in};
+use super::{Course, Move, Plan, Wait, after, is_job, share_in};
 use crate::affinity::names_cluster;
 use crate::annotation::FAILBACK_AFTER;
 use crate::{Outcome, Schedule, Trigger};
@@ -107,9 +107,7 @@ impl Course<'_> {
     /// In seconds. A Job is not brought back, since that would run it again.
     fn delay(&self) -> Option<i64> {
         let binding = self.request.binding;
-        let is_job =
-            (binding.spec.resource.api_version.as_str(), binding.spec.resource.kind.as_str()) == ("batch/v1", "Job");
-        Some(failback_after(binding.annotation(FAILBACK_AFTER).filter(|_| !is_job)?)?.as_secs())
+        Some(failback_after(binding.annotation(FAILBACK_AFTER).filter(|_| !is_job(&binding.spec))?)?.as_secs())
     }
 
     pub(super) fn is_fit(&self, cluster: &Cluster) -> bool {
