@@ -13,6 +13,11 @@ pub fn strictly<T: DeserializeOwned>(value: &Value) -> Result<T, Error> {
     T::deserialize(Strict { value, step: Step::Root })
 }
 
+/// The end of a message about a name that is not among `known`.
+pub fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    nearest(name, known).map(|near| format!("; did you mean {near}?")).unwrap_or_default()
+}
+
 /// The candidate that `word` is most likely a misspelling of, if any is close.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     // No name is this long, and the distance costs the product of both lengths.

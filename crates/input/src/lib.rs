@@ -18,7 +18,7 @@ mod yaml;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use decode::nearest;
+pub use decode::{nearest, suggest};
 pub use document::Document;
 pub use files::Folders;
 pub use problem::{Location, Problem};

@@ -4,9 +4,10 @@ use anyhow::{Context, bail};
 use navarch_api::cluster::Cluster;
 use navarch_api::keys::condition::READY;
 use navarch_api::{condition, kinds};
+use navarch_input::suggest;
 use navarch_runtime::{Client, Key, Resource, Scope};
 
-use crate::{BadArgument, suggest};
+use crate::BadArgument;
 
 const CLUSTERS: Resource = {
     let kind = kinds::PUBLIC_CLUSTER;

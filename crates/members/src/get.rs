@@ -10,11 +10,12 @@ use std::time::Duration;
 use anyhow::Context;
 use futures::{StreamExt, stream};
 use navarch_api::{names, rollout};
+use navarch_input::suggest;
 use navarch_runtime::{Client, Discovery, Error, Resource, Scope};
 use serde_json::Value;
 
 pub use self::table::{Column, Row, Sheet};
-use crate::{BadArgument, clusters, suggest};
+use crate::{BadArgument, clusters};
 
 /// Stands where a member's name would. No Cluster can have it.
 pub const HUB: &str = "(hub)";

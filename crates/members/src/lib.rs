@@ -14,8 +14,3 @@ pub mod promote;
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct BadArgument(pub String);
-
-/// The end of a message about a name that is not among `known`.
-fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    navarch_input::nearest(name, known).map(|near| format!("; did you mean {near}?")).unwrap_or_default()
-}

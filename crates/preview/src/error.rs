@@ -20,8 +20,3 @@ impl Error {
         matches!(self, Self::File(_) | Self::Argument(_))
     }
 }
-
-/// The end of a message about a name that is not among `known`.
-pub fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    navarch_input::nearest(name, known).map(|near| format!("; did you mean {near}?")).unwrap_or_default()
-}

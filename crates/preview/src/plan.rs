@@ -4,14 +4,13 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use navarch_api::kinds;
-use navarch_input::Input;
+use navarch_input::{Input, suggest};
 use navarch_plan::{Skips, Template};
 use navarch_runtime::Client;
 use serde::Serialize;
 
 use crate::compare::compare;
 use crate::copies::{Settled, settle};
-use crate::error::suggest;
 use crate::hub::{Hub, Reach};
 use crate::scope::Scopes;
 use crate::snapshot::{Snapshot, Source};

@@ -1,9 +1,9 @@
 //! Finds the kind that a word means to `kubectl`: `deploy`, `Deployment`, `deployments.apps` or `deployments.v1.apps`.
 
+use navarch_input::suggest;
 use navarch_runtime::{Discovery, Served};
 
 use crate::Error;
-use crate::error::suggest;
 
 /// The kind at the version that the hub prefers.
 pub fn resolve<'a>(discovery: &'a Discovery, spelling: &str) -> Result<&'a Served, Error> {

@@ -3,11 +3,12 @@
 use anyhow::{Context, bail, ensure};
 use navarch_api::Gvk;
 use navarch_api::config::DependentObjectReference;
+use navarch_input::suggest;
 use navarch_runtime::{Client, Discovery, Key, Resource, Scope};
 use serde_json::Value;
 
 use super::Request;
-use crate::{BadArgument, clusters, suggest};
+use crate::{BadArgument, clusters};
 
 const AUTOSCALERS: Resource =
     Resource::namespaced("autoscaling", "v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
