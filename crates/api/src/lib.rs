@@ -3,6 +3,7 @@
 //! Each namespaced kind and its cluster-scoped twin share one struct ([`policy::Policy`], [`overrides::Override`],
 //! [`binding::Binding`]): an object without a namespace is of the cluster-scoped kind.
 
+mod abridge;
 pub mod binding;
 pub mod cluster;
 pub mod condition;
@@ -32,6 +33,7 @@ pub mod work;
 
 pub use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 
+pub use crate::abridge::abridge;
 pub use crate::crds::crds;
 pub use crate::digest::Digest;
 pub use crate::gvk::Gvk;

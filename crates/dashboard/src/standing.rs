@@ -1,8 +1,8 @@
 //! One word for how a workload stands, from its copies, its scheduling and its rollout.
 
-use navarch_api::condition;
 use navarch_api::keys::condition::{SCHEDULED, SETTLED};
 use navarch_api::rollout::{Phase, RolloutStatus};
+use navarch_api::{abridge, condition};
 use navarch_preview::{DeliveryState, WorkloadStatus};
 use serde::{Deserialize, Serialize};
 
@@ -76,10 +76,7 @@ impl Standing {
         let alike =
             workload.delivery.iter().filter(|it| it.state == worst.state && (is_down || it.message == worst.message));
         let alike: Vec<_> = alike.map(|copy| copy.cluster.as_str()).collect();
-        let names = match alike.split_at_checked(NAMED) {
-            Some((named, rest @ [_, ..])) => format!("{} and {} more", named.join(", "), rest.len()),
-            _ => alike.join(", "),
-        };
+        let names = abridge(&alike, NAMED);
         (standing, format!("{names}: {}", if is_down { "the cluster is not ready" } else { &worst.message }))
     }
 }

@@ -6,6 +6,7 @@ mod rollout;
 mod status;
 mod story;
 
+use navarch_api::abridge;
 use navarch_preview::{Action, DeliveryState, Explanation, Plan, State, Story};
 use serde::Serialize;
 
@@ -118,8 +119,7 @@ fn line(indent: usize, text: &str) -> String {
 /// Joins the first few, since a fleet can have hundreds of clusters.
 fn some_of(names: &[impl AsRef<str>]) -> String {
     const SHOWN: usize = 6;
-    let joined = names.iter().take(SHOWN).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
-    if names.len() > SHOWN { format!("{joined} and {} more", names.len() - SHOWN) } else { joined }
+    abridge(names, SHOWN)
 }
 
 fn counted(count: impl Into<i64>, noun: &str) -> String {

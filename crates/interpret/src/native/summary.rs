@@ -1,6 +1,7 @@
 //! The pieces of an aggregated status: sums, phases and conditions. Nothing here reads a clock, so the same reports
 //! always give the same status.
 
+use navarch_api::abridge;
 use navarch_api::binding::AggregatedStatusItem;
 use serde_json::{Value, json};
 
@@ -64,10 +65,7 @@ pub(super) fn times<'a>(items: &'a [AggregatedStatusItem], field: &'a str) -> im
 /// `a, b, c and 4 more`: a message stays short in a fleet of hundreds.
 pub(super) fn name_some<'a>(clusters: impl IntoIterator<Item = &'a str>) -> String {
     let clusters: Vec<&str> = clusters.into_iter().collect();
-    match clusters.split_at_checked(3) {
-        Some((named, more)) if !more.is_empty() => format!("{} and {} more", named.join(", "), more.len()),
-        _ => clusters.join(", "),
-    }
+    abridge(&clusters, 3)
 }
 
 pub(super) struct Condition {

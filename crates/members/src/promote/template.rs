@@ -2,8 +2,8 @@
 //!
 //! What is taken out here stays in the member: its own controllers hold those fields, or a rule retains them.
 
-use navarch_api::Gvk;
 use navarch_api::keys::annotation::PROMOTED_FROM;
+use navarch_api::{Gvk, abridge};
 use navarch_plan::{BOOKKEEPING_ANNOTATIONS, BOOKKEEPING_LABELS};
 use serde_json::Value;
 
@@ -88,11 +88,7 @@ pub fn differences(a: &Value, b: &Value) -> Option<String> {
 /// The first few of these paths that are outside the metadata, if any is.
 pub fn some_of<'a>(paths: impl Iterator<Item = &'a str>) -> Option<String> {
     let paths = Vec::from_iter(paths.filter(|path| !path.starts_with("metadata.")));
-    match paths.len() {
-        0 => None,
-        1..=SHOWN_FIELDS => Some(paths.join(", ")),
-        count => Some(format!("{} and {} more", paths[..SHOWN_FIELDS].join(", "), count - SHOWN_FIELDS)),
-    }
+    (!paths.is_empty()).then(|| abridge(&paths, SHOWN_FIELDS))
 }
 
 #[cfg(test)]

@@ -1,8 +1,8 @@
 //! Sorts clusters into a policy's stages, and names what a stage can wait for.
 
-use navarch_api::Time;
 use navarch_api::cluster::Cluster;
 use navarch_api::rollout::{RolloutSpec, Stage, StageState};
+use navarch_api::{Time, abridge};
 use serde::Serialize;
 
 use crate::Fleet;
@@ -76,10 +76,7 @@ impl Wait {
 
 pub(super) fn some_of(names: &[String]) -> String {
     const SHOWN: usize = 5;
-    match names.split_at_checked(SHOWN) {
-        Some((shown, rest @ [_, ..])) => format!("{} and {} more", shown.join(", "), rest.len()),
-        _ => names.join(", "),
-    }
+    abridge(names, SHOWN)
 }
 
 /// One stage as any change would go through it.
