@@ -11,6 +11,7 @@ use base64::engine::general_purpose::STANDARD;
 use navarch_api::ObjectMeta;
 use navarch_api::cluster::{ClusterSpec, ClusterSyncMode, LocalSecretReference};
 use navarch_api::keys::secret;
+use navarch_runtime::serving::Failure;
 use navarch_runtime::{Client, Key, Resource, Scope, TokenAccess};
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -18,7 +19,6 @@ use serde_json::Value;
 
 use crate::clusters;
 use crate::message::Outgoing;
-use navarch_runtime::serving::Failure;
 
 const IDLE_LIMIT: Duration = Duration::from_secs(600);
 
@@ -98,18 +98,10 @@ impl Members {
                 }
             }));
         };
-        let mut access = TokenAccess {
-            endpoint: spec.api_endpoint.clone(),
-            token: String::from_utf8_lossy(&self.secret(impersonator, secret::TOKEN).await?).into_owned(),
-            insecure: spec.insecure_skip_tls_verification,
-            proxy_url: (!spec.proxy_url.is_empty()).then(|| spec.proxy_url.clone()),
-            ..TokenAccess::default()
-        };
+        let token = String::from_utf8_lossy(&self.secret(impersonator, secret::TOKEN).await?).into_owned();
+        let mut access = TokenAccess { token, ..navarch_join::address(spec) };
         if !access.insecure {
             access.ca_bundle = self.secret(spec.secret_ref.as_ref().unwrap_or(impersonator), secret::CA_BUNDLE).await?;
-        }
-        for (name, values) in &spec.proxy_header {
-            access.proxy_headers.extend(values.split(',').map(|value| (name.clone(), value.to_owned())));
         }
         Ok(access)
     }
