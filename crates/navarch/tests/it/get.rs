@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{Fleet, Outcome, bare, config_map, deployment, eventually, only, policy, shared};
+use crate::harness::{Fleet, Outcome, bare, config_map, deployment, eventually, grant, only, policy, shared};
 
 fn get(fleet: &Fleet, arguments: &str) -> Outcome {
     fleet.navarch(&Vec::from_iter(["get"].into_iter().chain(arguments.split(' '))))
@@ -66,15 +66,6 @@ fn any_kind_is_shown_across_members() {
 fn a_long_list_is_read_to_its_end_with_the_callers_own_rights() {
     let test = shared().namespace("get-rights");
     (0..260).for_each(|number| drop(test.member(1).apply(&config_map(&format!("c{number}"), "{}"))));
-    let grant = |kind: &str, rule: &str| {
-        format!(
-            "{{apiVersion: rbac.authorization.k8s.io/v1, kind: {kind}, metadata: {{name: $NAMESPACE}}, rules: [{rule}]}}
----
-{{apiVersion: rbac.authorization.k8s.io/v1, kind: {kind}Binding, metadata: {{name: $NAMESPACE}},
-  roleRef: {{apiGroup: rbac.authorization.k8s.io, kind: {kind}, name: $NAMESPACE}},
-  subjects: [{{kind: User, name: $NAMESPACE}}]}}"
-        )
-    };
     let proxy =
         "{apiGroups: [cluster.karmada.io], resources: [clusters/proxy], resourceNames: [member1], verbs: [get]}";
     test.hub.apply(&grant("ClusterRole", proxy));

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_rustls::rustls::{self, pki_types::pem::PemObject};
 
-use crate::harness::{Api, bare, block_on, eventually, eventually_eq, shared};
+use crate::harness::{Api, bare, block_on, eventually, eventually_eq, grant, shared};
 
 fn proxied(cluster: &str, path: &str) -> String {
     format!("/apis/cluster.karmada.io/v1alpha1/clusters/{cluster}/proxy{path}")
@@ -54,15 +54,6 @@ fn await_unified_auth(hub: &Api, cluster: &str) {
 #[test]
 fn a_limited_user_has_only_the_rights_that_the_member_gives_them() {
     let test = shared().namespace("limited");
-    let grant = |kind: &str, rule: &str| {
-        format!(
-            "{{apiVersion: rbac.authorization.k8s.io/v1, kind: {kind}, metadata: {{name: $NAMESPACE}}, rules: [{rule}]}}
----
-{{apiVersion: rbac.authorization.k8s.io/v1, kind: {kind}Binding, metadata: {{name: $NAMESPACE}},
-  roleRef: {{apiGroup: rbac.authorization.k8s.io, kind: {kind}, name: $NAMESPACE}},
-  subjects: [{{kind: User, name: $NAMESPACE}}, {{kind: ServiceAccount, namespace: $NAMESPACE, name: robot}}]}}"
-        )
-    };
     test.hub.apply(&grant(
         "ClusterRole",
         "{apiGroups: [cluster.karmada.io], resources: [clusters/proxy], resourceNames: [member1], verbs: ['*']}",

@@ -34,7 +34,7 @@ pub use command::{NAVARCH, Outcome, navarch, run};
 pub use fleet::{Fleet, bare, meshed, shared, signal};
 pub use http::http_get;
 pub use namespace::Namespace;
-pub use objects::{any_policy, config_map, deployment, deployment_with, only, policy, yaml};
+pub use objects::{any_policy, config_map, deployment, deployment_with, grant, only, policy, yaml};
 pub use rustix::process::Signal;
 pub use setting::setting;
 pub use usage::{cpu_time, memory};

@@ -52,6 +52,17 @@ pub fn only(members: &str) -> String {
     format!("{{placement: {{clusterAffinity: {{clusterNames: [{members}]}}}}}}")
 }
 
+/// A `Role` or `ClusterRole` of one rule, bound to the user who is named as the namespace and to its account `robot`.
+pub fn grant(kind: &str, rule: &str) -> String {
+    format!(
+        "{{apiVersion: rbac.authorization.k8s.io/v1, kind: {kind}, metadata: {{name: $NAMESPACE}}, rules: [{rule}]}}
+---
+{{apiVersion: rbac.authorization.k8s.io/v1, kind: {kind}Binding, metadata: {{name: $NAMESPACE}},
+  roleRef: {{apiGroup: rbac.authorization.k8s.io, kind: {kind}, name: $NAMESPACE}},
+  subjects: [{{kind: User, name: $NAMESPACE}}, {{kind: ServiceAccount, namespace: $NAMESPACE, name: robot}}]}}"
+    )
+}
+
 pub fn yaml(text: &str) -> Value {
     serde_saphyr::from_str(text).unwrap()
 }
