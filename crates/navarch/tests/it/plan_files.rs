@@ -11,6 +11,13 @@ const FLEET: &str = "
 ---
 {apiVersion: cluster.karmada.io/v1alpha1, kind: Cluster, metadata: {name: b}, spec: {syncMode: Push}}
 ";
+const THREE_IN_B: &str = "
+apiVersion: work.karmada.io/v1alpha2
+kind: ResourceBinding
+metadata: {name: web-deployment}
+spec:
+  resource: {apiVersion: apps/v1, kind: Deployment, namespace: default, name: web}
+  clusters: [{name: b, replicas: 3}]";
 const DIVIDED: &str = "placement: {replicaScheduling: {replicaSchedulingType: Divided}}";
 const PACKED: &str = "placement: {replicaScheduling: {replicaDivisionPreference: Aggregated}}";
 
@@ -117,21 +124,14 @@ fn a_job_without_counts_runs_one_pod() {
 
 #[test]
 fn a_workload_that_fits_nowhere_keeps_its_clusters_and_fails_the_plan() {
-    let binding = "
-apiVersion: work.karmada.io/v1alpha2
-kind: ResourceBinding
-metadata: {name: web-deployment}
-spec:
-  resource: {apiVersion: apps/v1, kind: Deployment, namespace: default, name: web}
-  clusters: [{name: b, replicas: 3}]";
-    let plan = json(&[FLEET, binding, &web(5, "placement: {clusterAffinity: {clusterNames: [typo]}}")], &[], 1);
+    let plan = json(&[FLEET, THREE_IN_B, &web(5, "placement: {clusterAffinity: {clusterNames: [typo]}}")], &[], 1);
     assert_eq!(shares(&plan["workloads"]), ["web: b=3"]);
     assert_eq!(plan["workloads"][0]["why"]["reason"], "NoClusterFit");
     assert_eq!(plan["workloads"][0]["clusters"][0]["manifest"]["spec"]["replicas"], 3);
 
     let confined =
         "{apiVersion: v1, kind: Namespace, metadata: {name: default, annotations: {navarch.io/allowed-clusters: x=z}}}";
-    let plan = json(&[FLEET, binding, confined, &web(5, DIVIDED)], &[], 1);
+    let plan = json(&[FLEET, THREE_IN_B, confined, &web(5, DIVIDED)], &[], 1);
     assert_eq!(plan["workloads"][0]["clusters"][0]["blocked"]["reason"], "NotAllowed");
 }
 
@@ -225,16 +225,9 @@ spec:
 
 #[test]
 fn a_confinement_that_does_not_parse_fails_the_plan() {
-    let binding = "
-apiVersion: work.karmada.io/v1alpha2
-kind: ResourceBinding
-metadata: {name: web-deployment}
-spec:
-  resource: {apiVersion: apps/v1, kind: Deployment, namespace: default, name: web}
-  clusters: [{name: b, replicas: 3}]";
     let confined =
         "{apiVersion: v1, kind: Namespace, metadata: {name: default, annotations: {navarch.io/allowed-clusters: x z}}}";
-    let plan = json(&[FLEET, binding, confined, &web(3, DIVIDED)], &[], 1);
+    let plan = json(&[FLEET, THREE_IN_B, confined, &web(3, DIVIDED)], &[], 1);
     assert_eq!(shares(&plan["workloads"]), ["web: b=3"]);
     assert_eq!(plan["workloads"][0]["scheduled"], true);
 }
