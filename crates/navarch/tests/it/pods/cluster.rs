@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::hosted::{NODE, Worker};
-use super::{ETCD_IMAGE, IMAGE, KUBE_REGISTRY, KUBE_TAG, connect, host, navarch};
+use super::init::installation::Installation;
+use super::{KUBE_REGISTRY, connect, host, navarch};
 use crate::datastores::etcd::{Server, authority, read};
 use crate::harness::{Api, condition, eventually, eventually_eq};
 
@@ -80,19 +81,9 @@ impl Fleet {
     fn install() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let kubeconfig = folder.path().join("hub");
-        let images = [
-            "--image",
-            IMAGE,
-            "--etcd-image",
-            ETCD_IMAGE,
-            "--kube-image-registry",
-            KUBE_REGISTRY,
-            "--kube-image-tag",
-            KUBE_TAG,
-        ];
         let init =
             ["init", "--namespace=hosting", "--with-hosting", "--replicas=1", "--output", kubeconfig.to_str().unwrap()];
-        navarch(&[&init[..], &images].concat()).ok();
+        navarch(&[&init[..], &Installation::images()].concat()).ok();
         Self { host: host(), hub: connect(kubeconfig), folder, replicas: 0 }
     }
 
