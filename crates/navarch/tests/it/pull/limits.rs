@@ -1,4 +1,4 @@
-//! What a token and an agent's certificate are refused, on a hub of the test's own.
+//! What a token and an agent's certificate are refused.
 
 use std::time::Duration;
 
