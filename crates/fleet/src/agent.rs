@@ -7,7 +7,6 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use futures::future::select_all;
 use navarch_api::cluster::{Cluster, ClusterSyncMode};
 use navarch_api::names;
 use navarch_join::pull::rights;
@@ -81,10 +80,10 @@ impl Agent {
                 never = follow_rules(&rules, &rules_changed, &member) => never,
             }
         };
-        let watches = select_all(feeds.iter().map(|(feed, scope)| feed.run(&self.hub, scope)));
+        let watches = navarch_runtime::together(feeds.iter().map(|(feed, scope)| feed.run(&self.hub, scope)).collect());
         tokio::select! {
             (never, ()) = futures::future::join(controllers, event_writer) => never,
-            (never, ..) = watches => never,
+            never = watches => never,
         }
     }
 }

@@ -10,6 +10,8 @@ use tokio::time::Instant;
 
 /// Under a load that never lets up, reports resume after this long.
 const MAX_WAIT: Duration = Duration::from_secs(60);
+/// How long what only records a delivery waits, so that it does not compete with the deliveries to other clusters.
+pub const HEAD_START: Duration = Duration::from_millis(60);
 const POLL: Duration = Duration::from_millis(50);
 
 #[derive(Default)]

@@ -8,7 +8,7 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 
 use futures::FutureExt;
-use futures::future::{BoxFuture, select_all};
+use futures::future::BoxFuture;
 use navarch_api::binding::Binding;
 use navarch_api::cluster::Cluster;
 use navarch_api::kinds;
@@ -18,7 +18,7 @@ use navarch_api::quota::Quota;
 use navarch_api::reaction::{Remedy, TaintPolicy};
 use navarch_api::rebalancer::Rebalancer;
 use navarch_plan::{Fleet, Overrides, Policies, Skips};
-use navarch_runtime::{Cache, Client, Error, Key, Queue, Recorder, Resource, Scope, Served, Subject};
+use navarch_runtime::{Cache, Client, Error, Key, Queue, Recorder, Resource, Scope, Served, Subject, together};
 use parking_lot::{Mutex, RwLock};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -30,7 +30,7 @@ use crate::index::Index;
 use crate::member::{Member, Upstream};
 use crate::metrics::Metrics;
 use crate::namespaces::StoredNamespace;
-use crate::pipeline::{Ledger, Precedence};
+use crate::pipeline::{Echoes, Ledger, Precedence};
 use crate::rollouts::Rollouts;
 use crate::rules::Rules;
 use crate::scoped::{Scoped, typed};
@@ -80,6 +80,8 @@ pub struct Hub {
     pub prioritised: RwLock<BTreeSet<Key>>,
 
     pub precedence: Precedence,
+    pub template_echoes: Echoes<TemplateKey>,
+    pub binding_echoes: Echoes<Key>,
     pub ledger: Mutex<Ledger>,
     pub progress: Mutex<HashMap<Key, Progress>>,
     pub members: RwLock<HashMap<String, Weak<Member>>>,
@@ -175,6 +177,8 @@ impl Hub {
             works_by_binding: Index::default(),
             prioritised: RwLock::default(),
             precedence: Precedence::default(),
+            template_echoes: Echoes::default(),
+            binding_echoes: Echoes::default(),
             ledger: Mutex::default(),
             progress: Mutex::default(),
             members: RwLock::default(),
@@ -189,7 +193,7 @@ impl Hub {
     /// Keeps every cache current.
     pub async fn watch(&self) -> Infallible {
         let scope = Scope::all();
-        select_all(self.feeds().into_iter().map(|feed| feed.run(&self.client, &scope))).await.0
+        together(self.feeds().into_iter().map(|feed| feed.run(&self.client, &scope)).collect()).await
     }
 
     /// Returns once every cache has been listed. Before that, an object that is missing means nothing.

@@ -20,6 +20,7 @@ mod index;
 mod member;
 mod metrics;
 mod namespaces;
+mod outline;
 mod packed;
 mod pipeline;
 mod policies;
@@ -42,7 +43,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::select_all;
 use navarch_api::keys::{LEADER_LEASE, namespace};
 use navarch_api::{OwnerReference, Time};
 use navarch_plan::Skips;
@@ -53,7 +53,7 @@ pub use crate::clusters::Probing;
 use crate::hub::Hub;
 use crate::metrics::Metrics;
 pub use crate::rules::HttpsTransport;
-use navarch_runtime::{Controller, drive};
+use navarch_runtime::{Controller, drive, together};
 
 const PIPELINE_WORKERS: usize = 8;
 const STATUS_WORKERS: usize = 4;
@@ -102,8 +102,6 @@ async fn term(client: &Client, options: &Options, metrics: &Metrics, elector: &m
         tokio::select! {
             () = elector.lead(&metrics.health, controllers) => {}
             Some(()) = leading.run_until_cancelled(tokio::time::sleep(LONGEST_WAIT)) => {}
-            // Watching writes nothing, so a replica that waits has the templates at hand when its turn comes.
-            never = watch_templates(&hub) => match never {},
         }
     };
     tokio::select! {
@@ -111,10 +109,15 @@ async fn term(client: &Client, options: &Options, metrics: &Metrics, elector: &m
         () = event_writer => {}
         () = success_writer => {}
         never = hub.watch() => match never {},
+        // Watching writes nothing, so a replica that waits has the templates at hand when its turn comes.
+        never = watch_templates(&hub) => match never {},
     }
 }
 
 async fn watch_templates(hub: &Arc<Hub>) -> Infallible {
+    // Templates are listed beside the Works, which take longest.
+    hub.policies.namespaced.synced().await;
+    hub.policies.global.synced().await;
     let kinds = templates::kinds::Kinds::new(hub.clone());
     drive(Controller::named("kinds"), &hub.metrics.health, &hub.queues.kinds, 1, |_| kinds.clone().reconcile()).await
 }
@@ -161,7 +164,7 @@ async fn controllers(hub: &Arc<Hub>) -> Infallible {
         drive(named("rules"), metrics, &queues.rules, 1, rebuild_rules).boxed(),
         rollouts::run(hub).boxed(),
     ];
-    select_all(all).await.0
+    together(all.into()).await
 }
 
 fn now() -> Time {

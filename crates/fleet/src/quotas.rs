@@ -78,7 +78,7 @@ async fn assign(hub: &Hub, quota: &Quota, assignment: &StaticAssignment) -> anyh
 }
 
 fn report(work: &StoredWork) -> Option<ClusterQuotaStatus> {
-    let status = work.full().status.manifest_statuses.into_iter().next()?.status?;
+    let status = work.without_spec().status.manifest_statuses.into_iter().next()?.status?;
     Some(ClusterQuotaStatus {
         cluster_name: work.cluster().to_owned(),
         ..ClusterQuotaStatus::deserialize(status).ok()?

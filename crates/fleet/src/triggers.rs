@@ -87,7 +87,9 @@ pub fn template_changed(hub: &Hub, key: &TemplateKey, old: Version<StoredTemplat
         return;
     }
     let is_edit = old.zip(new).is_some_and(|(old, new)| old.facts.digest != new.facts.digest);
-    enqueue(hub, key.clone(), if is_edit { Urgency::Edit } else { Urgency::Fresh });
+    if is_edit || !hub.template_echoes.expects(key) {
+        enqueue(hub, key.clone(), if is_edit { Urgency::Edit } else { Urgency::Fresh });
+    }
     if new.is_none() {
         dependencies::enqueue_parents(hub, key);
     }
@@ -291,7 +293,9 @@ fn binding_changed(hub: &Hub, key: &Key, old: Version<Binding>, new: Version<Bin
         enqueue_quotas(hub, namespace);
     }
     for binding in old.into_iter().chain(new) {
-        enqueue_binding(hub, binding, Urgency::Recheck);
+        if !hub.binding_echoes.expects(key) || old.map(template).zip(new.map(template)).is_some_and(|(a, b)| a != b) {
+            enqueue_binding(hub, binding, Urgency::Recheck);
+        }
         want(hub, &template(binding).kind);
     }
     if old.into_iter().chain(new).any(|binding| binding.annotation(annotation::DEPENDENCIES).is_some()) {

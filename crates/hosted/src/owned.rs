@@ -10,7 +10,6 @@ use anyhow::Context;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use futures::FutureExt;
-use futures::future::select_all;
 use navarch_api::{Labels, ObjectMeta, OwnerReference, Time};
 use navarch_runtime::{Cache, Client, Key, Patch, Precondition, Resource, Scope, finalizers};
 use serde_json::value::RawValue;
@@ -60,7 +59,7 @@ impl Owned {
         let scope = Scope::all().labels(format!("{}={}", label::PROJECT, label::PROJECT_NAME));
         let stored = [&self.secrets, &self.config_maps].map(|cache| cache.run(&self.client, &scope).boxed());
         let objects = self.objects().map(|cache| cache.run(&self.client, &scope).boxed());
-        select_all(stored.into_iter().chain(objects)).await.0
+        navarch_runtime::together(stored.into_iter().chain(objects).collect()).await
     }
 
     pub async fn synced(&self) {

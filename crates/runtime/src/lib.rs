@@ -25,6 +25,7 @@ mod queue;
 mod resource;
 pub mod serving;
 pub mod tls;
+mod together;
 pub mod wait;
 mod watch;
 
@@ -42,4 +43,5 @@ pub use lease::Elector;
 pub use metrics::label_value;
 pub use queue::{Next, Queue};
 pub use resource::{Key, Resource};
+pub use together::together;
 pub use watch::Scope;

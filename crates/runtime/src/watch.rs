@@ -143,12 +143,15 @@ impl Watch<'_> {
         let mut partial = Vec::new();
         while let Ok(Some(frame)) = timeout(MAX_SILENCE, body.frame()).await {
             let Ok(data) = frame.map_err(|error| Error::unreachable(&error))?.into_data() else { continue };
-            for piece in data.split_inclusive(|byte| *byte == b'\n') {
-                partial.extend_from_slice(piece);
-                if piece.ends_with(b"\n") {
-                    self.deliver(&std::mem::take(&mut partial))?;
+            let mut start = 0;
+            for end in memchr::memchr_iter(b'\n', &data) {
+                let line = &data[std::mem::replace(&mut start, end + 1)..end];
+                match partial.is_empty() {
+                    true => self.deliver(line)?,
+                    false => self.deliver(&[&std::mem::take(&mut partial), line].concat())?,
                 }
             }
+            partial.extend_from_slice(&data[start..]);
         }
         Ok(())
     }

@@ -5,11 +5,12 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use base64::Engine;
+use futures::FutureExt;
 use navarch_api::Labels;
 use navarch_api::cluster::{Cluster, ClusterSyncMode};
 use navarch_api::keys::secret;
 use navarch_join::pull::Identity;
-use navarch_runtime::{Cache, Client, Key, Resource, Scope, TokenAccess};
+use navarch_runtime::{Cache, Client, Key, Resource, Scope, TokenAccess, together};
 use serde::Deserialize;
 use tokio::sync::Notify;
 
@@ -99,9 +100,6 @@ async fn serve(hub: &Hub, name: &str, client: Client, monitor: &mut Monitor) -> 
     let member = Member::new(name, client.clone(), hub.upstream());
     hub.members.write().insert(name.to_owned(), Arc::downgrade(&member));
     member.set_reachable(hub.cluster(name).is_some_and(|cluster| cluster.is_ready()));
-    tokio::select! {
-        never = member.clone().run() => never,
-        never = monitor.follow(&client, &member) => never,
-        never = super::tokens::keep(hub, name, &client) => never,
-    }
+    let tokens = super::tokens::keep(hub, name, &client).boxed();
+    together(vec![member.clone().run().boxed(), monitor.follow(&client, &member).boxed(), tokens]).await
 }

@@ -133,14 +133,14 @@ async fn remove_work(hub: &Hub, cluster: &Cluster, work: &StoredWork) -> anyhow:
     match (work.terminating, cluster.is_ready()) {
         (false, _) => hub.works.delete(work).await,
         // Nobody can remove the objects from a member that is down, so they are abandoned there.
-        (true, false) => hub.works.release(&work.full()).await,
+        (true, false) => hub.works.release(&work.without_spec()).await,
         (true, true) => Ok(()),
     }
 }
 
 /// Deleting a namespace in the member would take with it the objects that a policy asked to preserve.
 async fn spare_namespaces_of_preserved(hub: &Hub, works: &[Arc<StoredWork>]) -> anyhow::Result<()> {
-    let preserved = works.iter().filter(|work| work.full().spec.preserve_resources_on_deletion);
+    let preserved = works.iter().filter(|work| work.preserves);
     let needed: BTreeSet<_> = preserved.filter_map(|work| Some(&work.object.as_ref()?.key.namespace)).collect();
     let is_needed = |object: &TemplateKey| object.kind == GroupKind::namespace() && needed.contains(&object.key.name);
     for work in works.iter().filter(|work| work.object.as_ref().is_some_and(is_needed)) {

@@ -55,8 +55,8 @@ pub async fn settle_finalizer(hub: Arc<Hub>, key: Key) -> anyhow::Result<Next> {
     let Some(work) = hub.works.get(&key).filter(|work| work.awaits_hub()) else { return Ok(Next::Done) };
     if hub.cluster(work.cluster()).is_some_and(|cluster| cluster.spec.sync_mode == ClusterSyncMode::Pull) {
         match work.terminating {
-            true => hub.works.release(&work.full()).await?,
-            false => hub.works.hold(&work.full()).await?,
+            true => hub.works.release(&work.without_spec()).await?,
+            false => hub.works.hold(&work.without_spec()).await?,
         }
     }
     Ok(Next::Done)

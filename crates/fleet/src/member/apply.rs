@@ -75,22 +75,34 @@ impl Member {
             return Err(Failure::Incomplete);
         }
         let gvk = &copy.target.gvk;
-        let cache = self.objects.watch(gvk).await?.ok_or_else(|| Failure::NotServed(gvk.to_string()))?;
+        let cache = self.objects.start_watching(gvk).await?.ok_or_else(|| Failure::NotServed(gvk.to_string()))?;
+        // A change does not wait for the listing of its whole kind. Its report does.
+        if copy.applied {
+            cache.try_synced().await?;
+        }
+        let change = self.create_or_update(work, manifest, &cache, copy).await?;
+        cache.try_synced().await?;
+        Ok(change)
+    }
+
+    async fn create_or_update(
+        &self,
+        work: &StoredWork,
+        manifest: Value,
+        cache: &Cache<Observed>,
+        copy: &mut Delivered,
+    ) -> Result<Change, Failure> {
         let key = copy.target.key_in(cache.resource());
-        let live = match cache.get(&key) {
-            Some(live) if !copy.failed => Some(live),
-            None if !copy.failed => None,
-            _ => self.read(&cache, &key).await?,
-        };
+        let live = if cache.is_synced() && !copy.failed { cache.get(&key) } else { self.read(cache, &key).await? };
         let live = match live {
             Some(live) => live,
-            None => match self.write(&cache, &key, with(manifest.clone(), "resourceVersion", NO_VERSION), copy).await {
+            None => match self.write(cache, &key, with(manifest.clone(), "resourceVersion", NO_VERSION), copy).await {
                 Ok(()) => return Ok(Change::Created),
-                Err(error) if error.is_conflict() => self.read(&cache, &key).await?.ok_or(error)?,
+                Err(error) if error.is_conflict() => self.read(cache, &key).await?.ok_or(error)?,
                 Err(error) => return Err(Failure::Create(error)),
             },
         };
-        self.update(work, manifest, &cache, &live, copy).await
+        self.update(work, manifest, cache, &live, copy).await
     }
 
     async fn update(

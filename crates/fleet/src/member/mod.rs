@@ -41,6 +41,8 @@ const APPLY_WORKERS: usize = 8;
 const REPORT_WORKERS: usize = 4;
 /// The priority of a Work that is only looked over, so that a fresh change passes it.
 const RECHECK: i64 = -1;
+/// Looking over a Work may wait for a listing, and holds a worker meanwhile. Changes that are on their way go first.
+const RECHECK_DELAY: Duration = Duration::from_secs(1);
 /// That of a changed Work, which passes a burst of new ones.
 const EDIT: i64 = 1;
 
@@ -70,6 +72,7 @@ pub struct Member {
     owed: Arc<Owed>,
     vacancies: Mutex<Vec<Vacancy>>,
     vacated: Notify,
+    wants_recheck: Notify,
     backlog: Backlog,
     progressed: Mutex<Instant>,
     reachable: AtomicBool,
@@ -95,6 +98,7 @@ impl Member {
             owed: Arc::default(),
             vacancies: Mutex::default(),
             vacated: Notify::new(),
+            wants_recheck: Notify::new(),
             backlog: Backlog::default(),
             progressed: Mutex::new(Instant::now()),
             reachable: AtomicBool::new(false),
@@ -114,6 +118,7 @@ impl Member {
             never = drive(controller("execution"), metrics, &self.deliveries, APPLY_WORKERS, execute) => never,
             never = drive(controller("work-status"), metrics, &self.reports, REPORT_WORKERS, report) => never,
             never = self.remove_latecomers() => never,
+            never = self.recheck_the_rest() => never,
         }
     }
 
@@ -130,8 +135,21 @@ impl Member {
 
     /// Looks over every Work again.
     fn recheck(&self) {
-        for work in self.upstream.works.in_cluster(&self.name) {
-            self.deliveries.add_with_priority(work.key.name.clone(), if work.answered { RECHECK } else { 0 });
+        self.enqueue(0, |work| !work.answered || work.terminating);
+        self.wants_recheck.notify_one();
+    }
+
+    async fn recheck_the_rest(&self) -> Infallible {
+        loop {
+            self.wants_recheck.notified().await;
+            tokio::time::sleep(RECHECK_DELAY).await;
+            self.enqueue(RECHECK, |_| true);
+        }
+    }
+
+    fn enqueue(&self, priority: i64, is_chosen: impl Fn(&StoredWork) -> bool) {
+        for work in self.upstream.works.in_cluster(&self.name).iter().filter(|work| is_chosen(work)) {
+            self.deliveries.add_with_priority(work.key.name.clone(), priority);
         }
     }
 

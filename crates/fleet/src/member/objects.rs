@@ -7,13 +7,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use navarch_api::keys::{annotation, label};
-use navarch_api::{Digest, Gvk};
+use navarch_api::{Digest, Gvk, Labels};
 use navarch_runtime::{Cache, Client, Discovery, Error, FIELD_MANAGER, Key, Queue, Resource, Scope};
 use parking_lot::Mutex;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::adopt;
+use crate::outline::{Manager, Outline};
 use crate::packed::{Packed, Packer};
 
 static PACKER: Packer = Packer::new();
@@ -68,31 +71,24 @@ pub struct Observed {
 
 impl Observed {
     pub fn decode(resource: &Resource, json: &str) -> Result<Self, serde_json::Error> {
-        let mut object: serde_json::Map<String, Value> = serde_json::from_str(json)?;
-        resource.set_type(&mut object);
-        let mut object = Value::Object(object);
-        let (mut replaced, mut inherited) = (false, false);
-        if let Some(Value::Array(managers)) = object.pointer_mut("/metadata/managedFields") {
-            replaced = managers.iter().any(|entry| entry["manager"] == FIELD_MANAGER && entry["operation"] == "Update");
-            inherited = managers.iter().any(super::adopt::is_karmadas);
-            // Retention rules ask who else has set a field. Our own entry and those of status are the bulky ones.
-            managers.retain(|entry| entry["manager"] != FIELD_MANAGER && entry["subresource"] != "status");
-        }
-        let json = PACKER.pack(&resource.kind, &serde_json::to_vec(&object)?);
-        let metadata = object["metadata"].take();
-        let text = |value: &Value| value.as_str().map(str::to_owned);
-        let note = |key| text(&metadata["annotations"][key]).unwrap_or_default();
-        object["metadata"] = Value::from([metadata["labels"].clone(), metadata["annotations"].clone()]);
-        object["status"] = Value::Null;
+        let mut object = Outline::of(json)?;
+        let is_ours = |it: &Manager| it.role.manager == FIELD_MANAGER;
+        let replaced = object.managers.iter().any(|it| is_ours(it) && it.role.operation == "Update");
+        // Retention rules ask who else has set a field. Our own entry and those of status are the bulky ones.
+        object.managers.retain(|it| !is_ours(it) && it.role.subresource != "status");
+        let is_karmadas = |it: &Manager| serde_json::from_str(it.json.get()).is_ok_and(|it| adopt::is_karmadas(&it));
+        let (mut labels, mut annotations): (Labels, Labels) =
+            (object.metadata("labels")?, object.metadata("annotations")?);
+        let mut note = |key| annotations.remove(key).unwrap_or_default();
         Ok(Self {
-            uid: text(&metadata["uid"]).unwrap_or_default(),
-            work_id: text(&metadata["labels"][label::WORK_ID]),
+            uid: object.metadata("uid")?,
+            work_id: labels.remove(label::WORK_ID),
             work: Key::new(note(annotation::WORK_NAMESPACE), note(annotation::WORK_NAME)),
-            terminating: !metadata["deletionTimestamp"].is_null(),
+            terminating: object.metadata::<Option<IgnoredAny>>("deletionTimestamp")?.is_some(),
             replaced,
-            inherited,
-            content: Digest::of(&object),
-            json,
+            inherited: object.managers.iter().any(is_karmadas),
+            content: object.digest()?,
+            json: PACKER.pack(&resource.kind, &object.to_json(&resource.api_version(), &resource.kind)?),
         })
     }
 
@@ -138,16 +134,19 @@ impl Objects {
 
     /// The synced cache of a kind, which is watched from now on. `None` if the member does not serve it.
     pub async fn watch(&self, gvk: &Gvk) -> Result<Option<Arc<Cache<Observed>>>, Error> {
-        let cache = match self.watched(gvk) {
-            Some(cache) => cache,
-            None => {
-                let discovery = self.discover(REDISCOVER_AFTER).await?;
-                let Some(served) = discovery.find(&gvk.group, &gvk.version, &gvk.kind) else { return Ok(None) };
-                self.watches.lock().entry(gvk.clone()).or_insert_with(|| self.start(&served.resource)).cache.clone()
-            }
-        };
+        let Some(cache) = self.start_watching(gvk).await? else { return Ok(None) };
         cache.try_synced().await?;
         Ok(Some(cache))
+    }
+
+    /// The same, without waiting for the listing.
+    pub async fn start_watching(&self, gvk: &Gvk) -> Result<Option<Arc<Cache<Observed>>>, Error> {
+        if let Some(cache) = self.watched(gvk) {
+            return Ok(Some(cache));
+        }
+        let discovery = self.discover(REDISCOVER_AFTER).await?;
+        let Some(served) = discovery.find(&gvk.group, &gvk.version, &gvk.kind) else { return Ok(None) };
+        Ok(Some(self.watches.lock().entry(gvk.clone()).or_insert_with(|| self.start(&served.resource)).cache.clone()))
     }
 
     pub fn watched(&self, gvk: &Gvk) -> Option<Arc<Cache<Observed>>> {

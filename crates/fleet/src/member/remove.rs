@@ -109,6 +109,11 @@ impl Member {
         if self.objects.watched(gvk).is_some_and(|cache| cache.is_synced()) {
             return Ok(Some(gvk.clone()));
         }
+        // A server that is still starting does not list its custom kinds yet.
+        match self.client.fetch("/readyz", "*/*").await {
+            Err(error) if !error.is_not_found() => return Err(error).context("the cluster is not ready"),
+            _ => {}
+        }
         let discovery = self.objects.discover(Duration::ZERO).await?;
         let served = discovery.preferred(&gvk.group, &gvk.kind).filter(|served| served.watchable);
         let silent = discovery.unavailable.iter().any(|version| Gvk::new(version, "").group == gvk.group);

@@ -1,7 +1,7 @@
 //! Writes a Work's status: whether it is applied, and what its objects say of themselves.
 //!
 //! The `Applied` condition names the generation of the Work that the statuses describe. News that ends a wait, such as
-//! an object turning healthy, is written at once. Anything else is given a moment to be overtaken.
+//! an object turning healthy, is written promptly. Anything else is given a moment to be overtaken.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,6 +19,7 @@ use super::Member;
 use super::apply::is_ours;
 use super::execute::{Delivered, Outcome, Record};
 use super::objects::Target;
+use crate::backlog::HEAD_START;
 use crate::now;
 use crate::works::StoredWork;
 
@@ -145,7 +146,7 @@ fn due(record: &Record, status: &WorkStatus) -> Instant {
         Some(Outcome::Applied { .. }) if !healthy => {
             record.reported.map_or(record.changed + SETTLE, |reported| reported + PROGRESS_INTERVAL)
         }
-        _ => record.changed,
+        _ => record.changed + HEAD_START,
     }
 }
 

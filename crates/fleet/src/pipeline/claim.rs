@@ -7,8 +7,8 @@ use navarch_api::binding::Binding;
 use navarch_plan::{Activation, Claim, ClaimReason, Policies, Release, Skip, Template};
 use navarch_runtime::Patch;
 use serde_json::json;
-use serde_json::value::RawValue;
 
+use super::echoes::Target;
 use crate::hub::Hub;
 use crate::templates::{StoredTemplate, Watched};
 
@@ -41,8 +41,11 @@ pub async fn claim(
     if template.facts.resource_version != 0 {
         patch["metadata"]["resourceVersion"] = template.facts.resource_version.to_string().into();
     }
-    let path = watched.cache.resource().path(&template.key());
-    let stored = hub.client.patch::<Box<RawValue>>(&path, Patch::Merge, &patch).await.inspect_err(|error| {
+    let (key, digest) = (template.template_key(), template.facts.digest);
+    let path = watched.cache.resource().path(&key.key);
+    let target = Target { hub, template: &key, cache: &watched.cache, key: &key.key };
+    let stored = hub.template_echoes.write(&key, target, hub.client.patch(&path, Patch::Merge, &patch)).await;
+    let stored = stored.inspect_err(|error| {
         if !error.is_transient() && !error.is_not_found() {
             hub.events.warn(
                 template.subject(),
@@ -51,7 +54,15 @@ pub async fn claim(
             );
         }
     });
-    let template = watched.cache.put(&stored.context("cannot record the policy's claim")?)?;
+    let template = stored.context("cannot record the policy's claim")?;
+    // Only a first claim is sure to leave nothing for another pass to do.
+    if binding.is_some()
+        || claim.policy.is_none()
+        || activation != Activation::Active
+        || template.facts.digest != digest
+    {
+        super::enqueue(hub, key, super::Urgency::Fresh);
+    }
     report_claim(hub, &template, &claim, binding);
     Ok(Claimed { template, claim, activation, skip })
 }

@@ -38,8 +38,12 @@ impl Delivery {
 
     /// Whether no cluster is known to run anything but the latest version.
     pub fn is_complete(&self, hub: &Hub) -> bool {
-        let is_released = !self.is_rolling_out && self.lagging.is_empty();
-        is_released && self.obstacles().next().is_none() && self.current.iter().all(|key| is_applied(hub, key))
+        self.is_plain() && self.current.iter().all(|key| is_applied(hub, key))
+    }
+
+    /// Whether every cluster has been given the latest version.
+    pub fn is_plain(&self) -> bool {
+        !self.is_rolling_out && self.lagging.is_empty() && self.obstacles().next().is_none()
     }
 
     /// Says of every cluster that has no other obstacle that it lacks something.

@@ -8,6 +8,7 @@ mod claim;
 mod cleanup;
 mod deliver;
 pub mod dependencies;
+mod echoes;
 mod ledger;
 mod obstacle;
 mod place;
@@ -26,6 +27,7 @@ use serde_json::Value;
 
 pub use self::bind::{is_own, queue_priority};
 pub use self::cleanup::sweep;
+pub use self::echoes::Echoes;
 pub use self::ledger::{Ledger, binding_stored, retry_unplaced, settle};
 use self::obstacle::Obstacle;
 pub use self::precedence::Precedence;
@@ -52,6 +54,12 @@ pub fn enqueue_binding(hub: &Hub, binding: &Binding, urgency: Urgency) {
     enqueue(hub, TemplateKey::referenced(&binding.spec.resource), urgency);
 }
 
+/// Tells the controllers that follow a template that something about it has changed.
+fn touch(hub: &Hub, template: &TemplateKey) {
+    crate::rollouts::touch(hub, template);
+    crate::autoscalers::touch(hub, &template.key.namespace);
+}
+
 /// One pass over one template.
 struct Pass<'a> {
     hub: &'a Hub,
@@ -63,8 +71,7 @@ struct Pass<'a> {
 }
 
 pub async fn reconcile(hub: Arc<Hub>, key: TemplateKey) -> anyhow::Result<Next> {
-    crate::rollouts::touch(&hub, &key);
-    crate::autoscalers::touch(&hub, &key.key.namespace);
+    touch(&hub, &key);
     let turn = hub.precedence.enter(bind::queue_priority(&hub, &key));
     let (leaving, mut bindings): (Vec<_>, Vec<_>) =
         hub.bindings_of(&key).into_iter().partition(|it| it.is_terminating());

@@ -8,11 +8,12 @@ use jiff::Timestamp;
 use navarch_api::binding::{Binding, BindingStatus};
 use navarch_api::keys::annotation::DEPENDENCIES;
 use navarch_plan::{Outcome, Schedule, Share, Skipped};
-use navarch_runtime::Next;
-use serde_json::value::RawValue;
+use navarch_runtime::{Next, aside};
 
+use super::echoes::Target;
 use super::obstacle::Obstacle;
-use super::{Pass, dependencies};
+use super::{Pass, Urgency, dependencies, enqueue};
+use crate::backlog::HEAD_START;
 use crate::status::{self, Awaits};
 use navarch_runtime::finalizers::{self, key_of};
 
@@ -46,6 +47,10 @@ impl Pass<'_> {
             true => Some(self.deliver(&binding, hold.clone()).await),
             false => None,
         };
+        if early.is_some() && !self.hub.is_busy() {
+            aside(tokio::time::sleep(HEAD_START)).await;
+        }
+        let (is_routine, before) = (stored.is_none() || early.is_some(), stored.clone());
         let (key, written) = (key_of(&binding.metadata), self.store(binding, stored).await);
         // Quota that was promised and not taken is free for others.
         if self.hub.ledger.lock().redeem(&key) && written.is_err() {
@@ -68,6 +73,11 @@ impl Pass<'_> {
         {
             delivery.fall_short(&Obstacle::Unscaled);
         }
+        let is_finished = is_routine && delivery.is_plain() && self.is_at_rest(&binding, &steered);
+        if !is_finished && before.is_none_or(|before| !Arc::ptr_eq(&before, &binding)) {
+            // What was stored may be one step of several.
+            enqueue(self.hub, self.key.clone(), Urgency::Recheck);
+        }
         let next = self.report(delivery.obstacles());
         let awaits_member = trimmed.is_some() || delivery.obstacles().any(Obstacle::awaits_member);
         let awaits = if awaits_member { Awaits::Member } else { Awaits::Nothing };
@@ -83,13 +93,19 @@ impl Pass<'_> {
     async fn store(&self, binding: Binding, stored: Option<Arc<Binding>>) -> anyhow::Result<Arc<Binding>> {
         let key = key_of(&binding.metadata);
         let (client, cache) = (&self.hub.client, self.hub.bindings.cache(&key));
-        let written: Result<Box<RawValue>, _> = match stored {
-            Some(stored) if (&stored.metadata, &stored.spec) == (&binding.metadata, &binding.spec) => {
-                return Ok(stored);
+        if let Some(stored) =
+            stored.as_ref().filter(|it| (&it.metadata, &it.spec) == (&binding.metadata, &binding.spec))
+        {
+            return Ok(stored.clone());
+        }
+        let write = async {
+            match stored {
+                Some(_) => client.replace(&cache.resource().path(&key), &binding).await,
+                None => client.create(cache.resource(), &key.namespace, &binding).await,
             }
-            Some(_) => client.replace(&cache.resource().path(&key), &binding).await,
-            None => client.create(cache.resource(), &key.namespace, &binding).await,
         };
+        let target = Target { hub: self.hub, template: self.key, cache, key: &key };
+        let written = self.hub.binding_echoes.write(&key, target, write).await;
         let written = written.inspect_err(|error| {
             // The ledger holds a choice that was not stored.
             self.hub.queues.ledger.add(key.clone());
@@ -101,7 +117,7 @@ impl Pass<'_> {
                 );
             }
         });
-        Ok(cache.put(&written.with_context(|| format!("cannot write binding {key}"))?)?)
+        written.with_context(|| format!("cannot write binding {key}"))
     }
 
     fn note_schedule(&self, binding: &Binding, schedule: &Schedule, mut scheduling: BindingStatus) {

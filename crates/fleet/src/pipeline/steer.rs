@@ -57,6 +57,16 @@ impl Pass<'_> {
         steered
     }
 
+    /// Whether steering the binding again would find nothing to do.
+    pub(super) fn is_at_rest(&self, binding: &Binding, steered: &Steered) -> bool {
+        let ledger = self.hub.ledger.lock();
+        let (Ledger { reservations, neighbours, .. }, fleet) = (&*ledger, self.hub.fleet.read());
+        let request =
+            Request { binding, fleet: &fleet, reservations, neighbours, allowed: &self.allowed, now: Timestamp::now() };
+        matches!(steered.schedule.outcome, Outcome::Placed(_) | Outcome::Unchanged)
+            && !navarch_plan::is_steered(&request)
+    }
+
     /// Call this once the binding is stored.
     pub(super) fn announce(&self, steered: &Steered) {
         if let Outcome::Failed(failure) = &steered.schedule.outcome {

@@ -114,7 +114,7 @@ impl Observer<'_> {
         }
         // A suspended Work has answered without having been tried.
         let work = self.own.holding(cluster, workload).filter(|it| it.applied || (it.answered && !it.suspended))?;
-        let observed = work.full().status.manifest_statuses.into_iter().find(|it| it.identifier.ordinal == 0);
+        let observed = work.without_spec().status.manifest_statuses.into_iter().find(|it| it.identifier.ordinal == 0);
         match observed.as_ref().and_then(|observed| observed.health) {
             _ if !work.applied || observed.as_ref().is_some_and(has_old_pods) => report(Health::Unhealthy),
             Some(ResourceHealth::Healthy) => report(Health::Healthy),

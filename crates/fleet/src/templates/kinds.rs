@@ -117,6 +117,8 @@ async fn follow(hub: Arc<Hub>, kind: GroupKind, watched: Arc<Watched>) -> Infall
             tracing::warn!(group = kind.group, kind = kind.kind, %error, "cannot list the templates of this kind yet");
         }
         watched.cache.synced().await;
+        // The bindings say which templates have changed while nobody watched.
+        hub.synced().await;
         triggers::kind_synced(&hub, &kind);
         std::future::pending().await
     };

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::{Arc, Weak};
 
 use futures::FutureExt;
-use futures::future::{join_all, select_all};
+use futures::future::join_all;
 use navarch_api::OwnerReference;
 use navarch_runtime::{Cache, Client, Key, Queue, Resource, Scope};
 use navarch_xds::{Catalog, rules};
@@ -156,7 +156,8 @@ impl Zone {
             self.meshes.run(client, &all).boxed(),
             self.summaries.run(client, &own).boxed(),
         ];
-        select_all(self.own_kinds().map(|cache| cache.run(client, &all).boxed()).chain(others)).await.0
+        navarch_runtime::together(self.own_kinds().map(|cache| cache.run(client, &all).boxed()).chain(others).collect())
+            .await
     }
 
     /// Waits for every first listing, and logs what holds one up.

@@ -108,9 +108,9 @@ pub enum Command {
 }
 
 impl Command {
-    /// An agent serves one cluster, and would gain nothing from a thread for each core of a large node.
+    /// The fleet's controllers mostly wait for API servers. More threads cost them time and memory, and gain nothing.
     pub fn is_light(&self) -> bool {
-        matches!(self, Self::Agent(_))
+        matches!(self, Self::Agent(_)) || matches!(self, Self::Serve(args) if args.is_only_fleet())
     }
 
     pub async fn run(self) -> anyhow::Result<()> {

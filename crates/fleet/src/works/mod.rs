@@ -1,23 +1,23 @@
 //! Works as the hub stores them: held compactly, and written only when they would change.
 
+mod stored;
+
 use std::sync::Arc;
 
 use anyhow::Context;
-use navarch_api::condition::{Condition, find, set};
-use navarch_api::keys::{annotation, condition, finalizer, label};
+use navarch_api::condition::{Condition, set};
+use navarch_api::keys::{annotation, finalizer, label};
 use navarch_api::rollout::PART_ANNOTATION;
-use navarch_api::work::{Work, WorkSpec, WorkStatus, WorkloadTemplate};
+use navarch_api::work::{Work, WorkSpec, WorkloadTemplate};
 use navarch_api::{Labels, ObjectMeta, OwnerReference, names};
 use navarch_plan::standing::Leeway;
-use navarch_runtime::{Cache, Client, Error, Key, Precondition, Subject};
-use serde::Deserialize;
+use navarch_runtime::{Cache, Client, Error, Key, Precondition, finalizers};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::packed::{Packed, Packer};
+use self::stored::RELEASED;
+pub use self::stored::{StoredWork, current_condition};
 use crate::resources;
-use crate::templates::TemplateKey;
-use navarch_runtime::finalizers;
 
 /// The labels and annotations of a Work that are ours to remove when they no longer apply.
 const OWN_KEYS: [&str; 9] = [
@@ -31,105 +31,6 @@ const OWN_KEYS: [&str; 9] = [
     annotation::APPLIED_CLUSTER_OVERRIDES,
     PART_ANNOTATION,
 ];
-
-/// The condition by which an agent tells the hub that a deleted Work's objects are dealt with.
-const RELEASED: &str = "navarch.io/Released";
-
-static PACKER: Packer = Packer::new();
-
-/// A Work as its JSON text, beside the few facts that are asked of it often.
-pub struct StoredWork {
-    pub key: Key,
-    pub uid: String,
-    pub id: Option<String>,
-    pub generation: i64,
-    pub terminating: bool,
-    pub suspended: bool,
-    /// Whether it has the finalizer and the id that it needs before anything is applied for it.
-    pub held: bool,
-    /// The binding that it belongs to, if any.
-    pub binding: Option<Key>,
-    /// The FederatedResourceQuota that it belongs to, if any.
-    pub quota: Option<Key>,
-    /// The object of its first manifest.
-    pub object: Option<TemplateKey>,
-    /// The stored part of a revision that its manifest was made from, if a rollout has a say in it.
-    pub part: Option<String>,
-    /// Whether its member has answered for the current generation: applied, refused or suspended.
-    pub answered: bool,
-    /// Whether its member holds the current generation.
-    pub applied: bool,
-    /// The same, and the report names that generation, so the manifests need not be sent again.
-    pub confirmed: bool,
-    /// Whether its agent is done with the current generation.
-    released: bool,
-    json: Packed,
-}
-
-impl StoredWork {
-    pub fn decode(json: &str) -> Result<Self, serde_json::Error> {
-        let mut work: Work = serde_json::from_str(json)?;
-        work.metadata.managed_fields = None;
-        let namespaced = work.annotation(annotation::BINDING_NAMESPACE).zip(work.annotation(annotation::BINDING_NAME));
-        let global = work.annotation(annotation::CLUSTER_BINDING_NAME).map(|name| ("", name));
-        let current = |type_| current_condition(&work, type_);
-        let answer = if work.spec.suspend_dispatching { condition::DISPATCHING } else { condition::APPLIED };
-        let object = work.spec.workload.manifests.first().map(TemplateKey::of);
-        Ok(Self {
-            json: PACKER.pack(object.as_ref().map_or("", |it| &it.kind.kind), &serde_json::to_vec(&work)?),
-            key: finalizers::key_of(&work.metadata),
-            uid: work.metadata.uid.clone().unwrap_or_default(),
-            id: work.permanent_id().map(str::to_owned),
-            generation: work.metadata.generation.unwrap_or_default(),
-            terminating: work.is_terminating(),
-            held: finalizers::has(&work.metadata, finalizer::WORK) && work.permanent_id().is_some(),
-            suspended: work.spec.suspend_dispatching,
-            binding: namespaced.or(global).map(|(namespace, name)| Key::new(namespace, name)),
-            quota: work.label(label::QUOTA_NAMESPACE).zip(work.label(label::QUOTA_NAME)).map(|(a, b)| Key::new(a, b)),
-            object,
-            part: work.annotation(PART_ANNOTATION).map(str::to_owned),
-            answered: current(answer).is_some(),
-            applied: current(condition::APPLIED).is_some_and(Condition::is_true),
-            confirmed: current(condition::APPLIED).is_some_and(|it| it.is_true() && it.observed_generation.is_some()),
-            released: current(RELEASED).is_some_and(Condition::is_true),
-        })
-    }
-
-    pub fn cluster(&self) -> &str {
-        names::cluster_of_namespace(&self.key.namespace).unwrap_or_default()
-    }
-
-    /// Whether an agent can do no more until the hub adds or removes the finalizer.
-    pub fn awaits_hub(&self) -> bool {
-        if self.terminating { self.released } else { !self.held }
-    }
-
-    pub fn subject(&self) -> Subject {
-        crate::subject(&resources::WORKS, &self.key, &self.uid)
-    }
-
-    /// The Work with an empty spec, which takes a fraction of the time to read.
-    pub fn without_spec(&self) -> Work {
-        #[derive(Deserialize)]
-        struct Rest {
-            metadata: ObjectMeta,
-            #[serde(default)]
-            status: WorkStatus,
-        }
-        let Rest { metadata, status } = self.json.parse().expect("this text was written from a Work");
-        Work { metadata, status, ..Work::default() }
-    }
-
-    pub fn full(&self) -> Work {
-        self.json.parse().expect("this text was written from a Work")
-    }
-}
-
-/// The condition, unless it describes an earlier generation. Karmada's agent names none, and is taken at its word.
-pub fn current_condition<'a>(work: &'a Work, type_: &str) -> Option<&'a Condition> {
-    find(&work.status.conditions, type_)
-        .filter(|it| it.observed_generation.is_none() || it.observed_generation == work.metadata.generation)
-}
 
 /// What a controller wants one Work to hold.
 #[derive(Clone)]
@@ -221,11 +122,16 @@ impl Works {
 
     /// Creates the Work, or updates `existing` if it differs.
     pub async fn write(&self, wanted: WantedWork, existing: Option<&StoredWork>) -> Result<(), Error> {
+        let is_ours_alone = existing.is_some_and(|it| it.is_ours_alone);
         let (key, existing) = (wanted.key.clone(), existing.map(StoredWork::full));
-        let work = wanted.over(existing.as_ref());
+        let mut work = wanted.over(existing.as_ref());
         let stored: Box<RawValue> = match existing {
             Some(existing) if is_same(&work, &existing) => return Ok(()),
-            Some(_) => self.client.replace(&resources::WORKS.path(&key), &work).await?,
+            Some(_) => {
+                // One empty entry ends the server's tracking of who set which field, in this write and in later ones.
+                work.metadata.managed_fields = is_ours_alone.then(|| vec![Default::default()]);
+                self.client.replace(&resources::WORKS.path(&key), &work).await?
+            }
             None => self.client.create(&resources::WORKS, &key.namespace, &work).await?,
         };
         self.cache.put(&stored).map(drop)
