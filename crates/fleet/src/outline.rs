@@ -53,10 +53,6 @@ impl<'a> Outline<'a> {
         read(self.content.get(key).copied())
     }
 
-    pub fn status<T: Deserialize<'a> + Default>(&self) -> serde_json::Result<T> {
-        read(self.status)
-    }
-
     pub fn metadata<T: Deserialize<'a> + Default>(&self, key: &str) -> serde_json::Result<T> {
         read(self.metadata.get(key).copied())
     }

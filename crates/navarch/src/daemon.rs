@@ -8,6 +8,7 @@ use anyhow::Context;
 use navarch_pki::Validity;
 use navarch_runtime::kubeconfig::Following;
 use navarch_runtime::{Client, Health};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
@@ -37,6 +38,7 @@ pub struct Daemon {
 impl Daemon {
     pub async fn start(flags: &Flags) -> anyhow::Result<Self> {
         logging::init()?;
+        raise_file_limit();
         let listener = bind(flags.metrics_listen, "--metrics-listen").await?;
         let (health, stop) = (Health::default(), CancellationToken::new());
         Ok(Self { health, stop, address: listener.local_addr()?, listener, followers: JoinSet::new() })
@@ -74,6 +76,14 @@ impl Daemon {
             result = signals => result,
             never = health.serve(listener) => match never {},
         }
+    }
+}
+
+/// Each client and each watch takes a file descriptor, and the usual soft limit is 1024.
+fn raise_file_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
+        tracing::debug!("cannot raise the limit on open files: {error}");
     }
 }
 

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use prometheus_client::registry::Registry;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio_rustls::server::TlsStream;
@@ -57,7 +57,8 @@ impl Server {
         close: CancellationToken,
     ) -> io::Result<()> {
         check_transport(listener.local_addr()?, tls.is_some())?;
-        close.run_until_cancelled(self.accept(listener, tls, connection_limit(raise_file_limit()))).await;
+        let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        close.run_until_cancelled(self.accept(listener, tls, connection_limit(files))).await;
         Ok(())
     }
 
@@ -104,13 +105,4 @@ fn check_transport(address: SocketAddr, has_tls: bool) -> io::Result<()> {
 /// A quarter of the process's files is left for its webhooks, probes and watches.
 fn connection_limit(files: u64) -> usize {
     (files - files / 4).min(MAX_CONNECTIONS) as usize
-}
-
-/// Each client takes a file descriptor, and the usual soft limit is 1024. Returns the limit now in force.
-fn raise_file_limit() -> u64 {
-    let limit = getrlimit(Resource::Nofile);
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
-        tracing::debug!("cannot raise the limit on open files: {error}");
-    }
-    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
 }

@@ -43,7 +43,10 @@ impl Member {
             tokio::time::sleep(POLL).await;
             let mut taken = Vec::new();
             self.vacancies.lock().retain(|vacancy| {
-                let latecomer = vacancy.latecomer();
+                // A Work that is restored from its export has its old id.
+                let has_work =
+                    |live: &Observed| self.upstream.works.get(&live.work).is_some_and(|it| it.id == live.work_id);
+                let latecomer = vacancy.latecomer().filter(|live| !has_work(live));
                 taken.extend(latecomer.clone().map(|live| (vacancy.clone(), live)));
                 latecomer.is_some() || vacancy.since.elapsed() < IN_FLIGHT
             });

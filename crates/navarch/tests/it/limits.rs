@@ -82,6 +82,12 @@ async fn the_https_server_refuses_what_is_too_large_before_it_has_arrived() {
 }
 
 #[tokio::test]
+async fn a_client_that_never_starts_tls_is_dropped() {
+    let stream = https("http/1.1").await;
+    assert_eq!(answer(connect(stream.get_ref().0.peer_addr().unwrap().port()).await, "", 10).await, "");
+}
+
+#[tokio::test]
 async fn the_https_server_waits_for_nobody_without_end() {
     check_status(answer(https("http/1.1").await, "POST / HTTP/1.1\r\ncontent-length: 9\r\n\r\n{", 30).await, 408);
     assert_eq!(answer(https("http/1.1").await, "POST / HT", 120).await, "");

@@ -124,6 +124,28 @@ fn a_work_or_a_copy_whose_write_lands_late_is_removed() {
 }
 
 #[test]
+fn a_work_that_is_restored_from_its_export_keeps_its_copy() {
+    let test = shared().namespace("restored");
+    let (hub, member) = (test.hub.within("karmada-es-member1"), test.member(1));
+    let mut manifest = yaml(&config_map("settings", "{}"));
+    manifest["metadata"]["namespace"] = json!(test.name);
+    let work = json!({"apiVersion": "work.karmada.io/v1alpha1", "kind": "Work", "metadata": {"name": test.name},
+                      "spec": {"workload": {"manifests": [manifest]}}});
+    hub.apply(&work.to_string());
+    member.wait_for("configmap", "settings", |_| true);
+    let export = as_created(hub.get("work", &test.name).unwrap());
+    hub.delete("work", &test.name);
+    hub.wait_gone("work", &test.name);
+
+    hub.apply(&export.to_string());
+    let copy = member.wait_for("configmap", "settings", |_| true);
+    // Long enough for two searches for late copies.
+    std::thread::sleep(std::time::Duration::from_secs(5));
+    assert_eq!(member.get("configmap", "settings").unwrap()["metadata"]["uid"], copy["metadata"]["uid"]);
+    hub.delete("work", &test.name);
+}
+
+#[test]
 fn a_binding_that_is_deleted_while_navarch_is_down_costs_no_copy() {
     let fleet = bare();
     let test = fleet.namespace("unbound-down");

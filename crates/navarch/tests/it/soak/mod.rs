@@ -35,10 +35,11 @@ fn one_of_each_fault() {
 #[test]
 #[ignore = "takes ten minutes; see docs/reliability.md"]
 fn long() {
-    soak(setting("NAVARCH_SOAK_SEED", 1), setting("NAVARCH_SOAK_FAULTS", 240) as usize);
+    check_flat(&soak(setting("NAVARCH_SOAK_SEED", 1), setting("NAVARCH_SOAK_FAULTS", 240) as usize));
 }
 
-fn soak(seed: u64, faults: usize) {
+/// Returns the memory of navarch's last process after each of its rounds.
+fn soak(seed: u64, faults: usize) -> Vec<f64> {
     let fleet = Fleet::benchmarked(&["--members", "3", "--no-nodes"]);
     let (mut random, mut rig) = (Rng::with_seed(seed), Rig::new(&fleet, seed));
     let mut oracle = Oracle::new(&rig);
@@ -46,7 +47,6 @@ fn soak(seed: u64, faults: usize) {
     oracle.check(&model, &rig);
 
     let (started, rounds) = (Instant::now(), faults::deal(faults, &mut random));
-    // Of the process that runs now, after each of its rounds.
     let mut memory = Vec::new();
     for (number, round) in (1..).zip(&rounds) {
         println!("round {number}: {round:?}");
@@ -80,16 +80,18 @@ fn soak(seed: u64, faults: usize) {
     for answer in proxy::ANSWERS {
         assert!(tally.contains_key(answer), "the faults did not bite: navarch was never told {answer}");
     }
-    check_flat(&memory);
+    memory
 }
 
 /// Compares the last quarter of a process's life with the second.
 fn check_flat(memory: &[f64]) {
-    if memory.len() >= ROUNDS_TO_JUDGE_MEMORY {
-        let quarter = memory.len() / 4;
-        let mean = |from: usize| memory[from..from + quarter].iter().sum::<f64>() / quarter as f64;
-        let (early, late) = (mean(quarter), mean(memory.len() - quarter));
-        println!("one process over {} rounds: {early:.1} MiB early, {late:.1} MiB late", memory.len());
-        assert!(late <= early * TOLERATED_GROWTH, "its memory grows");
-    }
+    assert!(
+        memory.len() >= ROUNDS_TO_JUDGE_MEMORY,
+        "the run was too short to judge memory; ask for 200 faults or more"
+    );
+    let quarter = memory.len() / 4;
+    let mean = |from: usize| memory[from..from + quarter].iter().sum::<f64>() / quarter as f64;
+    let (early, late) = (mean(quarter), mean(memory.len() - quarter));
+    println!("one process over {} rounds: {early:.1} MiB early, {late:.1} MiB late", memory.len());
+    assert!(late <= early * TOLERATED_GROWTH, "its memory grows");
 }
