@@ -1,7 +1,7 @@
 //! The kinds and namespaces that are never propagated, each with a reason that can be reported.
 
 use navarch_api::{Gvk, keys};
-use regex::Regex;
+use regex::{Regex, RegexBuilder};
 use serde::Serialize;
 
 use crate::Template;
@@ -51,7 +51,9 @@ impl Skips {
         let apis = apis.split(';').map(str::trim).filter(|rule| !rule.is_empty()).map(SkippedApi::parse);
         let namespaces = namespaces.iter().map(|pattern| {
             let pattern = pattern.as_ref().to_owned();
-            match Regex::new(&pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$"))) {
+            // Compiling takes stack for each level.
+            let compile = |text: &str| RegexBuilder::new(text).nest_limit(50).build();
+            match compile(&pattern).and_then(|_| compile(&format!("^(?:{pattern})$"))) {
                 Ok(regex) => Ok((pattern, regex)),
                 Err(source) => Err(SkipsError::Namespace { pattern, source }),
             }

@@ -13,6 +13,8 @@ use crate::{Endpoint, Tags};
 /// The parameters that name an application, the most telling first.
 pub const APPLICATION_KEYS: [&str; 3] = ["application", "app.kubernetes.io/name", "app"];
 const MAX_REGEX_BYTES: usize = 1 << 18;
+/// Compiling takes stack for each level.
+const MAX_REGEX_DEPTH: u32 = 50;
 
 #[derive(Clone, Debug, Serialize)]
 pub enum Filter {
@@ -191,7 +193,9 @@ impl Pattern {
 
     /// It must match a whole value.
     fn regex(text: &str) -> Result<Self, String> {
-        let compile = |text: &str| RegexBuilder::new(text).unicode(false).size_limit(MAX_REGEX_BYTES).build();
+        let compile = |text: &str| {
+            RegexBuilder::new(text).unicode(false).size_limit(MAX_REGEX_BYTES).nest_limit(MAX_REGEX_DEPTH).build()
+        };
         // Compiled alone first, since an unbalanced parenthesis would escape the anchors.
         compile(text).and_then(|_| compile(&format!("^(?:{text})$"))).map(Self::Regex).map_err(|error| {
             let error = error.to_string();

@@ -18,7 +18,10 @@ use crate::harness::yaml;
 mod duration;
 
 fn cluster() -> Cluster {
-    from_value(json!({"metadata": {"name": "eu", "labels": {"env": "prod", "cores": "8"}}})).unwrap()
+    from_value(
+        json!({"metadata": {"name": "eu", "labels": {"env": "prod", "cores": "8"}}, "spec": {"syncMode": "Push"}}),
+    )
+    .unwrap()
 }
 
 #[test]
@@ -106,6 +109,7 @@ fn durations_are_never_negative_and_times_survive_being_stored() {
         |text| {
             let flag = duration::parse(text).ok();
             assert_eq!(flag, failback_after(text).map(|delay| delay.try_into().unwrap()));
+            assert_eq!(duration::positive(text).ok(), flag.filter(|it| !it.is_zero()));
             assert!(duration::lifetime(text).is_err() || flag.unwrap().as_secs() >= 60);
             flag.is_some()
         },
