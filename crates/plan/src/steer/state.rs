@@ -12,6 +12,8 @@ use serde_json::Value;
 
 /// Deeper paths mean nothing in a status, and the parser recurses.
 const LONGEST_PATH: usize = 256;
+/// Of filters and parentheses. The parser backtracks, so each that is nested multiplies its time.
+const MOST_GROUPS: usize = 8;
 
 /// The error says which rule found nothing usable.
 pub(super) fn labels(rules: &[StatePreservationRule], status: Option<&Value>) -> Result<Labels, String> {
@@ -47,8 +49,8 @@ fn expand(template: &str, status: &Value) -> Result<String, String> {
     let (mut text, mut rest) = (String::new(), template);
     while let Some((before, inside)) = rest.split_once('{') {
         let (path, after) = inside.split_once('}').ok_or_else(|| format!("{template} lacks a closing brace"))?;
-        let found =
-            Some(path).filter(|path| path.len() <= LONGEST_PATH).and_then(|it| status.query(&standard(it)).ok());
+        let is_modest = |path: &&str| path.len() <= LONGEST_PATH && path.matches(['(', '?']).count() <= MOST_GROUPS;
+        let found = Some(path).filter(is_modest).and_then(|it| status.query(&standard(it)).ok());
         let found = found.ok_or_else(|| format!("{template} is not a JSONPath"))?;
         let values = found.iter().map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
         if found.is_empty() {
@@ -97,6 +99,7 @@ mod tests {
         check("{.conditions[0].type}", Ok("Up"));
         check("{.job.name}", Err("has nothing at"));
         check("{.job[}", Err("is not a JSONPath"));
+        check(&format!("{{.job[?{}@.id]}}", "(".repeat(100)), Err("is not a JSONPath"));
         check("{.job", Err("closing brace"));
     }
 }
