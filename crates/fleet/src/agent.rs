@@ -55,7 +55,7 @@ impl Agent {
             rules: rules.clone(),
             events: Arc::new(events),
             metrics: metrics.clone(),
-            is_busy: Arc::new(|| false),
+            hub: None,
         };
         let member = Member::new(&self.cluster, self.member.clone(), upstream);
         let rules_changed = subscribe(&member, &clusters, &works, &rules);

@@ -5,6 +5,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::convert::Infallible;
 use std::fmt;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
 
 use futures::FutureExt;
@@ -27,17 +28,17 @@ use crate::backlog::Backlog;
 use crate::clusters::Probing;
 use crate::clusters::impersonation::{ProxyGrant, RoleBinding};
 use crate::index::Index;
-use crate::member::{Member, Upstream};
+use crate::member::{Member, Pace, Upstream};
 use crate::metrics::Metrics;
 use crate::namespaces::StoredNamespace;
 use crate::pipeline::{Echoes, Ledger, Precedence};
 use crate::rollouts::Rollouts;
 use crate::rules::Rules;
 use crate::scoped::{Scoped, typed};
-use crate::status::Progress;
+use crate::status::{self, Progress};
 use crate::templates::{GroupKind, TemplateKey, Templates};
 use crate::works::{Rights, StoredWork, Works};
-use crate::{Options, resources, triggers};
+use crate::{Options, STATUS_WORKERS, resources, triggers};
 
 pub struct Hub {
     pub client: Client,
@@ -49,7 +50,7 @@ pub struct Hub {
     pub metrics: Metrics,
     pub queues: Queues,
     /// Holds status back while templates wait to be delivered.
-    pub backlog: Backlog,
+    pub backlog: Backlog<Key>,
 
     pub clusters: Arc<Cache<Cluster>>,
     pub policies: Scoped<Policy>,
@@ -82,6 +83,8 @@ pub struct Hub {
     pub precedence: Precedence,
     pub template_echoes: Echoes<TemplateKey>,
     pub binding_echoes: Echoes<Key>,
+    /// Counts the changes that looked for the bindings that they concern, which misses one that is being created.
+    pub searches: AtomicU64,
     pub ledger: Mutex<Ledger>,
     pub progress: Mutex<HashMap<Key, Progress>>,
     pub members: RwLock<HashMap<String, Weak<Member>>>,
@@ -179,6 +182,7 @@ impl Hub {
             precedence: Precedence::default(),
             template_echoes: Echoes::default(),
             binding_echoes: Echoes::default(),
+            searches: AtomicU64::default(),
             ledger: Mutex::default(),
             progress: Mutex::default(),
             members: RwLock::default(),
@@ -267,15 +271,35 @@ impl Hub {
         self.queues.templates.depth() > 0
     }
 
-    pub fn upstream(&self) -> Upstream {
-        let templates = self.queues.templates.clone();
+    /// Falls each time that a part of the fleet has got through its deliveries.
+    pub fn load(&self) -> usize {
+        let members = self.members.read();
+        let delivering = members.values().filter_map(Weak::upgrade).filter(|member| member.is_delivering());
+        if self.is_busy() { usize::MAX } else { delivering.count() }
+    }
+
+    pub fn upstream(self: &Arc<Self>) -> Upstream {
         Upstream {
             works: self.works.clone(),
             rules: self.rules.clone(),
             events: self.events.clone(),
             metrics: self.metrics.clone(),
-            is_busy: Arc::new(move || templates.depth() > 0),
+            hub: Some(self.clone()),
         }
+    }
+}
+
+impl Pace for Hub {
+    fn is_busy(&self) -> bool {
+        self.is_busy()
+    }
+
+    fn is_foretelling(&self) -> bool {
+        self.queues.statuses.depth() > STATUS_WORKERS
+    }
+
+    fn can_wait(&self, binding: &Key) -> bool {
+        status::can_wait(self, binding)
     }
 }
 

@@ -57,6 +57,8 @@ use navarch_runtime::{Controller, drive, together};
 
 const PIPELINE_WORKERS: usize = 8;
 const STATUS_WORKERS: usize = 4;
+/// For this long after a start, what has changed does not share the processor with what is only looked over.
+const FRESH_FIRST: Duration = Duration::from_secs(1);
 /// The queues of a replica that waits collect the key of every object that comes and goes, so it starts afresh at times.
 const LONGEST_WAIT: Duration = Duration::from_secs(6 * 3600);
 
@@ -125,6 +127,10 @@ async fn watch_templates(hub: &Arc<Hub>) -> Infallible {
 async fn controllers(hub: &Arc<Hub>) -> Infallible {
     hub.rules.rebuild();
     successes::subscribe(hub);
+    // With priority classes, a workload that has long waited for room may outrank a new one.
+    if hub.prioritised.read().is_empty() {
+        hub.queues.templates.reserve(FRESH_FIRST);
+    }
     let clusters = clusters::Clusters::new(hub.clone());
     let (queues, metrics, named) = (&hub.queues, &hub.metrics.health, Controller::named);
     let rebuild_rules = |_| {
@@ -141,6 +147,7 @@ async fn controllers(hub: &Arc<Hub>) -> Infallible {
             status::reconcile(hub.clone(), it)
         })
         .boxed(),
+        hub.backlog.unpark(&queues.statuses, || hub.load()).boxed(),
         drive(named("orphans"), metrics, &queues.orphans, 2, |it| pipeline::sweep(hub.clone(), it)).boxed(),
         drive(named("ledger"), metrics, &queues.ledger, 1, |it| pipeline::settle(hub.clone(), it)).boxed(),
         drive(named("policy"), metrics, &queues.policies, 2, |it| policies::reconcile(hub.clone(), it)).boxed(),

@@ -5,6 +5,7 @@
 
 use std::cmp::Reverse;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use navarch_api::binding::Binding;
@@ -165,8 +166,14 @@ fn cluster_changed(hub: &Hub, key: &Key, old: Version<Cluster>, new: Version<Clu
     }
 }
 
+/// Makes the passes that are creating a binding repeat, since a search of the bindings cannot find theirs.
+fn note_search(hub: &Hub) {
+    hub.searches.fetch_add(1, Ordering::SeqCst);
+}
+
 /// Queues the workloads that are in a cluster, or that either of its versions could be chosen for.
 fn enqueue_concerned(hub: &Hub, name: &str, versions: [Version<Cluster>; 2]) {
+    note_search(hub);
     let is_concerned = |binding: &Arc<Binding>| {
         let spec = &binding.spec;
         let is_named = |placement| versions.iter().flatten().any(|it| navarch_plan::names_cluster(placement, it));
@@ -217,6 +224,7 @@ fn namespace_changed(hub: &Hub, key: &Key, old: Version<StoredNamespace>, new: V
         enqueue_unbound_works(hub, cluster);
     }
     if old.map(|it| &it.allowed) != new.map(|it| &it.allowed) {
+        note_search(hub);
         let bindings = hub.bindings.namespaced.in_namespace(&key.name);
         bindings.iter().for_each(|binding| enqueue_binding(hub, binding, Urgency::Fresh));
         enqueue_quotas(hub, &key.name);
@@ -254,6 +262,7 @@ fn override_changed(hub: &Hub, key: &Key, old: Version<Override>, new: Version<O
     for policy in old.into_iter().chain(new) {
         enqueue_selected(hub, scope(key), &policy.spec.resource_selectors);
         if policy.spec.resource_selectors.is_empty() {
+            note_search(hub);
             let bindings =
                 scope(key).map_or_else(|| hub.bindings.values(), |it| hub.bindings.namespaced.in_namespace(it));
             bindings.iter().for_each(|binding| enqueue_binding(hub, binding, Urgency::Recheck));

@@ -43,6 +43,8 @@ struct State<K> {
     ready: BTreeMap<Rank, K>,
     delayed: BTreeMap<(Instant, u64), K>,
     tickets: u64,
+    /// Until then, no key of a negative priority starts.
+    reserved: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -56,7 +58,13 @@ struct Slot {
 
 impl<K> Default for Queue<K> {
     fn default() -> Self {
-        let state = State { slots: HashMap::new(), ready: BTreeMap::new(), delayed: BTreeMap::new(), tickets: 0 };
+        let state = State {
+            slots: HashMap::new(),
+            ready: BTreeMap::new(),
+            delayed: BTreeMap::new(),
+            tickets: 0,
+            reserved: None,
+        };
         Self { state: Mutex::new(state), changed: Notify::new() }
     }
 }
@@ -78,6 +86,12 @@ impl<K: Clone + Eq + Hash + Send + 'static> Queue<K> {
         self.changed.notify_one();
     }
 
+    /// Keeps the workers free for a while of the keys whose priority is negative.
+    pub fn reserve(&self, time: Duration) {
+        self.state.lock().reserved = Some(Instant::now() + time);
+        self.changed.notify_one();
+    }
+
     /// How many keys are due and wait for a worker.
     pub fn depth(&self) -> usize {
         self.state.lock().ready.len()
@@ -96,7 +110,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> Queue<K> {
                 let task = AssertUnwindSafe(bench.seat(reconcile(key.clone()))).catch_unwind();
                 running.spawn(async move { (key, task.await.unwrap_or(Next::Retry)) });
             }
-            let due = self.state.lock().delayed.first_key_value().map(|((due, _), _)| *due);
+            let due = self.state.lock().next_due();
             tokio::select! {
                 Some(Ok((key, next))) = running.join_next() => self.state.lock().finish(key, next),
                 () = tokio::time::sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
@@ -138,8 +152,13 @@ impl<K: Clone + Eq + Hash> State<K> {
         self.delayed.insert(due, key);
     }
 
+    fn next_due(&self) -> Option<Instant> {
+        self.delayed.first_key_value().map(|((due, _), _)| *due).into_iter().chain(self.reserved).min()
+    }
+
     fn promote(&mut self) {
         let now = Instant::now();
+        self.reserved.take_if(|until| *until <= now);
         while let Some(first) = self.delayed.first_entry().filter(|first| first.key().0 <= now) {
             let key = first.remove();
             self.slots.entry(key.clone()).or_default().due = None;
@@ -148,7 +167,7 @@ impl<K: Clone + Eq + Hash> State<K> {
     }
 
     fn start(&mut self) -> Option<K> {
-        let (_, key) = self.ready.pop_first()?;
+        let key = self.ready.first_entry().filter(|first| self.reserved.is_none() || first.key().0.0 >= 0)?.remove();
         let slot = self.slots.entry(key.clone()).or_default();
         (slot.rank, slot.running) = (None, true);
         if let Some(due) = slot.due.take() {
@@ -233,6 +252,13 @@ mod tests {
     async fn a_run_that_steps_aside_frees_its_worker() {
         let queue = queue(&[('A', 0), ('B', 0), ('c', 0), ('d', 0)]);
         assert_eq!(runs(queue, 1, |_, _| Next::Done).await, "A@0 B@0 c@0 d@10");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_reserved_queue_starts_no_negative_priority() {
+        let queue = queue(&[('a', -1), ('b', 0)]);
+        queue.reserve(500 * MS);
+        assert_eq!(runs(queue, 2, |_, _| Next::Done).await, "b@0 a@500");
     }
 
     #[tokio::test(start_paused = true)]

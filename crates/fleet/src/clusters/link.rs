@@ -95,7 +95,7 @@ fn connect(address: &Address, key: &Key, secret: Option<&Secret>) -> Result<Clie
     Client::from_token(&access).map_err(|error| format!("cannot use the Cluster's spec with Secret {key}: {error}"))
 }
 
-async fn serve(hub: &Hub, name: &str, client: Client, monitor: &mut Monitor) -> Infallible {
+async fn serve(hub: &Arc<Hub>, name: &str, client: Client, monitor: &mut Monitor) -> Infallible {
     let client = client.fenced_like(&hub.client);
     let member = Member::new(name, client.clone(), hub.upstream());
     hub.members.write().insert(name.to_owned(), Arc::downgrade(&member));

@@ -41,8 +41,6 @@ const APPLY_WORKERS: usize = 8;
 const REPORT_WORKERS: usize = 4;
 /// The priority of a Work that is only looked over, so that a fresh change passes it.
 const RECHECK: i64 = -1;
-/// Looking over a Work may wait for a listing, and holds a worker meanwhile. Changes that are on their way go first.
-const RECHECK_DELAY: Duration = Duration::from_secs(1);
 /// That of a changed Work, which passes a burst of new ones.
 const EDIT: i64 = 1;
 
@@ -53,8 +51,18 @@ pub struct Upstream {
     pub rules: Arc<Rules>,
     pub events: Arc<Recorder>,
     pub metrics: Metrics,
+    /// An agent has none.
+    pub hub: Option<Arc<dyn Pace>>,
+}
+
+/// What the hub's controllers are about to do, which reports give way to.
+pub trait Pace: Send + Sync {
     /// Whether more Works are about to arrive.
-    pub is_busy: Arc<dyn Fn() -> bool + Send + Sync>,
+    fn is_busy(&self) -> bool;
+    /// Whether new templates are about to get the status that [`Member::foretell`] gives.
+    fn is_foretelling(&self) -> bool;
+    /// Whether the first reports for a binding can wait until a burst is over.
+    fn can_wait(&self, binding: &Key) -> bool;
 }
 
 pub struct Member {
@@ -72,8 +80,7 @@ pub struct Member {
     owed: Arc<Owed>,
     vacancies: Mutex<Vec<Vacancy>>,
     vacated: Notify,
-    wants_recheck: Notify,
-    backlog: Backlog,
+    backlog: Backlog<String>,
     progressed: Mutex<Instant>,
     reachable: AtomicBool,
     leaving: AtomicBool,
@@ -98,7 +105,6 @@ impl Member {
             owed: Arc::default(),
             vacancies: Mutex::default(),
             vacated: Notify::new(),
-            wants_recheck: Notify::new(),
             backlog: Backlog::default(),
             progressed: Mutex::new(Instant::now()),
             reachable: AtomicBool::new(false),
@@ -108,6 +114,7 @@ impl Member {
     }
 
     pub async fn run(self: Arc<Self>) -> Infallible {
+        self.deliveries.reserve(crate::FRESH_FIRST);
         self.upstream.metrics.delivering(&self.name, &self.owed);
         self.upstream.works.in_cluster(&self.name).iter().for_each(|it| self.owed.follow(&it.key.name, Some(it)));
         let controller = |name| Controller { name, cluster: self.name.clone() };
@@ -118,7 +125,7 @@ impl Member {
             never = drive(controller("execution"), metrics, &self.deliveries, APPLY_WORKERS, execute) => never,
             never = drive(controller("work-status"), metrics, &self.reports, REPORT_WORKERS, report) => never,
             never = self.remove_latecomers() => never,
-            never = self.recheck_the_rest() => never,
+            never = self.backlog.unpark(&self.reports, || self.holds_first_reports().into()) => never,
         }
     }
 
@@ -135,21 +142,9 @@ impl Member {
 
     /// Looks over every Work again.
     fn recheck(&self) {
-        self.enqueue(0, |work| !work.answered || work.terminating);
-        self.wants_recheck.notify_one();
-    }
-
-    async fn recheck_the_rest(&self) -> Infallible {
-        loop {
-            self.wants_recheck.notified().await;
-            tokio::time::sleep(RECHECK_DELAY).await;
-            self.enqueue(RECHECK, |_| true);
-        }
-    }
-
-    fn enqueue(&self, priority: i64, is_chosen: impl Fn(&StoredWork) -> bool) {
-        for work in self.upstream.works.in_cluster(&self.name).iter().filter(|work| is_chosen(work)) {
-            self.deliveries.add_with_priority(work.key.name.clone(), priority);
+        for work in self.upstream.works.in_cluster(&self.name) {
+            let is_due = !work.answered || work.terminating;
+            self.deliveries.add_with_priority(work.key.name.clone(), if is_due { 0 } else { RECHECK });
         }
     }
 
@@ -175,7 +170,15 @@ impl Member {
 
     /// Whether it has a backlog and is getting through it, so that a missing report will come.
     pub fn is_catching_up(&self) -> bool {
-        self.deliveries.depth() + self.reports.depth() > 0 && self.progressed.lock().elapsed() < Duration::from_secs(2)
+        self.backlog.is_parking() || self.deliveries.depth() + self.reports.depth() > 0 && self.is_progressing()
+    }
+
+    pub fn is_delivering(&self) -> bool {
+        self.deliveries.depth() > 0 && self.is_progressing()
+    }
+
+    fn is_progressing(&self) -> bool {
+        self.progressed.lock().elapsed() < Duration::from_secs(2)
     }
 
     fn work(&self, name: &str) -> Option<Arc<StoredWork>> {

@@ -32,7 +32,11 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Member {
     pub(super) async fn report(self: Arc<Self>, name: String) -> anyhow::Result<Next> {
-        self.backlog.give_way(|| self.is_delivering() || (self.upstream.is_busy)()).await;
+        if self.holds_first_reports() && self.work(&name).is_some_and(|work| self.can_wait(&work)) {
+            self.backlog.park(name);
+            return Ok(Next::Done);
+        }
+        self.backlog.give_way(|| self.holds_reports()).await;
         let Some(stored) = self.work(&name).filter(|work| !work.terminating) else { return Ok(Next::Done) };
         let record = self.records.lock().get(&name).filter(|record| record.describes(&stored)).cloned();
         let Some(record) = record else { return Ok(Next::Done) };
@@ -55,8 +59,24 @@ impl Member {
         Ok(next)
     }
 
-    fn is_delivering(&self) -> bool {
-        self.deliveries.depth() > 0 && self.is_catching_up()
+    fn holds_reports(&self) -> bool {
+        self.is_delivering() || self.upstream.hub.as_ref().is_some_and(|hub| hub.is_busy())
+    }
+
+    pub(super) fn holds_first_reports(&self) -> bool {
+        self.holds_reports() || self.upstream.hub.as_ref().is_some_and(|hub| hub.is_foretelling())
+    }
+
+    fn can_wait(&self, work: &StoredWork) -> bool {
+        let is_first = work.generation == 1 && !work.answered && work.part.is_none();
+        is_first && self.upstream.hub.as_ref().zip(work.binding.as_ref()).is_some_and(|(hub, key)| hub.can_wait(key))
+    }
+
+    /// The Work, without its spec, as its next report would leave it.
+    pub async fn foretell(&self, stored: &StoredWork) -> Option<Work> {
+        let record = self.records.lock().get(&stored.key.name).filter(|record| record.describes(stored)).cloned()?;
+        let work = stored.without_spec();
+        Some(Work { status: self.status(stored, &work, &record).await.0, ..work })
     }
 
     async fn status(&self, stored: &StoredWork, work: &Work, record: &Record) -> (WorkStatus, Next) {

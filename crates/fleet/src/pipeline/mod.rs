@@ -19,6 +19,7 @@ mod steer;
 mod work;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use navarch_api::binding::Binding;
 use navarch_plan::AllowedClusters;
@@ -68,10 +69,13 @@ struct Pass<'a> {
     object: Value,
     allowed: AllowedClusters,
     staging: Staging,
+    /// [`Hub::searches`] when it began.
+    searches: u64,
 }
 
 pub async fn reconcile(hub: Arc<Hub>, key: TemplateKey) -> anyhow::Result<Next> {
     touch(&hub, &key);
+    let searches = hub.searches.load(Ordering::SeqCst);
     let turn = hub.precedence.enter(bind::queue_priority(&hub, &key));
     let (leaving, mut bindings): (Vec<_>, Vec<_>) =
         hub.bindings_of(&key).into_iter().partition(|it| it.is_terminating());
@@ -114,7 +118,7 @@ pub async fn reconcile(hub: Arc<Hub>, key: TemplateKey) -> anyhow::Result<Next> 
     turn.wait().await;
     let (template, object) = (claimed.template.clone(), claimed.template.value());
     let staging = Staging::of(&hub, &template).await;
-    let pass = Pass { hub: &hub, key: &key, template, object, allowed, staging };
+    let pass = Pass { hub: &hub, key: &key, template, object, allowed, staging, searches };
     let mut next = pass.bind_and_deliver(&claimed, own, &parents).await?;
     for binding in others {
         let hold = claimed.skip.clone().map(Obstacle::Skipped);

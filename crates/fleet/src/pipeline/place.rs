@@ -1,6 +1,7 @@
 //! Schedules a binding and stores it, in one write.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -73,7 +74,8 @@ impl Pass<'_> {
         {
             delivery.fall_short(&Obstacle::Unscaled);
         }
-        let is_finished = is_routine && delivery.is_plain() && self.is_at_rest(&binding, &steered);
+        let was_missed = before.is_none() && self.hub.searches.load(Ordering::SeqCst) != self.searches;
+        let is_finished = is_routine && !was_missed && delivery.is_plain() && self.is_at_rest(&binding, &steered);
         if !is_finished && before.is_none_or(|before| !Arc::ptr_eq(&before, &binding)) {
             // What was stored may be one step of several.
             enqueue(self.hub, self.key.clone(), Urgency::Recheck);

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use navarch_api::binding::Binding;
 use navarch_runtime::Key;
+use std::sync::atomic::Ordering;
 
 use super::obstacle::Obstacle;
 use super::staging::Staging;
@@ -69,7 +70,8 @@ async fn restore(hub: &Hub, parent: &Binding, part: &StoredPart, cluster: &str) 
     binding.spec.conflict_resolution = parent.spec.conflict_resolution;
     binding.spec.preserve_resources_on_deletion = parent.spec.preserve_resources_on_deletion;
     let (staging, works) = (Staging::of(hub, &template).await, hub.works_of(&key_of(&binding.metadata)));
-    let pass = Pass { hub, key, template, object, allowed: namespace.allowed.clone(), staging };
+    let searches = hub.searches.load(Ordering::SeqCst);
+    let pass = Pass { hub, key, template, object, allowed: namespace.allowed.clone(), staging, searches };
     match pass.write_work(&binding, cluster, None, &works).await {
         Ok(_) | Err(Stop::Obstacle(Obstacle::Replacing | Obstacle::NoCluster | Obstacle::NotAllowed(_))) => Ok(()),
         Err(Stop::Obstacle(obstacle)) => anyhow::bail!("cannot restore {key} in {cluster}: {obstacle}"),

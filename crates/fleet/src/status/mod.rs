@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use navarch_api::binding::{AggregatedStatusItem, Binding, BindingSpec, BindingStatus};
+use navarch_api::binding::{AggregatedStatusItem, Binding, BindingSpec, BindingStatus, TargetCluster};
 use navarch_api::condition;
 use navarch_api::keys::condition::{SCHEDULED, SETTLED};
 use navarch_runtime::{Key, Next};
@@ -28,11 +28,14 @@ use navarch_runtime::finalizers::key_of;
 const PATIENCE: Duration = Duration::from_secs(3);
 /// The same for a member that is working through a backlog.
 const PATIENCE_UNDER_LOAD: Duration = Duration::from_secs(30);
+/// How long a status that nothing follows from may be put off; see [`can_wait`].
+const LONGEST_BURST: Duration = Duration::from_secs(600);
 
 /// What the pipeline has found for one binding. It finds the same again after a restart.
 #[derive(Clone, Default)]
 pub struct Progress {
     uid: Option<String>,
+    known_since: Option<Instant>,
     /// The scheduler's part of the status, while it has not been written.
     scheduling: Option<BindingStatus>,
     /// The generation whose Works have been written.
@@ -42,6 +45,8 @@ pub struct Progress {
     pub awaits: Awaits,
     waiting_since: Option<Instant>,
     template_status: template::LastWrite,
+    /// Whether the template shows reports that the Works do not hold yet.
+    is_foretold: bool,
 }
 
 impl Progress {
@@ -106,6 +111,10 @@ pub async fn clear_template(hub: &Hub, binding: &Binding) {
 }
 
 pub async fn reconcile(hub: Arc<Hub>, key: Key) -> anyhow::Result<Next> {
+    if can_wait(&hub, &key) && is_being_delivered(&hub, &key) {
+        hub.backlog.park(key);
+        return Ok(Next::Done);
+    }
     hub.backlog.give_way(|| hub.is_busy()).await;
     let Some(binding) = hub.bindings.get(&key).filter(|binding| !binding.is_terminating()) else {
         return Ok(Next::Done);
@@ -119,25 +128,57 @@ pub async fn reconcile(hub: Arc<Hub>, key: Key) -> anyhow::Result<Next> {
     let mut status = binding.status.clone();
     progress.scheduling.iter().for_each(|scheduling| overlay(&mut status, scheduling));
     condition::set(&mut status.conditions, items.fully_applied().observed(binding.metadata.generation), now());
-    let pending = items.pending;
-    status.aggregated_status = items.items;
+    status.aggregated_status.clone_from(&items.items);
 
-    if status != binding.status
-        && !is_urgent(&binding.status, &status)
-        && let Some(left) = patience_left(&hub, &binding, &pending)
-    {
-        // An answer queues the binding, but the end of a member's backlog does not.
-        return Ok(Next::After(left.min(PATIENCE)));
+    let (is_answered, mut template_status) = (items.pending.is_empty(), progress.template_status);
+    let is_loaded = items.pending.iter().any(|it| hub.member(it).is_some_and(|member| member.is_catching_up()));
+    let foretells = !is_answered && (progress.is_foretold || is_loaded && can_wait(&hub, &key));
+    let foretold = if foretells { items.foretold(&hub, &key).await } else { None };
+    // What was foretold and no longer holds is corrected at once.
+    let is_patient = !is_answered && (foretold.is_some() || !progress.is_foretold);
+    if is_patient && status != binding.status && !is_urgent(&binding.status, &status) {
+        // The template's status is what its owner waits for, so in a burst it goes before the Works' and the binding's.
+        if let Some(foretold) = foretold.as_ref().filter(|_| !progress.is_foretold) {
+            template::update(&hub, &binding, foretold, &mut template_status).await?;
+            update(&hub, &binding, |it| (it.template_status, it.is_foretold) = (template_status, true));
+        }
+        // An answer queues the binding, but the end of a member's backlog does not, so that is polled for.
+        let (patience, poll) = match (is_loaded, foretold.is_some() && can_wait(&hub, &key)) {
+            (false, _) => (PATIENCE, PATIENCE),
+            (true, false) => (PATIENCE_UNDER_LOAD, PATIENCE),
+            (true, true) => (LONGEST_BURST, PATIENCE_UNDER_LOAD),
+        };
+        if let Some(left) = patience.checked_sub(waited(&hub, &binding)) {
+            return Ok(Next::After(left.min(poll)));
+        }
     }
-    let mut template_status = progress.template_status;
-    let template_written = template::update(&hub, &binding, &status.aggregated_status, &mut template_status).await;
+    let shown = foretold.as_ref().unwrap_or(&status.aggregated_status);
+    let template_written = template::update(&hub, &binding, shown, &mut template_status).await;
     write(&hub, &binding, status).await?;
     update(&hub, &binding, |current| {
         current.scheduling.take_if(|scheduling| Some(&*scheduling) == progress.scheduling.as_ref());
         current.template_status = template_status;
-        current.waiting_since.take_if(|_| pending.is_empty());
+        current.waiting_since.take_if(|_| is_answered);
+        current.is_foretold = foretold.is_some();
     });
     template_written
+}
+
+/// Whether a binding is new, and nothing follows from its status or its Works'. Most of a burst consists of those.
+pub fn can_wait(hub: &Hub, key: &Key) -> bool {
+    let is_plain = |binding: Arc<Binding>| {
+        let is_placed = !binding.spec.clusters.is_empty() && binding.spec.required_by.is_empty();
+        binding.status.conditions.is_empty() && is_placed && !navarch_plan::follows_health(&binding)
+    };
+    let is_fresh = |progress: &Progress| {
+        progress.awaits == Awaits::Nothing && progress.known_since.is_some_and(|since| since.elapsed() < LONGEST_BURST)
+    };
+    hub.bindings.get(key).is_some_and(is_plain) && hub.progress.lock().get(key).is_some_and(is_fresh)
+}
+
+fn is_being_delivered(hub: &Hub, key: &Key) -> bool {
+    let is_delivering = |cluster: &TargetCluster| hub.member(&cluster.name).is_some_and(|it| it.is_delivering());
+    hub.is_busy() || hub.bindings.get(key).is_some_and(|binding| binding.spec.clusters.iter().any(is_delivering))
 }
 
 /// A failure to schedule is news in itself, and the next placement depends on the affinity term in use.
@@ -147,15 +188,10 @@ fn is_urgent(old: &BindingStatus, new: &BindingStatus) -> bool {
         || old.scheduler_observed_affinity_name != new.scheduler_observed_affinity_name
 }
 
-fn patience_left(hub: &Hub, binding: &Binding, pending: &[String]) -> Option<Duration> {
-    if pending.is_empty() {
-        return None;
-    }
-    let is_loaded = pending.iter().any(|cluster| hub.member(cluster).is_some_and(|member| member.is_catching_up()));
-    let patience = if is_loaded { PATIENCE_UNDER_LOAD } else { PATIENCE };
+fn waited(hub: &Hub, binding: &Binding) -> Duration {
     let mut waited = Duration::ZERO;
     update(hub, binding, |progress| waited = progress.waiting_since.get_or_insert_with(Instant::now).elapsed());
-    patience.checked_sub(waited)
+    waited
 }
 
 async fn write(hub: &Hub, binding: &Binding, status: BindingStatus) -> anyhow::Result<()> {
@@ -178,7 +214,11 @@ fn update(hub: &Hub, binding: &Binding, change: impl FnOnce(&mut Progress)) {
     if hub.bindings.get(&key).is_some_and(|stored| stored.metadata.uid == binding.metadata.uid) {
         let progress = all.entry(key).or_default();
         if progress.uid != binding.metadata.uid {
-            *progress = Progress { uid: binding.metadata.uid.clone(), ..Progress::default() };
+            *progress = Progress {
+                uid: binding.metadata.uid.clone(),
+                known_since: Some(Instant::now()),
+                ..Progress::default()
+            };
         }
         change(progress);
     }
