@@ -7,10 +7,11 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use futures::FutureExt;
 use navarch_api::cluster::{Cluster, ClusterSyncMode};
 use navarch_api::names;
 use navarch_join::pull::rights;
-use navarch_runtime::{Cache, Client, Elector, Health, Key, Recorder, Scope};
+use navarch_runtime::{Cache, Client, Elector, Health, Key, Recorder, Scope, together};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
@@ -39,7 +40,7 @@ impl Agent {
         let fenced = Self { hub: elector.fence(&self.hub), member: elector.fence(&self.member), ..self };
         let terms = async {
             loop {
-                elector.lead(health, fenced.term(&metrics)).await;
+                elector.lead(health, Box::pin(fenced.term(&metrics))).await;
             }
         };
         stop.run_until_cancelled(terms).await;
@@ -74,13 +75,10 @@ impl Agent {
             let (name, client) = (self.cluster.clone(), self.hub.clone());
             let entry = Entry { name, client, clusters: clusters.clone(), events: None };
             let mut monitor = Monitor::new(entry, ClusterSyncMode::Pull, self.probing);
-            tokio::select! {
-                never = member.clone().run() => never,
-                never = monitor.follow(&self.member, &member) => never,
-                never = follow_rules(&rules, &rules_changed, &member) => never,
-            }
+            let rules = follow_rules(&rules, &rules_changed, &member).boxed();
+            together(vec![member.clone().run().boxed(), monitor.follow(&self.member, &member).boxed(), rules]).await
         };
-        let watches = navarch_runtime::together(feeds.iter().map(|(feed, scope)| feed.run(&self.hub, scope)).collect());
+        let watches = together(feeds.iter().map(|(feed, scope)| feed.run(&self.hub, scope)).collect());
         tokio::select! {
             (never, ()) = futures::future::join(controllers, event_writer) => never,
             never = watches => never,

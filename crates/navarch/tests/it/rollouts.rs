@@ -211,11 +211,13 @@ fn config_maps_and_secrets_are_staged_and_rolled_back_with_their_workload() {
     test.wait_placed("deployment", "web", "member1=1 member2=1");
     test.hub.apply(&rollout_policy("web", GATED));
     test.wait_phase("web", 1, "Complete");
+    let is_done = |web: &Value| web["status"]["observedGeneration"] == web["metadata"]["generation"];
+    test.hub.wait_for("deployment", "web", is_done);
 
     test.hub.apply(&secret("token", "bmV3"));
     test.wait_phase("web", 2, "AwaitingApproval");
     test.wait_fields("secret", "token", "/data/key", "bmV3 b2xk -");
-    test.hub.wait_for("deployment", "web", |web| web["status"]["observedGeneration"].as_i64() < Some(1));
+    test.hub.wait_for("deployment", "web", |web| !is_done(web));
     assert_eq!(test.stored_revisions("secrets").unwrap().len(), 2);
     assert!(!json!(test.stored_revisions("controllerrevisions").unwrap()).to_string().contains("b2xk"));
 

@@ -49,8 +49,8 @@ fn an_image_override_changes_only_its_own_part() {
     let edited = |reference: &str, component: &str, operator: &str, value: &str| {
         let overriders = json!({"imageOverrider": [{"component": component, "operator": operator, "value": value}]});
         let policy = json!({"metadata": {"name": "a"}, "spec": {"overrideRules": [{"overriders": overriders}]}});
-        let pod =
-            json!({"apiVersion": "v1", "kind": "Pod", "spec": {"containers": [{"name": "a", "image": reference}]}});
+        let spec = json!({"containers": [{"name": "a", "image": reference}]});
+        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": spec});
         let revision = Revision { template: &pod, overrides: &[from_value(policy).unwrap()] };
         let rendered = navarch_plan::render(&revision, &cluster, Share::Whole).ok()?;
         Some(rendered.manifest.pointer(image)?.as_str()?.to_owned())
