@@ -49,9 +49,12 @@ impl<K: Clone + Ord + Hash + Send + 'static> Backlog<K> {
     }
 
     /// Leaves a key for [`Self::unpark`] to queue again. The caller limits how long it goes on parking it.
-    pub fn park(&self, key: K) {
-        self.parked.lock().insert(key);
+    ///
+    /// Returns false if it was parked already, and so has been queued by a change.
+    pub fn park(&self, key: K) -> bool {
+        let is_new = self.parked.lock().insert(key);
         self.has_parked.notify_one();
+        is_new
     }
 
     pub fn is_parking(&self) -> bool {

@@ -301,6 +301,12 @@ impl Pace for Hub {
     fn can_wait(&self, binding: &Key) -> bool {
         status::can_wait(self, binding)
     }
+
+    fn reconsider(&self, binding: &Key) {
+        if status::is_foretold(self, binding) {
+            self.queues.statuses.add(binding.clone());
+        }
+    }
 }
 
 /// A cache, whatever it holds.

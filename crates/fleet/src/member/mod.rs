@@ -63,6 +63,8 @@ pub trait Pace: Send + Sync {
     fn is_foretelling(&self) -> bool;
     /// Whether the first reports for a binding can wait until a burst is over.
     fn can_wait(&self, binding: &Key) -> bool;
+    /// A report that waits has changed, so what was foretold from it may be wrong.
+    fn reconsider(&self, binding: &Key);
 }
 
 pub struct Member {

@@ -32,8 +32,13 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Member {
     pub(super) async fn report(self: Arc<Self>, name: String) -> anyhow::Result<Next> {
-        if self.holds_first_reports() && self.work(&name).is_some_and(|work| self.can_wait(&work)) {
-            self.backlog.park(name);
+        if let Some(hub) = self.upstream.hub.as_ref().filter(|_| self.holds_first_reports())
+            && let Some(binding) = self.work(&name).filter(|work| work.is_new()).and_then(|work| work.binding.clone())
+            && hub.can_wait(&binding)
+        {
+            if !self.backlog.park(name) {
+                hub.reconsider(&binding);
+            }
             return Ok(Next::Done);
         }
         self.backlog.give_way(|| self.holds_reports()).await;
@@ -67,9 +72,9 @@ impl Member {
         self.holds_reports() || self.upstream.hub.as_ref().is_some_and(|hub| hub.is_foretelling())
     }
 
-    fn can_wait(&self, work: &StoredWork) -> bool {
-        let is_first = work.generation == 1 && !work.answered && work.part.is_none();
-        is_first && self.upstream.hub.as_ref().zip(work.binding.as_ref()).is_some_and(|(hub, key)| hub.can_wait(key))
+    /// Lets the Work's report pass those of a burst.
+    pub fn hurry(&self, work: &StoredWork) {
+        self.reports.add_with_priority(work.key.name.clone(), 1);
     }
 
     /// The Work, without its spec, as its next report would leave it.

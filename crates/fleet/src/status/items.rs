@@ -44,16 +44,18 @@ impl Items {
         Self { items, pending }
     }
 
-    /// The items as they will be once the pending clusters have reported, if each of those is known to be healthy.
-    pub async fn foretold(&self, hub: &Hub, binding: &Key) -> Option<Vec<AggregatedStatusItem>> {
+    /// The items as they will be once the pending clusters have reported what they know now.
+    pub async fn foretold(&self, hub: &Hub, binding: &Key) -> Vec<AggregatedStatusItem> {
         let (mut items, works) = (self.items.clone(), hub.works_of(binding));
         for pending in items.iter_mut().filter(|item| self.pending.contains(&item.cluster_name)) {
-            let work = works.iter().find(|work| work.cluster() == pending.cluster_name && !work.terminating)?;
-            let reported = hub.member(work.cluster())?.foretell(work).await?;
-            *pending = item(work.cluster(), reported, None, true);
-            pending.health.filter(|health| *health == ResourceHealth::Healthy)?;
+            if let Some(work) = works.iter().find(|work| work.cluster() == pending.cluster_name && !work.terminating)
+                && let Some(member) = hub.member(work.cluster())
+                && let Some(reported) = member.foretell(work).await
+            {
+                *pending = item(work.cluster(), reported, None, true);
+            }
         }
-        Some(items)
+        items
     }
 
     pub fn fully_applied(&self) -> Condition {

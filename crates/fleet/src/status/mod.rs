@@ -13,9 +13,11 @@ use std::time::Duration;
 
 use anyhow::Context;
 use navarch_api::binding::{AggregatedStatusItem, Binding, BindingSpec, BindingStatus, TargetCluster};
-use navarch_api::condition;
 use navarch_api::keys::condition::{SCHEDULED, SETTLED};
+use navarch_api::work::ResourceHealth;
+use navarch_api::{Digest, condition};
 use navarch_runtime::{Key, Next};
+use serde_json::json;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 
@@ -45,8 +47,8 @@ pub struct Progress {
     pub awaits: Awaits,
     waiting_since: Option<Instant>,
     template_status: template::LastWrite,
-    /// Whether the template shows reports that the Works do not hold yet.
-    is_foretold: bool,
+    /// Of the items that the template shows, while the Works do not hold them yet.
+    foretold: Option<Digest>,
 }
 
 impl Progress {
@@ -84,7 +86,14 @@ pub fn note_delivery(hub: &Hub, binding: &Binding, clusters: BTreeMap<String, Op
     update(hub, binding, |it| {
         (it.generation, it.clusters, it.awaits) = (binding.metadata.generation, clusters, awaits)
     });
-    hub.queues.statuses.add(key_of(&binding.metadata));
+    let key = key_of(&binding.metadata);
+    // Something may just have begun to follow reports that were put off.
+    if !can_wait(hub, &key) {
+        for work in hub.works_of(&key).iter().filter(|work| work.is_new()) {
+            hub.member(work.cluster()).inspect(|member| member.hurry(work));
+        }
+    }
+    hub.queues.statuses.add(key);
 }
 
 /// How a stored binding's copies fare right now, unless its Works have yet to be brought in line with it.
@@ -111,7 +120,7 @@ pub async fn clear_template(hub: &Hub, binding: &Binding) {
 }
 
 pub async fn reconcile(hub: Arc<Hub>, key: Key) -> anyhow::Result<Next> {
-    if can_wait(&hub, &key) && is_being_delivered(&hub, &key) {
+    if can_wait(&hub, &key) && is_being_delivered(&hub, &key) && !is_foretold(&hub, &key) {
         hub.backlog.park(key);
         return Ok(Next::Done);
     }
@@ -132,15 +141,20 @@ pub async fn reconcile(hub: Arc<Hub>, key: Key) -> anyhow::Result<Next> {
 
     let (is_answered, mut template_status) = (items.pending.is_empty(), progress.template_status);
     let is_loaded = items.pending.iter().any(|it| hub.member(it).is_some_and(|member| member.is_catching_up()));
-    let foretells = !is_answered && (progress.is_foretold || is_loaded && can_wait(&hub, &key));
-    let foretold = if foretells { items.foretold(&hub, &key).await } else { None };
-    // What was foretold and no longer holds is corrected at once.
-    let is_patient = !is_answered && (foretold.is_some() || !progress.is_foretold);
-    if is_patient && status != binding.status && !is_urgent(&binding.status, &status) {
+    let foretold = match (is_answered, progress.foretold) {
+        (false, Some(_)) => Some(items.foretold(&hub, &key).await),
+        (false, None) if is_loaded && can_wait(&hub, &key) => {
+            let is_healthy = |item: &AggregatedStatusItem| item.health == Some(ResourceHealth::Healthy);
+            Some(items.foretold(&hub, &key).await).filter(|items| items.iter().all(is_healthy))
+        }
+        _ => None,
+    };
+    let digest = foretold.as_ref().map(|items| Digest::of(&json!(items)));
+    if !is_answered && status != binding.status && !is_urgent(&binding.status, &status) {
         // The template's status is what its owner waits for, so in a burst it goes before the Works' and the binding's.
-        if let Some(foretold) = foretold.as_ref().filter(|_| !progress.is_foretold) {
+        if let Some(foretold) = foretold.as_ref().filter(|_| digest != progress.foretold) {
             template::update(&hub, &binding, foretold, &mut template_status).await?;
-            update(&hub, &binding, |it| (it.template_status, it.is_foretold) = (template_status, true));
+            update(&hub, &binding, |it| (it.template_status, it.foretold) = (template_status, digest));
         }
         // An answer queues the binding, but the end of a member's backlog does not, so that is polled for.
         let (patience, poll) = match (is_loaded, foretold.is_some() && can_wait(&hub, &key)) {
@@ -159,7 +173,7 @@ pub async fn reconcile(hub: Arc<Hub>, key: Key) -> anyhow::Result<Next> {
         current.scheduling.take_if(|scheduling| Some(&*scheduling) == progress.scheduling.as_ref());
         current.template_status = template_status;
         current.waiting_since.take_if(|_| is_answered);
-        current.is_foretold = foretold.is_some();
+        current.foretold = digest;
     });
     template_written
 }
@@ -167,13 +181,23 @@ pub async fn reconcile(hub: Arc<Hub>, key: Key) -> anyhow::Result<Next> {
 /// Whether a binding is new, and nothing follows from its status or its Works'. Most of a burst consists of those.
 pub fn can_wait(hub: &Hub, key: &Key) -> bool {
     let is_plain = |binding: Arc<Binding>| {
-        let is_placed = !binding.spec.clusters.is_empty() && binding.spec.required_by.is_empty();
-        binding.status.conditions.is_empty() && is_placed && !navarch_plan::follows_health(&binding)
+        let spec = &binding.spec;
+        // Only the status records which of several affinity terms is in use.
+        let has_terms = spec.placement.as_ref().is_some_and(|placement| placement.cluster_affinities.len() > 1);
+        let is_followed = has_terms
+            || spec.failover.is_some()
+            || !spec.required_by.is_empty()
+            || navarch_plan::follows_health(&binding);
+        binding.status.conditions.is_empty() && !spec.clusters.is_empty() && !is_followed
     };
     let is_fresh = |progress: &Progress| {
         progress.awaits == Awaits::Nothing && progress.known_since.is_some_and(|since| since.elapsed() < LONGEST_BURST)
     };
     hub.bindings.get(key).is_some_and(is_plain) && hub.progress.lock().get(key).is_some_and(is_fresh)
+}
+
+pub fn is_foretold(hub: &Hub, key: &Key) -> bool {
+    hub.progress.lock().get(key).is_some_and(|progress| progress.foretold.is_some())
 }
 
 fn is_being_delivered(hub: &Hub, key: &Key) -> bool {

@@ -92,6 +92,11 @@ impl StoredWork {
         names::cluster_of_namespace(&self.key.namespace).unwrap_or_default()
     }
 
+    /// Whether it is as it was created, and no rollout waits for its first report.
+    pub fn is_new(&self) -> bool {
+        self.generation == 1 && !self.answered && self.part.is_none()
+    }
+
     /// Whether an agent can do no more until the hub adds or removes the finalizer.
     pub fn awaits_hub(&self) -> bool {
         if self.terminating { self.released } else { !self.held }

@@ -57,7 +57,8 @@ fn objects_of_others() {
     let count = setting("NAVARCH_BENCH_OBJECTS", 20_000);
     let fleet = Fleet::benchmarked(&["--no-nodes", "--members", "1"]);
     let (hub, member) = (fleet.hub(), fleet.member(1));
-    let kinds: [(&str, fn(&str) -> String); 2] =
+    type Maker = fn(&str) -> String;
+    let kinds: [(&str, Maker); 2] =
         [("ConfigMap", |name| config_map(name, "{key: value}")), ("Deployment", |name| deployment(name, 1))];
     for (kind, object) in kinds {
         hub.apply(&policy(&kind.to_lowercase(), kind, "{placement: {}}"));

@@ -12,11 +12,15 @@ fn rollout_is_done(hub: &Api) -> bool {
 fn report(member: &Api, image: &str, ready: u32) {
     let copy =
         member.wait_for("deployment", "web", |it| it["spec"]["template"]["spec"]["containers"][0]["image"] == image);
+    report_on(member, &copy, ready);
+}
+
+fn report_on(member: &Api, copy: &Value, ready: u32) {
     let mut status = json!({"observedGeneration": copy["metadata"]["generation"]});
     for count in ["replicas", "updatedReplicas", "readyReplicas", "availableReplicas"] {
         status[count] = ready.into();
     }
-    member.patch_status("deployment", "web", status);
+    member.patch_status("deployment", copy["metadata"]["name"].as_str().unwrap(), status);
 }
 
 #[test]
@@ -49,6 +53,32 @@ fn a_rollout_is_done_only_when_the_last_member_is() {
     assert!(!rollout_is_done(&test.hub));
     report(test.member(3), "example.com/app:2", 2);
     test.hub.kubectl(&["rollout", "status", "deployment/web", "--timeout=120s"]).ok();
+}
+
+#[test]
+fn statuses_that_a_burst_puts_off_all_arrive_and_are_the_latest() {
+    let fleet = bare();
+    let test = fleet.namespace("put-off");
+    let names = Vec::from_iter((10..50).map(|number| format!("web-{number}")));
+    test.hub.apply(&policy("web", "Deployment", &only("member1")));
+    fleet.kill("navarch");
+    names.iter().for_each(|name| _ = test.hub.apply(&deployment(name, 2)));
+
+    let member = test.member(1);
+    std::thread::scope(|scope| {
+        scope.spawn(|| fleet.up(&[]).ok());
+        names.iter().for_each(|name| report_on(member, &member.wait_for("deployment", name, |_| true), 2));
+    });
+    test.hub.wait_for("deployment", "web-10", |it| it["status"]["readyReplicas"] == 2);
+    report_on(member, &member.get("deployment", "web-10").unwrap(), 1);
+
+    let ready = Vec::from_iter(names.iter().map(|name| json!(if name == "web-10" { 1 } else { 2 })));
+    for (kind, status) in [("deployment", "/status"), ("resourcebinding", "/status/aggregatedStatus/0/status")] {
+        eventually_eq(kind, ready.clone(), || {
+            let count = |it: &Value| it.pointer(status).map_or(Value::Null, |status| status["readyReplicas"].clone());
+            Ok(Vec::from_iter(test.hub.list(kind)?.iter().map(count)))
+        });
+    }
 }
 
 #[test]

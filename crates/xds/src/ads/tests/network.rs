@@ -121,8 +121,8 @@ async fn a_connection_past_the_limit_is_closed_and_those_before_it_are_served() 
     assert_eq!(TcpStream::connect(address).await.unwrap().read(&mut [0]).await.unwrap(), 0);
 
     assert_eq!(world.server.0.metrics.refused_connections.get(), 1);
-    world.provide("a", 1..=2);
-    assert_eq!(first.next().await.unwrap(), "a=2");
+    world.provide("a", 1..=7);
+    assert_eq!(first.next().await.unwrap(), "a=7");
     assert_eq!([1024, u64::MAX].map(crate::ads::connection_limit), [768, 50_000]);
 }
 
