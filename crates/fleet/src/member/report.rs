@@ -43,8 +43,7 @@ impl Member {
         }
         self.backlog.give_way(|| self.holds_reports()).await;
         let Some(stored) = self.work(&name).filter(|work| !work.terminating) else { return Ok(Next::Done) };
-        let record = self.records.lock().get(&name).filter(|record| record.describes(&stored)).cloned();
-        let Some(record) = record else { return Ok(Next::Done) };
+        let Some(record) = self.record_of(&stored) else { return Ok(Next::Done) };
         let mut work = stored.without_spec();
         let (status, next) = self.status(&stored, &work, &record).await;
         if status == work.status {
@@ -79,9 +78,13 @@ impl Member {
 
     /// The Work, without its spec, as its next report would leave it.
     pub async fn foretell(&self, stored: &StoredWork) -> Option<Work> {
-        let record = self.records.lock().get(&stored.key.name).filter(|record| record.describes(stored)).cloned()?;
+        let record = self.record_of(stored)?;
         let work = stored.without_spec();
         Some(Work { status: self.status(stored, &work, &record).await.0, ..work })
+    }
+
+    fn record_of(&self, work: &StoredWork) -> Option<Record> {
+        self.records.lock().get(&work.key.name).filter(|record| record.describes(work)).cloned()
     }
 
     async fn status(&self, stored: &StoredWork, work: &Work, record: &Record) -> (WorkStatus, Next) {

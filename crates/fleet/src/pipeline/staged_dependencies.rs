@@ -1,10 +1,10 @@
 //! Keeps a staged workload and the dependencies of its revision together in each cluster.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use navarch_api::binding::Binding;
 use navarch_runtime::Key;
-use std::sync::atomic::Ordering;
 
 use super::obstacle::Obstacle;
 use super::staging::Staging;

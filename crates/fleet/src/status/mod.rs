@@ -137,7 +137,6 @@ pub async fn reconcile(hub: Arc<Hub>, key: Key) -> anyhow::Result<Next> {
     let mut status = binding.status.clone();
     progress.scheduling.iter().for_each(|scheduling| overlay(&mut status, scheduling));
     condition::set(&mut status.conditions, items.fully_applied().observed(binding.metadata.generation), now());
-    status.aggregated_status.clone_from(&items.items);
 
     let (is_answered, mut template_status) = (items.pending.is_empty(), progress.template_status);
     let is_loaded = items.pending.iter().any(|it| hub.member(it).is_some_and(|member| member.is_catching_up()));
@@ -150,6 +149,8 @@ pub async fn reconcile(hub: Arc<Hub>, key: Key) -> anyhow::Result<Next> {
         _ => None,
     };
     let digest = foretold.as_ref().map(|items| Digest::of(&json!(items)));
+    status.aggregated_status = items.items;
+
     if !is_answered && status != binding.status && !is_urgent(&binding.status, &status) {
         // The template's status is what its owner waits for, so in a burst it goes before the Works' and the binding's.
         if let Some(foretold) = foretold.as_ref().filter(|_| digest != progress.foretold) {

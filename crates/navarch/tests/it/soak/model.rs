@@ -17,10 +17,10 @@ const MEMBERS: [&str; 3] = ["member1", "member2", "member3"];
 const DEPENDENCIES: [&str; 2] = ["settings-a", "settings-b"];
 
 #[derive(Clone, Copy, PartialEq)]
-enum Part {
+enum Role {
     Deployment,
     ConfigMap,
-    ClusterRole,
+    ClusterScoped,
     Rival,
     /// Only the first has a policy of its own.
     Dependency(usize),
@@ -28,7 +28,7 @@ enum Part {
 
 struct Slot {
     label: String,
-    role: Part,
+    role: Role,
     template: Option<Value>,
     policy: Option<Value>,
     overrides: Option<Value>,
@@ -52,9 +52,9 @@ pub struct Model {
 impl Model {
     /// Writes a template and a policy for each slot.
     pub fn new(random: &mut Rng, rig: &mut Rig) -> Self {
-        let others = [Part::ClusterRole, Part::Rival, Part::Dependency(0), Part::Dependency(1)];
-        let roles = [Part::Deployment; 4].into_iter().chain([Part::ConfigMap; 2]).chain(others);
-        let fill = |(number, role): (usize, Part)| {
+        let others = [Role::ClusterScoped, Role::Rival, Role::Dependency(0), Role::Dependency(1)];
+        let roles = [Role::Deployment; 4].into_iter().chain([Role::ConfigMap; 2]).chain(others);
+        let fill = |(number, role): (usize, Role)| {
             let (label, turn) = (number.to_string(), Turn::Nothing);
             let mut slot = Slot { label, role, template: None, policy: None, overrides: None, released: None, turn };
             slot.write_template(random, rig);
@@ -84,7 +84,7 @@ impl Model {
                 slot.policy.take().iter().for_each(|policy| rig.delete(policy));
                 slot.write_policy(random, rig);
             }
-            7 if was_alone && !matches!(slot.role, Part::Dependency(_)) => slot.release(rig),
+            7 if was_alone && !matches!(slot.role, Role::Dependency(_)) => slot.release(rig),
             8..=9 if slot.released.is_none() => slot.toggle_override(random, rig),
             _ => slot.write_template(random, rig),
         }
@@ -150,20 +150,20 @@ impl Slot {
         let revision = format!("r{}", random.u32(..));
         let name = match (&self.template, self.role) {
             (Some(template), _) => identify(template).1,
-            (None, Part::Rival) => RIVAL.to_owned(),
-            (None, Part::Dependency(index)) => DEPENDENCIES[index].to_owned(),
+            (None, Role::Rival) => RIVAL.to_owned(),
+            (None, Role::Dependency(index)) => DEPENDENCIES[index].to_owned(),
             (None, _) if random.bool() => format!("item-{}", self.label),
             (None, _) => format!("item-{}-{revision}", self.label),
         };
         let mut template = match self.role {
-            Part::Deployment => {
+            Role::Deployment => {
                 let used =
                     DEPENDENCIES.iter().filter(|_| random.bool()).map(|it| json!({"configMapRef": {"name": it}}));
                 let container =
                     json!({"name": "app", "image": format!("app:{revision}"), "envFrom": Value::from_iter(used)});
                 yaml(&deployment_with(&name, random.u32(1..8), &json!({"containers": [container]}).to_string()))
             }
-            Part::ClusterRole => json!({
+            Role::ClusterScoped => json!({
                 "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": name},
                 "rules": [{"apiGroups": ["example.com"], "resources": [revision], "verbs": ["get"]}],
             }),
@@ -176,7 +176,7 @@ impl Slot {
         // The plan needs the server's defaults, and the UID, which breaks ties.
         let mut stored = rig.apply(&template);
         template["metadata"]["uid"] = stored["metadata"]["uid"].take();
-        if self.role == Part::Deployment {
+        if self.role == Role::Deployment {
             template["spec"] = stored["spec"].take();
         }
         self.template = Some(template);
@@ -188,17 +188,17 @@ impl Slot {
     }
 
     fn write_policy(&mut self, random: &mut Rng, rig: &mut Rig) {
-        if self.role == Part::Dependency(1) {
+        if self.role == Role::Dependency(1) {
             return;
         }
         // A move that every new cluster refuses keeps the old copies, so the rival always has one that does not.
-        let certain = if self.role == Part::Rival { 0 } else { random.usize(..MEMBERS.len()) };
+        let certain = if self.role == Role::Rival { 0 } else { random.usize(..MEMBERS.len()) };
         let names =
             Vec::from_iter((0..MEMBERS.len()).filter(|it| *it == certain || random.bool()).map(|it| MEMBERS[it]));
         // Otherwise a placement would depend on which members were down when it was made.
         let mut placement =
             json!({"clusterAffinity": {"clusterNames": names}, "clusterTolerations": [{"operator": "Exists"}]});
-        if self.role == Part::Deployment && random.bool() {
+        if self.role == Role::Deployment && random.bool() {
             let weight = |name| json!({"targetCluster": {"clusterNames": [name]}, "weight": random.u8(1..4)});
             placement["replicaScheduling"] = json!({
                 "replicaSchedulingType": "Divided",
@@ -207,7 +207,7 @@ impl Slot {
             });
         }
         let terms =
-            json!({"placement": placement, "propagateDeps": self.role == Part::Deployment && random.u8(..4) > 0});
+            json!({"placement": placement, "propagateDeps": self.role == Role::Deployment && random.u8(..4) > 0});
         let name = self.policy.as_ref().map_or_else(|| format!("policy-{}", random.u32(..)), |it| identify(it).1);
         let policy = self.selecting("PropagationPolicy", &name, terms);
         rig.apply(&policy);
@@ -227,10 +227,10 @@ impl Slot {
         }
         let value = format!("o{}", random.u32(..));
         let overriders = match self.role {
-            Part::Deployment => {
+            Role::Deployment => {
                 json!({"imageOverrider": [{"component": "Tag", "operator": "replace", "value": value}]})
             }
-            Part::ClusterRole => json!({"labelsOverrider": [{"operator": "add", "value": {"local": value}}]}),
+            Role::ClusterScoped => json!({"labelsOverrider": [{"operator": "add", "value": {"local": value}}]}),
             _ => json!({"plaintext": [{"path": "/data/local", "operator": "add", "value": value}]}),
         };
         let rule = json!({"targetCluster": {"exclude": [random.choice(MEMBERS)]}, "overriders": overriders});
@@ -242,8 +242,8 @@ impl Slot {
 
     fn selecting(&self, kind: &str, name: &str, terms: Value) -> Value {
         let (scope, selected) = match self.role {
-            Part::Deployment => ("", "Deployment"),
-            Part::ClusterRole => ("Cluster", "ClusterRole"),
+            Role::Deployment => ("", "Deployment"),
+            Role::ClusterScoped => ("Cluster", "ClusterRole"),
             _ => ("", "ConfigMap"),
         };
         let mut policy = yaml(&any_policy(&format!("{scope}{kind}"), name, selected, &terms.to_string()));
