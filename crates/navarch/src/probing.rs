@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use navarch_fleet::Probing;
+use navarch_controller::Probing;
 
 use crate::duration;
 

@@ -7,7 +7,7 @@ mod status;
 mod story;
 
 use navarch_api::abridge;
-use navarch_preview::{Action, DeliveryState, Explanation, Plan, State, Story};
+use navarch_inspect::{Action, DeliveryState, Explanation, Plan, State, Story};
 use serde::Serialize;
 
 pub use self::migration::{findings, migration};
@@ -31,7 +31,7 @@ pub fn print<T: Serialize>(
     }
 }
 
-pub fn error(error: navarch_preview::Error) -> anyhow::Error {
+pub fn error(error: navarch_inspect::Error) -> anyhow::Error {
     if error.is_bad_input() { bad_input(error) } else { error.into() }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use navarch_plan::{DEFAULT_SKIPPED_NAMESPACES, Skips};
+use navarch_planner::{DEFAULT_SKIPPED_NAMESPACES, Skips};
 
 use crate::exit::bad_input;
 

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use navarch_api::keys::namespace;
-use navarch_fleet::agent::Agent;
-use navarch_join::pull::{AgentCredential, Renewal};
+use navarch_controller::agent::Agent;
+use navarch_membership::pull::{AgentCredential, Renewal};
 use navarch_runtime::{Client, Error};
 
 use crate::commands::register::Lifetime;

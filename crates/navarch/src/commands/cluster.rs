@@ -12,7 +12,7 @@ mod waiting;
 use anyhow::{Context, anyhow};
 use navarch_api::names;
 use navarch_hosted::api::{TENANTS, TenantControlPlane};
-use navarch_join::InvalidRequest;
+use navarch_membership::InvalidRequest;
 use navarch_runtime::{Client, Error, Key};
 
 use crate::connection::Connection;

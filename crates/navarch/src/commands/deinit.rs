@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::time::Instant;
 
 use anyhow::{anyhow, bail};
-use navarch_install::pods::{self, Data, Names};
+use navarch_hub::pods::{self, Data, Names};
 use navarch_runtime::Client;
 use serde_json::json;
 

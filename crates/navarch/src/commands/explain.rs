@@ -32,6 +32,6 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let (kind, name) = args.object.kind_and_name()?;
     let (skips, client) = (args.skips.parse()?, args.hub.client().await?);
     let namespace = args.object.namespace(&client);
-    let explanation = navarch_preview::explain(&client, &kind, &namespace, &name, &skips, Timestamp::now()).await;
+    let explanation = navarch_inspect::explain(&client, &kind, &namespace, &name, &skips, Timestamp::now()).await;
     report::print(&args.output, &explanation.map_err(report::error)?, &[], report::explanation)
 }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{anyhow, bail, ensure};
-use navarch_members::BadArgument;
-use navarch_members::get::{self, Answer, Form, Found, Query, Sheet, Side, Wanted};
+use navarch_proxy::BadArgument;
+use navarch_proxy::get::{self, Answer, Form, Found, Query, Sheet, Side, Wanted};
 use navarch_runtime::Scope;
 use serde_json::{Value, json};
 

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, bail};
 use navarch_api::keys::namespace;
-use navarch_install::pods::{self, Hub, Names, Reach, Report, ServiceType, Step};
+use navarch_hub::pods::{self, Hub, Names, Reach, Report, ServiceType, Step};
 use navarch_runtime::{Client, Key, Resource, Scope};
 use serde_json::{Value, json};
 

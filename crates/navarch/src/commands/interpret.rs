@@ -7,8 +7,8 @@ use std::path::PathBuf;
 
 use anyhow::{anyhow, ensure};
 use navarch_api::Gvk;
-use navarch_input::Folders;
-use navarch_interpret::{Error, Interpreter, Layer, Operation, check_script};
+use navarch_interpreter::{Error, Interpreter, Layer, Operation, check_script};
+use navarch_manifests::Folders;
 use serde_json::{Map, Value, json};
 
 use self::objects::Objects;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use navarch_api::keys;
-use navarch_join::{InvalidRequest, JoinOptions, Joined, Member};
+use navarch_membership::{InvalidRequest, JoinOptions, Joined, Member};
 use navarch_runtime::Client;
 use serde_json::json;
 
@@ -93,7 +93,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         dry_run: target.dry_run,
         ..JoinOptions::new(&target.name)
     };
-    let joined = navarch_join::join(&target.hub().await?, &member, &options).await;
+    let joined = navarch_membership::join(&target.hub().await?, &member, &options).await;
     target.report(match joined.map_err(classify).with_context(|| format!("cannot join {}", target.name))? {
         Joined::Now => ("Joined", "joined"),
         Joined::Already => (

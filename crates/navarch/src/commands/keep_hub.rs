@@ -1,6 +1,6 @@
 //! `navarch keep-hub`: what runs beside a hub in pods to renew its certificates. Only navarch starts it.
 
-use navarch_install::pods::{self, Names};
+use navarch_hub::pods::{self, Names};
 
 use crate::daemon::{self, Daemon};
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
-use navarch_join::maintenance::{self, Maintenance, Remaining};
+use navarch_membership::maintenance::{self, Maintenance, Remaining};
 use navarch_runtime::Client;
 use serde_json::json;
 

@@ -4,8 +4,8 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use anyhow::{anyhow, bail};
-use navarch_join::InvalidRequest;
 use navarch_local::Refusal;
+use navarch_membership::InvalidRequest;
 use navarch_migrate::{Finding, Hub, Pods, Report, Rollback, RolledBack, Severity, Site, Standing, Takeover};
 use navarch_runtime::{Client, load_config};
 

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::bail;
 use jiff::Timestamp;
-use navarch_input::Folders;
-use navarch_preview::{Options, Plan, Prune, Validation};
+use navarch_inspect::{Options, Plan, Prune, Validation};
+use navarch_manifests::Folders;
 
 use crate::connection::Connection;
 use crate::exit::bad_input;
@@ -82,7 +82,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
 async fn make(args: &Args) -> anyhow::Result<Plan> {
     let folders = if args.recursive { Folders::Recursive } else { Folders::TopLevel };
-    let input = navarch_input::read_objects(&args.filename, folders).map_err(bad_input)?;
+    let input = navarch_manifests::read_objects(&args.filename, folders).map_err(bad_input)?;
     if input.documents.is_empty() && !args.filename.is_empty() {
         return Err(bad_input(anyhow::anyhow!("the files hold no objects")));
     }
@@ -95,10 +95,10 @@ async fn make(args: &Args) -> anyhow::Result<Plan> {
         now: Timestamp::now(),
     };
     if !args.live {
-        return navarch_preview::plan_files(input, &options).await.map_err(report::error);
+        return navarch_inspect::plan_files(input, &options).await.map_err(report::error);
     }
     let client = args.hub.client().await?;
     options.default_namespace = client.default_namespace();
     let prune = args.prune.then(|| Prune { selector: args.selector.clone().filter(|it| !it.trim().is_empty()) });
-    navarch_preview::plan_live(&client, input, prune, &options).await.map_err(report::error)
+    navarch_inspect::plan_live(&client, input, prune, &options).await.map_err(report::error)
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clap::ArgAction;
-use navarch_members::promote::{PolicyChoice, Promotion, Request, Step};
+use navarch_proxy::promote::{PolicyChoice, Promotion, Request, Step};
 use navarch_runtime::{Client, Key};
 use serde_json::json;
 

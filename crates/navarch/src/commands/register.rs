@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use clap::builder::NonEmptyStringValueParser;
 use navarch_api::keys::namespace;
-use navarch_join::Member;
-use navarch_join::pull::{self, AgentPods, HubAddress, Pin, RegisterOptions, Trust};
+use navarch_membership::Member;
+use navarch_membership::pull::{self, AgentPods, HubAddress, Pin, RegisterOptions, Trust};
 use serde_json::json;
 
 use crate::commands::join::{Location, classify};

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, bail};
 use navarch_api::rollout::StagedRollout;
-use navarch_preview::RolloutTarget;
+use navarch_inspect::RolloutTarget;
 use navarch_runtime::{Client, Key};
 use serde_json::Value;
 

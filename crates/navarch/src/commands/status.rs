@@ -31,6 +31,6 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let namespace = args.namespace.as_deref().filter(|name| !args.all_namespaces && !name.is_empty());
     let client = args.hub.client().await?;
-    let status = navarch_preview::status(&client, namespace, Timestamp::now()).await.map_err(report::error)?;
+    let status = navarch_inspect::status(&client, namespace, Timestamp::now()).await.map_err(report::error)?;
     report::print(&args.output, &status, &status.warnings, |status| report::status(status, namespace))
 }

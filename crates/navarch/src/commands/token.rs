@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clap::builder::PossibleValuesParser;
-use navarch_join::pull::bootstrap::TOKEN_GROUP;
-use navarch_join::pull::token::{self, Listed, TokenOptions};
+use navarch_membership::pull::bootstrap::TOKEN_GROUP;
+use navarch_membership::pull::token::{self, Listed, TokenOptions};
 use serde_json::json;
 
 use crate::commands::join::classify;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Context;
-use navarch_join::{UnjoinOptions, Unjoined};
+use navarch_membership::{UnjoinOptions, Unjoined};
 
 use crate::commands::join::{Target, classify};
 use crate::output;
@@ -32,7 +32,7 @@ pub async fn run(Args { target, wait, force }: Args) -> anyhow::Result<()> {
     let (name, namespace) = (target.name.clone(), target.cluster_namespace.clone());
     let options = UnjoinOptions { name, namespace, wait, force, dry_run: target.dry_run };
     let member = target.member().await?;
-    let unjoined = navarch_join::unjoin(&target.hub().await?, member.as_ref(), &options).await;
+    let unjoined = navarch_membership::unjoin(&target.hub().await?, member.as_ref(), &options).await;
     let unjoined = unjoined.map_err(classify).with_context(|| format!("cannot unjoin {}", target.name))?;
     if member.is_none() && unjoined != Unjoined::NotAMember {
         output::note("The hub's accounts stay in the cluster. To delete them, run this with --cluster-kubeconfig.");

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use navarch_api::keys::namespace;
-use navarch_join::{UnjoinOptions, Unjoined, pull};
+use navarch_membership::{UnjoinOptions, Unjoined, pull};
 
 use crate::commands::join::{Target, classify};
 use crate::output;

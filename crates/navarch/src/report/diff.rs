@@ -1,6 +1,6 @@
 //! One changed field as text: a line for a value, and a line diff for a file held in a string.
 
-use navarch_preview::FieldChange;
+use navarch_inspect::FieldChange;
 use serde_json::Value;
 use similar::TextDiff;
 

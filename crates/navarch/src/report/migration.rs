@@ -1,7 +1,7 @@
 //! The text of `migrate --check`.
 
+use navarch_inspect::{Action, Change, Difference};
 use navarch_migrate::{Finding, Report, Severity};
-use navarch_preview::{Action, Change, Difference};
 
 use super::{counted, diff, line, verb};
 

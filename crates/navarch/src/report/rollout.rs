@@ -1,8 +1,8 @@
 //! A rollout's stages: as they stand, and as any change would go through them.
 
 use navarch_api::rollout::{ClusterState, RolloutStatus, StageState, StageStatus};
-use navarch_plan::rollout::Outline;
-use navarch_preview::Id;
+use navarch_inspect::Id;
+use navarch_planner::rollout::Outline;
 
 use super::{line, some_of};
 use crate::table::Table;

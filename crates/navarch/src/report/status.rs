@@ -1,6 +1,6 @@
 //! The fleet at a glance: what is broken, then the clusters, then the workloads.
 
-use navarch_preview::{ClusterStatus, Status, Trouble, WorkloadStatus};
+use navarch_inspect::{ClusterStatus, Status, Trouble, WorkloadStatus};
 
 use super::{line, some_of, state};
 use crate::table::Table;

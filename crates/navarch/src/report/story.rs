@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use navarch_plan::SelectorMiss;
-use navarch_preview::{Action, Change, Dependency, FieldChange, Stages, State, Story};
+use navarch_inspect::{Action, Change, Dependency, FieldChange, Stages, State, Story};
+use navarch_planner::SelectorMiss;
 
 use super::{counted, diff, line, rollout, some_of, verb};
 use crate::table::Table;
@@ -38,7 +38,7 @@ pub fn one_line(story: &Story) -> String {
 
 /// A policy for another kind was hardly meant for this object.
 fn is_another_kind(miss: &SelectorMiss) -> bool {
-    matches!(miss, SelectorMiss::Kind { wanted, found } if navarch_input::nearest(wanted, [found.as_str()]).is_none())
+    matches!(miss, SelectorMiss::Kind { wanted, found } if navarch_manifests::nearest(wanted, [found.as_str()]).is_none())
 }
 
 fn headline(story: &Story) -> String {

@@ -2,7 +2,7 @@
 //! is written twice.
 
 use navarch_api::binding::AggregatedStatusItem;
-use navarch_interpret::Interpreter;
+use navarch_interpreter::Interpreter;
 use navarch_runtime::Key;
 use serde_json::{Value, json};
 

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use navarch_install::pods::{self, Part, Settings};
+use navarch_controlplane::pods::Site;
+use navarch_hub::pods::{self, Part, Settings};
 use navarch_operator::Installation;
-use navarch_plane::pods::Site;
 use navarch_runtime::{Resource, covers};
 use serde_json::{Value, json};
 

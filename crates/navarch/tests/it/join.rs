@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use navarch_install::hub::{self, Endpoint, HubOptions};
-use navarch_join::account_token::AccountToken;
-use navarch_join::{JoinOptions, Joined, Member};
+use navarch_hub::hub::{self, Endpoint, HubOptions};
+use navarch_membership::account_token::AccountToken;
+use navarch_membership::{JoinOptions, Joined, Member};
 use navarch_runtime::{Client, load_config};
 use serde_json::{Value, json};
 
@@ -147,7 +147,10 @@ fn installing_and_joining_again_need_no_right_to_write() {
 
     eventually("an install without writes", || block_on(hub::install(&reader, &options)));
     let member = block_on(Member::from_kubeconfig(Some(&kubeconfig), Some("member1"))).unwrap();
-    assert_eq!(block_on(navarch_join::join(&reader, &member, &JoinOptions::new("member1"))).unwrap(), Joined::Already);
+    assert_eq!(
+        block_on(navarch_membership::join(&reader, &member, &JoinOptions::new("member1"))).unwrap(),
+        Joined::Already
+    );
 
     options.ca_bundle.push(b'\n');
     let refusal = format!("{:#}", block_on(hub::install(&reader, &options)).unwrap_err());

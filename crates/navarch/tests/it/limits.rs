@@ -39,7 +39,7 @@ async fn https(protocol: &str) -> TlsStream<TcpStream> {
     let (acceptor, (listener, port)) = (Acceptor::holding(&own.certificate, &own.key).unwrap(), listener().await);
     let webhook = admission::route(|_| std::future::ready(Ok(admission::Answer::allow([]))));
     let routes = axum::Router::new().route("/", webhook);
-    tokio::spawn(navarch_gateway::serve(listener, acceptor.into(), routes, Default::default()));
+    tokio::spawn(navarch_apiserver::serve(listener, acceptor.into(), routes, Default::default()));
 
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_slice(authority.certificate().as_bytes()).unwrap()).unwrap();

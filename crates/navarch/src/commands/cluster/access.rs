@@ -7,7 +7,7 @@ use navarch_hosted::access::{self, ADMIN_KEY, Admin, Route};
 use navarch_hosted::api::{State, TenantControlPlane};
 use navarch_hosted::names::component;
 use navarch_hosted::stored::{Files, Stored};
-use navarch_join::pull::token::{self, TokenOptions};
+use navarch_membership::pull::token::{self, TokenOptions};
 use navarch_runtime::{Client, Resource};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -48,7 +48,7 @@ pub async fn kubeconfig(args: KubeconfigArgs) -> anyhow::Result<()> {
     let (client, tenant) = args.target.read().await?;
     // It is rendered afresh, because whoever can edit the Secret could have added a program for kubectl to run.
     let access = public_access(&admin_secret(&client, &tenant).await?)?;
-    args.output.print(&serde_json::from_str::<Value>(&navarch_plane::kubeconfig([(tenant.name(), &access)]))?)
+    args.output.print(&serde_json::from_str::<Value>(&navarch_controlplane::kubeconfig([(tenant.name(), &access)]))?)
 }
 
 pub async fn join_command(args: JoinArgs) -> anyhow::Result<()> {
@@ -86,7 +86,7 @@ async fn admin_secret(client: &Client, tenant: &TenantControlPlane) -> anyhow::R
     Ok(Stored::secret(secret.with_context(missing)?.get())?.data)
 }
 
-fn public_access(secret: &Files) -> anyhow::Result<navarch_plane::Access> {
+fn public_access(secret: &Files) -> anyhow::Result<navarch_controlplane::Access> {
     let access = secret.get(ADMIN_KEY).and_then(|kubeconfig| access::parse(kubeconfig));
     access.with_context(|| format!("the admin Secret has no kubeconfig under {ADMIN_KEY}"))
 }

@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use anyhow::bail;
-use navarch_input::{Document, Problem};
-use navarch_install::pods::Hub;
+use navarch_hub::pods::Hub;
+use navarch_manifests::{Document, Problem};
 use serde_json::{Value, json};
 
 use crate::output;
 
 pub fn apply(hub: &Hub, file: &Path) -> anyhow::Result<Hub> {
-    let input = navarch_input::read_documents(file)?;
+    let input = navarch_manifests::read_documents(file)?;
     input.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
     match input.documents.as_slice() {
         [] => Ok(hub.clone()),
@@ -51,7 +51,7 @@ fn fill(value: &mut Value, defaults: &Value) {
 
 #[cfg(test)]
 mod tests {
-    use navarch_install::pods::Names;
+    use navarch_hub::pods::Names;
 
     use super::*;
 
@@ -60,7 +60,7 @@ mod tests {
     fn check(file: &str, pointer: &str, expected: &str) {
         let mut hub = Hub::new(Names { namespace: "hub".into(), prefix: None }, "navarch:1");
         hub.navarch.replicas = Some(3);
-        let document = navarch_input::parse("hub.yaml", file.as_bytes()).unwrap().documents.remove(0);
+        let document = navarch_manifests::parse("hub.yaml", file.as_bytes()).unwrap().documents.remove(0);
         let seen = merge(&hub, &document)
             .map_or_else(|it| it.to_string(), |it| json!(it).pointer(pointer).unwrap().to_string());
         assert!(seen.contains(expected), "{seen}");

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use navarch_api::Quantity;
-use navarch_install::pods::{Hub, SecretRef, ServiceType, Storage};
+use navarch_hub::pods::{Hub, SecretRef, ServiceType, Storage};
 use serde_json::json;
 
 use crate::duration;
@@ -291,7 +291,7 @@ impl Users {
         let (args, files) = (&mut hub.api_server.extra_args, &mut hub.api_server_files);
         if let Some(file) = &self.audit_policy_file {
             ensure!(self.audit_log != Some(false), "--audit-policy-file cannot go with --audit-log=false");
-            let documents = navarch_input::read_documents(file)?.documents;
+            let documents = navarch_manifests::read_documents(file)?.documents;
             let [policy] = documents.as_slice() else { bail!("{} must hold one audit Policy", file.display()) };
             ensure!(policy.kind() == "Policy", policy.problem("kind", "expected a Policy of audit.k8s.io/v1"));
             files.insert("audit-policy-file".to_owned(), format!("{:#}\n", policy.value));

@@ -6,7 +6,7 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use navarch_install::pods::CONTEXT;
+use navarch_hub::pods::CONTEXT;
 use serde_json::Value;
 
 const OWNER_ONLY: u32 = 0o600;

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{bail, ensure};
 use navarch_api::Gvk;
 use navarch_api::binding::AggregatedStatusItem;
-use navarch_input::{Document, Input, Problem, read_documents};
-use navarch_interpret::Operation;
+use navarch_interpreter::Operation;
+use navarch_manifests::{Document, Input, Problem, read_documents};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 

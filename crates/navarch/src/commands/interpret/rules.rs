@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use anyhow::anyhow;
 use navarch_api::config::{ResourceInterpreterCustomization, ResourceInterpreterWebhookConfiguration};
-use navarch_fleet::HttpsTransport;
-use navarch_input::{Document, Folders, Problem};
-use navarch_interpret::{CrdFacts, Error, Interpreter, Operation};
+use navarch_controller::HttpsTransport;
+use navarch_interpreter::{CrdFacts, Error, Interpreter, Operation};
+use navarch_manifests::{Document, Folders, Problem};
 
 use super::objects::warn;
 
@@ -21,7 +21,7 @@ pub struct RuleFiles {
 impl RuleFiles {
     pub fn read(paths: &[PathBuf], folders: Folders) -> anyhow::Result<Self> {
         let mut rules = Self::default();
-        for document in warn(navarch_input::read_objects(paths, folders)?) {
+        for document in warn(navarch_manifests::read_objects(paths, folders)?) {
             rules.add(document)?;
         }
         let is_empty = rules.customizations.is_empty() && rules.webhooks.is_empty() && rules.crds.is_empty();

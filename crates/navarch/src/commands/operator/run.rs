@@ -1,6 +1,6 @@
 //! `navarch operator run`.
 
-use navarch_install::pods::Reach;
+use navarch_hub::pods::Reach;
 use navarch_operator::{Navarch, Options};
 
 use crate::commands::serve;

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, anyhow, bail, ensure};
 use navarch_api::rollout::{Approval, Phase, StagedRollout};
-use navarch_preview::RolloutTarget;
+use navarch_inspect::RolloutTarget;
 use navarch_runtime::Patch;
 use navarch_runtime::finalizers::key_of;
 use serde_json::{Value, json};

@@ -52,7 +52,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
                 return Ok(());
             }
             Ok(None) => bail!("{id} is no longer under a rollout policy"),
-            Err(navarch_preview::Error::Hub { source, .. }) if source.is_transient() => {}
+            Err(navarch_inspect::Error::Hub { source, .. }) if source.is_transient() => {}
             Err(error) => return Err(error.into()),
         }
     }

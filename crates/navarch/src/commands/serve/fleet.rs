@@ -17,14 +17,14 @@ pub struct Flags {
 }
 
 pub fn part(flags: &Flags, shared: &Shared) -> anyhow::Result<Part> {
-    let options = navarch_fleet::Options {
+    let options = navarch_controller::Options {
         identity: shared.identity.clone(),
         skips: flags.skips.parse()?,
         probing: flags.probing.parse(),
     };
     let (hub, close) = (shared.client.clone(), shared.close.clone());
-    let (routes, follower) = navarch_gateway::hub_routes(hub.clone(), options.skips.clone(), close.clone());
-    let controllers = navarch_fleet::run(hub, options, shared.health.clone(), shared.stop.clone());
+    let (routes, follower) = navarch_apiserver::hub_routes(hub.clone(), options.skips.clone(), close.clone());
+    let controllers = navarch_controller::run(hub, options, shared.health.clone(), shared.stop.clone());
     let run = async move {
         tokio::join!(controllers, close.run_until_cancelled(follower));
         Ok(())

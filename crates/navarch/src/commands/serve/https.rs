@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use axum::Router;
-use navarch_install::registration::Registration;
+use navarch_hub::registration::Registration;
 use navarch_runtime::admission::{Address, Callback};
 use navarch_runtime::tls::Acceptor;
 use navarch_runtime::{Client, Health, Key};
@@ -112,7 +112,7 @@ impl Https {
             }
         };
         tokio::select! {
-            () = navarch_gateway::serve(listener, acceptor.clone(), routes, close.clone()) => {}
+            () = navarch_apiserver::serve(listener, acceptor.clone(), routes, close.clone()) => {}
             never = renewal => match never {},
             () = expiry => {}
         }

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use jiff::{SignedDuration, Timestamp};
+use navarch_etcd::{Address, Entry, Error, Etcd, Reader, Tls, Writer, direct};
 use navarch_pki::{Authority, Credential, Leaf, Usage};
-use navarch_store::{Address, Entry, Error, Etcd, Reader, Tls, Writer, direct};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 

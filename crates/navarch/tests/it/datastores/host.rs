@@ -6,8 +6,8 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use navarch_etcd::Etcd;
 use navarch_pki::{Authority, Credential};
-use navarch_store::Etcd;
 use serde_json::{Value, json};
 
 use super::etcd::{Server, free_port};

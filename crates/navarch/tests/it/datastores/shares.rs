@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use navarch_store::{
+use navarch_etcd::{
     Access, Address, Entry, Error, Etcd, Existing, Lease, Raised, Reader, Share, Taken, Upload, Writer,
 };
 use serde_json::json;

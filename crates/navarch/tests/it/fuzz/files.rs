@@ -2,13 +2,13 @@
 
 use std::fs;
 
+use navarch_etcd::archive::{Loading, Saving};
+use navarch_etcd::{Entry, Lease};
 use navarch_hosted::backup::Backup;
-use navarch_input::Input;
-use navarch_plan::Skips;
-use navarch_preview::{Options, Validation};
+use navarch_inspect::{Options, Validation};
+use navarch_manifests::Input;
+use navarch_planner::Skips;
 use navarch_runtime::Key;
-use navarch_store::archive::{Loading, Saving};
-use navarch_store::{Entry, Lease};
 use serde_json::{Value, json};
 
 use super::requests::tenant;
@@ -18,7 +18,7 @@ use crate::harness::block_on;
 const HUB: &str = include_str!("hub.yaml");
 
 pub fn hub_objects() -> Vec<Value> {
-    navarch_input::parse("hub.yaml", HUB.as_bytes()).unwrap().documents.into_iter().map(|it| it.value).collect()
+    navarch_manifests::parse("hub.yaml", HUB.as_bytes()).unwrap().documents.into_iter().map(|it| it.value).collect()
 }
 
 #[test]
@@ -32,7 +32,7 @@ fn a_file_is_read_or_refused_by_its_name() {
         mutate::bytes(random, seed)
     };
     fuzz(3000, make, |bytes| {
-        let read = navarch_input::parse("fuzzed", bytes).map(Input::into_objects);
+        let read = navarch_manifests::parse("fuzzed", bytes).map(Input::into_objects);
         read.inspect_err(|problem| assert!(problem.to_string().starts_with("fuzzed"), "{problem}")).is_ok()
     });
 }
@@ -49,8 +49,8 @@ fn a_hub_is_planned_or_refused() {
         now: "2025-01-31T12:01:00Z".parse().unwrap(),
     };
     let plan = |text: &str| {
-        let input = navarch_input::parse("fuzzed", text.as_bytes()).and_then(Input::into_objects);
-        let plan = block_on(navarch_preview::plan_files(input.map_err(|it| it.to_string())?, &options));
+        let input = navarch_manifests::parse("fuzzed", text.as_bytes()).and_then(Input::into_objects);
+        let plan = block_on(navarch_inspect::plan_files(input.map_err(|it| it.to_string())?, &options));
         plan.map(|plan| json!(plan)).map_err(|error| error.to_string())
     };
     let hub = Value::from(hub_objects());

@@ -9,7 +9,7 @@ use fastrand::Rng;
 use http::Request;
 use navarch_api::keys::webhook;
 use navarch_mesh::admission::{Admission, Mode};
-use navarch_plan::Skips;
+use navarch_planner::Skips;
 use navarch_runtime::{Client, TokenAccess, load_config, serving};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
@@ -37,7 +37,7 @@ fn webhooks() -> Router {
         tokio::spawn(async move { while listener.accept().await.is_ok() {} });
         let client = Client::from_token(&TokenAccess { endpoint, insecure: true, ..TokenAccess::default() }).unwrap();
         let (fleet, _) =
-            navarch_gateway::hub_routes(client.clone(), Skips::new("", &["kube-.*"]).unwrap(), Default::default());
+            navarch_apiserver::hub_routes(client.clone(), Skips::new("", &["kube-.*"]).unwrap(), Default::default());
         let mesh = Admission {
             mode: Mode::Standalone,
             trusted_users: vec![],

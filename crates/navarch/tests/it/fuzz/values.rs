@@ -4,10 +4,10 @@ use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use navarch_api::cluster::Cluster;
 use navarch_api::policy::failback_after;
 use navarch_api::{Quantity, Time};
-use navarch_join::account_token::{self, AccountToken};
-use navarch_join::pull::token::Token;
-use navarch_join::pull::{HubAddress, Pin};
-use navarch_plan::{AllowedClusters, NotAllowed, Revision, Share, Skips};
+use navarch_membership::account_token::{self, AccountToken};
+use navarch_membership::pull::token::Token;
+use navarch_membership::pull::{HubAddress, Pin};
+use navarch_planner::{AllowedClusters, NotAllowed, Revision, Share, Skips};
 use navarch_xds::rules::{self, Kind};
 use serde_json::{Value, from_value, json};
 
@@ -52,7 +52,7 @@ fn an_image_override_changes_only_its_own_part() {
         let spec = json!({"containers": [{"name": "a", "image": reference}]});
         let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": spec});
         let revision = Revision { template: &pod, overrides: &[from_value(policy).unwrap()] };
-        let rendered = navarch_plan::render(&revision, &cluster, Share::Whole).ok()?;
+        let rendered = navarch_planner::render(&revision, &cluster, Share::Whole).ok()?;
         Some(rendered.manifest.pointer(image)?.as_str()?.to_owned())
     };
     fuzz(
@@ -137,7 +137,7 @@ fn addresses_tokens_and_pins_are_read_or_refused() {
         |text| {
             let hub = text.parse::<HubAddress>().inspect(|hub| assert!(hub.url().starts_with("https://")));
             let etcd =
-                text.parse::<navarch_store::Address>().inspect(|etcd| assert!(!etcd.to_string().contains([',', '/'])));
+                text.parse::<navarch_etcd::Address>().inspect(|etcd| assert!(!etcd.to_string().contains([',', '/'])));
             [hub.is_ok(), etcd.is_ok(), text.parse::<Token>().is_ok(), text.parse::<Pin>().is_ok()].contains(&true)
         },
     );

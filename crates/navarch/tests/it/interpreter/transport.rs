@@ -4,8 +4,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use navarch_api::config::WebhookClientConfig;
-use navarch_fleet::HttpsTransport;
-use navarch_interpret::Transport;
+use navarch_controller::HttpsTransport;
+use navarch_interpreter::Transport;
 
 use super::WIDGET;
 use super::hook::Hook;

@@ -47,7 +47,7 @@ pub fn minimal_image() -> &'static str {
 
 /// The hub whose admin's kubeconfig is in this Secret of the host.
 pub fn admin(host: &Api, secret: &str) -> Api {
-    let files = navarch_install::registration::files(&host.get("secret", secret).unwrap());
+    let files = navarch_hub::registration::files(&host.get("secret", secret).unwrap());
     let kubeconfig = tempfile::tempdir().unwrap().keep().join("kubeconfig");
     std::fs::write(&kubeconfig, &files["karmada.config"]).unwrap();
     connect(kubeconfig)

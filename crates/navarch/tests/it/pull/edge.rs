@@ -4,7 +4,7 @@ use std::fs;
 use std::process::{Child, Stdio};
 
 use anyhow::Context;
-use navarch_join::pull::AgentCredential;
+use navarch_membership::pull::AgentCredential;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 

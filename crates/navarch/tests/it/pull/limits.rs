@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use navarch_join::pull::request::{self, Application, Newcomer};
-use navarch_join::pull::{AgentCredential, Identity};
+use navarch_controlplane::Access;
+use navarch_membership::pull::request::{self, Application, Newcomer};
+use navarch_membership::pull::{AgentCredential, Identity};
 use navarch_pki::{Credential, Request, SigningKey, key_digest};
-use navarch_plane::Access;
 use navarch_runtime::{Client, TokenAccess, load_config};
 use serde_json::{Value, json};
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fs;
 
+use navarch_etcd::{Address, Etcd, Tls, direct};
 use navarch_runtime::{Client, load_config};
-use navarch_store::{Address, Etcd, Tls, direct};
 use serde_json::{Value, json};
 
 use super::faults::Side;

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
-use navarch_install::expiries;
+use navarch_hub::expiries;
 use serde_json::json;
 
 use super::installation::Installation;

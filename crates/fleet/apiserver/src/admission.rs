@@ -1,0 +1,78 @@
+//! The admission webhooks of the fleet's kinds. None of them writes anything.
+
+mod mutate;
+mod rollouts;
+mod selectors;
+mod validate;
+
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::response::Response;
+use navarch_api::keys::label;
+use navarch_api::refusals::Refusal;
+use navarch_api::validate::Fault;
+use navarch_planner::Skips;
+use navarch_runtime::Client;
+use navarch_runtime::admission::{self, Answer, Request};
+use navarch_runtime::serving::Failure;
+use serde_json::json;
+
+use self::selectors::Selectable;
+use self::validate::Findings;
+
+/// Well within the time that the hub gives a webhook.
+const HUB_TIME_LIMIT: Duration = Duration::from_secs(3);
+
+pub enum Stage {
+    Mutate,
+    Validate,
+    Protect,
+    Refuse(Refusal),
+}
+
+pub struct Admission {
+    hub: Client,
+    selectable: Selectable,
+}
+
+impl Admission {
+    pub fn new(hub: &Client, skips: Skips) -> Self {
+        let hub = hub.with_timeout(HUB_TIME_LIMIT);
+        Self { selectable: Selectable::new(hub.clone(), skips), hub }
+    }
+
+    pub async fn review(&self, stage: Stage, body: Body) -> Result<Response, Failure> {
+        let judge = |request| async move {
+            Ok(match stage {
+                Stage::Mutate => Answer::complete(&request, &mutate::complete(&request, jiff::Timestamp::now().into())),
+                Stage::Validate => judged(&request, validate::check(self, &request).await?),
+                Stage::Protect => protected(&request),
+                Stage::Refuse(refusal) => forbidden(refusal.message),
+            })
+        };
+        admission::review(body, judge).await
+    }
+}
+
+fn judged(request: &Request, Findings { faults, warnings }: Findings) -> Answer {
+    if faults.is_empty() {
+        return Answer::allow(warnings.iter().map(Fault::to_string));
+    }
+    Answer::invalid(request, faults.iter().map(|fault| (fault.field.as_str(), fault.problem.as_str())))
+}
+
+fn protected(request: &Request) -> Answer {
+    let metadata = &request.old_object["metadata"];
+    if metadata["labels"][label::DELETION_PROTECTED] != label::DELETION_PROTECTED_ALWAYS {
+        return Answer::allow([]);
+    }
+    // The request itself has no name when a whole collection is deleted.
+    let (kind, name, label) = (&request.kind.kind, &metadata["name"], label::DELETION_PROTECTED);
+    let message = format!("This resource is protected: to delete {kind} {name}, remove its label {label} first");
+    forbidden(&message)
+}
+
+fn forbidden(message: &str) -> Answer {
+    Answer::refuse(json!({"code": 403, "reason": "Forbidden", "message": message}))
+}

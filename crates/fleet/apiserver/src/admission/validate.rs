@@ -1,0 +1,119 @@
+//! Finds what is wrong with an object that is being written.
+//!
+//! A fault that the object already had does not block an update that leaves its spec alone, so that objects stored
+//! under other rules can still be labelled and released.
+
+use navarch_api::config::ResourceInterpreterCustomization as Customization;
+use navarch_api::kinds::INTERPRETER_CUSTOMIZATION as CUSTOMIZATIONS;
+use navarch_api::overrides::Override;
+use navarch_api::policy::Policy;
+use navarch_api::validate::{self, Fault};
+use navarch_api::warnings;
+use navarch_runtime::{Resource, Scope};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::admission::{Admission, Request};
+use navarch_runtime::serving::Failure;
+
+#[derive(Default)]
+pub(super) struct Findings {
+    pub faults: Vec<Fault>,
+    pub warnings: Vec<Fault>,
+}
+
+pub(super) async fn check(admission: &Admission, request: &Request) -> Result<Findings, Failure> {
+    let mut found = Findings::default();
+    match request.kind.kind.as_str() {
+        "PropagationPolicy" | "ClusterPropagationPolicy" => {
+            let Some(policy) = found.read(request, validate::policy) else { return Ok(found) };
+            if let Ok(old) = Policy::deserialize(&request.old_object) {
+                found.faults.extend(validate::policy_update(&old, &policy));
+            }
+            found.warnings = warnings::policy(&policy);
+            found
+                .warnings
+                .extend(admission.selectable.check(&policy.spec.resource_selectors, policy.namespace()).await);
+        }
+        "OverridePolicy" | "ClusterOverridePolicy" => {
+            let Some::<Override>(policy) = found.read(request, validate::overrides) else { return Ok(found) };
+            found.warnings = warnings::overrides(&policy);
+            found
+                .warnings
+                .extend(admission.selectable.check(&policy.spec.resource_selectors, policy.namespace()).await);
+        }
+        "ResourceBinding" | "ClusterResourceBinding" => drop(found.read(request, validate::binding)),
+        "FederatedResourceQuota" => {
+            found.warnings = found.read(request, validate::quota).iter().flat_map(warnings::quota).collect()
+        }
+        "RolloutPolicy" | "ClusterRolloutPolicy" => {
+            let Some(policy) = found.read(request, navarch_api::rollout::faults) else { return Ok(found) };
+            found.warnings = admission.selectable.check(&policy.spec.resource_selectors, policy.namespace()).await;
+            found.warnings.extend(super::rollouts::without_health_rule(&admission.hub, &policy).await);
+        }
+        "ClusterTaintPolicy" => {
+            found.warnings =
+                found.read(request, validate::taint_policy).iter().flat_map(warnings::taint_policy).collect();
+        }
+        "Remedy" => found.warnings = found.read(request, |_| Vec::new()).iter().flat_map(warnings::remedy).collect(),
+        "Cluster" => drop(found.read(request, validate::cluster)),
+        "ResourceInterpreterWebhookConfiguration" => drop(found.read(request, validate::webhook_configuration)),
+        "ResourceInterpreterCustomization" => {
+            if let Some(new) = found.read(request, |_| Vec::new()).filter(|_| changes_spec(request)) {
+                found.warnings = warnings::customization(&new);
+                found.faults.extend(scripts(admission, new).await?);
+            }
+        }
+        _ => {}
+    }
+    Ok(found)
+}
+
+impl Findings {
+    /// Reads the object, and records where it breaks `rules`.
+    fn read<T: DeserializeOwned>(&mut self, request: &Request, rules: fn(&T) -> Vec<Fault>) -> Option<T> {
+        let unreadable = |error| Fault { field: "spec".into(), problem: format!("cannot be read: {error}") };
+        let new = T::deserialize(&request.object).map_err(|error| self.faults.push(unreadable(error))).ok()?;
+        self.faults = rules(&new);
+        if !self.faults.is_empty() && !changes_spec(request) {
+            let known = T::deserialize(&request.old_object).map(|old| rules(&old)).unwrap_or_default();
+            self.faults.retain(|fault| !known.contains(fault));
+        }
+        Some(new)
+    }
+}
+
+fn changes_spec(request: &Request) -> bool {
+    ["spec", "webhooks"].iter().any(|field| request.object[field] != request.old_object[field])
+}
+
+async fn scripts(admission: &Admission, new: Customization) -> Result<Vec<Fault>, Failure> {
+    let resource =
+        Resource::cluster(CUSTOMIZATIONS.group, CUSTOMIZATIONS.version, CUSTOMIZATIONS.kind, CUSTOMIZATIONS.plural);
+    let mut faults = validate::customization_among(&new, &admission.hub.list(&resource, &Scope::all()).await?);
+    let compiled = tokio::task::spawn_blocking(move || navarch_interpreter::check_customization(&new)).await;
+    if let Err(error) = compiled.map_err(|error| Failure::unavailable(error.to_string()))? {
+        let field = format!("spec.customizations.{}.luaScript", error.operation.field());
+        faults.push(Fault { field, problem: format!("does not compile: {}", error.cause) });
+    }
+    Ok(faults)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn an_old_fault_blocks_only_a_change_of_spec() {
+        let cluster =
+            |provider: &str| json!({"metadata": {"name": "eu"}, "spec": {"region": "a b", "provider": provider}});
+        let faults = |old_object: Value| {
+            let mut found = Findings::default();
+            found.read(&Request { object: cluster("x"), old_object, ..Request::default() }, validate::cluster);
+            found.faults.len()
+        };
+        assert_eq!([faults(Value::Null), faults(cluster("y")), faults(cluster("x"))], [1, 1, 0]);
+    }
+}

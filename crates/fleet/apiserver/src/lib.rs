@@ -1,0 +1,44 @@
+//! The HTTPS server that API servers call: admission webhooks, binding conversion, the Cluster API and its proxy.
+//!
+//! The webhooks only compute answers, so anyone may call them. Everything else is served only to the hub's front
+//! proxy, and is done with the rights of the user that it names, never with navarch's own.
+
+mod admission;
+mod caller;
+mod clusters;
+mod conversion;
+mod front_proxy;
+mod message;
+mod proxy;
+mod routes;
+mod server;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::Request;
+use navarch_planner::Skips;
+use navarch_runtime::Client;
+use navarch_runtime::tls::PeerChain;
+use tokio_util::sync::CancellationToken;
+
+use crate::routes::Routes;
+pub use crate::server::serve;
+
+/// A hub's routes, and the task that they need. `hub` must be allowed to impersonate any user.
+///
+/// They take every path that no other router claims. `shutdown` ends their streamed answers.
+pub fn hub_routes(
+    hub: Client,
+    skips: Skips,
+    shutdown: CancellationToken,
+) -> (Router, impl Future<Output = Infallible>) {
+    let routes = Arc::new(Routes::new(hub, skips, shutdown));
+    let follower = routes.clone();
+    let answer = async move |request: Request| {
+        let peer = request.extensions().get::<PeerChain>().cloned().unwrap_or_default();
+        routes.answer(request, &peer).await
+    };
+    (Router::new().fallback(answer), async move { follower.follow_hub().await })
+}

@@ -1,0 +1,72 @@
+//! Renews the tokens with which the hub reaches one Push member, and publishes when they expire.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use navarch_membership::account_token::{self, AccountToken};
+use navarch_runtime::{Client, Health, Key, Resource};
+use serde_json::Value;
+
+use crate::hub::Hub;
+
+/// Timers stand still while a machine sleeps, and someone may replace a token by hand.
+const RECHECK: Duration = Duration::from_secs(300);
+/// Also the pace when the member's clock is so far behind that each new token seems due.
+const RETRY: Duration = Duration::from_secs(10);
+
+/// `member` acts with one of the two tokens, and has the right to ask for both.
+pub async fn keep(hub: &Hub, name: &str, member: &Client) -> Infallible {
+    let health = &hub.metrics.health;
+    let published = ["impersonator-token", "token"].map(|it| Published { health, name: format!("{it}/{name}") });
+    loop {
+        let mut pause = RECHECK;
+        if let Some(cluster) = hub.cluster(name) {
+            // The member's own token comes last, because its renewal starts the link afresh.
+            let references = [&cluster.spec.impersonator_secret_ref, &cluster.spec.secret_ref];
+            for (reference, published) in references.into_iter().zip(&published) {
+                let Some(reference) = reference else { continue };
+                let key = Key::new(&reference.namespace, &reference.name);
+                pause = pause.min(renew_if_due(hub, member, &key, published).await.unwrap_or_else(|error| {
+                    // Why a member is down is already in its Ready condition.
+                    if cluster.is_ready() {
+                        hub.events.warn(super::subject(&cluster), "TokenRenewalFailed", format!("{error:#}"));
+                    }
+                    RETRY
+                }));
+            }
+        }
+        tokio::time::sleep(pause).await;
+    }
+}
+
+/// Returns how long the Secret needs no attention.
+async fn renew_if_due(hub: &Hub, member: &Client, key: &Key, published: &Published<'_>) -> anyhow::Result<Duration> {
+    let secret: Value = hub.client.get(&Resource::SECRETS, key).await?.unwrap_or_default();
+    let token = AccountToken::stored(&secret);
+    published.set(token.as_ref().map(|token| token.expires));
+    let Some((mut token, lifetime)) = token.zip(account_token::lifetime(&secret)) else { return Ok(RECHECK) };
+    if Timestamp::now() >= token.renewal(lifetime) {
+        token = account_token::renew(&hub.client, member, &secret, &token, lifetime).await?;
+        published.set(Some(token.expires));
+    }
+    Ok(Duration::try_from(token.renewal(lifetime).duration_since(Timestamp::now())).unwrap_or_default().max(RETRY))
+}
+
+/// One series of the expiry metric, which goes with the link.
+struct Published<'a> {
+    health: &'a Health,
+    name: String,
+}
+
+impl Published<'_> {
+    fn set(&self, expiry: Option<Timestamp>) {
+        self.health.expires(&self.name, expiry);
+    }
+}
+
+impl Drop for Published<'_> {
+    fn drop(&mut self) {
+        self.set(None);
+    }
+}

@@ -1,0 +1,148 @@
+//! What would happen in each cluster between one settled state and another.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use crate::copies::{NOT_ALLOWED, SUSPENDED};
+use crate::dependencies::SYNCED;
+use crate::{FieldChange, Id, Note, Placed, State, Story, fields};
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Change {
+    pub cluster: String,
+    pub action: Action,
+    /// `None` where the cluster has no copy.
+    pub replicas_before: Option<i32>,
+    pub replicas_after: Option<i32>,
+    pub why: Note,
+    pub fields: Vec<FieldChange>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Action {
+    Create,
+    Update,
+    Delete,
+    /// Something keeps a change from the cluster.
+    Hold,
+    /// The copy stays where it is, and is no longer managed.
+    Release,
+    /// The cluster itself is gone.
+    Lose,
+}
+
+/// The stories of `after` and of what is gone from it, each with its changes and whether anything about it is new.
+pub fn compare(mut before: BTreeMap<Id, Story>, mut after: BTreeMap<Id, Story>, lost: &[String]) -> Vec<(Story, bool)> {
+    for (id, story) in &before {
+        after.entry(id.clone()).or_insert_with(|| deleted(story));
+    }
+    let with_changes = |mut story: Story| {
+        let old = before.remove(&story.id);
+        let changes = changes(old.as_ref(), &story, lost);
+        let differs = !changes.is_empty() || old.is_none_or(|old| standing(&old) != standing(&story));
+        story.changes = Some(changes);
+        (story, differs)
+    };
+    after.into_values().map(with_changes).collect()
+}
+
+fn standing(story: &Story) -> impl PartialEq {
+    (
+        &story.policy,
+        &story.rollout,
+        story.state,
+        story.why.as_ref().map(|why| &why.reason),
+        story.replicas,
+        &story.warnings,
+    )
+}
+
+fn deleted(story: &Story) -> Story {
+    let mut gone = Story::new(story.id.clone(), story.api_version.clone(), story.claim.clone());
+    gone.set_state(State::Deleted, Some(Note::new("Pruned", "it is not in the files")));
+    gone.rollout = story.rollout.clone().filter(|it| it.deletion && it.with.is_none());
+    Story { policy: story.policy.clone(), replicas: story.replicas, preserved: story.preserved, ..gone }
+}
+
+pub fn changes(before: Option<&Story>, after: &Story, lost: &[String]) -> Vec<Change> {
+    let copies = before.into_iter().chain([after]).flat_map(|story| &story.clusters);
+    let clusters: BTreeSet<_> = copies.map(|placed| &placed.name).collect();
+    let change = |cluster: &String| {
+        let (old, new) = (before.and_then(|story| story.cluster(cluster)), after.cluster(cluster));
+        let (action, why) = match (before, new) {
+            (_, Some(new)) => arrival(old, new)?,
+            _ if lost.contains(cluster) => (Action::Lose, Note::new("Lost", "the cluster is lost")),
+            (before, None) => departure(before?, after, cluster),
+        };
+        let manifests = old.and_then(|it| it.manifest.as_ref()).zip(new.and_then(|it| it.manifest.as_ref()));
+        Some(Change {
+            cluster: cluster.clone(),
+            action,
+            replicas_before: old.map(|it| it.replicas),
+            replicas_after: new.map(|it| it.replicas),
+            why,
+            fields: manifests.map(|(old, new)| fields::between(old, new)).unwrap_or_default(),
+        })
+    };
+    clusters.into_iter().filter_map(change).collect()
+}
+
+fn arrival(old: Option<&Placed>, new: &Placed) -> Option<(Action, Note)> {
+    match (old, &new.blocked) {
+        (Some(old), _)
+            if (old.replicas, &old.blocked, &old.manifest) == (new.replicas, &new.blocked, &new.manifest) =>
+        {
+            None
+        }
+        (_, Some(blocked)) => Some((Action::Hold, blocked.clone())),
+        (Some(old), None) if old.blocked.is_some() => Some((Action::Update, Note::new("Resumed", "delivery resumes"))),
+        (Some(_), None) => Some((Action::Update, new.why.clone())),
+        (None, None) => Some((Action::Create, new.why.clone())),
+    }
+}
+
+fn departure(before: &Story, after: &Story, cluster: &str) -> (Action, Note) {
+    let left_out = after.left_out.iter().find(|it| it.name == cluster).map(|it| it.why.clone());
+    if after.state != State::Deleted && before.cluster(cluster).is_some_and(|copy| copy.why.reason == SYNCED) {
+        let cause = left_out.map(|why| format!(": {why}")).unwrap_or_default();
+        return (Action::Release, Note::new("NotSynced", format!("the copy stays, but is no longer synced{cause}")));
+    }
+    if after
+        .clusters
+        .iter()
+        .any(|copy| copy.blocked.as_ref().is_some_and(|why| ![SUSPENDED, NOT_ALLOWED].contains(&&*why.reason)))
+    {
+        return (Action::Hold, Note::new("Replacing", "the copy stays until the other clusters can have theirs"));
+    }
+    // The controllers give a Work its policy's new terms before they remove it.
+    let terms = if after.policy.is_some() { after } else { before };
+    if terms.preserved {
+        return (Action::Release, Note::new("Preserved", "preserveResourcesOnDeletion keeps the copy"));
+    }
+    let pruned = after.why.clone().filter(|_| after.state == State::Deleted);
+    (Action::Delete, left_out.or(pruned).unwrap_or_else(|| Note::new("NotNeeded", "nothing there needs it any more")))
+}
+
+#[cfg(test)]
+mod tests {
+    use navarch_api::Gvk;
+    use navarch_planner::PolicyRef;
+
+    use super::*;
+
+    fn story(cluster: &str, preserved: bool) -> Story {
+        let why = Note::new("Any", "any");
+        let mut story = Story::new(Id::new(Gvk::new("v1", "ConfigMap"), "shop", "a"), "v1".into(), why.clone());
+        story.add_cluster(cluster, why);
+        let policy = PolicyRef { kind: "PropagationPolicy", namespace: Some("shop".into()), name: "a".into() };
+        Story { policy: Some(policy), preserved, ..story }
+    }
+
+    #[test]
+    fn a_copy_leaves_on_the_terms_of_the_edited_policy() {
+        let action = |before, after| departure(&story("a", before), &story("b", after), "a").0;
+        assert_eq!([action(true, false), action(false, true)], [Action::Delete, Action::Release]);
+    }
+}

@@ -1,0 +1,22 @@
+//! Why there is no answer, split by whose move it is.
+
+use navarch_manifests::Problem;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    File(#[from] Problem),
+    /// An argument names something that cannot be.
+    #[error("{0}")]
+    Argument(String),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("cannot read {what} from the hub")]
+    Hub { what: String, source: navarch_runtime::Error },
+}
+
+impl Error {
+    pub fn is_bad_input(&self) -> bool {
+        matches!(self, Self::File(_) | Self::Argument(_))
+    }
+}

@@ -1,0 +1,121 @@
+//! The story of one live object, and how its delivery stands.
+
+use jiff::Timestamp;
+use navarch_api::binding::AggregatedStatusItem;
+use navarch_api::keys::condition::APPLIED;
+use navarch_api::rollout::RolloutStatus;
+use navarch_api::work::Work;
+use navarch_api::{condition, kinds, names};
+use navarch_manifests::suggest;
+use navarch_planner::Skips;
+use navarch_runtime::{Client, Resource, Scope};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::admit::own_kind;
+use crate::copies::settle;
+use crate::delivery::unreadiness;
+use crate::hub::{Hub, Reach, is_forbidden};
+use crate::plan::find_nearest;
+use crate::world::World;
+use crate::{Delivery, DeliveryState, Error, Id, Placed, RolloutTarget, State, Story};
+
+const NAMESAKES_SHOWN: usize = 5;
+
+#[derive(Debug, Serialize)]
+pub struct Explanation {
+    #[serde(flatten)]
+    pub story: Story,
+    pub delivery: Vec<Delivery>,
+    /// How its staged rollout stands, if it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<RolloutStatus>,
+}
+
+/// `kind` is spelt as for `kubectl`. `namespace` is ignored for a cluster-scoped kind. Secret values are masked.
+pub async fn explain(
+    client: &Client,
+    kind: &str,
+    namespace: &str,
+    name: &str,
+    skips: &Skips,
+    now: Timestamp,
+) -> Result<Explanation, Error> {
+    let mut hub = Hub::connect(client).await?;
+    let target = RolloutTarget::within(&hub, kind, namespace, name)?;
+    let (resource, id) = (target.resource.clone(), target.id.clone());
+    if own_kind(&id).is_some() {
+        return Err(Error::Argument(format!(
+            "a {} is not propagated itself; name an object such as deploy/web",
+            id.kind
+        )));
+    }
+    let object = fetch(&hub, &resource, &id).await?;
+    let reach = Reach::Namespaces([id.namespace.clone()].into_iter().filter(|it| !it.is_empty()).collect());
+    let mut snapshot = hub.read_rules(&reach, now).await?;
+    snapshot.insert(object);
+    let rules = snapshot.clone();
+    hub.read_templates(&reach, &mut snapshot, &rules, skips).await?;
+
+    let world = World::of(&snapshot, skips);
+    let mut stories = settle(&world, &world.bindings).await.stories;
+    let mut story = stories.remove(&id).ok_or_else(|| Error::NotFound(format!("{id} is not on the hub")))?;
+    find_nearest(&mut story, &world);
+    story.mask_secrets();
+    let reports = match world.bindings.get(&id) {
+        _ if story.state == State::Synced => namespace_reports(&mut hub, name).await?,
+        binding => binding.map(|it| it.status.aggregated_status.clone()).unwrap_or_default(),
+    };
+    let delivery = story.clusters.iter().map(|placed| delivery(&story, placed, &world, &reports)).collect();
+    story.warnings.extend(crate::status::controllers_down(&hub, now).await.into_iter().chain(hub.warnings));
+    let progress = match target.rollout(client).await {
+        Err(error) if is_forbidden(&error) => None,
+        rollout => rollout?.and_then(|it| it.recorded().cloned()),
+    };
+    Ok(Explanation { story, delivery, progress })
+}
+
+async fn fetch(hub: &Hub<'_>, resource: &Resource, id: &Id) -> Result<Value, Error> {
+    if let Some(object) = hub.get(resource, &id.key()).await? {
+        return Ok(object);
+    }
+    // The hints are a courtesy, so a failure to list is no error.
+    let namesakes = hub.list(resource, &Scope::all().fields(format!("metadata.name={}", id.name))).await;
+    let flag = |namesake| format!("-n {}", Id::of(namesake).namespace);
+    let namesakes = namesakes.unwrap_or_default();
+    let hint = match &namesakes.iter().take(NAMESAKES_SHOWN).map(flag).collect::<Vec<_>>()[..] {
+        flags @ [_, ..] => format!("; did you mean {}?", flags.join(" or ")),
+        [] => {
+            let siblings = hub.list(resource, &Scope::namespace(&id.namespace)).await.unwrap_or_default();
+            suggest(&id.name, siblings.iter().filter_map(|it| it["metadata"]["name"].as_str()))
+        }
+    };
+    Err(Error::NotFound(format!("{id} is not on the hub{hint}")))
+}
+
+fn delivery(story: &Story, placed: &Placed, world: &World, reports: &[AggregatedStatusItem]) -> Delivery {
+    let failed = placed.has_failed() || (story.state == State::Failed && placed.blocked == story.why);
+    let blocked =
+        placed.blocked.as_ref().map(|why| (if failed { DeliveryState::Failed } else { DeliveryState::Held }, why));
+    let cluster = world.clusters.iter().find(|cluster| cluster.name() == placed.name);
+    let report = reports.iter().find(|report| report.cluster_name == placed.name);
+    Delivery::of(&placed.name, unreadiness(cluster), blocked, report)
+}
+
+/// A synced Namespace has no binding to sum up its Works.
+async fn namespace_reports(hub: &mut Hub<'_>, name: &str) -> Result<Vec<AggregatedStatusItem>, Error> {
+    let scope = Scope::all().fields(format!("metadata.name={}", names::work_name("Namespace", "", name)));
+    let listed = hub.list(&hub.own(&kinds::WORK), &scope).await;
+    let works = hub.tolerate(listed)?.into_iter().filter_map(|work| serde_json::from_value::<Work>(work).ok());
+    let report = |work: Work| {
+        let applied = condition::find(&work.status.conditions, APPLIED)?;
+        Some(AggregatedStatusItem {
+            cluster_name: work.cluster()?.into(),
+            applied: applied.is_true(),
+            applied_message: applied.message.clone(),
+            health: work.status.manifest_statuses.first().and_then(|status| status.health),
+            status: None,
+        })
+    };
+    Ok(works.filter_map(report).collect())
+}

@@ -1,0 +1,242 @@
+//! Reads as much of a live hub as a question needs. Nothing here writes.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use navarch_api::Gvk;
+use navarch_api::binding::Binding;
+use navarch_api::kinds::{self, Kind};
+use navarch_api::policy::Policy;
+use navarch_planner::{Skips, Template};
+use navarch_runtime::{Client, Discovery, Key, Resource, Scope};
+use serde_json::Value;
+
+use crate::admit::own_kind;
+use crate::dependencies::declared;
+use crate::scope::Scopes;
+use crate::snapshot::{Snapshot, Source};
+use crate::world::{BINDINGS, OVERRIDES, POLICIES, ROLLOUT_POLICIES, World};
+use crate::{Error, Id};
+
+/// How many requests are under way at once.
+pub const CONCURRENCY: usize = 8;
+
+pub const PRIORITY_CLASSES: Resource = Resource::cluster("scheduling.k8s.io", "v1", "PriorityClass", "priorityclasses");
+
+/// The part of a hub that some objects can affect.
+pub enum Reach {
+    Everything,
+    Namespaces(BTreeSet<String>),
+}
+
+impl Reach {
+    pub fn of<'a>(ids: impl IntoIterator<Item = &'a Id>) -> Self {
+        let mut namespaces = BTreeSet::new();
+        for id in ids {
+            if id.namespace.is_empty() && (own_kind(id).is_some() || id.is_crd() || id.is_priority_class()) {
+                return Self::Everything;
+            }
+            namespaces.insert(if id.is_namespace() { &id.name } else { &id.namespace }.clone());
+        }
+        namespaces.remove("");
+        Self::Namespaces(namespaces)
+    }
+
+    /// The namespaces to list for something that lies in `namespace`. In both, the empty one stands for all.
+    fn within(&self, namespace: &str) -> Vec<String> {
+        match self {
+            Self::Everything => vec![namespace.to_owned()],
+            Self::Namespaces(all) => {
+                all.iter().filter(|it| namespace.is_empty() || *it == namespace).cloned().collect()
+            }
+        }
+    }
+}
+
+pub struct Hub<'a> {
+    pub client: &'a Client,
+    pub discovery: Discovery,
+    /// What the user may not read, and what that means for the answer.
+    pub warnings: Vec<String>,
+}
+
+/// What a hub serves. Any other cluster is an error.
+pub async fn discover(client: &Client) -> Result<Discovery, Error> {
+    let discovery = Discovery::read(client).await.map_err(|source| Error::Hub { what: "the APIs".into(), source })?;
+    if discovery.preferred(kinds::POLICY_GROUP, kinds::PROPAGATION_POLICY.kind).is_none() {
+        let message = "this cluster is not a hub, since it serves no PropagationPolicy; choose the hub with --context";
+        return Err(Error::NotFound(message.into()));
+    }
+    Ok(discovery)
+}
+
+/// Where to read one of navarch's kinds. The direct version of Cluster answers also while navarch is down.
+pub fn locate(discovery: &Discovery, kind: &Kind) -> Resource {
+    let direct = discovery.find(kind.group, kinds::CLUSTER.version, kind.kind);
+    let fixed =
+        Resource { namespaced: kind.namespaced, ..Resource::cluster(kind.group, kind.version, kind.kind, kind.plural) };
+    direct.map_or(fixed, |served| served.resource.clone())
+}
+
+impl<'a> Hub<'a> {
+    pub async fn connect(client: &'a Client) -> Result<Self, Error> {
+        Ok(Self { client, discovery: discover(client).await?, warnings: vec![] })
+    }
+
+    pub fn scopes(&self) -> Scopes {
+        let mut scopes = Scopes::default();
+        self.discovery
+            .served
+            .iter()
+            .for_each(|it| scopes.learn(&it.resource.group, &it.resource.kind, it.resource.namespaced));
+        scopes
+    }
+
+    pub fn own(&self, kind: &Kind) -> Resource {
+        locate(&self.discovery, kind)
+    }
+
+    /// Everything but the templates.
+    pub async fn read_rules(&mut self, reach: &Reach, now: Timestamp) -> Result<Snapshot, Error> {
+        let mut snapshot = Snapshot::new(Source::Hub, now);
+        for kind in [&POLICIES[..], &OVERRIDES, &[kinds::PUBLIC_CLUSTER]].concat() {
+            self.list_within(&self.own(&kind), reach).await?.into_iter().for_each(|it| snapshot.insert(it));
+        }
+        for kind in ROLLOUT_POLICIES {
+            let listed = self.list_within(&self.own(&kind), reach).await;
+            self.tolerate(listed)?.into_iter().for_each(|it| snapshot.insert(it));
+        }
+        let quotas = self.list_within(&self.own(&kinds::QUOTA), reach).await;
+        self.tolerate(quotas)?.into_iter().for_each(|it| snapshot.insert(it));
+        for kind in BINDINGS {
+            // Bindings elsewhere hold capacity, which matters too little to ask for the right to read them.
+            let bindings = match self.list_within(&self.own(&kind), &Reach::Everything).await {
+                Err(error) if is_forbidden(&error) && kind.namespaced => {
+                    self.list_within(&self.own(&kind), reach).await
+                }
+                listed => listed,
+            };
+            self.tolerate(bindings)?.into_iter().for_each(|it| snapshot.insert(it));
+        }
+        let interpreting = [kinds::INTERPRETER_CUSTOMIZATION, kinds::INTERPRETER_WEBHOOK_CONFIGURATION];
+        for resource in interpreting.map(|kind| self.own(&kind)).into_iter().chain([Resource::CRDS, PRIORITY_CLASSES]) {
+            let listed = self.list(&resource, &Scope::all()).await;
+            self.tolerate(listed)?.into_iter().for_each(|it| snapshot.insert(it));
+        }
+        for name in reach.within("") {
+            let listed = match name.as_str() {
+                "" => self.list(&Resource::NAMESPACES, &Scope::all()).await,
+                name => self.get(&Resource::NAMESPACES, &Key::cluster(name)).await.map(Vec::from_iter),
+            };
+            self.tolerate(listed)?.into_iter().for_each(|it| snapshot.insert(it));
+        }
+        Ok(snapshot)
+    }
+
+    /// Adds to `snapshot` the templates that it or `edited` selects, binds or depends on.
+    pub async fn read_templates(
+        &mut self,
+        reach: &Reach,
+        snapshot: &mut Snapshot,
+        edited: &Snapshot,
+        skips: &Skips,
+    ) -> Result<(), Error> {
+        let selected = selected_kinds(snapshot).chain(selected_kinds(edited)).collect();
+        self.read_kinds(reach, &selected, snapshot, skips).await?;
+        let mut merged = snapshot.clone();
+        merged.objects.extend(edited.objects.clone());
+        let mut needed = needed_kinds(&World::of(snapshot, skips)).await;
+        needed.extend(needed_kinds(&World::of(&merged, skips)).await);
+        self.read_kinds(reach, &(&needed - &selected), snapshot, skips).await
+    }
+
+    async fn read_kinds(
+        &mut self,
+        reach: &Reach,
+        kinds: &BTreeSet<(Gvk, String)>,
+        snapshot: &mut Snapshot,
+        skips: &Skips,
+    ) -> Result<(), Error> {
+        let mut lists = Vec::new();
+        for (gvk, namespace) in kinds.iter().filter(|(gvk, _)| skips.api(gvk).is_none()) {
+            let served = self.discovery.preferred(&gvk.group, &gvk.kind).filter(|served| served.watchable);
+            let covered = !namespace.is_empty() && kinds.contains(&(gvk.clone(), String::new()));
+            if let Some(served) = served.filter(|_| !covered) {
+                let places =
+                    reach.within(namespace).into_iter().filter(|it| served.resource.namespaced || it.is_empty());
+                lists.extend(places.map(|namespace| (served.resource.clone(), Scope::namespace(namespace))));
+            }
+        }
+        let listed = stream::iter(&lists).map(|(resource, scope)| self.list(resource, scope)).buffered(CONCURRENCY);
+        for objects in listed.collect::<Vec<_>>().await {
+            for object in self.tolerate(objects)? {
+                snapshot.objects.entry(Id::of(&object)).or_insert_with(|| Arc::new(object));
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn list_within(&self, resource: &Resource, reach: &Reach) -> Result<Vec<Value>, Error> {
+        let namespaces = if resource.namespaced { reach.within("") } else { vec![String::new()] };
+        let scopes: Vec<_> = namespaces.into_iter().map(Scope::namespace).collect();
+        stream::iter(&scopes).map(|scope| self.list(resource, scope)).buffered(CONCURRENCY).try_concat().await
+    }
+
+    /// Items come with their type. A kind that the hub does not serve has none.
+    pub async fn list(&self, resource: &Resource, scope: &Scope) -> Result<Vec<Value>, Error> {
+        let mut items = match self.client.list::<Value>(resource, scope).await {
+            Err(error) if error.is_not_found() => vec![],
+            listed => listed.map_err(|source| Error::Hub { what: resource.plural.to_string(), source })?,
+        };
+        for item in items.iter_mut().filter_map(Value::as_object_mut) {
+            resource.set_type(item);
+        }
+        Ok(items)
+    }
+
+    pub async fn get(&self, resource: &Resource, key: &Key) -> Result<Option<Value>, Error> {
+        self.client
+            .get(resource, key)
+            .await
+            .map_err(|source| Error::Hub { what: format!("{} {key}", resource.kind), source })
+    }
+
+    /// Goes on without what the user has no right to read.
+    pub fn tolerate(&mut self, listed: Result<Vec<Value>, Error>) -> Result<Vec<Value>, Error> {
+        match listed {
+            Err(error) if is_forbidden(&error) => {
+                let warning = format!("{error} for want of the right, so the answer takes no account of that");
+                self.warnings.extend((!self.warnings.contains(&warning)).then_some(warning));
+                Ok(vec![])
+            }
+            listed => listed,
+        }
+    }
+}
+
+pub fn is_forbidden(error: &Error) -> bool {
+    matches!(error, Error::Hub { source, .. } if source.code() == Some(403))
+}
+
+/// Each kind that a policy selects or a binding names, with its namespace or an empty one for all.
+fn selected_kinds(snapshot: &Snapshot) -> impl Iterator<Item = (Gvk, String)> {
+    let selectors = snapshot.decoded::<Policy>(&POLICIES).flat_map(|policy| policy.spec.resource_selectors);
+    let bound = snapshot.decoded::<Binding>(&BINDINGS).map(|it| (it.spec.resource.gvk(), it.spec.resource.namespace));
+    selectors.map(|it| (Gvk::new(&it.api_version, &it.kind), it.namespace)).chain(bound)
+}
+
+async fn needed_kinds(world: &World<'_>) -> BTreeSet<(Gvk, String)> {
+    let mut kinds = BTreeSet::new();
+    for (id, object) in world.templates() {
+        let policy = navarch_planner::claim(&Template::of(object), &world.policies).policy;
+        let binding = world.bindings.get(id);
+        if policy.is_some_and(|it| it.spec.propagate_deps) || binding.is_some_and(|it| it.spec.propagate_deps) {
+            // A rule that fails here fails again when the story is told.
+            let needs = [world.interpreter.dependencies(object).await.unwrap_or_default(), declared(binding)].concat();
+            kinds.extend(needs.iter().map(|it| (Gvk::new(&it.api_version, &it.kind), id.namespace.clone())));
+        }
+    }
+    kinds
+}

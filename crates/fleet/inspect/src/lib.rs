@@ -1,0 +1,63 @@
+//! Runs the controllers' own steps on a snapshot of a hub, and tells what happens to each object and why.
+//!
+//! A snapshot comes from files, from a live hub, or from files laid over a hub. Every decision is `navarch-planner`'s
+//! or `navarch-interpreter`'s. Nothing here changes a hub, calls a webhook or prints.
+//!
+//! - [`plan_files`] and [`plan_live`] say what files would do.
+//! - [`inherit`] says what would change if navarch took over from Karmada.
+//! - [`explain`] tells the story of one live object, and how its delivery stands.
+//! - [`status`] sums up a hub.
+//! - [`Watched`] answers from watch caches, and also says what the loss of a cluster would do.
+
+mod admit;
+mod assume;
+mod built_in;
+mod compare;
+mod copies;
+mod delivery;
+mod dependencies;
+mod error;
+mod explain;
+mod fields;
+mod hub;
+mod id;
+mod inherit;
+mod loss;
+mod merge;
+mod note;
+mod overlay;
+mod place;
+mod plan;
+mod prune;
+mod rollout;
+mod rules;
+mod scope;
+mod secret;
+mod snapshot;
+mod spelling;
+mod status;
+mod story;
+mod watched;
+mod world;
+
+pub use crate::admit::Validation;
+pub use crate::compare::{Action, Change};
+pub use crate::delivery::{Delivery, DeliveryState};
+pub use crate::dependencies::declared;
+pub use crate::error::Error;
+pub use crate::explain::{Explanation, explain};
+pub use crate::fields::{FieldChange, between as changed_fields};
+pub use crate::hub::{PRIORITY_CLASSES, discover, locate};
+pub use crate::id::Id;
+pub use crate::inherit::{Difference, Inheritance, Mark, inherit};
+pub use crate::loss::{Fate, Gain, Loss, Prospect};
+pub use crate::note::Note;
+pub use crate::overlay::HubChange;
+pub use crate::plan::{Options, Plan, plan_files, plan_live};
+pub use crate::prune::Prune;
+pub use crate::rollout::{RolloutTarget, Stages};
+pub use crate::rules::live_rules;
+pub use crate::spelling::find_kind;
+pub use crate::status::{ClusterStatus, Status, Trouble, WorkloadStatus, controllers_stopped, status};
+pub use crate::story::{AppliedOverride, Dependency, LeftOut, Placed, State, Story};
+pub use crate::watched::Watched;

@@ -1,0 +1,163 @@
+//! What a set of files would do, on their own or laid over a hub.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use navarch_api::kinds;
+use navarch_manifests::{Input, suggest};
+use navarch_planner::{Skips, Template};
+use navarch_runtime::Client;
+use serde::Serialize;
+
+use crate::compare::compare;
+use crate::copies::{Settled, settle};
+use crate::hub::{Hub, Reach};
+use crate::scope::Scopes;
+use crate::snapshot::{Snapshot, Source};
+use crate::world::World;
+use crate::{Action, Error, HubChange, Prune, State, Story, Validation, admit, overlay, prune};
+
+pub struct Options {
+    /// As with `kubectl -n`: objects in other namespaces are refused.
+    pub namespace: Option<String>,
+    /// For objects that name no namespace, if `namespace` is not set.
+    pub default_namespace: String,
+    pub validation: Validation,
+    /// Clusters to take out of the fleet once everything is placed.
+    pub without: Vec<String>,
+    pub skips: Skips,
+    pub now: Timestamp,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Plan {
+    /// The objects that a policy claims.
+    pub workloads: Vec<Story>,
+    /// The rest: dependencies, Namespaces, and objects that go nowhere.
+    pub unclaimed: Vec<Story>,
+    /// What would change on the hub itself. Only a live plan has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hub: Option<Vec<HubChange>>,
+    pub warnings: Vec<String>,
+}
+
+/// Plans a hub that holds exactly these files.
+pub async fn plan_files(input: Input, options: &Options) -> Result<Plan, Error> {
+    let mut plan = Plan { warnings: input.warnings.iter().map(ToString::to_string).collect(), ..Plan::default() };
+    let files = admit::identify(input.documents, Scopes::default(), options, &mut plan.warnings)?;
+    let mut snapshot = Snapshot::new(Source::Files, options.now);
+    for document in files.values() {
+        snapshot.insert(admit::admit(document, None, options.now, &mut plan.warnings)?);
+    }
+    admit::check_rivals(&files, &snapshot)?;
+    let world = World::of(&snapshot, &options.skips);
+    if world.clusters.is_empty() {
+        plan.warnings
+            .push("the files hold no Cluster; add the output of `kubectl get clusters -o yaml`, or use --live".into());
+    }
+    let settled = settle(&world, &world.bindings).await;
+    plan.warnings.extend_from_slice(&settled.warnings);
+    if options.without.is_empty() {
+        plan.add(settled.stories.into_values(), &world);
+    } else {
+        let reduced = lose(&snapshot, &settled, options).await?;
+        let compared = compare(settled.stories, reduced.stories, &options.without);
+        plan.add(compared.into_iter().map(|(story, _)| story), &world);
+    }
+    Ok(plan)
+}
+
+/// Plans what would change if these files were applied to the hub. Secret values are masked throughout.
+pub async fn plan_live(client: &Client, input: Input, prune: Option<Prune>, options: &Options) -> Result<Plan, Error> {
+    let mut plan = Plan { warnings: input.warnings.iter().map(ToString::to_string).collect(), ..Plan::default() };
+    let mut hub = Hub::connect(client).await?;
+    let files = admit::identify(input.documents, hub.scopes(), options, &mut plan.warnings)?;
+    let only = options.namespace.as_ref().filter(|_| files.is_empty() && !options.without.is_empty());
+    let reach = match only {
+        Some(namespace) => Reach::Namespaces([namespace.clone()].into()),
+        None if options.without.is_empty() => Reach::of(files.keys()),
+        None => Reach::Everything,
+    };
+    let mut before = hub.read_rules(&reach, options.now).await?;
+    let applied = overlay::apply(&hub, &files, &mut before, &mut plan.warnings).await?;
+    let mut changes = applied.changes();
+    let preliminary = applied.over(&before);
+    hub.read_templates(&reach, &mut before, &preliminary, &options.skips).await?;
+    let mut after = applied.over(&before);
+    if let Some(prune) = prune {
+        changes.extend(prune::apply(&mut hub, &prune, &files, &mut before, &mut after).await?);
+    }
+    admit::check_rivals(&files, &after)?;
+
+    let (old_world, world) = (World::of(&before, &options.skips), World::of(&after, &options.skips));
+    let old = settle(&old_world, &old_world.bindings).await;
+    let mut new = settle(&world, &world.bindings).await;
+    plan.warnings.extend(hub.warnings.into_iter().chain(std::mem::take(&mut new.warnings)));
+    if !options.without.is_empty() {
+        new = lose(&after, &new, options).await?;
+    }
+    let is_news = |story: &Story, differs: bool| {
+        only.is_none_or(|namespace| story.id.namespace == *namespace)
+            && (differs || (story.has_failed() && applied.touches(&story.id)))
+    };
+    let compared = compare(old.stories, new.stories, &options.without);
+    plan.add(compared.into_iter().filter(|(story, differs)| is_news(story, *differs)).map(|(story, _)| story), &world);
+    plan.workloads.iter_mut().chain(&mut plan.unclaimed).for_each(Story::mask_secrets);
+    plan.hub = Some(changes);
+    Ok(plan)
+}
+
+/// Settles again from `settled`, without some clusters.
+async fn lose(snapshot: &Snapshot, settled: &Settled, options: &Options) -> Result<Settled, Error> {
+    let clusters = || snapshot.objects.keys().filter(|id| id.is(&kinds::CLUSTER)).map(|id| id.name.as_str());
+    if let Some(unknown) = options.without.iter().find(|name| clusters().all(|known| known != *name)) {
+        return Err(Error::Argument(format!(
+            "there is no cluster {unknown} to do without{}",
+            suggest(unknown, clusters())
+        )));
+    }
+    let mut reduced = snapshot.clone();
+    reduced.objects.retain(|id, _| !(id.is(&kinds::CLUSTER) && options.without.contains(&id.name)));
+    let mut again = settle(&World::of(&reduced, &options.skips), &settled.bindings).await;
+    // By now each policy merely keeps its claim. How it won says more.
+    again
+        .stories
+        .values_mut()
+        .zip(settled.stories.values())
+        .for_each(|(again, first)| again.claim = first.claim.clone());
+    Ok(again)
+}
+
+impl Plan {
+    pub fn stories(&self) -> impl Iterator<Item = &Story> {
+        self.workloads.iter().chain(&self.unclaimed)
+    }
+
+    /// The objects that should fail a check. On a live hub, waiting on purpose is no failure.
+    pub fn failures(&self) -> impl Iterator<Item = &Story> {
+        self.stories().filter(|story| story.has_failed() || (self.hub.is_none() && story.state == State::Waiting))
+    }
+
+    /// How many copies the action applies to.
+    pub fn count(&self, action: Action) -> usize {
+        self.stories().flat_map(|story| story.changes.iter().flatten()).filter(|it| it.action == action).count()
+    }
+
+    pub fn changes_anything(&self) -> bool {
+        self.hub.iter().any(|changes| !changes.is_empty())
+            || self.stories().flat_map(|story| &story.changes).any(|changes| !changes.is_empty())
+    }
+
+    fn add(&mut self, stories: impl Iterator<Item = Story>, world: &World) {
+        for mut story in stories {
+            find_nearest(&mut story, world);
+            if story.policy.is_some() { &mut self.workloads } else { &mut self.unclaimed }.push(story);
+        }
+    }
+}
+
+/// This looks at every policy, so it is done only for the stories that are told.
+pub fn find_nearest(story: &mut Story, world: &World) {
+    let object = world.snapshot.objects.get(&story.id).filter(|_| story.state == State::Unclaimed).map(Arc::as_ref);
+    story.nearest = object.and_then(|object| navarch_planner::nearest(&Template::of(object), &world.policies));
+}

@@ -1,0 +1,173 @@
+//! What happens to one object, and why. These types are the JSON of `plan` and `explain`.
+
+use navarch_planner::{Nearest, PolicyRef, RuleRef};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::copies::NOT_ALLOWED;
+use crate::{Change, FieldChange, Id, Note, Stages};
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Story {
+    pub api_version: String,
+    #[serde(flatten)]
+    pub id: Id,
+    pub policy: Option<PolicyRef>,
+    /// Why that policy has the object, or why none has.
+    pub claim: Note,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nearest: Option<Nearest>,
+    pub scheduled: bool,
+    pub state: State,
+    /// What is behind a state other than `Scheduled`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub why: Option<Note>,
+    /// Absent for an object that has no replicas.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replicas: Option<i32>,
+    /// The term of `clusterAffinities` in use.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub affinity_name: String,
+    pub clusters: Vec<Placed>,
+    pub left_out: Vec<LeftOut>,
+    pub dependencies: Vec<Dependency>,
+    /// Set if a rollout policy stages its changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<Stages>,
+    pub warnings: Vec<String>,
+    /// Set where two plans are compared.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changes: Option<Vec<Change>>,
+    /// Whether a copy stays in a cluster that the object leaves.
+    #[serde(skip)]
+    pub(crate) preserved: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum State {
+    /// Its clusters are what its policy asks for.
+    Scheduled,
+    /// Its policy cannot be met. It keeps the clusters that it has.
+    Failed,
+    /// It is left as it is on purpose: by a Lazy policy, a suspension or another scheduler.
+    Waiting,
+    /// It has no policy, and follows the workloads that depend on it.
+    Dependency,
+    /// A Namespace, which needs no policy.
+    Synced,
+    /// It has no policy. Copies from an earlier one stay.
+    Unclaimed,
+    /// It is never propagated.
+    Skipped,
+    /// It would be deleted from the hub.
+    Deleted,
+}
+
+/// The copy in one cluster.
+#[derive(Clone, Debug, Serialize)]
+pub struct Placed {
+    pub name: String,
+    /// Zero for an object that has no replicas.
+    pub replicas: i32,
+    pub why: Note,
+    /// What keeps the cluster from receiving the manifest. It keeps the one that it has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blocked: Option<Note>,
+    pub overrides: Vec<AppliedOverride>,
+    /// Without the labels and annotations that tie it to the hub. `None` if it cannot be rendered.
+    pub manifest: Option<Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct AppliedOverride {
+    #[serde(flatten)]
+    pub rule: RuleRef,
+    pub fields: Vec<FieldChange>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct LeftOut {
+    pub name: String,
+    pub why: Note,
+}
+
+/// An object that follows a workload.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Dependency {
+    pub api_version: String,
+    pub kind: String,
+    /// Empty if a label selector finds nothing.
+    pub name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label_selector: Option<String>,
+    pub found: bool,
+}
+
+impl Story {
+    pub(crate) fn new(id: Id, api_version: String, claim: Note) -> Self {
+        Self {
+            api_version,
+            id,
+            policy: None,
+            claim,
+            nearest: None,
+            scheduled: false,
+            state: State::Unclaimed,
+            why: None,
+            replicas: None,
+            affinity_name: String::new(),
+            clusters: vec![],
+            left_out: vec![],
+            dependencies: vec![],
+            rollout: None,
+            warnings: vec![],
+            changes: None,
+            preserved: false,
+        }
+    }
+
+    /// Whether it cannot be placed, or cannot be delivered to one of its clusters.
+    pub fn has_failed(&self) -> bool {
+        self.state == State::Failed || self.clusters.iter().any(Placed::has_failed)
+    }
+
+    pub fn cluster(&self, name: &str) -> Option<&Placed> {
+        self.clusters.iter().find(|placed| placed.name == name)
+    }
+
+    pub(crate) fn set_state(&mut self, state: State, why: Option<Note>) {
+        (self.state, self.scheduled, self.why) = (state, state == State::Scheduled, why);
+    }
+
+    /// Adds a copy without replicas, unless the cluster has one.
+    pub(crate) fn add_cluster(&mut self, name: &str, why: Note) {
+        if let Err(position) = self.clusters.binary_search_by(|placed| placed.name.as_str().cmp(name)) {
+            self.left_out.retain(|it| it.name != name);
+            self.clusters.insert(position, Placed::new(name, 0, why));
+        }
+    }
+
+    pub(crate) fn warn(&mut self, warning: impl ToString) {
+        let warning = warning.to_string();
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
+    pub(crate) fn mask_secrets(&mut self) {
+        self.clusters.iter_mut().flat_map(|placed| &mut placed.manifest).for_each(navarch_planner::mask);
+    }
+}
+
+impl Placed {
+    pub(crate) fn new(name: &str, replicas: i32, why: Note) -> Self {
+        Self { name: name.into(), replicas, why, blocked: None, overrides: vec![], manifest: None }
+    }
+
+    /// Whether a fault keeps the manifest from the cluster, rather than something that was asked for.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.manifest.is_none() || self.blocked.as_ref().is_some_and(|why| why.reason == NOT_ALLOWED)
+    }
+}

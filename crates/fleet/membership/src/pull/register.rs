@@ -1,0 +1,185 @@
+//! Registers a cluster with a hub, in Pull mode.
+//!
+//! The first key is stored in the member before the hub hears of it, and stays there until all is done. So a run that
+//! was interrupted is finished by the next, which the hub knows by that key.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use navarch_api::cluster::Cluster;
+use navarch_api::keys::taint;
+use navarch_api::names;
+use navarch_controlplane::Access;
+use navarch_pki::{SigningKey, key_digest};
+use navarch_runtime::wait::{self, Progress};
+use navarch_runtime::{Key, Resource};
+use serde_json::{Value, json};
+
+use super::credential::{self, AgentCredential};
+use super::deployment::{self, AgentPods};
+use super::discovery::{self, ClusterInfo, Discovered, HubAddress, Trust};
+use super::identity::Identity;
+use super::request::{Application, Denied, Newcomer};
+use super::token::Token;
+use crate::objects::{self, secret_text};
+use crate::{InvalidRequest, Member};
+
+/// The Secret of a registration that is under way.
+pub(super) const UNFINISHED: &str = "karmada-registration";
+const FIRST_KEY: &str = "v1.key";
+
+pub struct RegisterOptions {
+    pub name: String,
+    pub hub: HubAddress,
+    pub token: Token,
+    pub trust: Trust,
+    /// Holds the agent and its Secret, in the member.
+    pub namespace: String,
+    pub provider: String,
+    pub region: String,
+    pub zones: Vec<String>,
+    /// `None` leaves it to the caller to run the agent.
+    pub pods: Option<AgentPods>,
+    pub lifetime_seconds: Option<u32>,
+    /// How long the hub may be out of reach.
+    pub discovery_timeout: Duration,
+    /// How long the certificate may take, and then the agent's first report.
+    pub wait: Duration,
+    /// Check the member, the hub and the token, and write nothing.
+    pub dry_run: bool,
+}
+
+/// `note` is told of each step.
+pub async fn register(member: &Member, options: &RegisterOptions, note: fn(&str)) -> anyhow::Result<()> {
+    let RegisterOptions { name, namespace, .. } = options;
+    let newcomer = describe(member, options).await?;
+    let unfinished = Key::new(namespace, UNFINISHED);
+    let earlier_key = stored_key(member, &unfinished).await?;
+    if earlier_key.is_none() {
+        preflight(member, options).await?;
+    }
+    note(&format!("Verifying the hub at {}", options.hub.url()));
+    let hub = discovery::discover(&options.hub, &options.token, &options.trust, options.discovery_timeout).await?;
+    let is_hub = ClusterInfo::read(&member.client).await.is_ok_and(|info| info.authority == hub.authority);
+    ensure!(!is_hub, "that cluster is the hub itself; choose the member with --kubeconfig or --context");
+    if options.dry_run {
+        return Ok(());
+    }
+
+    let key = match &earlier_key {
+        Some(key) => key.clone(),
+        None => new_key(member, &unfinished).await?,
+    };
+    note(&format!("Asking for the certificate of {name}"));
+    let credential = match apply(hub, &key, &newcomer, options).await {
+        Err(error) if error.is::<Denied>() && earlier_key.is_none() => {
+            member.delete(&Resource::SECRETS, &unfinished).await?;
+            return Err(error);
+        }
+        result => result?,
+    };
+    credential.store(&member.client, namespace).await?;
+    await_cluster(&credential, options.wait, "the hub has not given the agent its rights", |_| true).await?;
+    if let Some(pods) = &options.pods {
+        note("Waiting for the agent to report");
+        deploy(member, pods, &credential, options).await?;
+    }
+    member.delete(&Resource::SECRETS, &unfinished).await
+}
+
+/// Refuses at once what the hub would deny for its form.
+async fn describe(member: &Member, options: &RegisterOptions) -> anyhow::Result<Newcomer> {
+    check_namespace(&options.namespace)?;
+    let (provider, region, zones) = (options.provider.clone(), options.region.clone(), options.zones.clone());
+    let newcomer = Newcomer { id: String::new(), provider, region, zones };
+    newcomer.cluster(&Identity::first(&options.name, ""))?;
+    Ok(Newcomer { id: member.id().await?, ..newcomer })
+}
+
+pub(super) fn check_namespace(name: &str) -> Result<(), InvalidRequest> {
+    let fault = || InvalidRequest(format!("{name:?} cannot name a namespace; use lower-case letters, digits and '-'"));
+    names::is_dns_label(name).then_some(()).ok_or_else(fault)
+}
+
+async fn preflight(member: &Member, RegisterOptions { namespace, pods, .. }: &RegisterOptions) -> anyhow::Result<()> {
+    let mut objects = vec![
+        (Resource::SECRETS, Key::new(namespace, credential::SECRET)),
+        (Resource::SERVICE_ACCOUNTS, Key::new(namespace, deployment::ACCOUNT)),
+        (Resource::DEPLOYMENTS, Key::new(namespace, deployment::NAME)),
+    ];
+    objects.extend(pods.iter().map(|_| (Resource::CLUSTER_ROLE_BINDINGS, Key::cluster(deployment::NAME))));
+    let mut found = Vec::new();
+    for (resource, key) in objects {
+        let name = format!("{} {key}", resource.kind);
+        let object =
+            member.client.get::<Value>(&resource, &key).await.with_context(|| format!("cannot read {name}"))?;
+        found.extend(object.map(|_| name));
+    }
+    if !found.is_empty() {
+        bail!("the cluster is already registered, since it has {}; run `navarch unregister` first", found.join(", "));
+    }
+    Ok(())
+}
+
+async fn stored_key(member: &Member, key: &Key) -> anyhow::Result<Option<String>> {
+    let secret = member.client.get::<Value>(&Resource::SECRETS, key).await;
+    let Some(secret) = secret.with_context(|| format!("cannot read Secret {key}"))? else { return Ok(None) };
+    secret_text(&secret, FIRST_KEY).with_context(|| format!("Secret {key} has no {FIRST_KEY}; delete it")).map(Some)
+}
+
+async fn new_key(member: &Member, key: &Key) -> anyhow::Result<String> {
+    objects::ensure_namespace(&member.client, &key.namespace).await?;
+    let text = SigningKey::generate()?.private_pem();
+    let secret = json!({"metadata": {"name": key.name}, "data": {FIRST_KEY: STANDARD.encode(&text)}});
+    let created = member.client.create::<Value>(&Resource::SECRETS, &key.namespace, &secret).await;
+    created.with_context(|| format!("cannot create Secret {key}"))?;
+    Ok(text)
+}
+
+async fn apply(
+    Discovered { authority, client }: Discovered,
+    key: &str,
+    newcomer: &Newcomer,
+    options: &RegisterOptions,
+) -> anyhow::Result<AgentCredential> {
+    let identity = &Identity::first(&options.name, &key_digest(key)?);
+    let application =
+        Application { identity, key, newcomer: Some(newcomer), lifetime_seconds: options.lifetime_seconds };
+    let credential = application.submit(&client, options.wait).await?;
+    AgentCredential::new(Access { server: options.hub.url(), authority, credential })
+}
+
+async fn deploy(
+    member: &Member,
+    pods: &AgentPods,
+    credential: &AgentCredential,
+    options: &RegisterOptions,
+) -> anyhow::Result<()> {
+    for object in pods.objects(&options.namespace, options.lifetime_seconds) {
+        object.ensure(&member.client).await?;
+    }
+    let is_tainted = |cluster: &Cluster| {
+        cluster.spec.taints.iter().any(|it| [taint::NOT_READY, taint::UNREACHABLE].contains(&it.key.as_str()))
+    };
+    let is_usable = |cluster: &Cluster| cluster.is_ready() && !is_tainted(cluster);
+    if let Err(error) = await_cluster(credential, options.wait, "the Cluster is not Ready", is_usable).await {
+        let cause = deployment::diagnose(&member.client, &options.namespace).await;
+        bail!("{error}: {}; once that is put right, run this again to finish", cause.trim_end());
+    }
+    Ok(())
+}
+
+async fn await_cluster(
+    credential: &AgentCredential,
+    limit: Duration,
+    otherwise: &str,
+    holds: impl Fn(&Cluster) -> bool,
+) -> anyhow::Result<()> {
+    let look = || async {
+        let is_done = credential.cluster().await?.is_some_and(|cluster| holds(&cluster));
+        Ok(if is_done { Progress::Done(()) } else { Progress::Waiting(otherwise.into()) })
+    };
+    Ok(wait::until(limit, look).await?)
+}

@@ -1,0 +1,76 @@
+//! What `kubeadm init` would have left in the cluster for `kubeadm join`, and the rights behind `admin.conf`.
+
+use anyhow::anyhow;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use navarch_controlplane::tenant::{ADMIN_GROUP, KUBELET_CLIENT_USER};
+use navarch_membership::objects::subject;
+use navarch_runtime::{Key, Resource};
+use serde_json::json;
+
+use super::part::{BOOTSTRAPPERS, Item, Part};
+use super::{Cluster, SYSTEM, kubelet};
+use crate::access::yaml;
+use crate::tenant::cluster_configuration;
+
+const NODES: &str = "system:nodes";
+const GET_NODES: &str = "kubeadm:get-nodes";
+const SIGNING: &str = "system:certificates.k8s.io:certificatesigningrequests";
+/// Before Kubernetes 1.24, the kubelet's ConfigMap had the version in its name.
+const UNVERSIONED_KUBELET_CONFIG: u32 = 24;
+
+pub fn part(cluster: &Cluster<'_>) -> anyhow::Result<Part> {
+    let group = |name| subject("Group", name);
+    let mut items = vec![
+        Item::cluster_binding(ADMIN_GROUP, "cluster-admin", group(ADMIN_GROUP)),
+        Item::new(
+            Resource::CLUSTER_ROLES,
+            GET_NODES,
+            json!({"rules": [{"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]}]}),
+        ),
+        Item::cluster_binding(GET_NODES, GET_NODES, group(BOOTSTRAPPERS)),
+        Item::cluster_binding("kubeadm:kubelet-bootstrap", "system:node-bootstrapper", group(BOOTSTRAPPERS)),
+        Item::cluster_binding(
+            "kubeadm:node-autoapprove-bootstrap",
+            &format!("{SIGNING}:nodeclient"),
+            group(BOOTSTRAPPERS),
+        ),
+        Item::cluster_binding(
+            "kubeadm:node-autoapprove-certificate-rotation",
+            &format!("{SIGNING}:selfnodeclient"),
+            group(NODES),
+        ),
+        Item::cluster_binding(
+            "kubeadm:apiserver-kubelet-client",
+            "system:kubelet-api-admin",
+            subject("User", KUBELET_CLIENT_USER),
+        ),
+    ];
+    let mut publish = |key: Key, data, role: &str, readers| {
+        items.extend(Item::readers(role, &key, readers));
+        items.push(Item::at(Resource::CONFIG_MAPS, key, json!({"data": data})));
+    };
+    let machines = || vec![group(BOOTSTRAPPERS), group(NODES)];
+
+    let (info, anyone) = (json!({"kubeconfig": cluster_info(cluster)?}), vec![subject("User", "system:anonymous")]);
+    publish(Key::new("kube-public", "cluster-info"), info, "kubeadm:bootstrap-signer-clusterinfo", anyone);
+
+    let configuration = json!({"ClusterConfiguration": yaml(&cluster_configuration(cluster))?});
+    publish(Key::new(SYSTEM, "kubeadm-config"), configuration, "kubeadm:nodes-kubeadm-config", machines());
+
+    let name = match cluster.minor {
+        UNVERSIONED_KUBELET_CONFIG.. => "kubelet-config".to_owned(),
+        minor => format!("kubelet-config-1.{minor}"),
+    };
+    let kubelet =
+        kubelet::configuration(&cluster.tenant.spec).map_err(|fault| anyhow!("configurationJSONPatches: {fault}"))?;
+    publish(Key::new(SYSTEM, &name), json!({"kubelet": yaml(&kubelet)?}), &format!("kubeadm:{name}"), machines());
+    Ok(Part { is_on: true, root: None, items })
+}
+
+/// The kubeconfig without a user from which a joining node learns whom to trust.
+pub fn cluster_info(cluster: &Cluster<'_>) -> anyhow::Result<String> {
+    let server = format!("https://{}", cluster.site.public_endpoint());
+    let entry = json!({"server": server, "certificate-authority-data": STANDARD.encode(&cluster.authorities)});
+    yaml(&json!({"apiVersion": "v1", "kind": "Config", "clusters": [{"name": "", "cluster": entry}]}))
+}

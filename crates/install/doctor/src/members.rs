@@ -1,0 +1,131 @@
+//! Whether the hub reaches each member, and may do there what it needs to.
+
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use navarch_api::cluster::{Cluster, ClusterSyncMode, LocalSecretReference};
+use navarch_api::keys::{self, secret};
+use navarch_api::{condition, kinds};
+use navarch_membership::account_token::{self, AccountToken};
+use navarch_membership::objects::resource;
+use navarch_runtime::{Client, Key, Resource, Scope, TokenAccess};
+use serde_json::{Value, json};
+
+use crate::certificates::is_overdue;
+use crate::finding::relative;
+use crate::{Check, Finding, Outcome};
+
+const AT_ONCE: usize = 16;
+const MEMBER_TIME_LIMIT: Duration = Duration::from_secs(5);
+const REVIEWS: Resource =
+    Resource::cluster("authorization.k8s.io", "v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews");
+
+pub async fn all(hub: &Client, now: Timestamp) -> Vec<Finding> {
+    let clusters: Vec<Cluster> = match hub.list(&resource(&kinds::CLUSTER), &Scope::all()).await {
+        Ok(clusters) => clusters,
+        Err(error) => return vec![Check::Reachability.refused(&error, "check the API server's log")],
+    };
+    let checks: Vec<_> = clusters.iter().map(|cluster| one(hub, cluster, now)).collect();
+    stream::iter(checks).buffered(AT_ONCE).concat().await
+}
+
+async fn one(hub: &Client, cluster: &Cluster, now: Timestamp) -> Vec<Finding> {
+    let mut findings = vec![reachability(cluster)];
+    if cluster.spec.sync_mode == ClusterSyncMode::Push {
+        findings.push(rights(hub, cluster, now).await.unwrap_or_else(|finding| finding));
+    }
+    findings.into_iter().map(|finding| Finding { cluster: Some(cluster.name().to_owned()), ..finding }).collect()
+}
+
+/// The hub's own view, which is the one that matters.
+fn reachability(cluster: &Cluster) -> Finding {
+    let is_pull = cluster.spec.sync_mode == ClusterSyncMode::Pull;
+    let ready = condition::find(&cluster.status.conditions, keys::condition::READY);
+    match ready {
+        Some(ready) if ready.is_true() && is_pull => Check::Reachability.ok("its agent reports"),
+        Some(ready) if ready.is_true() => {
+            Check::Reachability.ok(format!("the hub reaches {}", cluster.spec.api_endpoint))
+        }
+        _ => {
+            let why = ready.map_or("the hub has no report of it yet", |ready| &ready.message);
+            let fix = if is_pull {
+                "check that its agent runs and can reach the hub; the agent's log says what it waits for".to_owned()
+            } else {
+                format!(
+                    "check that it runs and that the hub can reach it; if its address has changed, {}",
+                    rejoin(cluster)
+                )
+            };
+            Check::Reachability.failed(why, fix)
+        }
+    }
+}
+
+fn rejoin(cluster: &Cluster) -> String {
+    format!("run `navarch join {} --cluster-kubeconfig FILE` again", cluster.name())
+}
+
+/// Asks the member, with the hub's own tokens. The first finding that is not `Ok` ends it.
+async fn rights(hub: &Client, cluster: &Cluster, now: Timestamp) -> Result<Finding, Finding> {
+    let failed = |message: &str| Check::Rights.failed(message, rejoin(cluster));
+    let reference = cluster.spec.secret_ref.as_ref().ok_or_else(|| failed("the Cluster has no spec.secretRef"))?;
+    let own = read_secret(hub, cluster, reference).await?;
+    let life = life(cluster, &own, now);
+    if life.outcome == Outcome::Failed {
+        return Err(life);
+    }
+    if !review(cluster, &own, &own, "the hub's token").await? {
+        return Err(failed("the hub's account may not do everything there, so some objects cannot be delivered"));
+    }
+    if let Some(reference) = &cluster.spec.impersonator_secret_ref {
+        review(cluster, &read_secret(hub, cluster, reference).await?, &own, "the proxy's token").await?;
+    }
+    Ok(life)
+}
+
+async fn read_secret(hub: &Client, cluster: &Cluster, reference: &LocalSecretReference) -> Result<Value, Finding> {
+    let key = Key::new(&reference.namespace, &reference.name);
+    let secret = hub.get(&Resource::SECRETS, &key).await;
+    let secret = secret.map_err(|error| Check::Rights.refused(&error, "check the API server's log"))?;
+    secret.ok_or_else(|| Check::Rights.failed(format!("the hub has no Secret {key}"), rejoin(cluster)))
+}
+
+fn life(cluster: &Cluster, secret: &Value, now: Timestamp) -> Finding {
+    let Some(token) = AccountToken::stored(secret) else {
+        let fix = format!("{}, to get one that the hub renews", rejoin(cluster));
+        return Check::Rights.warning("the hub has full rights, with a token that never expires", fix);
+    };
+    let end = relative(token.expires, now);
+    match account_token::lifetime(secret) {
+        _ if now >= token.expires => Check::Rights.failed(format!("the hub's token expired {end}"), rejoin(cluster)),
+        Some(lifetime) if is_overdue(token.renewal(lifetime), token.expires, now) => Check::Rights.warning(
+            format!("the hub's token expires {end}, and has not been renewed"),
+            format!("`kubectl describe cluster {}` says why; or {}", cluster.name(), rejoin(cluster)),
+        ),
+        _ => Check::Rights.ok(format!("the hub has full rights, with a token that expires {end}")),
+    }
+}
+
+/// Whether the token in `secret` may do everything. `own` has the member's certificate authority.
+async fn review(cluster: &Cluster, secret: &Value, own: &Value, token_name: &str) -> Result<bool, Finding> {
+    let entry = |secret: &Value, name| {
+        secret["data"][name].as_str().and_then(|it| STANDARD.decode(it).ok()).unwrap_or_default()
+    };
+    let access = TokenAccess {
+        token: String::from_utf8_lossy(&entry(secret, secret::TOKEN)).into_owned(),
+        ca_bundle: entry(own, secret::CA_BUNDLE),
+        ..navarch_membership::address(&cluster.spec)
+    };
+    let member = Client::from_token(&access).map_err(|error| Check::Rights.failed(error, rejoin(cluster)))?;
+    let everything = json!({"spec": {"resourceAttributes": {"group": "*", "resource": "*", "verb": "*"}}});
+    match member.with_timeout(MEMBER_TIME_LIMIT).create::<Value>(&REVIEWS, "", &everything).await {
+        Ok(review) => Ok(review["status"]["allowed"] == true),
+        Err(error) if matches!(error.code(), Some(401 | 403)) => {
+            Err(Check::Rights.failed(format!("the member does not accept {token_name}"), rejoin(cluster)))
+        }
+        Err(error) => Err(Check::Rights.skipped(format!("this machine cannot ask the member: {error}"))),
+    }
+}

@@ -1,0 +1,226 @@
+//! What makes a plain kube-apiserver a hub.
+//!
+//! Call [`install`], start `navarch serve`, then call [`await_available`].
+
+mod roles;
+mod rollouts;
+mod serving;
+mod webhooks;
+
+use std::time::Duration;
+
+use anyhow::Context;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use navarch_api::keys::{self, namespace};
+use navarch_api::{crds, kinds};
+use navarch_runtime::{Client, Error, Key, Patch, Resource};
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+pub use self::serving::Serving;
+use navarch_membership::objects::{self, Object};
+use navarch_membership::pull::bootstrap;
+use navarch_runtime::wait::{self, Progress};
+
+const SERVICE: &str = "karmada-aggregated-apiserver";
+pub const API_SERVICE: &str = "v1alpha1.cluster.karmada.io";
+pub const PROXY_ADMIN: &str = "cluster-proxy-admin";
+const ESTABLISH_LIMIT: Duration = Duration::from_secs(60);
+
+/// The name for which the hub verifies the Cluster API's certificate, wherever that runs.
+pub const CLUSTER_API_HOST: &str = "karmada-aggregated-apiserver.karmada-system.svc";
+
+#[derive(Clone, Debug)]
+pub struct HubOptions {
+    /// The PEM certificates that sign the one that `navarch serve` presents.
+    /// That one must be valid for [`CLUSTER_API_HOST`] and [`Endpoint::host`].
+    /// They sign the hub's own serving certificate too.
+    pub ca_bundle: Vec<u8>,
+    pub endpoint: Endpoint,
+    /// Where members reach the hub's kube-apiserver.
+    pub url: String,
+    /// As whom `navarch serve` acts.
+    pub user: String,
+}
+
+/// Where the hub's kube-apiserver finds `navarch serve`.
+#[derive(Clone, Debug)]
+pub enum Endpoint {
+    /// On its own machine.
+    Loopback { port: u16 },
+    /// Behind a Service of the cluster in which both run as pods.
+    Service { namespace: String, name: String, port: u16 },
+}
+
+impl Endpoint {
+    pub fn host(&self) -> String {
+        match self {
+            Self::Loopback { .. } => "127.0.0.1".into(),
+            Self::Service { namespace, name, .. } => format!("{name}.{namespace}.svc"),
+        }
+    }
+
+    fn port(&self) -> u16 {
+        let (Self::Loopback { port } | Self::Service { port, .. }) = self;
+        *port
+    }
+}
+
+impl HubOptions {
+    fn client_config(&self, path: &str) -> Value {
+        let url = format!("https://{}:{}{path}", self.endpoint.host(), self.endpoint.port());
+        json!({"url": url, "caBundle": STANDARD.encode(&self.ca_bundle)})
+    }
+}
+
+/// Writes everything that `navarch serve` needs, and returns once the hub serves the CRDs.
+pub async fn install(hub: &Client, options: &HubOptions) -> anyhow::Result<()> {
+    for name in [namespace::SYSTEM, namespace::CLUSTER, namespace::REVISIONS, &bootstrap::cluster_info().namespace] {
+        objects::ensure_namespace(hub, name).await?;
+    }
+    for object in objects(hub, options).await?.iter().chain(&bootstrap::objects(&options.url, &options.ca_bundle)) {
+        object.ensure(hub).await?;
+    }
+    await_established(hub, &crds()).await
+}
+
+/// What [`install`] writes, in order, but for namespaces and what tokens need.
+pub async fn objects(hub: &Client, options: &HubOptions) -> anyhow::Result<Vec<Object>> {
+    let (guards, guarding_webhooks) = rollouts::guards(hub, options).await?;
+    // Webhooks go before CRDs, so that no object of ours is ever stored unchecked.
+    let objects = [
+        access(&options.user),
+        roles::all(),
+        guards,
+        webhooks::configurations(options, guarding_webhooks),
+        definitions(options),
+        cluster_api(options),
+    ];
+    Ok(objects.into_iter().flatten().collect())
+}
+
+/// Writes what `navarch serve --parts fleet,mesh` needs besides.
+pub async fn install_mesh(hub: &Client, options: &HubOptions) -> anyhow::Result<()> {
+    let webhooks =
+        navarch_mesh::admission::configurations(|path| options.client_config(path), &[keys::HUB_USER.into()]);
+    let crds = navarch_mesh::crds();
+    for (resource, object) in webhooks.into_iter().chain(crds.iter().map(|crd| (Resource::CRDS, crd.clone()))) {
+        Object::new(resource, &Key::of(&object), object).ensure(hub).await?;
+    }
+    await_established(hub, &crds).await
+}
+
+pub async fn await_established(hub: &Client, crds: &[Value]) -> anyhow::Result<()> {
+    for key in crds.iter().map(Key::of) {
+        let established = || async {
+            let crd: Value = hub.read(&Resource::CRDS.path(&key)).await?;
+            Ok(condition(&crd, "Established"))
+        };
+        wait::until(ESTABLISH_LIMIT, established).await.with_context(|| format!("the hub does not serve {key}"))?;
+    }
+    Ok(())
+}
+
+/// Waits until the hub reaches `navarch serve`, and so offers the Cluster API to its clients.
+pub async fn await_available(hub: &Client, limit: Duration) -> anyhow::Result<()> {
+    wait::until(limit, || availability(hub)).await.with_context(|| {
+        format!(
+            "APIService {API_SERVICE} is not available; check that `navarch serve` runs and that the hub can reach it"
+        )
+    })
+}
+
+pub(crate) async fn availability(hub: &Client) -> Result<Progress<()>, Error> {
+    let path = Resource::API_SERVICES.path(&Key::cluster(API_SERVICE));
+    let mut progress = condition(&hub.read(&path).await?, "Available");
+    if matches!(progress, Progress::Done(())) {
+        progress = discovered(hub).await?;
+    }
+    if matches!(progress, Progress::Waiting(_)) {
+        // The hub backs off from a server that was down, for up to 30 s, but looks again at once after any change.
+        let nudge = json!({"metadata": {"annotations": {"navarch.io/probed-at": jiff::Timestamp::now()}}});
+        hub.patch::<IgnoredAny>(&path, Patch::Merge, &nudge).await?;
+    }
+    Ok(progress)
+}
+
+/// A client that lists the hub's kinds too early would remember for hours that there are no Clusters.
+async fn discovered(hub: &Client) -> Result<Progress<()>, Error> {
+    let discovery = navarch_runtime::Discovery::read(hub).await?;
+    let cluster = kinds::PUBLIC_CLUSTER;
+    let listed = discovery.find(cluster.group, cluster.version, cluster.kind).is_some()
+        && !discovery.unavailable.contains(&cluster.api_version());
+    Ok(if listed { Progress::Done(()) } else { Progress::Waiting("discovery does not list it".into()) })
+}
+
+/// Whether an object's condition is True, or else its message.
+pub fn condition(object: &Value, type_: &str) -> Progress<()> {
+    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+    match conditions.find(|condition| condition["type"] == type_) {
+        Some(condition) if condition["status"] == "True" => Progress::Done(()),
+        condition => {
+            let message = condition.and_then(|condition| condition["message"].as_str());
+            Progress::Waiting(message.map_or_else(|| format!("it is not {type_}"), str::to_owned))
+        }
+    }
+}
+
+fn access(own: &str) -> Vec<Object> {
+    let user = |name: &str| json!({"apiGroup": Resource::CLUSTER_ROLES.group, "kind": "User", "name": name});
+    let proxy = json!({"apiGroups": [kinds::CLUSTER_GROUP], "resources": ["clusters/proxy"], "verbs": ["*"]});
+    vec![
+        // Any kind may be propagated, and the Cluster API acts as any caller, so no narrower role would do.
+        Object::cluster_role_binding(keys::HUB_USER, "cluster-admin", user(own)),
+        Object::cluster_role(PROXY_ADMIN, json!([proxy])),
+        Object::cluster_role_binding(PROXY_ADMIN, PROXY_ADMIN, user("system:admin")),
+        lease_flow(own),
+    ]
+}
+
+/// Keeps renewals of the Lease from queueing behind the controllers' own requests when the hub is busy.
+fn lease_flow(user: &str) -> Object {
+    let flows = Resource::cluster("flowcontrol.apiserver.k8s.io", "v1", "FlowSchema", "flowschemas");
+    let leases = json!({
+        "verbs": ["*"],
+        "apiGroups": [Resource::LEASES.group],
+        "resources": [Resource::LEASES.plural],
+        "namespaces": [namespace::SYSTEM],
+    });
+    let spec = json!({
+        "priorityLevelConfiguration": {"name": "leader-election"},
+        "matchingPrecedence": 100,
+        "distinguisherMethod": {"type": "ByUser"},
+        "rules": [{"subjects": [{"kind": "User", "user": {"name": user}}], "resourceRules": [leases]}],
+    });
+    Object::new(flows, &Key::cluster("navarch-leader-election"), json!({"spec": spec}))
+}
+
+fn definitions(options: &HubOptions) -> Vec<Object> {
+    let webhook =
+        json!({"clientConfig": options.client_config(keys::webhook::CONVERT), "conversionReviewVersions": ["v1"]});
+    let definition = |mut crd: Value| {
+        if crds::needs_conversion(&crd) {
+            crd["spec"]["conversion"] = json!({"strategy": "Webhook", "webhook": webhook});
+        }
+        Object::new(Resource::CRDS, &Key::of(&crd), crd)
+    };
+    crds().into_iter().map(definition).collect()
+}
+
+fn cluster_api(options: &HubOptions) -> Vec<Object> {
+    let service = json!({"spec": {"type": "ExternalName", "externalName": options.endpoint.host()}});
+    let api_service = json!({"spec": {
+        "group": kinds::PUBLIC_CLUSTER.group,
+        "version": kinds::PUBLIC_CLUSTER.version,
+        "groupPriorityMinimum": 2000,
+        // Above the 100 that the hub gives the CRD's own version, so that clients prefer this one.
+        "versionPriority": 200,
+        "service": {"namespace": namespace::SYSTEM, "name": SERVICE, "port": options.endpoint.port()},
+        "caBundle": STANDARD.encode(&options.ca_bundle),
+    }});
+    vec![
+        Object::new(Resource::SERVICES, &Key::new(namespace::SYSTEM, SERVICE), service),
+        Object::new(Resource::API_SERVICES, &Key::cluster(API_SERVICE), api_service),
+    ]
+}

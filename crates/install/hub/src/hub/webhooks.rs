@@ -1,0 +1,97 @@
+//! Which requests the hub sends to navarch for admission.
+
+use navarch_api::keys::{label, webhook};
+use navarch_api::kinds::{self, Kind};
+use navarch_api::refusals::{self, Refusal};
+use navarch_api::rollout;
+use navarch_runtime::{Key, Resource};
+use serde_json::{Value, json};
+
+use crate::hub::HubOptions;
+use navarch_membership::objects::Object;
+
+const MUTATED_AND_VALIDATED: [Kind; 6] = [
+    kinds::PROPAGATION_POLICY,
+    kinds::CLUSTER_PROPAGATION_POLICY,
+    kinds::OVERRIDE_POLICY,
+    kinds::RESOURCE_BINDING,
+    kinds::CLUSTER_RESOURCE_BINDING,
+    kinds::CLUSTER,
+];
+
+/// Lets an administrator remove a finalizer while navarch is down.
+const NOT_JUST_FINALIZING: &str = "oldObject == null || !has(oldObject.metadata.deletionTimestamp) \
+                                   || !has(object.spec) || object.spec != oldObject.spec";
+
+/// `karmadactl register` overlooks a denial, and would wait five minutes for its certificate. It names its requests itself.
+const IS_FROM_KARMADACTL: &str =
+    "!has(object.metadata.generateName) && object.metadata.name.startsWith('agent-rbac-generator-')";
+
+pub fn configurations(options: &HubOptions, further_validating: Vec<Value>) -> Vec<Object> {
+    let only_validated = [
+        kinds::CLUSTER_OVERRIDE_POLICY,
+        kinds::INTERPRETER_CUSTOMIZATION,
+        kinds::INTERPRETER_WEBHOOK_CONFIGURATION,
+        rollout::POLICY,
+        rollout::CLUSTER_POLICY,
+        kinds::QUOTA,
+        kinds::TAINT_POLICY,
+        kinds::REMEDY,
+    ];
+    let mutating = [on_writes("defaults.navarch.io", options, webhook::MUTATE, &[kinds::WORK])];
+    let mut validating = vec![
+        on_writes("validation.navarch.io", options, webhook::VALIDATE, &only_validated),
+        on_protected_deletion(options),
+        refusing(
+            options,
+            &refusals::KARMADACTL_REGISTER,
+            rule(&["CREATE"], "certificates.k8s.io", "v1", "certificatesigningrequests"),
+            IS_FROM_KARMADACTL,
+        ),
+    ];
+    validating.extend(further_validating);
+    vec![
+        Object::new(Resource::MUTATING_WEBHOOKS, &Key::cluster("mutating-config"), json!({"webhooks": mutating})),
+        Object::new(Resource::VALIDATING_WEBHOOKS, &Key::cluster("validating-config"), json!({"webhooks": validating})),
+    ]
+}
+
+fn on_writes(name: &str, options: &HubOptions, path: &str, further_kinds: &[Kind]) -> Value {
+    let rules = MUTATED_AND_VALIDATED.iter().chain(further_kinds);
+    let rules = rules.map(|kind| rule(&["CREATE", "UPDATE"], kind.group, kind.version, kind.plural)).collect();
+    hook(name, options, path, rules, &[("not-just-finalizing", NOT_JUST_FINALIZING)])
+}
+
+fn on_protected_deletion(options: &HubOptions) -> Value {
+    let mut hook =
+        hook("deletion-protection.navarch.io", options, webhook::PROTECT, vec![rule(&["DELETE"], "*", "*", "*")], &[]);
+    hook["objectSelector"] = json!({"matchLabels": {label::DELETION_PROTECTED: label::DELETION_PROTECTED_ALWAYS}});
+    hook
+}
+
+/// A webhook that refuses each request under `rule` for which the CEL `condition` holds.
+pub fn refusing(options: &HubOptions, refusal: &Refusal, rule: Value, condition: &str) -> Value {
+    let name = format!("{}.navarch.io", refusal.path.trim_start_matches('/'));
+    hook(&name, options, refusal.path, vec![rule], &[("refused", condition)])
+}
+
+fn hook(name: &str, options: &HubOptions, path: &str, rules: Vec<Value>, conditions: &[(&str, &str)]) -> Value {
+    let not_navarch = format!("request.userInfo.username != '{}'", options.user);
+    let conditions = [("not-navarch", not_navarch.as_str())].into_iter().chain(conditions.iter().copied());
+    json!({
+        "name": name,
+        "clientConfig": options.client_config(path),
+        "rules": rules,
+        "matchConditions": conditions.map(|(name, it)| json!({"name": name, "expression": it})).collect::<Value>(),
+        // A binding that is written at its old version arrives converted.
+        "matchPolicy": "Equivalent",
+        "failurePolicy": "Fail",
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+        "timeoutSeconds": 10,
+    })
+}
+
+fn rule(operations: &[&str], group: &str, version: &str, resource: &str) -> Value {
+    json!({"operations": operations, "apiGroups": [group], "apiVersions": [version], "resources": [resource], "scope": "*"})
+}

@@ -1,0 +1,171 @@
+//! One pass that takes the host towards a description.
+//!
+//! A workload that is missing is created at once, so that all images are pulled side by side. One that exists gets
+//! no new image while an earlier one is still rolling out, so an upgrade goes in order, and stops where it goes wrong.
+
+use std::fmt;
+
+use navarch_membership::objects;
+use navarch_runtime::wait::Progress;
+use navarch_runtime::{Client, Key, Resource};
+use serde_json::Value;
+
+use super::cause::{self, Rollout};
+use super::credentials::{self, Keys};
+use super::endpoint::Endpoint;
+use super::record::Record;
+use super::{Hub, Reach, ServiceType, Step, host, hosting, hub_objects, preflight, render, revive};
+use crate::hub;
+
+const IMAGE: &str = "/spec/template/spec/containers/0/image";
+
+pub struct Report {
+    /// The first thing that is not ready, if any.
+    pub waiting: Option<Waiting>,
+    /// Of the API server, as in `admin_kubeconfig`.
+    pub url: String,
+    pub admin_kubeconfig: String,
+    /// What the API server says it is, once it answers.
+    pub kubernetes_version: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Waiting {
+    pub step: Step,
+    pub cause: String,
+}
+
+impl fmt::Display for Waiting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "waiting for {}: {}", self.step, self.cause)
+    }
+}
+
+/// Fails with an [`InvalidRequest`](navarch_membership::InvalidRequest), and before it writes, if `hub` is invalid or changes
+/// what is fixed.
+pub async fn converge(host: &Client, hub: &Hub, reach: &Reach) -> anyhow::Result<Report> {
+    hub.validate()?;
+    let before = Record::read(host, &hub.names).await?;
+    let supplied = preflight::check(host, hub, before.as_ref().map(|record| &record.hub)).await?;
+    if before.is_none() {
+        objects::ensure_namespace(host, &hub.names.namespace).await?;
+    }
+    host::ensure(host, &render::api_service(hub)).await?;
+    let endpoint = Endpoint::find(host, hub, reach, &before.map(|record| record.endpoint).unwrap_or_default()).await?;
+    let record = Record::new(hub, endpoint);
+    host::ensure(host, &record.object()).await?;
+    let keys = credentials::keep(host, &record, supplied).await?;
+
+    let mut pass = Pass { host, record: &record, keys: &keys, waiting: None, is_held: false };
+    let (stages, mut client) = (render::stages(&record, &keys.certificate_digest), None);
+    for (step, objects) in &stages {
+        pass.roll_out(*step, objects).await?;
+        if *step == Step::ApiServer && pass.waiting.is_none() {
+            client = pass.install(reach).await;
+        }
+    }
+    let mut kubernetes_version = None;
+    if let Some(client) = client {
+        kubernetes_version = client.read::<Value>("/version").await.ok().map(|it| host::text(&it["gitVersion"]).into());
+        pass.await_cluster_api(&client).await;
+    }
+    if hub.hosting && pass.waiting.is_none() {
+        // The controller's own webhook may still be out of reach.
+        let cause = hosting::await_data_store(host, hub).await.unwrap_or_else(|error| Some(format!("{error:#}")));
+        pass.waiting = cause.map(|cause| Waiting { step: Step::DefaultDataStore, cause });
+    }
+    if !pass.is_held {
+        prune(host, &record, &Vec::from_iter(stages.iter().flat_map(|(_, objects)| objects))).await?;
+    }
+    let (url, admin_kubeconfig) = (keys.admin.server.clone(), credentials::kubeconfig_of(&keys.admin));
+    Ok(Report { waiting: pass.waiting, url, admin_kubeconfig, kubernetes_version })
+}
+
+struct Pass<'a> {
+    host: &'a Client,
+    record: &'a Record,
+    keys: &'a Keys,
+    waiting: Option<Waiting>,
+    /// Whether an earlier workload is rolling out.
+    is_held: bool,
+}
+
+impl Pass<'_> {
+    async fn roll_out(&mut self, step: Step, objects: &[Value]) -> anyhow::Result<()> {
+        for object in objects {
+            if !host::is_workload(object) {
+                host::ensure(self.host, object).await?;
+                continue;
+            }
+            let (resource, key) = (host::resource_of(object), Key::of(object));
+            let is_upgrade = |live: Value| live.pointer(IMAGE) != object.pointer(IMAGE);
+            if self.is_held && host::get(self.host, &resource, &key).await?.is_some_and(is_upgrade) {
+                continue;
+            }
+            host::ensure(self.host, object).await?;
+            let live = host::get(self.host, &resource, &key).await?.unwrap_or_else(|| object.clone());
+            let rollout = Rollout::of(&live);
+            if rollout == Rollout::Underway && !self.is_held {
+                self.is_held = !host::list(self.host, &Resource::PODS, &cause::selected_by(&key)).await?.is_empty();
+            }
+            if rollout == Rollout::Down {
+                self.revive(step, &live).await?;
+            }
+            if rollout != Rollout::Done && self.waiting.is_none() {
+                self.wait(step, cause::explain(self.host, &live).await?);
+            }
+        }
+        Ok(())
+    }
+
+    async fn revive(&self, step: Step, workload: &Value) -> anyhow::Result<()> {
+        match step {
+            _ if workload["kind"] == "StatefulSet" => revive::members(self.host, workload).await,
+            Step::ApiServer if self.waiting.is_none() => revive::api_servers(self.host, &self.record.hub.names).await,
+            _ => Ok(()),
+        }
+    }
+
+    /// Writes the hub's own objects. Whatever goes wrong there is waited out, since the hub may still be settling.
+    async fn install(&mut self, reach: &Reach) -> Option<Client> {
+        let (record, admin) = (self.record, &self.keys.admin);
+        if record.hub.service.r#type != ServiceType::ClusterIP && record.endpoint.outside.is_none() {
+            let service = record.hub.names.key(record.hub.names.api_server());
+            self.wait(Step::ApiServer, format!("Service {service} has no address outside the host yet"));
+            return None;
+        }
+        let connected = hub_objects::connect(record, admin, reach).await;
+        let client = connected.map_err(|error| self.wait(Step::ApiServer, format!("{error:#}"))).ok()?;
+        let installed = hub_objects::install(&client, record, self.keys).await;
+        installed.map_err(|error| self.wait(Step::HubObjects, format!("{error:#}"))).ok()?;
+        Some(client)
+    }
+
+    async fn await_cluster_api(&mut self, client: &Client) {
+        if self.waiting.is_none() {
+            match hub::availability(client).await {
+                Ok(Progress::Done(())) => {}
+                Ok(Progress::Waiting(cause)) => self.wait(Step::ClusterApi, cause),
+                Err(error) => self.wait(Step::ClusterApi, error.to_string()),
+            }
+        }
+    }
+
+    fn wait(&mut self, step: Step, cause: String) {
+        self.waiting.get_or_insert(Waiting { step, cause });
+    }
+}
+
+/// Deletes the objects that only some descriptions have, if this one does not.
+async fn prune(host: &Client, record: &Record, wanted: &[&Value]) -> anyhow::Result<()> {
+    let names = &record.hub.names;
+    for resource in [host::BUDGETS, Resource::CONFIG_MAPS] {
+        for key in host::list(host, &resource, &names.scope()).await?.iter().map(Key::of) {
+            let is_wanted = wanted.iter().any(|object| object["kind"] == *resource.kind && Key::of(object) == key);
+            if !is_wanted && key.name != names.record() {
+                host::delete(host, &resource, &key).await?;
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,198 @@
+//! A hub's keys and certificates, in the host's Secrets.
+//!
+//! Each Secret is changed only if nobody else has changed it since it was read, and an authority is stored before
+//! anything that it signs. So `init`, the operator and the keeper may all be at work at once.
+
+use anyhow::{Context, anyhow};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use jiff::Timestamp;
+use navarch_api::Digest;
+use navarch_api::keys::HUB_USER;
+use navarch_controlplane::{Access, Bundle, Credentials, kubeconfig};
+use navarch_membership::InvalidRequest;
+use navarch_pki::{Authority, Credential, Leaf, Validity};
+use navarch_runtime::{Client, Key, Patch, Resource, covers};
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::names::{certificates_of, config_of};
+use super::record::Record;
+use super::render::ENCRYPTION_FILE;
+use super::{Hub, KUBECONFIG_KEY, SecretRef, host, hosting};
+use crate::expiries::{self, Expiries};
+use crate::hub::CLUSTER_API_HOST;
+use crate::registration::files;
+
+/// The context in a hub's kubeconfigs, as Karmada names it.
+pub const CONTEXT: &str = "karmada-apiserver";
+const ENCRYPTED: [&str; 2] = ["secrets", "works.work.karmada.io"];
+
+pub struct Keys {
+    /// With the URL for users.
+    pub admin: Access,
+    /// Changes with kube-controller-manager's certificate.
+    pub certificate_digest: String,
+    /// Of every certificate, by `SECRET/NAME`.
+    pub expiries: Expiries,
+}
+
+/// Makes what is missing, and renews what is wrong or near its end. A `supplied` authority is used by a new hub.
+pub async fn keep(host: &Client, record: &Record, supplied: Option<Credential>) -> anyhow::Result<Keys> {
+    let (hub, names, site) = (&record.hub, &record.hub.names, record.hub.site());
+    let mut secrets = Secrets { host, hub, expiries: Expiries::new() };
+    let etcd = match hub.local_etcd(&site) {
+        Some(etcd) => {
+            let (hosts, peers) = (&hub.certificates.etcd_hosts, &hub.certificates.etcd_peer_hosts);
+            let name = certificates_of(&etcd.name);
+            Some(secrets.update(&name, |bundle| Ok(etcd.credentials(bundle, hosts, peers)?)).await?)
+        }
+        None => None,
+    };
+    let plane = hub.plane(&record.endpoint);
+    let own = |bundle: &mut Bundle| {
+        adopt(bundle, supplied);
+        keep_encryption_key(bundle)?;
+        let credentials = match &etcd {
+            Some(etcd) => plane.credentials(bundle, etcd)?,
+            None => plane.own_credentials(bundle)?,
+        };
+        Ok((credentials, Digest::of(&json!(bundle.files().get("controller-manager.crt")))))
+    };
+    let (Credentials { authority, admin }, digest) = secrets.update(&names.keys(), own).await?;
+
+    let service = format!("{}.{}.svc", names.webhook(), names.namespace);
+    let serving = Leaf::server("navarch", [format!("{service}.{}", hub.dns_domain), service, CLUSTER_API_HOST.into()]);
+    secrets.update(&certificates_of(&names.webhook()), |bundle| Ok(bundle.leaf("tls", &authority, &serving)?)).await?;
+    secrets.client(&config_of(&names.navarch()), &authority, &Leaf::client(HUB_USER)).await?;
+
+    if hub.hosting {
+        secrets.client(&config_of(&names.hosted()), &authority, &Leaf::client(hosting::USER)).await?;
+        secrets.datastore().await?;
+    }
+
+    let admin = Access { server: record.endpoint.url(hub), ..admin };
+    let publish = |bundle: &mut Bundle| {
+        bundle.put(KUBECONFIG_KEY.to_owned(), kubeconfig_of(&admin));
+        Ok(())
+    };
+    secrets.update(&names.admin_config(), publish).await?;
+    Ok(Keys { admin, certificate_digest: digest.to_string(), expiries: secrets.expiries })
+}
+
+pub fn kubeconfig_of(access: &Access) -> String {
+    kubeconfig([(CONTEXT, access)])
+}
+
+/// The authority that a description supplies.
+pub async fn supplied(host: &Client, secret: &SecretRef) -> anyhow::Result<Credential> {
+    let key = Key::new(&secret.namespace, &secret.name);
+    let stored = host::get(host, &Resource::SECRETS, &key).await?;
+    let mut files =
+        files(&stored.with_context(|| format!("Secret {key}, which is to hold the authority, does not exist"))?);
+    let mut take = |file: &str| files.remove(file).unwrap_or_default();
+    let credential = Credential { certificate: take("tls.crt"), key: take("tls.key") };
+    match Authority::load(credential.clone()) {
+        Ok(_) => Ok(credential),
+        Err(error) => {
+            Err(InvalidRequest(format!("tls.crt and tls.key of Secret {key} are no authority: {error}")).into())
+        }
+    }
+}
+
+fn adopt(bundle: &mut Bundle, supplied: Option<Credential>) {
+    if let Some(Credential { certificate, key }) = supplied.filter(|_| !bundle.files().contains_key("ca.crt")) {
+        bundle.put("ca.crt".to_owned(), certificate);
+        bundle.put("ca.key".to_owned(), key);
+    }
+}
+
+fn keep_encryption_key(bundle: &mut Bundle) -> anyhow::Result<()> {
+    if bundle.files().contains_key(ENCRYPTION_FILE) {
+        return Ok(());
+    }
+    let is_new = !bundle.files().contains_key("apiserver.crt");
+    anyhow::ensure!(is_new, "it has lost {ENCRYPTION_FILE}, the key to the hub's data; restore it from a backup");
+    let mut key = [0; 32];
+    aws_lc_rs::rand::fill(&mut key).map_err(|_| anyhow!("the system gives no random numbers"))?;
+    // `identity` only reads, which lets a hub open data that was stored in the clear.
+    let providers =
+        json!([{"secretbox": {"keys": [{"name": "key1", "secret": STANDARD.encode(key)}]}}, {"identity": {}}]);
+    let configuration = json!({
+        "apiVersion": "apiserver.config.k8s.io/v1",
+        "kind": "EncryptionConfiguration",
+        "resources": [{"resources": ENCRYPTED, "providers": providers}],
+    });
+    bundle.put(ENCRYPTION_FILE.to_owned(), format!("{configuration:#}\n"));
+    Ok(())
+}
+
+struct Secrets<'a> {
+    host: &'a Client,
+    hub: &'a Hub,
+    expiries: Expiries,
+}
+
+impl Secrets<'_> {
+    /// Lets `change` bring the bundle in a Secret up to date, and stores it if it differs.
+    async fn update<T>(
+        &mut self,
+        name: &str,
+        change: impl FnOnce(&mut Bundle) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        let (key, lifetime) = (self.hub.names.key(name), self.hub.certificates.lifetime);
+        let stored = host::get(self.host, &Resource::SECRETS, &key).await?;
+        let mut files = stored.as_ref().map(files).unwrap_or_default();
+        // A shorter lifetime takes effect now, not in a year.
+        for (file, text) in &mut files {
+            if !file.ends_with("ca.crt") && Validity::of(text).is_ok_and(|validity| validity.lifetime() > lifetime) {
+                text.clear();
+            }
+        }
+        let mut bundle = Bundle::new(files, Timestamp::now()).with_lifetime(lifetime);
+        let made = change(&mut bundle).with_context(|| format!("cannot use Secret {key}"))?;
+        let mut secret = self.hub.secret(name);
+        secret["data"] = bundle.files().iter().map(|(file, text)| (file.clone(), STANDARD.encode(text))).collect();
+        self.store(secret, stored).await.with_context(|| format!("cannot write Secret {key}"))?;
+        self.expiries.extend(expiries::of(name, bundle.files()));
+        Ok(made)
+    }
+
+    /// Keeps a kubeconfig with which a pod reaches the hub as `user`.
+    async fn client(&mut self, name: &str, authority: &Authority, user: &Leaf) -> anyhow::Result<()> {
+        let server = self.hub.inside_url();
+        let change = |bundle: &mut Bundle| {
+            let credential = bundle.leaf("client", authority, user)?;
+            let access = Access { server, authority: authority.certificate().to_owned(), credential };
+            bundle.put(KUBECONFIG_KEY.to_owned(), kubeconfig_of(&access));
+            Ok(())
+        };
+        self.update(name, change).await
+    }
+
+    /// Keeps the certificates of the tenants' etcd, and of the client that manages it.
+    async fn datastore(&mut self) -> anyhow::Result<()> {
+        let hub = self.hub;
+        let (site, settings) = (hub.site(), hosting::etcd_settings(hub));
+        let etcd = hosting::etcd(hub, &site, &settings);
+        let change = |bundle: &mut Bundle| {
+            let authority = etcd.credentials(bundle, &[], &[])?;
+            bundle.leaf(hosting::ROOT, &authority, &Leaf::client(hosting::ROOT))?;
+            Ok(())
+        };
+        self.update(&certificates_of(&etcd.name), change).await
+    }
+
+    async fn store(&self, mut secret: Value, stored: Option<Value>) -> Result<(), navarch_runtime::Error> {
+        let key = Key::of(&secret);
+        match stored {
+            Some(stored) if covers(&stored, &secret) => IgnoredAny,
+            Some(stored) => {
+                secret["metadata"]["resourceVersion"] = stored["metadata"]["resourceVersion"].clone();
+                self.host.patch(&Resource::SECRETS.path(&key), Patch::Merge, &secret).await?
+            }
+            None => self.host.create(&Resource::SECRETS, &key.namespace, &secret).await?,
+        };
+        Ok(())
+    }
+}

@@ -1,0 +1,79 @@
+//! What follows from a description, and is needed both to render it and to make its certificates.
+
+use std::net::Ipv4Addr;
+
+use navarch_controlplane::pods::{EtcdCluster, Site};
+use navarch_controlplane::{Plane, Program, Replication, Role};
+use serde_json::{Value, json};
+
+use super::endpoint::{Endpoint, PORT};
+use super::names::{certificates_of, config_of};
+use super::{HUB_LABEL, Hub};
+
+impl Hub {
+    pub(super) fn site(&self) -> Site {
+        let mut labels = self.labels.clone();
+        labels.insert(HUB_LABEL.to_owned(), self.names.id().to_owned());
+        Site { namespace: self.names.namespace.clone(), labels, pull_secrets: self.images.pull_secrets.clone() }
+    }
+
+    pub(super) fn local_etcd<'a>(&'a self, site: &'a Site) -> Option<EtcdCluster<'a>> {
+        let etcd = EtcdCluster { site, name: self.names.etcd(), dns_domain: &self.dns_domain, settings: &self.etcd };
+        self.external_etcd.is_none().then_some(etcd)
+    }
+
+    pub(super) fn plane(&self, endpoint: &Endpoint) -> Plane {
+        let (site, name) = (self.site(), self.names.api_server());
+        let service = format!("{name}.{}.svc", self.names.namespace);
+        let hosts = [format!("{service}.{}", self.dns_domain), service, name];
+        let members = self.local_etcd(&site).map(|etcd| etcd.endpoints()).unwrap_or_default();
+        let external = self.external_etcd.clone().unwrap_or_default();
+        Plane {
+            name: self.names.id().to_owned(),
+            role: Role::Hub,
+            replication: Replication::Replicated,
+            listen: (Ipv4Addr::UNSPECIFIED, PORT).into(),
+            url: self.inside_url(),
+            hosts: hosts.iter().chain(endpoint.hosts()).chain(&self.certificates.api_server_hosts).cloned().collect(),
+            service_range: self.service_subnet.clone(),
+            etcd_urls: members.iter().map(|member| format!("https://{member}")).chain(external.endpoints).collect(),
+            etcd_prefix: external.prefix.unwrap_or_else(|| "/registry".into()),
+        }
+    }
+
+    /// The URL under which the host's pods reach the API server.
+    pub(super) fn inside_url(&self) -> String {
+        format!("https://{}.{}.svc.{}:{PORT}", self.names.api_server(), self.names.namespace, self.dns_domain)
+    }
+
+    /// The names of all its Secrets.
+    pub(super) fn secrets(&self) -> Vec<String> {
+        let names = &self.names;
+        let etcd = self.external_etcd.is_none().then(|| certificates_of(&names.etcd()));
+        let others =
+            [names.keys(), certificates_of(&names.webhook()), config_of(&names.navarch()), names.admin_config()];
+        let hosting = [certificates_of(&names.datastore()), config_of(&names.hosted())];
+        etcd.into_iter().chain(others).chain(hosting.into_iter().filter(|_| self.hosting)).collect()
+    }
+
+    /// One of [`secrets`](Self::secrets), without its data.
+    pub(super) fn secret(&self, name: &str) -> Value {
+        let secret = self.site().object("v1", "Secret", name, json!({}));
+        if self.names.kept_secrets().iter().any(|kept| kept == name) { secret } else { self.owned(secret) }
+    }
+
+    pub(super) fn etcd_image(&self) -> String {
+        format!("{}/etcd:{}", self.images.kube_registry, self.images.etcd_tag)
+    }
+
+    pub(super) fn kube_image(&self, program: Program) -> String {
+        format!("{}/{}:{}", self.images.kube_registry, program.command(), self.images.kube_tag)
+    }
+
+    pub(super) fn owned(&self, mut object: Value) -> Value {
+        if let Some(owner) = self.owner.as_ref().filter(|_| object["metadata"]["namespace"].is_string()) {
+            object["metadata"]["ownerReferences"] = json!([owner]);
+        }
+        object
+    }
+}

@@ -1,0 +1,206 @@
+//! Turns a description into the host's objects. Nothing here does I/O.
+
+use std::fmt;
+
+use navarch_api::Digest;
+use navarch_controlplane::pods::{PKI_FOLDER, Probes, Settings, Site, Workload};
+use navarch_controlplane::{Component, Plane, Program};
+use navarch_runtime::Resource;
+use serde_json::{Value, json};
+
+use super::endpoint::{Endpoint, PORT};
+use super::names::{certificates_of, config_of};
+use super::record::Record;
+use super::{Hub, KUBECONFIG_KEY, ServiceType, hosting, part};
+
+/// On the pods of a program that must be restarted to use a renewed certificate.
+pub const CERTIFICATE_DIGEST: &str = "navarch.io/certificate-digest";
+/// The file of the hub's bundle that holds the encryption key.
+pub const ENCRYPTION_FILE: &str = "encryption.json";
+pub const CONFIG_FOLDER: &str = "/etc/navarch/config";
+const ETCD_CLIENT_FOLDER: &str = "/etc/navarch/etcd";
+const FILES_FOLDER: &str = "/etc/navarch/files";
+const CONTROLLER_MANAGER_PORT: u16 = 10257;
+
+/// What a hub's installation waits for, in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Step {
+    Etcd,
+    ApiServer,
+    HubObjects,
+    KubeControllerManager,
+    Navarch,
+    Keeper,
+    ClusterApi,
+    Datastore,
+    Hosting,
+    DefaultDataStore,
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Etcd => "etcd",
+            Self::ApiServer => "the API server",
+            Self::HubObjects => "the hub's own objects",
+            Self::KubeControllerManager => "kube-controller-manager",
+            Self::Navarch => "navarch",
+            Self::Keeper => "certificate renewal",
+            Self::ClusterApi => "the Cluster API",
+            Self::Datastore => "the etcd of hosted control planes",
+            Self::Hosting => "the controller of hosted control planes",
+            Self::DefaultDataStore => "DataStore default",
+        })
+    }
+}
+
+/// The objects that a new hub has in the host. Its Secrets are empty, since keys are made at installation.
+pub fn manifests(hub: &Hub) -> Vec<Value> {
+    let record = Record::new(hub, Endpoint::default());
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": hub.names.namespace}});
+    let secrets = hub.secrets().into_iter().map(|name| hub.secret(&name));
+    let workloads = stages(&record, "").into_iter().flat_map(|(_, objects)| objects);
+    let workloads = workloads.chain(hub.hosting.then(|| hosting::data_store(hub)));
+    [namespace, record.object()].into_iter().chain(secrets).chain([api_service(hub)]).chain(workloads).collect()
+}
+
+/// Each workload with the objects around it. `certificate_digest` is that of kube-controller-manager's.
+pub fn stages(record: &Record, certificate_digest: &str) -> Vec<(Step, Vec<Value>)> {
+    let (hub, site) = (&record.hub, record.hub.site());
+    let plane = hub.plane(&record.endpoint);
+    let etcd = hub
+        .local_etcd(&site)
+        .map(|etcd| (Step::Etcd, etcd.objects(&hub.etcd_image(), &certificates_of(&etcd.name), &hub.storage)));
+    let others = [
+        (Step::ApiServer, api_server(hub, &site, &plane)),
+        (Step::KubeControllerManager, kube_controller_manager(hub, &site, &plane, certificate_digest)),
+        (Step::Navarch, navarch(hub, &site)),
+        (Step::Keeper, keeper(hub, &site)),
+    ];
+    let owned = |objects: Vec<Value>| objects.into_iter().map(|object| hub.owned(object)).collect();
+    let hosting = if hub.hosting { hosting::stages(hub, &site) } else { Vec::new() };
+    etcd.into_iter().chain(others).chain(hosting).map(|(step, objects)| (step, owned(objects))).collect()
+}
+
+/// It is written before all else, since the API server's certificate names its addresses.
+pub fn api_service(hub: &Hub) -> Value {
+    let (site, name, service) = (hub.site(), hub.names.api_server(), &hub.service);
+    let spec = json!({
+        "type": service.r#type,
+        "loadBalancerClass": service.load_balancer_class.as_ref().filter(|_| service.r#type == ServiceType::LoadBalancer),
+        "ports": [{"name": "https", "port": PORT, "nodePort": service.node_port}],
+    });
+    let pods = Workload::new(&site, &name, &hub.api_server, "", "", &[]).role("karmada-apiserver");
+    let mut object = pods.service(&name, spec);
+    for (annotation, value) in &service.annotations {
+        object["metadata"]["annotations"][annotation] = json!(value);
+    }
+    hub.owned(object)
+}
+
+fn api_server(hub: &Hub, site: &Site, plane: &Plane) -> Vec<Value> {
+    let (name, settings) = (hub.names.api_server(), &hub.api_server);
+    let (component, image) = (api_server_flags(hub, plane), hub.kube_image(Program::ApiServer));
+    let mut pods = Workload::of(site, &name, settings, &image, component, &hub.names.keys())
+        .role("karmada-apiserver")
+        .default_requests("100m", "256Mi")
+        .port("https", PORT)
+        .probes(&Probes { port: PORT, scheme: "HTTPS", ready: "/readyz", live: Some("/livez?exclude=etcd") })
+        // It would read a certificate for a new address by itself, but only after the kubelet's next round.
+        .restart_on("navarch.io/inputs-digest", &Digest::of(&json!([plane.hosts, hub.api_server_files])).to_string());
+    if let Some(secret) = hub.external_etcd.as_ref().and_then(|external| external.secret.as_ref()) {
+        pods = pods.secret(ETCD_CLIENT_FOLDER, secret, &["ca.crt", "tls.crt", "tls.key"]);
+    }
+    if hub.api_server_files.is_empty() {
+        return pods.deployment();
+    }
+    let files = format!("{name}-files");
+    let config_map = site.object("v1", "ConfigMap", &files, json!({"data": hub.api_server_files}));
+    [vec![config_map], pods.volume(FILES_FOLDER, json!({"configMap": {"name": files}})).deployment()].concat()
+}
+
+fn api_server_flags(hub: &Hub, plane: &Plane) -> Component {
+    let is_ipv6 = hub.service_subnet.split(',').next().is_some_and(|range| range.contains(':'));
+    let mut server = component(plane, Program::ApiServer)
+        .file("encryption-provider-config", ENCRYPTION_FILE)
+        .flag("shutdown-delay-duration", part::SHUTDOWN_DELAY)
+        // A hub has no pods, so nothing reaches it through its own Service `kubernetes`.
+        .flag("advertise-address", if is_ipv6 { "::1" } else { "127.0.0.1" })
+        .flag("endpoint-reconciler-type", "none");
+    if let Some(external) = &hub.external_etcd {
+        for (flag, file) in [("etcd-cafile", "ca.crt"), ("etcd-certfile", "tls.crt"), ("etcd-keyfile", "tls.key")] {
+            server = match external.secret {
+                Some(_) => server.flag(flag, format!("{ETCD_CLIENT_FOLDER}/{file}")),
+                None => server.without(flag),
+            };
+        }
+    }
+    hub.api_server_files.keys().fold(server, |server, flag| server.flag(flag, format!("{FILES_FOLDER}/{flag}")))
+}
+
+fn kube_controller_manager(hub: &Hub, site: &Site, plane: &Plane, certificate_digest: &str) -> Vec<Value> {
+    let mut manager = component(plane, Program::ControllerManager)
+        .flag("secure-port", CONTROLLER_MANAGER_PORT)
+        .flag("cluster-signing-duration", format!("{}s", hub.certificates.lifetime.as_secs()));
+    if !hub.kube_controllers.is_empty() {
+        manager = manager.flag("controllers", hub.kube_controllers.join(","));
+    }
+    let (name, image) = (hub.names.kube_controller_manager(), hub.kube_image(Program::ControllerManager));
+    Workload::of(site, &name, &hub.kube_controller_manager, &image, manager, &hub.names.keys())
+        .role("kube-controller-manager")
+        .default_requests("20m", "64Mi")
+        .probes(&Probes { port: CONTROLLER_MANAGER_PORT, scheme: "HTTPS", ready: "/healthz", live: Some("/healthz") })
+        .restart_on(CERTIFICATE_DIGEST, certificate_digest)
+        .deployment()
+}
+
+fn navarch(hub: &Hub, site: &Site) -> Vec<Value> {
+    let (name, service) = (hub.names.navarch(), hub.names.webhook());
+    let kubeconfig = format!("{CONFIG_FOLDER}/{KUBECONFIG_KEY}");
+    let (certificate, key) = (format!("{PKI_FOLDER}/tls.crt"), format!("{PKI_FOLDER}/tls.key"));
+    let flags = [
+        ("parts", if hub.mesh { "fleet,mesh" } else { "fleet" }),
+        ("kubeconfig", &kubeconfig),
+        ("tls-cert-file", &certificate),
+        ("tls-private-key-file", &key),
+    ];
+    let pods = part::serve(site, &name, &hub.navarch, hub.navarch_image(), &flags)
+        .role("karmada-controller-manager")
+        .secret(PKI_FOLDER, &certificates_of(&service), &["tls.crt", "tls.key"])
+        .secret(CONFIG_FOLDER, &config_of(&name), &[KUBECONFIG_KEY]);
+    [vec![pods.service(&service, json!({"ports": [part::https_port()]}))], pods.deployment()].concat()
+}
+
+fn keeper(hub: &Hub, site: &Site) -> Vec<Value> {
+    let (names, name) = (&hub.names, hub.names.keeper());
+    let rule = |resource: Resource, names: &[String], verbs: &[&str]| json!({"apiGroups": [resource.group], "resources": [resource.plural], "resourceNames": names, "verbs": verbs});
+    let rules = [
+        rule(Resource::CONFIG_MAPS, &[names.record()], &["get"]),
+        rule(Resource::SECRETS, &hub.secrets(), &["get", "patch"]),
+        rule(Resource::DEPLOYMENTS, &[names.kube_controller_manager()], &["get", "patch"]),
+    ];
+    let prefix = names.prefix.as_deref().map(|prefix| ("prefix", prefix));
+    let flags = Vec::from_iter([("namespace", names.namespace.as_str())].into_iter().chain(prefix));
+    let settings = placed_like(&hub.navarch);
+    let pods = part::navarch(site, &name, &settings, hub.navarch_image(), "keep-hub", &flags);
+    [part::account(site, &name, &Resource::ROLES, &rules), pods.role("navarch-keeper").account(&name).deployment()]
+        .concat()
+}
+
+/// Settings that put pods on the nodes that `model` allows, and say nothing else.
+pub fn placed_like(model: &Settings) -> Settings {
+    let node_affinity = &model.affinity["nodeAffinity"];
+    Settings {
+        image_pull_policy: model.image_pull_policy.clone(),
+        affinity: if node_affinity.is_null() { Value::Null } else { json!({"nodeAffinity": node_affinity}) },
+        tolerations: model.tolerations.clone(),
+        node_selector: model.node_selector.clone(),
+        priority_class_name: model.priority_class_name.clone(),
+        ..Settings::default()
+    }
+}
+
+fn component(plane: &Plane, program: Program) -> Component {
+    let found = plane.components().into_iter().find(|component| component.program == program);
+    found.expect("every control plane has an API server and a controller manager")
+}

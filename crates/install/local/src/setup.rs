@@ -1,0 +1,216 @@
+//! What `up` does through the API servers: it installs the hub's objects, joins the members, and waits for them.
+//!
+//! Every step compares before it writes.
+
+use anyhow::{Context, ensure};
+use navarch_api::keys::HUB_USER;
+use navarch_api::kinds::CLUSTER;
+use navarch_controlplane::ADMIN_USER;
+use navarch_hub::hub::{self, Endpoint, HubOptions};
+use navarch_membership::objects::{self, Object};
+use navarch_membership::{JoinOptions, Joined, Member};
+use navarch_runtime::{Client, Key, Resource};
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use crate::layout::{HUB, Layout, SERVE, SIMULATOR, ZONE_USER, api_server, zone};
+use crate::profile::Profile;
+use crate::state::Nodes;
+use crate::{Note, nodes, wait};
+
+const RBAC: &str = "rbac.authorization.k8s.io";
+const CLUSTERS: Resource = Resource::cluster(CLUSTER.group, CLUSTER.version, CLUSTER.kind, CLUSTER.plural);
+
+/// Which members to join.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Join {
+    /// Joining a member again repairs the hub's credentials for it.
+    All,
+    Missing,
+}
+
+pub struct Setup<'a> {
+    layout: &'a Layout,
+    hub: Client,
+    members: Vec<(&'a Profile, Client)>,
+    note: Note,
+}
+
+impl<'a> Setup<'a> {
+    pub async fn new(layout: &'a Layout, note: Note) -> anyhow::Result<Self> {
+        let connect = async |cluster| Client::from_kubeconfig(Some(&layout.admin_kubeconfig(cluster)), None).await;
+        let mut members = Vec::new();
+        for profile in &layout.members {
+            members.push((profile, connect(&profile.name).await?));
+        }
+        Ok(Self { layout, hub: connect(HUB).await?, members, note })
+    }
+
+    /// Waits for the API servers whose process names are `chosen`.
+    pub async fn await_api_servers(&self, chosen: impl Fn(&str) -> bool) -> anyhow::Result<()> {
+        let members = self.members.iter().map(|(profile, client)| (profile.name.as_str(), client));
+        for (cluster, client) in [(HUB, &self.hub)].into_iter().chain(members) {
+            let process = api_server(cluster);
+            if chosen(&process) {
+                wait::until(&process, self.note, async || Ok(client.fetch("/readyz", "*/*").await.map(drop)?)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Installs what must be there before any controller starts.
+    pub async fn install(&self) -> anyhow::Result<()> {
+        let options = HubOptions {
+            ca_bundle: self.layout.hub_authority.clone().into_bytes(),
+            endpoint: Endpoint::Loopback { port: self.layout.serve_port },
+            url: self.layout.hub_url.clone(),
+            user: HUB_USER.into(),
+        };
+        hub::install(&self.hub, &options).await.context("cannot install the hub's objects")?;
+        if self.layout.mesh {
+            hub::install_mesh(&self.hub, &options).await.context("cannot install the mesh on the hub")?;
+        }
+        for (profile, client) in &self.members {
+            self.grant(client).await.with_context(|| format!("cannot set up RBAC in {}", profile.name))?;
+            if self.layout.mesh {
+                prepare_zone(client).await.with_context(|| format!("cannot install the mesh in {}", profile.name))?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn grant(&self, member: &Client) -> anyhow::Result<()> {
+        // Through `clusters/NAME/proxy`, the hub's admin arrives as this user.
+        bind(member, "navarch:hub-admin", "cluster-admin", ADMIN_USER).await?;
+        if self.layout.nodes == Nodes::Simulated {
+            let role = json!({
+                "apiVersion": Resource::CLUSTER_ROLES.api_version(),
+                "kind": "ClusterRole",
+                "metadata": {"name": nodes::USER},
+                "rules": nodes::rules(),
+            });
+            navarch_runtime::ensure(member, &Resource::CLUSTER_ROLES, &role).await?;
+            bind(member, nodes::USER, nodes::USER, nodes::USER).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn await_nodes(&self) -> anyhow::Result<()> {
+        for (profile, client) in &self.members {
+            for node in nodes::names(profile) {
+                wait::until(SIMULATOR, self.note, async || {
+                    exists(client, &Resource::NODES, &Key::cluster(&node)).await
+                })
+                .await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Controller managers serve no port, so each is known by its first piece of work.
+    pub async fn await_controllers(&self) -> anyhow::Result<()> {
+        wait::until("hub-controller-manager", self.note, async || {
+            let admin: Value = self.hub.read(&Resource::CLUSTER_ROLES.path(&Key::cluster("admin"))).await?;
+            ensure!(admin["rules"].is_array(), "it has not filled in the ClusterRole admin");
+            Ok(())
+        })
+        .await?;
+        let account = Key::new("default", "default");
+        for (profile, client) in &self.members {
+            let process = format!("{}-controller-manager", profile.name);
+            wait::until(&process, self.note, async || exists(client, &Resource::SERVICE_ACCOUNTS, &account).await)
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Waits until `serve` is ready, and the hub offers the Cluster API through it.
+    pub async fn await_serve(&self) -> anyhow::Result<()> {
+        wait::until(SERVE, self.note, async || wait::says_ready(self.layout.metrics).await).await?;
+        hub::await_available(&self.hub, wait::PATIENCE).await
+    }
+
+    pub async fn await_zones(&self) -> anyhow::Result<()> {
+        for (profile, &metrics) in self.layout.members.iter().zip(&self.layout.zone_metrics) {
+            wait::until(&zone(&profile.name), self.note, async || wait::says_ready(metrics).await).await?;
+        }
+        Ok(())
+    }
+
+    /// Waits until each zone has the default Mesh, and has heard of the others.
+    pub async fn await_federation(&self) -> anyhow::Result<()> {
+        let zones = Vec::from_iter(self.layout.members.iter().map(|profile| profile.name.as_str()));
+        for (profile, client) in &self.members {
+            let in_touch = async || navarch_mesh::survey::check_in_touch(client, &zones).await;
+            wait::until(&format!("{} to reach the hub", zone(&profile.name)), self.note, in_touch).await?;
+        }
+        Ok(())
+    }
+
+    /// Joins members, and waits until the hub calls every one of them Ready.
+    pub async fn join(&self, which: Join) -> anyhow::Result<()> {
+        for profile in &self.layout.members {
+            if which == Join::All || self.cluster(&profile.name).await?.is_none() {
+                self.join_member(profile).await.with_context(|| format!("cannot join {}", profile.name))?;
+            }
+        }
+        for Profile { name, .. } in &self.layout.members {
+            wait::until(&format!("{name} to be Ready"), self.note, async || {
+                let cluster = self.cluster(name).await?.context("its Cluster was deleted")?;
+                let mut conditions = cluster["status"]["conditions"].as_array().into_iter().flatten();
+                let ready = conditions.find(|it| it["type"] == "Ready").context("its Cluster has no status")?;
+                ensure!(ready["status"] == "True", "{}", ready["message"].as_str().unwrap_or("it is not"));
+                Ok(())
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
+    async fn join_member(&self, profile: &Profile) -> anyhow::Result<()> {
+        let member = Member::from_kubeconfig(Some(&self.layout.admin_kubeconfig(&profile.name)), None).await?;
+        let options = JoinOptions {
+            labels: profile.labels(),
+            provider: profile.provider.to_owned(),
+            region: profile.region.to_owned(),
+            zones: profile.zones(),
+            token_lifetime: self.layout.token_lifetime,
+            ..JoinOptions::new(&profile.name)
+        };
+        if navarch_membership::join(&self.hub, &member, &options).await? == Joined::Now {
+            (self.note)(&format!("Joined {}", profile.name));
+        }
+        Ok(())
+    }
+
+    async fn cluster(&self, name: &str) -> anyhow::Result<Option<Value>> {
+        self.hub.get(&CLUSTERS, &Key::cluster(name)).await.with_context(|| format!("cannot read Cluster {name}"))
+    }
+}
+
+/// The zone would write its CRDs itself, but only after the garbage collector has looked for kinds.
+async fn prepare_zone(member: &Client) -> anyhow::Result<()> {
+    for crd in navarch_mesh::crds() {
+        navarch_runtime::ensure(member, &Resource::CRDS, &crd).await?;
+    }
+    objects::ensure_namespace(member, navarch_mesh::SYSTEM_NAMESPACE).await?;
+    Object::cluster_role(ZONE_USER, navarch_mesh::rights().into()).ensure(member).await?;
+    bind(member, ZONE_USER, ZONE_USER, ZONE_USER).await
+}
+
+async fn bind(client: &Client, name: &str, role: &str, user: &str) -> anyhow::Result<()> {
+    let binding = json!({
+        "apiVersion": Resource::CLUSTER_ROLE_BINDINGS.api_version(),
+        "kind": "ClusterRoleBinding",
+        "metadata": {"name": name},
+        "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": role},
+        "subjects": [{"apiGroup": RBAC, "kind": "User", "name": user}],
+    });
+    navarch_runtime::ensure(client, &Resource::CLUSTER_ROLE_BINDINGS, &binding).await?;
+    Ok(())
+}
+
+async fn exists(client: &Client, resource: &Resource, key: &Key) -> anyhow::Result<()> {
+    client.read::<IgnoredAny>(&resource.path(key)).await?;
+    Ok(())
+}

@@ -1,0 +1,71 @@
+//! Writes down what the controllers need to know of Karmada's work and it did not record, so that they go on from
+//! where it stopped. It runs while neither side's controllers do, and can be repeated.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use navarch_api::cluster::{Cluster, ClusterSyncMode};
+use navarch_api::keys::condition::APPLIED;
+use navarch_api::kinds;
+use navarch_api::work::Work;
+use navarch_inspect::Mark;
+use navarch_membership::objects::resource;
+use navarch_planner::Skips;
+use navarch_runtime::finalizers::key_of;
+use navarch_runtime::wait::{self, Progress};
+use navarch_runtime::{Client, Patch, Scope};
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+const CONCURRENCY: usize = 8;
+/// The hub goes on calling Karmada's webhooks for a moment after they were replaced.
+const WEBHOOK_LIMIT: Duration = Duration::from_secs(30);
+
+pub async fn adopt(hub: &Client, skips: &Skips) -> anyhow::Result<()> {
+    let marks = navarch_inspect::inherit(hub, skips, Timestamp::now()).await?.marks;
+    stream::iter(&marks).map(|it| mark(hub, it)).buffer_unordered(CONCURRENCY).try_collect::<()>().await?;
+    let clusters = hub.list::<Cluster>(&resource(&kinds::CLUSTER), &Scope::all()).await;
+    for cluster in clusters.context("cannot list the Clusters")? {
+        // Karmada's agent would only take the date off again.
+        if cluster.spec.sync_mode == ClusterSyncMode::Push {
+            let scope = Scope::namespace(navarch_api::names::execution_namespace(cluster.name()));
+            let works = hub.list::<Work>(&resource(&kinds::WORK), &scope).await.context("cannot list the Works")?;
+            let dated = stream::iter(&works).map(|work| date(hub, work, cluster.is_ready()));
+            dated.buffer_unordered(CONCURRENCY).try_collect::<()>().await?;
+        }
+    }
+    Ok(())
+}
+
+async fn mark(hub: &Client, Mark { resource, key, annotations }: &Mark) -> anyhow::Result<()> {
+    let patch = json!({"metadata": {"annotations": annotations}});
+    let written = || async {
+        match hub.patch::<IgnoredAny>(&resource.path(key), Patch::Merge, &patch).await {
+            Err(error) if error.code() == Some(500) => Ok(Progress::Waiting(error.to_string())),
+            Err(error) if !error.is_not_found() => Err(error),
+            _ => Ok(Progress::Done(())),
+        }
+    };
+    wait::until(WEBHOOK_LIMIT, written).await.with_context(|| format!("cannot annotate {} {key}", resource.kind))
+}
+
+/// Says which generation Karmada's `Applied` is about, so that a member whose copy is as it should be is not written.
+/// A cluster that is down may have missed the last one. Of a suspended Work, nothing can be said.
+async fn date(hub: &Client, work: &Work, is_ready: bool) -> anyhow::Result<()> {
+    let mut conditions = work.status.conditions.clone();
+    let undated =
+        conditions.iter_mut().find(|it| it.type_ == APPLIED && it.is_true() && it.observed_generation.is_none());
+    let Some(applied) = undated.filter(|_| !work.spec.suspend_dispatching) else { return Ok(()) };
+    applied.observed_generation =
+        work.metadata.generation.map(|latest| if is_ready { latest } else { (latest - 1).max(1) });
+    let patch =
+        json!({"metadata": {"resourceVersion": work.metadata.resource_version}, "status": {"conditions": conditions}});
+    let key = key_of(&work.metadata);
+    match hub.patch::<IgnoredAny>(&resource(&kinds::WORK).status_path(&key), Patch::Merge, &patch).await {
+        // One that stays undated is applied once more, which changes nothing.
+        Err(error) if error.is_conflict() || error.is_not_found() => Ok(()),
+        written => written.map(drop).with_context(|| format!("cannot write the status of Work {key}")),
+    }
+}

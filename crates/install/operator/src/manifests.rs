@@ -1,0 +1,61 @@
+//! The objects that run the operator in a cluster. The chart's are generated from them.
+
+use navarch_controlplane::pods::{Probes, Settings, Site, Workload};
+use navarch_hub::pods;
+use navarch_runtime::{Key, Resource};
+use serde_json::{Value, json};
+
+use crate::karmada::{KARMADAS, crd};
+
+/// Of the Deployment, its account, its role and its Lease.
+pub const NAME: &str = "navarch-operator";
+
+const METRICS_PORT: u16 = 8080;
+
+pub struct Installation {
+    pub namespace: String,
+    pub image: String,
+    pub replicas: u32,
+    /// The names of Secrets in the namespace.
+    pub pull_secrets: Vec<String>,
+}
+
+/// The rules of the operator's ClusterRole.
+fn rights() -> Vec<Value> {
+    let rule = |group: &str, resource: &str, verbs: &[&str]| json!({"apiGroups": [group], "resources": [resource], "verbs": verbs});
+    let mut definition = rule(&Resource::CRDS.group, &Resource::CRDS.plural, &["get", "create", "patch"]);
+    definition["resourceNames"] = json!([Key::of(&crd()).name]);
+    let own = [
+        definition,
+        rule(&KARMADAS.group, "karmadas", &["get", "list", "watch", "patch"]),
+        rule(&KARMADAS.group, "karmadas/status", &["update"]),
+        rule("", "events", &["create"]),
+        rule("coordination.k8s.io", "leases", &["get", "create", "update"]),
+    ];
+    own.into_iter().chain(pods::rights()).collect()
+}
+
+impl Installation {
+    /// Everything, in the order of writing.
+    pub fn objects(&self) -> Vec<Value> {
+        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}});
+        [namespace, crd()].into_iter().chain(self.workload()).collect()
+    }
+
+    /// The account with its rights, and the Deployment.
+    pub fn workload(&self) -> Vec<Value> {
+        let site =
+            Site { namespace: self.namespace.clone(), pull_secrets: self.pull_secrets.clone(), ..Site::default() };
+        let settings = Settings { replicas: Some(self.replicas), ..Settings::default() };
+        let mut args = vec!["operator".into(), "run".into(), format!("--image={}", self.image)];
+        args.push(format!("--metrics-listen=0.0.0.0:{METRICS_PORT}"));
+        args.extend(self.pull_secrets.iter().map(|name| format!("--image-pull-secret={name}")));
+        let pods = Workload::new(&site, NAME, &settings, &self.image, "navarch", &args)
+            .role(NAME)
+            .account(NAME)
+            .default_requests("20m", "32Mi")
+            .port("metrics", METRICS_PORT)
+            .probes(&Probes { port: METRICS_PORT, scheme: "HTTP", ready: "/readyz", live: Some("/healthz") });
+        [pods::account(&site, NAME, &Resource::CLUSTER_ROLES, &rights()), pods.deployment()].concat()
+    }
+}
