@@ -11,7 +11,7 @@ use futures::FutureExt;
 use navarch_api::cluster::{Cluster, ClusterSyncMode};
 use navarch_api::names;
 use navarch_membership::pull::rights;
-use navarch_runtime::{Cache, Client, Elector, Health, Key, Recorder, Scope, together};
+use navarch_runtime::{Cache, Client, Health, Key, Manager, Recorder, Scope, together};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
@@ -36,15 +36,9 @@ impl Agent {
     /// Runs the controllers whenever this process leads, until `stop` is cancelled.
     pub async fn run(self, health: &Health, stop: &CancellationToken) {
         let metrics = Metrics::register(health);
-        let mut elector = Elector::new(&self.hub, rights::lease(&self.cluster), self.identity.clone());
-        let fenced = Self { hub: elector.fence(&self.hub), member: elector.fence(&self.member), ..self };
-        let terms = async {
-            loop {
-                elector.lead(health, Box::pin(fenced.term(&metrics))).await;
-            }
-        };
-        stop.run_until_cancelled(terms).await;
-        elector.resign().await;
+        let manager = Manager::new(&self.hub, rights::lease(&self.cluster), self.identity.clone(), health);
+        let fenced = Self { hub: manager.fence(&self.hub), member: manager.fence(&self.member), ..self };
+        manager.run(stop, |term| term.lead(Box::pin(fenced.term(&metrics)))).await;
     }
 
     async fn term(&self, metrics: &Metrics) -> Infallible {

@@ -46,7 +46,7 @@ use futures::FutureExt;
 use navarch_api::keys::{LEADER_LEASE, namespace};
 use navarch_api::{OwnerReference, Time};
 use navarch_planner::Skips;
-use navarch_runtime::{Client, Elector, Health, Key, Next, Pending, Recorder, Resource, Subject};
+use navarch_runtime::{Client, Health, Key, Manager, Next, Recorder, Resource, Subject, Term};
 use tokio_util::sync::CancellationToken;
 
 pub use crate::clusters::Probing;
@@ -72,48 +72,21 @@ pub struct Options {
 /// Runs the controllers whenever this process leads, until `stop` is cancelled.
 pub fn run(client: Client, options: Options, health: Health, stop: CancellationToken) -> impl Future<Output = ()> {
     let metrics = Metrics::register(&health);
-    let mut elector = Elector::new(&client, Key::new(namespace::SYSTEM, LEADER_LEASE), options.identity.clone());
-    let client = elector.fence(&client);
-    // Only the first listing counts: a deposed leader goes on answering the hub while it lists again.
-    let mut pending = Some(health.pending("the hub's objects are still being listed"));
-    async move {
-        let terms = async {
-            loop {
-                term(&client, &options, &metrics, &mut elector, pending.take()).await;
-                metrics.stopped_leading();
-            }
-        };
-        stop.run_until_cancelled(terms).await;
-        elector.resign().await;
-    }
+    let manager = Manager::new(&client, Key::new(namespace::SYSTEM, LEADER_LEASE), options.identity.clone(), &health)
+        .unready_until_synced("the hub's objects are still being listed")
+        .with_standby_limit(LONGEST_WAIT);
+    let client = manager.fence(&client);
+    async move { manager.run(&stop, |term| run_term(term, &client, &options, &metrics)).await }
 }
 
-/// Fills the caches, waits to lead, and leads. Returns when leadership is lost, with nothing left running.
-async fn term(client: &Client, options: &Options, metrics: &Metrics, elector: &mut Elector, pending: Option<Pending>) {
+async fn run_term(term: Term, client: &Client, options: &Options, metrics: &Metrics) {
     let (events, event_writer) = Recorder::new(client.clone());
     let (successes, success_writer) = Recorder::new(client.clone());
     let hub = Hub::new(client.clone(), options, events, successes, metrics.clone());
-    let lead = async {
-        hub.synced().await;
-        drop(pending);
-        let leading = CancellationToken::new();
-        let controllers = async {
-            leading.cancel();
-            controllers(&hub).await
-        };
-        tokio::select! {
-            () = elector.lead(&metrics.health, controllers) => {}
-            Some(()) = leading.run_until_cancelled(tokio::time::sleep(LONGEST_WAIT)) => {}
-        }
-    };
-    tokio::select! {
-        () = lead => {}
-        () = event_writer => {}
-        () = success_writer => {}
-        never = hub.watch() => match never {},
-        // Watching writes nothing, so a replica that waits has the templates at hand when its turn comes.
-        never = watch_templates(&hub) => match never {},
-    }
+    // Watching writes nothing, so a replica that waits has the templates at hand when its turn comes.
+    let watches = futures::future::join4(hub.watch(), watch_templates(&hub), event_writer, success_writer);
+    term.watch_and_lead(watches, hub.synced(), controllers(&hub)).await;
+    metrics.stopped_leading();
 }
 
 async fn watch_templates(hub: &Arc<Hub>) -> Infallible {

@@ -28,7 +28,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use jiff::SignedDuration;
-use navarch_runtime::{Client, Controller, Elector, Health, Key, Pending, Recorder, drive};
+use navarch_runtime::{Client, Controller, Health, Key, Manager, Recorder, Term, drive};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
@@ -101,35 +101,18 @@ pub fn rights() -> Vec<Value> {
 /// Runs the controllers whenever this process leads, until `stop` is cancelled.
 pub fn run(client: Client, options: Options, health: Health, stop: CancellationToken) -> impl Future<Output = ()> {
     let metrics = Metrics::register(&health);
-    let mut elector = Elector::new(&client, Key::new(&options.namespace, LEASE), options.identity.clone());
-    let client = elector.fence(&client);
-    let mut pending = Some(health.pending("the tenants' objects are still being listed"));
-    async move {
-        let terms = async {
-            loop {
-                term(&client, &options, &metrics, &mut elector, pending.take()).await;
-            }
-        };
-        stop.run_until_cancelled(terms).await;
-        elector.resign().await;
-    }
+    let manager = Manager::new(&client, Key::new(&options.namespace, LEASE), options.identity.clone(), &health)
+        .unready_until_synced("the tenants' objects are still being listed");
+    let client = manager.fence(&client);
+    async move { manager.run(&stop, |term| run_term(term, &client, &options, &metrics)).await }
 }
 
-/// Fills the caches, waits to lead, and leads. Returns when leadership is lost, with nothing left running.
-async fn term(client: &Client, options: &Options, metrics: &Metrics, elector: &mut Elector, pending: Option<Pending>) {
+async fn run_term(term: Term, client: &Client, options: &Options, metrics: &Metrics) {
     let (events, event_writer) = Recorder::new(client.clone());
     let host = Host::new(client.clone(), options.clone(), events, metrics.clone());
     metrics.describe(&host);
-    let lead = async {
-        host.synced().await;
-        drop(pending);
-        elector.lead(&metrics.health, controllers(&host)).await;
-    };
-    tokio::select! {
-        () = lead => {}
-        () = event_writer => {}
-        never = host.watch() => match never {},
-    }
+    let watches = futures::future::join(host.watch(), event_writer);
+    term.watch_and_lead(watches, host.synced(), controllers(&host)).await;
 }
 
 async fn controllers(host: &Arc<Host>) -> Infallible {

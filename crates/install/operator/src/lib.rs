@@ -19,7 +19,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use navarch_hub::pods::Reach;
-use navarch_runtime::{Client, Controller, Elector, Health, Key, Recorder, drive};
+use navarch_runtime::{Client, Controller, Health, Key, Manager, Recorder, Term, drive};
 use tokio_util::sync::CancellationToken;
 
 pub use crate::installer::{karmadas, uninstall};
@@ -61,31 +61,29 @@ struct Operator {
 
 /// Installs the CRD, and reconciles whenever this process leads, until `stop` is cancelled.
 pub async fn run(client: Client, options: Options, health: Health, stop: CancellationToken) -> anyhow::Result<()> {
-    let mut elector = Elector::new(&client, Key::new(&options.namespace, NAME), options.identity.clone());
-    let mut pending = Some(health.pending("the cluster's objects are still being listed"));
+    let manager = Manager::new(&client, Key::new(&options.namespace, NAME), options.identity.clone(), &health)
+        .unready_until_synced("the cluster's objects are still being listed");
     installer::define(&client).await?;
-    let terms = async {
-        loop {
-            let (events, event_writer) = Recorder::new(client.clone());
-            let (client, options, health) = (elector.fence(&client), options.clone(), health.clone());
-            let operator = Arc::new(Operator { client, options, health, events, watches: Watches::new() });
-            let lead = async {
-                operator.watches.synced().await;
-                drop(pending.take());
-                let (name, queue) = (Controller::named("operator"), &operator.watches.queue);
-                let controller = drive(name, &operator.health, queue, WORKERS, |key| operator.clone().reconcile(key));
-                elector.lead(&operator.health, controller).await;
-            };
-            tokio::select! {
-                () = lead => {}
-                () = operator.watches.run(&operator.client) => {}
-                () = event_writer => {}
-            }
-            // The next leader publishes these from now on.
-            operator.watches.karmadas.values().iter().for_each(|karmada| operator.expires(&karmada.key(), None));
-        }
-    };
-    stop.run_until_cancelled(terms).await;
-    elector.resign().await;
+    let fenced = manager.fence(&client);
+    manager.run(&stop, |term| run_term(term, &client, &fenced, &options, &health)).await;
     Ok(())
+}
+
+async fn run_term(term: Term, client: &Client, fenced: &Client, options: &Options, health: &Health) {
+    let (events, event_writer) = Recorder::new(client.clone());
+    let operator = Arc::new(Operator {
+        client: fenced.clone(),
+        options: options.clone(),
+        health: health.clone(),
+        events,
+        watches: Watches::new(),
+    });
+    let watches = async { tokio::join!(operator.watches.run(fenced), event_writer) };
+    let reconcile = |key| operator.clone().reconcile(key);
+    let controller = drive(Controller::named("operator"), health, &operator.watches.queue, WORKERS, reconcile);
+    term.watch_and_lead(watches, operator.watches.synced(), controller).await;
+    // The next leader publishes these.
+    for karmada in operator.watches.karmadas.values() {
+        operator.expires(&karmada.key(), None);
+    }
 }

@@ -89,7 +89,7 @@ impl Client {
         Self { root: Some(path.into()), ..self.clone() }
     }
 
-    /// This client, writing only while `other` may. See [`crate::Elector::fence`].
+    /// This client, writing only while `other` may. See [`crate::Manager::fence`].
     pub fn fenced_like(self, other: &Self) -> Self {
         Self { fence: other.fence.clone(), ..self }
     }

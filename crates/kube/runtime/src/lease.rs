@@ -19,7 +19,7 @@ const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 const RENEW_EVERY: Duration = Duration::from_secs(3);
 const RETRY_EVERY: Duration = Duration::from_secs(1);
 
-pub struct Elector {
+pub(crate) struct Elector {
     client: Client,
     key: Key,
     identity: String,
@@ -32,16 +32,16 @@ pub struct Elector {
 }
 
 /// However a term ends, the fence closes and the `navarch_leader` metric says so.
-struct Term<'a>(&'a Health, Fence);
+struct Leading<'a>(&'a Health, Fence);
 
-impl<'a> Term<'a> {
+impl<'a> Leading<'a> {
     fn begin(health: &'a Health, fence: Fence) -> Self {
         health.metrics.leading(1);
         Self(health, fence)
     }
 }
 
-impl Drop for Term<'_> {
+impl Drop for Leading<'_> {
     fn drop(&mut self) {
         self.1.open_until(None);
         self.0.metrics.leading(-1);
@@ -61,19 +61,16 @@ impl Elector {
         }
     }
 
-    /// `client`, made to refuse each write unless this process leads at that moment.
-    pub fn fence(&self, client: &Client) -> Client {
-        let mut fenced = client.clone();
-        fenced.fence = Some(self.fence.clone());
-        fenced
+    /// Open only while this process leads.
+    pub fn fence(&self) -> Fence {
+        self.fence.clone()
     }
 
-    /// Waits for the Lease, then runs `controllers`. Returns when the Lease is lost, having dropped them.
+    /// Runs `controllers` under the Lease that was just acquired. Returns when it is lost, having dropped them.
     pub async fn lead(&mut self, health: &Health, controllers: impl Future<Output = Infallible>) {
-        self.acquire().await;
         tracing::info!(lease = %self.key, identity = self.identity, "leading: the controllers are running");
         self.fence.open_until(Some(self.renewed + RENEW_DEADLINE));
-        let _term = Term::begin(health, self.fence.clone());
+        let _leading = Leading::begin(health, self.fence.clone());
         tokio::select! {
             // A process that wakes from a long pause learns of its loss before a controller can act.
             biased;
@@ -90,7 +87,8 @@ impl Elector {
         }
     }
 
-    async fn acquire(&mut self) {
+    /// Returns once this process holds the Lease.
+    pub async fn acquire(&mut self) {
         let mut reported = String::new();
         loop {
             let obstacle = match self.claim().await {

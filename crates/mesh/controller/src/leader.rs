@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use navarch_runtime::{Client, Elector, Error, Health, Key};
+use navarch_runtime::{Client, Error, Health, Key, Manager};
 use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
@@ -27,23 +27,20 @@ pub struct Leadership {
 }
 
 impl Leadership {
-    /// Runs `term` whenever this process leads, with a client that writes only then, until it is told to stop.
-    pub(crate) async fn run<F: Future<Output = Infallible>>(&self, client: &Client, term: impl Fn(Client) -> F) {
-        let mut elector = Elector::new(client, Key::new(&self.namespace, LEASE), self.identity.clone());
-        let fenced = elector.fence(client);
-        let terms = async {
-            loop {
-                let work = async {
-                    tokio::select! {
-                        never = term(fenced.clone()) => never,
-                        never = make_default_mesh(&fenced), if self.makes_default_mesh => never,
-                    }
-                };
-                elector.lead(&self.health, Box::pin(work)).await;
+    /// Runs `controllers` whenever this process leads, with a client that writes only then, until it is told to stop.
+    pub(crate) async fn run<F>(&self, client: &Client, controllers: impl Fn(Client) -> F)
+    where
+        F: Future<Output = Infallible>,
+    {
+        let manager = Manager::new(client, Key::new(&self.namespace, LEASE), self.identity.clone(), &self.health);
+        let fenced = manager.fence(client);
+        let work = || async {
+            tokio::select! {
+                never = controllers(fenced.clone()) => never,
+                never = make_default_mesh(&fenced), if self.makes_default_mesh => never,
             }
         };
-        self.stop.run_until_cancelled(terms).await;
-        elector.resign().await;
+        manager.run(&self.stop, |term| term.lead(Box::pin(work()))).await;
     }
 }
 
