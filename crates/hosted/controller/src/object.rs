@@ -2,14 +2,15 @@
 
 use anyhow::Context;
 use navarch_api::{Digest, Quantity};
-use navarch_runtime::{Cache, Client, Key, Patch, Precondition, Resource};
+use navarch_runtime::{Applier, Cache, Client, Comparison, Key, Precondition, Resource};
+use serde_json::Value;
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
 
-/// Records what was last applied, so that a field dropped from the wanted object counts as a change too.
-const DIGEST: &str = "navarch.io/applied-digest";
+const APPLIER: Applier = Applier {
+    comparison: Comparison::APPLY.omitting_zeros().merging_lists(&MERGED_LISTS).comparing_scalars(is_same_scalar),
+    digest: |wanted| Digest::of(wanted).to_string(),
+};
 
-/// Lists that the server merges by key. Others may add to them, and applying again would not remove that.
 const MERGED_LISTS: [&str; 7] =
     ["containers", "env", "initContainers", "ownerReferences", "ports", "volumeMounts", "volumes"];
 
@@ -33,15 +34,14 @@ impl Object {
 }
 
 /// Makes the server hold `wanted`, which must carry the label that `cache` selects, and returns the object as stored.
-pub async fn apply(client: &Client, cache: &Cache<Object>, mut wanted: Value) -> anyhow::Result<Value> {
+pub async fn apply(client: &Client, cache: &Cache<Object>, wanted: Value) -> anyhow::Result<Value> {
     let (resource, key) = (cache.resource(), Key::of(&wanted));
-    wanted["metadata"]["annotations"][DIGEST] = Digest::of(&wanted).to_string().into();
-    if let Some(live) = cache.get(&key).map(|live| live.json()).filter(|live| holds(live, &wanted)) {
-        return Ok(live);
+    let live = cache.get(&key).map(|live| live.json());
+    let written = APPLIER.apply::<Box<RawValue>>(client, resource, live.as_ref(), wanted).await;
+    match written.with_context(|| format!("cannot write {} {key}", resource.kind))? {
+        Some(stored) => Ok(cache.put(&stored)?.json()),
+        None => Ok(live.expect("an absent object is always written")),
     }
-    (wanted["apiVersion"], wanted["kind"]) = (json!(resource.api_version()), json!(resource.kind));
-    let stored = client.patch::<Box<RawValue>>(&resource.path(&key), Patch::Apply, &wanted).await;
-    Ok(cache.put(&stored.with_context(|| format!("cannot write {} {key}", resource.kind))?)?.json())
 }
 
 /// Deletes `live`, and not a successor of the same name.
@@ -72,28 +72,9 @@ pub fn given<T: Default + PartialEq>(value: &T) -> Option<&T> {
     (*value != T::default()).then_some(value)
 }
 
-/// Whether `live` says all that `wanted` does. The server leaves out empty values, and respells quantities.
-fn holds(live: &Value, wanted: &Value) -> bool {
-    match (live, wanted) {
-        (_, Value::Null) => true,
-        (Value::Object(_) | Value::Null, Value::Object(fields)) => {
-            fields.iter().all(|(name, wanted)| holds_field(name, &live[name], wanted))
-        }
-        (Value::Array(live), Value::Array(wanted)) => {
-            live.len() == wanted.len() && live.iter().zip(wanted).all(|(live, wanted)| holds(live, wanted))
-        }
-        (Value::Null, _) => [json!([]), json!(""), json!(false), json!(0)].contains(wanted),
-        _ => live == wanted || quantity(live).is_some_and(|live| Some(live) == quantity(wanted)),
-    }
-}
-
-fn holds_field(name: &str, live: &Value, wanted: &Value) -> bool {
-    match (live, wanted) {
-        (Value::Array(live), Value::Array(wanted)) if MERGED_LISTS.contains(&name) => {
-            wanted.iter().all(|wanted| live.iter().any(|live| holds(live, wanted)))
-        }
-        _ => holds(live, wanted),
-    }
+/// The server respells quantities.
+fn is_same_scalar(live: &Value, wanted: &Value) -> bool {
+    live == wanted || quantity(live).is_some_and(|live| Some(live) == quantity(wanted))
 }
 
 fn quantity(value: &Value) -> Option<Quantity> {
@@ -102,7 +83,13 @@ fn quantity(value: &Value) -> Option<Quantity> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
+
+    fn holds(live: &Value, wanted: &Value) -> bool {
+        APPLIER.comparison.matches(live, wanted)
+    }
 
     #[test]
     fn what_the_server_or_others_do_to_an_object_is_no_drift() {

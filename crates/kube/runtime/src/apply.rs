@@ -1,9 +1,10 @@
 //! Server-side apply that compares before it writes.
 
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
+use xxhash_rust::xxh3::xxh3_64;
 
-use crate::{Client, Error, Key, Patch, Resource};
+use crate::{Client, Comparison, Error, Key, Patch, Resource};
 
 /// Records what was last applied, so that a field dropped from the desired object counts as a change too.
 const DIGEST_ANNOTATION: &str = "navarch.io/applied-digest";
@@ -17,50 +18,54 @@ pub enum Ensured {
 
 /// Makes the server hold `desired`, and sends no write if it already does. Fields that others added stay.
 pub async fn ensure(client: &Client, resource: &Resource, desired: &Value) -> Result<Ensured, Error> {
-    let digest = format!("{:016x}", xxhash_rust::xxh3::xxh3_64(desired.to_string().as_bytes()));
-    let mut desired = desired.clone();
-    let metadata = desired.get_mut("metadata").and_then(Value::as_object_mut);
-    let annotations = metadata.map(|metadata| metadata.entry("annotations").or_insert_with(|| json!({})));
-    if let Some(annotations) = annotations.and_then(Value::as_object_mut) {
-        annotations.insert(DIGEST_ANNOTATION.to_owned(), digest.into());
-    }
-    let key = Key::of(&desired);
-    let outcome = match client.get::<Value>(resource, &key).await? {
-        Some(live) if covers(&live, &desired) => return Ok(Ensured::Unchanged),
-        Some(_) => Ensured::Updated,
-        None => Ensured::Created,
+    let applier = Applier {
+        comparison: Comparison::APPLY,
+        digest: |desired| format!("{:016x}", xxh3_64(desired.to_string().as_bytes())),
     };
-    client.patch::<IgnoredAny>(&resource.path(&key), Patch::Apply, &desired).await?;
-    Ok(outcome)
+    let live = client.get::<Value>(resource, &Key::of(desired)).await?;
+    let written = applier.apply::<IgnoredAny>(client, resource, live.as_ref(), desired.clone()).await?;
+    Ok(match (written, live) {
+        (None, _) => Ensured::Unchanged,
+        (Some(_), Some(_)) => Ensured::Updated,
+        (Some(_), None) => Ensured::Created,
+    })
 }
 
-/// Whether `live` has every value that `desired` sets. It may have more fields, but no more list items.
-pub fn covers(live: &Value, desired: &Value) -> bool {
-    match (live, desired) {
-        (_, Value::Null) => true,
-        (Value::Null, Value::Array(desired)) => desired.is_empty(),
-        (Value::Object(_), Value::Object(desired)) => desired.iter().all(|(key, value)| covers(&live[key], value)),
-        (Value::Array(live), Value::Array(desired)) => {
-            live.len() == desired.len() && live.iter().zip(desired).all(|(live, desired)| covers(live, desired))
+/// What [`ensure`] does, for a caller that has the live object in a cache.
+pub struct Applier {
+    pub comparison: Comparison,
+    /// Its result is stored on each object, so changing it rewrites them all.
+    pub digest: fn(&Value) -> String,
+}
+
+impl Applier {
+    /// Applies `desired` and returns the server's answer, or `None` if `live` already matches.
+    pub async fn apply<T: DeserializeOwned>(
+        &self,
+        client: &Client,
+        resource: &Resource,
+        live: Option<&Value>,
+        mut desired: Value,
+    ) -> Result<Option<T>, Error> {
+        let digest = (self.digest)(&desired);
+        annotate(&mut desired, digest);
+        if live.is_some_and(|live| self.comparison.matches(live, &desired)) {
+            return Ok(None);
         }
-        _ => live == desired,
+        // The type is set only after the comparison, because the items of a list lack it.
+        if let Some(object) = desired.as_object_mut() {
+            resource.set_type(object);
+        }
+        client.patch(&resource.path(&Key::of(&desired)), Patch::Apply, &desired).await.map(Some)
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn extra_fields_and_omitted_empty_lists_are_covered() {
-        assert!(covers(&json!({"a": [{"b": 1, "c": 2}], "d": 3}), &json!({"a": [{"b": 1}], "e": [], "f": null})));
-    }
-
-    #[test]
-    fn changed_missing_and_added_values_are_not() {
-        assert!(!covers(&json!({"a": 1}), &json!({"a": 2})));
-        assert!(!covers(&json!({}), &json!({"a": ""})));
-        assert!(!covers(&json!({"hostPath": {}}), &json!({"emptyDir": {}})));
-        assert!(!covers(&json!({"args": ["a", "b"]}), &json!({"args": ["a"]})));
+/// An object whose metadata is malformed is left for the server to refuse.
+fn annotate(object: &mut Value, digest: String) {
+    let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) else { return };
+    match metadata.entry("annotations").or_insert(Value::Null) {
+        Value::Object(annotations) => drop(annotations.insert(DIGEST_ANNOTATION.to_owned(), digest.into())),
+        absent @ Value::Null => *absent = json!({DIGEST_ANNOTATION: digest}),
+        _ => {}
     }
 }

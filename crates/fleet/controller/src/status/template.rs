@@ -3,7 +3,7 @@
 use anyhow::Context;
 use navarch_api::Digest;
 use navarch_api::binding::{AggregatedStatusItem, Binding};
-use navarch_runtime::{Next, Patch, aside};
+use navarch_runtime::{Comparison, Next, Patch, aside};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
@@ -43,9 +43,10 @@ pub async fn update(
         Err(error) => return failed(&error),
     };
     let is_built_in = !key.kind.group.contains('.') || key.kind.group.ends_with(".k8s.io");
+    let comparison = if is_built_in { Comparison::REPLACE.omitting_zeros() } else { Comparison::REPLACE };
     // A CRD's schema may prune part of the status, which writing it again would not change.
     let outcome = |stored: &Value| Some((Digest::of(&status), Digest::of(stored)));
-    if status.is_null() || is_stored(&object["status"], &status, is_built_in) || *last == outcome(&object["status"]) {
+    if status.is_null() || comparison.matches(&object["status"], &status) || *last == outcome(&object["status"]) {
         return Ok(Next::Done);
     }
     if !watched.has_status {
@@ -65,46 +66,5 @@ pub async fn update(
             Err(error).context("cannot write the template's status")
         }
         Err(error) => failed(&format!("the hub refuses the merged status: {error}")),
-    }
-}
-
-/// Whether writing `wanted` would leave `stored` as it is. The server drops nulls, and from a built-in kind also the
-/// zero values of optional fields.
-fn is_stored(stored: &Value, wanted: &Value, drops_zeros: bool) -> bool {
-    let same = |stored, wanted| is_stored(stored, wanted, drops_zeros);
-    match (stored, wanted) {
-        (Value::Object(a), Value::Object(b)) => a.keys().chain(b.keys()).all(|key| same(&stored[key], &wanted[key])),
-        (Value::Array(a), Value::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same(a, b)),
-        (Value::Null, other) | (other, Value::Null) => other.is_null() || drops_zeros && is_zero(other),
-        _ => stored == wanted,
-    }
-}
-
-fn is_zero(value: &Value) -> bool {
-    match value {
-        Value::Null => true,
-        Value::Bool(value) => !value,
-        Value::Number(number) => number.as_f64() == Some(0.0),
-        Value::String(text) => text.is_empty(),
-        Value::Array(items) => items.is_empty(),
-        Value::Object(fields) => fields.values().all(is_zero),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn zeros_that_a_built_in_kind_drops_are_no_difference() {
-        let (stored, wanted) = (json!({"a": 1, "lb": {}}), json!({"a": 1, "b": 0, "c": [], "d": null}));
-        assert!(is_stored(&stored, &wanted, true));
-        assert!(!is_stored(&stored, &wanted, false));
-    }
-
-    #[test]
-    fn a_count_that_falls_to_zero_is_one() {
-        assert!(!is_stored(&json!({"ready": 1}), &json!({}), true));
-        assert!(!is_stored(&json!({"ready": 1}), &json!({"ready": 0}), true));
     }
 }
