@@ -1,11 +1,10 @@
 //! Which kinds an API server serves.
 //!
-//! Two requests answer for a whole server, through aggregated discovery. A server from before Kubernetes 1.27 is asked
-//! group by group. A group that fails to answer makes the result partial, not an error.
+//! Two requests answer for a whole server, through aggregated discovery: `v2`, or on Kubernetes 1.29 `v2beta1`. A group
+//! that fails to answer makes the result partial, not an error.
 
 use std::sync::Arc;
 
-use futures::future::join_all;
 use http::{HeaderValue, Request, header};
 use serde::Deserialize;
 
@@ -13,6 +12,7 @@ use crate::client::build;
 use crate::{Client, Error, Resource};
 
 const ROOTS: [&str; 2] = ["/api", "/apis"];
+/// Plain JSON is accepted so that a server that is too old can be told from one that fails.
 const ACCEPT: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
                       application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json";
 
@@ -22,7 +22,7 @@ pub struct Discovery {
     pub served: Vec<Served>,
     /// The group versions that did not answer.
     pub unavailable: Vec<String>,
-    /// The `ETag` of each of [`ROOTS`], which only aggregated discovery has.
+    /// The `ETag` of each of [`ROOTS`].
     tags: [Option<HeaderValue>; 2],
 }
 
@@ -43,20 +43,16 @@ impl Discovery {
         let mut discovery = Self::default();
         for (number, root) in ROOTS.into_iter().enumerate() {
             let answer = client.exchange(build(Request::get(root).header(header::ACCEPT, ACCEPT), Vec::new())?).await?;
-            let index: Index = serde_json::from_slice(answer.body())?;
+            // Taking another form for an empty list would say that the server serves nothing.
+            let Some(groups) = serde_json::from_slice::<GroupList>(answer.body())?.items else {
+                let problem = "the API server has no aggregated discovery; navarch needs Kubernetes 1.29 or later";
+                return Err(Error::Malformed(problem.to_owned()));
+            };
             // A copy, since the header shares the connection's whole read buffer.
             let tag = answer.headers().get(header::ETAG).and_then(|tag| HeaderValue::from_bytes(tag.as_bytes()).ok());
-            discovery.tags[number] = tag.filter(|_| !index.items.is_empty());
-            index.items.into_iter().for_each(|group| discovery.add_group(group));
-            let versions = index.groups.into_iter().flat_map(|group| group.versions).map(|v| v.group_version);
-            let versions: Vec<_> = index.versions.into_iter().chain(versions).collect();
-            let paths: Vec<_> = versions.iter().map(|version| format!("{root}/{version}")).collect();
-            let lists = join_all(paths.iter().map(|path| client.read::<LegacyList>(path))).await;
-            for (api_version, list) in versions.into_iter().zip(lists) {
-                match list {
-                    Ok(list) => discovery.add_legacy(&api_version, &list.resources),
-                    Err(_) => discovery.unavailable.push(api_version),
-                }
+            discovery.tags[number] = tag;
+            for group in groups {
+                discovery.add_group(group);
             }
         }
         Ok(discovery)
@@ -109,20 +105,6 @@ impl Discovery {
             }
         }
     }
-
-    fn add_legacy(&mut self, api_version: &str, entries: &[LegacyEntry]) {
-        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
-        for entry in entries.iter().filter(|entry| !entry.name.contains('/')) {
-            self.served.push(Served {
-                resource: resource(group, version, &entry.kind, &entry.name, entry.namespaced),
-                singular: entry.singular_name.clone(),
-                short_names: entry.short_names.clone(),
-                categories: entry.categories.clone(),
-                watchable: is_watchable(entry.verbs.as_deref().unwrap_or_default()),
-                has_status: entries.iter().any(|other| other.name.strip_suffix("/status") == Some(&entry.name)),
-            });
-        }
-    }
 }
 
 fn resource(group: &str, version: &str, kind: &str, plural: &str, namespaced: bool) -> Resource {
@@ -134,13 +116,10 @@ fn is_watchable(verbs: &[String]) -> bool {
     ["list", "watch", "delete"].iter().all(|needed| verbs.iter().any(|verb| verb == needed))
 }
 
-/// The answer at `/api` or `/apis`: `items` in the aggregated form, `versions` or `groups` in the old one.
-#[derive(Deserialize, Default)]
-#[serde(default)]
-struct Index {
-    items: Vec<Group>,
-    versions: Vec<String>,
-    groups: Vec<LegacyGroup>,
+/// The answer at `/api` or `/apis`.
+#[derive(Deserialize)]
+struct GroupList {
+    items: Option<Vec<Group>>,
 }
 
 #[derive(Deserialize, Default)]
@@ -185,32 +164,4 @@ struct ResponseKind {
 #[derive(Deserialize)]
 struct Subresource {
     subresource: String,
-}
-
-#[derive(Deserialize)]
-struct LegacyGroup {
-    versions: Vec<LegacyVersion>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct LegacyVersion {
-    group_version: String,
-}
-
-#[derive(Deserialize)]
-struct LegacyList {
-    resources: Vec<LegacyEntry>,
-}
-
-#[derive(Deserialize, Default)]
-#[serde(default, rename_all = "camelCase")]
-struct LegacyEntry {
-    name: String,
-    singular_name: String,
-    short_names: Vec<String>,
-    categories: Vec<String>,
-    namespaced: bool,
-    kind: String,
-    verbs: Option<Vec<String>>,
 }
