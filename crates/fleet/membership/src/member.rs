@@ -130,7 +130,7 @@ impl Member {
         Ok(published["data"]["ca.crt"].as_str().unwrap_or_default().to_owned())
     }
 
-    /// Deletes the tokens without expiry that karmadactl and earlier releases kept in Secrets.
+    /// Deletes the tokens without expiry that karmadactl keeps in Secrets.
     pub(crate) async fn revoke_lasting_tokens(&self, name: &str, namespace: &str) -> anyhow::Result<()> {
         let secrets = Scope::namespace(namespace).fields("type=kubernetes.io/service-account-token");
         let secrets: Vec<Value> = self.client.list(&Resource::SECRETS, &secrets).await?;
