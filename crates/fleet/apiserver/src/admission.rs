@@ -46,7 +46,7 @@ impl Admission {
         let judge = |request| async move {
             Ok(match stage {
                 Stage::Mutate => Answer::complete(&request, &mutate::complete(&request, jiff::Timestamp::now().into())),
-                Stage::Validate => judged(&request, validate::check(self, &request).await?),
+                Stage::Validate => response(&request, validate::check(self, &request).await?),
                 Stage::Protect => protected(&request),
                 Stage::Refuse(refusal) => forbidden(refusal.message),
             })
@@ -55,7 +55,7 @@ impl Admission {
     }
 }
 
-fn judged(request: &Request, Findings { faults, warnings }: Findings) -> Answer {
+fn response(request: &Request, Findings { faults, warnings }: Findings) -> Answer {
     if faults.is_empty() {
         return Answer::allow(warnings.iter().map(Fault::to_string));
     }

@@ -45,7 +45,7 @@ impl Outgoing {
 
 /// The headers that are `wanted`, without those that describe one connection or the framing of one body.
 pub fn end_to_end(headers: &HeaderMap, wanted: impl Fn(&HeaderName) -> bool) -> HeaderMap {
-    const OF_ONE_HOP: [&str; 10] = [
+    const HOP_BY_HOP: [&str; 10] = [
         "connection",
         "content-length",
         "expect",
@@ -58,7 +58,7 @@ pub fn end_to_end(headers: &HeaderMap, wanted: impl Fn(&HeaderName) -> bool) -> 
         "upgrade",
     ];
     let listed = headers.get_all(header::CONNECTION).iter().filter_map(|value| value.to_str().ok());
-    let of_one_hop: Vec<_> = listed.flat_map(|list| list.split(',')).map(str::trim).chain(OF_ONE_HOP).collect();
+    let of_one_hop: Vec<_> = listed.flat_map(|list| list.split(',')).map(str::trim).chain(HOP_BY_HOP).collect();
     let passes =
         |name: &HeaderName| wanted(name) && !of_one_hop.iter().any(|it| it.eq_ignore_ascii_case(name.as_str()));
     headers.iter().filter(|(name, _)| passes(name)).map(|(name, value)| (name.clone(), value.clone())).collect()

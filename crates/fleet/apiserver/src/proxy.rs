@@ -64,9 +64,9 @@ impl Proxy {
         }
         let mut response = member.send(outgoing).await?;
         if let Some((_, downstream)) = upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
-            let carried = carry(downstream, hyper::upgrade::on(&mut response));
+            let tunnelled = tunnel(downstream, hyper::upgrade::on(&mut response));
             tokio::spawn(self.shutdown.clone().run_until_cancelled_owned(async move {
-                if let Err(error) = carried.await {
+                if let Err(error) = tunnelled.await {
                     tracing::debug!(cluster = member.name, "an upgraded connection ended: {error}");
                 }
             }));
@@ -75,7 +75,7 @@ impl Proxy {
     }
 }
 
-async fn carry(downstream: OnUpgrade, upstream: OnUpgrade) -> anyhow::Result<()> {
+async fn tunnel(downstream: OnUpgrade, upstream: OnUpgrade) -> anyhow::Result<()> {
     let (downstream, upstream) = tokio::try_join!(downstream, upstream)?;
     tokio::io::copy_bidirectional(&mut TokioIo::new(downstream), &mut TokioIo::new(upstream)).await?;
     Ok(())

@@ -23,7 +23,7 @@ use navarch_runtime::serving::{Failure, reply};
 use navarch_runtime::tls::PeerChain;
 
 /// At shutdown, the time in which a streamed answer may still end by itself.
-const LAST_WORDS: Duration = Duration::from_millis(500);
+const SHUTDOWN_GRACE: Duration = Duration::from_millis(500);
 
 pub struct Routes {
     hub: Client,
@@ -80,7 +80,7 @@ impl Routes {
         let shutdown = self.shutdown.clone();
         let end = async move {
             shutdown.cancelled().await;
-            tokio::time::sleep(LAST_WORDS).await;
+            tokio::time::sleep(SHUTDOWN_GRACE).await;
         };
         response.map(|body| Body::from_stream(body.into_data_stream().take_until(end)))
     }

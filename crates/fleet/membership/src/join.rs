@@ -68,7 +68,7 @@ pub async fn join(hub: &Client, member: &Member, options: &JoinOptions) -> anyho
     }
 
     let held = if existing.is_some() { held_tokens(hub, options).await? } else { [None, None] };
-    let credentials = member.admit_hub(options, held).await?;
+    let credentials = member.grant_hub_access(options, held).await?;
     objects::ensure_namespace(hub, &options.namespace).await?;
     store(hub, options, &credentials, existing.as_ref()).await?;
     connect(&mut cluster.spec, &credentials.access);
@@ -79,7 +79,7 @@ pub async fn join(hub: &Client, member: &Member, options: &JoinOptions) -> anyho
             store(hub, options, &credentials, Some(&created)).await?;
         }
     }
-    member.revoke_lasting_tokens(&options.name, &options.namespace).await?;
+    member.revoke_legacy_tokens(&options.name, &options.namespace).await?;
     Ok(outcome)
 }
 

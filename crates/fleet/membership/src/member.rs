@@ -63,7 +63,7 @@ impl Member {
     }
 
     /// Creates the hub's accounts, and returns credentials that have been seen to work. Those `held` stay if they do.
-    pub(crate) async fn admit_hub(
+    pub(crate) async fn grant_hub_access(
         &self,
         options: &JoinOptions,
         [held, held_impersonator]: [Option<AccountToken>; 2],
@@ -78,7 +78,7 @@ impl Member {
         ]);
         let (role, subject) =
             (role_name(name), json!({"kind": "ServiceAccount", "namespace": namespace, "name": account.name}));
-        // The account goes first, since it is what `dismiss_hub` looks for.
+        // The account goes first, since it is what `revoke_hub_access` looks for.
         let token = self.account(&account, held, *token_lifetime).await?;
         Object::cluster_role(&role, everything).ensure(&self.client).await?;
         Object::cluster_role_binding(&role, &role, subject).ensure(&self.client).await?;
@@ -131,7 +131,7 @@ impl Member {
     }
 
     /// Deletes the tokens without expiry that karmadactl keeps in Secrets.
-    pub(crate) async fn revoke_lasting_tokens(&self, name: &str, namespace: &str) -> anyhow::Result<()> {
+    pub(crate) async fn revoke_legacy_tokens(&self, name: &str, namespace: &str) -> anyhow::Result<()> {
         let secrets = Scope::namespace(namespace).fields("type=kubernetes.io/service-account-token");
         let secrets: Vec<Value> = self.client.list(&Resource::SECRETS, &secrets).await?;
         let is_shared = self.has_account_besides(&account_name(name), namespace).await?;
@@ -150,8 +150,8 @@ impl Member {
         Ok(accounts.iter().any(|account| is_other(&Key::of(account).name)))
     }
 
-    /// Removes what [`Self::admit_hub`] created, except what another registration of this cluster shares.
-    pub(crate) async fn dismiss_hub(&self, name: &str, namespace: &str) -> anyhow::Result<()> {
+    /// Removes what [`Self::grant_hub_access`] created, except what another registration of this cluster shares.
+    pub(crate) async fn revoke_hub_access(&self, name: &str, namespace: &str) -> anyhow::Result<()> {
         for resource in [Resource::CLUSTER_ROLE_BINDINGS, Resource::CLUSTER_ROLES] {
             self.delete(&resource, &Key::cluster(role_name(name))).await?;
         }

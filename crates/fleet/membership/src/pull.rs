@@ -4,15 +4,15 @@
 //! creates the Cluster and the agent's rights.
 //!
 //! - `token` and [`bootstrap`] prepare a hub; `discovery` lets a member trust it.
-//! - `request` asks for a certificate, and [`petition`] is how the hub reads that request.
+//! - `request` asks for a certificate, and [`csr`] is how the hub reads that request.
 //! - `credential` keeps the certificate in the member, and `renewal` keeps it valid.
 
 pub mod bootstrap;
 mod credential;
+pub mod csr;
 mod deployment;
 mod discovery;
 mod identity;
-pub mod petition;
 mod register;
 mod renewal;
 pub mod request;

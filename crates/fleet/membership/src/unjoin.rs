@@ -54,7 +54,7 @@ pub async fn unjoin(hub: &Client, member: Option<&Member>, options: &UnjoinOptio
     }
     if let Some(member) = member.filter(|_| !options.dry_run) {
         member
-            .dismiss_hub(name, namespace)
+            .revoke_hub_access(name, namespace)
             .await
             .context("the hub no longer has the cluster, but its accounts remain there")?;
     }

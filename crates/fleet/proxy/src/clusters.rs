@@ -37,7 +37,7 @@ pub fn find<'a>(all: &'a [Cluster], name: &str) -> Result<&'a Cluster, BadArgume
 }
 
 /// Why the cluster is not Ready, if it is not.
-pub fn unreadiness(cluster: &Cluster) -> Option<String> {
+pub fn why_not_ready(cluster: &Cluster) -> Option<String> {
     match condition::find(&cluster.status.conditions, READY) {
         Some(ready) if ready.is_true() => None,
         Some(ready) => Some(format!("it is not Ready ({})", ready.reason)),

@@ -14,7 +14,7 @@ use navarch_manifests::suggest;
 use navarch_runtime::{Client, Discovery, Error, Resource, Scope};
 use serde_json::Value;
 
-pub use self::table::{Column, Row, Sheet};
+pub use self::table::{Column, Row, TableOptions};
 use crate::{BadArgument, clusters};
 
 /// Stands where a member's name would. No Cluster can have it.
@@ -22,7 +22,7 @@ pub const HUB: &str = "(hub)";
 /// Each takes a connection to the hub.
 const CONCURRENCY: usize = 128;
 /// After this long, the caller is told who is holding the answer up.
-const PATIENCE: Duration = Duration::from_secs(2);
+const SLOW_AFTER: Duration = Duration::from_secs(2);
 
 pub struct Query {
     pub wanted: Vec<Wanted>,
@@ -76,7 +76,7 @@ pub struct Answer {
     /// The kinds that those clusters do serve.
     known_kinds: BTreeSet<String>,
     /// What a server has found wrong with the question itself.
-    objection: Option<String>,
+    selector_error: Option<String>,
 }
 
 /// Whether the query is only about the kinds that steer the fleet, which no member has.
@@ -107,15 +107,15 @@ pub async fn get(
     let mut pending: BTreeSet<&str> = sources.iter().map(|(name, _)| name.as_str()).collect();
     let asked = sources.iter().map(|(name, client)| async move { (name, read::ask(name, client, query).await) });
     let mut replies = stream::iter(asked).buffer_unordered(CONCURRENCY);
-    let (mut patience, mut has_told) = (pin!(tokio::time::sleep(PATIENCE)), false);
+    let (mut slow, mut has_told) = (pin!(tokio::time::sleep(SLOW_AFTER)), false);
     loop {
         tokio::select! {
             reply = replies.next() => {
                 let Some((name, reply)) = reply else { break };
                 pending.remove(name.as_str());
-                answer.absorb(reply);
+                answer.merge(reply);
             }
-            () = &mut patience, if !has_told && !pending.is_empty() => {
+            () = &mut slow, if !has_told && !pending.is_empty() => {
                 has_told = true;
                 on_delay(&Vec::from_iter(pending.iter().copied()));
             }
@@ -125,8 +125,8 @@ pub async fn get(
     answer.failures.sort();
     answer.unserved.sort();
     answer.check_kinds(query)?;
-    if let Some(objection) = answer.objection.as_ref().filter(|_| answer.found.is_empty()) {
-        return Err(BadArgument(format!("the selector is refused: {objection}")).into());
+    if let Some(selector_error) = answer.selector_error.as_ref().filter(|_| answer.found.is_empty()) {
+        return Err(BadArgument(format!("the selector is refused: {selector_error}")).into());
     }
     Ok(answer)
 }
@@ -140,7 +140,7 @@ async fn choose(hub: &Client, named: &[String], left_out: &mut Vec<(String, Stri
         let mut ready = Vec::new();
         for cluster in all {
             let name = cluster.name().to_owned();
-            match clusters::unreadiness(&cluster) {
+            match clusters::why_not_ready(&cluster) {
                 Some(why) => left_out.push((name, format!("{why}; name it in --clusters to ask it anyway"))),
                 None => ready.push(name),
             }
@@ -169,12 +169,12 @@ impl Answer {
         missing
     }
 
-    fn absorb(&mut self, reply: Self) {
+    fn merge(&mut self, reply: Self) {
         self.found.extend(reply.found);
         self.failures.extend(reply.failures);
         self.unserved.extend(reply.unserved);
         self.known_kinds.extend(reply.known_kinds);
-        self.objection = self.objection.take().or(reply.objection);
+        self.selector_error = self.selector_error.take().or(reply.selector_error);
     }
 
     fn fail(&mut self, cluster: &str, error: &Error) {
@@ -183,7 +183,7 @@ impl Answer {
         let cause = text.strip_prefix(&format!("cluster {cluster}: ")).unwrap_or(&text);
         self.failures.push((cluster.to_owned(), cause.to_owned()));
         if error.code() == Some(400) {
-            self.objection = Some(cause.to_owned());
+            self.selector_error = Some(cause.to_owned());
         }
     }
 

@@ -1,7 +1,7 @@
 //! Has the hub take over an object that already runs in a member.
 //!
 //! [`Promotion::prepare`] only reads, and refuses unless the controllers' own steps would leave the object as it is.
-//! [`Promotion::carry_out`] only creates, and creates the object's template last. So an interrupted run has touched
+//! [`Promotion::apply`] only creates, and creates the object's template last. So an interrupted run has touched
 //! nothing in the member, and the next finds by their mark what it made.
 
 mod forecast;
@@ -116,7 +116,7 @@ impl Promotion {
     }
 
     /// Creates what the hub lacks, and tells `created` of each.
-    pub async fn carry_out(&self, mut created: impl FnMut(&Step)) -> anyhow::Result<()> {
+    pub async fn apply(&self, mut created: impl FnMut(&Step)) -> anyhow::Result<()> {
         for step in self.steps.iter().filter(|step| !step.exists) {
             let stored = self.hub.create::<Value>(&step.resource, &step.key().namespace, &step.object).await;
             stored.with_context(|| format!("cannot create {} on the hub", step.name()))?;
@@ -259,10 +259,10 @@ impl Promotion {
     }
 
     async fn add_dependencies(&mut self, object: &Value, served: &Discovery, request: &Request) -> anyhow::Result<()> {
-        const WAY_OUT: &str = "--dependencies=false leaves them in the member";
+        const HINT: &str = "--dependencies=false leaves them in the member";
         let rules = navarch_inspect::live_rules(&self.hub, &mut self.warnings).await?;
         let references = rules.dependencies(object).await;
-        let references = references.with_context(|| format!("cannot tell its dependencies ({WAY_OUT})"))?;
+        let references = references.with_context(|| format!("cannot tell its dependencies ({HINT})"))?;
         let namespace = Key::of(object).namespace;
         for reference in references {
             for (resource, live) in self.source.dependency(served, &namespace, &reference, &mut self.warnings).await? {
@@ -278,7 +278,7 @@ impl Promotion {
                     continue;
                 }
                 let step = self.template(Role::Dependency, resource, &live, request).await;
-                self.steps.push(step.with_context(|| format!("its dependency {kind} {} ({WAY_OUT})", key.name))?);
+                self.steps.push(step.with_context(|| format!("its dependency {kind} {} ({HINT})", key.name))?);
             }
         }
         Ok(())

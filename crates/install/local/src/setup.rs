@@ -141,7 +141,7 @@ impl<'a> Setup<'a> {
     pub async fn await_federation(&self) -> anyhow::Result<()> {
         let zones = Vec::from_iter(self.layout.members.iter().map(|profile| profile.name.as_str()));
         for (profile, client) in &self.members {
-            let in_touch = async || navarch_mesh::survey::check_in_touch(client, &zones).await;
+            let in_touch = async || navarch_mesh::survey::check_connected(client, &zones).await;
             wait::until(&format!("{} to reach the hub", zone(&profile.name)), self.note, in_touch).await?;
         }
         Ok(())

@@ -14,8 +14,8 @@ use crate::kinds::Kind;
 
 pub const LEASE: &str = "navarch-mesh";
 const RETRY: Duration = Duration::from_secs(5);
-const PATIENCE: Duration = Duration::from_secs(600);
-const REPAIR: Duration = Duration::from_secs(60);
+const DEFAULT_MESH_TIMEOUT: Duration = Duration::from_secs(600);
+const RESYNC: Duration = Duration::from_secs(60);
 
 pub struct Leadership {
     /// Holds the Lease.
@@ -54,7 +54,7 @@ async fn make_default_mesh(client: &Client) -> Infallible {
         Ok::<_, Error>(())
     };
     while let Err(error) = attempt().await {
-        if start.elapsed() >= PATIENCE {
+        if start.elapsed() >= DEFAULT_MESH_TIMEOUT {
             tracing::error!(%error, "giving up on the Mesh `default`; create it by hand");
             break;
         }
@@ -65,9 +65,9 @@ async fn make_default_mesh(client: &Client) -> Infallible {
 }
 
 /// Runs `write`, which compares first, now and then.
-pub async fn keep<F: Future<Output = anyhow::Result<()>>>(write: impl Fn() -> F) -> Infallible {
+pub async fn resync<F: Future<Output = anyhow::Result<()>>>(write: impl Fn() -> F) -> Infallible {
     loop {
         let written = write().await.inspect_err(|error| tracing::warn!("{error:#}"));
-        sleep(if written.is_ok() { REPAIR } else { RETRY }).await;
+        sleep(if written.is_ok() { RESYNC } else { RETRY }).await;
     }
 }

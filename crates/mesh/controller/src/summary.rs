@@ -33,7 +33,7 @@ pub const REGION: &str = "region";
 /// Half of what etcd stores in one object.
 const SHARD_BYTES: usize = 768 << 10;
 /// A replica that has not renewed its count of streams for this long has ended.
-const CLIENTS_LAST: SignedDuration = SignedDuration::from_mins(3);
+const CLIENTS_TTL: SignedDuration = SignedDuration::from_mins(3);
 
 pub type Shard = BTreeMap<ServiceId, Arc<[Endpoint]>>;
 
@@ -91,7 +91,7 @@ impl Stored {
 
     /// Whether it counts the streams of a replica that still runs.
     pub fn is_fresh(&self, now: Timestamp) -> bool {
-        self.summary.as_ref().and_then(|it| it.renewed).is_some_and(|time| now.duration_since(time) < CLIENTS_LAST)
+        self.summary.as_ref().and_then(|it| it.renewed).is_some_and(|time| now.duration_since(time) < CLIENTS_TTL)
     }
 }
 

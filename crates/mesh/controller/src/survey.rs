@@ -114,7 +114,7 @@ pub async fn mesh_of(client: &Client, namespace: &str, pod: Option<&str>) -> any
 }
 
 /// Whether a member has joined the exchange: it has the default Mesh, and knows each of `zones`.
-pub async fn check_in_touch(member: &Client, zones: &[&str]) -> anyhow::Result<()> {
+pub async fn check_connected(member: &Client, zones: &[&str]) -> anyhow::Result<()> {
     let Announcement::Zone { namespace, .. } = Announcement::read(member).await? else { anyhow::bail!("it is a hub") };
     let mesh = member.get::<Value>(&Kind::Mesh.resource(), &Key::cluster(keys::DEFAULT_MESH)).await?;
     mesh.context("the Mesh `default` has not arrived")?;

@@ -1,9 +1,9 @@
 //! The aggregated discovery server, in its state-of-the-world form.
 
-mod admit;
+mod authenticate;
+mod clients;
 mod connection;
 mod metrics;
-mod roster;
 mod session;
 mod stream;
 #[cfg(test)]
@@ -22,9 +22,9 @@ use tokio::task::JoinSet;
 use tokio_rustls::server::TlsStream;
 use tokio_util::sync::CancellationToken;
 
+use self::clients::Clients;
 use self::metrics::Metrics;
-use self::roster::Roster;
-use crate::{Catalog, Client, Gate};
+use crate::{Authenticator, Catalog, Client};
 
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 /// About 1.5 GiB of streams.
@@ -38,15 +38,15 @@ pub struct Server(Arc<Shared>);
 
 struct Shared {
     catalog: Catalog,
-    gate: Arc<dyn Gate>,
+    authenticator: Arc<dyn Authenticator>,
     metrics: Metrics,
-    roster: Roster,
+    clients: Clients,
 }
 
 impl Server {
-    pub fn new(catalog: Catalog, gate: Arc<dyn Gate>, registry: &mut Registry) -> Self {
+    pub fn new(catalog: Catalog, authenticator: Arc<dyn Authenticator>, registry: &mut Registry) -> Self {
         let metrics = Metrics::register(registry, &catalog);
-        Self(Arc::new(Shared { catalog, gate, metrics, roster: Roster::default() }))
+        Self(Arc::new(Shared { catalog, authenticator, metrics, clients: Clients::default() }))
     }
 
     /// Answers from when the catalog is complete until `close`. Without TLS, the listener must be on loopback.
@@ -84,12 +84,12 @@ impl Server {
 
     /// The open streams, oldest first.
     pub fn clients(&self) -> Vec<Client> {
-        self.0.roster.clients()
+        self.0.clients.list()
     }
 
     /// Ends a stream. Its client opens another and is identified anew, and no call fails for it.
     pub fn disconnect(&self, id: u64) {
-        self.0.roster.dismiss(id);
+        self.0.clients.disconnect(id);
     }
 }
 

@@ -11,9 +11,13 @@ use tokio_rustls::rustls::pki_types::CertificateDer;
 use crate::Tags;
 
 /// Decides who may connect, and hears what becomes of them.
-pub trait Gate: Send + Sync + 'static {
+pub trait Authenticator: Send + Sync + 'static {
     /// Asked once for each stream, after the catalog is complete.
-    fn identify<'a>(&'a self, proof: &'a Proof, node: &'a Node) -> BoxFuture<'a, Result<Identity, Refusal>>;
+    fn identify<'a>(
+        &'a self,
+        credential: &'a ClientCredential,
+        node: &'a Node,
+    ) -> BoxFuture<'a, Result<Identity, Refusal>>;
 
     /// Must not block. An acknowledgement is no event: read those from [`Server::clients`](crate::Server::clients).
     fn observe(&self, event: Event, client: &Client);
@@ -21,7 +25,7 @@ pub trait Gate: Send + Sync + 'static {
 
 /// What a stream offers as evidence of who opened it. It has no `Debug`, as it may hold a secret.
 #[derive(Clone)]
-pub enum Proof {
+pub enum ClientCredential {
     /// It came without TLS to a listener on loopback.
     Loopback,
     /// The client's certificates, its own first. It holds the key, but the chain is not yet verified.
@@ -43,7 +47,7 @@ pub struct Node {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Identity {
-    /// For people, and for the gate's own use.
+    /// For people, and for the authenticator's own use.
     pub name: String,
     /// The only Mesh that the client sees.
     pub mesh: String,
@@ -61,7 +65,7 @@ pub struct Identity {
 pub enum Refusal {
     Unauthenticated(String),
     Forbidden(String),
-    /// The proof cannot be checked just now.
+    /// The credential cannot be checked just now.
     Unavailable(String),
 }
 

@@ -47,13 +47,13 @@ impl Kind {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Verdict {
     /// With any of these, the rule must be refused.
-    pub faults: Vec<Remark>,
+    pub faults: Vec<FieldError>,
     /// What is accepted and not honoured.
-    pub warnings: Vec<Remark>,
+    pub warnings: Vec<FieldError>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Remark {
+pub struct FieldError {
     /// A path that starts with `spec`.
     pub field: String,
     pub message: String,
@@ -156,11 +156,11 @@ impl Scope {
 
 impl Verdict {
     fn fault(&mut self, field: impl Into<String>, message: impl Into<String>) {
-        self.faults.push(Remark { field: field.into(), message: message.into() });
+        self.faults.push(FieldError { field: field.into(), message: message.into() });
     }
 
     fn warn(&mut self, field: impl Into<String>, message: impl Into<String>) {
-        self.warnings.push(Remark { field: field.into(), message: message.into() });
+        self.warnings.push(FieldError { field: field.into(), message: message.into() });
     }
 
     fn unknown(&mut self, parent: &str, fields: &spec::Unknown) {
@@ -185,7 +185,7 @@ impl Verdict {
     }
 }
 
-impl fmt::Display for Remark {
+impl fmt::Display for FieldError {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         write!(formatter, "{}: {}", self.field, self.message)
     }

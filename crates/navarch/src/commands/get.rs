@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{anyhow, bail, ensure};
 use navarch_proxy::BadArgument;
-use navarch_proxy::get::{self, Answer, Form, Found, Query, Sheet, Side, Wanted};
+use navarch_proxy::get::{self, Answer, Form, Found, Query, Side, TableOptions, Wanted};
 use navarch_runtime::Scope;
 use serde_json::{Value, json};
 
@@ -207,9 +207,9 @@ impl Args {
             }
         }
         let (wide, namespaces, labels) = (self.output == Some(Layout::Wide), self.all_namespaces, self.show_labels);
-        let sheet = Sheet { wide, namespaces, labels, kinds: kinds.len() > 1 };
+        let options = TableOptions { wide, namespaces, labels, kinds: kinds.len() > 1 };
         let draw = |kind: &Vec<&Found>| {
-            let lines = sheet.join(kind);
+            let lines = options.join(kind);
             let (header, rows) = lines.split_first().filter(|(_, rows)| !rows.is_empty())?;
             let header = Vec::from_iter(header.iter().map(String::as_str));
             let mut table = if self.no_headers { Table::default() } else { Table::new(&header) };

@@ -99,7 +99,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         let new = Vec::from_iter(promotion.steps.iter().filter(|step| !step.exists).map(|step| &step.object));
         return args.output.format.unwrap_or(Format::Yaml).print_manifests(&new);
     }
-    let made = promotion.carry_out(|step| output::note(&format!("{} created on the hub", step.name()))).await;
+    let made = promotion.apply(|step| output::note(&format!("{} created on the hub", step.name()))).await;
     made.context("the promotion is unfinished; run it again")?;
     if promotion.is_claimed {
         promotion.adopted(args.timeout).await?;

@@ -21,12 +21,12 @@ pub(super) fn complete(request: &Request, now: Time) -> Value {
     match request.kind.kind.as_str() {
         "PropagationPolicy" | "ClusterPropagationPolicy" => {
             edit(&mut object, |it| policy(it, old));
-            spell_out::<Policy>(&mut object);
+            round_trip::<Policy>(&mut object);
         }
         // Karmada completes only the namespaced kind.
         "OverridePolicy" => {
             edit::<Override>(&mut object, defaults::overrides);
-            spell_out::<Override>(&mut object);
+            round_trip::<Override>(&mut object);
         }
         "ResourceBinding" | "ClusterResourceBinding" => edit(&mut object, |binding: &mut Binding| {
             let key = binding.id_label();
@@ -80,17 +80,17 @@ fn edit<T: Serialize + DeserializeOwned>(object: &mut Value, change: impl FnOnce
     let Ok(mut typed) = T::deserialize(&*object) else { return };
     let before = json!(typed);
     change(&mut typed);
-    carry_over(&before, &json!(typed), object);
+    replay_changes(&before, &json!(typed), object);
 }
 
 /// Makes in `target` the changes that turn `before` into `after`.
-fn carry_over(before: &Value, after: &Value, target: &mut Value) {
+fn replay_changes(before: &Value, after: &Value, target: &mut Value) {
     match (before, after, target) {
         _ if before == after => {}
         (Value::Object(old), Value::Object(new), Value::Object(target)) => {
             target.retain(|key, _| new.contains_key(key) || !old.contains_key(key));
             for (key, value) in new.iter().filter(|(key, value)| before[*key] != **value) {
-                carry_over(&before[key], value, target.entry(key).or_insert(Value::Null));
+                replay_changes(&before[key], value, target.entry(key).or_insert(Value::Null));
             }
         }
         (_, _, target) => *target = after.clone(),
@@ -99,7 +99,7 @@ fn carry_over(before: &Value, after: &Value, target: &mut Value) {
 
 /// Karmada's webhook writes a spec back from its Go type before the schema judges it. So its users' YAML may leave out
 /// fields that the schema requires, and leave choices blank.
-fn spell_out<T: Serialize + DeserializeOwned>(object: &mut Value) {
+fn round_trip<T: Serialize + DeserializeOwned>(object: &mut Value) {
     if let (Ok(typed), Some(spec)) = (T::deserialize(&*object), object.get_mut("spec")) {
         fill_blanks(&json!(typed)["spec"], spec);
     }

@@ -10,8 +10,8 @@ use anyhow::Context;
 use navarch_api::cluster::Cluster;
 use navarch_membership::pull::Identity;
 use navarch_membership::pull::bootstrap::APPROVAL_SUBRESOURCE;
-use navarch_membership::pull::petition::{Denial, Petition};
-use navarch_membership::pull::request::REQUESTS;
+use navarch_membership::pull::csr::{AgentCsr, Denial};
+use navarch_membership::pull::request::CSRS;
 use navarch_runtime::{Cache, Controller, Key, Next, Patch, Queue, Scope, drive};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -24,8 +24,8 @@ const ACCESS_REVIEWS: &str = "/apis/authorization.k8s.io/v1/subjectaccessreviews
 type Verdict = Result<(), Denial>;
 
 pub async fn run(hub: &Arc<Hub>) -> Infallible {
-    let is_open = |json: &str| Ok(Petition::read(&serde_json::from_str(json)?).is_some());
-    let (requests, queue) = (Cache::decoding(REQUESTS, is_open), Arc::<Queue<Key>>::default());
+    let is_open = |json: &str| Ok(AgentCsr::read(&serde_json::from_str(json)?).is_some());
+    let (requests, queue) = (Cache::decoding(CSRS, is_open), Arc::<Queue<Key>>::default());
     let open = queue.clone();
     requests.subscribe(move |key, _, new| {
         if new.is_some_and(|is_open| **is_open) {
@@ -41,12 +41,12 @@ pub async fn run(hub: &Arc<Hub>) -> Infallible {
 }
 
 async fn answer(hub: Arc<Hub>, key: Key) -> anyhow::Result<Next> {
-    let request: Value = hub.client.get(&REQUESTS, &key).await?.unwrap_or_default();
-    let verdict = match Petition::read(&request) {
+    let request: Value = hub.client.get(&CSRS, &key).await?.unwrap_or_default();
+    let verdict = match AgentCsr::read(&request) {
         None => return Ok(Next::Done),
         Some(Err(denial)) => Err(denial),
-        Some(Ok(Petition::Renew(agent))) => renew(&hub, agent).await?,
-        Some(Ok(Petition::Register(cluster))) => register(&hub, &cluster, &request["spec"]).await?,
+        Some(Ok(AgentCsr::Renew(agent))) => renew(&hub, agent).await?,
+        Some(Ok(AgentCsr::Register(cluster))) => register(&hub, &cluster, &request["spec"]).await?,
     };
     let (type_, reason, message) = match verdict {
         Ok(()) => ("Approved", "AutoApproved", "it is for the agent of its Cluster".to_owned()),
@@ -57,7 +57,7 @@ async fn answer(hub: Arc<Hub>, key: Key) -> anyhow::Result<Next> {
         "metadata": {"resourceVersion": request["metadata"]["resourceVersion"]},
         "status": {"conditions": [condition]},
     });
-    let path = format!("{}/approval", REQUESTS.path(&key));
+    let path = format!("{}/approval", CSRS.path(&key));
     hub.client.patch::<Value>(&path, Patch::Merge, &patch).await.context("cannot answer the request")?;
     tracing::info!(request = ?key.name, by = %request["spec"]["username"], "{type_}: {message}");
     Ok(Next::Done)
@@ -97,8 +97,8 @@ async fn stored(hub: &Hub, name: &str) -> anyhow::Result<Option<Arc<Cluster>>> {
 async fn may_register(hub: &Hub, asker: &Value) -> anyhow::Result<bool> {
     let action = json!({
         "verb": "create",
-        "group": REQUESTS.group,
-        "resource": REQUESTS.plural,
+        "group": CSRS.group,
+        "resource": CSRS.plural,
         "subresource": APPROVAL_SUBRESOURCE,
     });
     let review = json!({"spec": {

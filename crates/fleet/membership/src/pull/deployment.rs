@@ -79,14 +79,14 @@ impl AgentPods {
 pub(super) async fn diagnose(member: &Client, namespace: &str) -> String {
     let scope = Scope::namespace(namespace).labels(format!("app={NAME}"));
     let pods: Vec<Value> = member.list(&Resource::PODS, &scope).await.unwrap_or_default();
-    match pods.iter().find_map(|pod| Some(format!("pod {}: {}", Key::of(pod), obstacle(pod)?))) {
-        Some(obstacle) => obstacle,
+    match pods.iter().find_map(|pod| Some(format!("pod {}: {}", Key::of(pod), why_not_running(pod)?))) {
+        Some(why_not_running) => why_not_running,
         None if pods.is_empty() => format!("it has no pod; see `kubectl -n {namespace} describe deployment {NAME}`"),
         None => format!("can its pods reach the hub? See `kubectl -n {namespace} logs deployment/{NAME}`"),
     }
 }
 
-fn obstacle(pod: &Value) -> Option<String> {
+fn why_not_running(pod: &Value) -> Option<String> {
     let (status, container) = (&pod["status"], &pod["status"]["containerStatuses"][0]);
     let mut conditions = status["conditions"].as_array().into_iter().flatten();
     let unscheduled = conditions.find(|it| it["type"] == "PodScheduled" && it["status"] == "False");

@@ -13,7 +13,7 @@ use navarch_runtime::{Client, Key, Resource, TokenAccess};
 use serde_json::Value;
 
 use super::bootstrap::cluster_info;
-use super::request::REQUESTS;
+use super::request::CSRS;
 use super::token::Token;
 use crate::objects::base64_text;
 
@@ -67,7 +67,7 @@ pub(super) async fn discover(
     let ca_bundle = info.authority.clone().into_bytes();
     let access = TokenAccess { endpoint: hub.url(), token: token.text(), ca_bundle, ..TokenAccess::default() };
     let client = Client::from_token(&access)?;
-    match client.get::<Value>(&REQUESTS, &Key::cluster("none")).await {
+    match client.get::<Value>(&CSRS, &Key::cluster("none")).await {
         Ok(_) => Ok(Discovered { authority: info.authority, client }),
         Err(error) if error.code() == Some(401) => bail!(refusal(token)),
         Err(error) => Err(error).with_context(|| format!("token {} may not register a cluster", token.id)),

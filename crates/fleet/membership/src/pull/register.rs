@@ -21,7 +21,7 @@ use super::credential::{self, AgentCredential};
 use super::deployment::{self, AgentPods};
 use super::discovery::{self, ClusterInfo, Discovered, HubAddress, Trust};
 use super::identity::Identity;
-use super::request::{Application, Denied, Newcomer};
+use super::request::{CertificateRequest, ClusterDescription, Denied};
 use super::token::Token;
 use crate::objects::{self, secret_text};
 use crate::{InvalidRequest, Member};
@@ -54,7 +54,7 @@ pub struct RegisterOptions {
 /// `note` is told of each step.
 pub async fn register(member: &Member, options: &RegisterOptions, note: fn(&str)) -> anyhow::Result<()> {
     let RegisterOptions { name, namespace, .. } = options;
-    let newcomer = describe(member, options).await?;
+    let description = describe(member, options).await?;
     let unfinished = Key::new(namespace, UNFINISHED);
     let earlier_key = stored_key(member, &unfinished).await?;
     if earlier_key.is_none() {
@@ -73,7 +73,7 @@ pub async fn register(member: &Member, options: &RegisterOptions, note: fn(&str)
         None => new_key(member, &unfinished).await?,
     };
     note(&format!("Asking for the certificate of {name}"));
-    let credential = match apply(hub, &key, &newcomer, options).await {
+    let credential = match request_certificate(hub, &key, &description, options).await {
         Err(error) if error.is::<Denied>() && earlier_key.is_none() => {
             member.delete(&Resource::SECRETS, &unfinished).await?;
             return Err(error);
@@ -90,12 +90,12 @@ pub async fn register(member: &Member, options: &RegisterOptions, note: fn(&str)
 }
 
 /// Refuses at once what the hub would deny for its form.
-async fn describe(member: &Member, options: &RegisterOptions) -> anyhow::Result<Newcomer> {
+async fn describe(member: &Member, options: &RegisterOptions) -> anyhow::Result<ClusterDescription> {
     check_namespace(&options.namespace)?;
     let (provider, region, zones) = (options.provider.clone(), options.region.clone(), options.zones.clone());
-    let newcomer = Newcomer { id: String::new(), provider, region, zones };
-    newcomer.cluster(&Identity::first(&options.name, ""))?;
-    Ok(Newcomer { id: member.id().await?, ..newcomer })
+    let description = ClusterDescription { id: String::new(), provider, region, zones };
+    description.cluster(&Identity::first(&options.name, ""))?;
+    Ok(ClusterDescription { id: member.id().await?, ..description })
 }
 
 pub(super) fn check_namespace(name: &str) -> Result<(), InvalidRequest> {
@@ -138,16 +138,20 @@ async fn new_key(member: &Member, key: &Key) -> anyhow::Result<String> {
     Ok(text)
 }
 
-async fn apply(
+async fn request_certificate(
     Discovered { authority, client }: Discovered,
     key: &str,
-    newcomer: &Newcomer,
+    description: &ClusterDescription,
     options: &RegisterOptions,
 ) -> anyhow::Result<AgentCredential> {
     let identity = &Identity::first(&options.name, &key_digest(key)?);
-    let application =
-        Application { identity, key, newcomer: Some(newcomer), lifetime_seconds: options.lifetime_seconds };
-    let credential = application.submit(&client, options.wait).await?;
+    let request = CertificateRequest {
+        identity,
+        key,
+        description: Some(description),
+        lifetime_seconds: options.lifetime_seconds,
+    };
+    let credential = request.submit(&client, options.wait).await?;
     AgentCredential::new(Access { server: options.hub.url(), authority, credential })
 }
 

@@ -12,7 +12,7 @@ use navarch_pki::SigningKey;
 use navarch_runtime::{Client, Health};
 
 use super::credential::{self, AgentCredential};
-use super::request::Application;
+use super::request::CertificateRequest;
 
 const RECHECK: Duration = Duration::from_secs(5);
 const ANSWER_LIMIT: Duration = Duration::from_secs(30);
@@ -26,13 +26,13 @@ pub struct Renewal {
     /// Whether `current` is newer than the Secret.
     unsaved: bool,
     /// A hub that is slow to answer, or a clock that is wrong, must not fill the hub with requests.
-    quiet_until: Timestamp,
+    backoff_until: Timestamp,
 }
 
 impl Renewal {
     /// Every clone of `current.client` takes up each later certificate.
     pub fn new(member: Client, namespace: String, current: AgentCredential, lifetime_seconds: Option<u32>) -> Self {
-        Self { member, namespace, lifetime_seconds, current, unsaved: false, quiet_until: Timestamp::MIN }
+        Self { member, namespace, lifetime_seconds, current, unsaved: false, backoff_until: Timestamp::MIN }
     }
 
     /// Fails only if the Secret comes to name another cluster.
@@ -59,7 +59,7 @@ impl Renewal {
         {
             let stored = AgentCredential::new(stored).context("cannot use the agent's changed Secret")?;
             if !self.unsaved || stored.identity != self.current.identity {
-                self.take_up(stored);
+                self.switch_to(stored);
                 self.unsaved = false;
             }
         }
@@ -68,15 +68,15 @@ impl Renewal {
 
     async fn renew_if_due(&mut self) -> anyhow::Result<()> {
         let (now, validity) = (Timestamp::now(), self.current.validity);
-        if now < validity.renewal().max(self.quiet_until) {
+        if now < validity.renewal().max(self.backoff_until) {
             return Ok(());
         }
-        self.quiet_until = now.checked_add((validity.lifetime() / 30).min(jiff::SignedDuration::from_mins(10)))?;
+        self.backoff_until = now.checked_add((validity.lifetime() / 30).min(jiff::SignedDuration::from_mins(10)))?;
         let renewed = self.request().await.with_context(|| match now < validity.end {
             true => format!("cannot renew the certificate, which expires at {}", validity.end),
             false => format!("the certificate expired at {}; unregister and register the cluster", validity.end),
         })?;
-        self.take_up(renewed);
+        self.switch_to(renewed);
         self.unsaved = true;
         Ok(())
     }
@@ -84,8 +84,9 @@ impl Renewal {
     async fn request(&self) -> anyhow::Result<AgentCredential> {
         let (AgentCredential { identity, client, access, .. }, key) =
             (&self.current, SigningKey::generate()?.private_pem());
-        let application = Application { identity, key: &key, newcomer: None, lifetime_seconds: self.lifetime_seconds };
-        AgentCredential::new(Access { credential: application.submit(client, ANSWER_LIMIT).await?, ..access.clone() })
+        let request =
+            CertificateRequest { identity, key: &key, description: None, lifetime_seconds: self.lifetime_seconds };
+        AgentCredential::new(Access { credential: request.submit(client, ANSWER_LIMIT).await?, ..access.clone() })
     }
 
     async fn save(&mut self) -> anyhow::Result<()> {
@@ -96,7 +97,7 @@ impl Renewal {
         Ok(())
     }
 
-    fn take_up(&mut self, next: AgentCredential) {
+    fn switch_to(&mut self, next: AgentCredential) {
         tracing::info!(expires = %next.validity.end, "took up a new certificate");
         self.current.client.renew(&next.client);
         self.current = AgentCredential { client: self.current.client.clone(), ..next };

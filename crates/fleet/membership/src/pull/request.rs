@@ -17,19 +17,19 @@ use super::identity::{AGENTS, Identity};
 use crate::InvalidRequest;
 use crate::objects::base64_text;
 
-pub const REQUESTS: Resource =
+pub const CSRS: Resource =
     Resource::cluster("certificates.k8s.io", "v1", "CertificateSigningRequest", "certificatesigningrequests");
 pub(super) const SIGNER: &str = "kubernetes.io/kube-apiserver-client";
 pub(super) const USAGES: [&str; 2] = ["digital signature", "client auth"];
-/// On a first request: `v1:` and then a [`Newcomer`] as JSON.
-pub(super) const NEWCOMER: &str = "navarch.io/cluster";
+/// On a first request: `v1:` and then a [`ClusterDescription`] as JSON.
+pub(super) const DESCRIPTION_ANNOTATION: &str = "navarch.io/cluster";
 /// Karmada's identity with every right on the hub.
 pub(super) const RBAC_GENERATOR: &str = "rbac-generator";
 
 /// All that a new member may say about itself.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Newcomer {
+pub struct ClusterDescription {
     /// The UID of its `kube-system` namespace.
     pub id: String,
     pub provider: String,
@@ -37,12 +37,12 @@ pub struct Newcomer {
     pub zones: Vec<String>,
 }
 
-pub struct Application<'a> {
+pub struct CertificateRequest<'a> {
     pub identity: &'a Identity,
     /// The PEM private key, which stays here.
     pub key: &'a str,
     /// `None` for a renewal.
-    pub newcomer: Option<&'a Newcomer>,
+    pub description: Option<&'a ClusterDescription>,
     /// The hub grants no more than its signer's own duration, which is also the default.
     pub lifetime_seconds: Option<u32>,
 }
@@ -52,11 +52,12 @@ pub struct Application<'a> {
 #[error("the hub denied the request: {0}")]
 pub struct Denied(String);
 
-impl Application<'_> {
+impl CertificateRequest<'_> {
     /// The CertificateSigningRequest to create.
     pub fn object(&self) -> anyhow::Result<Value> {
         let request = Request::write(self.key, &self.identity.user(), [AGENTS, &self.identity.group()])?;
-        let annotations = self.newcomer.map(|newcomer| json!({NEWCOMER: format!("v1:{}", json!(newcomer))}));
+        let annotations =
+            self.description.map(|description| json!({DESCRIPTION_ANNOTATION: format!("v1:{}", json!(description))}));
         Ok(json!({
             "metadata": {"generateName": format!("{}-", self.identity.cluster), "annotations": annotations},
             "spec": {
@@ -77,9 +78,9 @@ impl Application<'_> {
 
 /// Creates a CertificateSigningRequest, and waits for its PEM certificate. A refusal is a [`Denied`].
 pub async fn submit(hub: &Client, request: &Value, limit: Duration) -> anyhow::Result<String> {
-    let created: Value = hub.create(&REQUESTS, "", request).await.context("cannot ask for a certificate")?;
+    let created: Value = hub.create(&CSRS, "", request).await.context("cannot ask for a certificate")?;
     let key = Key::of(&created);
-    let answered = || async { Ok(answer(&hub.read(&REQUESTS.path(&key)).await?)) };
+    let answered = || async { Ok(answer(&hub.read(&CSRS.path(&key)).await?)) };
     Ok(wait::until(limit, answered).await.with_context(|| format!("no certificate for request {key}"))??)
 }
 
@@ -98,7 +99,7 @@ fn answer(request: &Value) -> Progress<Result<String, Denied>> {
     }
 }
 
-impl Newcomer {
+impl ClusterDescription {
     /// The Cluster to create, as admission would complete it: navarch's own user bypasses admission.
     pub(super) fn cluster(&self, identity: &Identity) -> Result<Cluster, InvalidRequest> {
         let Self { id, provider, region, zones } = self.clone();

@@ -12,7 +12,7 @@ use navarch_runtime::{Client, Key, Precondition, Resource};
 use serde_json::{Value, json};
 
 use super::Identity;
-use super::request::REQUESTS;
+use super::request::CSRS;
 use crate::objects::{self, Object};
 
 /// The name of the agent's ClusterRole and of its binding, which is made first and removed last.
@@ -38,7 +38,7 @@ pub async fn grant(hub: &Client, cluster: &Cluster, agent: &Identity) -> anyhow:
         rule(kinds::CONFIG_GROUP, &rules, &[], &read),
         // A custom kind's health and scale field follow from its definition.
         rule(&Resource::CRDS.group, &[&Resource::CRDS.plural], &[], &read),
-        rule(&REQUESTS.group, &[&REQUESTS.plural], &[], &["create", "get"]),
+        rule(&CSRS.group, &[&CSRS.plural], &[], &["create", "get"]),
     ]);
     let on_works = json!([
         rule(kinds::WORK_GROUP, &["works"], &[], &read),

@@ -36,8 +36,8 @@ pub async fn unregister(hub: &Client, member: Option<&Member>, options: &UnjoinO
         (None, _) => Unjoined::NotAMember,
     };
     if let Some(member) = member.filter(|_| !options.dry_run) {
-        let dismissed = dismiss_agent(member, namespace).await;
-        dismissed.context("the hub no longer has the cluster, but its agent remains there")?;
+        let deleted = delete_agent(member, namespace).await;
+        deleted.context("the hub no longer has the cluster, but its agent remains there")?;
     }
     Ok(outcome)
 }
@@ -58,7 +58,7 @@ async fn remove(
     let mut was_ready = cluster.is_ready();
     let outcome = tokio::select! {
         outcome = unjoin::remove(hub, cluster, options) => outcome?,
-        never = note_unreadiness(hub, name, &mut was_ready) => match never {},
+        never = watch_readiness(hub, name, &mut was_ready) => match never {},
     };
     match outcome {
         // The hub may be down, and the agent's rights must not wait for it.
@@ -70,7 +70,7 @@ async fn remove(
 }
 
 /// An agent that has just stopped leaves its Cluster Ready for a while.
-async fn note_unreadiness(hub: &Client, name: &str, was_ready: &mut bool) -> Infallible {
+async fn watch_readiness(hub: &Client, name: &str, was_ready: &mut bool) -> Infallible {
     loop {
         tokio::time::sleep(READINESS_POLL).await;
         if let Ok(Some(cluster)) = hub.get::<Cluster>(&join::CLUSTERS, &Key::cluster(name)).await {
@@ -89,7 +89,7 @@ async fn ensure_abandoned(member: &Member, options: &UnjoinOptions) -> anyhow::R
     Ok(())
 }
 
-async fn dismiss_agent(member: &Member, namespace: &str) -> anyhow::Result<()> {
+async fn delete_agent(member: &Member, namespace: &str) -> anyhow::Result<()> {
     member.delete(&Resource::DEPLOYMENTS, &Key::new(namespace, deployment::NAME)).await?;
     let role = Key::cluster(deployment::NAME);
     let binding = member.client.get::<Value>(&Resource::CLUSTER_ROLE_BINDINGS, &role).await?;

@@ -51,7 +51,7 @@ impl Row {
 
 /// What a table shows besides the server's usual columns.
 #[derive(Clone, Copy, Default)]
-pub struct Sheet {
+pub struct TableOptions {
     pub wide: bool,
     pub namespaces: bool,
     pub labels: bool,
@@ -59,7 +59,7 @@ pub struct Sheet {
     pub kinds: bool,
 }
 
-impl Sheet {
+impl TableOptions {
     /// The header, and then the rows.
     pub fn join(self, all: &[&Found]) -> Vec<Vec<String>> {
         let mut headings: Vec<String> = Vec::new();
@@ -128,8 +128,8 @@ mod tests {
     }
 
     #[track_caller]
-    fn check(sheet: Sheet, all: &[&Found], expected: &[&str]) {
-        assert_eq!(Vec::from_iter(sheet.join(all).iter().map(|row| row.join(" "))), expected);
+    fn check(options: TableOptions, all: &[&Found], expected: &[&str]) {
+        assert_eq!(Vec::from_iter(options.join(all).iter().map(|row| row.join(" "))), expected);
     }
 
     #[test]
@@ -138,25 +138,25 @@ mod tests {
         let columns = json!([{"name": "Name"}, {"name": "Ready"}, {"name": "Age"}, {"name": "Image", "priority": 1}]);
         let new = found("b", columns, json!(["web", 3, "1d", "app:1"]), json!({"labels": {label::MANAGED: "true"}}));
         let narrow = ["NAME CLUSTER AGE READY ADOPTION", "web a 2d <none> N", "web b 1d 3 Y"];
-        check(Sheet::default(), &[&old, &new], &narrow);
+        check(TableOptions::default(), &[&old, &new], &narrow);
         let everything = [
             "NAMESPACE NAME CLUSTER READY AGE IMAGE ADOPTION LABELS",
             "shop deployment.apps/web b 3 1d app:1 Y karmada.io/managed=true",
         ];
-        check(Sheet { wide: true, namespaces: true, labels: true, kinds: true }, &[&new], &everything);
+        check(TableOptions { wide: true, namespaces: true, labels: true, kinds: true }, &[&new], &everything);
     }
 
     #[test]
     fn a_name_that_the_server_keeps_for_wide_tables_is_kept_so() {
         let event =
             found(HUB, json!([{"name": "Type"}, {"name": "Name", "priority": 1}]), json!(["Normal"]), json!({}));
-        check(Sheet::default(), &[&event], &["CLUSTER TYPE", "(hub) Normal"]);
+        check(TableOptions::default(), &[&event], &["CLUSTER TYPE", "(hub) Normal"]);
     }
 
     #[test]
     fn adoption_is_left_out_where_it_applies_to_nothing() {
         let owned = found("a", json!([]), json!([]), json!({"ownerReferences": [{"controller": true}]}));
         let on_hub = found(HUB, json!([]), json!([]), json!({}));
-        check(Sheet::default(), &[&on_hub, &owned], &["NAME CLUSTER", "web (hub)", "web a"]);
+        check(TableOptions::default(), &[&on_hub, &owned], &["NAME CLUSTER", "web (hub)", "web a"]);
     }
 }

@@ -24,7 +24,7 @@ impl Source {
         let name = request.cluster.clone();
         let all = clusters::list(hub).await?.context("you may not list the hub's clusters")?;
         let cluster = clusters::find(&all, &name)?;
-        if let Some(why) = clusters::unreadiness(cluster) {
+        if let Some(why) = clusters::why_not_ready(cluster) {
             bail!("the hub can adopt nothing in {name}, since {why}");
         }
         if let Some(member) = request.member.as_ref().filter(|_| !cluster.spec.id.is_empty()) {

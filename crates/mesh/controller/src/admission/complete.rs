@@ -5,7 +5,7 @@ use navarch_runtime::admission::{Answer, Request};
 use navarch_runtime::{Client, Key};
 use serde_json::{Value, json};
 
-use super::validate::examine;
+use super::validate::validate_object;
 use super::{Admission, Mode, Object, Refusal, kind_of};
 use crate::keys;
 use crate::kinds::{GROUP, Kind, Side};
@@ -13,7 +13,7 @@ use crate::kinds::{GROUP, Kind, Side};
 impl Admission {
     pub(super) fn add_defaults(&self, request: &Request) -> Result<Answer, Refusal> {
         let (kind, object) = read(request)?;
-        examine(kind, &request.object).map_err(Refusal::Internal)?;
+        validate_object(kind, &request.object).map_err(Refusal::Internal)?;
         self.check_mode(kind, request)?;
         let mesh = crate::convert::mesh_name(object.mesh(), "");
         let is_of_zone = self.mode != Mode::Global && !self.is_from_fleet(request);

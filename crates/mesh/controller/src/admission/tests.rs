@@ -41,7 +41,10 @@ fn brief(refusal: Refusal, request: &Request) -> String {
 #[track_caller]
 fn check_in(rules: &Admission, line: &str, object: &str, expected: &str) {
     let request = request(line, object);
-    assert_eq!(rules.judge(&request).map_or_else(|refusal| brief(refusal, &request), |_| "ok".into()), expected);
+    assert_eq!(
+        rules.check_request(&request).map_or_else(|refusal| brief(refusal, &request), |_| "ok".into()),
+        expected
+    );
 }
 
 #[track_caller]
@@ -107,13 +110,13 @@ fn refusals_have_their_shapes() {
     let cause = |field: &str| json!({"reason": "FieldValueInvalid", "message": problem, "field": field});
     let (tracing, logging) = ("spec.tracing.defaultBackend", "spec.logging.defaultBackend");
     assert_eq!(
-        rules(Mode::Global).judge(&request).unwrap_err().status(&request),
+        rules(Mode::Global).check_request(&request).unwrap_err().status(&request),
         json!({
             "status": "Failure", "reason": "Invalid", "code": 422, "message": format!("{tracing}: {problem}; {logging}: {problem}"),
             "details": {"name": "m", "kind": "Mesh", "causes": [cause(tracing), cause(logging)]},
         })
     );
-    let forbidden = federated().judge(&request).unwrap_err().status(&request);
+    let forbidden = federated().check_request(&request).unwrap_err().status(&request);
     assert_eq!((&forbidden["status"], &forbidden["reason"]), (&json!("Failure"), &json!("Forbidden")));
     assert!(["Mesh", "global", "zone"].iter().all(|word| forbidden["message"].as_str().unwrap().contains(word)));
     assert_eq!(Refusal::Internal("why".into()).status(&request), json!({"code": 500, "message": "why"}));
@@ -191,7 +194,7 @@ fn a_meshs_backends_and_name_are_checked_and_what_has_no_effect_is_said() {
     check("UPDATE Mesh", &long, "ok");
     let traced = request("CREATE Mesh", "spec: {tracing: {defaultBackend: a, backends: [{name: a}]}}");
     assert_eq!(
-        rules(Mode::Global).judge(&traced).unwrap().warnings,
+        rules(Mode::Global).check_request(&traced).unwrap().warnings,
         ["spec.tracing: has no effect, since there is no sidecar"]
     );
 }
@@ -200,12 +203,13 @@ fn a_meshs_backends_and_name_are_checked_and_what_has_no_effect_is_said() {
 fn a_rule_is_judged_by_its_own_checks() {
     check("CREATE ConditionRoute", &ROUTE.replace("'=> v=1'", "'=> v=1', 'a => b => c'"), "422 spec.conditions[1]");
     let unsupported = request("CREATE ConditionRoute", &ROUTE.replace("=>", "arguments[0]=1 =>"));
-    assert!(rules(Mode::Global).judge(&unsupported).unwrap().warnings.concat().contains("arguments"));
+    assert!(rules(Mode::Global).check_request(&unsupported).unwrap().warnings.concat().contains("arguments"));
 }
 
 #[test]
 fn some_requests_depend_on_other_objects() {
-    let provided = |rules: &Admission, line: &str, object: &str| rules.judge(&request(line, object)).unwrap().provided;
+    let provided =
+        |rules: &Admission, line: &str, object: &str| rules.check_request(&request(line, object)).unwrap().provided;
     let (safe, named) = (rules(Mode::Standalone), "metadata: {name: a}");
     assert_eq!(provided(&safe, "UPDATE Dataplane own", DATAPLANE), Some(Condition::MeshExists("m".into())));
     assert_eq!(provided(&safe, "DELETE Dataplane", DATAPLANE), None);

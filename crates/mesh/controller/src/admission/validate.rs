@@ -18,9 +18,9 @@ use crate::{spec, summary};
 
 const MESH_NAME_LIMIT: usize = 63;
 
-/// A request that is sound in itself.
+/// A request that is valid in itself.
 #[derive(Debug, Default, PartialEq)]
-pub struct Sound {
+pub struct Accepted {
     pub warnings: Vec<String>,
     pub provided: Option<Condition>,
 }
@@ -42,7 +42,7 @@ pub struct Findings {
 
 impl Admission {
     pub(super) async fn validate(&self, client: &Client, request: &Request) -> Result<Answer, Refusal> {
-        let Sound { warnings, provided } = self.judge(request)?;
+        let Accepted { warnings, provided } = self.check_request(request)?;
         if let Some(condition) = provided {
             let unmet = self.refusal_for(client, &condition).await;
             let unmet = unmet.map_err(|error| Refusal::Internal(format!("cannot read related objects: {error}")))?;
@@ -51,15 +51,18 @@ impl Admission {
         Ok(Answer::allow(warnings))
     }
 
-    pub(super) fn judge(&self, request: &Request) -> Result<Sound, Refusal> {
-        let Some(kind) = kind_of(request) else { return Ok(Sound::default()) };
+    pub(super) fn check_request(&self, request: &Request) -> Result<Accepted, Refusal> {
+        let Some(kind) = kind_of(request) else { return Ok(Accepted::default()) };
         let is_deletion = request.operation == "DELETE";
         let json = if is_deletion { &request.old_object } else { &request.object };
         let object = Object::read(json)?;
-        let Findings { faults, warnings } = examine(kind, json).map_err(Refusal::BadRequest)?;
+        let Findings { faults, warnings } = validate_object(kind, json).map_err(Refusal::BadRequest)?;
         self.check_mode(kind, request)?;
         if is_deletion {
-            return Ok(Sound { provided: self.condition_of_deletion(kind, &object, request), ..Sound::default() });
+            return Ok(Accepted {
+                provided: self.condition_of_deletion(kind, &object, request),
+                ..Accepted::default()
+            });
         }
         if kind.is_in_a_mesh() {
             object.check_mesh()?;
@@ -74,7 +77,7 @@ impl Admission {
             return Err(Refusal::invalid("metadata.name", "is longer than 63 characters"));
         }
         let provided = (kind == Kind::Dataplane).then(|| Condition::MeshExists(object.mesh().to_owned()));
-        Ok(Sound { warnings, provided })
+        Ok(Accepted { warnings, provided })
     }
 
     fn condition_of_deletion(&self, kind: Kind, object: &Object, request: &Request) -> Option<Condition> {
@@ -130,7 +133,7 @@ impl Admission {
 }
 
 /// Fails if the object's content cannot be read.
-pub fn examine(kind: Kind, object: &Value) -> Result<Findings, String> {
+pub fn validate_object(kind: Kind, object: &Value) -> Result<Findings, String> {
     let content = &object[kind.payload()];
     let findings = match (kind, rules::Kind::named(kind.name())) {
         (_, Some(rule)) => rules::check(rule, content).map(|verdict| Findings {

@@ -103,7 +103,7 @@ async fn term(client: Client, health: &Health) -> Infallible {
     tokio::select! {
         never = global.members.run(client, &all) => never,
         never = global.zones.run(client, &all) => never,
-        never = leader::keep(objects) => never,
+        never = leader::resync(objects) => never,
         never = zones => never,
     }
 }

@@ -11,7 +11,7 @@ use jiff::{SignedDuration, Timestamp};
 use navarch_runtime::{Client, Key};
 use navarch_xds::{Server, ServiceId};
 
-use super::gate::{Doorman, key_of};
+use super::authenticator::{ZoneAuthenticator, key_of};
 use super::insight::{Reporter, Streams};
 use super::state::Zone;
 use crate::summary::{self, Summary};
@@ -20,13 +20,13 @@ const EVERY: Duration = Duration::from_secs(1);
 const RENEW_AFTER: SignedDuration = SignedDuration::from_mins(1);
 const CONCURRENT_WRITES: usize = 4;
 
-pub async fn report(zone: &Zone, server: &Server, doorman: &Doorman, identity: &str) -> Infallible {
+pub async fn report(zone: &Zone, server: &Server, authenticator: &ZoneAuthenticator, identity: &str) -> Infallible {
     let (reporter, mut by_dataplane) = (Reporter::new(zone, identity), HashMap::<Key, Streams>::new());
     let key = Key::new(&zone.namespace, summary::replica_name(identity));
     loop {
         tokio::time::sleep(EVERY).await;
-        let (ended, open, now) = (doorman.take_ended(), server.clients(), Timestamp::now());
-        open.iter().filter(|client| doorman.has_moved(client)).for_each(|client| server.disconnect(client.id));
+        let (ended, open, now) = (authenticator.take_ended(), server.clients(), Timestamp::now());
+        open.iter().filter(|client| authenticator.has_moved(client)).for_each(|client| server.disconnect(client.id));
         if let Err(error) = count(zone, &key, &open, now).await {
             tracing::debug!("{error:#}");
         }

@@ -22,7 +22,7 @@ pub struct Directory {
     /// The Dataplanes that may have changed.
     touched: Mutex<HashSet<Key>>,
     wake: Notify,
-    filled: CancellationToken,
+    synced: CancellationToken,
     /// The endpoints as other zones reach them.
     exports: Mutex<HashMap<u32, Shard>>,
 }
@@ -34,8 +34,8 @@ impl Directory {
     }
 
     /// Waits until the catalog holds all that the cluster does.
-    pub async fn filled(&self) {
-        self.filled.cancelled().await;
+    pub async fn synced(&self) {
+        self.synced.cancelled().await;
     }
 
     /// `None` if no service falls in that shard.
@@ -70,9 +70,9 @@ pub async fn run(zone: &Zone) -> Infallible {
             index.replace(key, offers.unwrap_or_default(), &mut changed);
         }
         changed.into_iter().for_each(|service| index.announce(zone, service));
-        if !directory.filled.is_cancelled() {
+        if !directory.synced.is_cancelled() {
             zone.catalog.complete();
-            directory.filled.cancel();
+            directory.synced.cancel();
         }
         directory.wake.notified().await;
     }

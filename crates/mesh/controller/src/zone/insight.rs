@@ -13,7 +13,7 @@ use crate::summary;
 const SLOWEST_REFRESH: SignedDuration = SignedDuration::from_mins(5);
 /// How many ended subscriptions an insight keeps, and how many in all.
 const ENDED_KEPT: usize = 8;
-const MOST: usize = 128;
+const MAX_SUBSCRIPTIONS: usize = 128;
 
 /// One Dataplane's streams to this replica.
 #[derive(Default)]
@@ -27,7 +27,7 @@ pub struct Streams {
 impl Streams {
     pub fn add(&mut self, client: Client, ended: Option<Timestamp>) {
         match ended {
-            Some(time) if self.ended.len() < MOST => self.ended.push((client, time)),
+            Some(time) if self.ended.len() < MAX_SUBSCRIPTIONS => self.ended.push((client, time)),
             Some(_) => {}
             None => self.open.push(client),
         }
@@ -150,7 +150,7 @@ fn merged(mut earlier: Vec<Value>, own: Vec<Value>, is_running: impl Fn(&str) ->
         surplus -= usize::from(goes);
         !goes
     });
-    earlier.split_off(earlier.len().saturating_sub(MOST))
+    earlier.split_off(earlier.len().saturating_sub(MAX_SUBSCRIPTIONS))
 }
 
 #[cfg(test)]

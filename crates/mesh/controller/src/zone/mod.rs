@@ -5,11 +5,11 @@
 //! hub, and copies the other zones' into this cluster. Replicas serve only those copies, so whatever a client was
 //! told is still known after a restart without the hub.
 
+mod authenticator;
 mod clients;
 mod directory;
 mod events;
 mod exchange;
-mod gate;
 mod insight;
 mod link;
 mod reconcile;
@@ -26,9 +26,9 @@ use navarch_xds::{Handshake, Server};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
+use self::authenticator::ZoneAuthenticator;
+pub use self::authenticator::{ClientAuthority, TOKEN_AUDIENCE};
 pub(crate) use self::directory::offers;
-use self::gate::Doorman;
-pub use self::gate::{ClientAuthority, TOKEN_AUDIENCE};
 pub use self::link::Hub;
 pub(crate) use self::state::Stored;
 use self::state::Zone;
@@ -58,8 +58,9 @@ pub fn run(client: Client, options: Options) -> impl Future<Output = anyhow::Res
     let pending = leadership.health.pending("the mesh's objects are still being listed");
     let zone = Zone::new(client, conversion, leadership.namespace.clone());
     triggers::subscribe(&zone, hub.is_some());
-    let doorman = Arc::new(Doorman::new(zone.clone(), xds.client_authority));
-    let server = leadership.health.register(|registry| Server::new(zone.catalog.clone(), doorman.clone(), registry));
+    let authenticator = Arc::new(ZoneAuthenticator::new(zone.clone(), xds.client_authority));
+    let server =
+        leadership.health.register(|registry| Server::new(zone.catalog.clone(), authenticator.clone(), registry));
     let announcement = Announcement::Zone {
         zone: zone.name().to_owned(),
         federated: hub.is_some(),
@@ -72,15 +73,15 @@ pub fn run(client: Client, options: Options) -> impl Future<Output = anyhow::Res
             server.serve(xds.listener, xds.acceptor.map(handshake), xds.close).await.context("the xDS server failed")
         };
         let lead = async {
-            leadership.stop.run_until_cancelled(zone.directory.filled()).await;
+            leadership.stop.run_until_cancelled(zone.directory.synced()).await;
             drop(pending);
             leadership
                 .run(&zone.client, |client| Box::pin(term(&zone, client, &hub, &announcement, &leadership.health)))
                 .await;
         };
         let report = async {
-            zone.directory.filled().await;
-            clients::report(&zone, &server, &doorman, &leadership.identity).await
+            zone.directory.synced().await;
+            clients::report(&zone, &server, &authenticator, &leadership.identity).await
         };
         // Unboxed, these futures nest deeply enough to overflow a thread's stack.
         tokio::select! {
@@ -110,8 +111,8 @@ async fn term(
     tokio::select! {
         never = Box::pin(reconcile::run(zone, client.clone(), health)) => never,
         never = Box::pin(exchange) => never,
-        never = leader::keep(|| announcement.publish(&client)) => never,
-        never = leader::keep(|| clients::forget_ended_replicas(zone, &client)) => never,
+        never = leader::resync(|| announcement.publish(&client)) => never,
+        never = leader::resync(|| clients::forget_ended_replicas(zone, &client)) => never,
     }
 }
 

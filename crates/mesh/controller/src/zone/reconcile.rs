@@ -64,7 +64,7 @@ impl Generator {
         }
         let mesh = self.zone.mesh_in(&key.namespace, &pod.mesh).context("its Namespace is not known")?;
         let generated = self.generate(member, mesh).await;
-        if let Some(error) = generated.as_ref().err().filter(|error| !is_a_race(error)) {
+        if let Some(error) = generated.as_ref().err().filter(|error| !is_stale_cache(error)) {
             let message = format!("Cannot write the pod's {}: {error:#}", member.kind.name());
             self.events.warn(about(member), "FailedToGenerateDubboDataplane", &message).await;
         }
@@ -168,6 +168,6 @@ fn about(pod: &Member) -> About<'_> {
 }
 
 /// Whether a cache was behind, which the next attempt mends.
-fn is_a_race(error: &anyhow::Error) -> bool {
+fn is_stale_cache(error: &anyhow::Error) -> bool {
     error.downcast_ref::<Error>().is_some_and(|error| error.is_conflict() || error.is_not_found())
 }

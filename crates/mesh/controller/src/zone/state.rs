@@ -40,16 +40,16 @@ pub struct Zone {
     pub egresses: Cache<Stored>,
     pub rules: Vec<(rules::Kind, Cache<Stored>)>,
     pub summaries: Cache<summary::Stored>,
-    pub pod_queue: LeadersQueue<Key>,
-    pub service_queue: LeadersQueue<Key>,
-    pub shard_queue: LeadersQueue<u32>,
-    pub copy_queue: LeadersQueue<String>,
+    pub pod_queue: LeaderQueue<Key>,
+    pub service_queue: LeaderQueue<Key>,
+    pub shard_queue: LeaderQueue<u32>,
+    pub copy_queue: LeaderQueue<String>,
 }
 
 /// A queue that exists only while this process leads, so that keys do not pile up in a replica that waits.
-pub struct LeadersQueue<K>(RwLock<Weak<Queue<K>>>);
+pub struct LeaderQueue<K>(RwLock<Weak<Queue<K>>>);
 
-impl<K: Clone + Eq + std::hash::Hash + Send + 'static> LeadersQueue<K> {
+impl<K: Clone + Eq + std::hash::Hash + Send + 'static> LeaderQueue<K> {
     fn closed() -> Self {
         Self(RwLock::default())
     }
@@ -136,10 +136,10 @@ impl Zone {
             egresses: Cache::new(Kind::ZoneEgress.resource()),
             rules: Kind::POLICIES.into_iter().filter_map(rule).collect(),
             summaries: Cache::new(SUMMARIES),
-            pod_queue: LeadersQueue::closed(),
-            service_queue: LeadersQueue::closed(),
-            shard_queue: LeadersQueue::closed(),
-            copy_queue: LeadersQueue::closed(),
+            pod_queue: LeaderQueue::closed(),
+            service_queue: LeaderQueue::closed(),
+            shard_queue: LeaderQueue::closed(),
+            copy_queue: LeaderQueue::closed(),
         })
     }
 

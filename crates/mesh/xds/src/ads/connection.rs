@@ -16,7 +16,7 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::time::{Instant, interval_at, timeout};
 
 use super::{Handshake, Server, stream};
-use crate::Proof;
+use crate::ClientCredential;
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// How long a connection may stay without an admitted stream, and how often a silent peer is pinged.
@@ -31,7 +31,7 @@ pub struct Connection {
     pub server: Server,
     pub peer: SocketAddr,
     /// What the connection itself proves.
-    pub proof: Option<Proof>,
+    pub credential: Option<ClientCredential>,
     pub admitted: AtomicUsize,
     /// Streams take turns to be admitted.
     pub opening: Semaphore,
@@ -43,21 +43,24 @@ pub async fn serve(server: Server, socket: TcpStream, peer: SocketAddr, tls: Opt
     // Without it, a push would only be late.
     socket.set_nodelay(true).ok();
     let (opening, retire) = (Semaphore::new(MAX_OPENING_STREAMS), Notify::new());
-    let connection = |proof| Arc::new(Connection { server, peer, proof, admitted: 0.into(), opening, retire });
-    let Some(handshake) = tls else { return speak(Box::new(socket), connection(Some(Proof::Loopback))).await };
+    let connection =
+        |credential| Arc::new(Connection { server, peer, credential, admitted: 0.into(), opening, retire });
+    let Some(handshake) = tls else {
+        return serve_http2(Box::new(socket), connection(Some(ClientCredential::Loopback))).await;
+    };
     let secured = match timeout(HANDSHAKE_TIME, handshake(socket)).await {
         Ok(Ok(secured)) => Box::new(secured),
         Ok(Err(error)) => return tracing::debug!(%peer, "an xDS client failed at TLS: {error}"),
         Err(_) => return,
     };
-    let proof = secured.get_ref().1.peer_certificates().map(|chain| Proof::Certificate(chain.into()));
-    speak(secured, connection(proof)).await;
+    let credential = secured.get_ref().1.peer_certificates().map(|chain| ClientCredential::Certificate(chain.into()));
+    serve_http2(secured, connection(credential)).await;
 }
 
 trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
 
-async fn speak(transport: Box<dyn Transport>, connection: Arc<Connection>) {
+async fn serve_http2(transport: Box<dyn Transport>, connection: Arc<Connection>) {
     let shared = connection.clone();
     let service = service_fn(move |request| {
         let answer = stream::answer(shared.clone(), request);

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use envoy_types::pb::envoy::service::discovery::v3::DiscoveryRequest;
 use tonic::Status;
 
-use super::roster::Seat;
+use super::clients::Registration;
 use crate::ResourceType::{self, Cluster, Endpoint, Listener, Route};
 use crate::catalog::{Inbox, Watch};
 use crate::translate::{self, ClusterName, Resource, Subset};
@@ -32,7 +32,7 @@ pub struct Response {
 }
 
 pub struct Session {
-    pub seat: Seat,
+    pub registration: Registration,
     pub inbox: Arc<Inbox>,
     /// By service tag.
     watches: BTreeMap<String, Box<Watch>>,
@@ -64,8 +64,14 @@ struct Wanted {
 }
 
 impl Session {
-    pub fn new(seat: Seat) -> Self {
-        Self { seat, inbox: Arc::default(), watches: BTreeMap::new(), subscriptions: Default::default(), responses: 0 }
+    pub fn new(registration: Registration) -> Self {
+        Self {
+            registration,
+            inbox: Arc::default(),
+            watches: BTreeMap::new(),
+            subscriptions: Default::default(),
+            responses: 0,
+        }
     }
 
     pub fn receive(&mut self, request: DiscoveryRequest) -> Result<(), Status> {
@@ -81,8 +87,8 @@ impl Session {
         if let Some(position) = subscription.unanswered.iter().position(|sent| Some(*sent) == nonce) {
             subscription.unanswered.drain(..=position);
             match request.error_detail {
-                Some(error) => self.seat.rejected(kind, &error.message),
-                None => self.seat.acknowledged(kind),
+                Some(error) => self.registration.rejected(kind, &error.message),
+                None => self.registration.acknowledged(kind),
             }
         }
         if subscription.latest.is_some() && subscription.latest != nonce {
@@ -109,7 +115,7 @@ impl Session {
             .find(|kind| is_ready(&self.subscriptions[*kind as usize]))?;
         self.responses += 1;
         let resources = self.subscriptions[kind as usize].send(kind, self.responses);
-        self.seat.sent(kind);
+        self.registration.sent(kind);
         let nonce = self.responses.to_string();
         Some(Response { version_info: nonce.clone(), resources, type_url: kind.url().to_owned(), nonce })
     }
@@ -122,18 +128,18 @@ impl Session {
             return Err(too_many(MAX_SERVICES, "services"));
         }
         self.watches.retain(|tag, _| tags.contains(tag.as_str()));
-        let Seat { server, id, identity, .. } = &self.seat;
+        let Registration { server, id, identity, .. } = &self.registration;
         for tag in tags {
             let watch = || Box::new(Watch::new(&server.0.catalog, *id, &self.inbox, identity, tag));
             self.watches.entry(tag.to_owned()).or_insert_with(watch);
         }
-        self.seat.watches(self.watches.keys().cloned().collect());
+        self.registration.watches(self.watches.keys().cloned().collect());
         Ok(())
     }
 
     /// Brings up to date the wanted resources whose names start with `prefix`.
     fn look_up(&mut self, kind: ResourceType, prefix: &str) {
-        let (catalog, subscription) = (&self.seat.server.0.catalog, &mut self.subscriptions[kind as usize]);
+        let (catalog, subscription) = (&self.registration.server.0.catalog, &mut self.subscriptions[kind as usize]);
         let concerned =
             subscription.names.range_mut(prefix.to_owned()..).take_while(|(name, _)| name.starts_with(prefix));
         for (name, wanted) in concerned {

@@ -14,7 +14,7 @@ use tonic::server::{Grpc, StreamingService};
 use tonic::{Request, Status, Streaming};
 use tonic_prost::ProstCodec;
 
-use super::admit;
+use super::authenticate;
 use super::connection::Connection;
 use super::session::{Response, Session};
 
@@ -63,17 +63,17 @@ struct Stream {
 
 impl Stream {
     async fn open(connection: Arc<Connection>, request: Request<Streaming<DiscoveryRequest>>) -> Result<Self, Status> {
-        let proof = admit::proof(&connection, request.metadata())?;
+        let credential = authenticate::credential(&connection, request.metadata())?;
         let shared = connection.clone();
         let turn = shared.opening.acquire().await.map_err(|_| Status::unavailable("the connection is closing"))?;
         let mut requests = request.into_inner();
         let first = timeout(FIRST_REQUEST_TIME, requests.message()).await;
         let first = first.map_err(|_| Status::deadline_exceeded("no request came"))??;
         let mut first = first.ok_or_else(|| Status::invalid_argument("no request came"))?;
-        let seat = admit::seat(&connection, proof, first.node.take()).await?;
+        let registration = authenticate::register(&connection, credential, first.node.take()).await?;
         drop(turn);
-        let expiry = seat.identity.valid_for.and_then(|time| Instant::now().checked_add(time));
-        let mut session = Session::new(seat);
+        let expiry = registration.identity.valid_for.and_then(|time| Instant::now().checked_add(time));
+        let mut session = Session::new(registration);
         session.receive(first)?;
         connection.admitted.fetch_add(1, Ordering::Relaxed);
         Ok(Self { connection, requests, session, expiry })
@@ -90,7 +90,7 @@ impl Stream {
             }
             tokio::select! {
                 biased;
-                () = self.session.seat.dismissed() => return Err(Status::unavailable("the client's identity has changed")),
+                () = self.session.registration.disconnected() => return Err(Status::unavailable("the client's identity has changed")),
                 request = self.requests.message() => match request? {
                     Some(request) => self.session.receive(request)?,
                     None => return Ok(None),

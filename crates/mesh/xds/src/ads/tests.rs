@@ -16,18 +16,21 @@ use prometheus_client::registry::Registry;
 use prost::Message;
 use serde_json::json;
 
-use super::roster::Seat;
+use super::clients::Registration;
 use super::session::{Response, Session};
 use crate::ResourceType::{self, Cluster, Endpoint as Assignment, Listener, Route};
 use crate::rules::Kind;
-use crate::{Catalog, Client, Counts, Endpoint, Event, Gate, Identity, Node, Proof, Refusal, Server, ServiceId, Tags};
+use crate::{
+    Authenticator, Catalog, Client, ClientCredential, Counts, Endpoint, Event, Identity, Node, Refusal, Server,
+    ServiceId, Tags,
+};
 
 /// Admits all but the node `stranger`. The identity of the node `passing` has run out at once.
 #[derive(Default)]
 struct Open(Mutex<Vec<Event>>);
 
-impl Gate for Open {
-    fn identify<'a>(&'a self, _: &'a Proof, node: &'a Node) -> BoxFuture<'a, Result<Identity, Refusal>> {
+impl Authenticator for Open {
+    fn identify<'a>(&'a self, _: &'a ClientCredential, node: &'a Node) -> BoxFuture<'a, Result<Identity, Refusal>> {
         Box::pin(async {
             match node.id.as_str() {
                 "stranger" => Err(Refusal::Forbidden("not here".into())),
@@ -53,15 +56,21 @@ fn identity(mesh: &str) -> Identity {
 struct World {
     catalog: Catalog,
     server: Server,
-    gate: Arc<Open>,
+    authenticator: Arc<Open>,
     registry: Registry,
 }
 
 impl World {
     /// Has the services `a` and `b`.
     fn new() -> Self {
-        let (catalog, gate, mut registry) = (Catalog::default(), Arc::new(Open::default()), Registry::default());
-        let world = Self { server: Server::new(catalog.clone(), gate.clone(), &mut registry), catalog, gate, registry };
+        let (catalog, authenticator, mut registry) =
+            (Catalog::default(), Arc::new(Open::default()), Registry::default());
+        let world = Self {
+            server: Server::new(catalog.clone(), authenticator.clone(), &mut registry),
+            catalog,
+            authenticator,
+            registry,
+        };
         world.provide("a", [1, 2]);
         world.provide("b", [3]);
         world
@@ -80,8 +89,9 @@ impl World {
     }
 
     fn connect(&self, mesh: &str) -> Peer {
-        let seat = Seat::take(self.server.clone(), identity(mesh), Node::default(), ([127, 0, 0, 1], 1).into());
-        Peer { session: Session::new(seat), nonces: Default::default() }
+        let registration =
+            Registration::new(self.server.clone(), identity(mesh), Node::default(), ([127, 0, 0, 1], 1).into());
+        Peer { session: Session::new(registration), nonces: Default::default() }
     }
 }
 
@@ -263,7 +273,7 @@ fn a_nack_is_counted_once_and_not_answered_until_the_content_changes() {
     let message = client.last_rejection.unwrap().message;
     assert!(message.starts_with("bad é") && message.chars().count() == 1024);
     drop(peer);
-    assert_eq!(*world.gate.0.lock(), [Event::Connected, Event::Rejected, Event::Disconnected]);
+    assert_eq!(*world.authenticator.0.lock(), [Event::Connected, Event::Rejected, Event::Disconnected]);
     let mut metrics = String::new();
     prometheus_client::encoding::text::encode(&mut metrics, &world.registry).unwrap();
     assert!(

@@ -1,12 +1,12 @@
 use serde_json::{Value, json};
 
-use super::{Kind, Remark, check, condition};
+use super::{FieldError, Kind, check, condition};
 
 /// Compares the fields of the faults and the warnings.
 #[track_caller]
 fn judged(kind: Kind, spec: Value, faults: &[&str], warnings: &[&str]) {
     let verdict = check(kind, &spec).unwrap();
-    let fields = |remarks: &[Remark]| Vec::from_iter(remarks.iter().map(|remark| remark.field.clone()));
+    let fields = |errors: &[FieldError]| Vec::from_iter(errors.iter().map(|error| error.field.clone()));
     assert_eq!(fields(&verdict.faults), faults, "{spec}: {verdict:?}");
     assert_eq!(fields(&verdict.warnings), warnings, "{spec}: {verdict:?}");
 }

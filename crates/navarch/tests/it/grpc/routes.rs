@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use navarch_xds::rules::Kind;
-use navarch_xds::{Bootstrap, Catalog, Client, Credentials, Endpoint, Event, Gate, Identity, Node, Proof, Refusal};
+use navarch_xds::{
+    Authenticator, Bootstrap, Catalog, Client, ClientCredential, Credentials, Endpoint, Event, Identity, Node, Refusal,
+};
 use navarch_xds::{ResourceType, Server, ServiceId, Tags};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
@@ -19,8 +21,8 @@ const ALL: [&str; 3] = ["v1", "v2", "v3"];
 
 struct Anyone;
 
-impl Gate for Anyone {
-    fn identify<'a>(&'a self, _: &'a Proof, node: &'a Node) -> BoxFuture<'a, Result<Identity, Refusal>> {
+impl Authenticator for Anyone {
+    fn identify<'a>(&'a self, _: &'a ClientCredential, node: &'a Node) -> BoxFuture<'a, Result<Identity, Refusal>> {
         let (zone, parameters) = (node.zone.clone(), node.metadata.clone());
         Box::pin(async { Ok(Identity { mesh: "default".into(), zone, parameters, ..Identity::default() }) })
     }

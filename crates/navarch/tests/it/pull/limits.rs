@@ -5,7 +5,7 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use navarch_controlplane::Access;
-use navarch_membership::pull::request::{self, Application, Newcomer};
+use navarch_membership::pull::request::{self, CertificateRequest, ClusterDescription};
 use navarch_membership::pull::{AgentCredential, Identity};
 use navarch_pki::{Credential, Request, SigningKey, key_digest};
 use navarch_runtime::{Client, TokenAccess, load_config};
@@ -193,8 +193,8 @@ impl Applicant {
 
     fn request(&self) -> Value {
         let Self { key, identity } = self;
-        let newcomer = Newcomer { id: identity.registration.clone(), ..Newcomer::default() };
-        Application { identity, key, newcomer: Some(&newcomer), lifetime_seconds: None }.object().unwrap()
+        let description = ClusterDescription { id: identity.registration.clone(), ..ClusterDescription::default() };
+        CertificateRequest { identity, key, description: Some(&description), lifetime_seconds: None }.object().unwrap()
     }
 }
 

@@ -15,40 +15,40 @@ use crate::{Client, Event, Identity, Node, Rejection, ResourceType};
 const MAX_REJECTION_CHARS: usize = 1024;
 
 #[derive(Default)]
-pub struct Roster {
+pub struct Clients {
     next_id: AtomicU64,
     entries: Mutex<BTreeMap<u64, Arc<Entry>>>,
 }
 
 struct Entry {
     client: Mutex<Client>,
-    dismissed: Notify,
+    disconnected: Notify,
 }
 
-impl Roster {
-    pub fn clients(&self) -> Vec<Client> {
+impl Clients {
+    pub fn list(&self) -> Vec<Client> {
         self.entries.lock().values().map(|entry| entry.client.lock().clone()).collect()
     }
 
-    pub fn dismiss(&self, id: u64) {
+    pub fn disconnect(&self, id: u64) {
         if let Some(entry) = self.entries.lock().get(&id) {
-            entry.dismissed.notify_one();
+            entry.disconnected.notify_one();
         }
     }
 }
 
-/// A stream is on the roster for as long as this lives.
-pub struct Seat {
+/// A stream is listed in [`Clients`] for as long as this lives.
+pub struct Registration {
     pub server: Server,
     pub id: u64,
     pub identity: Arc<Identity>,
     entry: Arc<Entry>,
 }
 
-impl Seat {
-    pub fn take(server: Server, identity: Identity, node: Node, address: SocketAddr) -> Self {
+impl Registration {
+    pub fn new(server: Server, identity: Identity, node: Node, address: SocketAddr) -> Self {
         let (shared, identity, now) = (&server.0, Arc::new(identity), Timestamp::now());
-        let id = shared.roster.next_id.fetch_add(1, Ordering::Relaxed);
+        let id = shared.clients.next_id.fetch_add(1, Ordering::Relaxed);
         let client = Client {
             id,
             identity: identity.clone(),
@@ -61,16 +61,16 @@ impl Seat {
             counts: Default::default(),
             last_rejection: None,
         };
-        let entry = Arc::new(Entry { client: Mutex::new(client), dismissed: Notify::new() });
-        shared.roster.entries.lock().insert(id, entry.clone());
+        let entry = Arc::new(Entry { client: Mutex::new(client), disconnected: Notify::new() });
+        shared.clients.entries.lock().insert(id, entry.clone());
         shared.metrics.streams.inc();
-        let seat = Self { server, id, identity, entry };
-        seat.report(Event::Connected);
-        seat
+        let registration = Self { server, id, identity, entry };
+        registration.report(Event::Connected);
+        registration
     }
 
-    pub async fn dismissed(&self) {
-        self.entry.dismissed.notified().await;
+    pub async fn disconnected(&self) {
+        self.entry.disconnected.notified().await;
     }
 
     pub fn watches(&self, services: Vec<String>) {
@@ -112,15 +112,15 @@ impl Seat {
     }
 
     fn report(&self, event: Event) {
-        // A copy, so that the gate may call the server.
+        // A copy, so that the authenticator may call the server.
         let client = self.entry.client.lock().clone();
-        self.server.0.gate.observe(event, &client);
+        self.server.0.authenticator.observe(event, &client);
     }
 }
 
-impl Drop for Seat {
+impl Drop for Registration {
     fn drop(&mut self) {
-        self.server.0.roster.entries.lock().remove(&self.id);
+        self.server.0.clients.entries.lock().remove(&self.id);
         self.server.0.metrics.streams.dec();
         self.report(Event::Disconnected);
     }

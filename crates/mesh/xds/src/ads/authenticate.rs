@@ -1,4 +1,4 @@
-//! From a stream's proof and its first request to an identity.
+//! From a stream's credential and its first request to an identity.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -8,21 +8,21 @@ use envoy_types::pb::google::protobuf::value::Kind;
 use tonic::Status;
 use tonic::metadata::MetadataMap;
 
+use super::clients::Registration;
 use super::connection::Connection;
-use super::roster::Seat;
-use crate::{Identity, Node, Proof, Refusal, Tags};
+use crate::{ClientCredential, Identity, Node, Refusal, Tags};
 
 const IDENTIFY_TIME: Duration = Duration::from_secs(20);
 const MAX_METADATA_BYTES: usize = 16 << 10;
 const MAX_NAME_CHARS: usize = 512;
 
 /// A token counts only over TLS, and only from a client without a certificate.
-pub fn proof(connection: &Connection, metadata: &MetadataMap) -> Result<Proof, Status> {
+pub fn credential(connection: &Connection, metadata: &MetadataMap) -> Result<ClientCredential, Status> {
     let token = || {
         let token = metadata.get("authorization")?.to_str().ok()?.strip_prefix("Bearer ")?.trim();
-        (!token.is_empty()).then(|| Proof::Token(token.to_owned()))
+        (!token.is_empty()).then(|| ClientCredential::Token(token.to_owned()))
     };
-    connection.proof.clone().or_else(token).ok_or_else(|| {
+    connection.credential.clone().or_else(token).ok_or_else(|| {
         Status::unauthenticated(format!(
             "the xDS server needs a client certificate or a token; gRPC sends a bootstrap file's token only with {}=true",
             crate::TOKEN_VARIABLE
@@ -30,13 +30,18 @@ pub fn proof(connection: &Connection, metadata: &MetadataMap) -> Result<Proof, S
     })
 }
 
-pub async fn seat(connection: &Connection, proof: Proof, node: Option<base::Node>) -> Result<Seat, Status> {
+pub async fn register(
+    connection: &Connection,
+    credential: ClientCredential,
+    node: Option<base::Node>,
+) -> Result<Registration, Status> {
     let node = read(node.unwrap_or_default())?;
-    let answer = tokio::time::timeout(IDENTIFY_TIME, connection.server.0.gate.identify(&proof, &node)).await;
+    let answer =
+        tokio::time::timeout(IDENTIFY_TIME, connection.server.0.authenticator.identify(&credential, &node)).await;
     match answer.map_err(|_| Status::unavailable("the client could not be identified in time"))? {
         Ok(identity) => {
             let identity = with_defaults(identity, connection.peer);
-            Ok(Seat::take(connection.server.clone(), identity, node, connection.peer))
+            Ok(Registration::new(connection.server.clone(), identity, node, connection.peer))
         }
         Err(Refusal::Unauthenticated(cause)) => Err(Status::unauthenticated(cause)),
         Err(Refusal::Forbidden(cause)) => Err(Status::permission_denied(cause)),

@@ -6,11 +6,11 @@ use navarch_pki::Request;
 use serde_json::Value;
 
 use super::identity::{AGENTS, Identity, USER_PREFIX};
-use super::request::{NEWCOMER, Newcomer, RBAC_GENERATOR, SIGNER, USAGES};
+use super::request::{ClusterDescription, DESCRIPTION_ANNOTATION, RBAC_GENERATOR, SIGNER, USAGES};
 use crate::objects::base64_text;
 
 #[derive(Debug, PartialEq)]
-pub enum Petition {
+pub enum AgentCsr {
     /// The first certificate of this Cluster's agent.
     Register(Box<Cluster>),
     /// A further certificate, for the agent that asks.
@@ -45,7 +45,7 @@ pub enum Denial {
     Ended(String),
 }
 
-impl Petition {
+impl AgentCsr {
     /// Reads a CertificateSigningRequest. `None` if it has been answered, or has nothing to do with agents.
     pub fn read(object: &Value) -> Option<Result<Self, Denial>> {
         let spec = &object["spec"];
@@ -55,10 +55,10 @@ impl Petition {
         let request = Request::read(&base64_text(&spec["request"])?)?;
         let holder = &request.holder;
         let names_agent = [&holder.user].into_iter().chain(&holder.groups).any(|it| it.starts_with(USER_PREFIX));
-        (names_agent || holder.groups.iter().any(|group| group == AGENTS)).then(|| Self::judge(object, &request))
+        (names_agent || holder.groups.iter().any(|group| group == AGENTS)).then(|| Self::validate(object, &request))
     }
 
-    fn judge(object: &Value, request: &Request) -> Result<Self, Denial> {
+    fn validate(object: &Value, request: &Request) -> Result<Self, Denial> {
         let spec = &object["spec"];
         if request.holder.user.strip_prefix(USER_PREFIX) == Some(RBAC_GENERATOR) {
             return Err(Denial::RbacGenerator);
@@ -69,22 +69,22 @@ impl Petition {
             return Err(Denial::MoreThanAClient);
         }
         let identity = Identity::held_by(&request.holder).ok_or(Denial::Subject)?;
-        let asker_is_in = |group: &str| texts(&spec["groups"]).any(|it| it == group);
-        if asker_is_in(AGENTS) {
-            let is_own = spec["username"] == identity.user() && asker_is_in(&identity.group());
+        let requester_is_in = |group: &str| texts(&spec["groups"]).any(|it| it == group);
+        if requester_is_in(AGENTS) {
+            let is_own = spec["username"] == identity.user() && requester_is_in(&identity.group());
             return if is_own { Ok(Self::Renew(identity)) } else { Err(Denial::AnotherAgent) };
         }
         if identity != Identity::first(&identity.cluster, &request.key_digest) {
             return Err(Denial::ForeignKey);
         }
-        let cluster = newcomer(object).ok_or(Denial::Undescribed)?.cluster(&identity);
+        let cluster = description(object).ok_or(Denial::Undescribed)?.cluster(&identity);
         cluster.map(|cluster| Self::Register(Box::new(cluster))).map_err(|invalid| Denial::Invalid(invalid.0))
     }
 }
 
-fn newcomer(object: &Value) -> Option<Newcomer> {
-    let json = object["metadata"]["annotations"][NEWCOMER].as_str()?.strip_prefix("v1:")?;
-    serde_json::from_str(json).ok().filter(|newcomer: &Newcomer| names::is_dns_label(&newcomer.id))
+fn description(object: &Value) -> Option<ClusterDescription> {
+    let json = object["metadata"]["annotations"][DESCRIPTION_ANNOTATION].as_str()?.strip_prefix("v1:")?;
+    serde_json::from_str(json).ok().filter(|description: &ClusterDescription| names::is_dns_label(&description.id))
 }
 
 fn texts(list: &Value) -> impl Iterator<Item = &str> {
@@ -98,7 +98,7 @@ mod tests {
     use navarch_pki::{SigningKey, key_digest};
     use serde_json::json;
 
-    use super::super::request::Application;
+    use super::super::request::CertificateRequest;
     use super::*;
 
     struct Case {
@@ -111,10 +111,15 @@ mod tests {
         fn new(name: &str) -> Self {
             let key = SigningKey::generate().unwrap().private_pem();
             let identity = Identity::first(name, &key_digest(&key).unwrap());
-            let newcomer = Newcomer { id: "1".into(), region: "eu".into(), ..Newcomer::default() };
-            let application =
-                Application { identity: &identity, key: &key, newcomer: Some(&newcomer), lifetime_seconds: None };
-            Self { object: application.object().unwrap(), key, identity }
+            let description =
+                ClusterDescription { id: "1".into(), region: "eu".into(), ..ClusterDescription::default() };
+            let request = CertificateRequest {
+                identity: &identity,
+                key: &key,
+                description: Some(&description),
+                lifetime_seconds: None,
+            };
+            Self { object: request.object().unwrap(), key, identity }
         }
 
         fn subject(mut self, user: &str, groups: [&str; 2]) -> Self {
@@ -133,8 +138,8 @@ mod tests {
             self
         }
 
-        fn read(&self) -> Option<Result<Petition, Denial>> {
-            Petition::read(&self.object)
+        fn read(&self) -> Option<Result<AgentCsr, Denial>> {
+            AgentCsr::read(&self.object)
         }
     }
 
@@ -146,7 +151,7 @@ mod tests {
     #[test]
     fn a_first_request_describes_a_pull_cluster_of_its_own_registration() {
         let case = Case::new("eu-1");
-        let Some(Ok(Petition::Register(cluster))) = case.read() else { panic!("{:?}", case.read()) };
+        let Some(Ok(AgentCsr::Register(cluster))) = case.read() else { panic!("{:?}", case.read()) };
         assert_eq!((Identity::of(&cluster), cluster.spec.region.as_str()), (Some(case.identity), "eu"));
     }
 
@@ -154,7 +159,7 @@ mod tests {
     fn an_agent_renews_only_its_own_registration() {
         let (case, earlier) = (Case::new("eu-1"), Case::new("eu-1").identity);
         let own = case.identity.clone();
-        assert_eq!(case.asked_by(&own).read(), Some(Ok(Petition::Renew(own.clone()))));
+        assert_eq!(case.asked_by(&own).read(), Some(Ok(AgentCsr::Renew(own.clone()))));
         check(Case::new("eu-1").asked_by(&earlier), Denial::AnotherAgent);
         check(Case::new("eu-2").asked_by(&own), Denial::AnotherAgent);
     }
@@ -168,7 +173,7 @@ mod tests {
         check(new().subject("system:admin", [AGENTS, "system:admin:1"]), Denial::Subject);
         check(new().subject(&other.user(), [AGENTS, &other.group()]), Denial::ForeignKey);
         check(new().with("/spec/usages", json!(["client auth", "server auth"])), Denial::MoreThanAClient);
-        let described = |text: &str| new().with("/metadata/annotations", json!({NEWCOMER: text}));
+        let described = |text: &str| new().with("/metadata/annotations", json!({DESCRIPTION_ANNOTATION: text}));
         check(described(r#"v1:{"id": "1", "apiEndpoint": "https://a.test"}"#), Denial::Undescribed);
         check(described("v1:{}"), Denial::Undescribed);
     }

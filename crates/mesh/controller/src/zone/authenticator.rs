@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::Context;
 use futures::future::BoxFuture;
 use navarch_runtime::{Key, tls};
-use navarch_xds::{Client, Event, Gate, Identity, Node, Proof, Refusal};
+use navarch_xds::{Authenticator, Client, ClientCredential, Event, Identity, Node, Refusal};
 use parking_lot::Mutex;
 use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
@@ -27,8 +27,8 @@ use crate::keys;
 /// A token for this audience opens nothing but the xDS server.
 pub const TOKEN_AUDIENCE: &str = "navarch-mesh";
 const POD_NAME: &str = "authentication.kubernetes.io/pod-name";
-/// A client proves itself again at some time in this range of seconds, so that not all do at once.
-const PROOF_LASTS: std::ops::Range<u64> = 1800..3600;
+/// A client authenticates again at some time in this range of seconds, so that not all do at once.
+const REAUTHENTICATE_AFTER: std::ops::Range<u64> = 1800..3600;
 /// How many ended streams may wait to be written to insights.
 const ENDED_LIMIT: usize = 10_000;
 
@@ -48,7 +48,7 @@ impl ClientAuthority {
     }
 }
 
-pub struct Doorman {
+pub struct ZoneAuthenticator {
     zone: Arc<Zone>,
     authority: Option<ClientAuthority>,
     ended: Mutex<Vec<Client>>,
@@ -56,13 +56,13 @@ pub struct Doorman {
     following: Mutex<HashSet<u64>>,
 }
 
-/// What a proof establishes.
+/// What a credential establishes.
 #[derive(Debug, PartialEq)]
-struct Proven {
+struct Authenticated {
     /// For a pod, `NAME.NAMESPACE`.
     name: String,
     mesh: String,
-    lasts: Option<Duration>,
+    valid_for: Option<Duration>,
 }
 
 /// The pod or Dataplane that an identity's name stands for.
@@ -70,13 +70,17 @@ pub fn key_of(name: &str) -> Option<Key> {
     name.rsplit_once('.').map(|(name, namespace)| Key::new(namespace, name))
 }
 
-impl Gate for Doorman {
-    fn identify<'a>(&'a self, proof: &'a Proof, node: &'a Node) -> BoxFuture<'a, Result<Identity, Refusal>> {
+impl Authenticator for ZoneAuthenticator {
+    fn identify<'a>(
+        &'a self,
+        credential: &'a ClientCredential,
+        node: &'a Node,
+    ) -> BoxFuture<'a, Result<Identity, Refusal>> {
         Box::pin(async move {
-            let Proven { name, mesh, lasts } = match proof {
-                Proof::Loopback => self.believe(node),
-                Proof::Token(token) => self.review(token).await?,
-                Proof::Certificate(chain) => self.verify(chain).await?,
+            let Authenticated { name, mesh, valid_for } = match credential {
+                ClientCredential::Loopback => self.trust_node(node),
+                ClientCredential::Token(token) => self.review(token).await?,
+                ClientCredential::Certificate(chain) => self.verify(chain).await?,
             };
             if let Some(claimed) = claimed_mesh(node).filter(|claimed| **claimed != mesh) {
                 return Err(Refusal::Forbidden(format!("{name} is in Mesh {mesh:?}, and may not see {claimed:?}")));
@@ -84,14 +88,14 @@ impl Gate for Doorman {
             let pod = key_of(&name).and_then(|key| self.zone.pods.get(&key));
             let mut parameters = node.metadata.clone();
             parameters.extend(pod.iter().filter_map(|pod| pod.member()).flat_map(|pod| pod.labels.clone()));
-            Ok(Identity { name, mesh, zone: self.zone.name().to_owned(), parameters, valid_for: lasts })
+            Ok(Identity { name, mesh, zone: self.zone.name().to_owned(), parameters, valid_for })
         })
     }
 
     fn observe(&self, event: Event, client: &Client) {
         if event == Event::Disconnected {
             self.following.lock().remove(&client.id);
-        } else if event == Event::Connected && self.is_at_home(client) == Some(true) {
+        } else if event == Event::Connected && self.is_in_own_mesh(client) == Some(true) {
             self.following.lock().insert(client.id);
         }
         let mut ended = self.ended.lock();
@@ -101,7 +105,7 @@ impl Gate for Doorman {
     }
 }
 
-impl Doorman {
+impl ZoneAuthenticator {
     pub fn new(zone: Arc<Zone>, authority: Option<ClientAuthority>) -> Self {
         Self { zone, authority, ended: Mutex::default(), following: Mutex::default() }
     }
@@ -114,10 +118,10 @@ impl Doorman {
     /// Whether the client's pod or namespace has gone to another Mesh since its stream began.
     pub fn has_moved(&self, client: &Client) -> bool {
         let follows = self.following.lock().contains(&client.id);
-        follows && self.is_at_home(client) == Some(false)
+        follows && self.is_in_own_mesh(client) == Some(false)
     }
 
-    fn is_at_home(&self, client: &Client) -> Option<bool> {
+    fn is_in_own_mesh(&self, client: &Client) -> Option<bool> {
         self.mesh_of(&client.identity.name).map(|mesh| mesh == client.identity.mesh)
     }
 
@@ -128,13 +132,13 @@ impl Doorman {
         self.zone.mesh_in(&key.namespace, &own)
     }
 
-    fn believe(&self, node: &Node) -> Proven {
+    fn trust_node(&self, node: &Node) -> Authenticated {
         let of_pod = || self.mesh_of(&node.id);
         let mesh = claimed_mesh(node).cloned().or_else(of_pod).unwrap_or_else(|| keys::DEFAULT_MESH.to_owned());
-        Proven { name: node.id.clone(), mesh, lasts: None }
+        Authenticated { name: node.id.clone(), mesh, valid_for: None }
     }
 
-    async fn review(&self, token: &str) -> Result<Proven, Refusal> {
+    async fn review(&self, token: &str) -> Result<Authenticated, Refusal> {
         let review = json!({
             "apiVersion": "authentication.k8s.io/v1",
             "kind": "TokenReview",
@@ -142,7 +146,7 @@ impl Doorman {
         });
         let review = self.zone.client.post::<Value>("/apis/authentication.k8s.io/v1/tokenreviews", &review).await;
         let review = review.map_err(|error| unavailable("tokens", &error))?;
-        let (account, pod) = holder(&review["status"]).ok_or_else(|| {
+        let (account, pod) = service_account(&review["status"]).ok_or_else(|| {
             Refusal::Unauthenticated(format!("the token is not a ServiceAccount's for the audience {TOKEN_AUDIENCE}"))
         })?;
         let not_yet = || Refusal::Unavailable("the client's pod is not known here yet".to_owned());
@@ -154,13 +158,13 @@ impl Doorman {
             None => (format!("serviceaccount:{}.{}", account.name, account.namespace), Box::default()),
         };
         let mesh = self.zone.mesh_in(&account.namespace, &own).ok_or_else(not_yet)?;
-        Ok(Proven { name, mesh, lasts: Some(a_while()) })
+        Ok(Authenticated { name, mesh, valid_for: Some(session_length()) })
     }
 
-    async fn verify(&self, chain: &[CertificateDer<'static>]) -> Result<Proven, Refusal> {
+    async fn verify(&self, chain: &[CertificateDer<'static>]) -> Result<Authenticated, Refusal> {
         let no_authority = || Refusal::Unauthenticated("this server takes no certificates; send a token".to_owned());
         let verifier = self.authority.as_ref().ok_or_else(no_authority)?.verifier().await;
-        certified(&*verifier.map_err(|error| unavailable("certificates", &error))?, chain)
+        verify_chain(&*verifier.map_err(|error| unavailable("certificates", &error))?, chain)
     }
 }
 
@@ -168,18 +172,18 @@ fn claimed_mesh(node: &Node) -> Option<&String> {
     node.metadata.get("mesh").filter(|mesh| !mesh.is_empty())
 }
 
-/// The cause is for the operator, not for a client that has yet to prove itself.
-fn unavailable(proofs: &str, error: &dyn std::fmt::Display) -> Refusal {
-    tracing::warn!("cannot check clients' {proofs}: {error:#}");
-    Refusal::Unavailable(format!("{proofs} cannot be checked just now"))
+/// The cause is for the operator, not for a client that has yet to authenticate.
+fn unavailable(credentials: &str, error: &dyn std::fmt::Display) -> Refusal {
+    tracing::warn!("cannot check clients' {credentials}: {error:#}");
+    Refusal::Unavailable(format!("{credentials} cannot be checked just now"))
 }
 
-fn a_while() -> Duration {
-    Duration::from_secs(fastrand::u64(PROOF_LASTS))
+fn session_length() -> Duration {
+    Duration::from_secs(fastrand::u64(REAUTHENTICATE_AFTER))
 }
 
 /// The ServiceAccount of a reviewed token, and the pod that it is bound to.
-fn holder(status: &Value) -> Option<(Key, Option<&str>)> {
+fn service_account(status: &Value) -> Option<(Key, Option<&str>)> {
     let is_for_us = status["audiences"].as_array()?.iter().any(|audience| audience == TOKEN_AUDIENCE);
     let user = Some(&status["user"]).filter(|_| is_for_us && status["authenticated"] == true)?;
     let (namespace, name) = user["username"].as_str()?.strip_prefix("system:serviceaccount:")?.split_once(':')?;
@@ -192,7 +196,7 @@ fn verifier(pem: &[u8]) -> Option<Arc<dyn ClientCertVerifier>> {
     WebPkiClientVerifier::builder_with_provider(roots.into(), tls::provider()).build().ok()
 }
 
-fn certified(verifier: &dyn ClientCertVerifier, chain: &[CertificateDer<'_>]) -> Result<Proven, Refusal> {
+fn verify_chain(verifier: &dyn ClientCertVerifier, chain: &[CertificateDer<'_>]) -> Result<Authenticated, Refusal> {
     let refuse = |why: &dyn std::fmt::Display| Refusal::Unauthenticated(format!("the certificate is refused: {why}"));
     let (own, intermediates) = chain.split_first().ok_or_else(|| refuse(&"there is none"))?;
     verifier.verify_client_cert(own, intermediates, UnixTime::now()).map_err(|error| refuse(&error))?;
@@ -204,7 +208,7 @@ fn certified(verifier: &dyn ClientCertVerifier, chain: &[CertificateDer<'_>]) ->
     });
     let (mesh, name) = identity.ok_or_else(|| refuse(&"it has no URI name of the form spiffe://MESH/NAME"))?;
     let left = certificate.validity().time_to_expiration().map_or(Duration::ZERO, |left| left.unsigned_abs());
-    Ok(Proven { name: name.to_owned(), mesh: mesh.to_owned(), lasts: Some(left.min(a_while())) })
+    Ok(Authenticated { name: name.to_owned(), mesh: mesh.to_owned(), valid_for: Some(left.min(session_length())) })
 }
 
 #[cfg(test)]
@@ -226,8 +230,9 @@ mod tests {
             let mut params = CertificateParams::default();
             params.subject_alt_names = vec![SanType::URI(uri.try_into().unwrap())];
             let certificate = params.signed_by(&KeyPair::generate().unwrap(), issuer).unwrap();
-            let proven = certified(&*verifier(trusted.pem().as_bytes()).unwrap(), &[certificate.der().clone()]);
-            proven.ok().map(|it| format!("{} in {}", it.name, it.mesh))
+            let authenticated =
+                verify_chain(&*verifier(trusted.pem().as_bytes()).unwrap(), &[certificate.der().clone()]);
+            authenticated.ok().map(|it| format!("{} in {}", it.name, it.mesh))
         };
         assert_eq!(judge(&trusted, "spiffe://retail/cart.shop").unwrap(), "cart.shop in retail");
         assert_eq!(judge(&other, "spiffe://retail/cart.shop"), None);
@@ -239,13 +244,13 @@ mod tests {
     fn only_a_service_accounts_token_for_our_audience_counts() {
         let user = json!({"username": "system:serviceaccount:shop:cart", "extra": {POD_NAME: ["cart-1"]}});
         let good = json!({"authenticated": true, "audiences": [TOKEN_AUDIENCE], "user": user});
-        assert_eq!(holder(&good), Some((Key::new("shop", "cart"), Some("cart-1"))));
+        assert_eq!(service_account(&good), Some((Key::new("shop", "cart"), Some("cart-1"))));
         for change in
             [json!({"authenticated": false}), json!({"audiences": ["api"]}), json!({"user": {"username": "ann"}})]
         {
             let mut status = good.clone();
             json_patch::merge(&mut status, &change);
-            assert_eq!(holder(&status), None, "{change}");
+            assert_eq!(service_account(&status), None, "{change}");
         }
     }
 }
