@@ -63,7 +63,9 @@ impl Proxy {
             outgoing.headers.insert(header::UPGRADE, (*protocol).clone());
         }
         let mut response = member.send(outgoing).await?;
-        if let Some((_, downstream)) = upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS
+            && let Some((_, downstream)) = upgrade
+        {
             let tunnelled = tunnel(downstream, hyper::upgrade::on(&mut response));
             tokio::spawn(self.shutdown.clone().run_until_cancelled_owned(async move {
                 if let Err(error) = tunnelled.await {

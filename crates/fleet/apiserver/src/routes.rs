@@ -49,10 +49,10 @@ impl Routes {
             (&Method::POST, webhook::VALIDATE) => self.admission.review(Stage::Validate, request.into_body()).await,
             (&Method::POST, webhook::PROTECT) => self.admission.review(Stage::Protect, request.into_body()).await,
             (&Method::POST, webhook::CONVERT) => conversion::review(request.into_body()).await,
-            (method, path) => match navarch_api::refusals::at(path).filter(|_| method == Method::POST) {
-                Some(refusal) => self.admission.review(Stage::Refuse(refusal), request.into_body()).await,
-                None => self.aggregated(request, peer).await,
-            },
+            (&Method::POST, path) if let Some(refusal) = navarch_api::refusals::at(path) => {
+                self.admission.review(Stage::Refuse(refusal), request.into_body()).await
+            }
+            _ => self.aggregated(request, peer).await,
         };
         answer.into_response()
     }

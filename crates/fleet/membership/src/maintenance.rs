@@ -104,11 +104,14 @@ pub async fn remaining(hub: &Client, cluster: &str) -> Result<Vec<Remaining>, Er
     };
     let mut remaining: Vec<_> = works.iter().filter_map(standing).collect();
     remaining.sort_by(|(a, _), (b, _)| a.object.cmp(&b.object));
-    let is_any_kept = remaining.iter().any(|(it, need)| it.stays && *need == Need::Own);
-    Ok(remaining
-        .into_iter()
-        .map(|(it, need)| Remaining { stays: it.stays && (need == Need::Own || is_any_kept), ..it })
-        .collect())
+    // An object that only others need stays only if one of those does.
+    let is_any_kept = remaining.iter().any(|(object, need)| object.stays && *need == Need::Own);
+    for (object, need) in &mut remaining {
+        if *need == Need::Others && !is_any_kept {
+            object.stays = false;
+        }
+    }
+    Ok(remaining.into_iter().map(|(object, _)| object).collect())
 }
 
 /// On whose account an object is in a cluster.
@@ -124,13 +127,10 @@ fn describe(binding: &Binding, cluster: &str, is_being_removed: bool) -> (Remain
     let tolerations = spec.placement.as_ref().map_or(&[][..], |placement| &placement.cluster_tolerations);
     let is_target = spec.clusters.iter().any(|target| target.name == cluster);
     let is_evicted = spec.graceful_eviction_tasks.iter().any(|task| task.from_cluster == cluster);
+    let tolerates_drain = taint::evicts_at(tolerations, &own_taint(key::DRAINING, TaintEffect::NoExecute)).is_none();
     let (stays, need, why) = match condition::find(&binding.status.conditions, SETTLED) {
         _ if is_being_removed => (false, Need::Own, "its copy is being deleted"),
-        _ if is_target
-            && taint::evicts_at(tolerations, &own_taint(key::DRAINING, TaintEffect::NoExecute)).is_none() =>
-        {
-            (true, Need::Own, "it stays, since its policy tolerates the taint")
-        }
+        _ if is_target && tolerates_drain => (true, Need::Own, "it stays, since its policy tolerates the taint"),
         _ if !is_target && !is_evicted && !spec.required_by.is_empty() => {
             (true, Need::Others, "it stays while a workload needs it")
         }

@@ -52,7 +52,9 @@ pub async fn unjoin(hub: &Client, member: Option<&Member>, options: &UnjoinOptio
         check(cluster, member).await?;
         outcome = if options.dry_run { Unjoined::Removed } else { remove(hub, cluster, options).await? };
     }
-    if let Some(member) = member.filter(|_| !options.dry_run) {
+    if !options.dry_run
+        && let Some(member) = member
+    {
         member
             .revoke_hub_access(name, namespace)
             .await

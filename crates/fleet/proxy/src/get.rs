@@ -125,7 +125,9 @@ pub async fn get(
     answer.failures.sort();
     answer.unserved.sort();
     answer.check_kinds(query)?;
-    if let Some(selector_error) = answer.selector_error.as_ref().filter(|_| answer.found.is_empty()) {
+    if answer.found.is_empty()
+        && let Some(selector_error) = &answer.selector_error
+    {
         return Err(BadArgument(format!("the selector is refused: {selector_error}")).into());
     }
     Ok(answer)

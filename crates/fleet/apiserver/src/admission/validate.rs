@@ -59,7 +59,9 @@ pub(super) async fn check(admission: &Admission, request: &Request) -> Result<Fi
         "Cluster" => drop(found.read(request, validate::cluster)),
         "ResourceInterpreterWebhookConfiguration" => drop(found.read(request, validate::webhook_configuration)),
         "ResourceInterpreterCustomization" => {
-            if let Some(new) = found.read(request, |_| Vec::new()).filter(|_| changes_spec(request)) {
+            if let Some(new) = found.read(request, |_| Vec::new())
+                && changes_spec(request)
+            {
                 found.warnings = warnings::customization(&new);
                 found.faults.extend(scripts(admission, new).await?);
             }

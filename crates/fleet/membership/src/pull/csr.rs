@@ -54,8 +54,12 @@ impl AgentCsr {
         }
         let request = Request::read(&base64_text(&spec["request"])?)?;
         let holder = &request.holder;
-        let names_agent = [&holder.user].into_iter().chain(&holder.groups).any(|it| it.starts_with(USER_PREFIX));
-        (names_agent || holder.groups.iter().any(|group| group == AGENTS)).then(|| Self::validate(object, &request))
+        let is_for_an_agent = holder.user.starts_with(USER_PREFIX)
+            || holder.groups.iter().any(|group| group.starts_with(USER_PREFIX) || group == AGENTS);
+        if !is_for_an_agent {
+            return None;
+        }
+        Some(Self::validate(object, &request))
     }
 
     fn validate(object: &Value, request: &Request) -> Result<Self, Denial> {
@@ -77,8 +81,9 @@ impl AgentCsr {
         if identity != Identity::first(&identity.cluster, &request.key_digest) {
             return Err(Denial::ForeignKey);
         }
-        let cluster = description(object).ok_or(Denial::Undescribed)?.cluster(&identity);
-        cluster.map(|cluster| Self::Register(Box::new(cluster))).map_err(|invalid| Denial::Invalid(invalid.0))
+        let description = description(object).ok_or(Denial::Undescribed)?;
+        let cluster = description.cluster(&identity).map_err(|invalid| Denial::Invalid(invalid.0))?;
+        Ok(Self::Register(Box::new(cluster)))
     }
 }
 

@@ -166,8 +166,10 @@ impl FromStr for HubAddress {
                 && url.host().is_some_and(|host| !host.is_empty())
                 && url.path_and_query().is_none_or(|rest| rest == "/")
         };
-        let parsed = url.parse().ok().filter(is_plain).filter(|_| !text.contains('@'));
-        parsed.map(Self).ok_or("write the hub's address as HOST:PORT or https://HOST:PORT")
+        match url.parse() {
+            Ok(url) if is_plain(&url) && !text.contains('@') => Ok(Self(url)),
+            _ => Err("write the hub's address as HOST:PORT or https://HOST:PORT"),
+        }
     }
 }
 

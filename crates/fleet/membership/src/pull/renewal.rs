@@ -37,15 +37,21 @@ impl Renewal {
 
     /// Fails only if the Secret comes to name another cluster.
     pub async fn run(mut self, health: &Health) -> anyhow::Result<Infallible> {
-        let (cluster, mut reported) = (self.current.identity.cluster.clone(), Vec::new());
+        let cluster = self.current.identity.cluster.clone();
+        let mut reported = Vec::new();
         loop {
             // A member that is down must not keep the certificate from being renewed.
             let outcomes = [self.follow_secret().await, self.renew_if_due().await, self.save().await];
             health.expires("agent", Some(self.current.validity.end));
             let now = &self.current.identity.cluster;
             ensure!(*now == cluster, "this cluster has been registered again, as {now}; start the agent again");
-            let problems: Vec<_> = outcomes.iter().filter_map(|it| Some(format!("{:#}", it.as_ref().err()?))).collect();
-            problems.iter().filter(|it| !reported.contains(*it)).for_each(|it| tracing::warn!("{it}"));
+            let errors = outcomes.into_iter().filter_map(Result::err);
+            let problems: Vec<_> = errors.map(|error| format!("{error:#}")).collect();
+            for problem in &problems {
+                if !reported.contains(problem) {
+                    tracing::warn!("{problem}");
+                }
+            }
             reported = problems;
             tokio::time::sleep(RECHECK).await;
         }
@@ -82,8 +88,8 @@ impl Renewal {
     }
 
     async fn request(&self) -> anyhow::Result<AgentCredential> {
-        let (AgentCredential { identity, client, access, .. }, key) =
-            (&self.current, SigningKey::generate()?.private_pem());
+        let AgentCredential { identity, client, access, .. } = &self.current;
+        let key = SigningKey::generate()?.private_pem();
         let request =
             CertificateRequest { identity, key: &key, description: None, lifetime_seconds: self.lifetime_seconds };
         AgentCredential::new(Access { credential: request.submit(client, ANSWER_LIMIT).await?, ..access.clone() })

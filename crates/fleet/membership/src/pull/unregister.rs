@@ -35,7 +35,9 @@ pub async fn unregister(hub: &Client, member: Option<&Member>, options: &UnjoinO
         }
         (None, _) => Unjoined::NotAMember,
     };
-    if let Some(member) = member.filter(|_| !options.dry_run) {
+    if !options.dry_run
+        && let Some(member) = member
+    {
         let deleted = delete_agent(member, namespace).await;
         deleted.context("the hub no longer has the cluster, but its agent remains there")?;
     }

@@ -78,8 +78,10 @@ impl TableOptions {
 
         let mut header = Vec::from_iter(namespaces.then(|| "NAMESPACE".to_owned()));
         header.extend(names.then(|| "NAME".to_owned()));
-        header.extend(["CLUSTER".to_owned()].into_iter().chain(headings.iter().cloned()));
-        header.extend(adoption.then(|| "ADOPTION".to_owned()).into_iter().chain(self.labels.then(|| "LABELS".into())));
+        header.push("CLUSTER".to_owned());
+        header.extend(headings.iter().cloned());
+        header.extend(adoption.then(|| "ADOPTION".to_owned()));
+        header.extend(self.labels.then(|| "LABELS".to_owned()));
         let line = |(found, row): (&Found, &Row)| {
             let cell = |heading: &String| {
                 let position = found.columns.iter().position(|column| column.name.to_uppercase() == *heading);

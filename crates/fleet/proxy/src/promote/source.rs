@@ -27,7 +27,9 @@ impl Source {
         if let Some(why) = clusters::why_not_ready(cluster) {
             bail!("the hub can adopt nothing in {name}, since {why}");
         }
-        if let Some(member) = request.member.as_ref().filter(|_| !cluster.spec.id.is_empty()) {
+        if let Some(member) = &request.member
+            && !cluster.spec.id.is_empty()
+        {
             let system = member.read::<Value>(&Resource::NAMESPACES.path(&Key::cluster("kube-system"))).await;
             let system = system.context("cannot tell which cluster the member's kubeconfig is for")?;
             let problem = format!("that kubeconfig is not for {name}; choose its context with --cluster-context");
@@ -86,13 +88,13 @@ impl Source {
             warnings.push(format!("it depends on a {kind}, which {} does not serve", self.name));
             return Ok(Vec::new());
         };
-        let mut found = match label_selector.as_ref().filter(|_| name.is_empty()) {
-            Some(selector) => {
+        let mut found = match &label_selector {
+            Some(selector) if name.is_empty() => {
                 let scope = Scope::namespace(within).labels(selector.to_string());
                 let listed = self.client.list::<Value>(&resource, &scope).await;
                 listed.with_context(|| format!("cannot list {} in {}", resource.plural, self.name))?
             }
-            None => Vec::from_iter(self.get(&resource, &Key::new(within, name)).await?),
+            _ => Vec::from_iter(self.get(&resource, &Key::new(within, name)).await?),
         };
         if found.is_empty() && !name.is_empty() {
             warnings.push(format!("its dependency {kind} {name} does not exist in {}", self.name));

@@ -108,7 +108,10 @@ impl Admission {
 
 fn kind_of(request: &Request) -> Option<Kind> {
     // Kubernetes has a Secret too.
-    Kind::named(&request.kind.kind).filter(|_| request.kind.group == GROUP)
+    if request.kind.group != GROUP {
+        return None;
+    }
+    Kind::named(&request.kind.kind)
 }
 
 /// What every kind has.

@@ -126,11 +126,11 @@ impl Member {
 
     /// An annotation that holds a port.
     pub fn port_in(&self, name: &'static str) -> Result<Option<u32>, Error> {
-        let parse = |value: &String| {
-            let port = value.parse().ok().filter(|_| !value.starts_with('+'));
-            port.ok_or_else(|| Error::Annotation { name, value: value.clone(), wanted: "a port number" })
-        };
-        self.annotations.get(name).map(parse).transpose()
+        let Some(value) = self.annotations.get(name) else { return Ok(None) };
+        match value.parse() {
+            Ok(port) if !value.starts_with('+') => Ok(Some(port)),
+            _ => Err(Error::Annotation { name, value: value.clone(), wanted: "a port number" }),
+        }
     }
 
     /// The reference that makes this pod an object's controller.

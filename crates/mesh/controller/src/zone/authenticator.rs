@@ -185,7 +185,10 @@ fn session_length() -> Duration {
 /// The ServiceAccount of a reviewed token, and the pod that it is bound to.
 fn service_account(status: &Value) -> Option<(Key, Option<&str>)> {
     let is_for_us = status["audiences"].as_array()?.iter().any(|audience| audience == TOKEN_AUDIENCE);
-    let user = Some(&status["user"]).filter(|_| is_for_us && status["authenticated"] == true)?;
+    if !is_for_us || status["authenticated"] != true {
+        return None;
+    }
+    let user = &status["user"];
     let (namespace, name) = user["username"].as_str()?.strip_prefix("system:serviceaccount:")?.split_once(':')?;
     Some((Key::new(namespace, name), user["extra"][POD_NAME][0].as_str()))
 }

@@ -52,7 +52,8 @@ async fn count(zone: &Zone, key: &Key, open: &[navarch_xds::Client], now: Timest
     let stored = zone.summaries.get(key).filter(|stored| stored.services() == wanted.services);
     let renewed = stored.and_then(|stored| stored.summary.as_ref()?.renewed);
     wanted.renewed = renewed.filter(|time| now.duration_since(*time) < RENEW_AFTER).or(Some(now));
-    summary::store(&zone.client, &zone.summaries, key, Some(&wanted).filter(|_| !open.is_empty())).await.map(drop)
+    let wanted = if open.is_empty() { None } else { Some(&wanted) };
+    summary::store(&zone.client, &zone.summaries, key, wanted).await.map(drop)
 }
 
 pub async fn forget_ended_replicas(zone: &Zone, client: &Client) -> anyhow::Result<()> {

@@ -121,7 +121,7 @@ pub fn offers(
     for inbound in inbound.into_iter().filter(|inbound| inbound.port != RESERVED_PORT) {
         let Some(tag) = inbound.tags.get(tag::SERVICE).cloned() else { continue };
         let host = if inbound.address.is_empty() { &address } else { &inbound.address };
-        let own = socket(host, &inbound).filter(|_| inbound.is_ready());
+        let own = if inbound.is_ready() { socket(host, &inbound) } else { None };
         let exported = match advertised_address.as_str() {
             "" => own.and_then(|own| advertise(&inbound.tags, own)),
             advertised => socket(advertised, &inbound),

@@ -130,7 +130,7 @@ impl Exchange {
     async fn copy(self: Arc<Self>, name: String) -> anyhow::Result<Next> {
         let Some((from, part)) = summary::copied_from(&name) else { return Ok(Next::Done) };
         // A cluster that has left the fleet will hear no more of the others, so it forgets them.
-        let zone = self.zones.get(&Key::cluster(from)).filter(|_| self.is_a_zone());
+        let zone = if self.is_a_zone() { self.zones.get(&Key::cluster(from)) } else { None };
         let wanted = match zone {
             Some(zone) if part == REGION => Some(Summary { region: zone.region.clone(), ..Summary::default() }),
             Some(zone) if zone.is_enabled && from != self.zone.name() && shard_named(part).is_some() => {

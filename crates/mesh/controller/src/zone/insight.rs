@@ -38,12 +38,17 @@ impl Streams {
     }
 
     pub fn is_due(&self, now: Timestamp) -> bool {
-        let Some((time, written)) = self.written.as_ref().filter(|_| self.ended.is_empty()) else { return true };
+        let Some((time, written)) = &self.written else { return true };
         let current = self.counts();
-        let news = |counts: &[(u64, Counts)]| Vec::from_iter(counts.iter().map(|(id, counts)| (*id, counts.rejected)));
+        let rejections =
+            |counts: &[(u64, Counts)]| Vec::from_iter(counts.iter().map(|(id, counts)| (*id, counts.rejected)));
+        // A stream that begins, ends or rejects a response is reported at once.
+        if !self.ended.is_empty() || rejections(written) != rejections(&current) {
+            return true;
+        }
+        // Other counts are refreshed less often as the youngest stream ages.
         let age = self.open.iter().map(|client| time.duration_since(client.connected)).min().unwrap_or_default();
-        news(written) != news(&current)
-            || (*written != current && now.duration_since(*time) >= age.min(SLOWEST_REFRESH))
+        *written != current && now.duration_since(*time) >= age.min(SLOWEST_REFRESH)
     }
 
     fn counts(&self) -> Vec<(u64, Counts)> {

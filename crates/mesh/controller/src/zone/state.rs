@@ -105,7 +105,7 @@ impl Stored {
 
     /// Its controller, unless that is its pod.
     pub fn other_controller(&self) -> Option<&OwnerReference> {
-        self.controller().filter(|_| !self.is_of_its_pod())
+        if self.is_of_its_pod() { None } else { self.controller() }
     }
 
     fn controller(&self) -> Option<&OwnerReference> {

@@ -197,7 +197,10 @@ impl Subscription {
         let is_whole = matches!(kind, Listener | Cluster);
         let due = |wanted: &mut Wanted| {
             let was_sent = std::mem::replace(&mut wanted.is_sent, true);
-            wanted.resource.as_ref().filter(|_| is_whole || !was_sent).map(|resource| resource.0.clone())
+            if was_sent && !is_whole {
+                return None;
+            }
+            wanted.resource.as_ref().map(|resource| resource.0.clone())
         };
         self.names.values_mut().filter_map(due).collect()
     }

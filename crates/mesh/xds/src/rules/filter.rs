@@ -69,7 +69,10 @@ impl Filter {
             Self::Application(pattern) => party.applications().any(|name| pattern.holds(Some(name))),
             Self::Network(address, length) => {
                 let host = party.parameter("host").and_then(|host| host.parse::<IpAddr>().ok());
-                host.zip(IpNet::new(*address, *length).ok()).is_some_and(|(host, network)| network.contains(&host))
+                match (host, IpNet::new(*address, *length)) {
+                    (Some(host), Ok(network)) => network.contains(&host),
+                    _ => false,
+                }
             }
         }
     }
