@@ -53,5 +53,6 @@ mod soak;
 mod success_events;
 mod tour;
 mod up;
+mod upgrade;
 mod versions;
 mod workload_status;

@@ -134,8 +134,12 @@ impl Api {
     /// Merges `status` into the object's status.
     #[track_caller]
     pub fn patch_status(&self, kind: &str, name: &str, status: Value) -> Value {
-        let path = self.resource(kind).unwrap().status_path(&self.key(name));
-        self.write(&path, "", "merge-patch+json", &serde_json::json!({"status": status})).unwrap()
+        self.try_patch_status(kind, name, status).unwrap()
+    }
+
+    pub fn try_patch_status(&self, kind: &str, name: &str, status: Value) -> anyhow::Result<Value> {
+        let path = self.resource(kind)?.status_path(&self.key(name));
+        self.write(&path, "", "merge-patch+json", &serde_json::json!({"status": status}))
     }
 
     /// Asks for the deletion, and does not wait for it.

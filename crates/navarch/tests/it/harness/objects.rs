@@ -86,6 +86,19 @@ impl Namespace<'_> {
 }
 
 impl Api {
+    /// Gives a Deployment the status of a finished rollout, in a member that has no controller to do so.
+    pub fn report_ready(&self, deployment: &Value) -> anyhow::Result<()> {
+        let mut status = json!({"observedGeneration": deployment["metadata"]["generation"]});
+        for count in ["replicas", "updatedReplicas", "readyReplicas", "availableReplicas"] {
+            status[count] = deployment["spec"]["replicas"].clone();
+        }
+        if deployment["status"]["observedGeneration"] != status["observedGeneration"] {
+            let key = navarch_runtime::Key::of(deployment);
+            self.within(&key.namespace).try_patch_status("deployment", &key.name, status)?;
+        }
+        Ok(())
+    }
+
     /// Waits until the condition of a binding's current generation has `status`, and a message that contains `text`.
     #[track_caller]
     pub fn wait_binding(&self, name: &str, kind: &str, status: &str, text: &str) -> Value {
