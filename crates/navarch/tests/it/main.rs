@@ -36,6 +36,7 @@ mod monitoring;
 mod operator;
 mod ownership;
 mod placement;
+mod plan_agrees;
 mod plan_files;
 mod plan_live;
 mod pods;
