@@ -18,6 +18,7 @@ mod dependencies;
 mod docs;
 mod doctor;
 mod failover;
+mod fairness;
 mod faults;
 mod fuzz;
 mod get;
