@@ -20,13 +20,8 @@ pub const KUBELET_CLIENT_USER: &str = "kube-apiserver-kubelet-client";
 pub const KONNECTIVITY_USER: &str = "system:konnectivity-server";
 pub const SUPERUSERS: &str = "system:masters";
 
-/// The first Kubernetes 1.x whose API server can end its watches when it stops.
-const DRAINS_WATCHES: u32 = 27;
-
 pub struct Tenant {
     pub name: String,
-    /// The x of Kubernetes 1.x.
-    pub minor: u32,
     pub port: u16,
     /// The endpoint of the `kubernetes` Service.
     pub advertise: IpAddr,
@@ -42,7 +37,7 @@ pub struct Tenant {
 
 impl Tenant {
     pub fn api_server(&self) -> Component {
-        let mut server = (self.plane().api_server())
+        let server = (self.plane().api_server())
             .without("bind-address")
             .without("disable-admission-plugins")
             .without("profiling")
@@ -60,9 +55,6 @@ impl Tenant {
             .file("etcd-keyfile", "etcd/server.key")
             // The etcd is shared, and compacts itself.
             .flag("etcd-compaction-interval", 0);
-        if self.minor < DRAINS_WATCHES {
-            server = server.without("shutdown-watch-termination-grace-period");
-        }
         advertise(server, self.advertise)
     }
 

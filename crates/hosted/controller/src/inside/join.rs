@@ -16,8 +16,6 @@ use crate::tenant::cluster_configuration;
 const NODES: &str = "system:nodes";
 const GET_NODES: &str = "kubeadm:get-nodes";
 const SIGNING: &str = "system:certificates.k8s.io:certificatesigningrequests";
-/// Before Kubernetes 1.24, the kubelet's ConfigMap had the version in its name.
-const UNVERSIONED_KUBELET_CONFIG: u32 = 24;
 
 pub fn part(cluster: &Cluster<'_>) -> anyhow::Result<Part> {
     let group = |name| subject("Group", name);
@@ -58,13 +56,14 @@ pub fn part(cluster: &Cluster<'_>) -> anyhow::Result<Part> {
     let configuration = json!({"ClusterConfiguration": yaml(&cluster_configuration(cluster))?});
     publish(Key::new(SYSTEM, "kubeadm-config"), configuration, "kubeadm:nodes-kubeadm-config", machines());
 
-    let name = match cluster.minor {
-        UNVERSIONED_KUBELET_CONFIG.. => "kubelet-config".to_owned(),
-        minor => format!("kubelet-config-1.{minor}"),
-    };
     let kubelet =
         kubelet::configuration(&cluster.tenant.spec).map_err(|fault| anyhow!("configurationJSONPatches: {fault}"))?;
-    publish(Key::new(SYSTEM, &name), json!({"kubelet": yaml(&kubelet)?}), &format!("kubeadm:{name}"), machines());
+    publish(
+        Key::new(SYSTEM, "kubelet-config"),
+        json!({"kubelet": yaml(&kubelet)?}),
+        "kubeadm:kubelet-config",
+        machines(),
+    );
     Ok(Part { is_on: true, root: None, items })
 }
 

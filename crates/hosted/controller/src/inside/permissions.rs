@@ -20,8 +20,7 @@ const NAME: &str = "kamaji-write-permissions";
 const NODE_LEASES: &str = "kube-node-lease";
 const MESSAGE: &str = "this cluster's TenantControlPlane blocks such writes in spec.writePermissions";
 
-/// The first versions 1.x with each feature.
-const HAS_MATCH_CONDITIONS: u32 = 28;
+/// The first Kubernetes 1.x with ValidatingAdmissionPolicies.
 const HAS_POLICIES: u32 = 30;
 
 pub fn part(cluster: &Cluster<'_>) -> Part {
@@ -40,7 +39,7 @@ pub fn part(cluster: &Cluster<'_>) -> Part {
             "admissionReviewVersions": ["v1"],
             "rules": rules(verbs),
             "namespaceSelector": namespaces,
-            "matchConditions": (cluster.minor >= HAS_MATCH_CONDITIONS).then(exemptions),
+            "matchConditions": exemptions(),
         })
     };
     let mut leases = webhook("leases", &["CREATE", "DELETE"], &namespaces("In", &[NODE_LEASES]));

@@ -45,7 +45,6 @@ pub fn containers(inputs: &Inputs<'_>) -> Vec<Value> {
     let (spec, network) = (&inputs.tenant.spec, &inputs.tenant.spec.network_profile);
     let tenant = Tenant {
         name: inputs.tenant.name().to_owned(),
-        minor: inputs.version.minor,
         port: network.port,
         advertise: inputs.advertise,
         service_ranges: network.service_ranges(),
