@@ -10,7 +10,7 @@ use anyhow::Context;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use kube::Config;
-use navarch_controlplane::tenant::SUPERUSERS;
+use navarch_controlplane::identity::SUPERUSERS;
 use navarch_controlplane::{Access, Naming};
 use navarch_pki::Credential;
 use navarch_runtime::Client;

@@ -92,7 +92,7 @@ fn report(cluster: &Cluster<'_>, cluster_info: &str, status: &mut TenantStatus) 
         track(&mut status.name, name.to_owned(), &mut status.last_update);
     };
     object(&mut tunnel.sa, SYSTEM, konnectivity::AGENT);
-    object(&mut tunnel.clusterrolebinding, "", navarch_controlplane::tenant::KONNECTIVITY_USER);
+    object(&mut tunnel.clusterrolebinding, "", navarch_controlplane::identity::KONNECTIVITY_USER);
     let AgentStatus { mode, object: agent } = &mut tunnel.agent;
     object(agent, SYSTEM, konnectivity::AGENT);
     track(mode, wanted.agent.mode, &mut agent.last_update);

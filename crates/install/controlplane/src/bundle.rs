@@ -51,8 +51,15 @@ impl Bundle {
             None => Authority::generate_with(algorithm, common_name, self.now, AUTHORITY_LIFETIME),
         };
         let authority = authority.map_err(|source| Error { file: format!("{name}.crt"), source })?;
-        self.put_credential(name, authority.credential());
+        self.files.extend(authority.credential().files(name));
         Ok(authority)
+    }
+
+    /// Makes `supplied` the authority `NAME`, unless there is one already.
+    pub fn adopt(&mut self, name: &str, supplied: &Credential) {
+        if self.credential(name).is_none() {
+            self.files.extend(supplied.files(name));
+        }
     }
 
     /// The leaf in `NAME.crt` and `NAME.key`, issued again if it is wrong or near its end.
@@ -62,7 +69,7 @@ impl Bundle {
         }
         let issued = issuer.issue(leaf, self.now, self.lifetime);
         let issued = issued.map_err(|source| Error { file: format!("{name}.crt"), source })?;
-        self.put_credential(name, &issued);
+        self.files.extend(issued.files(name));
         Ok(issued)
     }
 
@@ -90,12 +97,6 @@ impl Bundle {
 
     /// A key alone is what an interrupted first write leaves, and counts as nothing.
     fn credential(&self, name: &str) -> Option<Credential> {
-        let certificate = self.files.get(&format!("{name}.crt"))?.clone();
-        Some(Credential { certificate, key: self.files.get(&format!("{name}.key")).cloned().unwrap_or_default() })
-    }
-
-    fn put_credential(&mut self, name: &str, credential: &Credential) {
-        self.put(format!("{name}.crt"), credential.certificate.clone());
-        self.put(format!("{name}.key"), credential.key.clone());
+        self.files.contains_key(&format!("{name}.crt")).then(|| Credential::read(&self.files, name))
     }
 }

@@ -24,13 +24,8 @@ impl Etcd {
 
     /// Brings `bundle` up to date, and returns the authority that lets clients in.
     pub fn credentials(&self, bundle: &mut Bundle) -> Result<Authority, Error> {
-        // A starting API server opens some 200 connections, and ECDSA handshakes cost some builds of etcd 3.4 more
-        // processor time than the API server's whole start.
-        let authority = bundle.authority("ca", &format!("{}-ca", self.name), Algorithm::Rsa2048)?;
-        let server = Leaf::server(&self.name, [self.host.as_str(), "localhost", "127.0.0.1"]);
-        bundle.leaf("server", &authority, &server)?;
-        bundle.leaf("peer", &authority, &Leaf { usage: Usage::Peer, ..server })?;
-        Ok(authority)
+        let hosts = [self.host.clone(), "localhost".to_owned(), "127.0.0.1".to_owned()];
+        credentials(bundle, &self.name, &hosts, &hosts)
     }
 
     pub fn component(&self) -> Component {
@@ -57,4 +52,19 @@ impl Etcd {
             .file("peer-cert-file", "peer.crt")
             .file("peer-key-file", "peer.key")
     }
+}
+
+/// Puts the authority of the etcd `name` into `bundle`, with the certificates that its members show clients and peers.
+pub(crate) fn credentials(
+    bundle: &mut Bundle,
+    name: &str,
+    hosts: &[String],
+    peer_hosts: &[String],
+) -> Result<Authority, Error> {
+    // A starting API server opens some 200 connections, and ECDSA handshakes cost some builds of etcd 3.4 more
+    // processor time than the API server's whole start.
+    let authority = bundle.authority("ca", &format!("{name}-ca"), Algorithm::Rsa2048)?;
+    bundle.leaf("server", &authority, &Leaf::server(name, hosts))?;
+    bundle.leaf("peer", &authority, &Leaf { usage: Usage::Peer, ..Leaf::server(name, peer_hosts) })?;
+    Ok(authority)
 }

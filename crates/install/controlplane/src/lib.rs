@@ -10,6 +10,7 @@
 mod bundle;
 mod component;
 mod etcd;
+pub mod identity;
 mod kubeconfig;
 mod plane;
 pub mod pods;
@@ -19,6 +20,7 @@ pub mod tenant;
 pub use bundle::{AUTHORITY_LIFETIME, Bundle, Error, LEAF_LIFETIME};
 pub use component::{Component, Program};
 pub use etcd::Etcd;
+pub use identity::{ADMIN_USER, Identity};
 pub use kubeconfig::{Access, Naming, kubeconfig};
-pub use plane::{ADMIN_USER, Credentials, Plane, Replication};
+pub use plane::{Credentials, Plane, Replication};
 pub use role::Role;

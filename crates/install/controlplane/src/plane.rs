@@ -4,12 +4,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use navarch_pki::{Algorithm, Authority, Leaf};
 
-use crate::{Access, Bundle, Component, Error, Program, Role};
-
-/// The user of every control plane's admin certificate.
-pub const ADMIN_USER: &str = "system:admin";
-
-pub(crate) const FRONT_PROXY_USER: &str = "front-proxy-client";
+use crate::identity::{FRONT_PROXY_USER, IN_CLUSTER_HOSTS};
+use crate::{Access, Bundle, Component, Error, Identity, Program, Role};
 
 /// The default limits, of 20 to 50 requests a second, make a namespace's deletion or a large rollout crawl.
 const CLIENT_QPS: u32 = 500;
@@ -65,21 +61,21 @@ impl Plane {
     /// As [`credentials`](Self::credentials), but for those with which the API server reaches etcd.
     pub fn own_credentials(&self, bundle: &mut Bundle) -> Result<Credentials, Error> {
         let authority = bundle.authority("ca", &format!("{}-ca", self.name), Algorithm::EcdsaP256)?;
-        let usual = ["localhost", "127.0.0.1", "kubernetes", "kubernetes.default", "kubernetes.default.svc"];
-        let hosts = usual.into_iter().chain(self.hosts.iter().map(String::as_str));
+        let usual = ["localhost", "127.0.0.1"].into_iter().chain(IN_CLUSTER_HOSTS);
+        let hosts = usual.chain(self.hosts.iter().map(String::as_str));
         bundle.leaf("apiserver", &authority, &Leaf::server("kube-apiserver", hosts))?;
         bundle.signing_key("service-account")?;
 
         let front_proxy =
             bundle.authority("front-proxy-ca", &format!("{}-front-proxy-ca", self.name), Algorithm::EcdsaP256)?;
-        bundle.leaf("front-proxy-client", &front_proxy, &Leaf::client(FRONT_PROXY_USER))?;
+        bundle.leaf("front-proxy-client", &front_proxy, &Identity::FrontProxyClient.leaf())?;
 
-        let mut client = |name, leaf| bundle.client(name, &authority, &leaf, &self.url);
-        client("controller-manager", Leaf::client("system:kube-controller-manager"))?;
+        let mut client = |name, identity: Identity| bundle.client(name, &authority, &identity.leaf(), &self.url);
+        client("controller-manager", Identity::ControllerManager)?;
         if self.role.schedules_pods() {
-            client("scheduler", Leaf::client("system:kube-scheduler"))?;
+            client("scheduler", Identity::Scheduler)?;
         }
-        let admin = client("admin", Leaf::client(ADMIN_USER).in_group("system:masters"))?;
+        let admin = client("admin", Identity::SystemAdmin)?;
         Ok(Credentials { authority, admin })
     }
 

@@ -3,9 +3,10 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use navarch_pki::{Leaf, Usage};
+use navarch_pki::Leaf;
 
-use crate::plane::{FRONT_PROXY_USER, advertise};
+use crate::identity::IN_CLUSTER_HOSTS;
+use crate::plane::advertise;
 use crate::{Component, Plane, Program, Replication, Role};
 
 /// Where the components find the files that their flags name.
@@ -14,11 +15,6 @@ pub const PKI: &str = "/etc/kubernetes/pki";
 pub const KUBECONFIGS: &str = "/etc/kubernetes";
 pub const CONTROLLER_MANAGER_KUBECONFIG: &str = "controller-manager.conf";
 pub const SCHEDULER_KUBECONFIG: &str = "scheduler.conf";
-
-pub const ADMIN_GROUP: &str = "kubeadm:cluster-admins";
-pub const KUBELET_CLIENT_USER: &str = "kube-apiserver-kubelet-client";
-pub const KONNECTIVITY_USER: &str = "system:konnectivity-server";
-pub const SUPERUSERS: &str = "system:masters";
 
 pub struct Tenant {
     pub name: String,
@@ -103,35 +99,9 @@ fn probed(component: Component, kubeconfig: &str) -> Component {
         .flag("bind-address", Ipv4Addr::UNSPECIFIED)
 }
 
-/// The holders of a tenant's client certificates.
-#[derive(Clone, Copy)]
-pub enum Identity {
-    Admin,
-    SuperAdmin,
-    ControllerManager,
-    Scheduler,
-    KubeletClient,
-    FrontProxyClient,
-    Konnectivity,
-}
-
-impl Identity {
-    pub fn leaf(self) -> Leaf {
-        match self {
-            Self::Admin => Leaf::client("kubernetes-admin").in_group(ADMIN_GROUP),
-            Self::SuperAdmin => Leaf::client("kubernetes-super-admin").in_group(SUPERUSERS),
-            Self::ControllerManager => Leaf::client("system:kube-controller-manager"),
-            Self::Scheduler => Leaf::client("system:kube-scheduler"),
-            Self::KubeletClient => Leaf::client(KUBELET_CLIENT_USER),
-            Self::FrontProxyClient => Leaf::client(FRONT_PROXY_USER),
-            Self::Konnectivity => Leaf { usage: Usage::Peer, ..Leaf::client(KONNECTIVITY_USER).in_group(SUPERUSERS) },
-        }
-    }
-}
-
 /// The API server's certificate, for `hosts` and the names that the cluster's own pods use.
 pub fn server_leaf(cluster_domain: &str, hosts: impl IntoIterator<Item = String>) -> Leaf {
-    let inner = ["kubernetes", "kubernetes.default", "kubernetes.default.svc"].map(String::from);
+    let inner = IN_CLUSTER_HOSTS.map(String::from);
     Leaf::server(
         "kube-apiserver",
         hosts.into_iter().chain(inner).chain([format!("kubernetes.default.svc.{cluster_domain}")]),

@@ -1,7 +1,5 @@
 //! An authority, which issues leaves and tells whether an earlier one is still good.
 
-use std::fmt;
-
 use jiff::{SignedDuration, Timestamp};
 use rcgen::{BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose};
 use time::OffsetDateTime;
@@ -10,20 +8,7 @@ use x509_parser::pem::{Pem, parse_x509_pem};
 
 use crate::key::read_pair;
 use crate::validity::CLOCK_SKEW;
-use crate::{Algorithm, Defect, Error, Leaf, SigningKey, Validity, subject};
-
-/// A certificate and its private key, as PEM.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Credential {
-    pub certificate: String,
-    pub key: String,
-}
-
-impl fmt::Debug for Credential {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Credential").field("certificate", &self.certificate).finish_non_exhaustive()
-    }
-}
+use crate::{Algorithm, Credential, Defect, Error, Leaf, SigningKey, Validity, subject};
 
 /// A certificate authority whose key is at hand.
 pub struct Authority {

@@ -4,13 +4,15 @@
 //! Certificates carry the extensions that strict verifiers insist on. No `Debug` output or error holds a private key.
 
 mod authority;
+mod credential;
 mod key;
 mod leaf;
 mod request;
 mod subject;
 mod validity;
 
-pub use authority::{Authority, Credential, certificates};
+pub use authority::{Authority, certificates};
+pub use credential::Credential;
 pub use key::{Algorithm, SigningKey};
 pub use leaf::{Defect, Leaf, Usage};
 pub use request::{Anchor, Holder, Request, key_digest};

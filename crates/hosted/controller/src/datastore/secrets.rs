@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use navarch_controlplane::identity::SUPERUSERS;
 use navarch_pki::{Credential, Leaf, Validity};
 use navarch_runtime::finalizers::new_id;
 
@@ -15,8 +16,8 @@ use crate::names::component;
 use crate::stored::{Content, Files, Lifecycle};
 
 const PASSWORD: &str = "DB_PASSWORD";
-const CERTIFICATE: &str = "server.crt";
-const KEY: &str = "server.key";
+/// Kamaji's name for the API server's client certificate and key.
+const CLIENT: &str = "server";
 /// Bounds a wait that may be years long, over which a clock can be set.
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -28,17 +29,16 @@ impl Pass<'_> {
         status: &mut StorageStatus,
     ) -> anyhow::Result<Duration> {
         self.write_config(status).await?;
-        let (owned, leaf) = (&self.storage.owned, Leaf::client(self.share.user()).in_group("system:masters"));
+        let (owned, leaf) = (&self.storage.owned, Leaf::client(self.share.user()).in_group(SUPERUSERS));
         let live = owned.secret(self.tenant, component::DATASTORE_CERTIFICATE).await?;
-        let held = live.as_ref().filter(|live| !live.wants_rotation()).and_then(|live| {
-            Some(Credential { certificate: live.data.get(CERTIFICATE)?.clone(), key: live.data.get(KEY)?.clone() })
-        });
-        let Credential { certificate, key } = match held {
+        let held = live.as_ref().filter(|live| !live.wants_rotation()).map(|live| Credential::read(&live.data, CLIENT));
+        let credential = match held {
             Some(held) if home.authority.check(&held, &leaf, Timestamp::now()).is_ok() => held,
             _ => home.issue(leaf).await?,
         };
-        let renewal = Validity::of(&certificate)?.renewal().duration_since(Timestamp::now());
-        let data = files([("ca.crt", home.authority.certificate()), (CERTIFICATE, &certificate), (KEY, &key)]);
+        let renewal = Validity::of(&credential.certificate)?.renewal().duration_since(Timestamp::now());
+        let mut data = credential.files(CLIENT);
+        data.insert("ca.crt".to_owned(), home.authority.certificate().to_owned());
         let content = Content { data, lifecycle: Some(Lifecycle::X509), ..Content::default() };
         let stored = owned.put_secret(self.tenant, component::DATASTORE_CERTIFICATE, live.as_ref(), content).await?;
         stored.report(&mut status.certificate);

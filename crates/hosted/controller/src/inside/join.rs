@@ -3,7 +3,7 @@
 use anyhow::anyhow;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use navarch_controlplane::tenant::{ADMIN_GROUP, KUBELET_CLIENT_USER};
+use navarch_controlplane::identity::{ADMIN_GROUP, KUBELET_CLIENT_USER};
 use navarch_membership::objects::subject;
 use navarch_runtime::{Key, Resource};
 use serde_json::json;

@@ -1,6 +1,6 @@
 //! The agents of the konnectivity add-on, which dial out from the nodes to the server beside the API server.
 
-use navarch_controlplane::tenant::KONNECTIVITY_USER;
+use navarch_controlplane::identity::KONNECTIVITY_USER;
 use navarch_membership::objects::subject;
 use navarch_runtime::Resource;
 use serde_json::{Value, json};

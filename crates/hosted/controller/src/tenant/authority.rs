@@ -127,16 +127,15 @@ async fn obstacle(pass: Pass<'_>, trust: &Trust, secret: &Stored) -> Option<Stri
 
 /// Aggregated servers learn of this one from the API server, so it is replaced in one step.
 pub(super) async fn front_proxy(pass: Pass<'_>) -> anyhow::Result<(Authority, Stored)> {
-    const NAMES: [&str; 2] = ["front-proxy-ca.crt", "front-proxy-ca.key"];
+    const NAME: &str = "front-proxy-ca";
     let live = pass.secret(component::FRONT_PROXY_CA).await?;
     let held = live.clone().unwrap_or_default();
-    let read = trust::load(&held.data, NAMES).map_err(|error| unusable(pass, component::FRONT_PROXY_CA, error))?;
+    let read = trust::load(&held.data, NAME).map_err(|error| unusable(pass, component::FRONT_PROXY_CA, error))?;
     let authority = match read.filter(|authority| !is_due(pass, &held, authority)) {
         Some(authority) => authority,
-        None => generate(pass, "front-proxy-ca").await?,
+        None => generate(pass, NAME).await?,
     };
-    let pair = [authority.certificate().to_owned(), authority.credential().key.clone()];
-    let content = Content { data: NAMES.map(String::from).into_iter().zip(pair).collect(), ..Content::default() };
+    let content = Content { data: authority.credential().files(NAME), ..Content::default() };
     let stored = pass.host.owned.put_secret(pass.tenant, component::FRONT_PROXY_CA, live.as_ref(), content).await?;
     Ok((authority, stored))
 }

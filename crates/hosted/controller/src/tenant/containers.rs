@@ -1,7 +1,8 @@
 //! The containers of a tenant's pod, and the volumes that they mount.
 
 use navarch_controlplane::Component;
-use navarch_controlplane::tenant::{KONNECTIVITY_USER, KUBECONFIGS, PKI, Tenant};
+use navarch_controlplane::identity::KONNECTIVITY_USER;
+use navarch_controlplane::tenant::{KUBECONFIGS, PKI, Tenant};
 use serde_json::{Value, json};
 
 use super::arguments::{Precedence, flag, merge};

@@ -3,8 +3,8 @@
 use futures::FutureExt;
 use futures::future::try_join_all;
 use jiff::SignedDuration;
-use navarch_controlplane::tenant::{self as plane, Identity};
-use navarch_controlplane::{AUTHORITY_LIFETIME, Access, Naming};
+use navarch_controlplane::tenant as plane;
+use navarch_controlplane::{AUTHORITY_LIFETIME, Access, Identity, Naming};
 use navarch_pki::{Authority, Credential, Leaf};
 use serde_json::json;
 
@@ -172,7 +172,7 @@ impl<'a> Writer<'a> {
         if live.as_ref().is_some_and(Stored::wants_rotation) {
             // The kubeconfig has no certificate but that one.
             let old = self.pass.secret(component::KONNECTIVITY_CERTIFICATE).await?;
-            let blank = Files::from(["tls.crt", "tls.key"].map(|name| (name.to_owned(), String::new())));
+            let blank = Files::from(Credential::file_names("tls").map(|name| (name, String::new())));
             let content = Content { data: blank, secret_type: Some(TLS), ..Content::default() };
             owned.put_secret(tenant, component::KONNECTIVITY_CERTIFICATE, old.as_ref(), content).await?;
         }
@@ -182,7 +182,7 @@ impl<'a> Writer<'a> {
         let access = Access {
             server: format!("https://localhost:{}", tenant.spec.network_profile.port),
             authority: self.trust.bundle(),
-            credential: credential(&pair, "tls"),
+            credential: Credential::read(&pair.data, "tls"),
         };
         let text =
             render(&access, "kubernetes", &leaf, live.as_ref().map_or("", |it| it.file(KONNECTIVITY_KUBECONFIG)))?;
@@ -203,9 +203,10 @@ impl<'a> Writer<'a> {
     ) -> anyhow::Result<Stored> {
         let live = self.pass.secret(component).await?;
         let held = live.clone().unwrap_or_default();
-        let Credential { certificate, key } = issuer.keep(&held, Some(credential(&held, stem)), leaf).await?;
+        let mut credential = issuer.keep(&held, Some(Credential::read(&held.data, stem)), leaf).await?;
+        credential.certificate = chain(&credential.certificate);
         let content = Content {
-            data: Files::from([(format!("{stem}.crt"), chain(&certificate)), (format!("{stem}.key"), key)]),
+            data: credential.files(stem),
             lifecycle: Some(Lifecycle::X509),
             secret_type: (stem == "tls").then_some(TLS),
             ..Content::default()
@@ -240,11 +241,6 @@ impl<'a> Writer<'a> {
     fn issuer_for(self, lifetime: SignedDuration) -> Issuer<'a> {
         Issuer { authority: &self.trust.signer, lifetime, keys: &self.pass.host.keys, alarm: self.pass.alarm }
     }
-}
-
-fn credential(secret: &Stored, stem: &str) -> Credential {
-    let file = |extension| secret.file(&format!("{stem}.{extension}")).to_owned();
-    Credential { certificate: file("crt"), key: file("key") }
 }
 
 fn render(access: &Access, cluster: &str, leaf: &Leaf, stored: &str) -> anyhow::Result<String> {

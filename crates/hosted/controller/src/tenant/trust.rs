@@ -14,10 +14,11 @@ use navarch_pki::{Authority, Credential, Error, Validity, certificates};
 use crate::renewal::DEADLINE;
 use crate::stored::Files;
 
-const SIGNER: [&str; 2] = ["ca.crt", "ca.key"];
-/// The same pair, under the names that Cluster API and cert-manager use.
-const COPY: [&str; 2] = ["tls.crt", "tls.key"];
-const SUCCESSOR: [&str; 2] = ["next.crt", "next.key"];
+/// As `ca.crt` and `ca.key`.
+const SIGNER: &str = "ca";
+/// The same pair, under the name that Cluster API and cert-manager use.
+const COPY: &str = "tls";
+const SUCCESSOR: &str = "next";
 const PREDECESSORS: &str = "previous.crt";
 const BRIDGES: &str = "bridge.crt";
 const BUNDLE: &str = "trust.crt";
@@ -52,26 +53,25 @@ impl Trust {
 
     /// `stored`, with this in place of what it held. Entries that others added stay.
     pub fn write(&self, mut stored: Files) -> Files {
-        let pair = |[certificate, key]: [&'static str; 2], authority: Option<&Authority>| {
-            let held = authority.map(Authority::credential);
-            [(certificate, held.map(|it| it.certificate.clone())), (key, held.map(|it| it.key.clone()))]
-        };
-        let list = |pems: &[String]| (!pems.is_empty()).then(|| pems.concat());
-        let pairs = [
-            pair(SIGNER, Some(&self.signer)),
-            pair(COPY, Some(&self.signer)),
-            pair(SUCCESSOR, self.successor.as_ref()),
-        ];
-        let others = [
-            (PREDECESSORS, list(&self.predecessors)),
-            (BRIDGES, list(&self.bridges)),
-            (BUNDLE, (self.file() == BUNDLE).then(|| self.bundle())),
-        ];
-        for (name, text) in pairs.into_iter().flatten().chain(others) {
-            match text {
-                Some(text) => stored.insert(name.to_owned(), text),
-                None => stored.remove(name),
-            };
+        for file in Credential::file_names(SUCCESSOR) {
+            stored.remove(&file);
+        }
+        for file in [PREDECESSORS, BRIDGES, BUNDLE] {
+            stored.remove(file);
+        }
+        stored.extend(self.signer.credential().files(SIGNER));
+        stored.extend(self.signer.credential().files(COPY));
+        if let Some(successor) = &self.successor {
+            stored.extend(successor.credential().files(SUCCESSOR));
+        }
+        if self.has_predecessors() {
+            stored.insert(PREDECESSORS.to_owned(), self.predecessors.concat());
+        }
+        if !self.bridges.is_empty() {
+            stored.insert(BRIDGES.to_owned(), self.bridges.concat());
+        }
+        if self.file() == BUNDLE {
+            stored.insert(BUNDLE.to_owned(), self.bundle());
         }
         stored
     }
@@ -84,7 +84,7 @@ impl Trust {
 
     /// The entry of the Secret that holds the [`bundle`](Self::bundle).
     pub fn file(&self) -> &'static str {
-        if self.is_introducing() || self.has_predecessors() { BUNDLE } else { SIGNER[0] }
+        if self.is_introducing() || self.has_predecessors() { BUNDLE } else { "ca.crt" }
     }
 
     /// A leaf of the signer, followed by what leads from it to the earlier authorities.
@@ -129,13 +129,9 @@ pub fn signer(files: &Files) -> Result<Option<Authority>, Error> {
 }
 
 /// `None` if both entries are absent. Half a pair is an error, so that it is never overwritten.
-pub fn load(files: &Files, names: [&str; 2]) -> Result<Option<Authority>, Error> {
-    let [certificate, key] = names.map(|name| files.get(name).cloned().unwrap_or_default());
-    if certificate.is_empty() && key.is_empty() {
-        Ok(None)
-    } else {
-        Authority::load(Credential { certificate, key }).map(Some)
-    }
+pub fn load(files: &Files, name: &str) -> Result<Option<Authority>, Error> {
+    let credential = Credential::read(files, name);
+    if credential.is_empty() { Ok(None) } else { Authority::load(credential).map(Some) }
 }
 
 /// When an authority is replaced unasked: with a tenth of its life left, which gives nodes that long to learn the next.
@@ -174,8 +170,7 @@ mod tests {
             files = trust.write(files);
         }
         let trust = Trust::read(&files, day(today)).unwrap().unwrap();
-        let names =
-            trust.write(files).into_keys().filter(|name| !SIGNER.contains(&&**name) && !COPY.contains(&&**name));
+        let names = trust.write(files).into_keys().filter(|name| !name.starts_with(SIGNER) && !name.starts_with(COPY));
         let trusted = certificates(&trust.bundle()).count();
         assert_eq!(format!("{:?} {trusted} {}", Vec::from_iter(names).join(" "), trust.bridges.len()), expected);
     }

@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use navarch_pki::{Algorithm, Authority, Leaf, Usage};
+use navarch_pki::Authority;
 use serde_json::{Value, json};
 
 use super::{Probes, Settings, Site, Storage, Workload};
@@ -37,14 +37,12 @@ impl EtcdCluster<'_> {
         hosts: &[String],
         peer_hosts: &[String],
     ) -> Result<Authority, Error> {
-        let authority = bundle.authority("ca", &format!("{}-ca", self.name), Algorithm::Rsa2048)?;
         let members = Vec::from_iter(self.members().map(|member| self.host(&member)));
         let service = format!("{}.{}.svc", self.client_service(), self.site.namespace);
         let usual = ["localhost".into(), "127.0.0.1".into(), format!("{service}.{}", self.dns_domain), service];
-        bundle.leaf("server", &authority, &Leaf::server(&self.name, [&members[..], &usual, hosts].concat()))?;
-        let peer = Leaf::server(&self.name, [&members[..], peer_hosts].concat());
-        bundle.leaf("peer", &authority, &Leaf { usage: Usage::Peer, ..peer })?;
-        Ok(authority)
+        let hosts = [&members[..], &usual, hosts].concat();
+        let peer_hosts = [&members[..], peer_hosts].concat();
+        crate::etcd::credentials(bundle, &self.name, &hosts, &peer_hosts)
     }
 
     /// The Services, the StatefulSet and its disruption budget. `secret` holds the bundle.

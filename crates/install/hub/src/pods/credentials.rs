@@ -51,7 +51,9 @@ pub async fn keep(host: &Client, record: &Record, supplied: Option<Credential>) 
     };
     let plane = hub.plane(&record.endpoint);
     let own = |bundle: &mut Bundle| {
-        adopt(bundle, supplied);
+        if let Some(supplied) = &supplied {
+            bundle.adopt("ca", supplied);
+        }
         keep_encryption_key(bundle)?;
         let credentials = match &etcd {
             Some(etcd) => plane.credentials(bundle, etcd)?,
@@ -88,22 +90,13 @@ pub fn kubeconfig_of(access: &Access) -> String {
 pub async fn supplied(host: &Client, secret: &SecretRef) -> anyhow::Result<Credential> {
     let key = Key::new(&secret.namespace, &secret.name);
     let stored = host::get(host, &Resource::SECRETS, &key).await?;
-    let mut files =
-        files(&stored.with_context(|| format!("Secret {key}, which is to hold the authority, does not exist"))?);
-    let mut take = |file: &str| files.remove(file).unwrap_or_default();
-    let credential = Credential { certificate: take("tls.crt"), key: take("tls.key") };
+    let stored = stored.with_context(|| format!("Secret {key}, which is to hold the authority, does not exist"))?;
+    let credential = Credential::read(&files(&stored), "tls");
     match Authority::load(credential.clone()) {
         Ok(_) => Ok(credential),
         Err(error) => {
             Err(InvalidRequest(format!("tls.crt and tls.key of Secret {key} are no authority: {error}")).into())
         }
-    }
-}
-
-fn adopt(bundle: &mut Bundle, supplied: Option<Credential>) {
-    if let Some(Credential { certificate, key }) = supplied.filter(|_| !bundle.files().contains_key("ca.crt")) {
-        bundle.put("ca.crt".to_owned(), certificate);
-        bundle.put("ca.key".to_owned(), key);
     }
 }
 
