@@ -4,6 +4,8 @@
 //! certificates and kubeconfigs they read from a [`Bundle`]. Nothing here knows whether a component is a process or a
 //! container, or whether a bundle is a folder or a Secret, and nothing here does I/O or reads a clock.
 //!
+//! Hubs and tenants both make their pods from [`objects`] and [`pods::Pod`].
+//!
 //! Each component has its own key and identity. A cluster, its front proxy and etcd each have their own authority.
 //! The flags are those that Kubernetes 1.29 to 1.34 and etcd 3.4 to 3.6 have in common.
 
@@ -12,6 +14,7 @@ mod component;
 mod etcd;
 pub mod identity;
 mod kubeconfig;
+pub mod objects;
 mod plane;
 pub mod pods;
 mod role;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Context;
 use jiff::Timestamp;
 use navarch_api::keys::namespace;
+use navarch_controlplane::objects::{config_map, string_map};
 use navarch_membership::objects::Object;
 use navarch_pki::Validity;
 use navarch_runtime::{Client, Key, Resource};
@@ -36,8 +37,8 @@ pub fn of<'a>(prefix: &'a str, files: &'a BTreeMap<String, String>) -> impl Iter
 }
 
 pub async fn publish(hub: &Client, expiries: &Expiries) -> anyhow::Result<()> {
-    let data = json!({"data": {ENTRY: serde_json::to_string_pretty(expiries)?}});
-    Object::new(Resource::CONFIG_MAPS, &key(), data).ensure(hub).await
+    let data = string_map(&[(ENTRY, &serde_json::to_string_pretty(expiries)?)]);
+    Object::new(Resource::CONFIG_MAPS, &key(), json!(config_map(data))).ensure(hub).await
 }
 
 /// `None` on a hub whose certificates navarch does not look after.

@@ -2,6 +2,7 @@
 //!
 //! Call [`install`], start `navarch serve`, then call [`await_available`].
 
+mod access;
 mod roles;
 mod rollouts;
 mod serving;
@@ -10,8 +11,10 @@ mod webhooks;
 use std::time::Duration;
 
 use anyhow::Context;
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use k8s_openapi::ByteString;
+use k8s_openapi::api::admissionregistration::v1::WebhookClientConfig;
+use k8s_openapi::api::core::v1::{Service, ServiceSpec};
+use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::{APIService, APIServiceSpec, ServiceReference};
 use navarch_api::keys::{self, namespace};
 use navarch_api::{crds, kinds};
 use navarch_runtime::{Client, Error, Key, Patch, Resource};
@@ -68,9 +71,9 @@ impl Endpoint {
 }
 
 impl HubOptions {
-    fn client_config(&self, path: &str) -> Value {
+    fn client_config(&self, path: &str) -> WebhookClientConfig {
         let url = format!("https://{}:{}{path}", self.endpoint.host(), self.endpoint.port());
-        json!({"url": url, "caBundle": STANDARD.encode(&self.ca_bundle)})
+        WebhookClientConfig { url: Some(url), ca_bundle: Some(ByteString(self.ca_bundle.clone())), service: None }
     }
 }
 
@@ -90,7 +93,7 @@ pub async fn objects(hub: &Client, options: &HubOptions) -> anyhow::Result<Vec<O
     let (guards, guarding_webhooks) = rollouts::guards(hub, options).await?;
     // Webhooks go before CRDs, so that no object of ours is ever stored unchecked.
     let objects = [
-        access(&options.user),
+        access::objects(&options.user),
         roles::all(),
         guards,
         webhooks::configurations(options, guarding_webhooks),
@@ -103,7 +106,7 @@ pub async fn objects(hub: &Client, options: &HubOptions) -> anyhow::Result<Vec<O
 /// Writes what `navarch serve --parts fleet,mesh` needs besides.
 pub async fn install_mesh(hub: &Client, options: &HubOptions) -> anyhow::Result<()> {
     let webhooks =
-        navarch_mesh::admission::configurations(|path| options.client_config(path), &[keys::HUB_USER.into()]);
+        navarch_mesh::admission::configurations(|path| json!(options.client_config(path)), &[keys::HUB_USER.into()]);
     let crds = navarch_mesh::crds();
     for (resource, object) in webhooks.into_iter().chain(crds.iter().map(|crd| (Resource::CRDS, crd.clone()))) {
         Object::new(resource, &Key::of(&object), object).ensure(hub).await?;
@@ -166,36 +169,6 @@ pub fn condition(object: &Value, type_: &str) -> Progress<()> {
     }
 }
 
-fn access(own: &str) -> Vec<Object> {
-    let user = |name: &str| json!({"apiGroup": Resource::CLUSTER_ROLES.group, "kind": "User", "name": name});
-    let proxy = json!({"apiGroups": [kinds::CLUSTER_GROUP], "resources": ["clusters/proxy"], "verbs": ["*"]});
-    vec![
-        // Any kind may be propagated, and the Cluster API acts as any caller, so no narrower role would do.
-        Object::cluster_role_binding(keys::HUB_USER, "cluster-admin", user(own)),
-        Object::cluster_role(PROXY_ADMIN, json!([proxy])),
-        Object::cluster_role_binding(PROXY_ADMIN, PROXY_ADMIN, user("system:admin")),
-        lease_flow(own),
-    ]
-}
-
-/// Keeps renewals of the Lease from queueing behind the controllers' own requests when the hub is busy.
-fn lease_flow(user: &str) -> Object {
-    let flows = Resource::cluster("flowcontrol.apiserver.k8s.io", "v1", "FlowSchema", "flowschemas");
-    let leases = json!({
-        "verbs": ["*"],
-        "apiGroups": [Resource::LEASES.group],
-        "resources": [Resource::LEASES.plural],
-        "namespaces": [namespace::SYSTEM],
-    });
-    let spec = json!({
-        "priorityLevelConfiguration": {"name": "leader-election"},
-        "matchingPrecedence": 100,
-        "distinguisherMethod": {"type": "ByUser"},
-        "rules": [{"subjects": [{"kind": "User", "user": {"name": user}}], "resourceRules": [leases]}],
-    });
-    Object::new(flows, &Key::cluster("navarch-leader-election"), json!({"spec": spec}))
-}
-
 fn definitions(options: &HubOptions) -> Vec<Object> {
     let webhook =
         json!({"clientConfig": options.client_config(keys::webhook::CONVERT), "conversionReviewVersions": ["v1"]});
@@ -209,18 +182,29 @@ fn definitions(options: &HubOptions) -> Vec<Object> {
 }
 
 fn cluster_api(options: &HubOptions) -> Vec<Object> {
-    let service = json!({"spec": {"type": "ExternalName", "externalName": options.endpoint.host()}});
-    let api_service = json!({"spec": {
-        "group": kinds::PUBLIC_CLUSTER.group,
-        "version": kinds::PUBLIC_CLUSTER.version,
-        "groupPriorityMinimum": 2000,
+    let service = ServiceSpec {
+        type_: Some("ExternalName".into()),
+        external_name: Some(options.endpoint.host()),
+        ..Default::default()
+    };
+    let api_service = APIServiceSpec {
+        group: Some(kinds::PUBLIC_CLUSTER.group.into()),
+        version: Some(kinds::PUBLIC_CLUSTER.version.into()),
+        group_priority_minimum: 2000,
         // Above the 100 that the hub gives the CRD's own version, so that clients prefer this one.
-        "versionPriority": 200,
-        "service": {"namespace": namespace::SYSTEM, "name": SERVICE, "port": options.endpoint.port()},
-        "caBundle": STANDARD.encode(&options.ca_bundle),
-    }});
+        version_priority: 200,
+        service: Some(ServiceReference {
+            namespace: Some(namespace::SYSTEM.into()),
+            name: Some(SERVICE.into()),
+            port: Some(options.endpoint.port().into()),
+        }),
+        ca_bundle: Some(ByteString(options.ca_bundle.clone())),
+        insecure_skip_tls_verify: None,
+    };
+    let service = Service { spec: Some(service), ..Default::default() };
+    let api_service = APIService { spec: Some(api_service), ..Default::default() };
     vec![
-        Object::new(Resource::SERVICES, &Key::new(namespace::SYSTEM, SERVICE), service),
-        Object::new(Resource::API_SERVICES, &Key::cluster(API_SERVICE), api_service),
+        Object::new(Resource::SERVICES, &Key::new(namespace::SYSTEM, SERVICE), json!(service)),
+        Object::new(Resource::API_SERVICES, &Key::cluster(API_SERVICE), json!(api_service)),
     ]
 }

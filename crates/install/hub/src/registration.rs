@@ -86,13 +86,14 @@ impl Registration {
     }
 
     async fn store(&self, stored: Option<Value>, files: &BTreeMap<String, String>) -> anyhow::Result<()> {
-        let data: Value = files.iter().map(|(name, text)| (name.clone(), STANDARD.encode(text))).collect();
-        if let Some(mut secret) = stored {
-            secret["data"] = data;
-            self.client.replace::<Value>(&Resource::SECRETS.path(&self.secret), &secret).await?;
+        let mut secret = navarch_controlplane::objects::secret(files);
+        if let Some(mut stored) = stored {
+            stored["data"] = json!(secret.data);
+            self.client.replace::<Value>(&Resource::SECRETS.path(&self.secret), &stored).await?;
             return Ok(());
         }
-        let secret = json!({"metadata": {"name": self.secret.name}, "type": "kubernetes.io/tls", "data": data});
+        secret.metadata.name = Some(self.secret.name.clone());
+        secret.type_ = Some("kubernetes.io/tls".into());
         let create =
             || async { self.client.create::<Value>(&Resource::SECRETS, &self.secret.namespace, &secret).await };
         match create().await {

@@ -1,9 +1,11 @@
 //! The objects that run the operator in a cluster. The chart's are generated from them.
 
+use k8s_openapi::api::rbac::v1::PolicyRule;
+use navarch_controlplane::objects::rbac::{named_rule, rule};
 use navarch_controlplane::pods::{Probes, Settings, Site, Workload};
 use navarch_hub::pods;
 use navarch_runtime::{Key, Resource};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::karmada::{KARMADAS, crd};
 
@@ -21,16 +23,18 @@ pub struct Installation {
 }
 
 /// The rules of the operator's ClusterRole.
-fn rights() -> Vec<Value> {
-    let rule = |group: &str, resource: &str, verbs: &[&str]| json!({"apiGroups": [group], "resources": [resource], "verbs": verbs});
-    let mut definition = rule(&Resource::CRDS.group, &Resource::CRDS.plural, &["get", "create", "patch"]);
-    definition["resourceNames"] = json!([Key::of(&crd()).name]);
+fn rights() -> Vec<PolicyRule> {
     let own = [
-        definition,
-        rule(&KARMADAS.group, "karmadas", &["get", "list", "watch", "patch"]),
-        rule(&KARMADAS.group, "karmadas/status", &["update"]),
-        rule("", "events", &["create"]),
-        rule("coordination.k8s.io", "leases", &["get", "create", "update"]),
+        named_rule(
+            &Resource::CRDS.group,
+            &Resource::CRDS.plural,
+            vec![Key::of(&crd()).name],
+            &["get", "create", "patch"],
+        ),
+        rule(&KARMADAS.group, &["karmadas"], &["get", "list", "watch", "patch"]),
+        rule(&KARMADAS.group, &["karmadas/status"], &["update"]),
+        rule("", &["events"], &["create"]),
+        rule("coordination.k8s.io", &["leases"], &["get", "create", "update"]),
     ];
     own.into_iter().chain(pods::rights()).collect()
 }
@@ -38,14 +42,13 @@ fn rights() -> Vec<Value> {
 impl Installation {
     /// Everything, in the order of writing.
     pub fn objects(&self) -> Vec<Value> {
-        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}});
+        let namespace = self.site().namespace_object();
         [namespace, crd()].into_iter().chain(self.workload()).collect()
     }
 
     /// The account with its rights, and the Deployment.
     pub fn workload(&self) -> Vec<Value> {
-        let site =
-            Site { namespace: self.namespace.clone(), pull_secrets: self.pull_secrets.clone(), ..Site::default() };
+        let site = self.site();
         let settings = Settings { replicas: Some(self.replicas), ..Settings::default() };
         let mut args = vec!["operator".into(), "run".into(), format!("--image={}", self.image)];
         args.push(format!("--metrics-listen=0.0.0.0:{METRICS_PORT}"));
@@ -57,5 +60,9 @@ impl Installation {
             .port("metrics", METRICS_PORT)
             .probes(&Probes { port: METRICS_PORT, scheme: "HTTP", ready: "/readyz", live: Some("/healthz") });
         [pods::account(&site, NAME, &Resource::CLUSTER_ROLES, &rights()), pods.deployment()].concat()
+    }
+
+    fn site(&self) -> Site {
+        Site { namespace: self.namespace.clone(), pull_secrets: self.pull_secrets.clone(), ..Site::default() }
     }
 }

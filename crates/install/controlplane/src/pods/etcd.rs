@@ -2,10 +2,13 @@
 
 use std::net::Ipv4Addr;
 
+use k8s_openapi::api::core::v1::{ObjectFieldSelector, ServiceSpec};
 use navarch_pki::Authority;
 use serde_json::{Value, json};
 
+use super::workload::{run_as, volume_name};
 use super::{Probes, Settings, Site, Storage, Workload};
+use crate::objects::{container, service_port};
 use crate::{Bundle, Component, Error, Etcd};
 
 const CLIENT_PORT: u16 = 2379;
@@ -55,29 +58,24 @@ impl EtcdCluster<'_> {
             .port("metrics", METRICS_PORT)
             // A restart cures neither a lost quorum nor a long replay.
             .probes(&Probes { port: METRICS_PORT, scheme: "HTTP", ready: "/health", live: None });
-        workload.container["env"] = json!([{"name": "POD_NAME", "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.name"}}}]);
-        // No member is ready before a quorum has started.
-        let mut spec = json!({"serviceName": self.name, "podManagementPolicy": "Parallel"});
-        let workload = match storage {
-            Storage::Claim(claim) => {
-                spec["volumeClaimTemplates"] = json!([{"metadata": {"name": VOLUME}, "spec": claim}]);
-                workload.mount(FOLDER, VOLUME)
-            }
-            Storage::EmptyDir(source) => workload.volume(FOLDER, json!({"emptyDir": source})),
-            Storage::HostPath(source) => {
-                // The kubelet makes such a folder for root alone.
-                workload.pod["securityContext"] = json!({"runAsUser": 0, "seccompProfile": {"type": "RuntimeDefault"}});
-                workload.volume(FOLDER, json!({"hostPath": source}))
-            }
+        let name = ObjectFieldSelector { api_version: Some("v1".into()), field_path: "metadata.name".into() };
+        workload.container.env = Some(vec![container::field_variable("POD_NAME", name)]);
+        let claims = add_storage(&mut workload, storage);
+
+        let (client, peer) = (service_port("client", CLIENT_PORT), service_port("peer", PEER_PORT));
+        let members = ServiceSpec {
+            cluster_ip: Some("None".into()),
+            // No member is ready before a quorum has started.
+            publish_not_ready_addresses: Some(true),
+            ports: Some(vec![client.clone(), peer]),
+            ..Default::default()
         };
-        let (client, peer) =
-            (json!({"name": "client", "port": CLIENT_PORT}), json!({"name": "peer", "port": PEER_PORT}));
-        let members = json!({"clusterIP": "None", "publishNotReadyAddresses": true, "ports": [client, peer]});
+        let clients = ServiceSpec { ports: Some(vec![client]), ..Default::default() };
         let services = [
-            workload.service(&self.name, members),
-            workload.service(&self.client_service(), json!({"ports": [client]})),
+            self.site.object(&self.name, workload.service(members)),
+            self.site.object(&self.client_service(), workload.service(clients)),
         ];
-        services.into_iter().chain(workload.objects("StatefulSet", spec)).collect()
+        services.into_iter().chain(workload.stateful_set(claims)).collect()
     }
 
     fn component(&self) -> Component {
@@ -108,4 +106,24 @@ impl EtcdCluster<'_> {
     fn client_service(&self) -> String {
         format!("{}-client", self.name)
     }
+}
+
+/// Mounts the storage, whose fields are as the user wrote them, and returns the claim templates that it needs.
+fn add_storage(workload: &mut Workload<'_>, storage: &Storage) -> Vec<Value> {
+    let name = volume_name(FOLDER);
+    let volume = match storage {
+        Storage::Claim(spec) => {
+            workload.mount(FOLDER, VOLUME);
+            return vec![json!({"metadata": {"name": VOLUME}, "spec": spec})];
+        }
+        Storage::EmptyDir(source) => json!({"name": name, "emptyDir": source}),
+        Storage::HostPath(source) => {
+            // The kubelet makes such a folder for root alone.
+            workload.pod.security_context = Some(run_as(0));
+            json!({"name": name, "hostPath": source})
+        }
+    };
+    workload.mount(FOLDER, &name);
+    workload.extra_volumes.insert(0, volume);
+    Vec::new()
 }

@@ -1,19 +1,25 @@
-//! Components as pods: the Deployments, StatefulSets, Services and disruption budgets that run them, as JSON.
+//! Components as pods: the Deployments, StatefulSets, Services and disruption budgets that run them.
 //!
-//! Every container names its command, runs without root on a read-only root file system, and is given only the files
-//! that its flags name.
+//! Hubs and tenants both render a [`Pod`]. A hub has a [`Workload`] for each program, whose container runs without
+//! root on a read-only root file system, and is given only the files that its flags name.
 
 mod etcd;
 mod settings;
+mod template;
 mod workload;
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::{ClusterResourceScope, Metadata, NamespaceResourceScope};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 pub use etcd::EtcdCluster;
 pub use settings::{Budget, Settings, Storage};
-pub use workload::{PKI_FOLDER, Probes, WORKLOAD_LABEL, Workload};
+pub use template::{Container, ContainerOverrides, Order, Pod, PodOverrides};
+pub use workload::{PKI_FOLDER, Probes, SECRET_MODE, WORKLOAD_LABEL, Workload};
 
 /// What the objects of several workloads have in common.
 #[derive(Clone, Debug, Default)]
@@ -24,16 +30,33 @@ pub struct Site {
 }
 
 impl Site {
-    /// `fields` is a JSON object with everything but the type and identity.
-    pub fn object(&self, api_version: &str, kind: &str, name: &str, mut fields: Value) -> Value {
-        fields["apiVersion"] = api_version.into();
-        fields["kind"] = kind.into();
-        fields["metadata"]["name"] = name.into();
-        fields["metadata"]["namespace"] = self.namespace.as_str().into();
-        for (label, value) in &self.labels {
-            fields["metadata"]["labels"][label] = json!(value);
-        }
-        without_empty(fields)
+    /// Gives `object` its name, the namespace and the common labels, and returns it as it is sent.
+    pub fn object<K>(&self, name: &str, mut object: K) -> Value
+    where
+        K: Metadata<Ty = ObjectMeta, Scope = NamespaceResourceScope> + Serialize,
+    {
+        object.metadata_mut().namespace = Some(self.namespace.clone());
+        self.identify(name, object.metadata_mut());
+        without_empty(json!(object))
+    }
+
+    /// The same for a kind without namespaces.
+    pub fn cluster_object<K>(&self, name: &str, mut object: K) -> Value
+    where
+        K: Metadata<Ty = ObjectMeta, Scope = ClusterResourceScope> + Serialize,
+    {
+        self.identify(name, object.metadata_mut());
+        without_empty(json!(object))
+    }
+
+    /// The Namespace itself. Others may use it too, so it gets none of the labels.
+    pub fn namespace_object(&self) -> Value {
+        Self::default().cluster_object(&self.namespace, Namespace::default())
+    }
+
+    fn identify(&self, name: &str, metadata: &mut ObjectMeta) {
+        metadata.name = Some(name.to_owned());
+        metadata.labels.get_or_insert_default().extend(self.labels.clone());
     }
 }
 

@@ -2,8 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::core::v1::{PersistentVolumeClaimSpec, VolumeResourceRequirements};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
+
+use crate::objects::container::quantities;
+use crate::objects::strings;
 
 /// Each `Value` is the Kubernetes type of the same name, and `null` leaves it to the workload's default.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -69,8 +73,11 @@ pub enum Storage {
 
 impl Default for Storage {
     fn default() -> Self {
-        Self::Claim(
-            serde_json::json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "5Gi"}}}),
-        )
+        let resources = VolumeResourceRequirements { requests: Some(quantities(&[("storage", "5Gi")])), limits: None };
+        Self::Claim(json!(PersistentVolumeClaimSpec {
+            access_modes: Some(strings(["ReadWriteOnce"])),
+            resources: Some(resources),
+            ..Default::default()
+        }))
     }
 }

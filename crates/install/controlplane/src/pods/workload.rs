@@ -2,16 +2,27 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::apps::v1::{Deployment, DeploymentSpec, StatefulSet, StatefulSetSpec};
+use k8s_openapi::api::core::v1::{
+    self as core, LocalObjectReference, PodSecurityContext, PodSpec, Probe, ResourceRequirements, SeccompProfile,
+    Service, ServiceSpec, TopologySpreadConstraint, Volume,
+};
+use k8s_openapi::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::{Value, json};
 
-use super::{Budget, Settings, Site};
-use crate::Component;
+use super::{Budget, Container, ContainerOverrides, Order, Pod, PodOverrides, Settings, Site, without_empty};
+use crate::objects::{container, labelled, rolling_update, selector, string_map, volume};
+use crate::{Component, Program};
 
 /// Holds the workload's name, and is the only label by which its pods are selected.
 pub const WORKLOAD_LABEL: &str = "navarch.io/workload";
 /// Where a component finds its bundle.
 pub const PKI_FOLDER: &str = "/etc/navarch/pki";
-const USER: u32 = 65532;
+/// A Secret's files can be read by the pod's user and group alone.
+pub const SECRET_MODE: i32 = 0o440;
+const USER: i64 = 65532;
 
 pub struct Workload<'a> {
     site: &'a Site,
@@ -20,11 +31,10 @@ pub struct Workload<'a> {
     replicas: u32,
     labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
-    ports: Vec<Value>,
-    mounts: Vec<Value>,
-    volumes: Vec<Value>,
-    pub(super) container: Value,
-    pub(super) pod: Value,
+    pub(super) container: core::Container,
+    pub(super) pod: PodSpec,
+    /// The volumes that the user wrote.
+    pub(super) extra_volumes: Vec<Value>,
 }
 
 /// How the kubelet asks a container about its health.
@@ -45,50 +55,42 @@ impl<'a> Workload<'a> {
         command: &str,
         args: &[String],
     ) -> Self {
-        let container = json!({
-            "name": command,
-            "image": settings.image.as_deref().unwrap_or(image),
-            "imagePullPolicy": settings.image_pull_policy.as_deref().unwrap_or("IfNotPresent"),
-            "command": [command],
-            "args": args,
-            "resources": settings.resources,
+        let mut container = core::Container {
+            args: Some(args.to_vec()),
             // So that a pod's status says why it crashed.
-            "terminationMessagePolicy": "FallbackToLogsOnError",
-            "securityContext": {
-                "allowPrivilegeEscalation": false,
-                "readOnlyRootFilesystem": true,
-                "capabilities": {"drop": ["ALL"]},
-            },
-        });
-        let pod = json!({
-            "automountServiceAccountToken": false,
+            termination_message_policy: Some("FallbackToLogsOnError".into()),
+            security_context: Some(container::restricted(None)),
+            ..container::new(command, settings.image.as_deref().unwrap_or(image), &[command])
+        };
+        if let Some(policy) = &settings.image_pull_policy {
+            container.image_pull_policy = Some(policy.clone());
+        }
+        let pull_secrets = site.pull_secrets.iter().map(|name| LocalObjectReference { name: name.clone() });
+        let pod = PodSpec {
+            automount_service_account_token: Some(false),
             // etcd would read the variables of a Service `etcd` as its own flags.
-            "enableServiceLinks": false,
-            "securityContext": {
-                "runAsNonRoot": true,
-                "runAsUser": USER,
-                "runAsGroup": USER,
-                "fsGroup": USER,
-                "seccompProfile": {"type": "RuntimeDefault"},
-            },
-            "imagePullSecrets": site.pull_secrets.iter().map(|name| json!({"name": name})).collect::<Value>(),
-            "affinity": settings.affinity,
-            "tolerations": settings.tolerations,
-            "nodeSelector": settings.node_selector,
-            "priorityClassName": settings.priority_class_name,
-        });
+            enable_service_links: Some(false),
+            security_context: Some(PodSecurityContext {
+                run_as_non_root: Some(true),
+                run_as_group: Some(USER),
+                fs_group: Some(USER),
+                ..run_as(USER)
+            }),
+            image_pull_secrets: Some(pull_secrets.collect()),
+            node_selector: Some(settings.node_selector.clone()),
+            priority_class_name: settings.priority_class_name.clone(),
+            ..Default::default()
+        };
         Self {
             site,
             name: name.to_owned(),
             settings,
             replicas: settings.replicas.unwrap_or(1),
-            labels: BTreeMap::from([("app".to_owned(), name.to_owned())]),
+            labels: string_map(&[("app", name)]),
             annotations: settings.annotations.clone(),
-            ports: Vec::new(),
-            mounts: Vec::new(),
-            volumes: Vec::new(),
             container,
             pod,
+            extra_volumes: settings.extra_volumes.clone(),
         }
     }
 
@@ -98,18 +100,22 @@ impl<'a> Workload<'a> {
         name: &str,
         settings: &'a Settings,
         image: &str,
-        component: Component,
+        mut component: Component,
         secret: &str,
     ) -> Self {
-        let gates = Vec::from_iter(settings.feature_gates.iter().map(|(gate, is_on)| format!("{gate}={is_on}")));
-        let component = if gates.is_empty() { component } else { component.flag("feature-gates", gates.join(",")) };
-        let component = settings.extra_args.iter().fold(component, |component, (flag, it)| component.flag(flag, it));
+        if !settings.feature_gates.is_empty() {
+            let gates = Vec::from_iter(settings.feature_gates.iter().map(|(gate, is_on)| format!("{gate}={is_on}")));
+            component = component.flag("feature-gates", gates.join(","));
+        }
+        for (flag, value) in &settings.extra_args {
+            component = component.flag(flag, value);
+        }
         let files = Vec::from_iter(component.files());
         let mut workload =
             Self::new(site, name, settings, image, component.program.command(), &component.args(PKI_FOLDER));
-        if component.program == crate::Program::ApiServer {
+        if component.program == Program::ApiServer {
             // The official image marks the program with this capability, and it cannot be started without it.
-            workload.container["securityContext"]["capabilities"]["add"] = json!(["NET_BIND_SERVICE"]);
+            workload.container.security_context = Some(container::restricted(Some("NET_BIND_SERVICE")));
         }
         workload.secret(PKI_FOLDER, secret, &files)
     }
@@ -119,9 +125,8 @@ impl<'a> Workload<'a> {
     }
 
     pub fn default_requests(mut self, cpu: &str, memory: &str) -> Self {
-        if self.settings.resources.is_null() {
-            self.container["resources"] = json!({"requests": {"cpu": cpu, "memory": memory}});
-        }
+        let requests = container::quantities(&[("cpu", cpu), ("memory", memory)]);
+        self.container.resources = Some(ResourceRequirements { requests: Some(requests), ..Default::default() });
         self
     }
 
@@ -138,24 +143,26 @@ impl<'a> Workload<'a> {
     }
 
     pub fn account(mut self, name: &str) -> Self {
-        self.pod["serviceAccountName"] = name.into();
-        self.pod["automountServiceAccountToken"] = true.into();
+        self.pod.service_account_name = Some(name.to_owned());
+        self.pod.automount_service_account_token = Some(true);
         self
     }
 
     pub fn port(mut self, name: &str, port: u16) -> Self {
-        self.ports.push(json!({"name": name, "containerPort": port}));
+        self.container.ports.get_or_insert_default().push(container::port(name, port, None));
         self
     }
 
     pub fn probes(mut self, probes: &Probes) -> Self {
-        let probe = |path: &str, period: u32, failures: u32| {
-            let request = json!({"path": path, "port": probes.port, "scheme": probes.scheme});
-            json!({"httpGet": request, "periodSeconds": period, "timeoutSeconds": 10, "failureThreshold": failures})
+        let probe = |path, period, failures| Probe {
+            period_seconds: Some(period),
+            timeout_seconds: Some(10),
+            failure_threshold: Some(failures),
+            ..container::http_probe(Some(probes.scheme), probes.port, path)
         };
-        self.container["readinessProbe"] = probe(probes.ready, 2, 3);
-        // Patient enough for a slow start, since a restart would only make that slower.
-        self.container["livenessProbe"] = json!(probes.live.map(|path| probe(path, 15, 12)));
+        self.container.readiness_probe = Some(probe(probes.ready, 2, 3));
+        // Long enough for a slow start, since a restart would only make that slower.
+        self.container.liveness_probe = probes.live.map(|path| probe(path, 15, 12));
         self
     }
 
@@ -164,80 +171,132 @@ impl<'a> Workload<'a> {
         if files.is_empty() {
             return self;
         }
-        let items: Value = files.iter().map(|file| json!({"key": file, "path": file})).collect();
-        self.volume(folder, json!({"secret": {"secretName": secret, "items": items, "defaultMode": 0o440}}))
+        self.volume(folder, volume::secret(&volume_name(folder), secret, Some(volume::items("", files)), SECRET_MODE))
     }
 
-    /// `source` is a volume without its name.
-    pub fn volume(mut self, folder: &str, mut source: Value) -> Self {
-        let name = volume_name(folder);
-        source["name"] = name.as_str().into();
-        self.volumes.push(source);
-        self.mount(folder, &name)
+    pub fn config_map(self, folder: &str, config_map: &str) -> Self {
+        self.volume(folder, volume::config_map(&volume_name(folder), config_map, None))
     }
 
-    pub(super) fn mount(mut self, folder: &str, volume: &str) -> Self {
-        self.mounts.push(json!({"name": volume, "mountPath": folder}));
+    fn volume(mut self, folder: &str, volume: Volume) -> Self {
+        self.mount(folder, &volume.name);
+        self.pod.volumes.get_or_insert_default().push(volume);
         self
     }
 
+    pub(super) fn mount(&mut self, folder: &str, volume: &str) {
+        self.container.volume_mounts.get_or_insert_default().push(volume::mount(volume, folder));
+    }
+
     /// A Service in front of the pods. `spec` lacks only the selector.
-    pub fn service(&self, name: &str, mut spec: Value) -> Value {
-        spec["selector"] = json!({WORKLOAD_LABEL: self.name});
-        self.site.object("v1", "Service", name, json!({"metadata": {"labels": self.labels}, "spec": spec}))
+    pub fn service(&self, spec: ServiceSpec) -> Service {
+        let spec = ServiceSpec { selector: Some(self.selector_labels()), ..spec };
+        Service { metadata: labelled(self.labels.clone()), spec: Some(spec), status: None }
     }
 
     /// The Deployment, which starts each new pod before it stops an old one, and its disruption budget.
     pub fn deployment(&self) -> Vec<Value> {
-        let strategy = json!({"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}});
-        self.objects("Deployment", json!({"strategy": strategy, "revisionHistoryLimit": 3}))
+        let spec = DeploymentSpec {
+            replicas: Some(self.replicas.cast_signed()),
+            selector: selector(self.selector_labels()),
+            strategy: Some(rolling_update(Some(IntOrString::Int(1)), IntOrString::Int(0))),
+            revision_history_limit: Some(3),
+            ..Default::default()
+        };
+        let deployment = Deployment { metadata: self.metadata(), spec: Some(spec), status: None };
+        self.with_pods(self.site.object(&self.name, deployment))
     }
 
-    pub(super) fn objects(&self, kind: &str, mut spec: Value) -> Vec<Value> {
-        spec["replicas"] = self.replicas.into();
-        spec["selector"] = self.selector();
-        spec["template"] = self.template();
-        let metadata = json!({"labels": self.all_labels(), "annotations": self.settings.annotations});
-        let workload = self.site.object("apps/v1", kind, &self.name, json!({"metadata": metadata, "spec": spec}));
+    /// The StatefulSet, whose pods start side by side, and its disruption budget. `claims` are its claim templates.
+    pub(super) fn stateful_set(&self, claims: Vec<Value>) -> Vec<Value> {
+        let spec = StatefulSetSpec {
+            replicas: Some(self.replicas.cast_signed()),
+            selector: selector(self.selector_labels()),
+            service_name: Some(self.name.clone()),
+            pod_management_policy: Some("Parallel".into()),
+            ..Default::default()
+        };
+        let mut set =
+            self.site.object(&self.name, StatefulSet { metadata: self.metadata(), spec: Some(spec), status: None });
+        if !claims.is_empty() {
+            set["spec"]["volumeClaimTemplates"] = without_empty(claims.into());
+        }
+        self.with_pods(set)
+    }
+
+    fn with_pods(&self, mut workload: Value) -> Vec<Value> {
+        workload["spec"]["template"] = without_empty(self.pod().template());
         [workload].into_iter().chain(self.budget()).collect()
     }
 
-    fn template(&self) -> Value {
-        let (mut pod, mut container) = (self.pod.clone(), self.container.clone());
-        container["ports"] = json!(self.ports);
-        container["volumeMounts"] = [&self.mounts[..], &self.settings.extra_volume_mounts].concat().into();
-        pod["containers"] = [&[container][..], &self.settings.sidecars].concat().into();
-        pod["volumes"] = [&self.volumes[..], &self.settings.extra_volumes].concat().into();
-        pod["topologySpreadConstraints"] = json!([{
-            "topologyKey": "kubernetes.io/hostname",
-            "maxSkew": 1,
-            "whenUnsatisfiable": "ScheduleAnyway",
-            "labelSelector": self.selector(),
-        }]);
-        json!({"metadata": {"labels": self.all_labels(), "annotations": self.annotations}, "spec": pod})
+    fn metadata(&self) -> ObjectMeta {
+        ObjectMeta { annotations: Some(self.settings.annotations.clone()), ..labelled(self.all_labels()) }
+    }
+
+    fn pod(&self) -> Pod {
+        let settings = self.settings;
+        let container = Container {
+            spec: self.container.clone(),
+            overrides: ContainerOverrides {
+                resources: settings.resources.clone(),
+                volume_mounts: json!(settings.extra_volume_mounts),
+                ..Default::default()
+            },
+        };
+        let spread = TopologySpreadConstraint {
+            topology_key: "kubernetes.io/hostname".into(),
+            max_skew: 1,
+            when_unsatisfiable: "ScheduleAnyway".into(),
+            label_selector: Some(selector(self.selector_labels())),
+            ..Default::default()
+        };
+        Pod {
+            metadata: ObjectMeta { annotations: Some(self.annotations.clone()), ..labelled(self.all_labels()) },
+            spec: PodSpec { topology_spread_constraints: Some(vec![spread]), ..self.pod.clone() },
+            containers: vec![container],
+            overrides: PodOverrides {
+                affinity: settings.affinity.clone(),
+                tolerations: json!(settings.tolerations),
+                containers: json!(settings.sidecars),
+                volumes: json!(self.extra_volumes),
+                ..Default::default()
+            },
+            order: Order::UserLast,
+        }
     }
 
     fn budget(&self) -> Option<Value> {
-        // One for a single pod would either allow everything or block every drain.
-        let usual = (self.replicas > 1).then(|| Budget::MaxUnavailable(1.into()));
-        let mut spec = json!(self.settings.disruption_budget.clone().or(usual)?);
-        spec["selector"] = self.selector();
-        let fields = json!({"metadata": {"labels": self.labels}, "spec": spec});
-        Some(self.site.object("policy/v1", "PodDisruptionBudget", &self.name, fields))
+        let limit = match &self.settings.disruption_budget {
+            Some(limit) => limit.clone(),
+            None if self.replicas > 1 => Budget::MaxUnavailable(1.into()),
+            // One for a single pod would either allow everything or block every drain.
+            None => return None,
+        };
+        let spec = PodDisruptionBudgetSpec { selector: Some(selector(self.selector_labels())), ..Default::default() };
+        let budget = PodDisruptionBudget { metadata: labelled(self.labels.clone()), spec: Some(spec), status: None };
+        let mut budget = self.site.object(&self.name, budget);
+        json_patch::merge(&mut budget["spec"], &json!(limit));
+        Some(budget)
     }
 
-    fn selector(&self) -> Value {
-        json!({"matchLabels": {WORKLOAD_LABEL: self.name}})
+    fn selector_labels(&self) -> BTreeMap<String, String> {
+        string_map(&[(WORKLOAD_LABEL, &self.name)])
     }
 
     /// The labels by which objects are found again win over the user's.
     fn all_labels(&self) -> BTreeMap<String, String> {
         let layers = [&self.labels, &self.settings.labels, &self.site.labels];
         let labels = layers.into_iter().flat_map(BTreeMap::clone);
-        labels.chain([(WORKLOAD_LABEL.to_owned(), self.name.clone())]).collect()
+        labels.chain(self.selector_labels()).collect()
     }
 }
 
-fn volume_name(folder: &str) -> String {
+/// A pod that runs as `user`, under the container runtime's seccomp profile.
+pub(super) fn run_as(user: i64) -> PodSecurityContext {
+    let profile = SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None };
+    PodSecurityContext { run_as_user: Some(user), seccomp_profile: Some(profile), ..Default::default() }
+}
+
+pub(super) fn volume_name(folder: &str) -> String {
     folder.trim_start_matches("/etc").trim_start_matches('/').replace('/', "-")
 }

@@ -2,11 +2,13 @@
 //!
 //! None of them reaches Works. A Work holds a whole manifest, which may be a Secret's, and is applied with full rights.
 
+use k8s_openapi::api::rbac::v1::{ClusterRole, PolicyRule};
 use navarch_api::kinds::{self, Kind};
 use navarch_api::rollout::{self, STAGED_ROLLOUT};
+use navarch_controlplane::objects::{labelled, rbac, string_map};
 use navarch_membership::objects::Object;
 use navarch_runtime::{Key, Resource};
-use serde_json::{Value, json};
+use serde_json::json;
 
 const KINDS: [Kind; 4] = [kinds::PROPAGATION_POLICY, kinds::OVERRIDE_POLICY, kinds::RESOURCE_BINDING, rollout::POLICY];
 const READ: [&str; 3] = ["get", "list", "watch"];
@@ -17,15 +19,14 @@ pub fn all() -> Vec<Object> {
 }
 
 fn role(name: &str, verbs: &[&str]) -> Object {
-    let labels = json!({format!("{}/aggregate-to-{name}", Resource::CLUSTER_ROLES.group): "true"});
-    let fields = json!({"metadata": {"labels": labels}, "rules": rules(verbs)});
-    Object::new(Resource::CLUSTER_ROLES, &Key::cluster(format!("karmada-{name}")), fields)
+    let label = format!("{}/aggregate-to-{name}", Resource::CLUSTER_ROLES.group);
+    let role = ClusterRole { metadata: labelled(string_map(&[(&label, "true")])), ..rbac::cluster_role(rules(verbs)) };
+    Object::new(Resource::CLUSTER_ROLES, &Key::cluster(format!("karmada-{name}")), json!(role))
 }
 
 /// As with a ResourceQuota, whoever is limited by a quota may read it and not change it.
-fn rules(verbs: &[&str]) -> Vec<Value> {
-    let rule =
-        |kind: &Kind, verbs: &[&str]| json!({"apiGroups": [kind.group], "resources": [kind.plural], "verbs": verbs});
+fn rules(verbs: &[&str]) -> Vec<PolicyRule> {
+    let rule = |kind: &Kind, verbs: &[&str]| rbac::rule(kind.group, &[kind.plural], verbs);
     // A patch pauses, resumes or aborts. The guards in `rollouts` keep it from approving.
     let steering: Vec<&str> = verbs.iter().copied().filter(|verb| READ.contains(verb) || *verb == "patch").collect();
     let others = [rule(&kinds::QUOTA, &READ[..]), rule(&STAGED_ROLLOUT, &steering)];
@@ -38,7 +39,8 @@ mod tests {
 
     #[test]
     fn an_editor_can_only_read_quotas() {
-        let on_quotas = rules(&WRITE).into_iter().filter(|rule| rule["resources"][0] == kinds::QUOTA.plural);
-        assert_eq!(Vec::from_iter(on_quotas.map(|rule| rule["verbs"].clone())), [json!(READ)]);
+        let on_quotas =
+            rules(&WRITE).into_iter().filter(|rule| rule.resources == Some(vec![kinds::QUOTA.plural.to_owned()]));
+        assert_eq!(Vec::from_iter(on_quotas.map(|rule| rule.verbs)), [READ]);
     }
 }

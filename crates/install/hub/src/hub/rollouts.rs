@@ -4,8 +4,13 @@
 //! RBAC verb `approve`: writing the approval, forging or deleting the progress, or taking the gate out of its policy.
 
 use anyhow::Context;
+use k8s_openapi::api::admissionregistration::v1::{
+    MatchResources, RuleWithOperations, ValidatingAdmissionPolicy, ValidatingAdmissionPolicySpec, ValidatingWebhook,
+    Variable,
+};
 use navarch_api::refusals::{self, Refusal};
 use navarch_api::rollout::{APPROVE_VERB, CLUSTER_POLICY, GROUP, POLICY, STAGED_ROLLOUT};
+use navarch_controlplane::objects::{admission, rbac};
 use navarch_membership::objects::Object;
 use navarch_runtime::{Client, Key, Resource};
 use serde_json::{Value, json};
@@ -35,14 +40,14 @@ const IS_NAMESPACE_CONTROLLER: &str = "request.operation == 'DELETE' && request.
 /// What must hold of each write to some resources.
 struct Guard {
     name: &'static str,
-    covered: Value,
+    covered: RuleWithOperations,
     rules: Vec<(String, Refusal)>,
 }
 
 /// The objects that guard the gates, and the webhooks that do so on a hub without admission policies (Kubernetes 1.29).
-pub async fn guards(hub: &Client, options: &HubOptions) -> anyhow::Result<(Vec<Object>, Vec<Value>)> {
+pub async fn guards(hub: &Client, options: &HubOptions) -> anyhow::Result<(Vec<Object>, Vec<ValidatingWebhook>)> {
     let verbs = ["get", "list", "watch", "patch", APPROVE_VERB];
-    let approver = json!([{"apiGroups": [GROUP], "resources": [STAGED_ROLLOUT.plural], "verbs": verbs}]);
+    let approver = json!([rbac::rule(GROUP, &[STAGED_ROLLOUT.plural], &verbs)]);
     let approver = Object::cluster_role("navarch-rollout-approver", approver);
     let served: Value =
         hub.read(&format!("/apis/{ADMISSION}/v1")).await.context("cannot list the hub's admission APIs")?;
@@ -72,7 +77,7 @@ fn all() -> [Guard; 2] {
         (format!("({CHANGES_ONLY_REQUESTS}) || ({IS_NAMESPACE_ENDING}) || {anywhere}"), refusals::ROLLOUT_EDIT),
     ];
     let operations = ["CREATE", "UPDATE", "DELETE"];
-    let covered = |resources: [&str; 2]| json!({"apiGroups": [GROUP], "apiVersions": ["*"], "operations": operations, "resources": resources, "scope": "*"});
+    let covered = |resources: [&str; 2]| webhooks::rule(&operations, GROUP, "*", &resources);
     let status = format!("{}/status", STAGED_ROLLOUT.plural);
     [
         Guard {
@@ -85,22 +90,23 @@ fn all() -> [Guard; 2] {
 }
 
 fn as_policy(Guard { name, covered, rules }: &Guard) -> [Object; 2] {
-    let validation = |(expression, refusal): &(String, Refusal)| json!({"expression": expression, "message": refusal.message, "reason": "Forbidden"});
-    let spec = json!({
-        "failurePolicy": "Fail",
-        "matchConstraints": {"resourceRules": [covered]},
-        "variables": [{"name": "home", "expression": HOME}, {"name": "keepsOwners", "expression": KEEPS_OWNERS}],
-        "validations": Value::from_iter(rules.iter().map(validation)),
-    });
+    let variable = |name: &str, expression: &str| Variable { name: name.into(), expression: expression.into() };
+    let validations = rules.iter().map(|(expression, refusal)| admission::validation(expression, refusal.message));
+    let covered = vec![admission::policy_rule(covered.clone())];
+    let spec = ValidatingAdmissionPolicySpec {
+        failure_policy: Some("Fail".into()),
+        match_constraints: Some(MatchResources { resource_rules: Some(covered), ..Default::default() }),
+        variables: Some(vec![variable("home", HOME), variable("keepsOwners", KEEPS_OWNERS)]),
+        validations: Some(validations.collect()),
+        ..Default::default()
+    };
+    let policy = ValidatingAdmissionPolicy { spec: Some(spec), ..Default::default() };
     let key = Key::cluster(*name);
-    [
-        Object::new(RULES, &key, json!({"spec": spec})),
-        Object::new(BINDINGS, &key, json!({"spec": {"policyName": name, "validationActions": ["Deny"]}})),
-    ]
+    [Object::new(RULES, &key, json!(policy)), Object::new(BINDINGS, &key, json!(admission::denying_binding(name)))]
 }
 
 /// The API server still decides, in each webhook's condition. navarch is called only to word the refusal.
-fn as_webhooks(guard: &Guard, options: &HubOptions) -> Vec<Value> {
+fn as_webhooks(guard: &Guard, options: &HubOptions) -> Vec<ValidatingWebhook> {
     let webhook = |(expression, refusal): &(String, Refusal)| {
         let holds = expression
             .replace(IS_NAMESPACE_ENDING, IS_NAMESPACE_CONTROLLER)

@@ -1,14 +1,18 @@
 //! Which requests the hub sends to navarch for admission.
 
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration, RuleWithOperations, ValidatingWebhook, ValidatingWebhookConfiguration,
+};
 use navarch_api::keys::{label, webhook};
 use navarch_api::kinds::{self, Kind};
 use navarch_api::refusals::{self, Refusal};
 use navarch_api::rollout;
+use navarch_controlplane::objects::{admission, selector, string_map};
+use navarch_membership::objects::Object;
 use navarch_runtime::{Key, Resource};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::hub::HubOptions;
-use navarch_membership::objects::Object;
 
 const MUTATED_AND_VALIDATED: [Kind; 6] = [
     kinds::PROPAGATION_POLICY,
@@ -27,7 +31,7 @@ const NOT_JUST_FINALIZING: &str = "oldObject == null || !has(oldObject.metadata.
 const IS_FROM_KARMADACTL: &str =
     "!has(object.metadata.generateName) && object.metadata.name.startsWith('agent-rbac-generator-')";
 
-pub fn configurations(options: &HubOptions, further_validating: Vec<Value>) -> Vec<Object> {
+pub fn configurations(options: &HubOptions, further_validating: Vec<ValidatingWebhook>) -> Vec<Object> {
     let only_validated = [
         kinds::CLUSTER_OVERRIDE_POLICY,
         kinds::INTERPRETER_CUSTOMIZATION,
@@ -38,60 +42,75 @@ pub fn configurations(options: &HubOptions, further_validating: Vec<Value>) -> V
         kinds::TAINT_POLICY,
         kinds::REMEDY,
     ];
-    let mutating = [on_writes("defaults.navarch.io", options, webhook::MUTATE, &[kinds::WORK])];
+    let mutating =
+        vec![admission::mutating(on_writes("defaults.navarch.io", options, webhook::MUTATE, &[kinds::WORK]))];
     let mut validating = vec![
         on_writes("validation.navarch.io", options, webhook::VALIDATE, &only_validated),
         on_protected_deletion(options),
         refusing(
             options,
             &refusals::KARMADACTL_REGISTER,
-            rule(&["CREATE"], "certificates.k8s.io", "v1", "certificatesigningrequests"),
+            rule(&["CREATE"], "certificates.k8s.io", "v1", &["certificatesigningrequests"]),
             IS_FROM_KARMADACTL,
         ),
     ];
     validating.extend(further_validating);
+    let mutating = MutatingWebhookConfiguration { webhooks: Some(mutating), ..Default::default() };
+    let validating = ValidatingWebhookConfiguration { webhooks: Some(validating), ..Default::default() };
     vec![
-        Object::new(Resource::MUTATING_WEBHOOKS, &Key::cluster("mutating-config"), json!({"webhooks": mutating})),
-        Object::new(Resource::VALIDATING_WEBHOOKS, &Key::cluster("validating-config"), json!({"webhooks": validating})),
+        Object::new(Resource::MUTATING_WEBHOOKS, &Key::cluster("mutating-config"), json!(mutating)),
+        Object::new(Resource::VALIDATING_WEBHOOKS, &Key::cluster("validating-config"), json!(validating)),
     ]
 }
 
-fn on_writes(name: &str, options: &HubOptions, path: &str, further_kinds: &[Kind]) -> Value {
+fn on_writes(name: &str, options: &HubOptions, path: &str, further_kinds: &[Kind]) -> ValidatingWebhook {
     let rules = MUTATED_AND_VALIDATED.iter().chain(further_kinds);
-    let rules = rules.map(|kind| rule(&["CREATE", "UPDATE"], kind.group, kind.version, kind.plural)).collect();
+    let rules = rules.map(|kind| rule(&["CREATE", "UPDATE"], kind.group, kind.version, &[kind.plural])).collect();
     hook(name, options, path, rules, &[("not-just-finalizing", NOT_JUST_FINALIZING)])
 }
 
-fn on_protected_deletion(options: &HubOptions) -> Value {
-    let mut hook =
-        hook("deletion-protection.navarch.io", options, webhook::PROTECT, vec![rule(&["DELETE"], "*", "*", "*")], &[]);
-    hook["objectSelector"] = json!({"matchLabels": {label::DELETION_PROTECTED: label::DELETION_PROTECTED_ALWAYS}});
+fn on_protected_deletion(options: &HubOptions) -> ValidatingWebhook {
+    let mut hook = hook(
+        "deletion-protection.navarch.io",
+        options,
+        webhook::PROTECT,
+        vec![rule(&["DELETE"], "*", "*", &["*"])],
+        &[],
+    );
+    hook.object_selector = Some(selector(string_map(&[(label::DELETION_PROTECTED, label::DELETION_PROTECTED_ALWAYS)])));
     hook
 }
 
 /// A webhook that refuses each request under `rule` for which the CEL `condition` holds.
-pub fn refusing(options: &HubOptions, refusal: &Refusal, rule: Value, condition: &str) -> Value {
+pub fn refusing(
+    options: &HubOptions,
+    refusal: &Refusal,
+    rule: RuleWithOperations,
+    condition: &str,
+) -> ValidatingWebhook {
     let name = format!("{}.navarch.io", refusal.path.trim_start_matches('/'));
     hook(&name, options, refusal.path, vec![rule], &[("refused", condition)])
 }
 
-fn hook(name: &str, options: &HubOptions, path: &str, rules: Vec<Value>, conditions: &[(&str, &str)]) -> Value {
+fn hook(
+    name: &str,
+    options: &HubOptions,
+    path: &str,
+    rules: Vec<RuleWithOperations>,
+    conditions: &[(&str, &str)],
+) -> ValidatingWebhook {
     let not_navarch = format!("request.userInfo.username != '{}'", options.user);
     let conditions = [("not-navarch", not_navarch.as_str())].into_iter().chain(conditions.iter().copied());
-    json!({
-        "name": name,
-        "clientConfig": options.client_config(path),
-        "rules": rules,
-        "matchConditions": conditions.map(|(name, it)| json!({"name": name, "expression": it})).collect::<Value>(),
+    let conditions = conditions.map(|(name, expression)| admission::condition(name, expression)).collect();
+    ValidatingWebhook {
         // A binding that is written at its old version arrives converted.
-        "matchPolicy": "Equivalent",
-        "failurePolicy": "Fail",
-        "sideEffects": "None",
-        "admissionReviewVersions": ["v1"],
-        "timeoutSeconds": 10,
-    })
+        match_policy: Some("Equivalent".into()),
+        timeout_seconds: Some(10),
+        ..admission::webhook(name, options.client_config(path), rules, conditions)
+    }
 }
 
-fn rule(operations: &[&str], group: &str, version: &str, resource: &str) -> Value {
-    json!({"operations": operations, "apiGroups": [group], "apiVersions": [version], "resources": [resource], "scope": "*"})
+/// A rule for objects inside and outside namespaces.
+pub fn rule(operations: &[&str], group: &str, version: &str, resources: &[&str]) -> RuleWithOperations {
+    RuleWithOperations { scope: Some("*".into()), ..admission::rule(operations, group, version, resources) }
 }

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::Context;
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use navarch_api::Digest;
+use navarch_controlplane::objects;
 use navarch_controlplane::pods::{PKI_FOLDER, Settings, Site};
 use navarch_runtime::{Client, Key, Resource};
 use serde_json::{Value, json};
@@ -81,7 +80,7 @@ impl Beside<'_> {
     fn objects(&self, image: &str, files: &BTreeMap<String, String>, flags: &BTreeMap<String, String>) -> Vec<Value> {
         let labels = BTreeMap::from([(LABEL.to_owned(), self.hub.to_owned())]);
         let site = Site { namespace: self.namespace.to_owned(), labels, pull_secrets: Vec::new() };
-        let data: Value = files.iter().map(|(file, text)| (file.clone(), STANDARD.encode(text))).collect();
+        let secret = objects::secret(files);
         let settings = Settings { extra_args: flags.clone(), ..Settings::default() };
         let kubeconfig = format!("{CONFIG_FOLDER}/{KUBECONFIG_KEY}");
         let (certificate, key) = (format!("{PKI_FOLDER}/tls.crt"), format!("{PKI_FOLDER}/tls.key"));
@@ -90,9 +89,9 @@ impl Beside<'_> {
             .role(NAME)
             .secret(PKI_FOLDER, NAME, &["tls.crt", "tls.key"])
             .secret(CONFIG_FOLDER, NAME, &[KUBECONFIG_KEY])
-            .restart_on("navarch.io/inputs-digest", &Digest::of(&data).to_string());
-        let secret = site.object("v1", "Secret", NAME, json!({"data": data}));
-        [vec![secret, pods.service(NAME, json!({"ports": [part::https_port()]}))], pods.deployment()].concat()
+            .restart_on("navarch.io/inputs-digest", &Digest::of(&json!(secret.data)).to_string());
+        let service = pods.service(part::service_spec(&[]));
+        [vec![site.object(NAME, secret), site.object(NAME, service)], pods.deployment()].concat()
     }
 
     fn owns(&self, live: &Value) -> bool {

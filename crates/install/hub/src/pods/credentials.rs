@@ -9,7 +9,7 @@ use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
 use navarch_api::Digest;
 use navarch_api::keys::HUB_USER;
-use navarch_controlplane::{Access, Bundle, Credentials, kubeconfig};
+use navarch_controlplane::{Access, Bundle, Credentials, kubeconfig, objects};
 use navarch_membership::InvalidRequest;
 use navarch_pki::{Authority, Credential, Leaf, Validity};
 use navarch_runtime::{Client, Key, Patch, Resource, covers};
@@ -144,8 +144,7 @@ impl Secrets<'_> {
         }
         let mut bundle = Bundle::new(files, Timestamp::now()).with_lifetime(lifetime);
         let made = change(&mut bundle).with_context(|| format!("cannot use Secret {key}"))?;
-        let mut secret = self.hub.secret(name);
-        secret["data"] = bundle.files().iter().map(|(file, text)| (file.clone(), STANDARD.encode(text))).collect();
+        let secret = self.hub.secret(name, objects::secret(bundle.files()));
         self.store(secret, stored).await.with_context(|| format!("cannot write Secret {key}"))?;
         self.expiries.extend(expiries::of(name, bundle.files()));
         Ok(made)

@@ -1,8 +1,10 @@
 //! The kinds of which a hub in pods is made, and how they are read and written in the host.
 
 use anyhow::Context;
+use k8s_openapi::api::rbac::v1::PolicyRule;
+use navarch_controlplane::objects::rbac;
 use navarch_runtime::{Client, Key, Precondition, Resource, Scope};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 pub const BUDGETS: Resource = Resource::namespaced("policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets");
 pub const CLAIMS: Resource = Resource::namespaced("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims");
@@ -27,9 +29,8 @@ pub fn namespaced_kinds() -> impl Iterator<Item = Resource> {
 }
 
 /// The RBAC rules that it takes to converge and remove a hub without hosting, in a namespace that exists.
-pub fn rights() -> Vec<Value> {
-    let rule =
-        |it: &Resource, verbs: &[&str]| json!({"apiGroups": [it.group], "resources": [it.plural], "verbs": verbs});
+pub fn rights() -> Vec<PolicyRule> {
+    let rule = |it: &Resource, verbs: &[&str]| rbac::rule(&it.group, &[&it.plural], verbs);
     let read = [Resource::PODS, Resource::EVENTS, Resource::NODES, Resource::NAMESPACES];
     namespaced_kinds()
         .map(|resource| rule(&resource, &["get", "list", "watch", "create", "patch", "delete"]))

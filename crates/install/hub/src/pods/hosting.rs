@@ -7,7 +7,8 @@
 use anyhow::{Context, bail};
 use navarch_api::keys::namespace;
 use navarch_api::kinds;
-use navarch_controlplane::pods::{EtcdCluster, Settings, Site};
+use navarch_controlplane::objects::{rbac, volume};
+use navarch_controlplane::pods::{EtcdCluster, SECRET_MODE, Settings, Site};
 use navarch_hosted::api::TENANTS;
 use navarch_hosted::datastore::{DATA_STORES, ENABLE_AUTHENTICATION};
 use navarch_membership::InvalidRequest;
@@ -52,13 +53,12 @@ pub fn etcd<'a>(hub: &'a Hub, site: &'a Site, settings: &'a Settings) -> EtcdClu
 
 fn controller(hub: &Hub) -> Vec<Value> {
     let name = hub.names.hosted();
-    let files = json!([{"key": KUBECONFIG_KEY, "path": KUBECONFIG_KEY}]);
-    let secret = json!({"secretName": config_of(&name), "items": files, "defaultMode": 0o440});
+    let kubeconfig = volume::secret("hub", &config_of(&name), Some(volume::items("", &[KUBECONFIG_KEY])), SECRET_MODE);
     let settings = Settings {
         replicas: hub.navarch.replicas,
         extra_args: [("hub-kubeconfig".to_owned(), format!("{CONFIG_FOLDER}/{KUBECONFIG_KEY}"))].into(),
-        extra_volumes: vec![json!({"name": "hub", "secret": secret})],
-        extra_volume_mounts: vec![json!({"name": "hub", "mountPath": CONFIG_FOLDER})],
+        extra_volumes: vec![json!(kubeconfig)],
+        extra_volume_mounts: vec![json!(volume::mount("hub", CONFIG_FOLDER))],
         ..placed_like(&hub.navarch)
     };
     let Site { namespace, labels, pull_secrets } = site(hub);
@@ -87,19 +87,18 @@ pub fn data_store(hub: &Hub) -> Value {
 
 /// What the controller may do on the hub: keep Clusters, with their credentials.
 pub fn hub_access() -> Vec<Object> {
-    let rule = |group: &str, resource: &str, verbs: &[&str]| json!({"apiGroups": [group], "resources": [resource], "verbs": verbs});
     let keep = ["get", "list", "watch", "create", "patch", "delete"];
     let (user, role) = (objects::subject("User", USER), Key::new(namespace::CLUSTER, USER));
     let rules = json!([
-        rule(kinds::CLUSTER_GROUP, "clusters", &keep),
+        rbac::rule(kinds::CLUSTER_GROUP, &["clusters"], &keep),
         // The Works of a deleted tenant can never be undone, and are abandoned.
-        rule(kinds::WORK_GROUP, "works", &["list", "patch", "delete"]),
-        rule("", "namespaces", &["get", "delete"]),
+        rbac::rule(kinds::WORK_GROUP, &["works"], &["list", "patch", "delete"]),
+        rbac::rule("", &["namespaces"], &["get", "delete"]),
     ]);
     vec![
         Object::cluster_role(USER, rules),
         Object::cluster_role_binding(USER, USER, user.clone()),
-        Object::role(&role, json!([rule("", "secrets", &["get", "create", "patch"])])),
+        Object::role(&role, json!([rbac::rule("", &["secrets"], &["get", "create", "patch"])])),
         Object::role_binding(&role, user),
     ]
 }

@@ -9,6 +9,7 @@ use anyhow::Context;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use navarch_api::keys::{HUB_USER, namespace};
 use navarch_controlplane::Access;
+use navarch_controlplane::objects::{config_map, string_map};
 use navarch_membership::objects::{self, Object};
 use navarch_runtime::{Client, Key, Resource};
 use serde_json::json;
@@ -45,7 +46,9 @@ pub async fn install(client: &Client, record: &Record, keys: &Keys) -> anyhow::R
         return Ok(());
     }
     // The mark goes first, so that an older installer stops before the first CRD changes.
-    Object::new(Resource::CONFIG_MAPS, &mark, json!({"data": {"version": RELEASE}})).ensure(client).await?;
+    Object::new(Resource::CONFIG_MAPS, &mark, json!(config_map(string_map(&[("version", RELEASE)]))))
+        .ensure(client)
+        .await?;
     let names = &record.hub.names;
     let options = HubOptions {
         ca_bundle: keys.admin.authority.clone().into_bytes(),

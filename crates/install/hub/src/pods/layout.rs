@@ -2,6 +2,7 @@
 
 use std::net::Ipv4Addr;
 
+use k8s_openapi::api::core::v1::Secret;
 use navarch_controlplane::pods::{EtcdCluster, Site};
 use navarch_controlplane::{Plane, Program, Replication, Role};
 use serde_json::{Value, json};
@@ -56,9 +57,9 @@ impl Hub {
         etcd.into_iter().chain(others).chain(hosting.into_iter().filter(|_| self.hosting)).collect()
     }
 
-    /// One of [`secrets`](Self::secrets), without its data.
-    pub(super) fn secret(&self, name: &str) -> Value {
-        let secret = self.site().object("v1", "Secret", name, json!({}));
+    /// One of [`secrets`](Self::secrets), with the data of `secret`.
+    pub(super) fn secret(&self, name: &str, secret: Secret) -> Value {
+        let secret = self.site().object(name, secret);
         if self.names.kept_secrets().iter().any(|kept| kept == name) { secret } else { self.owned(secret) }
     }
 

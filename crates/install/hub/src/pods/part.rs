@@ -2,8 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::core::v1::{ServiceAccount, ServicePort, ServiceSpec};
+use k8s_openapi::api::rbac::v1::{ClusterRole, Role};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use navarch_controlplane::objects::{rbac, service_port};
 use navarch_controlplane::pods::{Probes, Settings, Site, Workload};
 use navarch_runtime::Resource;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 const HTTPS_PORT: u16 = 8443;
@@ -37,13 +42,13 @@ impl Part<'_> {
         let (namespace, labels) = (self.namespace.clone(), self.labels.clone());
         let site = Site { namespace, labels, pull_secrets: self.pull_secrets.clone() };
         let flags = [("parts", self.part), ("service", &self.name), ("namespace", &self.namespace)];
-        let pods = serve(&site, &self.name, &self.settings, &self.image, &flags)
+        let mut pods = serve(&site, &self.name, &self.settings, &self.image, &flags)
             .role(&format!("navarch-{}", self.part))
             .account(&self.name);
-        let pods = self.ports.iter().fold(pods, |pods, (name, port)| pods.port(name, *port));
-        let ports = self.ports.iter().map(|(name, port)| json!({"name": name, "port": port}));
-        let service =
-            pods.service(&self.name, json!({"ports": Value::from_iter([https_port()].into_iter().chain(ports))}));
+        for (name, port) in &self.ports {
+            pods = pods.port(name, *port);
+        }
+        let service = site.object(&self.name, pods.service(service_spec(&self.ports)));
         [account(&site, &self.name, &Resource::CLUSTER_ROLES, &self.rules), vec![service], pods.deployment()].concat()
     }
 }
@@ -83,27 +88,25 @@ pub fn navarch<'a>(
         .probes(&Probes { port: METRICS_PORT, scheme: "HTTP", ready: "/readyz", live: Some("/healthz") })
 }
 
-/// The port of a Service that leads to [`serve`].
-pub fn https_port() -> Value {
-    json!({"name": "https", "port": SERVICE_PORT, "targetPort": HTTPS_PORT})
+/// A Service that leads to [`serve`], and to these further ports of its pods.
+pub fn service_spec(further_ports: &[(&str, u16)]) -> ServiceSpec {
+    let https =
+        ServicePort { target_port: Some(IntOrString::Int(HTTPS_PORT.into())), ..service_port("https", SERVICE_PORT) };
+    let further = further_ports.iter().map(|(name, port)| service_port(name, *port));
+    ServiceSpec { ports: Some([https].into_iter().chain(further).collect()), ..Default::default() }
 }
 
 /// A ServiceAccount, a Role or ClusterRole with `rules`, and the binding between them.
-pub fn account(site: &Site, name: &str, roles: &Resource, rules: &[Value]) -> Vec<Value> {
-    let binding = json!({
-        "roleRef": {"apiGroup": roles.group, "kind": roles.kind, "name": name},
-        "subjects": [{"kind": "ServiceAccount", "namespace": site.namespace, "name": name}],
-    });
-    let rbac = |kind: &str, fields| {
-        let mut object = site.object(&roles.api_version(), kind, name, fields);
-        if let Some(metadata) = object["metadata"].as_object_mut().filter(|_| !roles.namespaced) {
-            metadata.remove("namespace");
-        }
-        object
+pub fn account(site: &Site, name: &str, roles: &Resource, rules: &[impl Serialize]) -> Vec<Value> {
+    let subjects = vec![rbac::service_account(&site.namespace, name)];
+    let (mut role, binding) = if roles.namespaced {
+        (site.object(name, Role::default()), site.object(name, rbac::role_binding(name, subjects)))
+    } else {
+        (
+            site.cluster_object(name, ClusterRole::default()),
+            site.cluster_object(name, rbac::cluster_role_binding(name, subjects)),
+        )
     };
-    vec![
-        site.object("v1", "ServiceAccount", name, json!({})),
-        rbac(&roles.kind, json!({"rules": rules})),
-        rbac(&format!("{}Binding", roles.kind), binding),
-    ]
+    role["rules"] = json!(rules);
+    vec![site.object(name, ServiceAccount::default()), role, binding]
 }

@@ -2,6 +2,7 @@
 //! renews certificates by.
 
 use anyhow::{Context, ensure};
+use navarch_controlplane::objects::{config_map, string_map};
 use navarch_runtime::{Client, Resource};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -37,8 +38,8 @@ impl Record {
     }
 
     pub fn object(&self) -> Value {
-        let data = json!({"data": {ENTRY: format!("{:#}\n", json!(self))}});
-        self.hub.site().object("v1", "ConfigMap", &self.hub.names.record(), data)
+        let data = string_map(&[(ENTRY, &format!("{:#}\n", json!(self)))]);
+        self.hub.site().object(&self.hub.names.record(), config_map(data))
     }
 
     pub(super) fn parse(text: &str, names: &Names) -> anyhow::Result<Self> {

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
+use k8s_openapi::api::core::v1::{Secret, ServicePort, ServiceSpec};
 use navarch_api::Digest;
+use navarch_controlplane::objects::{config_map, rbac, service_port};
 use navarch_controlplane::pods::{PKI_FOLDER, Probes, Settings, Site, Workload};
 use navarch_controlplane::{Component, Plane, Program};
 use navarch_runtime::Resource;
@@ -57,8 +59,8 @@ impl fmt::Display for Step {
 /// The objects that a new hub has in the host. Its Secrets are empty, since keys are made at installation.
 pub fn manifests(hub: &Hub) -> Vec<Value> {
     let record = Record::new(hub, Endpoint::default());
-    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": hub.names.namespace}});
-    let secrets = hub.secrets().into_iter().map(|name| hub.secret(&name));
+    let namespace = hub.site().namespace_object();
+    let secrets = hub.secrets().into_iter().map(|name| hub.secret(&name, Secret::default()));
     let workloads = stages(&record, "").into_iter().flat_map(|(_, objects)| objects);
     let workloads = workloads.chain(hub.hosting.then(|| hosting::data_store(hub)));
     [namespace, record.object()].into_iter().chain(secrets).chain([api_service(hub)]).chain(workloads).collect()
@@ -85,17 +87,16 @@ pub fn stages(record: &Record, certificate_digest: &str) -> Vec<(Step, Vec<Value
 /// It is written before all else, since the API server's certificate names its addresses.
 pub fn api_service(hub: &Hub) -> Value {
     let (site, name, service) = (hub.site(), hub.names.api_server(), &hub.service);
-    let spec = json!({
-        "type": service.r#type,
-        "loadBalancerClass": service.load_balancer_class.as_ref().filter(|_| service.r#type == ServiceType::LoadBalancer),
-        "ports": [{"name": "https", "port": PORT, "nodePort": service.node_port}],
-    });
-    let pods = Workload::new(&site, &name, &hub.api_server, "", "", &[]).role("karmada-apiserver");
-    let mut object = pods.service(&name, spec);
-    for (annotation, value) in &service.annotations {
-        object["metadata"]["annotations"][annotation] = json!(value);
+    let port = ServicePort { node_port: service.node_port.map(i32::from), ..service_port("https", PORT) };
+    let mut spec =
+        ServiceSpec { type_: Some(format!("{:?}", service.r#type)), ports: Some(vec![port]), ..Default::default() };
+    if service.r#type == ServiceType::LoadBalancer {
+        spec.load_balancer_class = service.load_balancer_class.clone();
     }
-    hub.owned(object)
+    let pods = Workload::new(&site, &name, &hub.api_server, "", "", &[]).role("karmada-apiserver");
+    let mut object = pods.service(spec);
+    object.metadata.annotations = Some(service.annotations.clone());
+    hub.owned(site.object(&name, object))
 }
 
 fn api_server(hub: &Hub, site: &Site, plane: &Plane) -> Vec<Value> {
@@ -115,8 +116,8 @@ fn api_server(hub: &Hub, site: &Site, plane: &Plane) -> Vec<Value> {
         return pods.deployment();
     }
     let files = format!("{name}-files");
-    let config_map = site.object("v1", "ConfigMap", &files, json!({"data": hub.api_server_files}));
-    [vec![config_map], pods.volume(FILES_FOLDER, json!({"configMap": {"name": files}})).deployment()].concat()
+    let config_map = site.object(&files, config_map(hub.api_server_files.clone()));
+    [vec![config_map], pods.config_map(FILES_FOLDER, &files).deployment()].concat()
 }
 
 fn api_server_flags(hub: &Hub, plane: &Plane) -> Component {
@@ -168,16 +169,15 @@ fn navarch(hub: &Hub, site: &Site) -> Vec<Value> {
         .role("karmada-controller-manager")
         .secret(PKI_FOLDER, &certificates_of(&service), &["tls.crt", "tls.key"])
         .secret(CONFIG_FOLDER, &config_of(&name), &[KUBECONFIG_KEY]);
-    [vec![pods.service(&service, json!({"ports": [part::https_port()]}))], pods.deployment()].concat()
+    [vec![site.object(&service, pods.service(part::service_spec(&[])))], pods.deployment()].concat()
 }
 
 fn keeper(hub: &Hub, site: &Site) -> Vec<Value> {
     let (names, name) = (&hub.names, hub.names.keeper());
-    let rule = |resource: Resource, names: &[String], verbs: &[&str]| json!({"apiGroups": [resource.group], "resources": [resource.plural], "resourceNames": names, "verbs": verbs});
     let rules = [
-        rule(Resource::CONFIG_MAPS, &[names.record()], &["get"]),
-        rule(Resource::SECRETS, &hub.secrets(), &["get", "patch"]),
-        rule(Resource::DEPLOYMENTS, &[names.kube_controller_manager()], &["get", "patch"]),
+        rbac::named_rule("", "configmaps", vec![names.record()], &["get"]),
+        rbac::named_rule("", "secrets", hub.secrets(), &["get", "patch"]),
+        rbac::named_rule("apps", "deployments", vec![names.kube_controller_manager()], &["get", "patch"]),
     ];
     let prefix = names.prefix.as_deref().map(|prefix| ("prefix", prefix));
     let flags = Vec::from_iter([("namespace", names.namespace.as_str())].into_iter().chain(prefix));
