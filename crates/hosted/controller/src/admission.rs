@@ -6,7 +6,10 @@
 mod rules;
 
 use axum::Router;
+use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration};
+use navarch_api::ObjectMeta;
 use navarch_api::validate::Fault;
+use navarch_controlplane::objects::admission;
 use navarch_runtime::admission::{Answer, Callback, Request, route};
 use navarch_runtime::serving::Failure;
 use navarch_runtime::{Client, Error, Key, Resource};
@@ -24,29 +27,21 @@ pub const CONFIGURATION: &str = "navarch-hosted";
 
 const MUTATE: &str = "/mutate-kamaji-clastix-io-v1alpha1-tenantcontrolplane";
 const VALIDATE: &str = "/validate-kamaji-clastix-io-v1alpha1-tenantcontrolplane";
+const IS_SPEC_NEW: &str = "oldObject == null || !has(object.spec) || object.spec != oldObject.spec";
 
 pub fn webhooks(callback: &Callback) -> Vec<Value> {
-    let configuration = |resource: Resource, name: &str, path, operations: &[&str]| {
-        let rule = json!({
-            "apiGroups": [TENANT.group], "apiVersions": [TENANT.version], "resources": [TENANT.plural],
-            "operations": operations,
-        });
-        let webhook = json!({
-            "name": name,
-            "clientConfig": callback.client_config(path),
-            "rules": [rule],
-            "matchConditions": [{"name": "spec-is-new", "expression": "oldObject == null || !has(object.spec) || object.spec != oldObject.spec"}],
-            "failurePolicy": "Fail",
-            "sideEffects": "None",
-            "admissionReviewVersions": ["v1"],
-        });
-        let metadata = json!({"name": CONFIGURATION});
-        json!({"apiVersion": resource.api_version(), "kind": resource.kind, "metadata": metadata, "webhooks": [webhook]})
+    let webhook = |name: &str, path, operations: &[&str]| {
+        let client =
+            serde_json::from_value(callback.client_config(path)).expect("it is a webhook's client configuration");
+        let rule = admission::rule(operations, TENANT.group, TENANT.version, &[TENANT.plural]);
+        admission::webhook(name, client, vec![rule], vec![admission::condition("spec-is-new", IS_SPEC_NEW)])
     };
-    vec![
-        configuration(Resource::MUTATING_WEBHOOKS, "mtenantcontrolplane.kb.io", MUTATE, &["CREATE"]),
-        configuration(Resource::VALIDATING_WEBHOOKS, "vtenantcontrolplane.kb.io", VALIDATE, &["CREATE", "UPDATE"]),
-    ]
+    let metadata = ObjectMeta { name: Some(CONFIGURATION.into()), ..Default::default() };
+    let mutating = admission::mutating(webhook("mtenantcontrolplane.kb.io", MUTATE, &["CREATE"]));
+    let validating = webhook("vtenantcontrolplane.kb.io", VALIDATE, &["CREATE", "UPDATE"]);
+    let mutating = MutatingWebhookConfiguration { metadata: metadata.clone(), webhooks: Some(vec![mutating]) };
+    let validating = ValidatingWebhookConfiguration { metadata, webhooks: Some(vec![validating]) };
+    vec![json!(mutating), json!(validating)]
 }
 
 pub fn routes(client: Client, default_store: String) -> Router {

@@ -15,6 +15,7 @@ mod service;
 mod site;
 mod state;
 mod trust;
+mod volumes;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -3,9 +3,13 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::apimachinery::pkg::util::intstr;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+
+use crate::object::given;
 
 /// An object that is too large to spell out here. Admission has the API server check it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -23,6 +27,13 @@ impl JsonSchema for FreeForm {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct IntOrString(pub Value);
+
+impl IntOrString {
+    /// `None` if it is unset. A number that does not fit becomes text, which the API server refuses.
+    pub(crate) fn typed(&self) -> Option<intstr::IntOrString> {
+        Deserialize::deserialize(&self.0).unwrap_or_else(|_| Some(intstr::IntOrString::String(self.0.to_string())))
+    }
+}
 
 impl JsonSchema for IntOrString {
     fn schema_name() -> Cow<'static, str> {
@@ -187,5 +198,17 @@ record! {
         pub name: String,
         /// Its value.
         pub value: String,
+    }
+}
+
+impl From<&Toleration> for core::Toleration {
+    fn from(toleration: &Toleration) -> Self {
+        Self {
+            key: given(&toleration.key).cloned(),
+            operator: given(&toleration.operator).cloned(),
+            value: given(&toleration.value).cloned(),
+            effect: given(&toleration.effect).cloned(),
+            toleration_seconds: toleration.toleration_seconds,
+        }
     }
 }

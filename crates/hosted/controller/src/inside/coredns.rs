@@ -1,32 +1,46 @@
 //! The CoreDNS add-on. Its Corefile is written once, and is the user's from then on.
 
+use k8s_openapi::api::apps::v1::{Deployment, DeploymentSpec};
+use k8s_openapi::api::core::v1::{
+    Affinity, Container, PodAffinityTerm, PodAntiAffinity, PodSpec, PodTemplateSpec, Probe, ResourceRequirements,
+    Service, ServiceAccount, ServiceSpec, Toleration, WeightedPodAffinityTerm,
+};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use navarch_api::{Labels, ObjectMeta};
+use navarch_controlplane::objects::{
+    config_map, container, direct_service_port, labelled, rbac, rolling_update, selector, string_map, strings, volume,
+};
 use navarch_runtime::Resource;
-use serde_json::{Value, json};
 
-use super::Cluster;
-use super::part::{Item, Part, account};
+use super::part::{Item, Part, linux_nodes};
+use super::{Cluster, SYSTEM};
 use crate::api::AddonImage;
 use crate::object::given;
 
 const NAME: &str = "coredns";
 const ROLE: &str = "system:coredns";
+const VOLUME: &str = "config-volume";
 const PORTS: [(&str, u16, &str); 3] = [("dns", 53, "UDP"), ("dns-tcp", 53, "TCP"), ("metrics", 9153, "TCP")];
 
 pub fn part(cluster: &Cluster<'_>) -> Part {
     let (addon, network) = (&cluster.tenant.spec.addons.core_dns, &cluster.tenant.spec.network_profile);
-    let rules = json!([
-        {"apiGroups": [""], "resources": ["endpoints", "services", "pods", "namespaces"], "verbs": ["list", "watch"]},
-        {"apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": ["list", "watch"]},
-    ]);
-    let corefile = json!({"data": {"Corefile": corefile(&network.cluster_domain)}});
+    let rules = vec![
+        rbac::rule("", &["endpoints", "services", "pods", "namespaces"], &["list", "watch"]),
+        rbac::rule("discovery.k8s.io", &["endpointslices"], &["list", "watch"]),
+    ];
+    let corefile = config_map(string_map(&[("Corefile", &corefile(&network.cluster_domain))]));
     let items = vec![
-        Item::new(Resource::CLUSTER_ROLES, ROLE, json!({"rules": rules})),
-        Item::new(Resource::SERVICE_ACCOUNTS, NAME, json!({})),
+        Item::new(Resource::CLUSTER_ROLES, ROLE, rbac::cluster_role(rules)),
+        Item::new(Resource::SERVICE_ACCOUNTS, NAME, ServiceAccount::default()),
         Item { is_seed: true, ..Item::new(Resource::CONFIG_MAPS, NAME, corefile) },
         Item::new(Resource::SERVICES, "kube-dns", service(&network.dns_ips())),
         Item::new(Resource::DEPLOYMENTS, NAME, deployment(&image(&addon.clone().unwrap_or_default(), cluster.minor))),
     ];
-    Part { is_on: addon.is_some(), root: Some(Item::cluster_binding(ROLE, ROLE, account(NAME))), items }
+    Part {
+        is_on: addon.is_some(),
+        root: Some(Item::cluster_binding(ROLE, ROLE, rbac::service_account(SYSTEM, NAME))),
+        items,
+    }
 }
 
 /// By default, the release that the same version of kubeadm installs.
@@ -70,74 +84,92 @@ fn corefile(domain: &str) -> String {
     )
 }
 
-fn service(addresses: &[String]) -> Value {
+fn service(addresses: &[String]) -> Service {
     // A Service has at most one address of each family.
     let first = addresses.first();
     let other = addresses.iter().find(|it| first.is_some_and(|first| first.contains(':') != it.contains(':')));
-    let port = |(name, port, protocol)| json!({"name": name, "port": port, "targetPort": port, "protocol": protocol});
-    json!({
-        "metadata": {
-            "labels": {"k8s-app": "kube-dns", "kubernetes.io/cluster-service": "true", "kubernetes.io/name": "CoreDNS"},
-            "annotations": {"prometheus.io/port": "9153", "prometheus.io/scrape": "true"},
-        },
-        "spec": {
-            "selector": {"k8s-app": "kube-dns"},
-            "clusterIP": first,
-            "clusterIPs": Vec::from_iter(first.into_iter().chain(other)),
-            "ipFamilyPolicy": (addresses.len() > 1).then_some("PreferDualStack"),
-            "ports": PORTS.map(port),
-        },
-    })
+    let labels =
+        [("k8s-app", "kube-dns"), ("kubernetes.io/cluster-service", "true"), ("kubernetes.io/name", "CoreDNS")];
+    let annotations = string_map(&[("prometheus.io/port", "9153"), ("prometheus.io/scrape", "true")]);
+    let spec = ServiceSpec {
+        selector: Some(pod_labels()),
+        cluster_ip: first.cloned(),
+        cluster_ips: Some(strings(first.into_iter().chain(other))),
+        ip_family_policy: (addresses.len() > 1).then(|| "PreferDualStack".into()),
+        ports: Some(PORTS.map(|(name, port, protocol)| direct_service_port(name, port, protocol)).into()),
+        ..Default::default()
+    };
+    let metadata = ObjectMeta { annotations: Some(annotations), ..labelled(string_map(&labels)) };
+    Service { metadata, spec: Some(spec), status: None }
 }
 
-fn deployment(image: &str) -> Value {
-    let labels = json!({"k8s-app": "kube-dns"});
-    let container = json!({
-        "name": NAME,
-        "image": image,
-        "imagePullPolicy": "IfNotPresent",
-        "command": ["/coredns"],
-        "args": ["-conf", "/etc/coredns/Corefile"],
-        "ports": PORTS.map(|(name, port, protocol)| json!({"name": name, "containerPort": port, "protocol": protocol})),
-        "resources": {"limits": {"memory": "170Mi"}, "requests": {"cpu": "100m", "memory": "70Mi"}},
-        "volumeMounts": [{"name": "config-volume", "mountPath": "/etc/coredns", "readOnly": true}],
-        "livenessProbe": {
-            "httpGet": {"path": "/health", "port": 8080},
-            "initialDelaySeconds": 60,
-            "timeoutSeconds": 5,
-            "failureThreshold": 5,
+fn deployment(image: &str) -> Deployment {
+    let tolerations = vec![
+        Toleration { key: Some("CriticalAddonsOnly".into()), operator: Some("Exists".into()), ..Default::default() },
+        Toleration {
+            key: Some("node-role.kubernetes.io/control-plane".into()),
+            effect: Some("NoSchedule".into()),
+            ..Default::default()
         },
-        "readinessProbe": {"httpGet": {"path": "/ready", "port": 8181}},
-        "securityContext": {
-            "allowPrivilegeEscalation": false,
-            "capabilities": {"add": ["NET_BIND_SERVICE"], "drop": ["ALL"]},
-            "readOnlyRootFilesystem": true,
-        },
-    });
-    let apart = json!({"labelSelector": {"matchLabels": labels}, "topologyKey": "kubernetes.io/hostname"});
-    let pod = json!({
-        "serviceAccountName": NAME,
-        "priorityClassName": "system-cluster-critical",
-        "dnsPolicy": "Default",
-        "nodeSelector": {"kubernetes.io/os": "linux"},
-        "tolerations": [
-            {"key": "CriticalAddonsOnly", "operator": "Exists"},
-            {"key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule"},
-        ],
-        "affinity": {"podAntiAffinity": {
-            "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": apart}],
-        }},
-        "containers": [container],
+    ];
+    let pod = PodSpec {
+        service_account_name: Some(NAME.into()),
+        priority_class_name: Some("system-cluster-critical".into()),
+        dns_policy: Some("Default".into()),
+        node_selector: Some(linux_nodes()),
+        tolerations: Some(tolerations),
+        affinity: Some(on_different_nodes()),
+        containers: vec![server(image)],
         // The whole ConfigMap, so that a Corefile can import files that the user adds to it.
-        "volumes": [{"name": "config-volume", "configMap": {"name": NAME}}],
-    });
-    json!({
-        "metadata": {"labels": labels},
-        "spec": {
-            "replicas": 2,
-            "selector": {"matchLabels": labels},
-            "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 1}},
-            "template": {"metadata": {"labels": labels}, "spec": pod},
-        },
-    })
+        volumes: Some(vec![volume::config_map(VOLUME, NAME, None)]),
+        ..Default::default()
+    };
+    let spec = DeploymentSpec {
+        replicas: Some(2),
+        selector: selector(pod_labels()),
+        strategy: Some(rolling_update(None, IntOrString::Int(1))),
+        template: PodTemplateSpec { metadata: Some(labelled(pod_labels())), spec: Some(pod) },
+        ..Default::default()
+    };
+    Deployment { metadata: labelled(pod_labels()), spec: Some(spec), status: None }
+}
+
+fn server(image: &str) -> Container {
+    Container {
+        args: Some(strings(["-conf", "/etc/coredns/Corefile"])),
+        ports: Some(PORTS.map(|(name, port, protocol)| container::port(name, port, Some(protocol))).into()),
+        resources: Some(ResourceRequirements {
+            limits: Some(container::quantities(&[("memory", "170Mi")])),
+            requests: Some(container::quantities(&[("cpu", "100m"), ("memory", "70Mi")])),
+            claims: None,
+        }),
+        volume_mounts: Some(vec![volume::read_only_mount(VOLUME, "/etc/coredns")]),
+        liveness_probe: Some(Probe {
+            initial_delay_seconds: Some(60),
+            timeout_seconds: Some(5),
+            failure_threshold: Some(5),
+            ..container::http_probe(None, 8080, "/health")
+        }),
+        readiness_probe: Some(container::http_probe(None, 8181, "/ready")),
+        security_context: Some(container::restricted(Some("NET_BIND_SERVICE"))),
+        ..container::new(NAME, image, &["/coredns"])
+    }
+}
+
+fn on_different_nodes() -> Affinity {
+    let term = PodAffinityTerm {
+        label_selector: Some(selector(pod_labels())),
+        topology_key: "kubernetes.io/hostname".into(),
+        ..Default::default()
+    };
+    let preferred = WeightedPodAffinityTerm { weight: 100, pod_affinity_term: term };
+    let apart = PodAntiAffinity {
+        preferred_during_scheduling_ignored_during_execution: Some(vec![preferred]),
+        ..Default::default()
+    };
+    Affinity { pod_anti_affinity: Some(apart), ..Default::default() }
+}
+
+fn pod_labels() -> Labels {
+    string_map(&[("k8s-app", "kube-dns")])
 }

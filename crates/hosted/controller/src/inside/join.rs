@@ -4,7 +4,8 @@ use anyhow::anyhow;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use navarch_controlplane::identity::{ADMIN_GROUP, KUBELET_CLIENT_USER};
-use navarch_membership::objects::subject;
+use navarch_controlplane::objects::rbac::{self, group, user};
+use navarch_controlplane::objects::{config_map, string_map};
 use navarch_runtime::{Key, Resource};
 use serde_json::json;
 
@@ -18,14 +19,9 @@ const GET_NODES: &str = "kubeadm:get-nodes";
 const SIGNING: &str = "system:certificates.k8s.io:certificatesigningrequests";
 
 pub fn part(cluster: &Cluster<'_>) -> anyhow::Result<Part> {
-    let group = |name| subject("Group", name);
     let mut items = vec![
         Item::cluster_binding(ADMIN_GROUP, "cluster-admin", group(ADMIN_GROUP)),
-        Item::new(
-            Resource::CLUSTER_ROLES,
-            GET_NODES,
-            json!({"rules": [{"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]}]}),
-        ),
+        Item::new(Resource::CLUSTER_ROLES, GET_NODES, rbac::cluster_role(vec![rbac::rule("", &["nodes"], &["get"])])),
         Item::cluster_binding(GET_NODES, GET_NODES, group(BOOTSTRAPPERS)),
         Item::cluster_binding("kubeadm:kubelet-bootstrap", "system:node-bootstrapper", group(BOOTSTRAPPERS)),
         Item::cluster_binding(
@@ -41,29 +37,24 @@ pub fn part(cluster: &Cluster<'_>) -> anyhow::Result<Part> {
         Item::cluster_binding(
             "kubeadm:apiserver-kubelet-client",
             "system:kubelet-api-admin",
-            subject("User", KUBELET_CLIENT_USER),
+            user(KUBELET_CLIENT_USER),
         ),
     ];
-    let mut publish = |key: Key, data, role: &str, readers| {
+    let mut publish = |key: Key, entry: &str, text: String, role: &str, readers| {
         items.extend(Item::readers(role, &key, readers));
-        items.push(Item::at(Resource::CONFIG_MAPS, key, json!({"data": data})));
+        items.push(Item::at(Resource::CONFIG_MAPS, key, config_map(string_map(&[(entry, &text)]))));
     };
     let machines = || vec![group(BOOTSTRAPPERS), group(NODES)];
 
-    let (info, anyone) = (json!({"kubeconfig": cluster_info(cluster)?}), vec![subject("User", "system:anonymous")]);
-    publish(Key::new("kube-public", "cluster-info"), info, "kubeadm:bootstrap-signer-clusterinfo", anyone);
+    let (key, anyone) = (Key::new("kube-public", "cluster-info"), vec![user("system:anonymous")]);
+    publish(key, "kubeconfig", cluster_info(cluster)?, "kubeadm:bootstrap-signer-clusterinfo", anyone);
 
-    let configuration = json!({"ClusterConfiguration": yaml(&cluster_configuration(cluster))?});
-    publish(Key::new(SYSTEM, "kubeadm-config"), configuration, "kubeadm:nodes-kubeadm-config", machines());
+    let (key, kubeadm) = (Key::new(SYSTEM, "kubeadm-config"), yaml(&cluster_configuration(cluster))?);
+    publish(key, "ClusterConfiguration", kubeadm, "kubeadm:nodes-kubeadm-config", machines());
 
     let kubelet =
         kubelet::configuration(&cluster.tenant.spec).map_err(|fault| anyhow!("configurationJSONPatches: {fault}"))?;
-    publish(
-        Key::new(SYSTEM, "kubelet-config"),
-        json!({"kubelet": yaml(&kubelet)?}),
-        "kubeadm:kubelet-config",
-        machines(),
-    );
+    publish(Key::new(SYSTEM, "kubelet-config"), "kubelet", yaml(&kubelet)?, "kubeadm:kubelet-config", machines());
     Ok(Part { is_on: true, root: None, items })
 }
 

@@ -1,12 +1,15 @@
 //! The agents of the konnectivity add-on, which dial out from the nodes to the server beside the API server.
 
+use k8s_openapi::api::apps::v1::{DaemonSet, DaemonSetSpec, Deployment, DeploymentSpec};
+use k8s_openapi::api::core::v1::{
+    Container, PodSpec, PodTemplateSpec, Probe, ServiceAccount, ServiceAccountTokenProjection, VolumeProjection,
+};
 use navarch_controlplane::identity::KONNECTIVITY_USER;
-use navarch_membership::objects::subject;
+use navarch_controlplane::objects::{container, labelled, rbac, selector, string_map, volume};
 use navarch_runtime::Resource;
-use serde_json::{Value, json};
 
 use super::Cluster;
-use super::part::{Item, Part};
+use super::part::{Item, Part, linux_nodes};
 use crate::api::{AgentMode, Konnectivity};
 use crate::object::given;
 use crate::tenant::{Precedence, merge, split_hostname};
@@ -21,21 +24,25 @@ const TOKEN_FOLDER: &str = "/var/run/secrets/tokens";
 pub fn parts(cluster: &Cluster<'_>) -> [Part; 3] {
     let wanted = &cluster.tenant.spec.addons.konnectivity;
     let addon = wanted.clone().unwrap_or_default();
-    let labels = json!({"k8s-app": AGENT});
-    let workload = |mode, resource, replicas: Option<i32>| {
-        let template = json!({"metadata": {"labels": labels}, "spec": pod(cluster, &addon)});
-        let spec = json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": template});
-        let items = vec![Item::new(resource, AGENT, json!({"metadata": {"labels": labels}, "spec": spec}))];
-        Part { is_on: wanted.is_some() && addon.agent.mode == Some(mode), root: None, items }
-    };
+    let labels = string_map(&[("k8s-app", AGENT)]);
+    let (metadata, selector) = (labelled(labels.clone()), selector(labels));
+    let template = PodTemplateSpec { metadata: Some(metadata.clone()), spec: Some(pod(cluster, &addon)) };
+
+    let spec = DaemonSetSpec { selector: selector.clone(), template: template.clone(), ..Default::default() };
+    let daemon_set = DaemonSet { metadata: metadata.clone(), spec: Some(spec), status: None };
+    let spec = DeploymentSpec { replicas: addon.agent.replicas, selector, template, ..Default::default() };
+    let deployment = Deployment { metadata, spec: Some(spec), status: None };
+    let workload =
+        |mode, item| Part { is_on: wanted.is_some() && addon.agent.mode == Some(mode), root: None, items: vec![item] };
+
     let rights = vec![
-        Item::new(Resource::SERVICE_ACCOUNTS, AGENT, json!({})),
-        Item::cluster_binding(KONNECTIVITY_USER, "system:auth-delegator", subject("User", KONNECTIVITY_USER)),
+        Item::new(Resource::SERVICE_ACCOUNTS, AGENT, ServiceAccount::default()),
+        Item::cluster_binding(KONNECTIVITY_USER, "system:auth-delegator", rbac::user(KONNECTIVITY_USER)),
     ];
     [
         Part { is_on: wanted.is_some(), root: None, items: rights },
-        workload(AgentMode::DaemonSet, Resource::DAEMON_SETS, None),
-        workload(AgentMode::Deployment, Resource::DEPLOYMENTS, addon.agent.replicas),
+        workload(AgentMode::DaemonSet, Item::new(Resource::DAEMON_SETS, AGENT, daemon_set)),
+        workload(AgentMode::Deployment, Item::new(Resource::DEPLOYMENTS, AGENT, deployment)),
     ]
 }
 
@@ -43,12 +50,15 @@ pub fn image(name: &str, tag: &str, minor: u32) -> String {
     if tag.is_empty() { format!("{name}:v0.{minor}.0") } else { format!("{name}:{tag}") }
 }
 
-pub fn liveness(delay: u32, timeout: u32) -> Value {
-    let check = json!({"scheme": "HTTP", "port": HEALTH_PORT, "path": "/healthz"});
-    json!({"httpGet": check, "initialDelaySeconds": delay, "timeoutSeconds": timeout})
+pub fn liveness(delay: i32, timeout: i32) -> Probe {
+    Probe {
+        initial_delay_seconds: Some(delay),
+        timeout_seconds: Some(timeout),
+        ..container::http_probe(Some("HTTP"), HEALTH_PORT, "/healthz")
+    }
 }
 
-fn pod(cluster: &Cluster<'_>, Konnectivity { server, agent }: &Konnectivity) -> Value {
+fn pod(cluster: &Cluster<'_>, Konnectivity { server, agent }: &Konnectivity) -> PodSpec {
     let ours = vec![
         format!("--admin-server-port={ADMIN_PORT}"),
         "--ca-cert=/var/run/secrets/kubernetes.io/serviceaccount/ca.crt".to_owned(),
@@ -59,24 +69,28 @@ fn pod(cluster: &Cluster<'_>, Konnectivity { server, agent }: &Konnectivity) -> 
         format!("--service-account-token-path={TOKEN_FOLDER}/{TOKEN}"),
         "-v=8".to_owned(),
     ];
-    let token = json!({"path": TOKEN, "audience": KONNECTIVITY_USER, "expirationSeconds": 3600});
-    json!({
-        "serviceAccountName": AGENT,
-        "priorityClassName": "system-cluster-critical",
-        "hostNetwork": agent.host_network,
-        "nodeSelector": {"kubernetes.io/os": "linux"},
-        "tolerations": given(&agent.tolerations),
-        "containers": [{
-            "name": AGENT,
-            "image": image(&agent.image, &agent.version, cluster.minor),
-            "imagePullPolicy": "IfNotPresent",
-            "command": ["/proxy-agent"],
-            "args": merge(ours, &agent.extra_args, Precedence::Theirs),
-            "volumeMounts": [{"name": TOKEN, "mountPath": TOKEN_FOLDER}],
-            "livenessProbe": liveness(15, 15),
-        }],
-        "volumes": [{"name": TOKEN, "projected": {"sources": [{"serviceAccountToken": token}]}}],
-    })
+    let container = Container {
+        args: Some(merge(ours, &agent.extra_args, Precedence::Theirs)),
+        volume_mounts: Some(vec![volume::mount(TOKEN, TOKEN_FOLDER)]),
+        liveness_probe: Some(liveness(15, 15)),
+        ..container::new(AGENT, &image(&agent.image, &agent.version, cluster.minor), &["/proxy-agent"])
+    };
+    let token = ServiceAccountTokenProjection {
+        path: TOKEN.into(),
+        audience: Some(KONNECTIVITY_USER.into()),
+        expiration_seconds: Some(3600),
+    };
+    let token = VolumeProjection { service_account_token: Some(token), ..Default::default() };
+    PodSpec {
+        service_account_name: Some(AGENT.into()),
+        priority_class_name: Some("system-cluster-critical".into()),
+        host_network: Some(agent.host_network),
+        node_selector: Some(linux_nodes()),
+        tolerations: given(&agent.tolerations).map(|all| all.iter().map(Into::into).collect()),
+        containers: vec![container],
+        volumes: Some(vec![volume::projected(TOKEN, vec![token], None)]),
+        ..Default::default()
+    }
 }
 
 /// Never the host of an Ingress, which carries only the API server's port.

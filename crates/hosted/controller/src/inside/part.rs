@@ -1,11 +1,15 @@
 //! A group of objects inside a tenant that is on or off as a whole, and the shapes that several groups share.
 
+use k8s_openapi::Metadata;
+use k8s_openapi::api::rbac::v1::{Role, Subject};
+use navarch_api::{Labels, ObjectMeta};
+use navarch_controlplane::objects::{rbac, string_map};
 use navarch_runtime::{Key, Resource};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::SYSTEM;
 use crate::names::label;
-use crate::object::without_nulls;
 
 /// The group of machines that hold a token from `kubeadm token create`.
 pub const BOOTSTRAPPERS: &str = "system:bootstrappers:kubeadm:default-node-token";
@@ -33,39 +37,42 @@ impl Part {
 }
 
 impl Item {
-    /// In kube-system, if its kind has namespaces. `fields` is a JSON object with all but the type and identity.
-    pub fn new(resource: Resource, name: &str, fields: Value) -> Self {
+    /// In kube-system, if its kind has namespaces.
+    pub fn new(resource: Resource, name: &str, object: impl Metadata<Ty = ObjectMeta> + Serialize) -> Self {
         let namespace = if resource.namespaced { SYSTEM } else { "" };
-        Self::at(resource, Key::new(namespace, name), fields)
+        Self::at(resource, Key::new(namespace, name), object)
     }
 
-    pub fn at(resource: Resource, key: Key, mut fields: Value) -> Self {
-        fields["metadata"]["name"] = key.name.as_str().into();
-        fields["metadata"]["namespace"] = json!(resource.namespaced.then_some(&key.namespace));
-        fields["metadata"]["labels"][label::PROJECT] = label::PROJECT_NAME.into();
-        Self { resource, key, json: without_nulls(fields), is_owned: true, is_seed: false }
+    pub fn at(resource: Resource, key: Key, mut object: impl Metadata<Ty = ObjectMeta> + Serialize) -> Self {
+        let metadata = object.metadata_mut();
+        metadata.name = Some(key.name.clone());
+        metadata.namespace = resource.namespaced.then(|| key.namespace.clone());
+        metadata.labels.get_or_insert_default().insert(label::PROJECT.into(), label::PROJECT_NAME.into());
+        let mut json = json!(object);
+        // The digest that an applied object records is taken without its type, which is added when it is sent.
+        if let Some(fields) = json.as_object_mut() {
+            fields.remove("apiVersion");
+            fields.remove("kind");
+        }
+        Self { resource, key, json, is_owned: true, is_seed: false }
     }
 
-    pub fn cluster_binding(name: &str, role: &str, subject: Value) -> Self {
-        Self::new(Resource::CLUSTER_ROLE_BINDINGS, name, binding("ClusterRole", role, vec![subject]))
+    pub fn cluster_binding(name: &str, role: &str, subject: Subject) -> Self {
+        Self::new(Resource::CLUSTER_ROLE_BINDINGS, name, rbac::cluster_role_binding(role, vec![subject]))
     }
 
     /// A Role that may read one ConfigMap, and its binding of the same name.
-    pub fn readers(name: &str, config_map: &Key, subjects: Vec<Value>) -> [Self; 2] {
-        let rule = json!({"apiGroups": [""], "resources": ["configmaps"], "resourceNames": [config_map.name], "verbs": ["get"]});
+    pub fn readers(name: &str, config_map: &Key, subjects: Vec<Subject>) -> [Self; 2] {
+        let rule = rbac::named_rule("", "configmaps", vec![config_map.name.clone()], &["get"]);
         let key = Key::new(&config_map.namespace, name);
         [
-            Self::at(Resource::ROLES, key.clone(), json!({"rules": [rule]})),
-            Self::at(Resource::ROLE_BINDINGS, key, binding("Role", name, subjects)),
+            Self::at(Resource::ROLES, key.clone(), Role { rules: Some(vec![rule]), ..Default::default() }),
+            Self::at(Resource::ROLE_BINDINGS, key, rbac::role_binding(name, subjects)),
         ]
     }
 }
 
-/// A service account of kube-system, as a binding names it.
-pub fn account(name: &str) -> Value {
-    json!({"kind": "ServiceAccount", "namespace": SYSTEM, "name": name})
-}
-
-fn binding(kind: &str, role: &str, subjects: Vec<Value>) -> Value {
-    json!({"roleRef": {"apiGroup": Resource::ROLES.group, "kind": kind, "name": role}, "subjects": subjects})
+/// The node selector of every add-on's pods.
+pub fn linux_nodes() -> Labels {
+    string_map(&[("kubernetes.io/os", "linux")])
 }

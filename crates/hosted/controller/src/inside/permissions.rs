@@ -3,8 +3,13 @@
 //! An admission policy refuses each blocked write with a clear message. Behind it stands a webhook with Kamaji's names
 //! that can never be called, and so refuses the same writes where there are no policies, or none yet in force.
 
+use k8s_openapi::api::admissionregistration::v1::{
+    MatchCondition, MatchResources, RuleWithOperations, ValidatingAdmissionPolicy, ValidatingAdmissionPolicySpec,
+    ValidatingWebhook, ValidatingWebhookConfiguration, WebhookClientConfig,
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
+use navarch_controlplane::objects::{admission, strings};
 use navarch_runtime::Resource;
-use serde_json::{Value, json};
 
 use super::part::{Item, Part};
 use super::{Cluster, SYSTEM};
@@ -27,55 +32,72 @@ pub fn part(cluster: &Cluster<'_>) -> Part {
     let WritePermissions { block_creation, block_update, block_deletion } = cluster.tenant.spec.write_permissions;
     let verbs = [(block_creation, "CREATE"), (block_update, "UPDATE"), (block_deletion, "DELETE")];
     let blocked: Vec<_> = verbs.into_iter().filter_map(|(is_blocked, verb)| is_blocked.then_some(verb)).collect();
-    let elsewhere = namespaces("NotIn", &[SYSTEM, NODE_LEASES]);
-    let webhook = |name: &str, verbs: &[&str], namespaces: &Value| {
-        json!({
-            "name": format!("{name}.write-permissions.kamaji.clastix.io"),
-            // The API server itself, whose certificate no public authority signed.
-            "clientConfig": {"url": format!("https://127.0.0.1:{}/write-permission", cluster.site.port)},
-            "failurePolicy": "Fail",
-            "sideEffects": "None",
-            "timeoutSeconds": 1,
-            "admissionReviewVersions": ["v1"],
-            "rules": rules(verbs),
-            "namespaceSelector": namespaces,
-            "matchConditions": exemptions(),
-        })
-    };
-    let mut leases = webhook("leases", &["CREATE", "DELETE"], &namespaces("In", &[NODE_LEASES]));
-    // An object without a namespace passes every namespace selector.
-    leases["rules"][0]["scope"] = "Namespaced".into();
-    let webhooks = json!({"webhooks": [leases, webhook("catchall", &blocked, &elsewhere)]});
-    let mut items = vec![Item::new(Resource::VALIDATING_WEBHOOKS, NAME, webhooks)];
+    let mut items = vec![Item::new(Resource::VALIDATING_WEBHOOKS, NAME, webhooks(cluster.site.port, &blocked))];
     if cluster.minor >= HAS_POLICIES {
-        let policy = json!({
-            "failurePolicy": "Fail",
-            "matchConstraints": {"resourceRules": rules(&blocked), "namespaceSelector": elsewhere},
-            "matchConditions": exemptions(),
-            "validations": [{"expression": "false", "message": MESSAGE, "reason": "Forbidden"}],
-        });
-        items.push(Item::new(
-            POLICY_BINDINGS,
-            NAME,
-            json!({"spec": {"policyName": NAME, "validationActions": ["Deny"]}}),
-        ));
-        items.push(Item::new(POLICIES, NAME, json!({"spec": policy})));
+        items.push(Item::new(POLICY_BINDINGS, NAME, admission::denying_binding(NAME)));
+        items.push(Item::new(POLICIES, NAME, policy(&blocked)));
     }
     Part { is_on: !blocked.is_empty(), root: None, items }
 }
 
-fn rules(verbs: &[&str]) -> Value {
-    json!([{"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*"], "operations": verbs}])
+fn webhooks(port: u16, blocked: &[&str]) -> ValidatingWebhookConfiguration {
+    let webhook = |name: &str, rule, namespaces| {
+        let name = format!("{name}.write-permissions.kamaji.clastix.io");
+        // The API server itself, whose certificate no public authority signed.
+        let url = format!("https://127.0.0.1:{port}/write-permission");
+        let client = WebhookClientConfig { url: Some(url), ..Default::default() };
+        ValidatingWebhook {
+            timeout_seconds: Some(1),
+            namespace_selector: Some(namespaces),
+            ..admission::webhook(&name, client, vec![rule], exemptions())
+        }
+    };
+    // An object without a namespace passes every namespace selector.
+    let leases = RuleWithOperations { scope: Some("Namespaced".into()), ..any_resource(&["CREATE", "DELETE"]) };
+    let webhooks = vec![
+        webhook("leases", leases, namespaces("In", &[NODE_LEASES])),
+        webhook("catchall", any_resource(blocked), guarded_namespaces()),
+    ];
+    ValidatingWebhookConfiguration { webhooks: Some(webhooks), ..Default::default() }
 }
 
-fn namespaces(operator: &str, names: &[&str]) -> Value {
-    json!({"matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": operator, "values": names}]})
+fn policy(blocked: &[&str]) -> ValidatingAdmissionPolicy {
+    let spec = ValidatingAdmissionPolicySpec {
+        failure_policy: Some("Fail".into()),
+        match_constraints: Some(MatchResources {
+            resource_rules: Some(vec![admission::policy_rule(any_resource(blocked))]),
+            namespace_selector: Some(guarded_namespaces()),
+            ..Default::default()
+        }),
+        match_conditions: Some(exemptions()),
+        validations: Some(vec![admission::validation("false", MESSAGE)]),
+        ..Default::default()
+    };
+    ValidatingAdmissionPolicy { spec: Some(spec), ..Default::default() }
+}
+
+fn any_resource(verbs: &[&str]) -> RuleWithOperations {
+    admission::rule(verbs, "*", "*", &["*"])
+}
+
+fn guarded_namespaces() -> LabelSelector {
+    namespaces("NotIn", &[SYSTEM, NODE_LEASES])
+}
+
+fn namespaces(operator: &str, names: &[&str]) -> LabelSelector {
+    let requirement = LabelSelectorRequirement {
+        key: "kubernetes.io/metadata.name".into(),
+        operator: operator.into(),
+        values: Some(strings(names)),
+    };
+    LabelSelector { match_expressions: Some(vec![requirement]), match_labels: None }
 }
 
 /// Reviews of tokens and access are created like objects, but store nothing, and kubelets depend on them.
-fn exemptions() -> Value {
-    json!([
-        {"name": "not-navarch", "expression": format!("request.userInfo.username != '{USER}'")},
-        {"name": "not-a-review", "expression": "!(request.resource.group in ['authentication.k8s.io', 'authorization.k8s.io'])"},
-    ])
+fn exemptions() -> Vec<MatchCondition> {
+    let is_no_review = "!(request.resource.group in ['authentication.k8s.io', 'authorization.k8s.io'])";
+    vec![
+        admission::condition("not-navarch", &format!("request.userInfo.username != '{USER}'")),
+        admission::condition("not-a-review", is_no_review),
+    ]
 }

@@ -1,10 +1,15 @@
 //! The kube-proxy add-on.
 
-use navarch_membership::objects::subject;
+use k8s_openapi::api::apps::v1::{DaemonSet, DaemonSetSpec};
+use k8s_openapi::api::core::v1::{
+    ConfigMap, Container, ObjectFieldSelector, PodSpec, PodTemplateSpec, SecurityContext, ServiceAccount, Toleration,
+};
+use navarch_api::ObjectMeta;
+use navarch_controlplane::objects::{config_map, container, labelled, rbac, selector, string_map, volume};
 use navarch_runtime::{Key, Resource};
 use serde_json::{Value, json};
 
-use super::part::{BOOTSTRAPPERS, Item, Part, account};
+use super::part::{BOOTSTRAPPERS, Item, Part, linux_nodes};
 use super::{Cluster, SYSTEM};
 use crate::access::yaml;
 use crate::object::given;
@@ -23,17 +28,18 @@ pub fn part(cluster: &Cluster<'_>) -> anyhow::Result<Part> {
 
     let (configuration, kubeconfig) = (yaml(&configuration(cluster))?, yaml(&kubeconfig(cluster))?);
     let revision = checksum([&configuration, &kubeconfig]);
-    let files = json!({
-        "metadata": {"labels": {"app": NAME}},
-        "data": {"config.conf": configuration, "kubeconfig.conf": kubeconfig},
-    });
+    let files = ConfigMap {
+        metadata: labelled(string_map(&[("app", NAME)])),
+        ..config_map(string_map(&[("config.conf", &configuration), ("kubeconfig.conf", &kubeconfig)]))
+    };
     let mut items = vec![
-        Item::new(Resource::SERVICE_ACCOUNTS, NAME, json!({})),
+        Item::new(Resource::SERVICE_ACCOUNTS, NAME, ServiceAccount::default()),
         Item { is_owned: false, ..Item::new(Resource::CONFIG_MAPS, NAME, files) },
         Item::new(Resource::DAEMON_SETS, NAME, daemon_set(&format!("{repository}/{NAME}:{tag}"), &revision)),
     ];
-    items.extend(Item::readers(NAME, &Key::new(SYSTEM, NAME), vec![subject("Group", BOOTSTRAPPERS)]));
-    let root = Item::cluster_binding("kubeadm:node-proxier", "system:node-proxier", account(NAME));
+    items.extend(Item::readers(NAME, &Key::new(SYSTEM, NAME), vec![rbac::group(BOOTSTRAPPERS)]));
+    let root =
+        Item::cluster_binding("kubeadm:node-proxier", "system:node-proxier", rbac::service_account(SYSTEM, NAME));
     Ok(Part { is_on: wanted.is_some(), root: Some(root), items })
 }
 
@@ -60,37 +66,41 @@ fn kubeconfig(cluster: &Cluster<'_>) -> Value {
 }
 
 /// A new `revision` replaces the pods, which read their kubeconfig only once.
-fn daemon_set(image: &str, revision: &str) -> Value {
-    let labels = json!({"k8s-app": NAME});
-    let container = json!({
-        "name": NAME,
-        "image": image,
-        "imagePullPolicy": "IfNotPresent",
-        "command": ["/usr/local/bin/kube-proxy", format!("--config={FOLDER}/config.conf"), "--hostname-override=$(NODE_NAME)"],
-        "env": [{"name": "NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}],
-        "securityContext": {"privileged": true},
-        "volumeMounts": [
-            {"name": NAME, "mountPath": FOLDER},
-            {"name": "xtables-lock", "mountPath": "/run/xtables.lock"},
-            {"name": "lib-modules", "mountPath": "/lib/modules", "readOnly": true},
-        ],
-    });
-    let pod = json!({
-        "serviceAccountName": NAME,
-        "priorityClassName": "system-node-critical",
-        "hostNetwork": true,
-        "nodeSelector": {"kubernetes.io/os": "linux"},
-        "tolerations": [{"operator": "Exists"}],
-        "containers": [container],
-        "volumes": [
-            {"name": NAME, "configMap": {"name": NAME}},
-            {"name": "xtables-lock", "hostPath": {"path": "/run/xtables.lock", "type": "FileOrCreate"}},
-            {"name": "lib-modules", "hostPath": {"path": "/lib/modules"}},
-        ],
-    });
-    let metadata = json!({"labels": labels, "annotations": {"navarch.io/configuration": revision}});
-    json!({
-        "metadata": {"labels": labels},
-        "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": metadata, "spec": pod}},
-    })
+fn daemon_set(image: &str, revision: &str) -> DaemonSet {
+    let command =
+        ["/usr/local/bin/kube-proxy", &format!("--config={FOLDER}/config.conf"), "--hostname-override=$(NODE_NAME)"];
+    let node_name = ObjectFieldSelector { api_version: None, field_path: "spec.nodeName".into() };
+    let container = Container {
+        env: Some(vec![container::field_variable("NODE_NAME", node_name)]),
+        security_context: Some(SecurityContext { privileged: Some(true), ..Default::default() }),
+        volume_mounts: Some(vec![
+            volume::mount(NAME, FOLDER),
+            volume::mount("xtables-lock", "/run/xtables.lock"),
+            volume::read_only_mount("lib-modules", "/lib/modules"),
+        ]),
+        ..container::new(NAME, image, &command)
+    };
+    let pod = PodSpec {
+        service_account_name: Some(NAME.into()),
+        priority_class_name: Some("system-node-critical".into()),
+        host_network: Some(true),
+        node_selector: Some(linux_nodes()),
+        tolerations: Some(vec![Toleration { operator: Some("Exists".into()), ..Default::default() }]),
+        containers: vec![container],
+        volumes: Some(vec![
+            volume::config_map(NAME, NAME, None),
+            volume::host_path("xtables-lock", "/run/xtables.lock", Some("FileOrCreate")),
+            volume::host_path("lib-modules", "/lib/modules", None),
+        ]),
+        ..Default::default()
+    };
+    let labels = string_map(&[("k8s-app", NAME)]);
+    let annotations = string_map(&[("navarch.io/configuration", revision)]);
+    let metadata = ObjectMeta { annotations: Some(annotations), ..labelled(labels.clone()) };
+    let spec = DaemonSetSpec {
+        selector: selector(labels.clone()),
+        template: PodTemplateSpec { metadata: Some(metadata), spec: Some(pod) },
+        ..Default::default()
+    };
+    DaemonSet { metadata: labelled(labels), spec: Some(spec), status: None }
 }

@@ -8,9 +8,9 @@ use navarch_controlplane::{AUTHORITY_LIFETIME, Access, Identity, Naming};
 use navarch_pki::{Authority, Credential, Leaf};
 use serde_json::json;
 
-use super::containers::{EGRESS_FILE, KONNECTIVITY_KUBECONFIG, KONNECTIVITY_SOCKET};
 use super::deployment::Revision;
 use super::trust::Trust;
+use super::volumes::{EGRESS_FILE, KONNECTIVITY_KUBECONFIG, KONNECTIVITY_SOCKET};
 use super::{Pass, Site, authority};
 use crate::access;
 use crate::api::{ConfigMapStatus, KonnectivityStatus, TenantStatus};

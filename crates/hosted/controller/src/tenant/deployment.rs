@@ -2,11 +2,16 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use navarch_api::Labels;
+use k8s_openapi::api::apps::v1::{Deployment, DeploymentSpec, DeploymentStrategy};
+use k8s_openapi::api::core::v1::PodSpec;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use navarch_api::ObjectMeta;
 use navarch_api::validate::is_label_value;
+use navarch_controlplane::objects::{labelled, rolling_update, selector, string_map};
+use navarch_controlplane::pods::{Order, Pod, PodOverrides};
 use serde_json::{Value, json};
 
-use super::{Pass, containers, state};
+use super::{Pass, containers, state, volumes};
 use crate::api::{DeploymentStatus, FreeForm, Strategy, TenantControlPlane, TenantStatus};
 use crate::datastore::{Backend, StorageStatus};
 use crate::names::{annotation, label};
@@ -98,65 +103,91 @@ pub fn sample(tenant: &TenantControlPlane) -> Value {
         revision: Revision::default(),
     };
     let extra = &tenant.spec.control_plane.deployment.additional_metadata;
-    let metadata = json!({"generateName": "tenant-", "labels": extra.labels, "annotations": extra.annotations});
-    without_nulls(json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec(&inputs)}))
+    let metadata = ObjectMeta {
+        generate_name: Some("tenant-".into()),
+        annotations: Some(extra.annotations.clone()),
+        ..labelled(extra.labels.clone())
+    };
+    let mut deployment = json!(Deployment { metadata, ..Default::default() });
+    deployment["spec"] = spec(&inputs);
+    without_nulls(deployment)
 }
 
 fn spec(inputs: &Inputs<'_>) -> Value {
     let (tenant, options) = (inputs.tenant, &inputs.tenant.spec.control_plane.deployment);
-    let selector = json!({"matchLabels": {label::NAME: tenant.name()}});
-    let spread = options.topology_spread_constraints.iter().cloned().map(|FreeForm(mut constraint)| {
-        constraint.entry("labelSelector").or_insert_with(|| selector.clone());
-        constraint
-    });
-    let after = |theirs: &[FreeForm], ours: Vec<Value>| Value::from_iter(theirs.iter().map(|it| json!(it)).chain(ours));
-    let pod = json!({
-        "initContainers": given(&options.additional_init_containers),
-        "containers": after(&options.additional_containers, containers::containers(inputs)),
-        "volumes": after(&options.additional_volumes, containers::volumes(inputs)),
-        "nodeSelector": given(&options.node_selector),
-        "runtimeClassName": given(&options.runtime_class_name),
-        "tolerations": given(&options.tolerations),
-        "affinity": options.affinity,
-        "topologySpreadConstraints": given(&Vec::from_iter(spread)),
-        "serviceAccountName": given(&options.service_account_name),
-        "automountServiceAccountToken": options.automount_service_account_token,
-        "securityContext": options.pod_security_context,
-    });
-    json!({
-        "replicas": if inputs.backend.hold { 0 } else { tenant.spec.replicas() },
-        "selector": selector,
-        "strategy": strategy(&options.strategy),
-        "template": {"metadata": pod_metadata(inputs), "spec": pod},
-    })
+    let selector = selector(string_map(&[(label::NAME, tenant.name())]));
+    let mut spread = options.topology_spread_constraints.clone();
+    for FreeForm(constraint) in &mut spread {
+        constraint.entry("labelSelector").or_insert_with(|| json!(selector));
+    }
+    let pod = Pod {
+        metadata: pod_metadata(inputs),
+        spec: PodSpec {
+            volumes: Some(volumes::volumes(inputs)),
+            node_selector: given(&options.node_selector).cloned(),
+            runtime_class_name: given(&options.runtime_class_name).cloned(),
+            service_account_name: given(&options.service_account_name).cloned(),
+            automount_service_account_token: options.automount_service_account_token,
+            ..Default::default()
+        },
+        containers: containers::containers(inputs),
+        overrides: PodOverrides {
+            affinity: json!(options.affinity),
+            security_context: json!(options.pod_security_context),
+            tolerations: json!(options.tolerations),
+            topology_spread_constraints: json!(spread),
+            init_containers: json!(options.additional_init_containers),
+            containers: json!(options.additional_containers),
+            volumes: json!(options.additional_volumes),
+        },
+        order: Order::UserFirst,
+    };
+    let spec = DeploymentSpec {
+        replicas: Some(if inputs.backend.hold { 0 } else { tenant.spec.replicas() }),
+        selector,
+        strategy: Some(strategy(&options.strategy)),
+        ..Default::default()
+    };
+    let mut spec = json!(spec);
+    spec["template"] = pod.template();
+    spec
 }
 
 /// Both limits are always written, or the server's default for one would block a later change to Recreate.
-fn strategy(strategy: &Strategy) -> Value {
-    if strategy.type_ == "Recreate" {
-        return json!({"type": "Recreate"});
+fn strategy(wanted: &Strategy) -> DeploymentStrategy {
+    let share = |percentage: &str| IntOrString::String(percentage.into());
+    let mut strategy = match &wanted.rolling_update {
+        _ if wanted.type_ == "Recreate" => DeploymentStrategy::default(),
+        None => rolling_update(Some(share("100%")), IntOrString::Int(0)),
+        Some(limits) => {
+            let surge = limits.max_surge.typed().unwrap_or(share("25%"));
+            let unavailable = limits.max_unavailable.typed().unwrap_or(share("25%"));
+            rolling_update(Some(surge), unavailable)
+        }
+    };
+    if !wanted.type_.is_empty() {
+        strategy.type_ = Some(wanted.type_.clone());
     }
-    let mut pace = json!({"maxSurge": "100%", "maxUnavailable": 0});
-    if let Some(theirs) = &strategy.rolling_update {
-        pace = json!({"maxSurge": "25%", "maxUnavailable": "25%"});
-        json_patch::merge(&mut pace, &json!(theirs));
-    }
-    json!({"type": given(&strategy.type_).map_or("RollingUpdate", String::as_str), "rollingUpdate": pace})
+    strategy
 }
 
-fn pod_metadata(Inputs { tenant, revision, .. }: &Inputs<'_>) -> Value {
+fn pod_metadata(Inputs { tenant, revision, .. }: &Inputs<'_>) -> ObjectMeta {
     let (extra, storage) = (&tenant.spec.control_plane.deployment.pod_additional_metadata, &revision.storage);
-    let store = &storage.data_store_name;
-    let store = if is_label_value(store) { store.clone() } else { checksum([store]) };
-    let checksums = revision.secrets.iter().cloned().chain([("datastore", store)]);
-    let checksums = checksums.map(|(name, checksum)| (format!("component.kamaji.clastix.io/{name}"), checksum));
     let mut own = owned::labels(tenant, COMPONENT);
     own.remove(label::PROJECT);
+    let mut labels = extra.labels.clone();
+    labels.extend(own);
+
+    let store = &storage.data_store_name;
+    let store = if is_label_value(store) { store.clone() } else { checksum([store]) };
+    for (name, checksum) in revision.secrets.iter().cloned().chain([("datastore", store)]) {
+        labels.insert(format!("component.kamaji.clastix.io/{name}"), checksum);
+    }
+
     let mut annotations = extra.annotations.clone();
     annotations.insert("storage.kamaji.clastix.io/config".to_owned(), storage.config.checksum.clone());
     annotations.insert("storage.kamaji.clastix.io/certificate".to_owned(), storage.certificate.checksum.clone());
-    let labels = Labels::from_iter(extra.labels.clone().into_iter().chain(own).chain(checksums));
-    json!({"labels": labels, "annotations": annotations})
+    ObjectMeta { annotations: Some(annotations), ..labelled(labels) }
 }
 
 #[cfg(test)]

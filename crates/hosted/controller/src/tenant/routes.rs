@@ -2,6 +2,10 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::networking::v1::{
+    HTTPIngressPath, HTTPIngressRuleValue, IngressBackend, IngressRule, IngressServiceBackend, IngressSpec,
+    ServiceBackendPort,
+};
 use navarch_api::condition;
 use navarch_runtime::{Error, Key, Resource};
 use serde_json::{Value, json};
@@ -41,15 +45,27 @@ async fn ingress(Pass { host, tenant, .. }: Pass<'_>) -> anyhow::Result<Option<I
     let Some(wanted) = &tenant.spec.control_plane.ingress else {
         return owned.remove(&owned.ingresses, tenant, &name).await.map(|()| None);
     };
-    let backend = json!({"service": {"name": name, "port": {"number": tenant.spec.network_profile.port}}});
-    let paths = json!([{"path": "/", "pathType": "Prefix", "backend": backend}]);
-    let spec = json!({
-        "ingressClassName": given(&wanted.ingress_class_name),
-        "rules": [{"host": host_of("ingress", &wanted.hostname)?, "http": {"paths": paths}}],
-    });
+    let rule = ingress_rule(host_of("ingress", &wanted.hostname)?, &name, tenant.spec.network_profile.port);
+    let spec = IngressSpec {
+        ingress_class_name: given(&wanted.ingress_class_name).cloned(),
+        rules: Some(vec![rule]),
+        ..Default::default()
+    };
     let place = Place { name: &name, component: "ingress" };
-    let mut stored = owned.apply(&owned.ingresses, tenant, place, &wanted.additional_metadata, spec).await?;
+    let mut stored = owned.apply(&owned.ingresses, tenant, place, &wanted.additional_metadata, json!(spec)).await?;
     Ok(Some(IngressStatus { name, namespace, ..serde_json::from_value(stored["status"].take()).unwrap_or_default() }))
+}
+
+/// Sends all that is asked of `host` to one port of a Service.
+fn ingress_rule(host: &str, service: &str, port: u16) -> IngressRule {
+    let port = ServiceBackendPort { number: Some(port.into()), name: None };
+    let service = IngressServiceBackend { name: service.to_owned(), port: Some(port) };
+    let path = HTTPIngressPath {
+        path: Some("/".into()),
+        path_type: "Prefix".into(),
+        backend: IngressBackend { service: Some(service), resource: None },
+    };
+    IngressRule { host: Some(host.to_owned()), http: Some(HTTPIngressRuleValue { paths: vec![path] }) }
 }
 
 async fn route(

@@ -1,5 +1,7 @@
 //! The Service in front of a tenant's API server.
 
+use k8s_openapi::api::core::v1::{ServicePort, ServiceSpec};
+use navarch_controlplane::objects::{direct_service_port, string_map};
 use serde_json::{Value, json};
 
 use super::Pass;
@@ -15,7 +17,7 @@ pub(super) async fn ensure(pass: Pass<'_>, status: &mut TenantStatus) -> anyhow:
     let Pass { host, tenant, .. } = pass;
     let place = Place { name: tenant.name(), component: "service" };
     let extra = &tenant.spec.control_plane.service.additional_metadata;
-    let service = host.owned.apply(&host.owned.services, tenant, place, extra, spec(tenant)).await?;
+    let service = host.owned.apply(&host.owned.services, tenant, place, extra, json!(spec(tenant))).await?;
 
     let mut seen: ServiceStatus = serde_json::from_value(service["status"].clone()).unwrap_or_default();
     seen.load_balancer.ingress.iter_mut().for_each(|it| it.entrance.ports.clear());
@@ -32,30 +34,40 @@ pub(super) async fn ensure(pass: Pass<'_>, status: &mut TenantStatus) -> anyhow:
     Ok(service)
 }
 
-fn spec(tenant: &TenantControlPlane) -> Value {
+fn spec(tenant: &TenantControlPlane) -> ServiceSpec {
     let (service, network) = (&tenant.spec.control_plane.service, &tenant.spec.network_profile);
     let kind = service.service_type.unwrap_or(ServiceType::ClusterIP);
     let allocates = service.allocate_load_balancer_node_ports.unwrap_or(true);
     // Leaving the field out would keep a node port that has already been allocated.
     let cleared = (kind == ServiceType::LoadBalancer && !allocates).then_some(0);
-    let own = |name: &str, port: u16| {
-        let node_port = if kind == ServiceType::NodePort { Some(port) } else { cleared };
-        json!({"name": name, "protocol": "TCP", "port": port, "targetPort": port, "nodePort": node_port})
+    let own = |name: &str, port: u16| ServicePort {
+        node_port: if kind == ServiceType::NodePort { Some(port.into()) } else { cleared },
+        ..direct_service_port(name, port, "TCP")
     };
     let mut ports = vec![own("kube-apiserver", network.port)];
-    ports.extend(tenant.spec.addons.konnectivity.as_ref().map(|it| own(KONNECTIVITY_PORT_NAME, it.server.port)));
-    for additional in &service.additional_ports {
-        let mut port = json!(additional);
-        port["nodePort"] = json!(cleared);
-        ports.push(port);
+    if let Some(konnectivity) = &tenant.spec.addons.konnectivity {
+        ports.push(own(KONNECTIVITY_PORT_NAME, konnectivity.server.port));
     }
-    let mut spec = json!({"type": kind, "selector": {label::NAME: tenant.name()}, "ports": ports});
+    ports.extend(service.additional_ports.iter().map(|port| ServicePort {
+        name: given(&port.name).cloned(),
+        protocol: given(&port.protocol).cloned(),
+        app_protocol: given(&port.app_protocol).cloned(),
+        port: port.port,
+        target_port: port.target_port.typed(),
+        node_port: cleared,
+    }));
+    let mut spec = ServiceSpec {
+        type_: Some(format!("{kind:?}")),
+        selector: Some(string_map(&[(label::NAME, tenant.name())])),
+        ports: Some(ports),
+        ..Default::default()
+    };
     if kind == ServiceType::LoadBalancer {
-        spec["allocateLoadBalancerNodePorts"] = allocates.into();
-        spec["loadBalancerClass"] = json!(given(&network.load_balancer_class));
-        spec["loadBalancerSourceRanges"] = json!(given(&network.load_balancer_source_ranges));
+        spec.allocate_load_balancer_node_ports = Some(allocates);
+        spec.load_balancer_class = given(&network.load_balancer_class).cloned();
+        spec.load_balancer_source_ranges = given(&network.load_balancer_source_ranges).cloned();
     } else if network.allow_address_as_external_ip && !network.address.is_empty() {
-        spec["externalIPs"] = json!([network.address]);
+        spec.external_ips = Some(vec![network.address.clone()]);
     }
     spec
 }
