@@ -19,6 +19,7 @@ use navarch_runtime::{Error, Key, Resource};
 use serde::de::IgnoredAny;
 
 pub use self::link::Links;
+pub use self::part::BOOTSTRAPPERS;
 use crate::access::{ADMIN_KEY, Admin, Route};
 use crate::api::{AddonStatus, AgentStatus, InnerObjectStatus, TenantControlPlane, TenantStatus};
 use crate::host::Host;

@@ -13,6 +13,7 @@ mod generator;
 mod host;
 mod inside;
 mod keys;
+pub mod manage;
 pub mod membership;
 mod metrics;
 pub mod names;

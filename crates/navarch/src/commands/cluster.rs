@@ -9,9 +9,10 @@ mod list;
 mod restore;
 mod waiting;
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 use navarch_api::names;
-use navarch_hosted::api::{TENANTS, TenantControlPlane};
+use navarch_hosted::api::TenantControlPlane;
+use navarch_hosted::manage;
 use navarch_membership::InvalidRequest;
 use navarch_runtime::{Client, Error, Key};
 
@@ -93,26 +94,8 @@ impl Target {
     /// The tenant, which must exist.
     async fn read(&self) -> anyhow::Result<(Client, TenantControlPlane)> {
         let (client, key) = self.open().await?;
-        let tenant = find(&client, &key).await?;
-        Ok((client, tenant.with_context(|| format!("there is no cluster {key}; `navarch cluster list -A` shows all"))?))
-    }
-}
-
-async fn find(client: &Client, key: &Key) -> anyhow::Result<Option<TenantControlPlane>> {
-    match client.read(&TENANTS.path(key)).await {
-        Err(Error::Refused { code: 404, message, .. }) if message.contains(&format!("{:?}", key.name)) => Ok(None),
-        result => result.map(Some).map_err(not_hosting),
-    }
-}
-
-/// Explains the answer of a cluster that does not know the kind.
-fn not_hosting(error: Error) -> anyhow::Error {
-    if error.is_not_found() {
-        anyhow!(
-            "this cluster hosts no control planes; run `navarch init --with-hosting`, or choose another with --context"
-        )
-    } else {
-        error.into()
+        let tenant = manage::get(&client, &key).await?;
+        Ok((client, tenant))
     }
 }
 

@@ -1,16 +1,13 @@
 //! `navarch cluster create`: writes a TenantControlPlane for the common cases.
 
-use anyhow::{Context, bail};
-use navarch_api::ObjectMeta;
-use navarch_hosted::api::{AddonImage, Konnectivity, TENANTS, TenantControlPlane, TenantSpec};
-use navarch_hosted::membership::JOIN;
-use navarch_runtime::Client;
-use serde_json::Value;
+use anyhow::bail;
+use navarch_hosted::api::{AddonImage, Addons, Konnectivity};
+use navarch_hosted::manage::{self, NewTenant, Summary};
 
-use super::exposure::Exposure;
-use super::list::Summary;
+use super::exposure::ExposureFlags;
+use super::list::ready_clause;
 use super::waiting::Waiting;
-use super::{Target, classify, find};
+use super::{Target, classify};
 use crate::output::{self, Format, Output};
 
 const EXAMPLES: &str = "Examples:
@@ -63,7 +60,7 @@ pub struct Args {
     output: Output,
 
     #[command(flatten, next_help_heading = "Endpoint")]
-    exposure: Exposure,
+    exposure: ExposureFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -76,52 +73,33 @@ enum Addon {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let (client, key) = args.target.open().await?;
-    if find(&client, &key).await?.is_some() && !args.dry_run {
+    if manage::find(&client, &key).await?.is_some() && !args.dry_run {
         bail!("cluster {key} already exists; change it with `kubectl edit tcp`, or choose another name");
     }
-    let joins = args.join.then(|| (JOIN.to_owned(), "true".to_owned()));
-    let metadata = ObjectMeta {
-        namespace: Some(key.namespace.clone()),
-        name: Some(key.name.clone()),
-        labels: Some(args.labels.iter().cloned().chain(joins).collect()),
-        ..ObjectMeta::default()
+    let new = NewTenant {
+        labels: args.labels.into_iter().collect(),
+        join: args.join,
+        kubernetes_version: args.kubernetes_version,
+        registry: args.kube_image_registry,
+        replicas: args.replicas,
+        data_store: args.datastore,
+        addons: Addons {
+            core_dns: args.addons.contains(&Addon::Coredns).then(AddonImage::default),
+            kube_proxy: args.addons.contains(&Addon::KubeProxy).then(AddonImage::default),
+            konnectivity: args.addons.contains(&Addon::Konnectivity).then(Konnectivity::default),
+        },
+        exposure: args.exposure.into(),
     };
-    let tenant = TenantControlPlane { metadata, spec: spec(&args, &client).await?, ..TenantControlPlane::default() };
+    let tenant = new.render(&client, &key, output::note).await?;
     if args.dry_run {
         return args.output.format.unwrap_or(Format::Yaml).print(&tenant);
     }
-    let created = client.create(&TENANTS, &key.namespace, &tenant).await.map_err(|error| classify(error.into()));
-    let tenant = args.waiting.ready(&client, created.with_context(|| format!("cannot create {key}"))?).await?;
-    let summary = Summary::of(&tenant);
+    let created = manage::create(&client, &tenant).await.map_err(classify)?;
+    let summary = Summary::of(&args.waiting.waiter(&client).ready(created).await?);
     match args.output.format {
         Some(format) => format.print(&summary),
-        None => output::print(&format!("cluster {key} created{}\n", summary.outlook())),
+        None => output::print(&format!("cluster {key} created{}\n", ready_clause(&summary))),
     }
-}
-
-async fn spec(args: &Args, client: &Client) -> anyhow::Result<TenantSpec> {
-    let mut spec = TenantSpec { data_store: args.datastore.clone().unwrap_or_default(), ..TenantSpec::default() };
-    spec.kubernetes.version = match &args.kubernetes_version {
-        Some(version) => format!("v{}", version.trim_start_matches('v')),
-        None => host_version(client).await?,
-    };
-    let deployment = &mut spec.control_plane.deployment;
-    deployment.replicas = Some(args.replicas.into());
-    if let Some(registry) = &args.kube_image_registry {
-        deployment.registry_settings.registry = registry.clone();
-    }
-    spec.addons.core_dns = args.addons.contains(&Addon::Coredns).then(AddonImage::default);
-    spec.addons.kube_proxy = args.addons.contains(&Addon::KubeProxy).then(AddonImage::default);
-    spec.addons.konnectivity = args.addons.contains(&Addon::Konnectivity).then(Konnectivity::default);
-    args.exposure.renew(client, &mut spec).await?;
-    Ok(spec)
-}
-
-/// Without a vendor's suffix, which the public images lack.
-async fn host_version(client: &Client) -> anyhow::Result<String> {
-    let version: Value = client.read("/version").await?;
-    let plain = version["gitVersion"].as_str().and_then(|version| version.split(['-', '+']).next());
-    plain.map(str::to_owned).context("the hosting cluster does not tell its version; pass --kubernetes-version")
 }
 
 fn parse_label(text: &str) -> Result<(String, String), &'static str> {

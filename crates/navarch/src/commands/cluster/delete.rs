@@ -1,8 +1,6 @@
 //! `navarch cluster delete`.
 
-use anyhow::Context;
-use navarch_hosted::api::TENANTS;
-use navarch_runtime::Precondition;
+use navarch_hosted::manage;
 use serde_json::json;
 
 use super::Target;
@@ -25,11 +23,8 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let (client, tenant) = args.target.read().await?;
     let key = tenant.key();
-    client
-        .delete(&TENANTS, &key, Precondition::Uid(tenant.uid()))
-        .await
-        .with_context(|| format!("cannot delete {key}"))?;
-    args.waiting.gone(&client, &tenant).await?;
+    manage::delete(&client, &tenant).await?;
+    args.waiting.waiter(&client).gone(&tenant).await?;
     let is_gone = !args.waiting.no_wait;
     match args.output.format {
         Some(format) => format.print(&json!({"namespace": key.namespace, "name": key.name, "gone": is_gone})),

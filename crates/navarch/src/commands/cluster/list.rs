@@ -1,13 +1,11 @@
-//! `navarch cluster list`, and the summary of a tenant that the other commands print too.
+//! `navarch cluster list`.
 
-use navarch_api::{Labels, condition};
-use navarch_hosted::api::{State, TENANTS, TenantControlPlane};
-use navarch_hosted::membership::{CLUSTER_NAME, JOINED};
-use navarch_runtime::{Key, Scope};
-use serde::Serialize;
+use navarch_hosted::api::State;
+use navarch_hosted::manage::{self, Summary};
+use navarch_runtime::Scope;
 use serde_json::json;
 
-use super::not_hosting;
+use super::classify;
 use crate::connection::Connection;
 use crate::output::{self, Output};
 use crate::table::Table;
@@ -34,27 +32,12 @@ pub struct Args {
     host: Connection,
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Summary {
-    namespace: String,
-    name: String,
-    labels: Labels,
-    version: String,
-    status: State,
-    endpoint: String,
-    data_store: String,
-    /// Its name on the hub.
-    joined_as: Option<String>,
-}
-
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let client = args.host.client().await?;
     let namespace =
         if args.all_namespaces { String::new() } else { args.namespace.unwrap_or_else(|| client.default_namespace()) };
     let scope = Scope::namespace(&namespace).labels(args.selector.unwrap_or_default());
-    let tenants: Vec<TenantControlPlane> =
-        client.list(&TENANTS, &scope).await.map_err(|it| super::classify(not_hosting(it)))?;
+    let tenants = manage::list(&client, &scope).await.map_err(classify)?;
     let clusters: Vec<_> = tenants.iter().map(Summary::of).collect();
     if let Some(format) = args.output.format {
         return format.print(&json!({"clusters": clusters}));
@@ -76,25 +59,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     output::print(&table.to_string())
 }
 
-impl Summary {
-    pub fn of(tenant: &TenantControlPlane) -> Self {
-        let (Key { namespace, name }, status) = (tenant.key(), &tenant.status);
-        let is_joined = condition::is_true(&status.conditions, JOINED);
-        Self {
-            joined_as: is_joined.then(|| tenant.annotation(CLUSTER_NAME).unwrap_or(&name).to_owned()),
-            namespace,
-            name,
-            labels: tenant.labels().clone(),
-            version: tenant.spec.kubernetes.version.clone(),
-            status: tenant.state(),
-            endpoint: status.control_plane_endpoint.clone(),
-            data_store: status.storage.data_store_name.clone(),
-        }
+/// Ends a sentence about a cluster with where it can be found, if it is Ready.
+pub fn ready_clause(cluster: &Summary) -> String {
+    if cluster.status != State::Ready {
+        return String::new();
     }
-
-    /// Ends a sentence about the cluster with where it can be found.
-    pub fn outlook(&self) -> String {
-        let joined = self.joined_as.as_ref().map(|name| format!(", and on the hub as {name}")).unwrap_or_default();
-        if self.status == State::Ready { format!("; it is Ready at {}{joined}", self.endpoint) } else { String::new() }
+    match &cluster.joined_as {
+        Some(name) => format!("; it is Ready at {}, and on the hub as {name}", cluster.endpoint),
+        None => format!("; it is Ready at {}", cluster.endpoint),
     }
 }

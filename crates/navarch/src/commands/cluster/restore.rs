@@ -2,18 +2,14 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, anyhow};
-use navarch_hosted::api::{TENANTS, TenantControlPlane};
-use navarch_hosted::backup::{Backup, Pki, Restore, is_restored};
-use navarch_hosted::datastore::RESTORE;
-use navarch_hosted::membership::JOIN;
-use navarch_runtime::{Client, Key, Patch};
-use serde_json::json;
+use anyhow::Context;
+use navarch_hosted::backup::{Backup, Pki};
+use navarch_hosted::manage::{self, RestoreOptions, Summary};
 
-use super::exposure::Exposure;
-use super::list::Summary;
-use super::waiting::{Waiting, obstacle};
-use super::{Target, classify, find};
+use super::exposure::ExposureFlags;
+use super::list::ready_clause;
+use super::waiting::Waiting;
+use super::{Target, classify};
 use crate::exit::bad_input;
 use crate::output::{self, Output};
 
@@ -56,7 +52,7 @@ pub struct Args {
     join: bool,
 
     #[command(flatten, next_help_heading = "For a cluster that does not exist")]
-    exposure: Exposure,
+    exposure: ExposureFlags,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
@@ -68,44 +64,21 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         backup.created(),
         backup.revision()
     ));
-    let begun = begin(&args, &client, &key, backup).await.map_err(classify);
+    let options = RestoreOptions {
+        pki: if args.replace_pki { Pki::Replace } else { Pki::Keep },
+        min_revision: args.min_revision,
+        data_store: args.datastore,
+        join: args.join,
+        exposure: args.exposure.into(),
+    };
+    let begun = manage::begin_restore(&client, &key, backup, options, output::note).await.map_err(classify);
     let restore = begun.with_context(|| format!("cannot restore {key}"))?;
-
-    let mut tenant: TenantControlPlane = client.read(&TENANTS.path(&key)).await?;
-    tenant = args.waiting.until(&client, tenant, |live| (!is_restored(live, &restore)).then(|| obstacle(live))).await?;
-    if is_restored(&tenant, &restore) && tenant.annotation(RESTORE) == Some(&restore.id) {
-        let patch = json!({"metadata": {"annotations": {RESTORE: null}}});
-        tenant = client.patch(&TENANTS.path(&key), Patch::Merge, &patch).await?;
-    }
-    let summary = Summary::of(&args.waiting.ready(&client, tenant).await?);
+    let summary = Summary::of(&manage::await_restore(&args.waiting.waiter(&client), &key, &restore).await?);
     match args.output.format {
         Some(format) => format.print(&summary),
         None if args.waiting.no_wait => output::print(&format!("cluster {key} is being restored\n")),
-        None => output::print(&format!("cluster {key} restored with {} keys{}\n", restore.keys, summary.outlook())),
-    }
-}
-
-async fn begin(args: &Args, client: &Client, key: &Key, backup: Backup) -> anyhow::Result<Restore> {
-    let floor = args.min_revision.unwrap_or_default();
-    if let Some(tenant) = find(client, key).await? {
-        if args.datastore.is_some() || args.join || args.exposure.is_given() {
-            return Err(bad_input(anyhow!(
-                "it exists, so it keeps its DataStore, labels and endpoint; leave those flags out"
-            )));
+        None => {
+            output::print(&format!("cluster {key} restored with {} keys{}\n", restore.keys, ready_clause(&summary)))
         }
-        return backup.replace(client, &tenant, if args.replace_pki { Pki::Replace } else { Pki::Keep }, floor).await;
     }
-    let mut tenant = backup.tenant(key);
-    if let Some(store) = &args.datastore {
-        tenant.spec.data_store = store.clone();
-    }
-    if args.join {
-        tenant.metadata.labels.get_or_insert_default().insert(JOIN.into(), "true".into());
-    }
-    if *key != backup.origin() || args.exposure.is_given() {
-        args.exposure.renew(client, &mut tenant.spec).await?;
-    } else if args.min_revision.is_none() {
-        output::note("if this is not the etcd that the cluster last ran on, pass --min-revision or restart its nodes");
-    }
-    backup.create(client, &tenant, floor).await
 }
