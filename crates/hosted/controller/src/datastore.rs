@@ -24,7 +24,7 @@ use navarch_runtime::{Cache, Client, Controller, Health, Key, Queue, Recorder, S
 use tokio::sync::watch::Sender;
 
 pub use self::connection::Credentials;
-use self::connection::{Connection, Link};
+use self::connection::{Connection, ProbeOutcome};
 pub use self::kind::{DATA_STORES, DataStore, ENABLE_AUTHENTICATION, crd};
 pub use self::metrics::Metrics;
 pub use self::status::{Phase, StorageStatus};
@@ -43,7 +43,7 @@ pub struct Storage {
     stores: Cache<DataStore>,
     queue: Arc<Queue<Key>>,
     /// What the last probe of each DataStore found.
-    links: Sender<BTreeMap<String, Link>>,
+    probes: Sender<BTreeMap<String, ProbeOutcome>>,
     recorder: Arc<Recorder>,
     metrics: Metrics,
     wake: Box<dyn Fn(Key) + Send + Sync>,
@@ -124,8 +124,8 @@ impl Storage {
                 old.into_iter().chain(new).for_each(|name| changed.add(Key::cluster(name)));
             }
         });
-        let links = Sender::default();
-        Arc::new(Self { client, owned, tenants, stores, queue, links, recorder, metrics, wake: Box::new(wake) })
+        let probes = Sender::default();
+        Arc::new(Self { client, owned, tenants, stores, queue, probes, recorder, metrics, wake: Box::new(wake) })
     }
 
     /// Keeps the cache of DataStores current.
@@ -162,31 +162,33 @@ impl Storage {
     }
 
     /// The connection to a DataStore whose credentials could be read, and why it does not work, if it does not.
-    async fn link(&self, name: &str) -> Result<(Arc<Connection>, Option<Wait>), Wait> {
+    async fn last_probe(&self, name: &str) -> Result<(Arc<Connection>, Option<Wait>), Wait> {
         self.stores.synced().await;
         if self.stores.get(&Key::cluster(name)).is_none() {
             return Err(Wait::new("DataStoreNotFound", format!("there is no DataStore {name:?}; create it")));
         }
-        let mut links = self.links.subscribe();
-        let probed = async { links.wait_for(|links| links.contains_key(name)).await.ok()?.get(name).cloned() };
-        let link = aside(tokio::time::timeout(FIRST_PROBE_LIMIT, probed)).await.ok().flatten();
+        let mut probes = self.probes.subscribe();
+        let probed = async { probes.wait_for(|probes| probes.contains_key(name)).await.ok()?.get(name).cloned() };
+        let outcome = aside(tokio::time::timeout(FIRST_PROBE_LIMIT, probed)).await.ok().flatten();
         let not_ready = |why: &str| Wait::new("DataStoreNotReady", format!("DataStore {name} is not ready: {why}"));
-        match link {
-            Some(Link::Working(connection)) => Ok((connection, None)),
-            Some(Link::Away(connection, fault)) => Ok((connection, Some(not_ready(&fault.message)))),
-            Some(Link::Invalid(fault)) => Err(not_ready(&fault.message)),
+        match outcome {
+            Some(ProbeOutcome::Working(connection)) => Ok((connection, None)),
+            Some(ProbeOutcome::Unreachable(connection, fault)) => Ok((connection, Some(not_ready(&fault.message)))),
+            Some(ProbeOutcome::Invalid(fault)) => Err(not_ready(&fault.message)),
             None => Err(not_ready("it has not been tried yet")),
         }
     }
 
     /// The connection to a DataStore that is ready.
     async fn connect(&self, name: &str) -> Result<Arc<Connection>, Wait> {
-        let (connection, fault) = self.link(name).await?;
+        let (connection, fault) = self.last_probe(name).await?;
         fault.map_or(Ok(connection), Err)
     }
 
     fn working(&self) -> Vec<Arc<Connection>> {
-        let working = |link: &Link| if let Link::Working(connection) = link { Some(connection.clone()) } else { None };
-        self.links.borrow().values().filter_map(working).collect()
+        let working = |outcome: &ProbeOutcome| {
+            if let ProbeOutcome::Working(connection) = outcome { Some(connection.clone()) } else { None }
+        };
+        self.probes.borrow().values().filter_map(working).collect()
     }
 }

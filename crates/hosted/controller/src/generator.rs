@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use crate::api::{GENERATORS, GeneratorError, GeneratorStatus, KubeconfigGenerator, Name, TenantControlPlane};
 use crate::host::Host;
 use crate::names::{annotation, component, label};
-use crate::renewal::{Alarm, Issuer};
+use crate::renewal::{Issuer, Requeue};
 use crate::stored::{Content, Files, Lifecycle};
 use crate::{access, tenant};
 
@@ -25,17 +25,17 @@ const FAILURE_RECHECK: Duration = Duration::from_secs(30);
 pub async fn reconcile(host: Arc<Host>, key: Key) -> anyhow::Result<Next> {
     let is_active = |it: &Arc<KubeconfigGenerator>| !it.is_terminating() && it.annotation(annotation::PAUSED).is_none();
     let Some(generator) = host.generators.get(&key).filter(is_active) else { return Ok(Next::Done) };
-    let (alarm, mut status) = (Alarm::default(), GeneratorStatus::default());
+    let (requeue, mut status) = (Requeue::default(), GeneratorStatus::default());
     status.observed_generation = generator.metadata.generation;
     for tenant in host.tenants.values().iter().filter(|tenant| selects(&host, &generator, tenant)) {
         status.resources += 1;
-        match write(&host, &generator, tenant, &alarm).await {
+        match write(&host, &generator, tenant, &requeue).await {
             Ok(()) => status.available_resources += 1,
             Err(error) => {
                 status
                     .errors
                     .push(GeneratorError { resource: tenant.key().to_string(), message: format!("{error:#}") });
-                alarm.after(FAILURE_RECHECK);
+                requeue.after(FAILURE_RECHECK);
             }
         }
     }
@@ -44,7 +44,7 @@ pub async fn reconcile(host: Arc<Host>, key: Key) -> anyhow::Result<Next> {
         host.generators
             .put(&host.client.patch::<Box<RawValue>>(&GENERATORS.status_path(&key), Patch::Json, &patch).await?)?;
     }
-    Ok(alarm.next())
+    Ok(requeue.next())
 }
 
 fn selects(host: &Host, generator: &KubeconfigGenerator, tenant: &TenantControlPlane) -> bool {
@@ -58,7 +58,7 @@ async fn write(
     host: &Host,
     generator: &KubeconfigGenerator,
     tenant: &TenantControlPlane,
-    alarm: &Alarm,
+    requeue: &Requeue,
 ) -> anyhow::Result<()> {
     let (name, from) = (generator.name(), &generator.spec.control_plane_endpoint_from);
     let secret =
@@ -74,8 +74,9 @@ async fn write(
         bail!("Secret {} has another use; give the generator another name", tenant.key_of(name));
     }
     let held = live.clone().unwrap_or_default();
-    let issuer = Issuer { authority: &authority, lifetime: host.options.certificate_lifetime, keys: &host.keys, alarm };
-    let credential = issuer.keep(&held, access::parse(held.file(KEY)).map(|it| it.credential), &leaf).await?;
+    let issuer =
+        Issuer { authority: &authority, lifetime: host.options.certificate_lifetime, keys: &host.keys, requeue };
+    let credential = issuer.ensure(&held, access::parse(held.file(KEY)).map(|it| it.credential), &leaf).await?;
     let naming = Naming { cluster: tenant.name(), user: name, context: name };
     let text = access::render(&Access { credential, ..template }, naming, held.file(KEY))?;
     let labels = [(label::MANAGED_BY, name), (label::MANAGED_FOR, tenant.name())];

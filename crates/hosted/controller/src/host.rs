@@ -10,8 +10,8 @@ use serde::Deserialize;
 use crate::Options;
 use crate::api::{GENERATORS, KubeconfigGenerator, TENANTS, TenantControlPlane};
 use crate::datastore::Storage;
-use crate::inside::Links;
-use crate::keys::Keys;
+use crate::inside::TenantClients;
+use crate::keys::KeyPool;
 use crate::metrics::Metrics;
 use crate::names::{component, label};
 use crate::owned::Owned;
@@ -27,8 +27,8 @@ pub struct Host {
     pub namespaces: Cache<Namespace>,
     pub owned: Arc<Owned>,
     pub storage: Arc<Storage>,
-    pub keys: Keys,
-    pub links: Links,
+    pub keys: KeyPool,
+    pub tenant_clients: TenantClients,
     pub resolver: Resolver,
     pub tenant_queue: Arc<Queue<Key>>,
     pub generator_queue: Arc<Queue<Key>>,
@@ -57,8 +57,8 @@ impl Host {
             ),
             generators: Cache::new(GENERATORS),
             namespaces: Cache::decoding(Resource::NAMESPACES, decode_namespace),
-            keys: Keys::default(),
-            links: Links::new(tenant_queue.clone()),
+            keys: KeyPool::default(),
+            tenant_clients: TenantClients::new(tenant_queue.clone()),
             resolver: Resolver::default(),
             generator_queue: Arc::default(),
             client,

@@ -3,11 +3,11 @@
 //! Each part is rendered whether or not it is on. Those that are on are applied, and watched so that edits are
 //! undone. Of those that are off, only objects that carry our label are deleted.
 
+mod client;
 mod coredns;
 mod join;
 pub mod konnectivity;
 pub mod kubelet;
-mod link;
 mod part;
 mod permissions;
 mod proxy;
@@ -18,7 +18,7 @@ use anyhow::Context;
 use navarch_runtime::{Error, Key, Resource};
 use serde::de::IgnoredAny;
 
-pub use self::link::Links;
+pub use self::client::TenantClients;
 pub use self::part::BOOTSTRAPPERS;
 use crate::access::{ADMIN_KEY, Admin, Route};
 use crate::api::{AddonStatus, AgentStatus, InnerObjectStatus, TenantControlPlane, TenantStatus};
@@ -64,17 +64,20 @@ async fn converge(host: &Host, cluster: &Cluster<'_>, admin: &Stored, status: &m
         (Route::Service, Some(ip)) => admin.through(ip, cluster.site.port),
         _ => admin,
     };
-    let link = host.links.open(&tenant.key(), &direct(Admin::read(&admin.data, tenant, route)?), &host.client).await?;
+    let tenant_client = host
+        .tenant_clients
+        .open(&tenant.key(), &direct(Admin::read(&admin.data, tenant, route)?), &host.client)
+        .await?;
     let mut parts =
         vec![join::part(cluster)?, permissions::part(cluster), coredns::part(cluster), proxy::part(cluster)?];
     parts.extend(konnectivity::parts(cluster));
-    Box::pin(link.converge(&parts)).await?;
+    Box::pin(tenant_client.converge(&parts)).await?;
 
-    if !link.is_proven() {
+    if !tenant_client.is_admin_verified() {
         let client = direct(Admin::from_key(&admin.data, ADMIN_KEY, tenant, route)?).holder()?;
         let read = client.read::<IgnoredAny>(&Resource::NAMESPACES.path(&Key::cluster(SYSTEM))).await;
         read.context("admin.conf does not work yet")?;
-        link.mark_proven();
+        tenant_client.mark_admin_verified();
     }
     report(cluster, &join::cluster_info(cluster)?, status);
     Ok(())

@@ -14,20 +14,20 @@ const STOCK: usize = 11;
 const QUIET: Duration = Duration::from_secs(20);
 const MOST_THREADS: usize = 4;
 
-pub struct Keys {
+pub struct KeyPool {
     stock: Mutex<Vec<SigningKey>>,
     taken: Notify,
     threads: Arc<Semaphore>,
 }
 
-impl Default for Keys {
+impl Default for KeyPool {
     fn default() -> Self {
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
         Self { stock: Mutex::default(), taken: Notify::new(), threads: Semaphore::new(threads).into() }
     }
 }
 
-impl Keys {
+impl KeyPool {
     /// A key that nobody else is given.
     pub async fn take(&self) -> anyhow::Result<SigningKey> {
         self.taken.notify_one();

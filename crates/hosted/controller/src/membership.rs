@@ -126,7 +126,7 @@ impl Membership {
             // A cache's word is not enough for a removal.
             let live = self.host.get::<TenantControlPlane>(&TENANTS, key).await?;
             let is_wanted = live.as_ref().is_some_and(|live| cluster::is_wanted(stale, live));
-            let Some(_turn) = self.turn(stale.name()).filter(|_| !is_wanted) else { return Ok(Next::Retry) };
+            let Some(_lock) = self.try_lock(stale.name()).filter(|_| !is_wanted) else { return Ok(Next::Retry) };
             self.leave(stale, live.as_ref()).await?;
         }
         let Some(tenant) = tenant else { return Ok(Next::Done) };
@@ -134,7 +134,7 @@ impl Membership {
             self.report(key, None).await?;
             return Ok(Next::Done);
         };
-        let Some(_turn) = self.turn(name) else { return Ok(Next::Retry) };
+        let Some(_lock) = self.try_lock(name) else { return Ok(Next::Retry) };
         let (condition, next) = self.join(&tenant, name).await.unwrap_or_else(|error| {
             (
                 Condition::new(JOINED, false, "JoinFailed", format!("cannot join as {name}: {error:#}")),
@@ -148,8 +148,8 @@ impl Membership {
         Ok(next)
     }
 
-    fn turn<'a>(&'a self, name: &'a str) -> Option<Turn<'a>> {
-        self.busy.lock().insert(name.to_owned()).then(|| Turn { busy: &self.busy, name })
+    fn try_lock<'a>(&'a self, name: &'a str) -> Option<NameLock<'a>> {
+        self.busy.lock().insert(name.to_owned()).then(|| NameLock { busy: &self.busy, name })
     }
 
     async fn report(&self, key: &Key, joined: Option<Condition>) -> anyhow::Result<()> {
@@ -169,12 +169,12 @@ impl Membership {
     }
 }
 
-struct Turn<'a> {
+struct NameLock<'a> {
     busy: &'a Mutex<HashSet<String>>,
     name: &'a str,
 }
 
-impl Drop for Turn<'_> {
+impl Drop for NameLock<'_> {
     fn drop(&mut self) {
         self.busy.lock().remove(self.name);
     }

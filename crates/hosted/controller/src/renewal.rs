@@ -7,7 +7,7 @@ use navarch_pki::{Authority, Credential, Leaf, Validity};
 use navarch_runtime::Next;
 use parking_lot::Mutex;
 
-use crate::keys::Keys;
+use crate::keys::KeyPool;
 use crate::names::annotation;
 use crate::stored::Stored;
 
@@ -18,9 +18,9 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(6 * 3600);
 
 /// The earliest moment at which any step of a pass wants another.
 #[derive(Default)]
-pub struct Alarm(Mutex<Option<Duration>>);
+pub struct Requeue(Mutex<Option<Duration>>);
 
-impl Alarm {
+impl Requeue {
     pub fn after(&self, delay: Duration) {
         let mut earliest = self.0.lock();
         *earliest = Some(earliest.unwrap_or(LONGEST_SLEEP).min(delay));
@@ -38,13 +38,13 @@ impl Alarm {
 pub struct Issuer<'a> {
     pub authority: &'a Authority,
     pub lifetime: SignedDuration,
-    pub keys: &'a Keys,
-    pub alarm: &'a Alarm,
+    pub keys: &'a KeyPool,
+    pub requeue: &'a Requeue,
 }
 
 impl Issuer<'_> {
     /// `held`, which was read from `secret`, if it is still good for `leaf`. Otherwise a new one.
-    pub async fn keep(&self, secret: &Stored, held: Option<Credential>, leaf: &Leaf) -> anyhow::Result<Credential> {
+    pub async fn ensure(&self, secret: &Stored, held: Option<Credential>, leaf: &Leaf) -> anyhow::Result<Credential> {
         let now = Timestamp::now();
         let accepted = |held| Some((self.authority.accept(&held, leaf, now).ok()?, held));
         if let Some((validity, held)) = held.filter(|_| !secret.wants_rotation()).and_then(accepted) {
@@ -53,11 +53,11 @@ impl Issuer<'_> {
                 return Ok(held);
             }
             if now < due(validity, self.lifetime) {
-                self.alarm.at(due(validity, self.lifetime));
+                self.requeue.at(due(validity, self.lifetime));
                 return Ok(held);
             }
         }
-        // The write of this one starts another pass, which sets the alarm.
+        // The write of this one starts another pass, which schedules its renewal.
         Ok(self.authority.issue_for(self.keys.take().await?, leaf, Timestamp::now(), self.lifetime)?)
     }
 }

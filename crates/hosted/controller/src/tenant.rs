@@ -40,7 +40,7 @@ use crate::host::Host;
 use crate::inside::{self, Cluster};
 use crate::names::condition::READY;
 use crate::names::finalizer;
-use crate::renewal::Alarm;
+use crate::renewal::Requeue;
 use crate::stored::Stored;
 use crate::version::Version;
 use crate::wait::Wait;
@@ -53,7 +53,7 @@ pub async fn reconcile(host: Arc<Host>, key: Key) -> anyhow::Result<Next> {
     let is_idle =
         if deletion::is_namespace_leaving(&host, &key) { !tenant.is_terminating() } else { tenant.is_paused() };
     if is_idle {
-        host.links.close(&key);
+        host.tenant_clients.close(&key);
         return Ok(Next::Done);
     }
     if tenant.is_terminating() {
@@ -65,20 +65,20 @@ pub async fn reconcile(host: Arc<Host>, key: Key) -> anyhow::Result<Next> {
         return Ok(Next::After(Duration::ZERO));
     }
 
-    let (alarm, mut status) = (Alarm::default(), tenant.status.clone());
-    let pass = Pass { host: &host, tenant: &tenant, alarm: &alarm };
+    let (requeue, mut status) = (Requeue::default(), tenant.status.clone());
+    let pass = Pass { host: &host, tenant: &tenant, requeue: &requeue };
     let outcome = Box::pin(pass.run(&mut status)).await;
     // Losing a race with another writer says nothing about the tenant, and the next pass follows at once.
-    if !outcome.halt.as_ref().and_then(|halt| halt.downcast_ref()).is_some_and(Error::is_conflict) {
+    if !outcome.error.as_ref().and_then(|error| error.downcast_ref()).is_some_and(Error::is_conflict) {
         state::report(&tenant, &outcome, &mut status);
     }
     save(&host, &tenant, &status).await?;
-    for halt in outcome.halts() {
-        if let Some(delay) = halt.downcast::<Wait>()?.retry {
-            alarm.after(delay);
+    for error in outcome.errors() {
+        if let Some(delay) = error.downcast::<Wait>()?.retry {
+            requeue.after(delay);
         }
     }
-    Ok(alarm.next())
+    Ok(requeue.next())
 }
 
 /// What every step of one reconcile works with.
@@ -86,7 +86,7 @@ pub async fn reconcile(host: Arc<Host>, key: Key) -> anyhow::Result<Next> {
 struct Pass<'a> {
     host: &'a Host,
     tenant: &'a TenantControlPlane,
-    alarm: &'a Alarm,
+    requeue: &'a Requeue,
 }
 
 /// What a tenant has once all that needs no DataStore is written.
@@ -101,16 +101,16 @@ impl Pass<'_> {
         let mut outcome = Outcome { is_migrating: self.tenant.state() == State::Migrating, ..Outcome::default() };
         let prepared = match self.prepare(status).await {
             Ok(prepared) => {
-                outcome.halt = self.deploy(&prepared, status, &mut outcome.is_migrating).await.err();
+                outcome.error = self.deploy(&prepared, status, &mut outcome.is_migrating).await.err();
                 Some(prepared)
             }
-            Err(halt) => {
-                outcome.halt = Some(halt);
+            Err(error) => {
+                outcome.error = Some(error);
                 None
             }
         };
-        let is_deployed = outcome.halt.is_none();
-        outcome.halt = outcome.halt.or(self.timed("routes", routes::ensure(self, status)).await.err());
+        let is_deployed = outcome.error.is_none();
+        outcome.error = outcome.error.or(self.timed("routes", routes::ensure(self, status)).await.err());
         outcome.rollout = deployment::observe(self, status);
         let serving = outcome.rollout.as_ref().filter(|rollout| rollout.ready > 0 && rollout.wanted > 0);
         match (serving, &prepared) {
@@ -120,13 +120,13 @@ impl Pass<'_> {
             }
             // A pass that cannot look inside has learnt nothing against the last one's verdict.
             (Some(_), None) => outcome.inside = condition::is_true(&status.conditions, READY).then_some(Ok(())),
-            (None, _) => self.host.links.close(&self.tenant.key()),
+            (None, _) => self.host.tenant_clients.close(&self.tenant.key()),
         }
         if let Some(Prepared { trust, secrets, .. }) = &prepared {
             outcome.is_rotating = trust.is_introducing();
             let is_settled = outcome.has_never_run(self.tenant) || (is_deployed && outcome.is_settled());
             let advanced = Box::pin(authority::advance(self, trust, &secrets.authority, is_settled, status)).await;
-            outcome.halt = outcome.halt.or(advanced.err());
+            outcome.error = outcome.error.or(advanced.err());
         }
         outcome
     }
@@ -175,7 +175,7 @@ impl Pass<'_> {
             None => status.conditions.retain(|it| it.type_ != datastore::SETTLED),
         }
         if let Some(delay) = backend.again {
-            self.alarm.after(delay);
+            self.requeue.after(delay);
         }
         Ok(backend)
     }

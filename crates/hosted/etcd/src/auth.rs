@@ -18,7 +18,7 @@ pub enum Access {
 impl Etcd {
     /// Whether this client is refused keys that are not its own. Ask it with the certificate of a user that etcd does
     /// not know: 3.4 has no call that tells whether authentication is on, and this also proves that it works.
-    pub async fn is_kept_out(&self) -> Result<bool, Error> {
+    pub async fn is_restricted(&self) -> Result<bool, Error> {
         Ok(unless("permission denied", self.revision().await)?.is_none())
     }
 

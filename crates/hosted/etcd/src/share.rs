@@ -26,7 +26,7 @@ pub enum Existing {
     /// Take them if nobody has claimed them.
     Adopt,
     /// Take them even from the schema's last owner.
-    Seize,
+    TakeOver,
 }
 
 /// Whether `name` can be a schema or a user. Without a slash, no schema's folder lies inside another's.
@@ -70,7 +70,7 @@ impl Share {
             if self.owns(schema) && self.owns(user) {
                 return Ok(());
             }
-            let former = schema.filter(|_| existing == Existing::Seize).map(|claim| &claim.value);
+            let former = schema.filter(|_| existing == Existing::TakeOver).map(|claim| &claim.value);
             let is_free =
                 |claim: Option<&KeyValue>| claim.is_none_or(|it| self.owns(claim) || Some(&it.value) == former);
             if !is_free(schema) {

@@ -142,8 +142,8 @@ pub(crate) async fn availability(hub: &Client) -> Result<Progress<()>, Error> {
     }
     if matches!(progress, Progress::Waiting(_)) {
         // The hub backs off from a server that was down, for up to 30 s, but looks again at once after any change.
-        let nudge = json!({"metadata": {"annotations": {"navarch.io/probed-at": jiff::Timestamp::now()}}});
-        hub.patch::<IgnoredAny>(&path, Patch::Merge, &nudge).await?;
+        let touch = json!({"metadata": {"annotations": {"navarch.io/probed-at": jiff::Timestamp::now()}}});
+        hub.patch::<IgnoredAny>(&path, Patch::Merge, &touch).await?;
     }
     Ok(progress)
 }

@@ -33,8 +33,8 @@ const PARTIAL: &str = ".partial";
 const VERSION: u64 = 1;
 
 /// A holder that was killed a moment ago may not have let go of the lock yet.
-const LOCK_PATIENCE: Duration = Duration::from_secs(1);
-const RENEWAL_PATIENCE: Duration = Duration::from_secs(60);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
+const RENEWAL_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Folder {
     path: String,
@@ -93,7 +93,7 @@ impl Folder {
         let (handle, path) = opened.with_context(|| format!("cannot open {}", path.display()))?;
         let not_text = |path| Refusal(format!("the path {path:?} is not UTF-8; choose another folder"));
         let path = path.into_os_string().into_string().map_err(not_text)?;
-        let deadline = Instant::now() + LOCK_PATIENCE;
+        let deadline = Instant::now() + LOCK_TIMEOUT;
         loop {
             match handle.try_lock() {
                 Ok(()) if handle.metadata()?.nlink() > 0 => return Ok(Self { path, handle, renewal: None }),
@@ -224,7 +224,7 @@ pub fn private_file() -> OpenOptions {
 
 fn awaits_renewal(path: &str, deadline: Instant) -> bool {
     let is_locked = |marker: File| matches!(marker.try_lock_shared(), Err(TryLockError::WouldBlock));
-    Instant::now() < deadline + RENEWAL_PATIENCE && File::open(Path::new(path).join(MARKER)).is_ok_and(is_locked)
+    Instant::now() < deadline + RENEWAL_TIMEOUT && File::open(Path::new(path).join(MARKER)).is_ok_and(is_locked)
 }
 
 /// The text of each file in a folder, by name.

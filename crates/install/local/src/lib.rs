@@ -3,7 +3,6 @@
 //! [`up`] and [`down`] work on one folder, under its lock. Everything listens on loopback, and every file is private
 //! to the user. `docs/local-fleet.md` describes the folder.
 
-mod alone;
 mod down;
 mod folder;
 mod layout;
@@ -14,6 +13,7 @@ mod programs;
 mod renewal;
 mod setup;
 pub mod shell;
+mod standalone;
 mod state;
 mod up;
 mod wait;
@@ -23,10 +23,10 @@ use std::path::PathBuf;
 use anyhow::Context;
 use etcetera::BaseStrategy;
 
-pub use alone::Alone;
 pub use down::{Data, Stopped, down};
 pub use nodes::simulate;
 pub use renewal::renew;
+pub use standalone::Standalone;
 pub use state::{Nodes, Shape};
 pub use up::{Running, up};
 

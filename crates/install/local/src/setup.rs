@@ -127,7 +127,7 @@ impl<'a> Setup<'a> {
     /// Waits until `serve` is ready, and the hub offers the Cluster API through it.
     pub async fn await_serve(&self) -> anyhow::Result<()> {
         wait::until(SERVE, self.note, async || wait::says_ready(self.layout.metrics).await).await?;
-        hub::await_available(&self.hub, wait::PATIENCE).await
+        hub::await_available(&self.hub, wait::TIMEOUT).await
     }
 
     pub async fn await_zones(&self) -> anyhow::Result<()> {

@@ -10,7 +10,7 @@ use tokio::net::TcpStream;
 use crate::Note;
 
 /// Long enough for a small machine that is busy with other things.
-pub const PATIENCE: Duration = Duration::from_secs(300);
+pub const TIMEOUT: Duration = Duration::from_secs(300);
 const QUIET: Duration = Duration::from_secs(20);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
@@ -23,8 +23,8 @@ pub async fn until(what: &str, note: Note, probe: impl AsyncFn() -> anyhow::Resu
         let outcome = tokio::time::timeout(QUIET, probe()).await;
         let Err(last) = outcome.unwrap_or_else(|_| Err(anyhow::anyhow!("it does not answer"))) else { return Ok(()) };
         let waited = start.elapsed();
-        if waited > PATIENCE {
-            return Err(last.context(format!("gave up waiting for {what} after {} s", PATIENCE.as_secs())));
+        if waited > TIMEOUT {
+            return Err(last.context(format!("gave up waiting for {what} after {} s", TIMEOUT.as_secs())));
         }
         if waited >= QUIET && !std::mem::replace(&mut announced, true) {
             note(&format!("Still waiting for {what}"));

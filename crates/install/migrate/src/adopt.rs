@@ -32,7 +32,7 @@ pub async fn adopt(hub: &Client, skips: &Skips) -> anyhow::Result<()> {
         if cluster.spec.sync_mode == ClusterSyncMode::Push {
             let scope = Scope::namespace(navarch_api::names::execution_namespace(cluster.name()));
             let works = hub.list::<Work>(&resource(&kinds::WORK), &scope).await.context("cannot list the Works")?;
-            let dated = stream::iter(&works).map(|work| date(hub, work, cluster.is_ready()));
+            let dated = stream::iter(&works).map(|work| set_observed_generation(hub, work, cluster.is_ready()));
             dated.buffer_unordered(CONCURRENCY).try_collect::<()>().await?;
         }
     }
@@ -53,7 +53,7 @@ async fn mark(hub: &Client, Mark { resource, key, annotations }: &Mark) -> anyho
 
 /// Says which generation Karmada's `Applied` is about, so that a member whose copy is as it should be is not written.
 /// A cluster that is down may have missed the last one. Of a suspended Work, nothing can be said.
-async fn date(hub: &Client, work: &Work, is_ready: bool) -> anyhow::Result<()> {
+async fn set_observed_generation(hub: &Client, work: &Work, is_ready: bool) -> anyhow::Result<()> {
     let mut conditions = work.status.conditions.clone();
     let undated =
         conditions.iter_mut().find(|it| it.type_ == APPLIED && it.is_true() && it.observed_generation.is_none());

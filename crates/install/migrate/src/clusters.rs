@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::hub::items;
 
 /// A server that hangs must not hold up a takeover that does not need it.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const TURNING_LIMIT: Duration = Duration::from_secs(5);
 const SERVING_LIMIT: Duration = Duration::from_secs(60);
 
@@ -21,7 +21,7 @@ const SERVING_LIMIT: Duration = Duration::from_secs(60);
 pub async fn read(hub: &Client) -> Result<Vec<Value>, Error> {
     let mut clusters: Vec<Value> = match hub.list(&resource(&kinds::CLUSTER), &Scope::all()).await {
         Err(error) if error.is_not_found() => {
-            hub.with_timeout(PATIENCE).list(&resource(&kinds::PUBLIC_CLUSTER), &Scope::all()).await?
+            hub.with_timeout(TIMEOUT).list(&resource(&kinds::PUBLIC_CLUSTER), &Scope::all()).await?
         }
         listed => listed?,
     };

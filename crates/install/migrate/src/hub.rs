@@ -33,7 +33,7 @@ pub struct Address {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum Ownership {
     Karmadas,
     /// A takeover or a rollback was cut off.
     Between,
@@ -71,12 +71,12 @@ impl Hub {
         Ok(Self { client, id, address, record, has_navarchs_webhooks })
     }
 
-    pub fn standing(&self) -> Standing {
+    pub fn ownership(&self) -> Ownership {
         match &self.record {
-            Some(record) if record.progress.phase == Phase::Complete => Standing::TakenOver,
-            Some(_) => Standing::Between,
-            None if self.has_navarchs_webhooks => Standing::Navarchs,
-            None => Standing::Karmadas,
+            Some(record) if record.progress.phase == Phase::Complete => Ownership::TakenOver,
+            Some(_) => Ownership::Between,
+            None if self.has_navarchs_webhooks => Ownership::Navarchs,
+            None => Ownership::Karmadas,
         }
     }
 

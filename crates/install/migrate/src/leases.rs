@@ -43,7 +43,7 @@ impl Karmadas {
     }
 
     /// Takes them, provided that nobody has since they were read.
-    pub async fn seize(&self, hub: &Client) -> anyhow::Result<()> {
+    pub async fn acquire(&self, hub: &Client) -> anyhow::Result<()> {
         for lease in self.0.iter().filter(|lease| holder(lease) != HOLDER) {
             let key = Key::of(lease);
             match hold(hub, &key, lease).await {
@@ -56,7 +56,7 @@ impl Karmadas {
         Ok(())
     }
 
-    pub async fn give_back(hub: &Client) -> anyhow::Result<()> {
+    pub async fn release(hub: &Client) -> anyhow::Result<()> {
         for lease in Self::list(hub).await?.iter().filter(|lease| holder(lease) == HOLDER) {
             delete(hub, &Key::of(lease)).await?;
         }
@@ -100,7 +100,7 @@ pub async fn let_navarch_lead(hub: &Client) -> anyhow::Result<()> {
 }
 
 /// Whether a takeover or rollback that was cut off still keeps either side from leading.
-pub async fn are_seized(hub: &Client) -> anyhow::Result<bool> {
+pub async fn are_held(hub: &Client) -> anyhow::Result<bool> {
     let mut leases = Karmadas::list(hub).await?;
     let navarchs = hub.get::<Value>(&Resource::LEASES, &own()).await;
     leases.extend(navarchs.with_context(|| format!("cannot read Lease {}", own()))?);

@@ -23,7 +23,7 @@ mod takeover;
 
 pub use crate::check::{Report, check};
 pub use crate::finding::{Finding, Severity};
-pub use crate::hub::{Hub, Standing};
+pub use crate::hub::{Hub, Ownership};
 pub use crate::rollback::{Rollback, RolledBack, roll_back};
 pub use crate::site::{Pods, Site};
 pub use crate::takeover::{Takeover, take_over};

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use anyhow::{Context, bail};
 use navarch_api::{kinds, rollout};
 use navarch_hub::pods::Beside;
-use navarch_local::{Alone, Note, shell};
+use navarch_local::{Note, Standalone, shell};
 use navarch_membership::InvalidRequest;
 use navarch_membership::account_token;
 use navarch_membership::objects::resource;
@@ -20,7 +20,7 @@ use crate::backup::Backup;
 use crate::hub::text;
 use crate::leases::{self, Karmadas};
 use crate::record::{self, Phase, Place, Progress, Record};
-use crate::{Finding, Hub, Severity, Standing, account, clusters};
+use crate::{Finding, Hub, Ownership, Severity, account, clusters};
 
 pub struct Rollback<'a> {
     /// The folder of `serve`, if it is not where the takeover left it.
@@ -43,9 +43,9 @@ pub enum RolledBack {
 }
 
 pub async fn roll_back(mut hub: Hub, request: Rollback<'_>) -> anyhow::Result<RolledBack> {
-    let (standing, client, note) = (hub.standing(), hub.client.clone(), request.note);
+    let (ownership, client, note) = (hub.ownership(), hub.client.clone(), request.note);
     // Half way there or back, the webhooks are Karmada's too.
-    let is_karmadas = standing == Standing::Karmadas && !leases::are_seized(&client).await?;
+    let is_karmadas = ownership == Ownership::Karmadas && !leases::are_held(&client).await?;
     let mut record = match (hub.record.take(), &request.backup) {
         (Some(record), _) => record,
         _ if is_karmadas => return Ok(RolledBack::Already),
@@ -73,7 +73,7 @@ pub async fn roll_back(mut hub: Hub, request: Rollback<'_>) -> anyhow::Result<Ro
         clusters::close(&client).await?;
         clusters::await_karmada(&client).await;
         leases::forget_navarch(&client).await?;
-        Karmadas::give_back(&client).await?;
+        Karmadas::release(&client).await?;
         anyhow::Ok(cleanup)
     };
     let cleanup = steps.await.context("the rollback is not finished (run the same command again to carry on)")?;
@@ -83,11 +83,11 @@ pub async fn roll_back(mut hub: Hub, request: Rollback<'_>) -> anyhow::Result<Ro
 
 async fn stop(hub: &Hub, place: Option<&Place>, request: &Rollback<'_>) -> anyhow::Result<Option<String>> {
     let stopped = match &request.local {
-        Some(dir) => Alone::stop(dir, &hub.id).await?,
+        Some(dir) => Standalone::stop(dir, &hub.id).await?,
         None => false,
     };
     Ok(match (place, &request.host) {
-        (Some(Place::Local { dir }), _) if !stopped && !Alone::stop(dir, &hub.id).await? => {
+        (Some(Place::Local { dir }), _) if !stopped && !Standalone::stop(dir, &hub.id).await? => {
             Some(format!("navarch down --dir {}", shell::quoted(&dir.to_string_lossy())))
         }
         (Some(Place::Pods { namespace, .. }), Some(host)) => {

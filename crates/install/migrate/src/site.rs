@@ -8,7 +8,7 @@ use anyhow::{Context, bail};
 use navarch_api::keys::namespace;
 use navarch_hub::hub::Serving;
 use navarch_hub::pods::Beside;
-use navarch_local::{Alone, Note};
+use navarch_local::{Note, Standalone};
 use navarch_membership::InvalidRequest;
 use navarch_runtime::{Client, Key, Resource, Scope};
 use serde_json::Value;
@@ -36,14 +36,14 @@ pub struct Pods {
 
 /// A site that is known to be usable.
 pub enum Ready {
-    Local(Alone),
+    Local(Standalone),
     Pods { host: Client, namespace: String, image: String, hub_url: String },
 }
 
 impl Site {
     pub(crate) async fn prepare(self, hub: &Hub) -> anyhow::Result<Ready> {
         let pods = match self {
-            Self::Local(dir) => return Ok(Ready::Local(Alone::claim(&dir, &hub.id).await?)),
+            Self::Local(dir) => return Ok(Ready::Local(Standalone::claim(&dir, &hub.id).await?)),
             Self::Pods(pods) => pods,
         };
         let (namespace, image, hub_url) = match hub.record.as_ref().and_then(|it| it.progress.place.clone()) {

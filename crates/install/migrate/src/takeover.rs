@@ -30,7 +30,7 @@ use crate::leases::{self, Karmadas};
 use crate::record::{Phase, Progress, Record};
 use crate::site::Ready;
 use crate::swap::{self, Saved};
-use crate::{Hub, Report, Severity, Site, Standing, account, adopt, clusters};
+use crate::{Hub, Ownership, Report, Severity, Site, account, adopt, clusters};
 
 const AVAILABLE_LIMIT: Duration = Duration::from_secs(120);
 
@@ -50,11 +50,11 @@ pub struct Takeover<'a> {
 /// Returns the path of the backup. On a hub that is taken over already, it starts or upgrades `serve`.
 pub async fn take_over(mut hub: Hub, request: Takeover<'_>) -> anyhow::Result<PathBuf> {
     let Takeover { site, backup, skips, flags, review, note } = request;
-    let standing = hub.standing();
-    if standing == Standing::Navarchs {
+    let ownership = hub.ownership();
+    if ownership == Ownership::Navarchs {
         bail!(InvalidRequest(format!("navarch already runs the hub at {}", hub.url())));
     }
-    if let Some(file) = backup.as_ref().filter(|file| standing == Standing::Karmadas && file.exists()) {
+    if let Some(file) = backup.as_ref().filter(|file| ownership == Ownership::Karmadas && file.exists()) {
         bail!(InvalidRequest(format!("{} exists; give --backup a new name", file.display())));
     }
     let (karmadas, running) = Karmadas::read(&hub.client).await?;
@@ -63,7 +63,7 @@ pub async fn take_over(mut hub: Hub, request: Takeover<'_>) -> anyhow::Result<Pa
         bail!("Karmada's controllers still hold their leases, so nothing was changed. {}", leases.join(". "));
     }
     let (mut inventory, mut is_compared) = (None, true);
-    if standing != Standing::TakenOver {
+    if ownership != Ownership::TakenOver {
         let read = Inventory::read(&hub.client).await?;
         let report = survey(&hub.client, &read, Vec::new(), &skips).await?;
         consider(&report, review)?;
@@ -84,14 +84,14 @@ pub async fn take_over(mut hub: Hub, request: Takeover<'_>) -> anyhow::Result<Pa
             record.replaced.push(Saved::read(&hub.client, object).await?);
         }
     }
-    let is_done = standing == Standing::TakenOver;
+    let is_done = ownership == Ownership::TakenOver;
     let phase = if is_done { Phase::Complete } else { Phase::TakingOver };
     record.progress = Progress { phase, place: Some(site.place()), flags, ..record.progress };
     record.store(&hub.client).await?;
 
     let mut run = Run { hub: &hub, record, is_done, note };
     let steps = async {
-        karmadas.seize(&hub.client).await?;
+        karmadas.acquire(&hub.client).await?;
         if !is_done {
             leases::stop_navarch(&hub.client).await?;
         }

@@ -80,8 +80,8 @@ impl Operator {
         let hub = describe(karmada, &self.options.navarch)
             .map_err(|faults| InvalidRequest(Vec::from_iter(faults.iter().map(ToString::to_string)).join("; ")))?;
         hub.validate()?;
-        if let Some(rival) = self.rival(karmada) {
-            let problem = format!("Karmada {rival} has the names {}-* already; rename this one", hub.names.id());
+        if let Some(other) = self.name_conflict(karmada) {
+            let problem = format!("Karmada {other} has the names {}-* already; rename this one", hub.names.id());
             return Err(InvalidRequest(problem).into());
         }
         let host = self.host(karmada).await?;
@@ -109,7 +109,7 @@ impl Operator {
     }
 
     /// The object that has a better right to this one's names: `a` and `a-karmada` would share theirs.
-    pub(crate) fn rival(&self, karmada: &Karmada) -> Option<Key> {
+    pub(crate) fn name_conflict(&self, karmada: &Karmada) -> Option<Key> {
         let rank = |it: &Karmada| (!it.has_hub(), it.metadata.creation_timestamp.clone(), it.key());
         let neighbours = self.watches.karmadas.in_namespace(&karmada.key().namespace);
         neighbours.iter().find(|it| it.names() == karmada.names() && rank(it) < rank(karmada)).map(|it| it.key())

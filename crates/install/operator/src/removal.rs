@@ -18,7 +18,7 @@ impl Operator {
     pub(crate) async fn remove(&self, karmada: &Karmada) -> anyhow::Result<Option<State>> {
         let cascades = karmada.label(KEEP_LABEL).is_none_or(|value| value == "false");
         let is_ours = finalizers::has(&karmada.metadata, FINALIZER) && karmada.has_hub();
-        if cascades && is_ours && self.rival(karmada).is_none() {
+        if cascades && is_ours && self.name_conflict(karmada).is_none() {
             let hint = || format!("cannot remove the hub (the label {KEEP_LABEL}=true abandons it)");
             if let Some(awaited) = self.remove_hub(karmada).await.with_context(hint)? {
                 return Ok(Some(State::Progressing(format!("removing the hub: {awaited}"))));

@@ -21,7 +21,7 @@ impl Watches {
         let (karmadas, queue) = (Arc::new(Cache::<Karmada>::new(KARMADAS)), Arc::new(Queue::default()));
         let changed = queue.clone();
         karmadas.subscribe(move |key, old, new| {
-            if old.map(|old| wish(old)) != new.map(|new| wish(new)) {
+            if old.map(|old| user_fields(old)) != new.map(|new| user_fields(new)) {
                 changed.add(key.clone());
             }
         });
@@ -57,7 +57,7 @@ impl Watches {
 }
 
 /// What a user can change. Our own writes of the status leave it as it is.
-fn wish(karmada: &Karmada) -> impl PartialEq {
+fn user_fields(karmada: &Karmada) -> impl PartialEq {
     let it = &karmada.metadata;
     (&it.uid, it.generation, &it.labels, &it.annotations, &it.finalizers, &it.deletion_timestamp)
 }

@@ -1,4 +1,4 @@
-//! `navarch keep-hub`: what runs beside a hub in pods to renew its certificates. Only navarch starts it.
+//! `navarch keep-hub`: the certificate rotator of a hub in pods. Only navarch starts it.
 
 use navarch_hub::pods::{self, Names};
 
@@ -25,7 +25,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let (health, stop) = (daemon.health.clone(), daemon.stop.clone());
     let installing = health.pending("the hub's own objects are not in place yet");
     let work = async {
-        stop.run_until_cancelled(pods::keep(&host, &names, &health, installing)).await;
+        stop.run_until_cancelled(pods::rotate_certificates(&host, &names, &health, installing)).await;
         Ok(())
     };
     daemon.run(work).await

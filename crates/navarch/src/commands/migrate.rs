@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{anyhow, bail};
 use navarch_local::Refusal;
 use navarch_membership::InvalidRequest;
-use navarch_migrate::{Finding, Hub, Pods, Report, Rollback, RolledBack, Severity, Site, Standing, Takeover};
+use navarch_migrate::{Finding, Hub, Ownership, Pods, Report, Rollback, RolledBack, Severity, Site, Takeover};
 use navarch_runtime::{Client, load_config};
 
 use crate::connection::Connection;
@@ -98,11 +98,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 async fn check(hub: &Hub, args: &Args) -> anyhow::Result<()> {
-    match hub.standing() {
-        Standing::Navarchs => return Err(bad_input(anyhow!("navarch already runs the hub at {}", hub.url()))),
-        Standing::TakenOver => output::note("This hub has been taken over already."),
-        Standing::Between => output::note("A takeover or rollback of this hub was begun, and not finished."),
-        Standing::Karmadas => {}
+    match hub.ownership() {
+        Ownership::Navarchs => return Err(bad_input(anyhow!("navarch already runs the hub at {}", hub.url()))),
+        Ownership::TakenOver => output::note("This hub has been taken over already."),
+        Ownership::Between => output::note("A takeover or rollback of this hub was begun, and not finished."),
+        Ownership::Karmadas => {}
     }
     let found = navarch_migrate::check(hub, &args.skips_on(hub).parse()?).await?;
     match args.format {

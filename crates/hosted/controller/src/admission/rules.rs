@@ -154,7 +154,7 @@ pub fn warnings(spec: &TenantSpec) -> Vec<String> {
         given(singular).is_some_and(|it| it != usual && !plural.is_empty() && !plural.contains(it))
     };
     let mut hostnames = plane.ingress.iter().map(|it| &it.hostname).chain(plane.gateway.iter().map(|it| &it.hostname));
-    let doubts = [
+    let warnings = [
         (
             plane.deployment.resources.kine.is_some() || !plane.deployment.extra_args.kine.is_empty(),
             "spec.controlPlane.deployment: the settings for kine have no effect, since only etcd DataStores are supported",
@@ -172,7 +172,7 @@ pub fn warnings(spec: &TenantSpec) -> Vec<String> {
             "spec.networkProfile.podCidr has no effect while podCidrs is set",
         ),
     ];
-    doubts.into_iter().filter(|(applies, _)| *applies).map(|(_, warning)| warning.to_owned()).collect()
+    warnings.into_iter().filter(|(applies, _)| *applies).map(|(_, warning)| warning.to_owned()).collect()
 }
 
 fn is_ip(text: &str) -> bool {

@@ -63,13 +63,13 @@ async fn find_pod(client: &Client, Address { host, port }: &Address) -> anyhow::
         _ => None,
     };
     match service {
-        Some(service) => behind(client, &service, *port).await.map(Some),
+        Some(service) => ready_pod(client, &service, *port).await.map(Some),
         None => Ok(None),
     }
 }
 
 /// A ready pod of `service`, and the port of it that `port` leads to.
-async fn behind(client: &Client, service: &Value, port: u16) -> anyhow::Result<(Key, u64)> {
+async fn ready_pod(client: &Client, service: &Value, port: u16) -> anyhow::Result<(Key, u64)> {
     let (key, spec) = (Key::of(service), &service["spec"]);
     let selector = spec["selector"].as_object().with_context(|| format!("Service {key} selects no pods"))?;
     let terms = selector.iter().map(|(name, value)| format!("{name}={}", value.as_str().unwrap_or_default()));

@@ -89,7 +89,7 @@ impl Backup {
     /// Creates `tenant` with the backup's keys and PKI. Its resource versions will lie above `floor`.
     pub async fn create(mut self, client: &Client, tenant: &TenantControlPlane, floor: i64) -> anyhow::Result<Restore> {
         let key = tenant.key();
-        rehearse(client, tenant).await?;
+        dry_run(client, tenant).await?;
         self.check_leftovers(client, tenant).await?;
         let restore = self.upload(client, tenant, &tenant.spec.data_store, floor).await?;
         self.write_pki(client, tenant).await?;
@@ -244,7 +244,7 @@ impl Backup {
 }
 
 /// Has the API server and admission judge the tenant, without storing it.
-async fn rehearse(client: &Client, tenant: &TenantControlPlane) -> anyhow::Result<()> {
+async fn dry_run(client: &Client, tenant: &TenantControlPlane) -> anyhow::Result<()> {
     let path = format!("{}?dryRun=All", TENANTS.collection(&tenant.key().namespace));
     let request = http::Request::post(path).header(http::header::CONTENT_TYPE, "application/json");
     Ok(client.call(request.body(serde_json::to_vec(tenant)?)?).await.map(drop)?)

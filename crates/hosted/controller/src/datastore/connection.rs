@@ -91,24 +91,24 @@ impl Secrets<'_> {
 }
 
 #[derive(Clone)]
-pub(super) enum Link {
+pub(super) enum ProbeOutcome {
     Working(Arc<Connection>),
-    Away(Arc<Connection>, Wait),
+    Unreachable(Arc<Connection>, Wait),
     /// The credentials cannot be read.
     Invalid(Wait),
 }
 
-impl Link {
+impl ProbeOutcome {
     pub fn connection(&self) -> Option<&Arc<Connection>> {
         match self {
-            Self::Working(connection) | Self::Away(connection, _) => Some(connection),
+            Self::Working(connection) | Self::Unreachable(connection, _) => Some(connection),
             Self::Invalid(_) => None,
         }
     }
 
     pub fn fault(&self) -> Option<&Wait> {
         match self {
-            Self::Away(_, fault) | Self::Invalid(fault) => Some(fault),
+            Self::Unreachable(_, fault) | Self::Invalid(fault) => Some(fault),
             Self::Working(_) => None,
         }
     }
@@ -153,7 +153,7 @@ impl Connection {
             }
             result => result?,
         }
-        let isolates = self.stranger.is_kept_out().await.context("a certificate like a tenant's does not work")?;
+        let isolates = self.stranger.is_restricted().await.context("a certificate like a tenant's does not work")?;
         // An etcd that has lost its data has lost its authentication too.
         if self.isolates.swap(isolates, Ordering::Relaxed) && !isolates {
             self.admitted.lock().clear();

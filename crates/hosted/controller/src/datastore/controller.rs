@@ -13,7 +13,7 @@ use navarch_runtime::{Key, Next, Patch, Subject, aside, finalizers};
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::connection::{Connection, Credentials, Link};
+use super::connection::{Connection, Credentials, ProbeOutcome};
 use super::kind::{DataStoreStatus, Departed};
 use super::{DATA_STORES, DataStore, ENABLE_AUTHENTICATION, Storage, Wait};
 use crate::api::TenantControlPlane;
@@ -35,47 +35,47 @@ impl Storage {
             self.metrics.show(&self.stores.values());
             return Ok(Next::Done);
         };
-        let link = aside(self.probe(&store)).await?;
-        self.publish(name, Some(&link));
+        let outcome = aside(self.probe(&store)).await?;
+        self.publish(name, Some(&outcome));
         if store.annotation(annotation::PAUSED).is_none() {
-            self.report(&key, &store, &link).await?;
+            self.report(&key, &store, &outcome).await?;
         }
         self.metrics.show(&self.stores.values());
-        Ok(Next::After(if link.fault().is_some() { PROBE_BROKEN } else { PROBE_WORKING }))
+        Ok(Next::After(if outcome.fault().is_some() { PROBE_BROKEN } else { PROBE_WORKING }))
     }
 
-    async fn probe(&self, store: &DataStore) -> anyhow::Result<Link> {
+    async fn probe(&self, store: &DataStore) -> anyhow::Result<ProbeOutcome> {
         let connection = match self.open(store).await {
             Ok(connection) => connection,
             Err(error) if error.downcast_ref().is_some_and(navarch_runtime::Error::is_transient) => return Err(error),
             Err(error) => {
                 let reason =
                     if store.spec.driver == "etcd" { "TLSConfigurationValidationFailed" } else { "UnsupportedDriver" };
-                return Ok(Link::Invalid(Wait::new(reason, format!("{error:#}"))));
+                return Ok(ProbeOutcome::Invalid(Wait::new(reason, format!("{error:#}"))));
             }
         };
-        Ok(match secure(store, &connection).await {
-            Ok(()) => Link::Working(connection),
+        Ok(match enable_authentication(store, &connection).await {
+            Ok(()) => ProbeOutcome::Working(connection),
             Err(error) => {
                 connection.admitted.lock().clear();
-                Link::Away(connection, Wait::new("ConnectionFailed", format!("{error:#}")))
+                ProbeOutcome::Unreachable(connection, Wait::new("ConnectionFailed", format!("{error:#}")))
             }
         })
     }
 
     async fn open(&self, store: &DataStore) -> anyhow::Result<Arc<Connection>> {
         let (name, credentials) = (store.name().to_owned(), Credentials::read(&self.client, store).await?);
-        let held = self.links.borrow().get(&name).and_then(Link::connection).cloned();
+        let held = self.probes.borrow().get(&name).and_then(ProbeOutcome::connection).cloned();
         match held.filter(|held| held.credentials == credentials) {
             Some(held) => Ok(held),
             None => tokio::task::spawn_blocking(|| Connection::new(name, credentials)).await?.map(Arc::new),
         }
     }
 
-    fn publish(&self, name: &str, link: Option<&Link>) {
-        let changed = self.links.send_if_modified(|links| match link {
-            Some(link) => links.insert(name.into(), link.clone()).is_none_or(|old| !old.is_same(link)),
-            None => links.remove(name).is_some(),
+    fn publish(&self, name: &str, outcome: Option<&ProbeOutcome>) {
+        let changed = self.probes.send_if_modified(|probes| match outcome {
+            Some(outcome) => probes.insert(name.into(), outcome.clone()).is_none_or(|old| !old.is_same(outcome)),
+            None => probes.remove(name).is_some(),
         });
         if changed {
             // A tenant that names no DataStore may be waiting for this one as the default.
@@ -87,9 +87,13 @@ impl Storage {
         }
     }
 
-    /// `probed` is the version that `link` describes.
-    async fn report(&self, key: &Key, probed: &DataStore, link: &Link) -> anyhow::Result<()> {
-        let swept = if let Link::Working(connection) = link { sweep(probed, connection).await } else { Vec::new() };
+    /// `probed` is the version that `outcome` describes.
+    async fn report(&self, key: &Key, probed: &DataStore, outcome: &ProbeOutcome) -> anyhow::Result<()> {
+        let removed = if let ProbeOutcome::Working(connection) = outcome {
+            remove_departed(probed, connection).await
+        } else {
+            Vec::new()
+        };
         let Some(store) = self.stores.get(key) else { return Ok(()) };
         let tenants = self.tenants.values();
         let needed = tenants.iter().any(|tenant| stores_of(tenant).contains(&key.name));
@@ -97,9 +101,9 @@ impl Storage {
         let users = tenants.iter().filter(|tenant| tenant.status.storage.data_store_name == key.name);
         status.used_by = users.map(|tenant| tenant.key().to_string()).collect();
         status.used_by.sort();
-        status.departed.retain(|departed| !swept.contains(departed));
-        (status.observed_generation, status.ready) = (probed.metadata.generation, link.fault().is_none());
-        for new in conditions(link, needed) {
+        status.departed.retain(|departed| !removed.contains(departed));
+        (status.observed_generation, status.ready) = (probed.metadata.generation, outcome.fault().is_none());
+        for new in conditions(outcome, needed) {
             let (reason, message) = (if new.type_ == VALID { "NotReady" } else { "NotIsolated" }, new.message.clone());
             let is_fault = !new.is_true() && new.type_ != DELETABLE;
             if condition::set(&mut status.conditions, new.observed(status.observed_generation), Timestamp::now().into())
@@ -144,7 +148,7 @@ pub(super) fn stores_of(tenant: &TenantControlPlane) -> Vec<String> {
     [&storage.data_store_name].into_iter().chain(overrides).chain(target).cloned().collect()
 }
 
-async fn secure(store: &DataStore, connection: &Connection) -> anyhow::Result<()> {
+async fn enable_authentication(store: &DataStore, connection: &Connection) -> anyhow::Result<()> {
     connection.probe().await?;
     let asked =
         store.annotation(ENABLE_AUTHENTICATION) == Some("true") && store.annotation(annotation::PAUSED).is_none();
@@ -157,31 +161,31 @@ async fn secure(store: &DataStore, connection: &Connection) -> anyhow::Result<()
 }
 
 /// Removes what departed tenants have left, and returns those that are done.
-async fn sweep(store: &DataStore, connection: &Connection) -> Vec<Departed> {
-    let mut swept = Vec::new();
+async fn remove_departed(store: &DataStore, connection: &Connection) -> Vec<Departed> {
+    let mut removed = Vec::new();
     for departed in &store.status.departed {
         let remove =
             async { Share::new(&departed.schema, &departed.user, &departed.uid)?.remove(&connection.etcd).await };
         match aside(remove).await {
-            Ok(()) => swept.push(departed.clone()),
+            Ok(()) => removed.push(departed.clone()),
             Err(error) => {
                 tracing::warn!(store = store.name(), schema = departed.schema, %error, "cannot remove a schema")
             }
         }
     }
-    swept
+    removed
 }
 
-fn conditions(link: &Link, needed: bool) -> Vec<Condition> {
+fn conditions(outcome: &ProbeOutcome, needed: bool) -> Vec<Condition> {
     let deletable = if needed {
         Condition::new(DELETABLE, false, "DataStoreStillUsed", "tenants keep their state here")
     } else {
         Condition::new(DELETABLE, true, "DataStoreUnused", "no tenant keeps its state here")
     };
-    if let Some(fault) = link.fault() {
+    if let Some(fault) = outcome.fault() {
         return vec![Condition::new(VALID, false, fault.reason, &fault.message), deletable];
     }
-    let isolated = if link.connection().is_some_and(|connection| connection.isolates()) {
+    let isolated = if outcome.connection().is_some_and(|connection| connection.isolates()) {
         Condition::new(ISOLATED, true, "AuthenticationEnabled", "etcd keeps each tenant to its own keys")
     } else {
         let message = format!(

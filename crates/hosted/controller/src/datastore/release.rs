@@ -22,7 +22,7 @@ impl Storage {
         let mut owed = [stores_of(tenant), tenant.status.storage.stores.clone()].concat();
         for name in &owed {
             // Waits for the first probe, after a restart.
-            let _ = self.link(name).await;
+            let _ = self.last_probe(name).await;
         }
         let working = self.working();
         if working.iter().any(|store| !store.isolates() && owed.contains(&store.name)) && !self.end_pods(tenant).await?

@@ -57,10 +57,10 @@ impl Pass<'_> {
         (status.setup.schema, status.setup.user) = (self.share.schema().into(), self.share.user().into());
         let progress = self.transfer(status).await?;
 
-        let (home, _) = self.storage.link(&status.data_store_name).await?;
+        let (home, _) = self.storage.last_probe(&status.data_store_name).await?;
         let mut overrides = Vec::new();
         for it in &self.tenant.spec.data_store_overrides {
-            let (other, _) = self.storage.link(&it.data_store).await?;
+            let (other, _) = self.storage.last_probe(&it.data_store).await?;
             check_override(&home, &other)?;
             self.admit(&other.name, status).await?;
             overrides.push((it.resource.clone(), other.urls()));
@@ -80,7 +80,7 @@ impl Pass<'_> {
 
     /// Gives the tenant its user and role in a DataStore, with the right to write.
     async fn admit(&self, name: &str, status: &mut StorageStatus) -> Result<(), Wait> {
-        let (connection, fault) = self.storage.link(name).await?;
+        let (connection, fault) = self.storage.last_probe(name).await?;
         let uid = self.tenant.uid();
         match fault {
             // What runs need not wait for its etcd to be checked.
@@ -113,7 +113,7 @@ impl Pass<'_> {
         let permit = format!("{}={}", self.tenant.key(), self.share.schema());
         let is_permitted = object.annotation(ADOPT).is_some_and(|all| all.split(',').any(|it| it.trim() == permit));
         let existing = match (is_permitted, was_here) {
-            (true, _) => Existing::Seize,
+            (true, _) => Existing::TakeOver,
             (false, true) => Existing::Adopt,
             (false, false) => existing,
         };
@@ -133,19 +133,19 @@ impl Pass<'_> {
         if user == uid {
             return Ok(());
         }
-        let links = self.storage.links.borrow().clone();
+        let probes = self.storage.probes.borrow().clone();
         // No etcd need know these names yet: a DataStore's own user gets the role root when authentication is turned
         // on, and another tenant's UID becomes a user wherever that tenant moves.
-        let is_administrator = links.values().any(|link| {
-            link.connection().filter(|it| it.shares_authority(store)).and_then(|it| it.credentials.user()).as_deref()
+        let is_administrator = probes.values().any(|outcome| {
+            outcome.connection().filter(|it| it.shares_authority(store)).and_then(|it| it.credentials.user()).as_deref()
                 == Some(user)
         });
         if is_administrator || self.storage.tenants.values().iter().any(|it| it.uid() == user) {
             return Err(Wait::on(&store.name, navarch_etcd::Taken::User(user.into()).into()));
         }
-        for (name, link) in links.iter().filter(|(name, _)| **name != store.name && !self.stored().knows(name)) {
-            let Some(other) = link.connection().filter(|other| other.shares_authority(store)) else { continue };
-            if link.fault().is_some() {
+        for (name, outcome) in probes.iter().filter(|(name, _)| **name != store.name && !self.stored().knows(name)) {
+            let Some(other) = outcome.connection().filter(|other| other.shares_authority(store)) else { continue };
+            if outcome.fault().is_some() {
                 let has_it = |it: &Arc<TenantControlPlane>| {
                     it.uid() != uid && it.status.storage.setup.user == user && it.status.storage.knows(name)
                 };

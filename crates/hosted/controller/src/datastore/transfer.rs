@@ -60,8 +60,8 @@ impl Pass<'_> {
     /// Takes one step, if there is a transfer or should be one.
     pub(super) async fn transfer(&self, status: &mut StorageStatus) -> anyhow::Result<Option<Progress>> {
         let step = match (self.stored().transfer.as_ref(), self.pending_restore()) {
-            (Some(transfer), _) if transfer.restore.is_empty() => aside(self.go_on_moving(transfer, status)).await,
-            (Some(transfer), _) => aside(self.go_on_restoring(transfer, status)).await,
+            (Some(transfer), _) if transfer.restore.is_empty() => aside(self.continue_move(transfer, status)).await,
+            (Some(transfer), _) => aside(self.continue_restore(transfer, status)).await,
             (None, Some(id)) => {
                 // A new tenant must not start before its keys are there.
                 let phase = if self.stored().is_set_up() { Phase::Preparing } else { Phase::Frozen };

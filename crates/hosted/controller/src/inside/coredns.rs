@@ -32,7 +32,7 @@ pub fn part(cluster: &Cluster<'_>) -> Part {
     let items = vec![
         Item::new(Resource::CLUSTER_ROLES, ROLE, rbac::cluster_role(rules)),
         Item::new(Resource::SERVICE_ACCOUNTS, NAME, ServiceAccount::default()),
-        Item { is_seed: true, ..Item::new(Resource::CONFIG_MAPS, NAME, corefile) },
+        Item { is_create_only: true, ..Item::new(Resource::CONFIG_MAPS, NAME, corefile) },
         Item::new(Resource::SERVICES, "kube-dns", service(&network.dns_ips())),
         Item::new(Resource::DEPLOYMENTS, NAME, deployment(&image(&addon.clone().unwrap_or_default(), cluster.minor))),
     ];

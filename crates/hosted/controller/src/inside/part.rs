@@ -27,7 +27,7 @@ pub struct Item {
     pub json: Value,
     pub is_owned: bool,
     /// The object is only a starting point, and the user's from then on.
-    pub is_seed: bool,
+    pub is_create_only: bool,
 }
 
 impl Part {
@@ -54,7 +54,7 @@ impl Item {
             fields.remove("apiVersion");
             fields.remove("kind");
         }
-        Self { resource, key, json, is_owned: true, is_seed: false }
+        Self { resource, key, json, is_owned: true, is_create_only: false }
     }
 
     pub fn cluster_binding(name: &str, role: &str, subject: Subject) -> Self {

@@ -43,7 +43,7 @@ pub(super) fn access_digest(tenant: &TenantControlPlane) -> String {
     format!("v1:{}", Digest::of(&inputs))
 }
 
-/// Karmada's own labels steer the hub, so a tenant cannot set them.
+/// Karmada's own labels change what the hub does, so a tenant cannot set them.
 pub(super) fn labels(tenant: &TenantControlPlane, host_id: &str) -> Labels {
     let is_karmadas = |key: &str| key.split_once('/').is_some_and(|(domain, _)| domain.ends_with("karmada.io"));
     let mut labels = tenant.labels().clone();
@@ -90,7 +90,7 @@ mod tests {
     }
 
     #[test]
-    fn a_tenant_cannot_pose_as_another_or_steer_the_hub() {
+    fn a_tenant_cannot_pose_as_another_or_set_karmadas_labels() {
         let given = json!({"env": "prod", UID: "other", "resourcetemplate.karmada.io/deletion-protected": "Always"});
         let metadata = json!({"namespace": "shop", "name": "eu", "uid": "own", "labels": given});
         let tenant = TenantControlPlane { metadata: serde_json::from_value(metadata).unwrap(), ..Default::default() };

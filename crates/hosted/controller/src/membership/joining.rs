@@ -1,4 +1,4 @@
-//! Joins one tenant, or removes one Cluster. The caller has the turn on the Cluster's name.
+//! Joins one tenant, or removes one Cluster. The caller holds the lock on the Cluster's name.
 
 use std::time::Duration;
 

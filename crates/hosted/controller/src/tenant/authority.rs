@@ -75,8 +75,8 @@ pub(super) async fn advance(
     } else {
         ("OldAuthorityTrusted", "the pods are being given certificates of the new authority")
     };
-    let obstacle = if is_settled { obstacle(pass, trust, secret).await } else { Some(rollout.to_owned()) };
-    if let Some(message) = obstacle {
+    let waiting_for = if is_settled { waiting_for(pass, trust, secret).await } else { Some(rollout.to_owned()) };
+    if let Some(message) = waiting_for {
         condition::set(&mut status.conditions, Condition::new(AUTHORITY_SETTLED, false, reason, message), state::now());
         return Ok(());
     }
@@ -93,35 +93,35 @@ pub(super) async fn advance(
     pass.host.owned.put_secret(pass.tenant, component::CA, Some(secret), content).await.map(drop)
 }
 
-async fn obstacle(pass: Pass<'_>, trust: &Trust, secret: &Stored) -> Option<String> {
+async fn waiting_for(pass: Pass<'_>, trust: &Trust, secret: &Stored) -> Option<String> {
     if secret.annotation(annotation::RETIRE).is_some() {
         return None;
     }
-    let consent = format!("annotate Secret {} with {}=true", secret.name(), annotation::RETIRE);
+    let how_to_confirm = format!("annotate Secret {} with {}=true", secret.name(), annotation::RETIRE);
     if trust.is_introducing() {
         return (!trust.signer.can_vouch()).then(|| {
-            format!("the old authority's path length of 0 lets it vouch for no other; give every node trust.crt and a certificate of next.crt, then {consent}")
+            format!("the old authority's path length of 0 lets it vouch for no other; give every node trust.crt and a certificate of next.crt, then {how_to_confirm}")
         });
     }
     let switched = secret.annotation(annotation::SWITCHED).and_then(|text| text.parse::<Timestamp>().ok());
     let Some(end_of_grace) = switched.and_then(|switched| switched.checked_add(GRACE).ok()) else {
-        return Some(format!("the old authority is still trusted; to retire it, {consent}"));
+        return Some(format!("the old authority is still trusted; to retire it, {how_to_confirm}"));
     };
     if Timestamp::now() < end_of_grace {
-        pass.alarm.at(end_of_grace);
+        pass.requeue.at(end_of_grace);
         return Some(format!(
-            "the old authority is trusted until at least {}; to retire it now, {consent}",
+            "the old authority is trusted until at least {}; to retire it now, {how_to_confirm}",
             Time(end_of_grace)
         ));
     }
-    pass.alarm.after(NODE_RECHECK);
-    let holders = match aside(pass.host.links.nodes_older_than(&pass.tenant.key(), end_of_grace)).await {
+    pass.requeue.after(NODE_RECHECK);
+    let holders = match aside(pass.host.tenant_clients.nodes_older_than(&pass.tenant.key(), end_of_grace)).await {
         Some(0) => return None,
         Some(count) => format!("{count} nodes"),
         None => "nodes".to_owned(),
     };
     Some(format!(
-        "{holders} may still hold certificates of the old authority; replace them, or renew those and {consent}"
+        "{holders} may still hold certificates of the old authority; replace them, or renew those and {how_to_confirm}"
     ))
 }
 
@@ -166,7 +166,7 @@ pub(super) async fn token_key(pass: Pass<'_>) -> anyhow::Result<Stored> {
 fn is_due(pass: Pass<'_>, secret: &Stored, authority: &Authority) -> bool {
     let (due, is_paused) = (trust::due(authority), secret.annotation(annotation::PAUSED).is_some());
     if due > Timestamp::now() {
-        pass.alarm.at(due);
+        pass.requeue.at(due);
     }
     secret.wants_rotation() || (due <= Timestamp::now() && !is_paused)
 }

@@ -203,7 +203,7 @@ impl<'a> Writer<'a> {
     ) -> anyhow::Result<Stored> {
         let live = self.pass.secret(component).await?;
         let held = live.clone().unwrap_or_default();
-        let mut credential = issuer.keep(&held, Some(Credential::read(&held.data, stem)), leaf).await?;
+        let mut credential = issuer.ensure(&held, Some(Credential::read(&held.data, stem)), leaf).await?;
         credential.certificate = chain(&credential.certificate);
         let content = Content {
             data: credential.files(stem),
@@ -225,7 +225,7 @@ impl<'a> Writer<'a> {
     async fn kubeconfigs_of(self, holder: &Holder<'_>, secret: &Stored) -> anyhow::Result<Files> {
         let leaf = holder.identity.leaf();
         let held = holder.files.iter().find_map(|(key, _)| access::parse(secret.file(key)));
-        let credential = self.issuer().keep(secret, held.map(|access| access.credential), &leaf).await?;
+        let credential = self.issuer().ensure(secret, held.map(|access| access.credential), &leaf).await?;
         let file = |(key, server): &(&str, String)| {
             let access =
                 Access { server: server.clone(), authority: self.trust.bundle(), credential: credential.clone() };
@@ -239,7 +239,7 @@ impl<'a> Writer<'a> {
     }
 
     fn issuer_for(self, lifetime: SignedDuration) -> Issuer<'a> {
-        Issuer { authority: &self.trust.signer, lifetime, keys: &self.pass.host.keys, alarm: self.pass.alarm }
+        Issuer { authority: &self.trust.signer, lifetime, keys: &self.pass.host.keys, requeue: self.pass.requeue }
     }
 }
 

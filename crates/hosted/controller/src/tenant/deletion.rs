@@ -17,13 +17,13 @@ pub fn is_namespace_leaving(host: &Host, tenant: &Key) -> bool {
 }
 
 pub async fn finish(host: &Host, tenant: &TenantControlPlane) -> anyhow::Result<Next> {
-    host.links.close(&tenant.key());
+    host.tenant_clients.close(&tenant.key());
     if finalizers::has(&tenant.metadata, finalizer::TENANT)
         && let Err(wait) = host.storage.release(tenant).await?
     {
-        let (halt, mut status) = (Wait::new(wait.reason, wait.message).into(), tenant.status.clone());
+        let (error, mut status) = (Wait::new(wait.reason, wait.message).into(), tenant.status.clone());
         for kind in [READY, RECONCILED] {
-            condition::set(&mut status.conditions, state::blocked(kind, &halt), state::now());
+            condition::set(&mut status.conditions, state::blocked(kind, &error), state::now());
         }
         save(host, tenant, &status).await?;
         return Ok(Next::After(STORAGE_RECHECK));
@@ -36,7 +36,7 @@ pub async fn finish(host: &Host, tenant: &TenantControlPlane) -> anyhow::Result<
 
 /// Tidies up after a tenant that is gone, perhaps because someone removed its finalizer by hand.
 pub async fn forget(host: &Host, key: &Key) -> anyhow::Result<Next> {
-    host.links.close(key);
+    host.tenant_clients.close(key);
     host.resolver.forget(key);
     let secret = host.owned.secrets.get(&secret_key(key));
     let is_held = secret.is_some_and(|secret| finalizers::has(&secret.metadata, finalizer::DATASTORE_SECRET));

@@ -98,7 +98,7 @@ async fn access_points(pass: Pass<'_>, parent: &RouteParent, hostname: &str) -> 
     if !condition::is_true(&parent.conditions, "Accepted") {
         return Ok(Vec::new());
     }
-    pass.alarm.after(GATEWAY_RECHECK);
+    pass.requeue.after(GATEWAY_RECHECK);
     let reference = &parent.parent_ref;
     let namespace = given(&reference.namespace).cloned().unwrap_or(pass.tenant.key().namespace);
     let gateway: Option<Value> = pass.host.client.get(&GATEWAYS, &Key::new(namespace, &reference.name)).await?;

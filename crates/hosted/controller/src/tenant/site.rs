@@ -103,7 +103,7 @@ fn join(host: &str, port: u16) -> String {
 /// Each change of it rolls the pods, so the one in use stays while the name has it or does not resolve.
 async fn derive_ip(pass: Pass<'_>, name: &str) -> Option<IpAddr> {
     let (found, recheck) = pass.host.resolver.resolve(&pass.tenant.key(), name).await;
-    pass.alarm.after(recheck);
+    pass.requeue.after(recheck);
     let current = kubeadm::advertised(pass).filter(|current| found.is_empty() || found.contains(current));
     // IPv4 sorts first.
     current.or_else(|| found.into_iter().min())

@@ -12,7 +12,7 @@ use crate::wait::Wait;
 #[derive(Default)]
 pub struct Outcome {
     /// What kept some object in the hosting cluster from being written.
-    pub halt: Option<anyhow::Error>,
+    pub error: Option<anyhow::Error>,
     pub rollout: Option<Rollout>,
     /// `None` if the tenant was not entered.
     pub inside: Option<anyhow::Result<()>>,
@@ -31,8 +31,8 @@ impl Outcome {
             && tenant.status.kubernetes_resources.version.version.is_empty()
     }
 
-    pub fn halts(self) -> impl Iterator<Item = anyhow::Error> {
-        self.halt.into_iter().chain(self.inside.and_then(Result::err))
+    pub fn errors(self) -> impl Iterator<Item = anyhow::Error> {
+        self.error.into_iter().chain(self.inside.and_then(Result::err))
     }
 
     fn is_prepared(&self) -> bool {
@@ -54,8 +54,8 @@ pub fn report(tenant: &TenantControlPlane, outcome: &Outcome, status: &mut Tenan
     let state = state(tenant, outcome, &version.version);
     version.status = Some(state);
 
-    let reconciled = match &outcome.halt {
-        Some(halt) => blocked(RECONCILED, halt),
+    let reconciled = match &outcome.error {
+        Some(error) => blocked(RECONCILED, error),
         None => Condition::new(RECONCILED, true, "Reconciled", "every object matches the spec"),
     };
     if reconciled.is_true() {
@@ -88,14 +88,14 @@ fn state(tenant: &TenantControlPlane, outcome: &Outcome, installed: &str) -> Sta
 
 fn ready(state: State, outcome: &Outcome) -> Condition {
     let not = |reason, message: &str| Condition::new(READY, false, reason, message);
-    match (state, &outcome.halt, &outcome.inside, &outcome.rollout) {
+    match (state, &outcome.error, &outcome.inside, &outcome.rollout) {
         (State::Ready, ..) => Condition::new(READY, true, "Ready", "admin.conf works, and nodes can join"),
         (State::WriteLimited, ..) => {
             Condition::new(READY, true, "WriteLimited", "spec.writePermissions blocks some writes")
         }
         (State::Sleeping, ..) => not("Sleeping", "there are no replicas; scale it up to wake it"),
         (State::Migrating, ..) => not("Migrating", "the data is being moved or restored"),
-        (_, Some(halt), ..) | (_, _, Some(Err(halt)), _) => blocked(READY, halt),
+        (_, Some(error), ..) | (_, _, Some(Err(error)), _) => blocked(READY, error),
         (.., Some(Rollout { failure: Some(failure), .. })) => not("RolloutStuck", failure),
         (.., None | Some(Rollout { ready: 0, .. })) => not("PodsNotReady", "no pod of the Deployment is ready"),
         (State::Upgrading, ..) => not("Upgrading", "the pods are being replaced by those of the new version"),
@@ -103,10 +103,10 @@ fn ready(state: State, outcome: &Outcome) -> Condition {
     }
 }
 
-pub fn blocked(kind: &str, halt: &anyhow::Error) -> Condition {
-    match halt.downcast_ref::<Wait>() {
+pub fn blocked(kind: &str, error: &anyhow::Error) -> Condition {
+    match error.downcast_ref::<Wait>() {
         Some(wait) => Condition::new(kind, false, wait.reason, &wait.message),
-        None => Condition::new(kind, false, "Failed", format!("{halt:#}")),
+        None => Condition::new(kind, false, "Failed", format!("{error:#}")),
     }
 }
 
@@ -153,7 +153,7 @@ mod tests {
         };
         let inside = if has("unreachable") { Err(Wait::new("Unreachable", "").into()) } else { Ok(()) };
         let outcome = Outcome {
-            halt: has("halted").then(|| Wait::new("NoAddress", "").into()),
+            error: has("failed").then(|| Wait::new("NoAddress", "").into()),
             inside: (rollout.ready > 0).then_some(inside),
             rollout: (!has("undeployed")).then_some(rollout),
             is_migrating: has("migrating"),
@@ -170,7 +170,7 @@ mod tests {
 
     #[test]
     fn a_new_tenant_is_ready_only_once_its_inside_is_prepared() {
-        check("undeployed halted", "Provisioning  NoAddress");
+        check("undeployed failed", "Provisioning  NoAddress");
         check("starting", "NotReady  PodsNotReady");
         check("rolling", "Provisioning  RollingOut");
         check("complete unreachable", "Provisioning  Unreachable");
@@ -191,6 +191,6 @@ mod tests {
         check("v2 rolling rotating", "CertificateAuthorityRotating v2 RollingOut");
         check("v2 complete limited", "WriteLimited v2 WriteLimited");
         check("v2 complete limited unreachable", "NotReady v2 Unreachable");
-        check("v2 complete halted", "Ready v2 Ready");
+        check("v2 complete failed", "Ready v2 Ready");
     }
 }

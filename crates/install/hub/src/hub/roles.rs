@@ -28,8 +28,9 @@ fn role(name: &str, verbs: &[&str]) -> Object {
 fn rules(verbs: &[&str]) -> Vec<PolicyRule> {
     let rule = |kind: &Kind, verbs: &[&str]| rbac::rule(kind.group, &[kind.plural], verbs);
     // A patch pauses, resumes or aborts. The guards in `rollouts` keep it from approving.
-    let steering: Vec<&str> = verbs.iter().copied().filter(|verb| READ.contains(verb) || *verb == "patch").collect();
-    let others = [rule(&kinds::QUOTA, &READ[..]), rule(&STAGED_ROLLOUT, &steering)];
+    let read_and_patch: Vec<&str> =
+        verbs.iter().copied().filter(|verb| READ.contains(verb) || *verb == "patch").collect();
+    let others = [rule(&kinds::QUOTA, &READ[..]), rule(&STAGED_ROLLOUT, &read_and_patch)];
     KINDS.iter().map(|kind| rule(kind, verbs)).chain(others).collect()
 }
 

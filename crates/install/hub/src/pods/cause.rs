@@ -133,7 +133,7 @@ fn of_container(status: &Value) -> Option<String> {
     let ended = [&state["terminated"], &status["lastState"]["terminated"]].into_iter().find(|it| it.is_object());
     if let Some(ended) = ended {
         let (name, code, reason) = (text(&status["name"]), &ended["exitCode"], text(&ended["reason"]));
-        let words = quote(last_words(text(&ended["message"])));
+        let words = quote(error_line(text(&ended["message"])));
         return Some(format!("crashed: {name} ended with exit code {code} ({reason}){words}"));
     }
     let is_failure = !["", "ContainerCreating", "PodInitializing"].contains(&reason);
@@ -141,7 +141,7 @@ fn of_container(status: &Value) -> Option<String> {
 }
 
 /// The line of a log's end that most likely says what went wrong.
-fn last_words(log: &str) -> &str {
+fn error_line(log: &str) -> &str {
     let lines = || log.lines().rev().filter(|line| !line.trim().is_empty());
     let is_error = |line: &&str| ["error", "fatal", "panic"].iter().any(|word| line.to_lowercase().contains(word));
     lines().find(is_error).or_else(|| lines().next()).unwrap_or_default()

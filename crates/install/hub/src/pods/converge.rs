@@ -14,7 +14,7 @@ use super::cause::{self, Rollout};
 use super::credentials::{self, Keys};
 use super::endpoint::Endpoint;
 use super::record::Record;
-use super::{Hub, Reach, ServiceType, Step, host, hosting, hub_objects, preflight, render, revive};
+use super::{Hub, Reach, ServiceType, Step, host, hosting, hub_objects, preflight, render, stuck_pods};
 use crate::hub;
 
 const IMAGE: &str = "/spec/template/spec/containers/0/image";
@@ -54,7 +54,7 @@ pub async fn converge(host: &Client, hub: &Hub, reach: &Reach) -> anyhow::Result
     let endpoint = Endpoint::find(host, hub, reach, &before.map(|record| record.endpoint).unwrap_or_default()).await?;
     let record = Record::new(hub, endpoint);
     host::ensure(host, &record.object()).await?;
-    let keys = credentials::keep(host, &record, supplied).await?;
+    let keys = credentials::ensure(host, &record, supplied).await?;
 
     let mut pass = Pass { host, record: &record, keys: &keys, waiting: None, is_held: false };
     let (stages, mut client) = (render::stages(&record, &keys.certificate_digest), None);
@@ -109,7 +109,7 @@ impl Pass<'_> {
                 self.is_held = !host::list(self.host, &Resource::PODS, &cause::selected_by(&key)).await?.is_empty();
             }
             if rollout == Rollout::Down {
-                self.revive(step, &live).await?;
+                self.replace_stuck_pods(step, &live).await?;
             }
             if rollout != Rollout::Done && self.waiting.is_none() {
                 self.wait(step, cause::explain(self.host, &live).await?);
@@ -118,10 +118,12 @@ impl Pass<'_> {
         Ok(())
     }
 
-    async fn revive(&self, step: Step, workload: &Value) -> anyhow::Result<()> {
+    async fn replace_stuck_pods(&self, step: Step, workload: &Value) -> anyhow::Result<()> {
         match step {
-            _ if workload["kind"] == "StatefulSet" => revive::members(self.host, workload).await,
-            Step::ApiServer if self.waiting.is_none() => revive::api_servers(self.host, &self.record.hub.names).await,
+            _ if workload["kind"] == "StatefulSet" => stuck_pods::replace_etcd_members(self.host, workload).await,
+            Step::ApiServer if self.waiting.is_none() => {
+                stuck_pods::replace_api_servers(self.host, &self.record.hub.names).await
+            }
             _ => Ok(()),
         }
     }

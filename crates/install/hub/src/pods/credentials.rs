@@ -1,7 +1,7 @@
 //! A hub's keys and certificates, in the host's Secrets.
 //!
 //! Each Secret is changed only if nobody else has changed it since it was read, and an authority is stored before
-//! anything that it signs. So `init`, the operator and the keeper may all be at work at once.
+//! anything that it signs. So `init`, the operator and the certificate rotator may all be at work at once.
 
 use anyhow::{Context, anyhow};
 use base64::Engine;
@@ -38,7 +38,7 @@ pub struct Keys {
 }
 
 /// Makes what is missing, and renews what is wrong or near its end. A `supplied` authority is used by a new hub.
-pub async fn keep(host: &Client, record: &Record, supplied: Option<Credential>) -> anyhow::Result<Keys> {
+pub async fn ensure(host: &Client, record: &Record, supplied: Option<Credential>) -> anyhow::Result<Keys> {
     let (hub, names, site) = (&record.hub, &record.hub.names, record.hub.site());
     let mut secrets = Secrets { host, hub, expiries: Expiries::new() };
     let etcd = match hub.local_etcd(&site) {
@@ -54,7 +54,7 @@ pub async fn keep(host: &Client, record: &Record, supplied: Option<Credential>) 
         if let Some(supplied) = &supplied {
             bundle.adopt("ca", supplied);
         }
-        keep_encryption_key(bundle)?;
+        ensure_encryption_key(bundle)?;
         let credentials = match &etcd {
             Some(etcd) => plane.credentials(bundle, etcd)?,
             None => plane.own_credentials(bundle)?,
@@ -100,7 +100,7 @@ pub async fn supplied(host: &Client, secret: &SecretRef) -> anyhow::Result<Crede
     }
 }
 
-fn keep_encryption_key(bundle: &mut Bundle) -> anyhow::Result<()> {
+fn ensure_encryption_key(bundle: &mut Bundle) -> anyhow::Result<()> {
     if bundle.files().contains_key(ENCRYPTION_FILE) {
         return Ok(());
     }

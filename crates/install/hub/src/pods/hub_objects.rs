@@ -1,7 +1,7 @@
 //! The hub's own objects, for a hub in pods.
 //!
-//! Both the installer and the keeper write them, since the keeper is of the hub's image and the installer may be older.
-//! The hub remembers the newest release that wrote them, and an older one leaves them alone.
+//! Both the installer and the certificate rotator write them, since the rotator is of the hub's image and the installer
+//! may be older. The hub remembers the newest release that wrote them, and an older one leaves them alone.
 
 use std::time::Duration;
 

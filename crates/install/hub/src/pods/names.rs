@@ -51,7 +51,7 @@ impl Names {
         self.name("karmada-", "webhook")
     }
 
-    pub(super) fn keeper(&self) -> String {
+    pub(super) fn certificate_rotator(&self) -> String {
         self.name("navarch-", "keeper")
     }
 

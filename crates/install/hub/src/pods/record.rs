@@ -1,5 +1,5 @@
-//! The description as the host stores it, in a ConfigMap. It is what a later `init` starts from, and what the keeper
-//! renews certificates by.
+//! The description as the host stores it, in a ConfigMap. It is what a later `init` starts from, and what the
+//! certificate rotator renews certificates by.
 
 use anyhow::{Context, ensure};
 use navarch_controlplane::objects::{config_map, string_map};

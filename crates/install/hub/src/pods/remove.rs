@@ -30,21 +30,21 @@ enum Wave {
 
 /// One pass. Returns what it waits for, or `None` once the hub is gone.
 pub async fn remove(host: &Client, names: &Names, data: Data) -> anyhow::Result<Option<String>> {
-    let doomed = doomed(host, names, data).await?;
+    let to_delete = to_delete(host, names, data).await?;
     for wave in [Wave::Clients, Wave::ApiServer, Wave::Etcd, Wave::Volumes, Wave::Rest, Wave::Keys] {
-        let mut lingering = None;
-        for (_, resource, key) in doomed.iter().filter(|(it, ..)| *it == wave) {
+        let mut terminating = None;
+        for (_, resource, key) in to_delete.iter().filter(|(it, ..)| *it == wave) {
             // Pods go with their workload.
             if *resource != Resource::PODS {
                 host::delete(host, resource, key).await?;
                 hosting::release(host, resource, key).await?;
             }
             if [Resource::PODS, CLAIMS].contains(resource) && host::get(host, resource, key).await?.is_some() {
-                lingering = Some(format!("{} {key} to go", resource.kind));
+                terminating = Some(format!("{} {key} to go", resource.kind));
             }
         }
-        if lingering.is_some() {
-            return Ok(lingering);
+        if terminating.is_some() {
+            return Ok(terminating);
         }
     }
     Ok(None)
@@ -52,11 +52,12 @@ pub async fn remove(host: &Client, names: &Names, data: Data) -> anyhow::Result<
 
 /// What [`remove`] would delete, as `KIND NAMESPACE/NAME`, in order.
 pub async fn removable(host: &Client, names: &Names, data: Data) -> anyhow::Result<Vec<String>> {
-    let doomed = doomed(host, names, data).await?.into_iter().filter(|(_, resource, _)| *resource != Resource::PODS);
-    Ok(doomed.map(|(_, resource, key)| format!("{} {key}", resource.kind)).collect())
+    let to_delete =
+        to_delete(host, names, data).await?.into_iter().filter(|(_, resource, _)| *resource != Resource::PODS);
+    Ok(to_delete.map(|(_, resource, key)| format!("{} {key}", resource.kind)).collect())
 }
 
-async fn doomed(host: &Client, names: &Names, data: Data) -> anyhow::Result<Vec<(Wave, Resource, Key)>> {
+async fn to_delete(host: &Client, names: &Names, data: Data) -> anyhow::Result<Vec<(Wave, Resource, Key)>> {
     // A claim has only the labels by which its StatefulSet selects pods.
     let claims = format!("{WORKLOAD_LABEL} in ({},{})", names.etcd(), names.datastore());
     let labelled = [
@@ -72,13 +73,13 @@ async fn doomed(host: &Client, names: &Names, data: Data) -> anyhow::Result<Vec<
         Resource::CONFIG_MAPS,
     ];
     let scopes = labelled.map(|resource| (resource, names.scope())).into_iter();
-    let mut doomed = Vec::new();
+    let mut to_delete = Vec::new();
     for (resource, scope) in scopes.chain([(CLAIMS, Scope::namespace(&names.namespace).labels(claims))]) {
         for object in host::list(host, &resource, &scope).await? {
             let key = Key::of(&object);
             let wave = wave(names, &resource, &key.name, host::text(&object["metadata"]["labels"][WORKLOAD_LABEL]));
             if data == Data::Purge || !matches!(wave, Wave::Volumes | Wave::Keys) {
-                doomed.push((wave, resource.clone(), key));
+                to_delete.push((wave, resource.clone(), key));
             }
         }
     }
@@ -89,12 +90,12 @@ async fn doomed(host: &Client, names: &Names, data: Data) -> anyhow::Result<Vec<
         Err(_unreadable) => true,
     };
     if is_hosting {
-        doomed.extend(
+        to_delete.extend(
             hosting::remains(host, names).await?.into_iter().map(|(resource, key)| (Wave::Rest, resource, key)),
         );
     }
-    doomed.sort_by_key(|(wave, ..)| *wave);
-    Ok(doomed)
+    to_delete.sort_by_key(|(wave, ..)| *wave);
+    Ok(to_delete)
 }
 
 fn wave(names: &Names, resource: &Resource, name: &str, workload: &str) -> Wave {

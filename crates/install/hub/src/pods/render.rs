@@ -32,7 +32,7 @@ pub enum Step {
     HubObjects,
     KubeControllerManager,
     Navarch,
-    Keeper,
+    CertificateRotator,
     ClusterApi,
     Datastore,
     Hosting,
@@ -47,7 +47,7 @@ impl fmt::Display for Step {
             Self::HubObjects => "the hub's own objects",
             Self::KubeControllerManager => "kube-controller-manager",
             Self::Navarch => "navarch",
-            Self::Keeper => "certificate renewal",
+            Self::CertificateRotator => "certificate renewal",
             Self::ClusterApi => "the Cluster API",
             Self::Datastore => "the etcd of hosted control planes",
             Self::Hosting => "the controller of hosted control planes",
@@ -77,7 +77,7 @@ pub fn stages(record: &Record, certificate_digest: &str) -> Vec<(Step, Vec<Value
         (Step::ApiServer, api_server(hub, &site, &plane)),
         (Step::KubeControllerManager, kube_controller_manager(hub, &site, &plane, certificate_digest)),
         (Step::Navarch, navarch(hub, &site)),
-        (Step::Keeper, keeper(hub, &site)),
+        (Step::CertificateRotator, certificate_rotator(hub, &site)),
     ];
     let owned = |objects: Vec<Value>| objects.into_iter().map(|object| hub.owned(object)).collect();
     let hosting = if hub.hosting { hosting::stages(hub, &site) } else { Vec::new() };
@@ -172,8 +172,8 @@ fn navarch(hub: &Hub, site: &Site) -> Vec<Value> {
     [vec![site.object(&service, pods.service(part::service_spec(&[])))], pods.deployment()].concat()
 }
 
-fn keeper(hub: &Hub, site: &Site) -> Vec<Value> {
-    let (names, name) = (&hub.names, hub.names.keeper());
+fn certificate_rotator(hub: &Hub, site: &Site) -> Vec<Value> {
+    let (names, name) = (&hub.names, hub.names.certificate_rotator());
     let rules = [
         rbac::named_rule("", "configmaps", vec![names.record()], &["get"]),
         rbac::named_rule("", "secrets", hub.secrets(), &["get", "patch"]),

@@ -35,7 +35,7 @@ impl Log {
 
     pub fn summary(&self) -> String {
         let bytes = fs::read(&self.path).unwrap_or_default();
-        match telling_line(&String::from_utf8_lossy(bytes.get(self.start..).unwrap_or_default())) {
+        match error_line(&String::from_utf8_lossy(bytes.get(self.start..).unwrap_or_default())) {
             Some(line) => format!("{line} (from {})", self.path),
             None => format!("it wrote nothing to {}", self.path),
         }
@@ -43,7 +43,7 @@ impl Log {
 }
 
 /// The first line that announces the end, since a stack trace or a usage text may follow it. Failing that, the last.
-fn telling_line(log: &str) -> Option<String> {
+fn error_line(log: &str) -> Option<String> {
     let mut lines = log.lines().map(str::trim).filter(|line| !line.is_empty());
     let line = lines.clone().find(|line| is_fatal(line)).or_else(|| lines.next_back())?;
     Some(message(line).chars().take(MAX_QUOTED_CHARS).collect())
@@ -72,7 +72,7 @@ mod tests {
 
     #[track_caller]
     fn check(log: &str, expected: Option<&str>) {
-        assert_eq!(telling_line(log).as_deref(), expected);
+        assert_eq!(error_line(log).as_deref(), expected);
     }
 
     #[test]

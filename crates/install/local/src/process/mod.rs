@@ -26,18 +26,18 @@ use crate::state::is_free;
 const POLL: Duration = Duration::from_millis(5);
 
 /// How long a killed process may take to go. Only one that is stuck in the kernel takes this long.
-const KILL_PATIENCE: Duration = Duration::from_secs(30);
+const KILL_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Processes<'a> {
     folder: &'a Folder,
-    roll: Roll,
+    table: ProcessTable,
     /// Those that this run started.
     children: BTreeMap<String, (Child, Log)>,
 }
 
 /// The content of `processes.json`.
 #[derive(Serialize, Deserialize)]
-struct Roll {
+struct ProcessTable {
     /// A moved folder keeps its inode, and so its processes. A copy has neither the inode nor the path.
     folder: String,
     inode: u64,
@@ -59,44 +59,44 @@ pub struct Vanished(String);
 
 impl<'a> Processes<'a> {
     pub fn load(folder: &'a Folder) -> anyhow::Result<Self> {
-        let stored: Option<Roll> = folder.load(folder::PROCESSES).with_context(|| {
+        let stored: Option<ProcessTable> = folder.load(folder::PROCESSES).with_context(|| {
             let (path, pids) = (folder.path(folder::PROCESSES), folder::PIDS);
             format!("cannot use {path} (stop the processes in {pids} yourself, then delete it)")
         })?;
         let (path, inode) = (folder.root().to_owned(), folder.inode()?);
-        let own = stored.filter(|roll| roll.folder == path || roll.inode == inode);
-        let processes = own.map(|roll| roll.processes).unwrap_or_default();
-        Ok(Self { folder, roll: Roll { folder: path, inode, processes }, children: BTreeMap::new() })
+        let own = stored.filter(|table| table.folder == path || table.inode == inode);
+        let processes = own.map(|table| table.processes).unwrap_or_default();
+        Ok(Self { folder, table: ProcessTable { folder: path, inode, processes }, children: BTreeMap::new() })
     }
 
     /// Forgets the processes that have ended, and returns their names and former PIDs.
     pub async fn forget_ended(&mut self) -> Vec<(String, u32)> {
         let ending = |record: &Record| record.identity.liveness() == Liveness::Dying;
         // A dying process still holds its ports.
-        poll(KILL_PATIENCE, || !self.roll.processes.values().any(ending)).await;
-        let ended = self.roll.processes.extract_if(.., |_, record| record.identity.liveness() != Liveness::Running);
+        poll(KILL_TIMEOUT, || !self.table.processes.values().any(ending)).await;
+        let ended = self.table.processes.extract_if(.., |_, record| record.identity.liveness() != Liveness::Running);
         ended.map(|(name, record)| (name, record.identity.pid)).collect()
     }
 
     /// The processes that run with other arguments or credentials than `wanted` gives them.
     pub fn outdated(&self, wanted: &[Launch]) -> Vec<String> {
         let differs = |launch: &&Launch| {
-            self.roll.processes.get(&launch.name).is_some_and(|record| record.fingerprint != launch.fingerprint)
+            self.table.processes.get(&launch.name).is_some_and(|record| record.fingerprint != launch.fingerprint)
         };
         wanted.iter().filter(differs).map(|launch| launch.name.clone()).collect()
     }
 
     pub fn is_running(&self, name: &str) -> bool {
-        self.roll.processes.contains_key(name)
+        self.table.processes.contains_key(name)
     }
 
     /// Unlike [`is_running`](Self::is_running), this looks at the process and not at the record.
     pub fn is_alive(&self, name: &str) -> bool {
-        self.roll.processes.get(name).is_some_and(|record| record.identity.liveness() == Liveness::Running)
+        self.table.processes.get(name).is_some_and(|record| record.identity.liveness() == Liveness::Running)
     }
 
     pub fn names(&self) -> Vec<String> {
-        self.roll.processes.keys().cloned().collect()
+        self.table.processes.keys().cloned().collect()
     }
 
     pub fn started_now(&self) -> Vec<String> {
@@ -111,7 +111,7 @@ impl<'a> Processes<'a> {
         let identity = Identity::of(child.id()).with_context(|| format!("cannot find the new process of {name}"))?;
         self.children.insert(name.clone(), (child, log));
         let record = Record { identity, stage: launch.stage, fingerprint: launch.fingerprint.clone() };
-        self.roll.processes.insert(name.clone(), record);
+        self.table.processes.insert(name.clone(), record);
         self.store()?;
         gate.open().with_context(|| format!("cannot start {name}"))
     }
@@ -136,7 +136,7 @@ impl<'a> Processes<'a> {
                 bail!("{name} stopped ({status}): {}", log.summary());
             }
         }
-        let mut earlier = self.roll.processes.iter().filter(|(name, _)| !self.children.contains_key(*name));
+        let mut earlier = self.table.processes.iter().filter(|(name, _)| !self.children.contains_key(*name));
         match earlier.find(|(_, record)| record.identity.liveness() != Liveness::Running) {
             Some((name, _)) => Err(anyhow!(Vanished(name.clone()))),
             None => Ok(()),
@@ -150,18 +150,18 @@ impl<'a> Processes<'a> {
         // A frozen process would neither see its signal nor answer the clients that are saying goodbye.
         self.signal(names, Signal::CONT);
         for stage in [Stage::Client, Stage::ApiServer, Stage::Store] {
-            let in_stage = |name: &&String| self.roll.processes.get(*name).is_some_and(|record| record.stage == stage);
+            let in_stage = |name: &&String| self.table.processes.get(*name).is_some_and(|record| record.stage == stage);
             let group: Vec<String> = names.iter().filter(in_stage).cloned().collect();
-            for (signal, patience) in [(Signal::TERM, grace), (Signal::KILL, KILL_PATIENCE)] {
+            for (signal, timeout) in [(Signal::TERM, grace), (Signal::KILL, KILL_TIMEOUT)] {
                 self.signal(&group, signal);
-                poll(patience, || self.identities(&group).all(|process| process.liveness() == Liveness::Gone)).await;
+                poll(timeout, || self.identities(&group).all(|process| process.liveness() == Liveness::Gone)).await;
             }
         }
         if let Some(stuck) = self.identities(names).find(|process| process.liveness() != Liveness::Gone) {
             bail!("process {} does not end, even when it is killed", stuck.pid);
         }
         for name in names {
-            self.roll.processes.remove(name);
+            self.table.processes.remove(name);
             if let Some((mut child, _)) = self.children.remove(name) {
                 child.wait()?;
             }
@@ -171,17 +171,17 @@ impl<'a> Processes<'a> {
 
     /// Makes `processes.json` and `pids.json` say what runs.
     pub fn store(&self) -> anyhow::Result<()> {
-        if self.roll.processes.is_empty() {
+        if self.table.processes.is_empty() {
             return [folder::PIDS, folder::PROCESSES].into_iter().try_for_each(|name| self.folder.remove(name));
         }
-        self.folder.store(folder::PROCESSES, &self.roll)?;
+        self.folder.store(folder::PROCESSES, &self.table)?;
         let pids: BTreeMap<_, _> =
-            self.roll.processes.iter().map(|(name, record)| (name, record.identity.pid)).collect();
+            self.table.processes.iter().map(|(name, record)| (name, record.identity.pid)).collect();
         self.folder.write(folder::PIDS, &(serde_json::to_string_pretty(&pids)? + "\n"))
     }
 
     fn identities(&self, names: &[String]) -> impl Iterator<Item = &Identity> {
-        names.iter().filter_map(|name| self.roll.processes.get(name)).map(|record| &record.identity)
+        names.iter().filter_map(|name| self.table.processes.get(name)).map(|record| &record.identity)
     }
 
     fn signal(&self, names: &[String], signal: Signal) {
@@ -204,9 +204,9 @@ pub async fn ensure_ports_free(launch: &Launch, folder: &Folder) -> anyhow::Resu
     Ok(())
 }
 
-/// Returns whether `done` came true within `patience`.
-async fn poll(patience: Duration, mut done: impl FnMut() -> bool) -> bool {
-    let deadline = Instant::now() + patience;
+/// Returns whether `done` came true within `timeout`.
+async fn poll(timeout: Duration, mut done: impl FnMut() -> bool) -> bool {
+    let deadline = Instant::now() + timeout;
     while !done() {
         if Instant::now() >= deadline {
             return false;

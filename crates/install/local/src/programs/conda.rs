@@ -14,7 +14,7 @@ use super::{KUBERNETES_VERSION, Package};
 pub const INSTALLERS: [Installer; 4] =
     [Installer::Conda("micromamba"), Installer::Conda("mamba"), Installer::Conda("conda"), Installer::Pixi];
 
-const PATIENCE: Duration = Duration::from_secs(30 * 60);
+const TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Clone, Copy)]
 pub enum Installer {
@@ -44,7 +44,7 @@ impl Installer {
         let style = ProgressStyle::with_template("{spinner} {elapsed}")?;
         let spinner = ProgressBar::new_spinner().with_style(style).with_finish(ProgressFinish::AndClear);
         spinner.enable_steady_tick(Duration::from_millis(100));
-        let output = tokio::time::timeout(PATIENCE, command.output()).await.context("it does not finish")??;
+        let output = tokio::time::timeout(TIMEOUT, command.output()).await.context("it does not finish")??;
         if !output.status.success() {
             let complaint = String::from_utf8_lossy(&output.stderr);
             let lines: Vec<_> = complaint.lines().map(str::trim).filter(|line| !line.is_empty()).collect();

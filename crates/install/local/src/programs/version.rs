@@ -15,7 +15,7 @@ use super::{ETCD_ON_ARM, KUBECTL};
 pub const OLDEST_KUBERNETES: Version = Version { major: 1, minor: 29 };
 pub const OLDEST_ETCD: Version = Version { major: 3, minor: 4 };
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version {
@@ -40,7 +40,7 @@ impl Version {
                 }
             }
         };
-        let output = tokio::time::timeout(PATIENCE, run).await.context("it hangs")?.context("it does not run")?;
+        let output = tokio::time::timeout(TIMEOUT, run).await.context("it hangs")?.context("it does not run")?;
         ensure!(output.status.success(), "it does not run ({})", output.status);
         Self::parse(&String::from_utf8_lossy(&output.stdout)).context("it names no version")
     }

@@ -17,9 +17,9 @@ const NO_HURRY: Duration = Duration::from_secs(600);
 fn secured() -> (Server, Etcd) {
     let server = host::etcd(authority()).started();
     let root = server.user("administrator");
-    assert!(!block_on(server.user("stranger").is_kept_out()).unwrap());
+    assert!(!block_on(server.user("stranger").is_restricted()).unwrap());
     block_on(root.enable_authentication("administrator")).unwrap();
-    assert!(block_on(server.user("stranger").is_kept_out()).unwrap());
+    assert!(block_on(server.user("stranger").is_restricted()).unwrap());
     (server, root)
 }
 
@@ -47,13 +47,13 @@ fn a_name_goes_to_one_tenant_and_nobody_removes_what_is_not_theirs() {
         Err(Error::Taken(taken)) => Some(taken),
         other => other.map(|()| None).unwrap(),
     };
-    assert_eq!(taken(share("b", winner.user(), "x"), Existing::Seize), Some(Taken::User(winner.user().into())));
-    assert_eq!(taken(share("b", "administrator", "x"), Existing::Seize), Some(Taken::User("administrator".into())));
+    assert_eq!(taken(share("b", winner.user(), "x"), Existing::TakeOver), Some(Taken::User(winner.user().into())));
+    assert_eq!(taken(share("b", "administrator", "x"), Existing::TakeOver), Some(Taken::User("administrator".into())));
     assert_eq!(taken(share("left", "left", "x"), Existing::Refuse), Some(Taken::Keys("left".into())));
     assert_eq!(taken(share("left", "left", "x"), Existing::Adopt), None);
 
     let heir = share("shop", winner.user(), "heir");
-    assert_eq!(taken(heir.clone(), Existing::Seize), None);
+    assert_eq!(taken(heir.clone(), Existing::TakeOver), None);
     block_on(winner.remove(&root)).unwrap();
     assert_eq!(read(&root, "/shop/").unwrap(), json!({"a": "1"}));
     block_on(heir.remove(&root)).unwrap();

@@ -18,7 +18,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 const CLEAN_UP: &str = "kamaji.clastix.io/cleanup-prior-migration";
 
 impl Pass<'_> {
-    pub(super) async fn go_on_moving(&self, transfer: &Transfer, status: &mut StorageStatus) -> anyhow::Result<Step> {
+    pub(super) async fn continue_move(&self, transfer: &Transfer, status: &mut StorageStatus) -> anyhow::Result<Step> {
         let (source, target) = (&self.stored().data_store_name, &transfer.target);
         if self.wanted != target {
             self.roll_back(transfer).await?;
@@ -61,7 +61,7 @@ impl Pass<'_> {
         let source = self.storage.connect(&self.stored().data_store_name).await?;
         let target = self.storage.connect(&transfer.target).await?;
         if source.etcd.is_same(&target.etcd).await.map_err(target.fault())? {
-            return Ok(self.arrive(&target, status, "it is the same etcd, so nothing was copied"));
+            return Ok(self.finish_move(&target, status, "it is the same etcd, so nothing was copied"));
         }
         self.check_overrides(&source, &target).await?;
         let floor = source.etcd.revision().await.map_err(source.fault())?;
@@ -106,7 +106,7 @@ impl Pass<'_> {
         let target = self.storage.connect(&transfer.target).await?;
         // A DataStore's endpoints may have been changed since the move began.
         if source.etcd.is_same(&target.etcd).await.map_err(target.fault())? {
-            return Ok(self.arrive(&target, status, "it is the same etcd, so nothing was copied"));
+            return Ok(self.finish_move(&target, status, "it is the same etcd, so nothing was copied"));
         }
         let keys = Reader::open(&source.etcd, &self.share.folder()).await.map_err(source.fault())?;
         if let Some(step) = self.raise(&target, keys.revision()).await? {
@@ -114,10 +114,10 @@ impl Pass<'_> {
         }
         let count = self.replace_keys(keys, &target).await?;
         self.share.lock_out(&source.etcd).await.map_err(source.fault())?;
-        Ok(self.arrive(&target, status, &format!("{count} keys were copied")))
+        Ok(self.finish_move(&target, status, &format!("{count} keys were copied")))
     }
 
-    fn arrive(&self, target: &Connection, status: &mut StorageStatus, how: &str) -> Step {
+    fn finish_move(&self, target: &Connection, status: &mut StorageStatus, how: &str) -> Step {
         self.note("Moved", format!("moved from DataStore {} to {}: {how}", status.data_store_name, target.name));
         target.admitted.lock().remove(self.tenant.uid());
         (status.data_store_name, status.transfer) = (target.name.clone(), None);

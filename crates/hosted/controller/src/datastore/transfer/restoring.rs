@@ -12,7 +12,7 @@ impl Pass<'_> {
         self.tenant.annotation(RESTORE).filter(|id| !id.is_empty() && *id != self.stored().restored)
     }
 
-    pub(super) async fn go_on_restoring(
+    pub(super) async fn continue_restore(
         &self,
         transfer: &Transfer,
         status: &mut StorageStatus,
@@ -23,7 +23,7 @@ impl Pass<'_> {
                 status.transfer = Some(Transfer { restore: id.into(), ..transfer.clone() });
                 return Ok(Step::Recorded);
             }
-            None if !is_frozen => return Ok(self.call_off(status)),
+            None if !is_frozen => return Ok(self.cancel_restore(status)),
             _ => {}
         }
         let home = self.storage.connect(&transfer.target).await?;
@@ -32,7 +32,7 @@ impl Pass<'_> {
         }
         let upload = async { Upload::new(&self.tenant.key().to_string(), &transfer.restore)?.open(&home.etcd).await };
         let (keys, floor) = match upload.await {
-            Err(Error::NoUpload) if pending.is_none() => return Ok(self.call_off(status)),
+            Err(Error::NoUpload) if pending.is_none() => return Ok(self.cancel_restore(status)),
             opened => opened.map_err(home.fault())?,
         };
         if let Some(step) = self.raise(&home, floor).await? {
@@ -48,7 +48,7 @@ impl Pass<'_> {
         Ok(Step::Recorded)
     }
 
-    fn call_off(&self, status: &mut StorageStatus) -> Step {
+    fn cancel_restore(&self, status: &mut StorageStatus) -> Step {
         self.note("RestoreCancelled", "the restore was called off".into());
         status.transfer = None;
         Step::Recorded

@@ -1,5 +1,5 @@
-//! What runs beside a hub so that nobody has to run `init` again: it renews the certificates, and brings the hub's own
-//! objects up to its release.
+//! The certificate rotator, which runs beside a hub so that nobody has to run `init` again. It renews the certificates,
+//! and brings the hub's own objects up to its release.
 //!
 //! It is the only pod of navarch's that can read an authority's key, and it serves nothing but its health.
 
@@ -20,11 +20,11 @@ const RECHECK: Duration = Duration::from_secs(15);
 const RETRY: Duration = Duration::from_secs(2);
 
 /// `installing` is dropped once the hub's objects are in place.
-pub async fn keep(host: &Client, names: &Names, health: &Health, installing: Pending) -> Infallible {
-    let mut keeper = Keeper { host, names, health, installing: Some(installing), published: Expiries::new() };
+pub async fn rotate_certificates(host: &Client, names: &Names, health: &Health, installing: Pending) -> Infallible {
+    let mut rotator = Rotator { host, names, health, installing: Some(installing), published: Expiries::new() };
     let mut reported = String::new();
     loop {
-        let problem = keeper.pass().await.err().map(|error| format!("{error:#}"));
+        let problem = rotator.pass().await.err().map(|error| format!("{error:#}"));
         if let Some(problem) = problem.as_ref().filter(|problem| **problem != reported) {
             tracing::warn!("{problem}");
         }
@@ -33,7 +33,7 @@ pub async fn keep(host: &Client, names: &Names, health: &Health, installing: Pen
     }
 }
 
-struct Keeper<'a> {
+struct Rotator<'a> {
     host: &'a Client,
     names: &'a Names,
     health: &'a Health,
@@ -42,12 +42,12 @@ struct Keeper<'a> {
     published: Expiries,
 }
 
-impl Keeper<'_> {
+impl Rotator<'_> {
     async fn pass(&mut self) -> anyhow::Result<()> {
         let Self { host, names, .. } = *self;
         let record = Record::read(host, names).await?;
         let record = record.with_context(|| format!("ConfigMap {} is missing", names.key(names.record())))?;
-        let keys = credentials::keep(host, &record, None).await?;
+        let keys = credentials::ensure(host, &record, None).await?;
         for (certificate, expiry) in &keys.expiries {
             self.health.expires(certificate, Some(expiry.expires));
         }

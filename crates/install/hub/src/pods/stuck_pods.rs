@@ -9,7 +9,7 @@ use super::{Names, cause};
 
 /// A StatefulSet waits for each new pod to be ready before it replaces the next, and no etcd member is ready alone. So
 /// a setting that stopped them all could never be put right.
-pub async fn members(host: &Client, set: &Value) -> anyhow::Result<()> {
+pub async fn replace_etcd_members(host: &Client, set: &Value) -> anyhow::Result<()> {
     if set["status"]["observedGeneration"] != set["metadata"]["generation"] {
         return Ok(());
     }
@@ -23,7 +23,7 @@ pub async fn members(host: &Client, set: &Value) -> anyhow::Result<()> {
 }
 
 /// An API server ends when it finds no etcd, and after a few times the kubelet waits for minutes before the next try.
-pub async fn api_servers(host: &Client, names: &Names) -> anyhow::Result<()> {
+pub async fn replace_api_servers(host: &Client, names: &Names) -> anyhow::Result<()> {
     let members = host::list(host, &Resource::PODS, &cause::selected_by(&names.key(names.etcd()))).await?;
     let ready_since = members.iter().map(|pod| text(&host::condition(pod, "Ready")["lastTransitionTime"])).max();
     let missed_etcd = |status: &Value| {

@@ -18,7 +18,7 @@ use crate::{Note, Refusal, wait};
 const GRACE: Duration = Duration::from_secs(15);
 
 /// The folder, locked.
-pub struct Alone {
+pub struct Standalone {
     folder: Folder,
     state: State,
 }
@@ -30,7 +30,7 @@ struct State {
     ports: Ports,
 }
 
-impl Alone {
+impl Standalone {
     /// Opens the folder of `hub`, or starts one if nothing else is there.
     pub async fn claim(dir: &Path, hub: &str) -> anyhow::Result<Self> {
         let folder = Folder::claim(dir).await?;

@@ -1,4 +1,4 @@
-//! The connection to each running tenant. It watches only the kinds that the tenant has objects of, and in them only
+//! The client of each running tenant. It watches only the kinds that the tenant has objects of, and in them only
 //! ours, and queues the tenant when one changes.
 
 use std::collections::HashMap;
@@ -29,21 +29,21 @@ const WRITES_AT_ONCE: usize = 4;
 /// An API server takes up changes of its admission policies once a second.
 const POLICY_DELAY: Duration = Duration::from_millis(1200);
 
-pub struct Links {
+pub struct TenantClients {
     queue: Arc<Queue<Key>>,
-    links: Mutex<HashMap<Key, Arc<Link>>>,
+    clients: Mutex<HashMap<Key, Arc<TenantClient>>>,
 }
 
-pub struct Link {
+pub struct TenantClient {
     tenant: Key,
     queue: Arc<Queue<Key>>,
     fingerprint: String,
     client: Client,
     watches: Mutex<Vec<Watch>>,
     /// The parts that are off have been removed, so their kinds need no watch.
-    is_swept: AtomicBool,
+    has_pruned: AtomicBool,
     /// `admin.conf` has been seen to work.
-    is_proven: AtomicBool,
+    is_admin_verified: AtomicBool,
 }
 
 struct Watch {
@@ -51,36 +51,38 @@ struct Watch {
     _task: AbortOnDropHandle<Infallible>,
 }
 
-impl Links {
+impl TenantClients {
     pub fn new(queue: Arc<Queue<Key>>) -> Self {
-        Self { queue, links: Mutex::default() }
+        Self { queue, clients: Mutex::default() }
     }
 
-    /// The tenant's link, which is made anew if its credentials have changed. It writes only while `leader` may.
-    pub async fn open(&self, tenant: &Key, admin: &Admin, leader: &Client) -> anyhow::Result<Arc<Link>> {
+    /// The tenant's client, which is made anew if its credentials have changed. It writes only while `leader` may.
+    pub async fn open(&self, tenant: &Key, admin: &Admin, leader: &Client) -> anyhow::Result<Arc<TenantClient>> {
         let fingerprint = admin.fingerprint();
-        if let Some(link) = self.links.lock().get(tenant).filter(|link| link.fingerprint == fingerprint) {
-            return Ok(link.clone());
+        if let Some(tenant_client) =
+            self.clients.lock().get(tenant).filter(|tenant_client| tenant_client.fingerprint == fingerprint)
+        {
+            return Ok(tenant_client.clone());
         }
         self.close(tenant);
         let client = admin.client()?.fenced_like(leader);
         // Watches that start before the server can be reached would back off just as it comes up.
         client.fetch("/version", "*/*").await?;
-        let link = Arc::new(Link {
+        let tenant_client = Arc::new(TenantClient {
             tenant: tenant.clone(),
             queue: self.queue.clone(),
             fingerprint,
             client,
             watches: Mutex::default(),
-            is_swept: false.into(),
-            is_proven: false.into(),
+            has_pruned: false.into(),
+            is_admin_verified: false.into(),
         });
-        self.links.lock().insert(tenant.clone(), link.clone());
-        Ok(link)
+        self.clients.lock().insert(tenant.clone(), tenant_client.clone());
+        Ok(tenant_client)
     }
 
     pub fn close(&self, tenant: &Key) {
-        self.links.lock().remove(tenant);
+        self.clients.lock().remove(tenant);
     }
 
     /// How many of the tenant's nodes were created before `moment`, if it can be asked.
@@ -94,24 +96,24 @@ impl Links {
         struct Metadata {
             creation_timestamp: Time,
         }
-        let link = self.links.lock().get(tenant).cloned()?;
-        let nodes: Vec<Node> = link.client.list(&Resource::NODES, &Scope::all()).await.ok()?;
+        let tenant_client = self.clients.lock().get(tenant).cloned()?;
+        let nodes: Vec<Node> = tenant_client.client.list(&Resource::NODES, &Scope::all()).await.ok()?;
         Some(nodes.iter().filter(|node| node.metadata.creation_timestamp.0 < moment).count())
     }
 }
 
-impl Link {
-    pub fn is_proven(&self) -> bool {
-        self.is_proven.load(Relaxed)
+impl TenantClient {
+    pub fn is_admin_verified(&self) -> bool {
+        self.is_admin_verified.load(Relaxed)
     }
 
-    pub fn mark_proven(&self) {
-        self.is_proven.store(true, Relaxed);
+    pub fn mark_admin_verified(&self) {
+        self.is_admin_verified.store(true, Relaxed);
     }
 
     pub async fn converge(&self, parts: &[Part]) -> anyhow::Result<()> {
         let (on, off): (Vec<_>, Vec<_>) = parts.iter().partition(|part| part.is_on);
-        let watched = parts.iter().filter(|part| part.is_on || !self.is_swept.load(Relaxed));
+        let watched = parts.iter().filter(|part| part.is_on || !self.has_pruned.load(Relaxed));
         let caches: Vec<_> = watched.flat_map(Part::all).map(|item| self.watch(&item.resource)).collect();
         for cache in caches {
             cache.try_synced().await.with_context(|| format!("cannot list {}", cache.resource().plural))?;
@@ -125,7 +127,7 @@ impl Link {
         let is_needed =
             |watch: &Watch| on.iter().flat_map(|part| part.all()).any(|it| it.resource == *watch.cache.resource());
         self.watches.lock().retain(is_needed);
-        self.is_swept.store(true, Relaxed);
+        self.has_pruned.store(true, Relaxed);
         Ok(())
     }
 
@@ -150,7 +152,7 @@ impl Link {
         if let Some(owners) = owners.clone().filter(|_| item.is_owned) {
             wanted["metadata"]["ownerReferences"] = owners;
         }
-        if !item.is_seed {
+        if !item.is_create_only {
             return object::apply(&self.client, &cache, wanted).await;
         }
         // A user who replaced the object may have dropped our label with it.
