@@ -186,9 +186,12 @@ impl Storage {
     }
 
     fn working(&self) -> Vec<Arc<Connection>> {
-        let working = |outcome: &ProbeOutcome| {
-            if let ProbeOutcome::Working(connection) = outcome { Some(connection.clone()) } else { None }
-        };
-        self.probes.borrow().values().filter_map(working).collect()
+        let mut working = Vec::new();
+        for outcome in self.probes.borrow().values() {
+            if let ProbeOutcome::Working(connection) = outcome {
+                working.push(connection.clone());
+            }
+        }
+        working
     }
 }

@@ -125,8 +125,10 @@ impl Membership {
             }
             // A cache's word is not enough for a removal.
             let live = self.host.get::<TenantControlPlane>(&TENANTS, key).await?;
-            let is_wanted = live.as_ref().is_some_and(|live| cluster::is_wanted(stale, live));
-            let Some(_lock) = self.try_lock(stale.name()).filter(|_| !is_wanted) else { return Ok(Next::Retry) };
+            if live.as_ref().is_some_and(|live| cluster::is_wanted(stale, live)) {
+                return Ok(Next::Retry);
+            }
+            let Some(_lock) = self.try_lock(stale.name()) else { return Ok(Next::Retry) };
             self.leave(stale, live.as_ref()).await?;
         }
         let Some(tenant) = tenant else { return Ok(Next::Done) };

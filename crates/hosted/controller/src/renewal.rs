@@ -45,20 +45,32 @@ pub struct Issuer<'a> {
 impl Issuer<'_> {
     /// `held`, which was read from `secret`, if it is still good for `leaf`. Otherwise a new one.
     pub async fn ensure(&self, secret: &Stored, held: Option<Credential>, leaf: &Leaf) -> anyhow::Result<Credential> {
-        let now = Timestamp::now();
-        let accepted = |held| Some((self.authority.accept(&held, leaf, now).ok()?, held));
-        if let Some((validity, held)) = held.filter(|_| !secret.wants_rotation()).and_then(accepted) {
-            // Renewing a certificate that ends with its authority would gain nothing, and so would never stop.
-            if validity.end >= self.authority.expiry() || secret.annotation(annotation::PAUSED).is_some() {
-                return Ok(held);
-            }
-            if now < due(validity, self.lifetime) {
-                self.requeue.at(due(validity, self.lifetime));
-                return Ok(held);
-            }
+        if let Some(held) = held
+            && self.can_keep(secret, &held, leaf)
+        {
+            return Ok(held);
         }
         // The write of this one starts another pass, which schedules its renewal.
         Ok(self.authority.issue_for(self.keys.take().await?, leaf, Timestamp::now(), self.lifetime)?)
+    }
+
+    /// Also schedules the renewal of a certificate that is not due yet.
+    fn can_keep(&self, secret: &Stored, held: &Credential, leaf: &Leaf) -> bool {
+        if secret.wants_rotation() {
+            return false;
+        }
+        let now = Timestamp::now();
+        let Ok(validity) = self.authority.accept(held, leaf, now) else { return false };
+        // Renewing a certificate that ends with its authority would gain nothing, and so would never stop.
+        if validity.end >= self.authority.expiry() || secret.annotation(annotation::PAUSED).is_some() {
+            return true;
+        }
+        let due = due(validity, self.lifetime);
+        if now >= due {
+            return false;
+        }
+        self.requeue.at(due);
+        true
     }
 }
 

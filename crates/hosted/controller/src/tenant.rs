@@ -22,7 +22,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use navarch_api::condition;
-use navarch_runtime::{Error, Key, Next, aside, finalizers};
+use navarch_runtime::{Key, Next, aside, finalizers};
 use serde_json::json;
 use serde_json::value::RawValue;
 
@@ -49,9 +49,12 @@ const STORAGE_RECHECK: Duration = Duration::from_secs(5);
 
 pub async fn reconcile(host: Arc<Host>, key: Key) -> anyhow::Result<Next> {
     let Some(tenant) = host.tenants.get(&key) else { return deletion::forget(&host, &key).await };
-    // A namespace that is being deleted takes no new objects, and no pause may hold it up.
-    let is_idle =
-        if deletion::is_namespace_leaving(&host, &key) { !tenant.is_terminating() } else { tenant.is_paused() };
+    let is_idle = if deletion::is_namespace_leaving(&host, &key) {
+        // A namespace that is being deleted takes no new objects, and no pause may hold it up.
+        !tenant.is_terminating()
+    } else {
+        tenant.is_paused()
+    };
     if is_idle {
         host.tenant_clients.close(&key);
         return Ok(Next::Done);
@@ -69,7 +72,7 @@ pub async fn reconcile(host: Arc<Host>, key: Key) -> anyhow::Result<Next> {
     let pass = Pass { host: &host, tenant: &tenant, requeue: &requeue };
     let outcome = Box::pin(pass.run(&mut status)).await;
     // Losing a race with another writer says nothing about the tenant, and the next pass follows at once.
-    if !outcome.error.as_ref().and_then(|error| error.downcast_ref()).is_some_and(Error::is_conflict) {
+    if !outcome.is_conflict() {
         state::report(&tenant, &outcome, &mut status);
     }
     save(&host, &tenant, &status).await?;
@@ -110,23 +113,25 @@ impl Pass<'_> {
             }
         };
         let is_deployed = outcome.error.is_none();
-        outcome.error = outcome.error.or(self.timed("routes", routes::ensure(self, status)).await.err());
+        outcome.record(self.timed("routes", routes::ensure(self, status)).await);
+
         outcome.rollout = deployment::observe(self, status);
-        let serving = outcome.rollout.as_ref().filter(|rollout| rollout.ready > 0 && rollout.wanted > 0);
+        let serving = outcome.rollout.as_ref().filter(|rollout| rollout.is_serving());
         match (serving, &prepared) {
             (Some(rollout), Some(prepared)) => {
-                outcome.inside =
-                    Some(self.timed("inside", aside(Box::pin(self.enter(prepared, rollout, status)))).await);
+                let entered = aside(Box::pin(self.enter(prepared, rollout, status)));
+                outcome.inside = Some(self.timed("inside", entered).await);
             }
             // A pass that cannot look inside has learnt nothing against the last one's verdict.
-            (Some(_), None) => outcome.inside = condition::is_true(&status.conditions, READY).then_some(Ok(())),
+            (Some(_), None) if condition::is_true(&status.conditions, READY) => outcome.inside = Some(Ok(())),
+            (Some(_), None) => {}
             (None, _) => self.host.tenant_clients.close(&self.tenant.key()),
         }
+
         if let Some(Prepared { trust, secrets, .. }) = &prepared {
             outcome.is_rotating = trust.is_introducing();
             let is_settled = outcome.has_never_run(self.tenant) || (is_deployed && outcome.is_settled());
-            let advanced = Box::pin(authority::advance(self, trust, &secrets.authority, is_settled, status)).await;
-            outcome.error = outcome.error.or(advanced.err());
+            outcome.record(Box::pin(authority::advance(self, trust, &secrets.authority, is_settled, status)).await);
         }
         outcome
     }
@@ -139,7 +144,8 @@ impl Pass<'_> {
             self.timed("kubeadmconfig", kubeadm::ensure(self, site, status)).await?;
         }
         let written = self.timed("certificates", credentials::ensure(self, site.as_ref().ok(), status)).await?;
-        let (site, (trust, secrets)) = (site?, written.context("a tenant with an address has every certificate")?);
+        let site = site?;
+        let (trust, secrets) = written.context("a tenant with an address has every certificate")?;
         Ok(Prepared { site, trust, secrets })
     }
 

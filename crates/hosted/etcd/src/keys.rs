@@ -62,7 +62,11 @@ impl Reader {
     pub async fn page(&mut self) -> Result<Option<Vec<Entry>>, Error> {
         let Some(range) = self.rest.clone() else { return Ok(None) };
         let found = self.etcd.range(range.clone()).await?;
-        let next = found.kvs.last().filter(|_| found.more).map(|last| [last.key.as_slice(), &[0]].concat());
+        let next = match found.kvs.last() {
+            // The first key that can follow the last one.
+            Some(last) if found.more => Some([last.key.as_slice(), &[0]].concat()),
+            _ => None,
+        };
         let mut entries = Vec::new();
         for pair in found.kvs {
             let lease = match pair.lease {

@@ -70,7 +70,10 @@ impl Share {
             if self.owns(schema) && self.owns(user) {
                 return Ok(());
             }
-            let former = schema.filter(|_| existing == Existing::TakeOver).map(|claim| &claim.value);
+            let former = match existing {
+                Existing::TakeOver => schema.map(|claim| &claim.value),
+                Existing::Refuse | Existing::Adopt => None,
+            };
             let is_free =
                 |claim: Option<&KeyValue>| claim.is_none_or(|it| self.owns(claim) || Some(&it.value) == former);
             if !is_free(schema) {

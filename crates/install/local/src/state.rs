@@ -101,7 +101,8 @@ impl State {
             bail!(refuse(format!("was made {how} --no-nodes, which cannot change")));
         }
         let mesh = self.mesh || wanted.mesh;
-        let set_up_by = self.set_up_by.filter(|_| (members, mesh) == (self.members, self.mesh));
+        let is_reshaped = members != self.members || mesh != self.mesh;
+        let set_up_by = if is_reshaped { None } else { self.set_up_by };
         let lifetime = wanted.certificate_lifetime.map(|it| it.as_secs()).or(self.certificate_lifetime_seconds);
         Ok(Self { members, mesh, certificate_lifetime_seconds: lifetime, set_up_by, ..self })
     }

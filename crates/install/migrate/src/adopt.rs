@@ -54,10 +54,13 @@ async fn mark(hub: &Client, Mark { resource, key, annotations }: &Mark) -> anyho
 /// Says which generation Karmada's `Applied` is about, so that a member whose copy is as it should be is not written.
 /// A cluster that is down may have missed the last one. Of a suspended Work, nothing can be said.
 async fn set_observed_generation(hub: &Client, work: &Work, is_ready: bool) -> anyhow::Result<()> {
+    if work.spec.suspend_dispatching {
+        return Ok(());
+    }
     let mut conditions = work.status.conditions.clone();
     let undated =
         conditions.iter_mut().find(|it| it.type_ == APPLIED && it.is_true() && it.observed_generation.is_none());
-    let Some(applied) = undated.filter(|_| !work.spec.suspend_dispatching) else { return Ok(()) };
+    let Some(applied) = undated else { return Ok(()) };
     applied.observed_generation =
         work.metadata.generation.map(|latest| if is_ready { latest } else { (latest - 1).max(1) });
     let patch =

@@ -138,7 +138,10 @@ fn holder(lease: &Value) -> &str {
 
 /// By its holder's clock. `None` if nobody holds it but, perhaps, this command.
 fn expiry(lease: &Value) -> Option<Timestamp> {
-    let spec = Some(&lease["spec"]).filter(|_| !["", HOLDER].contains(&holder(lease)))?;
+    if ["", HOLDER].contains(&holder(lease)) {
+        return None;
+    }
+    let spec = &lease["spec"];
     let times = [&spec["renewTime"], &spec["acquireTime"], &lease["metadata"]["creationTimestamp"]];
     let renewed: Timestamp = times.into_iter().find_map(|time| text(time).parse().ok())?;
     renewed.checked_add(SignedDuration::from_secs(spec["leaseDurationSeconds"].as_i64().unwrap_or(15))).ok()

@@ -130,8 +130,9 @@ impl Draft<'_> {
             Ok(kind) => self.hub.service.r#type = kind,
             Err(_) => self.fault(TYPE, "use ClusterIP, NodePort or LoadBalancer"),
         }
-        let is_balanced = self.hub.service.r#type == ServiceType::LoadBalancer;
-        self.hub.service.load_balancer_class = text(&server.load_balancer_class).filter(|_| is_balanced);
+        if self.hub.service.r#type == ServiceType::LoadBalancer {
+            self.hub.service.load_balancer_class = text(&server.load_balancer_class);
+        }
         self.hub.service.annotations.clone_from(&server.service_annotations);
         self.hub.service_subnet.clone_from(&server.service_subnet);
         self.hub.certificates.api_server_hosts.clone_from(&server.cert_sans);

@@ -55,12 +55,15 @@ pub fn faults(tenant: &TenantControlPlane, old: Option<&TenantControlPlane>) -> 
 /// The step must be safe from the version that was asked for before, and from the one that runs.
 fn version(tenant: &TenantControlPlane, old: Option<&TenantControlPlane>) -> Option<String> {
     let wanted = &tenant.spec.kubernetes.version;
-    let earlier = old.map(|old| [&old.spec.kubernetes.version, &old.status.kubernetes_resources.version.version]);
-    if earlier.is_some_and(|[before, _]| before == wanted) {
-        return None;
+    let mut earlier = Vec::new();
+    if let Some(old) = old {
+        if old.spec.kubernetes.version == *wanted {
+            return None;
+        }
+        earlier = vec![&old.spec.kubernetes.version, &old.status.kubernetes_resources.version.version];
     }
-    let steps = |next: Version| earlier.into_iter().flatten().try_fold(next, |next, earlier| next.follows(earlier));
-    wanted.parse().and_then(steps).err().map(|refusal| refusal.to_string())
+    let check_steps = |next: Version| earlier.iter().try_fold(next, |next, earlier| next.follows(earlier));
+    wanted.parse().and_then(check_steps).err().map(|refusal| refusal.to_string())
 }
 
 fn overrides(spec: &TenantSpec) -> Vec<Fault> {

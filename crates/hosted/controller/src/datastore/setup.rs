@@ -136,10 +136,9 @@ impl Pass<'_> {
         let probes = self.storage.probes.borrow().clone();
         // No etcd need know these names yet: a DataStore's own user gets the role root when authentication is turned
         // on, and another tenant's UID becomes a user wherever that tenant moves.
-        let is_administrator = probes.values().any(|outcome| {
-            outcome.connection().filter(|it| it.shares_authority(store)).and_then(|it| it.credentials.user()).as_deref()
-                == Some(user)
-        });
+        let mut connections = probes.values().filter_map(|outcome| outcome.connection());
+        let is_administrator =
+            connections.any(|it| it.shares_authority(store) && it.credentials.user().as_deref() == Some(user));
         if is_administrator || self.storage.tenants.values().iter().any(|it| it.uid() == user) {
             return Err(Wait::on(&store.name, navarch_etcd::Taken::User(user.into()).into()));
         }

@@ -149,8 +149,10 @@ impl TenantClient {
 
     async fn write(&self, item: &Item, owners: &Option<Value>) -> anyhow::Result<Value> {
         let (cache, mut wanted) = (self.watch(&item.resource), item.json.clone());
-        if let Some(owners) = owners.clone().filter(|_| item.is_owned) {
-            wanted["metadata"]["ownerReferences"] = owners;
+        if item.is_owned
+            && let Some(owners) = owners
+        {
+            wanted["metadata"]["ownerReferences"] = owners.clone();
         }
         if !item.is_create_only {
             return object::apply(&self.client, &cache, wanted).await;

@@ -145,17 +145,23 @@ pub(super) async fn token_key(pass: Pass<'_>) -> anyhow::Result<Stored> {
     let live = pass.secret(component::SERVICE_ACCOUNT).await?;
     let held = live.clone().unwrap_or_default();
     let (mut private, mut public) = (held.file("sa.key").to_owned(), held.file("sa.pub").to_owned());
-    let key = (!private.is_empty()).then(|| SigningKey::load(&private)).transpose();
-    match key.map_err(|error| unusable(pass, component::SERVICE_ACCOUNT, error))? {
+    let stored_key = match private.as_str() {
+        "" => None,
+        pem => Some(SigningKey::load(pem).map_err(|error| unusable(pass, component::SERVICE_ACCOUNT, error))?),
+    };
+    match stored_key {
         Some(key) if !held.wants_rotation() => {
             if !public.contains(key.public_pem().trim_end()) {
                 public.insert_str(0, &key.public_pem());
             }
         }
-        old => {
-            let new = pass.host.keys.take().await?;
-            (private, public) =
-                (new.private_pem(), [Some(new), old].iter().flatten().map(SigningKey::public_pem).collect());
+        previous => {
+            let key = pass.host.keys.take().await?;
+            private = key.private_pem();
+            public = key.public_pem();
+            if let Some(previous) = previous {
+                public.push_str(&previous.public_pem());
+            }
         }
     }
     let data = Files::from([("sa.key".to_owned(), private), ("sa.pub".to_owned(), public)]);

@@ -50,6 +50,12 @@ pub struct Rollout {
     pub failure: Option<String>,
 }
 
+impl Rollout {
+    pub fn is_serving(&self) -> bool {
+        self.ready > 0 && self.wanted > 0
+    }
+}
+
 pub(super) async fn ensure(Pass { host, tenant, .. }: Pass<'_>, inputs: &Inputs<'_>) -> anyhow::Result<()> {
     let options = &tenant.spec.control_plane.deployment;
     let arguments = checksum(options.extra_args.api_server.iter().flat_map(|argument| [argument, "\0"]));

@@ -2,7 +2,7 @@
 
 use navarch_api::Time;
 use navarch_api::condition::{self, Condition};
-use navarch_runtime::Recorder;
+use navarch_runtime::{Error, Recorder};
 
 use super::deployment::Rollout;
 use crate::api::{State, TenantControlPlane, TenantStatus};
@@ -21,6 +21,19 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// Keeps a step's error, unless an earlier step has failed.
+    pub fn record(&mut self, result: anyhow::Result<()>) {
+        if self.error.is_none() {
+            self.error = result.err();
+        }
+    }
+
+    /// Whether the pass lost a race with another writer.
+    pub fn is_conflict(&self) -> bool {
+        let Some(error) = &self.error else { return false };
+        error.downcast_ref().is_some_and(Error::is_conflict)
+    }
+
     /// Whether no pod and nothing inside is behind the Deployment's template.
     pub fn is_settled(&self) -> bool {
         self.rollout.as_ref().is_some_and(|rollout| rollout.is_complete && (rollout.wanted == 0 || self.is_prepared()))
@@ -46,10 +59,12 @@ pub fn now() -> Time {
 
 pub fn report(tenant: &TenantControlPlane, outcome: &Outcome, status: &mut TenantStatus) {
     let (version, generation) = (&mut status.kubernetes_resources.version, tenant.metadata.generation);
-    let is_installed =
-        |it: &&Rollout| !outcome.is_migrating && (it.wanted == 0 || (it.is_complete && outcome.is_prepared()));
-    if let Some(rollout) = outcome.rollout.as_ref().filter(is_installed) {
-        version.version = rollout.version.clone();
+    if let Some(rollout) = &outcome.rollout {
+        let is_asleep = rollout.wanted == 0;
+        let is_rolled_out = rollout.is_complete && outcome.is_prepared();
+        if !outcome.is_migrating && (is_asleep || is_rolled_out) {
+            version.version = rollout.version.clone();
+        }
     }
     let state = state(tenant, outcome, &version.version);
     version.status = Some(state);

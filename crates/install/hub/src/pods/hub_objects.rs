@@ -64,8 +64,10 @@ pub async fn install(client: &Client, record: &Record, keys: &Keys) -> anyhow::R
     if record.hub.mesh {
         hub::install_mesh(client, &options).await?;
     }
-    for object in hosting::hub_access().iter().filter(|_| record.hub.hosting) {
-        object.ensure(client).await?;
+    if record.hub.hosting {
+        for object in hosting::hub_access() {
+            object.ensure(client).await?;
+        }
     }
     Ok(())
 }

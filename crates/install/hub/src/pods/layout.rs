@@ -50,11 +50,20 @@ impl Hub {
     /// The names of all its Secrets.
     pub(super) fn secrets(&self) -> Vec<String> {
         let names = &self.names;
-        let etcd = self.external_etcd.is_none().then(|| certificates_of(&names.etcd()));
-        let others =
-            [names.keys(), certificates_of(&names.webhook()), config_of(&names.navarch()), names.admin_config()];
-        let hosting = [certificates_of(&names.datastore()), config_of(&names.hosted())];
-        etcd.into_iter().chain(others).chain(hosting.into_iter().filter(|_| self.hosting)).collect()
+        let mut secrets = Vec::new();
+        if self.external_etcd.is_none() {
+            secrets.push(certificates_of(&names.etcd()));
+        }
+        secrets.extend([
+            names.keys(),
+            certificates_of(&names.webhook()),
+            config_of(&names.navarch()),
+            names.admin_config(),
+        ]);
+        if self.hosting {
+            secrets.extend([certificates_of(&names.datastore()), config_of(&names.hosted())]);
+        }
+        secrets
     }
 
     /// One of [`secrets`](Self::secrets), with the data of `secret`.
@@ -72,7 +81,8 @@ impl Hub {
     }
 
     pub(super) fn owned(&self, mut object: Value) -> Value {
-        if let Some(owner) = self.owner.as_ref().filter(|_| object["metadata"]["namespace"].is_string()) {
+        let is_namespaced = object["metadata"]["namespace"].is_string();
+        if is_namespaced && let Some(owner) = &self.owner {
             object["metadata"]["ownerReferences"] = json!([owner]);
         }
         object

@@ -59,29 +59,35 @@ impl fmt::Display for Step {
 /// The objects that a new hub has in the host. Its Secrets are empty, since keys are made at installation.
 pub fn manifests(hub: &Hub) -> Vec<Value> {
     let record = Record::new(hub, Endpoint::default());
-    let namespace = hub.site().namespace_object();
-    let secrets = hub.secrets().into_iter().map(|name| hub.secret(&name, Secret::default()));
-    let workloads = stages(&record, "").into_iter().flat_map(|(_, objects)| objects);
-    let workloads = workloads.chain(hub.hosting.then(|| hosting::data_store(hub)));
-    [namespace, record.object()].into_iter().chain(secrets).chain([api_service(hub)]).chain(workloads).collect()
+    let mut objects = vec![hub.site().namespace_object(), record.object()];
+    objects.extend(hub.secrets().iter().map(|name| hub.secret(name, Secret::default())));
+    objects.push(api_service(hub));
+    objects.extend(stages(&record, "").into_iter().flat_map(|(_, objects)| objects));
+    if hub.hosting {
+        objects.push(hosting::data_store(hub));
+    }
+    objects
 }
 
 /// Each workload with the objects around it. `certificate_digest` is that of kube-controller-manager's.
 pub fn stages(record: &Record, certificate_digest: &str) -> Vec<(Step, Vec<Value>)> {
     let (hub, site) = (&record.hub, record.hub.site());
     let plane = hub.plane(&record.endpoint);
-    let etcd = hub
-        .local_etcd(&site)
-        .map(|etcd| (Step::Etcd, etcd.objects(&hub.etcd_image(), &certificates_of(&etcd.name), &hub.storage)));
-    let others = [
+    let mut stages = Vec::new();
+    if let Some(etcd) = hub.local_etcd(&site) {
+        stages.push((Step::Etcd, etcd.objects(&hub.etcd_image(), &certificates_of(&etcd.name), &hub.storage)));
+    }
+    stages.extend([
         (Step::ApiServer, api_server(hub, &site, &plane)),
         (Step::KubeControllerManager, kube_controller_manager(hub, &site, &plane, certificate_digest)),
         (Step::Navarch, navarch(hub, &site)),
         (Step::CertificateRotator, certificate_rotator(hub, &site)),
-    ];
+    ]);
+    if hub.hosting {
+        stages.extend(hosting::stages(hub, &site));
+    }
     let owned = |objects: Vec<Value>| objects.into_iter().map(|object| hub.owned(object)).collect();
-    let hosting = if hub.hosting { hosting::stages(hub, &site) } else { Vec::new() };
-    etcd.into_iter().chain(others).chain(hosting).map(|(step, objects)| (step, owned(objects))).collect()
+    stages.into_iter().map(|(step, objects)| (step, owned(objects))).collect()
 }
 
 /// It is written before all else, since the API server's certificate names its addresses.
@@ -179,8 +185,10 @@ fn certificate_rotator(hub: &Hub, site: &Site) -> Vec<Value> {
         rbac::named_rule("", "secrets", hub.secrets(), &["get", "patch"]),
         rbac::named_rule("apps", "deployments", vec![names.kube_controller_manager()], &["get", "patch"]),
     ];
-    let prefix = names.prefix.as_deref().map(|prefix| ("prefix", prefix));
-    let flags = Vec::from_iter([("namespace", names.namespace.as_str())].into_iter().chain(prefix));
+    let mut flags = vec![("namespace", names.namespace.as_str())];
+    if let Some(prefix) = &names.prefix {
+        flags.push(("prefix", prefix));
+    }
     let settings = placed_like(&hub.navarch);
     let pods = part::navarch(site, &name, &settings, hub.navarch_image(), "keep-hub", &flags);
     [part::account(site, &name, &Resource::ROLES, &rules), pods.role("navarch-keeper").account(&name).deployment()]

@@ -88,7 +88,10 @@ impl Pod {
     }
 
     pub fn address_in_use(&self) -> Option<Ipv4Addr> {
-        self.status["podIP"].as_str().filter(|_| !self.has_ended())?.parse().ok()
+        if self.has_ended() {
+            return None;
+        }
+        self.status["podIP"].as_str()?.parse().ok()
     }
 
     fn has_ended(&self) -> bool {

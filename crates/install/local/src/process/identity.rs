@@ -33,7 +33,9 @@ impl Identity {
     /// Signals the process if it is still the same one.
     pub fn signal(&self, signal: Signal) {
         let pid = i32::try_from(self.pid).ok().and_then(Pid::from_raw);
-        if let Some(pid) = pid.filter(|_| self.liveness() != Liveness::Gone) {
+        if let Some(pid) = pid
+            && self.liveness() != Liveness::Gone
+        {
             // It may have ended this instant. Callers look at what became of it.
             let _ = kill_process(pid, signal);
         }

@@ -92,9 +92,9 @@ impl Sources {
 
     /// Finds the commands of `package`. A client has to suit the API server among the `known` programs.
     pub async fn find(&self, package: Package, known: &Paths) -> anyhow::Result<Paths> {
-        let server = match known.get(API_SERVER).filter(|_| package == Package::Client) {
-            Some(path) => Some(Version::of(path, API_SERVER).await?),
-            None => None,
+        let server = match known.get(API_SERVER) {
+            Some(path) if package == Package::Client => Some(Version::of(path, API_SERVER).await?),
+            _ => None,
         };
         match self.on_path(package, server).await {
             Some(paths) => Ok(paths),
