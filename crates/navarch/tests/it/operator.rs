@@ -40,9 +40,9 @@ fn a_karmada_object_becomes_workloads_that_follow_it_are_repaired_and_go_with_it
     });
 
     every_workload_follows_the_spec(&host);
+    await_ready(&host, "karmada-b", "Progressing", "waiting for etcd");
     drift_is_repaired_unless_suspended(&host);
 
-    await_ready(&host, "karmada-b", "Progressing", "waiting for etcd");
     let neighbours = owned(&host, "karmada-b");
     host.delete("karmada", "demo");
     host.wait_gone("karmada", "demo");
