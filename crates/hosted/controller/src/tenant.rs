@@ -15,13 +15,14 @@ mod service;
 mod site;
 mod state;
 mod trust;
+mod volumes;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use navarch_api::condition;
-use navarch_runtime::{Error, Key, Next, aside, finalizers};
+use navarch_runtime::{Key, Next, aside, finalizers};
 use serde_json::json;
 use serde_json::value::RawValue;
 
@@ -39,7 +40,7 @@ use crate::host::Host;
 use crate::inside::{self, Cluster};
 use crate::names::condition::READY;
 use crate::names::finalizer;
-use crate::renewal::Alarm;
+use crate::renewal::Requeue;
 use crate::stored::Stored;
 use crate::version::Version;
 use crate::wait::Wait;
@@ -48,11 +49,14 @@ const STORAGE_RECHECK: Duration = Duration::from_secs(5);
 
 pub async fn reconcile(host: Arc<Host>, key: Key) -> anyhow::Result<Next> {
     let Some(tenant) = host.tenants.get(&key) else { return deletion::forget(&host, &key).await };
-    // A namespace that is being deleted takes no new objects, and no pause may hold it up.
-    let is_idle =
-        if deletion::is_namespace_leaving(&host, &key) { !tenant.is_terminating() } else { tenant.is_paused() };
+    let is_idle = if deletion::is_namespace_leaving(&host, &key) {
+        // A namespace that is being deleted takes no new objects, and no pause may hold it up.
+        !tenant.is_terminating()
+    } else {
+        tenant.is_paused()
+    };
     if is_idle {
-        host.links.close(&key);
+        host.tenant_clients.close(&key);
         return Ok(Next::Done);
     }
     if tenant.is_terminating() {
@@ -64,20 +68,20 @@ pub async fn reconcile(host: Arc<Host>, key: Key) -> anyhow::Result<Next> {
         return Ok(Next::After(Duration::ZERO));
     }
 
-    let (alarm, mut status) = (Alarm::default(), tenant.status.clone());
-    let pass = Pass { host: &host, tenant: &tenant, alarm: &alarm };
+    let (requeue, mut status) = (Requeue::default(), tenant.status.clone());
+    let pass = Pass { host: &host, tenant: &tenant, requeue: &requeue };
     let outcome = Box::pin(pass.run(&mut status)).await;
     // Losing a race with another writer says nothing about the tenant, and the next pass follows at once.
-    if !outcome.halt.as_ref().and_then(|halt| halt.downcast_ref()).is_some_and(Error::is_conflict) {
+    if !outcome.is_conflict() {
         state::report(&tenant, &outcome, &mut status);
     }
     save(&host, &tenant, &status).await?;
-    for halt in outcome.halts() {
-        if let Some(delay) = halt.downcast::<Wait>()?.retry {
-            alarm.after(delay);
+    for error in outcome.errors() {
+        if let Some(delay) = error.downcast::<Wait>()?.retry {
+            requeue.after(delay);
         }
     }
-    Ok(alarm.next())
+    Ok(requeue.next())
 }
 
 /// What every step of one reconcile works with.
@@ -85,7 +89,7 @@ pub async fn reconcile(host: Arc<Host>, key: Key) -> anyhow::Result<Next> {
 struct Pass<'a> {
     host: &'a Host,
     tenant: &'a TenantControlPlane,
-    alarm: &'a Alarm,
+    requeue: &'a Requeue,
 }
 
 /// What a tenant has once all that needs no DataStore is written.
@@ -100,32 +104,34 @@ impl Pass<'_> {
         let mut outcome = Outcome { is_migrating: self.tenant.state() == State::Migrating, ..Outcome::default() };
         let prepared = match self.prepare(status).await {
             Ok(prepared) => {
-                outcome.halt = self.deploy(&prepared, status, &mut outcome.is_migrating).await.err();
+                outcome.error = self.deploy(&prepared, status, &mut outcome.is_migrating).await.err();
                 Some(prepared)
             }
-            Err(halt) => {
-                outcome.halt = Some(halt);
+            Err(error) => {
+                outcome.error = Some(error);
                 None
             }
         };
-        let is_deployed = outcome.halt.is_none();
-        outcome.halt = outcome.halt.or(self.timed("routes", routes::ensure(self, status)).await.err());
+        let is_deployed = outcome.error.is_none();
+        outcome.record(self.timed("routes", routes::ensure(self, status)).await);
+
         outcome.rollout = deployment::observe(self, status);
-        let serving = outcome.rollout.as_ref().filter(|rollout| rollout.ready > 0 && rollout.wanted > 0);
+        let serving = outcome.rollout.as_ref().filter(|rollout| rollout.is_serving());
         match (serving, &prepared) {
             (Some(rollout), Some(prepared)) => {
-                outcome.inside =
-                    Some(self.timed("inside", aside(Box::pin(self.enter(prepared, rollout, status)))).await);
+                let entered = aside(Box::pin(self.enter(prepared, rollout, status)));
+                outcome.inside = Some(self.timed("inside", entered).await);
             }
             // A pass that cannot look inside has learnt nothing against the last one's verdict.
-            (Some(_), None) => outcome.inside = condition::is_true(&status.conditions, READY).then_some(Ok(())),
-            (None, _) => self.host.links.close(&self.tenant.key()),
+            (Some(_), None) if condition::is_true(&status.conditions, READY) => outcome.inside = Some(Ok(())),
+            (Some(_), None) => {}
+            (None, _) => self.host.tenant_clients.close(&self.tenant.key()),
         }
+
         if let Some(Prepared { trust, secrets, .. }) = &prepared {
             outcome.is_rotating = trust.is_introducing();
             let is_settled = outcome.has_never_run(self.tenant) || (is_deployed && outcome.is_settled());
-            let advanced = Box::pin(authority::advance(self, trust, &secrets.authority, is_settled, status)).await;
-            outcome.halt = outcome.halt.or(advanced.err());
+            outcome.record(Box::pin(authority::advance(self, trust, &secrets.authority, is_settled, status)).await);
         }
         outcome
     }
@@ -138,7 +144,8 @@ impl Pass<'_> {
             self.timed("kubeadmconfig", kubeadm::ensure(self, site, status)).await?;
         }
         let written = self.timed("certificates", credentials::ensure(self, site.as_ref().ok(), status)).await?;
-        let (site, (trust, secrets)) = (site?, written.context("a tenant with an address has every certificate")?);
+        let site = site?;
+        let (trust, secrets) = written.context("a tenant with an address has every certificate")?;
         Ok(Prepared { site, trust, secrets })
     }
 
@@ -174,7 +181,7 @@ impl Pass<'_> {
             None => status.conditions.retain(|it| it.type_ != datastore::SETTLED),
         }
         if let Some(delay) = backend.again {
-            self.alarm.after(delay);
+            self.requeue.after(delay);
         }
         Ok(backend)
     }

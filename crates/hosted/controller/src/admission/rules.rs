@@ -55,12 +55,15 @@ pub fn faults(tenant: &TenantControlPlane, old: Option<&TenantControlPlane>) -> 
 /// The step must be safe from the version that was asked for before, and from the one that runs.
 fn version(tenant: &TenantControlPlane, old: Option<&TenantControlPlane>) -> Option<String> {
     let wanted = &tenant.spec.kubernetes.version;
-    let earlier = old.map(|old| [&old.spec.kubernetes.version, &old.status.kubernetes_resources.version.version]);
-    if earlier.is_some_and(|[before, _]| before == wanted) {
-        return None;
+    let mut earlier = Vec::new();
+    if let Some(old) = old {
+        if old.spec.kubernetes.version == *wanted {
+            return None;
+        }
+        earlier = vec![&old.spec.kubernetes.version, &old.status.kubernetes_resources.version.version];
     }
-    let steps = |next: Version| earlier.into_iter().flatten().try_fold(next, |next, earlier| next.follows(earlier));
-    wanted.parse().and_then(steps).err().map(|refusal| refusal.to_string())
+    let check_steps = |next: Version| earlier.iter().try_fold(next, |next, earlier| next.follows(earlier));
+    wanted.parse().and_then(check_steps).err().map(|refusal| refusal.to_string())
 }
 
 fn overrides(spec: &TenantSpec) -> Vec<Fault> {
@@ -154,7 +157,7 @@ pub fn warnings(spec: &TenantSpec) -> Vec<String> {
         given(singular).is_some_and(|it| it != usual && !plural.is_empty() && !plural.contains(it))
     };
     let mut hostnames = plane.ingress.iter().map(|it| &it.hostname).chain(plane.gateway.iter().map(|it| &it.hostname));
-    let doubts = [
+    let warnings = [
         (
             plane.deployment.resources.kine.is_some() || !plane.deployment.extra_args.kine.is_empty(),
             "spec.controlPlane.deployment: the settings for kine have no effect, since only etcd DataStores are supported",
@@ -172,7 +175,7 @@ pub fn warnings(spec: &TenantSpec) -> Vec<String> {
             "spec.networkProfile.podCidr has no effect while podCidrs is set",
         ),
     ];
-    doubts.into_iter().filter(|(applies, _)| *applies).map(|(_, warning)| warning.to_owned()).collect()
+    warnings.into_iter().filter(|(applies, _)| *applies).map(|(_, warning)| warning.to_owned()).collect()
 }
 
 fn is_ip(text: &str) -> bool {

@@ -75,8 +75,8 @@ pub(super) async fn advance(
     } else {
         ("OldAuthorityTrusted", "the pods are being given certificates of the new authority")
     };
-    let obstacle = if is_settled { obstacle(pass, trust, secret).await } else { Some(rollout.to_owned()) };
-    if let Some(message) = obstacle {
+    let waiting_for = if is_settled { waiting_for(pass, trust, secret).await } else { Some(rollout.to_owned()) };
+    if let Some(message) = waiting_for {
         condition::set(&mut status.conditions, Condition::new(AUTHORITY_SETTLED, false, reason, message), state::now());
         return Ok(());
     }
@@ -93,50 +93,49 @@ pub(super) async fn advance(
     pass.host.owned.put_secret(pass.tenant, component::CA, Some(secret), content).await.map(drop)
 }
 
-async fn obstacle(pass: Pass<'_>, trust: &Trust, secret: &Stored) -> Option<String> {
+async fn waiting_for(pass: Pass<'_>, trust: &Trust, secret: &Stored) -> Option<String> {
     if secret.annotation(annotation::RETIRE).is_some() {
         return None;
     }
-    let consent = format!("annotate Secret {} with {}=true", secret.name(), annotation::RETIRE);
+    let how_to_confirm = format!("annotate Secret {} with {}=true", secret.name(), annotation::RETIRE);
     if trust.is_introducing() {
         return (!trust.signer.can_vouch()).then(|| {
-            format!("the old authority's path length of 0 lets it vouch for no other; give every node trust.crt and a certificate of next.crt, then {consent}")
+            format!("the old authority's path length of 0 lets it vouch for no other; give every node trust.crt and a certificate of next.crt, then {how_to_confirm}")
         });
     }
     let switched = secret.annotation(annotation::SWITCHED).and_then(|text| text.parse::<Timestamp>().ok());
     let Some(end_of_grace) = switched.and_then(|switched| switched.checked_add(GRACE).ok()) else {
-        return Some(format!("the old authority is still trusted; to retire it, {consent}"));
+        return Some(format!("the old authority is still trusted; to retire it, {how_to_confirm}"));
     };
     if Timestamp::now() < end_of_grace {
-        pass.alarm.at(end_of_grace);
+        pass.requeue.at(end_of_grace);
         return Some(format!(
-            "the old authority is trusted until at least {}; to retire it now, {consent}",
+            "the old authority is trusted until at least {}; to retire it now, {how_to_confirm}",
             Time(end_of_grace)
         ));
     }
-    pass.alarm.after(NODE_RECHECK);
-    let holders = match aside(pass.host.links.nodes_older_than(&pass.tenant.key(), end_of_grace)).await {
+    pass.requeue.after(NODE_RECHECK);
+    let holders = match aside(pass.host.tenant_clients.nodes_older_than(&pass.tenant.key(), end_of_grace)).await {
         Some(0) => return None,
         Some(count) => format!("{count} nodes"),
         None => "nodes".to_owned(),
     };
     Some(format!(
-        "{holders} may still hold certificates of the old authority; replace them, or renew those and {consent}"
+        "{holders} may still hold certificates of the old authority; replace them, or renew those and {how_to_confirm}"
     ))
 }
 
 /// Aggregated servers learn of this one from the API server, so it is replaced in one step.
 pub(super) async fn front_proxy(pass: Pass<'_>) -> anyhow::Result<(Authority, Stored)> {
-    const NAMES: [&str; 2] = ["front-proxy-ca.crt", "front-proxy-ca.key"];
+    const NAME: &str = "front-proxy-ca";
     let live = pass.secret(component::FRONT_PROXY_CA).await?;
     let held = live.clone().unwrap_or_default();
-    let read = trust::load(&held.data, NAMES).map_err(|error| unusable(pass, component::FRONT_PROXY_CA, error))?;
+    let read = trust::load(&held.data, NAME).map_err(|error| unusable(pass, component::FRONT_PROXY_CA, error))?;
     let authority = match read.filter(|authority| !is_due(pass, &held, authority)) {
         Some(authority) => authority,
-        None => generate(pass, "front-proxy-ca").await?,
+        None => generate(pass, NAME).await?,
     };
-    let pair = [authority.certificate().to_owned(), authority.credential().key.clone()];
-    let content = Content { data: NAMES.map(String::from).into_iter().zip(pair).collect(), ..Content::default() };
+    let content = Content { data: authority.credential().files(NAME), ..Content::default() };
     let stored = pass.host.owned.put_secret(pass.tenant, component::FRONT_PROXY_CA, live.as_ref(), content).await?;
     Ok((authority, stored))
 }
@@ -146,17 +145,23 @@ pub(super) async fn token_key(pass: Pass<'_>) -> anyhow::Result<Stored> {
     let live = pass.secret(component::SERVICE_ACCOUNT).await?;
     let held = live.clone().unwrap_or_default();
     let (mut private, mut public) = (held.file("sa.key").to_owned(), held.file("sa.pub").to_owned());
-    let key = (!private.is_empty()).then(|| SigningKey::load(&private)).transpose();
-    match key.map_err(|error| unusable(pass, component::SERVICE_ACCOUNT, error))? {
+    let stored_key = match private.as_str() {
+        "" => None,
+        pem => Some(SigningKey::load(pem).map_err(|error| unusable(pass, component::SERVICE_ACCOUNT, error))?),
+    };
+    match stored_key {
         Some(key) if !held.wants_rotation() => {
             if !public.contains(key.public_pem().trim_end()) {
                 public.insert_str(0, &key.public_pem());
             }
         }
-        old => {
-            let new = pass.host.keys.take().await?;
-            (private, public) =
-                (new.private_pem(), [Some(new), old].iter().flatten().map(SigningKey::public_pem).collect());
+        previous => {
+            let key = pass.host.keys.take().await?;
+            private = key.private_pem();
+            public = key.public_pem();
+            if let Some(previous) = previous {
+                public.push_str(&previous.public_pem());
+            }
         }
     }
     let data = Files::from([("sa.key".to_owned(), private), ("sa.pub".to_owned(), public)]);
@@ -167,7 +172,7 @@ pub(super) async fn token_key(pass: Pass<'_>) -> anyhow::Result<Stored> {
 fn is_due(pass: Pass<'_>, secret: &Stored, authority: &Authority) -> bool {
     let (due, is_paused) = (trust::due(authority), secret.annotation(annotation::PAUSED).is_some());
     if due > Timestamp::now() {
-        pass.alarm.at(due);
+        pass.requeue.at(due);
     }
     secret.wants_rotation() || (due <= Timestamp::now() && !is_paused)
 }

@@ -3,14 +3,14 @@
 use futures::FutureExt;
 use futures::future::try_join_all;
 use jiff::SignedDuration;
-use navarch_controlplane::tenant::{self as plane, Identity};
-use navarch_controlplane::{AUTHORITY_LIFETIME, Access, Naming};
+use navarch_controlplane::tenant as plane;
+use navarch_controlplane::{AUTHORITY_LIFETIME, Access, Identity, Naming};
 use navarch_pki::{Authority, Credential, Leaf};
 use serde_json::json;
 
-use super::containers::{EGRESS_FILE, KONNECTIVITY_KUBECONFIG, KONNECTIVITY_SOCKET};
 use super::deployment::Revision;
 use super::trust::Trust;
+use super::volumes::{EGRESS_FILE, KONNECTIVITY_KUBECONFIG, KONNECTIVITY_SOCKET};
 use super::{Pass, Site, authority};
 use crate::access;
 use crate::api::{ConfigMapStatus, KonnectivityStatus, TenantStatus};
@@ -172,7 +172,7 @@ impl<'a> Writer<'a> {
         if live.as_ref().is_some_and(Stored::wants_rotation) {
             // The kubeconfig has no certificate but that one.
             let old = self.pass.secret(component::KONNECTIVITY_CERTIFICATE).await?;
-            let blank = Files::from(["tls.crt", "tls.key"].map(|name| (name.to_owned(), String::new())));
+            let blank = Files::from(Credential::file_names("tls").map(|name| (name, String::new())));
             let content = Content { data: blank, secret_type: Some(TLS), ..Content::default() };
             owned.put_secret(tenant, component::KONNECTIVITY_CERTIFICATE, old.as_ref(), content).await?;
         }
@@ -182,7 +182,7 @@ impl<'a> Writer<'a> {
         let access = Access {
             server: format!("https://localhost:{}", tenant.spec.network_profile.port),
             authority: self.trust.bundle(),
-            credential: credential(&pair, "tls"),
+            credential: Credential::read(&pair.data, "tls"),
         };
         let text =
             render(&access, "kubernetes", &leaf, live.as_ref().map_or("", |it| it.file(KONNECTIVITY_KUBECONFIG)))?;
@@ -203,9 +203,10 @@ impl<'a> Writer<'a> {
     ) -> anyhow::Result<Stored> {
         let live = self.pass.secret(component).await?;
         let held = live.clone().unwrap_or_default();
-        let Credential { certificate, key } = issuer.keep(&held, Some(credential(&held, stem)), leaf).await?;
+        let mut credential = issuer.ensure(&held, Some(Credential::read(&held.data, stem)), leaf).await?;
+        credential.certificate = chain(&credential.certificate);
         let content = Content {
-            data: Files::from([(format!("{stem}.crt"), chain(&certificate)), (format!("{stem}.key"), key)]),
+            data: credential.files(stem),
             lifecycle: Some(Lifecycle::X509),
             secret_type: (stem == "tls").then_some(TLS),
             ..Content::default()
@@ -224,7 +225,7 @@ impl<'a> Writer<'a> {
     async fn kubeconfigs_of(self, holder: &Holder<'_>, secret: &Stored) -> anyhow::Result<Files> {
         let leaf = holder.identity.leaf();
         let held = holder.files.iter().find_map(|(key, _)| access::parse(secret.file(key)));
-        let credential = self.issuer().keep(secret, held.map(|access| access.credential), &leaf).await?;
+        let credential = self.issuer().ensure(secret, held.map(|access| access.credential), &leaf).await?;
         let file = |(key, server): &(&str, String)| {
             let access =
                 Access { server: server.clone(), authority: self.trust.bundle(), credential: credential.clone() };
@@ -238,13 +239,8 @@ impl<'a> Writer<'a> {
     }
 
     fn issuer_for(self, lifetime: SignedDuration) -> Issuer<'a> {
-        Issuer { authority: &self.trust.signer, lifetime, keys: &self.pass.host.keys, alarm: self.pass.alarm }
+        Issuer { authority: &self.trust.signer, lifetime, keys: &self.pass.host.keys, requeue: self.pass.requeue }
     }
-}
-
-fn credential(secret: &Stored, stem: &str) -> Credential {
-    let file = |extension| secret.file(&format!("{stem}.{extension}")).to_owned();
-    Credential { certificate: file("crt"), key: file("key") }
 }
 
 fn render(access: &Access, cluster: &str, leaf: &Leaf, stored: &str) -> anyhow::Result<String> {

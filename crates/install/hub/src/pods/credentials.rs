@@ -1,7 +1,7 @@
 //! A hub's keys and certificates, in the host's Secrets.
 //!
 //! Each Secret is changed only if nobody else has changed it since it was read, and an authority is stored before
-//! anything that it signs. So `init`, the operator and the keeper may all be at work at once.
+//! anything that it signs. So `init`, the operator and the certificate rotator may all be at work at once.
 
 use anyhow::{Context, anyhow};
 use base64::Engine;
@@ -9,7 +9,7 @@ use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
 use navarch_api::Digest;
 use navarch_api::keys::HUB_USER;
-use navarch_controlplane::{Access, Bundle, Credentials, kubeconfig};
+use navarch_controlplane::{Access, Bundle, Credentials, kubeconfig, objects};
 use navarch_membership::InvalidRequest;
 use navarch_pki::{Authority, Credential, Leaf, Validity};
 use navarch_runtime::{Client, Key, Patch, Resource, covers};
@@ -38,7 +38,7 @@ pub struct Keys {
 }
 
 /// Makes what is missing, and renews what is wrong or near its end. A `supplied` authority is used by a new hub.
-pub async fn keep(host: &Client, record: &Record, supplied: Option<Credential>) -> anyhow::Result<Keys> {
+pub async fn ensure(host: &Client, record: &Record, supplied: Option<Credential>) -> anyhow::Result<Keys> {
     let (hub, names, site) = (&record.hub, &record.hub.names, record.hub.site());
     let mut secrets = Secrets { host, hub, expiries: Expiries::new() };
     let etcd = match hub.local_etcd(&site) {
@@ -51,8 +51,10 @@ pub async fn keep(host: &Client, record: &Record, supplied: Option<Credential>) 
     };
     let plane = hub.plane(&record.endpoint);
     let own = |bundle: &mut Bundle| {
-        adopt(bundle, supplied);
-        keep_encryption_key(bundle)?;
+        if let Some(supplied) = &supplied {
+            bundle.adopt("ca", supplied);
+        }
+        ensure_encryption_key(bundle)?;
         let credentials = match &etcd {
             Some(etcd) => plane.credentials(bundle, etcd)?,
             None => plane.own_credentials(bundle)?,
@@ -88,10 +90,8 @@ pub fn kubeconfig_of(access: &Access) -> String {
 pub async fn supplied(host: &Client, secret: &SecretRef) -> anyhow::Result<Credential> {
     let key = Key::new(&secret.namespace, &secret.name);
     let stored = host::get(host, &Resource::SECRETS, &key).await?;
-    let mut files =
-        files(&stored.with_context(|| format!("Secret {key}, which is to hold the authority, does not exist"))?);
-    let mut take = |file: &str| files.remove(file).unwrap_or_default();
-    let credential = Credential { certificate: take("tls.crt"), key: take("tls.key") };
+    let stored = stored.with_context(|| format!("Secret {key}, which is to hold the authority, does not exist"))?;
+    let credential = Credential::read(&files(&stored), "tls");
     match Authority::load(credential.clone()) {
         Ok(_) => Ok(credential),
         Err(error) => {
@@ -100,14 +100,7 @@ pub async fn supplied(host: &Client, secret: &SecretRef) -> anyhow::Result<Crede
     }
 }
 
-fn adopt(bundle: &mut Bundle, supplied: Option<Credential>) {
-    if let Some(Credential { certificate, key }) = supplied.filter(|_| !bundle.files().contains_key("ca.crt")) {
-        bundle.put("ca.crt".to_owned(), certificate);
-        bundle.put("ca.key".to_owned(), key);
-    }
-}
-
-fn keep_encryption_key(bundle: &mut Bundle) -> anyhow::Result<()> {
+fn ensure_encryption_key(bundle: &mut Bundle) -> anyhow::Result<()> {
     if bundle.files().contains_key(ENCRYPTION_FILE) {
         return Ok(());
     }
@@ -151,8 +144,7 @@ impl Secrets<'_> {
         }
         let mut bundle = Bundle::new(files, Timestamp::now()).with_lifetime(lifetime);
         let made = change(&mut bundle).with_context(|| format!("cannot use Secret {key}"))?;
-        let mut secret = self.hub.secret(name);
-        secret["data"] = bundle.files().iter().map(|(file, text)| (file.clone(), STANDARD.encode(text))).collect();
+        let secret = self.hub.secret(name, objects::secret(bundle.files()));
         self.store(secret, stored).await.with_context(|| format!("cannot write Secret {key}"))?;
         self.expiries.extend(expiries::of(name, bundle.files()));
         Ok(made)

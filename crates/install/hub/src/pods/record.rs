@@ -1,7 +1,8 @@
-//! The description as the host stores it, in a ConfigMap. It is what a later `init` starts from, and what the keeper
-//! renews certificates by.
+//! The description as the host stores it, in a ConfigMap. It is what a later `init` starts from, and what the
+//! certificate rotator renews certificates by.
 
 use anyhow::{Context, ensure};
+use navarch_controlplane::objects::{config_map, string_map};
 use navarch_runtime::{Client, Resource};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -37,8 +38,8 @@ impl Record {
     }
 
     pub fn object(&self) -> Value {
-        let data = json!({"data": {ENTRY: format!("{:#}\n", json!(self))}});
-        self.hub.site().object("v1", "ConfigMap", &self.hub.names.record(), data)
+        let data = string_map(&[(ENTRY, &format!("{:#}\n", json!(self)))]);
+        self.hub.site().object(&self.hub.names.record(), config_map(data))
     }
 
     pub(super) fn parse(text: &str, names: &Names) -> anyhow::Result<Self> {
