@@ -1,18 +1,20 @@
 //! ResourceBinding and ClusterResourceBinding: where one template is placed, and how it fares there.
 
 pub mod legacy;
+mod reason;
 mod requirements;
 mod status;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::reason::*;
 pub use self::requirements::*;
 pub use self::status::*;
 use crate::keys::{finalizer, label};
 use crate::object;
 use crate::policy::{ConflictResolution, FailoverBehavior, Placement, PurgeMode, SuspendClusters};
-use crate::{Gvk, Labels, Time, is_default, kinds};
+use crate::{Gvk, Key, Labels, ObjectRef, Subject, Time, is_default, kinds};
 
 object! {
     /// Records which member clusters get one object of the hub, and how it fares in each.
@@ -34,6 +36,11 @@ impl Binding {
 
     pub fn permanent_id(&self) -> Option<&str> {
         self.label(self.id_label())
+    }
+
+    /// The object that it places.
+    pub fn template(&self) -> ObjectRef {
+        self.spec.resource.object()
     }
 
     pub fn finalizer(&self) -> &'static str {
@@ -105,6 +112,16 @@ impl BindingSpec {
         self.replicas > 0 || self.replica_requirements.is_some()
     }
 
+    pub fn runs_pods(&self) -> bool {
+        self.has_replicas() || !self.components.is_empty()
+    }
+
+    /// Its own clusters, then those of the workloads that depend on it. A name may come more than once.
+    pub fn target_names(&self) -> impl Iterator<Item = &str> {
+        let required = self.required_by.iter().flat_map(|parent| &parent.clusters);
+        self.clusters.iter().chain(required).map(|target| target.name.as_str())
+    }
+
     /// Whether dispatching to the cluster is suspended.
     pub fn suspends(&self, cluster: &str) -> bool {
         self.suspension.as_ref().is_some_and(|suspension| suspension.suspends(cluster))
@@ -135,6 +152,14 @@ pub struct ObjectReference {
 impl ObjectReference {
     pub fn gvk(&self) -> Gvk {
         Gvk::new(&self.api_version, &self.kind)
+    }
+
+    pub fn subject(&self) -> Subject {
+        Subject::new(self.gvk(), Key::new(&self.namespace, &self.name), &self.uid)
+    }
+
+    pub fn object(&self) -> ObjectRef {
+        ObjectRef::new(self.gvk(), &self.namespace, &self.name)
     }
 }
 

@@ -24,6 +24,11 @@ object! {
 }
 
 impl Cluster {
+    /// The Cluster as users see it, for Events and owner references.
+    pub fn public_subject(&self) -> crate::Subject {
+        crate::Subject { api_version: kinds::PUBLIC_CLUSTER.api_version(), ..self.subject() }
+    }
+
     pub fn is_ready(&self) -> bool {
         condition::is_true(&self.status.conditions, keys::condition::READY)
     }

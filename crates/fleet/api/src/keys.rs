@@ -114,22 +114,32 @@ pub mod taint {
     pub const DRAINING: &str = "navarch.io/draining";
 }
 
-/// How a binding's `appliedMessage` starts when nothing is wrong, and the cluster only waits.
-pub mod waiting {
-    pub const PENDING: &str = "the cluster has not applied the latest version yet";
-    pub const DEPENDENCY: &str = "it waits until its dependency";
-    pub const REPLACING: &str = "the previous copy is still being removed";
-    /// The waits that end by themselves.
-    pub const PASSING: [&str; 3] = [PENDING, DEPENDENCY, REPLACING];
+/// Every label that marks an object as propagated. A preserved object loses them all.
+pub const BOOKKEEPING_LABELS: [&str; 6] = [
+    label::POLICY_ID,
+    label::CLUSTER_POLICY_ID,
+    label::BINDING_ID,
+    label::CLUSTER_BINDING_ID,
+    label::WORK_ID,
+    label::MANAGED,
+];
 
-    pub const LAZY: &str = "the policy is Lazy, and waits for the template's next change";
-    pub const PURGING: &str = "purgeMode is Directly, so it waits until its copy in";
-    pub const ROLLOUT: &str = "a staged rollout holds the change back";
-    /// The same for a cluster whose Work is as it should be, on an earlier revision. It starts with [`ROLLOUT`].
-    pub const EARLIER_REVISION: &str = "a staged rollout holds the change back, so the cluster has an earlier revision";
-    /// The waits that a policy asks for. It may take a person to end one.
-    pub const HELD: [&str; 3] = [LAZY, PURGING, ROLLOUT];
-}
+/// Every annotation that marks an object as propagated. A preserved object loses them all.
+pub const BOOKKEEPING_ANNOTATIONS: [&str; 13] = [
+    annotation::POLICY_NAMESPACE,
+    annotation::POLICY_NAME,
+    annotation::CLUSTER_POLICY_NAME,
+    annotation::BINDING_NAMESPACE,
+    annotation::BINDING_NAME,
+    annotation::CLUSTER_BINDING_NAME,
+    annotation::WORK_NAMESPACE,
+    annotation::WORK_NAME,
+    annotation::CONFLICT_RESOLUTION,
+    annotation::TEMPLATE_UID,
+    annotation::TEMPLATE_GENERATION,
+    annotation::MANAGED_LABELS,
+    annotation::MANAGED_ANNOTATIONS,
+];
 
 /// Condition types.
 pub mod condition {
@@ -141,6 +151,8 @@ pub mod condition {
     pub const SETTLED: &str = "navarch.io/Settled";
     pub const APPLIED: &str = "Applied";
     pub const DISPATCHING: &str = "Dispatching";
+    /// By this an agent tells the hub that a deleted Work's objects are dealt with.
+    pub const RELEASED: &str = "navarch.io/Released";
 }
 
 /// Condition reasons, in the order of their types.

@@ -1,6 +1,6 @@
 //! Where the hub serves each of navarch's kinds.
 
-use crate::Gvk;
+use crate::{Gvk, ObjectRef};
 
 /// One kind at the version that navarch reads and writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -20,6 +20,11 @@ impl Kind {
 
     pub fn gvk(&self) -> Gvk {
         Gvk { group: self.group.into(), version: self.version.into(), kind: self.kind.into() }
+    }
+
+    /// Whether the object is of this kind.
+    pub fn includes(&self, object: &ObjectRef) -> bool {
+        object.is(self.group, self.kind)
     }
 
     /// The name of the CRD that defines this kind.

@@ -10,12 +10,12 @@ pub mod condition;
 pub mod config;
 pub mod crds;
 pub mod defaults;
-mod digest;
-mod gvk;
+pub mod interpretation;
 pub mod keys;
 pub mod kinds;
 pub mod names;
 mod object;
+pub mod observation;
 pub mod overrides;
 pub mod policy;
 pub mod quantity;
@@ -32,11 +32,10 @@ pub mod warnings;
 pub mod work;
 
 pub use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+pub use navarch_object::{Digest, GroupKind, Gvk, Key, ObjectRef, Subject};
 
 pub use crate::abridge::abridge;
 pub use crate::crds::crds;
-pub use crate::digest::Digest;
-pub use crate::gvk::Gvk;
 pub use crate::quantity::{Quantity, ResourceList};
 pub use crate::time::Time;
 

@@ -30,6 +30,16 @@ macro_rules! object {
                 self.metadata.namespace.as_deref().filter(|namespace| !namespace.is_empty())
             }
 
+            /// The object's namespace and name.
+            pub fn key(&self) -> $crate::Key {
+                $crate::Key::from(&self.metadata)
+            }
+
+            /// The object as an Event names it.
+            pub fn subject(&self) -> $crate::Subject {
+                $crate::Subject::new(self.api().gvk(), self.key(), self.metadata.uid.as_deref().unwrap_or_default())
+            }
+
             /// Where the API serves this object.
             pub fn api(&self) -> &'static $crate::kinds::Kind {
                 let kind: fn(bool) -> &'static $crate::kinds::Kind = $kind;

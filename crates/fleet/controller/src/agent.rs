@@ -6,22 +6,28 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::FutureExt;
-use navarch_api::cluster::{Cluster, ClusterSyncMode};
+use navarch_api::cluster::ClusterSyncMode;
 use navarch_api::names;
+use navarch_member::{Context, Member};
 use navarch_membership::pull::rights;
-use navarch_runtime::{Cache, Client, Health, Key, Manager, Recorder, Scope, together};
-use tokio::sync::Notify;
+use navarch_planner::{Dirty, Index};
+use navarch_runtime::{Cache, Class, Client, Controller, Health, Key, Manager, Queue, Rank, Recorder, Scope};
+use navarch_runtime::{drive, together};
 use tokio_util::sync::CancellationToken;
 
 use crate::clusters::{Entry, Monitor, Probing};
-use crate::hub::Feed;
-use crate::member::{Member, Upstream};
+use crate::feed::Feeds;
+use crate::index::SharedIndex;
+use crate::members::{ClusterWorks, Members};
 use crate::metrics::Metrics;
 use crate::resources::CLUSTERS;
 use crate::rules::Rules;
-use crate::works::{Rights, Works};
+use crate::works::Works;
+
+const STATUS_WORKERS: usize = 4;
 
 pub struct Agent {
     pub cluster: String,
@@ -43,73 +49,60 @@ impl Agent {
 
     async fn term(&self, metrics: &Metrics) -> Infallible {
         let (events, event_writer) = Recorder::new(self.hub.clone());
+        let (members, checkpoints) = (Arc::<Members>::default(), Arc::<Queue<Key>>::default());
+        let index = works_index(members.clone(), checkpoints.clone());
         let clusters = Arc::new(Cache::decoding(CLUSTERS, navarch_membership::decode_cluster));
-        let (works, rules) = (Arc::new(Works::new(self.hub.clone(), Rights::Agent)), Arc::new(Rules::new(None)));
-        let upstream = Upstream {
-            works: works.clone(),
-            rules: rules.clone(),
-            events: Arc::new(events),
-            metrics: metrics.clone(),
-            hub: None,
-        };
-        let member = Member::new(&self.cluster, self.member.clone(), upstream);
-        let rules_changed = subscribe(&member, &clusters, &works, &rules);
-        let feeds: [(&dyn Feed, Scope); 5] = [
+        let (works, rules) = (Works::new(self.hub.clone(), &index), Rules::new(None));
+        let mut feeds = Feeds(vec![
             (&*clusters, Scope::object(&Key::cluster(&self.cluster))),
             (&works.cache, Scope::namespace(names::execution_namespace(&self.cluster))),
-            (&rules.customizations, Scope::all()),
-            (&rules.webhooks, Scope::all()),
-            (&rules.crds, Scope::all()),
-        ];
-        let controllers = async {
-            for (feed, _) in &feeds {
-                feed.synced().await;
+        ]);
+        feeds.0.extend(rules.feeds().map(|feed| (feed, Scope::all())));
+
+        let context = Context {
+            deliveries: Box::new(ClusterWorks { index, cluster: self.cluster.clone() }),
+            rules: rules.subscribe(),
+            events: Arc::new(events),
+            metrics: metrics.members.clone(),
+        };
+        let member = Member::new(&self.cluster, self.member.clone(), context);
+        members.insert(&self.cluster, &member);
+        clusters.subscribe(move |key, _, cluster| {
+            if let (Some(member), true) = (members.get(&key.name), cluster.is_some_and(|it| it.is_terminating())) {
+                member.set_leaving();
             }
+        });
+        let controllers = async {
+            feeds.synced().await;
             rules.rebuild();
             let (name, client) = (self.cluster.clone(), self.hub.clone());
             let entry = Entry { name, client, clusters: clusters.clone(), events: None };
             let mut monitor = Monitor::new(entry, ClusterSyncMode::Pull, self.probing);
-            let rules = follow_rules(&rules, &rules_changed, &member).boxed();
-            together(vec![member.clone().run().boxed(), monitor.follow(&self.member, &member).boxed(), rules]).await
+            let (controller, checkpoint) = (Controller::named("work-status"), |key| works.clone().checkpoint(key));
+            let all = vec![
+                member.clone().run().boxed(),
+                monitor.follow(&self.member, &member).boxed(),
+                rules.follow(|_| ()).boxed(),
+                drive(controller, &metrics.health, &checkpoints, STATUS_WORKERS, checkpoint).boxed(),
+            ];
+            together(all).await
         };
-        let watches = together(feeds.iter().map(|(feed, scope)| feed.run(&self.hub, scope)).collect());
         tokio::select! {
             (never, ()) = futures::future::join(controllers, event_writer) => never,
-            never = watches => never,
+            never = feeds.run(&self.hub) => never,
         }
     }
 }
 
-/// Tells `member` of each change that concerns it. The result is notified when the rules may have changed.
-fn subscribe(member: &Arc<Member>, clusters: &Cache<Cluster>, works: &Works, rules: &Rules) -> Arc<Notify> {
-    // The member holds these caches, so a strong reference would keep both for ever.
-    let (for_works, for_cluster) = (Arc::downgrade(member), Arc::downgrade(member));
-    works.cache.subscribe(move |key, old, new| {
-        if let Some(member) = for_works.upgrade() {
-            member.work_changed(key, old.map(Arc::as_ref), new.map(Arc::as_ref));
+/// An index that holds only Works. A Work's status is the only way for an observation to reach the hub, so each is
+/// written at once.
+fn works_index(members: Arc<Members>, checkpoints: Arc<Queue<Key>>) -> Arc<SharedIndex> {
+    SharedIndex::new(Index::default(), move |index, dirty| match dirty {
+        Dirty::Delivery { work, is_edit } => members.notify(index, &work, is_edit),
+        Dirty::Checkpoint { work, .. } => {
+            let rank = Rank::new(index.work(&work).map_or("", |work| work.object_namespace()), Class::Status);
+            checkpoints.schedule(work, rank, Duration::ZERO);
         }
-    });
-    clusters.subscribe(move |_, _, new| {
-        if let Some(member) = for_cluster.upgrade().filter(|_| new.is_some_and(|cluster| cluster.is_terminating())) {
-            member.set_leaving();
-        }
-    });
-    let changed = Arc::new(Notify::new());
-    notify_on_change(&rules.customizations, changed.clone());
-    notify_on_change(&rules.webhooks, changed.clone());
-    notify_on_change(&rules.crds, changed.clone());
-    changed
-}
-
-fn notify_on_change<T: Send + Sync + 'static>(cache: &Cache<T>, changed: Arc<Notify>) {
-    cache.subscribe(move |_, _, _| changed.notify_one());
-}
-
-async fn follow_rules(rules: &Rules, changed: &Notify, member: &Member) -> Infallible {
-    loop {
-        changed.notified().await;
-        if !rules.rebuild().is_empty() {
-            member.rules_changed();
-        }
-    }
+        _ => {}
+    })
 }

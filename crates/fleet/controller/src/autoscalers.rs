@@ -5,126 +5,79 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Context;
-use navarch_api::binding::Binding;
-use navarch_api::keys::annotation::{FOLLOW_AUTOSCALERS, PROMOTED_FROM};
+use navarch_api::keys::annotation::FOLLOW_AUTOSCALERS;
 use navarch_api::keys::label::RETAIN_REPLICAS;
-use navarch_api::keys::namespace::SYSTEM;
-use navarch_runtime::{FIELD_MANAGER, Key, Next, Patch, Resource, Scope};
-use serde_json::value::RawValue;
+use navarch_api::{GroupKind, Gvk, ObjectRef};
+use navarch_planner::{StoredTemplate, autoscaled_total, is_own};
+use navarch_runtime::{Client, Key, Next, Resource, Scope};
 use serde_json::{Value, json};
 
-use crate::hub::Hub;
-use crate::namespaces::{StoredNamespace, asks_for};
-use crate::pipeline::is_own;
-use crate::templates::{GroupKind, StoredTemplate, TemplateKey};
-use crate::triggers::{Version, on};
+use crate::index::SharedIndex;
+use crate::templates::Templates;
 
 const AUTOSCALERS: Resource =
     Resource::namespaced("autoscaling", "v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
-/// A burst of changes in a namespace makes one pass over it in this time.
-const WINDOW: Duration = Duration::from_millis(200);
 
-pub fn subscribe(hub: &Arc<Hub>) {
-    on(hub, &hub.bindings.namespaced, |hub, key, _: Version<Binding>, _| touch(hub, &key.namespace));
-    on(hub, &hub.namespaces, |hub, key, _: Version<StoredNamespace>, _| match key.name.as_str() {
-        SYSTEM => hub.namespaces.values().iter().for_each(|namespace| touch(hub, &namespace.template.facts.name)),
-        name => touch(hub, name),
-    });
+pub struct Autoscalers {
+    pub client: Client,
+    pub index: Arc<SharedIndex>,
+    pub templates: Arc<Templates>,
 }
 
-/// Something in the namespace has changed.
-pub fn touch(hub: &Hub, namespace: &str) {
-    if !namespace.is_empty() && asks_for(hub, namespace, FOLLOW_AUTOSCALERS) {
-        hub.queues.autoscalers.add_after(namespace.to_owned(), WINDOW);
+impl Autoscalers {
+    pub async fn reconcile(self: Arc<Self>, namespace: String) -> anyhow::Result<Next> {
+        let templates = self.bound_templates(&namespace);
+        let kind = GroupKind::new(&AUTOSCALERS.api_version(), &AUTOSCALERS.kind);
+        let autoscalers = templates.iter().filter(|template| template.reference().group_kind() == kind);
+        let targets: BTreeSet<_> = autoscalers.map(|autoscaler| target(&autoscaler.value())).collect();
+        let mut outcome = Ok(Next::Done);
+        for template in templates.iter().filter(|template| !template.terminating) {
+            let followed = self.follow(template, targets.contains(&template.reference())).await;
+            // One object that cannot be written must not hold up the others.
+            outcome = outcome.and(followed.map(|()| Next::Done));
+        }
+        outcome
     }
-}
 
-/// Whether the object's label is one that this controller set, or Karmada's before it. It needs the `managedFields`.
-pub fn has_our_mark(object: &Value) -> bool {
-    // A promotion sets it under the same manager's name, for an autoscaler that only the member has.
-    if object["metadata"]["annotations"][PROMOTED_FROM].is_string() {
-        return false;
+    /// None unless the namespace asks for its autoscalers to be followed.
+    fn bound_templates(&self, namespace: &str) -> Vec<Arc<StoredTemplate>> {
+        let index = self.index.read();
+        if !index.asks_for(namespace, FOLLOW_AUTOSCALERS) {
+            return Vec::new();
+        }
+        let templates = index.templates_in(namespace).into_iter();
+        templates.filter(|template| index.bindings_of(&template.reference()).next().is_some()).cloned().collect()
     }
-    let is_ours = |entry: &Value| {
-        [FIELD_MANAGER, "karmada-controller-manager"].iter().any(|manager| entry["manager"] == *manager)
-    };
-    let holds_it =
-        |entry: &&Value| entry["fieldsV1"]["f:metadata"]["f:labels"][format!("f:{RETAIN_REPLICAS}")].is_object();
-    let mut holders = object["metadata"]["managedFields"].as_array().into_iter().flatten().filter(holds_it).peekable();
-    object["metadata"]["labels"][RETAIN_REPLICAS] == "true" && holders.peek().is_some() && holders.all(is_ours)
-}
 
-pub async fn reconcile(hub: Arc<Hub>, namespace: String) -> anyhow::Result<Next> {
-    if !asks_for(&hub, &namespace, FOLLOW_AUTOSCALERS) {
-        return Ok(Next::Done);
+    async fn follow(&self, template: &StoredTemplate, is_target: bool) -> anyhow::Result<()> {
+        let (reference, facts) = (template.reference(), &template.facts);
+        let mark = |value: Value| json!({"metadata": {"labels": {RETAIN_REPLICAS: value}}});
+        let patch = if is_target && !facts.labels.contains_key(RETAIN_REPLICAS) {
+            mark("true".into())
+        } else if !is_target && template.is_marked && !self.is_autoscaled(&reference).await? {
+            mark(Value::Null)
+        } else {
+            let binding = self.index.read().bindings_of(&reference).find(|binding| is_own(facts, binding)).cloned();
+            match binding.and_then(|binding| autoscaled_total(facts, &binding)) {
+                Some(total) if template.value()["spec"]["replicas"] != total => json!({"spec": {"replicas": total}}),
+                _ => return Ok(()),
+            }
+        };
+        let written = self.templates.patch(&self.client, template, patch).await;
+        written.with_context(|| format!("cannot make {reference} follow its autoscaler"))
     }
-    let is_bound = |template: &Arc<StoredTemplate>| !hub.bindings_of(&template.template_key()).is_empty();
-    let autoscalers =
-        hub.templates.select(&GroupKind::new(&AUTOSCALERS.api_version(), &AUTOSCALERS.kind), &namespace, "");
-    let targets: BTreeSet<_> = autoscalers.into_iter().filter(is_bound).map(|it| target(&it.value())).collect();
-    let mut templates = Vec::from_iter(hub.templates.kinds().iter().flat_map(|it| it.cache.in_namespace(&namespace)));
-    templates.retain(|template| !template.terminating && is_bound(template));
-    let mut outcome = Ok(Next::Done);
-    for template in templates {
-        let followed = follow(&hub, &template, targets.contains(&template.template_key())).await;
-        // One object that cannot be written must not hold up the others.
-        outcome = outcome.and(followed.map(|()| Next::Done));
-    }
-    outcome
-}
 
-async fn follow(hub: &Hub, template: &StoredTemplate, is_target: bool) -> anyhow::Result<()> {
-    let mark = |value: Value| json!({"metadata": {"labels": {RETAIN_REPLICAS: value}}});
-    if is_target && !template.facts.labels.contains_key(RETAIN_REPLICAS) {
-        return write(hub, template, mark("true".into())).await;
-    }
-    if !is_target && template.is_marked && !is_autoscaled(hub, &template.template_key()).await? {
-        return write(hub, template, mark(Value::Null)).await;
-    }
-    let binding = hub.bindings_of(&template.template_key()).into_iter().find(|binding| is_own(template, binding));
-    let total = binding.and_then(|binding| navarch_planner::autoscaled_total(&template.facts, &binding));
-    match total.filter(|total| template.value()["spec"]["replicas"] != *total) {
-        Some(total) => write(hub, template, json!({"spec": {"replicas": total}})).await,
-        None => Ok(()),
+    /// Losing the label resets each member's count, so the hub itself is asked. An autoscaler that has lost its policy
+    /// still has its copies.
+    async fn is_autoscaled(&self, template: &ObjectRef) -> anyhow::Result<bool> {
+        let listed = self.client.list::<Value>(&AUTOSCALERS, &Scope::namespace(&template.namespace)).await;
+        Ok(listed.context("cannot list the HorizontalPodAutoscalers")?.iter().any(|it| target(it) == *template))
     }
 }
 
-/// Losing the label resets each member's count, so the hub itself is asked. An autoscaler that has lost its policy still
-/// has its copies.
-async fn is_autoscaled(hub: &Hub, template: &TemplateKey) -> anyhow::Result<bool> {
-    let listed = hub.client.list::<Value>(&AUTOSCALERS, &Scope::namespace(&template.key.namespace)).await;
-    Ok(listed.context("cannot list the HorizontalPodAutoscalers")?.iter().any(|it| target(it) == *template))
-}
-
-fn target(autoscaler: &Value) -> TemplateKey {
+fn target(autoscaler: &Value) -> ObjectRef {
     let text = |field: &str| autoscaler["spec"]["scaleTargetRef"][field].as_str().unwrap_or_default();
-    GroupKind::new(text("apiVersion"), text("kind")).object(Key::new(Key::of(autoscaler).namespace, text("name")))
-}
-
-async fn write(hub: &Hub, template: &StoredTemplate, mut patch: Value) -> anyhow::Result<()> {
-    let key = template.template_key();
-    let Some(watched) = hub.templates.of_kind(&key.kind) else { return Ok(()) };
-    patch["metadata"]["resourceVersion"] = template.facts.resource_version.to_string().into();
-    let stored =
-        hub.client.patch::<Box<RawValue>>(&watched.cache.resource().path(&key.key), Patch::Merge, &patch).await;
-    watched.cache.put(&stored.with_context(|| format!("cannot make {key} follow its autoscaler"))?)?;
-    Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_label_of_a_promoted_object_is_not_ours_to_remove() {
-        let mut entry = json!({"manager": FIELD_MANAGER});
-        entry["fieldsV1"]["f:metadata"]["f:labels"][format!("f:{RETAIN_REPLICAS}")] = json!({});
-        let mut object = json!({"metadata": {"labels": {RETAIN_REPLICAS: "true"}, "managedFields": [entry]}});
-        assert!(has_our_mark(&object));
-        object["metadata"]["annotations"][PROMOTED_FROM] = json!("v1:eu-1/uid");
-        assert!(!has_our_mark(&object));
-    }
+    ObjectRef::new(Gvk::new(text("apiVersion"), text("kind")), &Key::of(autoscaler).namespace, text("name"))
 }

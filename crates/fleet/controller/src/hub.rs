@@ -1,333 +1,255 @@
-//! All that the controllers know of the hub: its caches, the indexes beside them, and the queues that they feed.
+//! One term of the hub's controllers: builds each from what it reads, and runs them while this process leads.
 //!
-//! Nothing here outlives a term as leader, and all of it can be rebuilt from the hub.
+//! Nothing here outlives a term, and all of it can be rebuilt from the hub.
 
-use std::collections::{BTreeSet, HashMap};
 use std::convert::Infallible;
-use std::fmt;
-use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
+use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::BoxFuture;
-use navarch_api::binding::Binding;
-use navarch_api::cluster::Cluster;
-use navarch_api::kinds;
-use navarch_api::overrides::Override;
-use navarch_api::policy::Policy;
-use navarch_api::quota::Quota;
-use navarch_api::reaction::{Remedy, TaintPolicy};
-use navarch_api::rebalancer::Rebalancer;
-use navarch_planner::{Fleet, Overrides, Policies, Skips};
-use navarch_runtime::{Cache, Client, Error, Key, Queue, Recorder, Resource, Scope, Served, Subject, together};
-use parking_lot::{Mutex, RwLock};
-use serde::Deserialize;
+use futures::future::{BoxFuture, join4};
+use navarch_api::keys::{LEADER_LEASE, namespace};
+use navarch_planner::{Index, Skips};
+use navarch_runtime::{Cache, Client, Controller, Health, Key, Manager, Recorder, Resource, Scope, Term};
+use navarch_runtime::{drive, drive_several, together};
 use serde::de::IgnoredAny;
+use tokio_util::sync::CancellationToken;
 
-use crate::backlog::Backlog;
-use crate::clusters::Probing;
-use crate::clusters::impersonation::{ProxyGrant, RoleBinding};
-use crate::index::Index;
-use crate::member::{Member, Pace, Upstream};
+use crate::autoscalers::Autoscalers;
+use crate::caches::Caches;
+use crate::clusters::{Clusters, Linker, Probing};
+use crate::executor::Executor;
+use crate::feed::{Feed, Feeds};
+use crate::index::SharedIndex;
+use crate::kinds::Kinds;
+use crate::members::Members;
 use crate::metrics::Metrics;
-use crate::namespaces::StoredNamespace;
-use crate::pipeline::{Echoes, Ledger, Precedence};
-use crate::rollouts::Rollouts;
+use crate::pipeline::Pipeline;
+use crate::policies::Policies;
+use crate::queues::{Queues, Task};
+use crate::reactions::Reactions;
+use crate::rebalancers::Rebalancers;
+use crate::rollouts::{Rollouts, Store};
 use crate::rules::Rules;
-use crate::scoped::{Scoped, typed};
-use crate::status::{self, Progress};
-use crate::templates::{GroupKind, TemplateKey, Templates};
-use crate::works::{Rights, StoredWork, Works};
-use crate::{Options, STATUS_WORKERS, resources, triggers};
+use crate::status::{Statuses, TemplateStatus};
+use crate::unified_auth::UnifiedAuth;
+use crate::works::Works;
+use crate::{approval, namespaces, profiles, quotas, successes};
 
-pub struct Hub {
-    pub client: Client,
+const WORKERS: usize = 8;
+/// The queues of a replica that waits collect the key of every object that comes and goes, so it starts afresh at times.
+const STANDBY_LIMIT: Duration = Duration::from_secs(6 * 3600);
+
+pub struct Options {
+    /// This process's name in the leader election. A process that finds it on the Lease resumes at once.
+    pub identity: String,
     pub skips: Skips,
     pub probing: Probing,
-    pub events: Arc<Recorder>,
-    /// Apart from `events`, so that a burst of successes delays no warning.
-    pub successes: Recorder,
-    pub metrics: Metrics,
-    pub queues: Queues,
-    /// Holds status back while templates wait to be delivered.
-    pub backlog: Backlog<Key>,
-
-    pub clusters: Arc<Cache<Cluster>>,
-    pub policies: Scoped<Policy>,
-    pub overrides: Scoped<Override>,
-    pub bindings: Scoped<Binding>,
-    pub works: Arc<Works>,
-    pub templates: Templates,
-    pub namespaces: Cache<StoredNamespace>,
-    pub quotas: Cache<Quota>,
-    pub taint_policies: Cache<TaintPolicy>,
-    pub remedies: Cache<Remedy>,
-    pub rebalancers: Cache<Rebalancer>,
-    pub priority_classes: Cache<PriorityClass>,
-    pub roles: Cache<ProxyGrant>,
-    pub role_bindings: Cache<RoleBinding>,
-    pub api_services: Cache<IgnoredAny>,
-    pub rules: Arc<Rules>,
-    pub rollouts: Rollouts,
-
-    pub fleet: RwLock<Fleet>,
-    pub policy_index: RwLock<Policies>,
-    pub override_index: RwLock<Overrides>,
-    pub bindings_by_template: Index<TemplateKey, Key>,
-    /// The bindings that depend on an object. One that selects by label is filed under an empty name.
-    pub parents_by_dependency: Index<TemplateKey, Key>,
-    pub works_by_binding: Index<Key, Key>,
-    /// The policies that name a priority class.
-    pub prioritised: RwLock<BTreeSet<Key>>,
-
-    pub precedence: Precedence,
-    pub template_echoes: Echoes<TemplateKey>,
-    pub binding_echoes: Echoes<Key>,
-    /// Counts the changes that looked for the bindings that they concern, which misses one that is being created.
-    pub searches: AtomicU64,
-    pub ledger: Mutex<Ledger>,
-    pub progress: Mutex<HashMap<Key, Progress>>,
-    pub members: RwLock<HashMap<String, Weak<Member>>>,
 }
 
-#[derive(Default)]
-pub struct Queues {
-    pub templates: Arc<Queue<TemplateKey>>,
-    /// Bindings whose status may be out of date.
-    pub statuses: Arc<Queue<Key>>,
-    /// Bindings that Works name, and that may not exist.
-    pub orphans: Arc<Queue<Key>>,
-    /// Bindings whose reservations may have ended.
-    pub ledger: Arc<Queue<Key>>,
-    /// Works whose finalizer an agent may be waiting for the hub to add or remove.
-    pub finalizers: Arc<Queue<Key>>,
-    pub policies: Arc<Queue<Key>>,
-    pub namespaces: Arc<Queue<String>>,
-    /// Clusters that may lack a namespace, or need it rendered again.
-    pub unfurnished: Arc<Queue<String>>,
-    pub clusters: Arc<Queue<String>>,
-    pub impersonation: Arc<Queue<String>>,
-    /// Clusters whose taints or remedy actions may be out of date.
-    pub reactions: Arc<Queue<String>>,
-    pub quotas: Arc<Queue<Key>>,
-    pub rebalancers: Arc<Queue<Key>>,
-    /// Namespaces whose templates may have to follow an autoscaler.
-    pub autoscalers: Arc<Queue<String>>,
-    pub kinds: Arc<Queue<All>>,
-    pub rules: Arc<Queue<All>>,
+/// Runs the controllers whenever this process leads, until `stop` is cancelled.
+pub fn run(client: Client, options: Options, health: Health, stop: CancellationToken) -> impl Future<Output = ()> {
+    let metrics = Metrics::register(&health);
+    let manager = Manager::new(&client, Key::new(namespace::SYSTEM, LEADER_LEASE), options.identity.clone(), &health)
+        .unready_until_synced("the hub's objects are still being listed")
+        .with_standby_limit(STANDBY_LIMIT);
+    let client = manager.fence(&client);
+    async move { manager.run(&stop, |term| run_term(term, &client, &options, &metrics)).await }
 }
 
-/// The only key of a controller that looks at everything each time.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct All;
-
-impl fmt::Display for All {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("all")
-    }
+async fn run_term(term: Term, client: &Client, options: &Options, metrics: &Metrics) {
+    let (events, event_writer) = Recorder::new(client.clone());
+    // Apart from the other Events, so that a burst of successes delays no warning.
+    let (successes, success_writer) = Recorder::new(client.clone());
+    let hub = Hub::new(client, options, events, metrics);
+    let feeds = hub.feeds();
+    let synced = async {
+        feeds.synced().await;
+        hub.kinds.hub_synced.cancel();
+    };
+    // Watching writes nothing, so a replica that waits has the templates at hand when its turn comes.
+    let watches = join4(feeds.run(client), hub.watch_templates(), event_writer, success_writer);
+    term.watch_and_lead(watches, synced, hub.lead(options.probing, successes)).await;
+    metrics.stopped_leading();
 }
 
-#[derive(Deserialize)]
-pub struct PriorityClass {
-    #[serde(default)]
-    pub value: i32,
+/// What must exist before the caches are listed. No controller is handed this.
+struct Hub<'a> {
+    metrics: &'a Metrics,
+    queues: Arc<Queues>,
+    members: Arc<Members>,
+    caches: Caches,
+    api_services: Cache<IgnoredAny>,
+    revisions: Arc<Store>,
+    executor: Arc<Executor>,
+    kinds: Arc<Kinds>,
+    policies: Arc<Policies>,
+    reactions: Arc<Reactions>,
+    rebalancers: Arc<Rebalancers>,
+    rollouts: Arc<Rollouts>,
+    unified_auth: Arc<UnifiedAuth>,
 }
 
-impl Hub {
-    pub fn new(
-        client: Client,
-        options: &Options,
-        events: Recorder,
-        successes: Recorder,
-        metrics: Metrics,
-    ) -> Arc<Self> {
-        let hub = Arc::new(Self {
-            skips: options.skips.clone(),
-            probing: options.probing,
-            events: Arc::new(events),
-            successes,
-            metrics,
-            queues: Queues::default(),
-            backlog: Backlog::default(),
-            clusters: Arc::new(Cache::decoding(resources::CLUSTERS, navarch_membership::decode_cluster)),
-            policies: Scoped::new(&kinds::PROPAGATION_POLICY, &kinds::CLUSTER_PROPAGATION_POLICY, |it: &mut Policy| {
-                &mut it.metadata
-            }),
-            overrides: Scoped::new(&kinds::OVERRIDE_POLICY, &kinds::CLUSTER_OVERRIDE_POLICY, |it: &mut Override| {
-                &mut it.metadata
-            }),
-            bindings: Scoped::new(&kinds::RESOURCE_BINDING, &kinds::CLUSTER_RESOURCE_BINDING, |it: &mut Binding| {
-                &mut it.metadata
-            }),
-            works: Arc::new(Works::new(client.clone(), Rights::Hub)),
-            templates: Templates::default(),
-            namespaces: Cache::decoding(Resource::NAMESPACES, StoredNamespace::decode),
-            quotas: typed(&kinds::QUOTA, |it: &mut Quota| &mut it.metadata),
-            taint_policies: typed(&kinds::TAINT_POLICY, |it: &mut TaintPolicy| &mut it.metadata),
-            remedies: typed(&kinds::REMEDY, |it: &mut Remedy| &mut it.metadata),
-            rebalancers: typed(&kinds::REBALANCER, |it: &mut Rebalancer| &mut it.metadata),
-            priority_classes: Cache::new(resources::PRIORITY_CLASSES),
-            roles: Cache::decoding(Resource::CLUSTER_ROLES, ProxyGrant::decode),
-            role_bindings: Cache::new(Resource::CLUSTER_ROLE_BINDINGS),
-            api_services: Cache::new(Resource::API_SERVICES),
-            rules: Arc::new(Rules::new(Some(client.clone()))),
-            rollouts: Rollouts::default(),
-            fleet: RwLock::default(),
-            policy_index: RwLock::default(),
-            override_index: RwLock::default(),
-            bindings_by_template: Index::default(),
-            parents_by_dependency: Index::default(),
-            works_by_binding: Index::default(),
-            prioritised: RwLock::default(),
-            precedence: Precedence::default(),
-            template_echoes: Echoes::default(),
-            binding_echoes: Echoes::default(),
-            searches: AtomicU64::default(),
-            ledger: Mutex::default(),
-            progress: Mutex::default(),
-            members: RwLock::default(),
-            client,
+impl<'a> Hub<'a> {
+    fn new(client: &Client, options: &Options, events: Recorder, metrics: &'a Metrics) -> Self {
+        let (queues, members) = (Arc::<Queues>::default(), Arc::<Members>::default());
+        let (routed, notified) = (queues.clone(), members.clone());
+        let index = SharedIndex::new(Index::new(options.skips.clone()), move |index, dirty| {
+            routed.route(&notified, index, dirty)
         });
-        triggers::subscribe(&hub);
-        crate::rollouts::subscribe(&hub);
-        crate::autoscalers::subscribe(&hub);
-        hub
-    }
-
-    /// Keeps every cache current.
-    pub async fn watch(&self) -> Infallible {
-        let scope = Scope::all();
-        together(self.feeds().into_iter().map(|feed| feed.run(&self.client, &scope)).collect()).await
-    }
-
-    /// Returns once every cache has been listed. Before that, an object that is missing means nothing.
-    pub async fn synced(&self) {
-        for feed in self.feeds() {
-            feed.synced().await;
+        let (caches, api_services) = (Caches::new(&index), Cache::new(Resource::API_SERVICES));
+        let executor = Arc::new(Executor {
+            client: client.clone(),
+            index: index.clone(),
+            works: Works::new(client.clone(), &index),
+            templates: Arc::default(),
+            policies: caches.policies.clone(),
+            rules: Arc::new(Rules::new(Some(client.clone()))),
+            events: Arc::new(events),
+        });
+        let kinds = Kinds::new(client.clone(), index.clone(), executor.templates.clone(), queues.kinds.clone());
+        kinds.rediscover_on(&api_services);
+        kinds.rediscover_on(&executor.rules.crds);
+        let revisions = Store::new(&index, &queues.revisions);
+        Self {
+            policies: Policies::new(executor.clone(), queues.policies.clone()),
+            reactions: Reactions::new(client.clone(), caches.clusters.clone()),
+            rebalancers: Rebalancers::new(client.clone(), index, caches.bindings.clone()),
+            rollouts: Rollouts::new(
+                executor.clone(),
+                caches.rollouts.clone(),
+                revisions.clone(),
+                metrics.rollouts.clone(),
+            ),
+            unified_auth: UnifiedAuth::new(executor.clone(), &caches.clusters, &queues.unified_auth),
+            metrics,
+            queues,
+            members,
+            caches,
+            api_services,
+            revisions,
+            executor,
+            kinds,
         }
     }
 
-    fn feeds(&self) -> Vec<&dyn Feed> {
-        let own: Vec<&dyn Feed> = vec![
-            &*self.clusters,
-            &self.policies.namespaced,
-            &self.policies.global,
-            &self.overrides.namespaced,
-            &self.overrides.global,
-            &self.bindings.namespaced,
-            &self.bindings.global,
-            &self.works.cache,
-            &self.namespaces,
-            &self.quotas,
-            &self.taint_policies,
-            &self.remedies,
-            &self.rebalancers,
-            &self.priority_classes,
-            &self.roles,
-            &self.role_bindings,
+    fn feeds(&self) -> Feeds<'_> {
+        let others: [&dyn Feed; 7] = [
+            &self.executor.works.cache,
             &self.api_services,
-            &self.rules.customizations,
-            &self.rules.webhooks,
-            &self.rules.crds,
+            &self.reactions.taint_policies,
+            &self.reactions.remedies,
+            &self.rebalancers.cache,
+            &self.unified_auth.roles,
+            &*self.unified_auth.role_bindings,
         ];
-        own.into_iter().chain(self.rollouts.feeds()).collect()
+        let whole = self.caches.all().into_iter().chain(others).chain(self.executor.rules.feeds());
+        Feeds(whole.map(|feed| (feed, Scope::all())).chain(self.revisions.feeds()).collect())
     }
 
-    pub fn cluster(&self, name: &str) -> Option<Arc<Cluster>> {
-        self.clusters.get(&Key::cluster(name))
+    async fn watch_templates(&self) -> Infallible {
+        // Templates are listed beside the Works, which take longest.
+        for cache in self.caches.policies.both() {
+            cache.synced().await;
+        }
+        let reconcile = |_| self.kinds.clone().reconcile();
+        drive(Controller::named("kinds"), &self.metrics.health, &self.queues.kinds, 1, reconcile).await
     }
 
-    /// The Cluster, unless it is leaving the fleet and so takes no more Works.
-    pub fn open_cluster(&self, name: &str) -> Option<Arc<Cluster>> {
-        self.cluster(name).filter(|cluster| !cluster.is_terminating())
-    }
-
-    pub fn member(&self, cluster: &str) -> Option<Arc<Member>> {
-        self.members.read().get(cluster)?.upgrade()
-    }
-
-    pub fn bindings_of(&self, template: &TemplateKey) -> Vec<Arc<Binding>> {
-        self.bindings_by_template.get(template).iter().filter_map(|key| self.bindings.get(key)).collect()
-    }
-
-    pub fn binding_subject(&self, binding: &Binding) -> Subject {
-        let key = navarch_runtime::finalizers::key_of(&binding.metadata);
-        crate::subject(self.bindings.cache(&key).resource(), &key, binding.metadata.uid.as_deref().unwrap_or_default())
-    }
-
-    /// In the order of their clusters' names.
-    pub fn works_of(&self, binding: &Key) -> Vec<Arc<StoredWork>> {
-        self.works_by_binding.get(binding).iter().filter_map(|key| self.works.get(key)).collect()
-    }
-
-    /// Whether a kind that has been named, and whose templates are not all known yet, is worth waiting for.
-    pub fn will_list(&self, kind: &GroupKind) -> bool {
-        let discovery = self.templates.discovery();
-        let is_propagated = |it: &Served| it.watchable && self.skips.api(&kind.at(&it.resource.version)).is_none();
-        discovery.served.is_empty() || discovery.preferred(&kind.group, &kind.kind).is_some_and(is_propagated)
-    }
-
-    pub fn is_busy(&self) -> bool {
-        self.queues.templates.depth() > 0
-    }
-
-    /// Falls each time that a part of the fleet has got through its deliveries.
-    pub fn load(&self) -> usize {
-        let members = self.members.read();
-        let delivering = members.values().filter_map(Weak::upgrade).filter(|member| member.is_delivering());
-        if self.is_busy() { usize::MAX } else { delivering.count() }
-    }
-
-    pub fn upstream(self: &Arc<Self>) -> Upstream {
-        Upstream {
-            works: self.works.clone(),
-            rules: self.rules.clone(),
-            events: self.events.clone(),
+    async fn lead(&self, probing: Probing, successes: Recorder) -> Infallible {
+        let Self { queues, caches, executor, .. } = self;
+        let Executor { client, index, works, rules, events, templates, .. } = &**executor;
+        rules.rebuild();
+        queues.start_draining();
+        successes::subscribe(caches, &works.cache, index, successes);
+        let linker = Linker {
+            client: client.clone(),
+            index: index.clone(),
+            clusters: caches.clusters.clone(),
+            members: self.members.clone(),
+            rules: rules.clone(),
+            events: events.clone(),
             metrics: self.metrics.clone(),
-            hub: Some(self.clone()),
-        }
-    }
-}
-
-impl Pace for Hub {
-    fn is_busy(&self) -> bool {
-        self.is_busy()
-    }
-
-    fn is_foretelling(&self) -> bool {
-        self.queues.statuses.depth() > STATUS_WORKERS
-    }
-
-    fn can_wait(&self, binding: &Key) -> bool {
-        status::can_wait(self, binding)
-    }
-
-    fn reconsider(&self, binding: &Key) {
-        if status::is_foretold(self, binding) {
-            self.queues.statuses.add(binding.clone());
-        }
-    }
-}
-
-/// A cache, whatever it holds.
-pub trait Feed: Sync {
-    fn run<'a>(&'a self, client: &'a Client, scope: &'a Scope) -> BoxFuture<'a, Infallible>;
-    fn synced(&self) -> BoxFuture<'_, ()>;
-}
-
-impl<T: Send + Sync + 'static> Feed for Cache<T> {
-    fn run<'a>(&'a self, client: &'a Client, scope: &'a Scope) -> BoxFuture<'a, Infallible> {
-        Cache::run(self, client, scope).boxed()
-    }
-
-    fn synced(&self) -> BoxFuture<'_, ()> {
-        let wait = async {
-            if let Err(error) = self.try_synced().await {
-                let hint = if Error::is_not_found(&error) { "; is this a hub that navarch installed?" } else { "" };
-                tracing::warn!("cannot list the hub's {} yet: {error}{hint}", self.resource().plural);
-            }
-            Cache::synced(self).await;
+            probing,
         };
-        wait.boxed()
+        let role_bindings = self.unified_auth.role_bindings.clone();
+        let clusters = Clusters::new(executor.clone(), linker, caches.namespaces.clone(), role_bindings);
+        let autoscalers =
+            Arc::new(Autoscalers { client: client.clone(), index: index.clone(), templates: templates.clone() });
+
+        let (health, named) = (&self.metrics.health, Controller::named);
+        let sync_namespace = |name| namespaces::reconcile(executor.clone(), name);
+        let sync_cluster = |cluster| namespaces::reconcile_cluster(executor.clone(), cluster);
+        let quota = |key| quotas::reconcile(executor.clone(), caches.quotas.clone(), key);
+        let finalizer = |key| works.clone().settle_finalizer(key);
+        let unified_auth = |cluster| self.unified_auth.clone().reconcile(cluster);
+        let controllers: Vec<BoxFuture<'_, Infallible>> = vec![
+            self.propagate().boxed(),
+            self.rollouts.clone().run(health, &queues.rollouts, &queues.revisions).boxed(),
+            self.policies.clone().run(health, &self.kinds.discovered).boxed(),
+            self.reactions.clone().run(health).boxed(),
+            self.rebalancers.clone().run(health).boxed(),
+            drive(named("namespace"), health, &queues.namespaces, 4, sync_namespace).boxed(),
+            drive(named("cluster-namespaces"), health, &queues.cluster_namespaces, 2, sync_cluster).boxed(),
+            drive(named("cluster"), health, &queues.clusters, 4, |it| clusters.clone().reconcile(it)).boxed(),
+            drive(named("work-finalizer"), health, &queues.work_finalizers, WORKERS, finalizer).boxed(),
+            drive(named("unified-auth"), health, &queues.unified_auth, 2, unified_auth).boxed(),
+            drive(named("quota"), health, &queues.quotas, 2, quota).boxed(),
+            drive(named("autoscalers"), health, &queues.autoscalers, 2, |it| autoscalers.clone().reconcile(it)).boxed(),
+            approval::run(client, &caches.clusters, health).boxed(),
+            profiles::run(client, &caches.clusters, rules, events, health).boxed(),
+            rules.follow(|changes| index.update(|index| index.rules_changed(|gvk| changes.covers(gvk)))).boxed(),
+        ];
+        together(controllers).await
+    }
+
+    /// Delivers templates, and writes their status.
+    async fn propagate(&self) -> Infallible {
+        let Executor { client, index, works, rules, events, templates, .. } = &*self.executor;
+        let (bindings, queues, health) = (&self.caches.bindings, &self.queues, &self.metrics.health);
+        let template_status = Arc::new(TemplateStatus {
+            client: client.clone(),
+            index: index.clone(),
+            templates: templates.clone(),
+            rules: rules.clone(),
+            events: events.clone(),
+            pruned: Default::default(),
+        });
+        let statuses = Arc::new(Statuses {
+            client: client.clone(),
+            index: index.clone(),
+            bindings: bindings.clone(),
+            template_status: template_status.clone(),
+            events: events.clone(),
+            queue: queues.tasks.clone(),
+            waiting_since: Default::default(),
+        });
+        let pipeline = Arc::new(Pipeline {
+            executor: self.executor.clone(),
+            bindings: bindings.clone(),
+            template_status,
+            queue: queues.tasks.clone(),
+            metrics: self.metrics.clone(),
+        });
+        let controllers = ["pipeline", "binding-status", "work-status"].map(Controller::named);
+        let owner = |task: &Task| match task {
+            Task::Template(_) => 0,
+            Task::TemplateStatus(_) | Task::BindingStatus(_) => 1,
+            Task::Checkpoint(_) => 2,
+        };
+        let reconcile = |task| match task {
+            Task::Template(template) => pipeline.clone().reconcile(template).boxed(),
+            Task::TemplateStatus(binding) => statuses.clone().reconcile_template(binding).boxed(),
+            Task::BindingStatus(binding) => statuses.clone().reconcile_binding(binding).boxed(),
+            Task::Checkpoint(work) => works.clone().checkpoint(work).boxed(),
+        };
+        let orphans = |binding| pipeline.clone().reconcile_orphans(binding);
+        let reservations = |binding| pipeline.clone().refresh_reservation(binding);
+        let all = vec![
+            drive_several(&controllers, owner, health, &queues.tasks, WORKERS, reconcile).boxed(),
+            drive(Controller::named("orphans"), health, &queues.orphans, 2, orphans).boxed(),
+            drive(Controller::named("ledger"), health, &queues.reservations, 1, reservations).boxed(),
+        ];
+        together(all).await
     }
 }

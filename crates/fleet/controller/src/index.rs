@@ -1,45 +1,63 @@
-//! A map from one key to many, kept beside a cache so that a change finds what it touches without a scan.
+//! The planner's index, shared by the watches that write it and the controllers that read it.
+//!
+//! A change and the queueing of what it makes dirty are one step. So whoever holds the lock has seen every change whose
+//! keys are queued, and a change that it has not seen queues its keys afterwards.
 
-use std::collections::HashMap;
-use std::hash::Hash;
+use std::sync::Arc;
 
-use parking_lot::RwLock;
+use navarch_planner::{Dirty, Index};
+use navarch_runtime::{Cache, Key};
+use parking_lot::{RwLock, RwLockReadGuard, RwLockUpgradableReadGuard, RwLockWriteGuard};
 
-/// Most keys have a few values, for which a sorted list is a fraction of a set's size.
-pub struct Index<K, V>(RwLock<HashMap<K, Vec<V>>>);
+/// Queues a dirty key. It must not lock the index.
+type Route = Box<dyn Fn(&Index, Dirty) + Send + Sync>;
 
-impl<K, V> Default for Index<K, V> {
-    fn default() -> Self {
-        Self(RwLock::default())
-    }
+pub struct SharedIndex {
+    index: RwLock<Index>,
+    route: Route,
 }
 
-impl<K: Clone + Eq + Hash, V: Clone + Ord> Index<K, V> {
-    pub fn get(&self, key: &K) -> Vec<V> {
-        self.0.read().get(key).cloned().unwrap_or_default()
+impl SharedIndex {
+    pub fn new(index: Index, route: impl Fn(&Index, Dirty) + Send + Sync + 'static) -> Arc<Self> {
+        Arc::new(Self { index: RwLock::new(index), route: Box::new(route) })
     }
 
-    pub fn keys(&self) -> Vec<K> {
-        self.0.read().keys().cloned().collect()
+    /// No cache may be written while this is held.
+    pub fn read(&self) -> RwLockReadGuard<'_, Index> {
+        self.index.read()
     }
 
-    /// Files `value` under `new` instead of `old`, in one step.
-    pub fn refile(&self, value: &V, old: impl IntoIterator<Item = K>, new: impl IntoIterator<Item = K>) {
-        let mut index = self.0.write();
-        for key in old {
-            let Some(values) = index.get_mut(&key) else { continue };
-            if let Ok(at) = values.binary_search(value) {
-                values.remove(at);
-            }
-            if values.is_empty() {
-                index.remove(&key);
-            }
+    pub fn update<T>(&self, change: impl FnOnce(&mut Index) -> T) -> T {
+        self.change_and_route(self.index.write(), change)
+    }
+
+    /// Calls `decide`, and then `commit` with no other change in between. Readers go on during the first.
+    pub fn decide_and_commit<T, E>(
+        &self,
+        decide: impl FnOnce(&Index) -> Result<T, E>,
+        commit: impl FnOnce(&mut Index, &T),
+    ) -> Result<T, E> {
+        let index = self.index.upgradable_read();
+        let decision = decide(&index)?;
+        self.change_and_route(RwLockUpgradableReadGuard::upgrade(index), |index| commit(index, &decision));
+        Ok(decision)
+    }
+
+    /// Has `set` called with each change of `cache`, before the cache tells anyone else or takes the next.
+    pub fn follow<T: Send + Sync + 'static>(
+        self: &Arc<Self>,
+        cache: &Cache<T>,
+        set: impl Fn(&mut Index, &Key, Option<Arc<T>>) + Send + Sync + 'static,
+    ) {
+        let shared = self.clone();
+        cache.subscribe(move |key, _, new| shared.update(|index| set(index, key, new.cloned())));
+    }
+
+    fn change_and_route<T>(&self, mut index: RwLockWriteGuard<'_, Index>, change: impl FnOnce(&mut Index) -> T) -> T {
+        let result = change(&mut index);
+        for dirty in index.take_dirty() {
+            (self.route)(&index, dirty);
         }
-        for key in new {
-            let values = index.entry(key).or_insert_with(|| Vec::with_capacity(1));
-            if let Err(at) = values.binary_search(value) {
-                values.insert(at, value.clone());
-            }
-        }
+        result
     }
 }

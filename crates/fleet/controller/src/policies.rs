@@ -1,49 +1,65 @@
 //! Looks after propagation policies themselves: their finalizer, and selectors that can match nothing.
 
+use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Context;
 use navarch_api::Gvk;
-use navarch_api::policy::{Policy, ResourceSelector};
-use navarch_runtime::{Discovery, Key, Next};
+use navarch_api::policy::ResourceSelector;
+use navarch_runtime::{Controller, Discovery, Health, Key, Next, Queue, drive, finalizers};
+use tokio::sync::Notify;
 
-use crate::hub::Hub;
-use crate::templates::GroupKind;
-use navarch_runtime::finalizers;
+use crate::executor::Executor;
 
-/// How often a deleted policy is checked for claims that the pipeline has yet to release.
-const RELEASE_POLL: Duration = Duration::from_millis(100);
-
-pub async fn reconcile(hub: Arc<Hub>, key: Key) -> anyhow::Result<Next> {
-    let Some(policy) = hub.policies.get(&key) else { return Ok(Next::Done) };
-    let (client, cache, metadata) = (&hub.client, hub.policies.cache(&key), &policy.metadata);
-    if policy.is_terminating() {
-        if policy.spec.resource_selectors.iter().any(|selector| may_hold_claims(&hub, &policy, selector)) {
-            return Ok(Next::After(RELEASE_POLL));
-        }
-        let released = finalizers::release(client, cache, metadata, &[policy.finalizer()]).await;
-        return released.map(|()| Next::Done).context("cannot remove the policy's finalizer");
-    }
-    let held = finalizers::hold(client, cache, metadata, policy.finalizer(), Some(policy.id_label())).await;
-    held.context("cannot add the policy's finalizer")?;
-    let discovery = hub.templates.discovery();
-    for problem in policy.spec.resource_selectors.iter().filter_map(|selector| wrong_version(&discovery, selector)) {
-        let subject = crate::subject(cache.resource(), &key, metadata.uid.as_deref().unwrap_or_default());
-        hub.events.warn(subject, "SelectorMatchesNothing", problem);
-    }
-    Ok(Next::Done)
+pub struct Policies {
+    executor: Arc<Executor>,
+    queue: Arc<Queue<Key>>,
 }
 
-fn may_hold_claims(hub: &Hub, policy: &Policy, selector: &ResourceSelector) -> bool {
-    let kind = GroupKind::new(&selector.api_version, &selector.kind);
-    if hub.templates.of_kind(&kind).is_none() {
-        return hub.will_list(&kind);
+impl Policies {
+    pub fn new(executor: Arc<Executor>, queue: Arc<Queue<Key>>) -> Arc<Self> {
+        for cache in executor.policies.both() {
+            let queue = queue.clone();
+            cache.subscribe(move |key, _, _| queue.add(key.clone()));
+        }
+        Arc::new(Self { executor, queue })
     }
-    let templates = hub.templates.select(&kind, policy.namespace().unwrap_or(&selector.namespace), &selector.name);
-    let mut claims =
-        templates.iter().filter(|it| !it.terminating).filter_map(|it| it.facts.labels.get(policy.id_label()));
-    claims.any(|id| Some(id.as_str()) == policy.permanent_id())
+
+    /// `discovered` is notified when the hub serves other kinds or versions than it did.
+    pub async fn run(self: Arc<Self>, health: &Health, discovered: &Notify) -> Infallible {
+        let follow_discovery = async {
+            loop {
+                discovered.notified().await;
+                self.executor.policies.values().iter().for_each(|policy| self.queue.add(policy.key()));
+            }
+        };
+        tokio::select! {
+            never = drive(Controller::named("policy"), health, &self.queue, 2, |key| self.clone().reconcile(key)) => never,
+            never = follow_discovery => never,
+        }
+    }
+
+    async fn reconcile(self: Arc<Self>, key: Key) -> anyhow::Result<Next> {
+        let Executor { client, index, policies, templates, events, .. } = &*self.executor;
+        let Some(policy) = policies.get(&key) else { return Ok(Next::Done) };
+        let (cache, metadata) = (policies.cache(&key), &policy.metadata);
+        if policy.is_terminating() {
+            // The release of each claim makes the policy dirty.
+            if !index.read().may_hold_claims(&policy) {
+                let released = finalizers::release(client, cache, metadata, &[policy.finalizer()]).await;
+                released.context("cannot remove the policy's finalizer")?;
+            }
+            return Ok(Next::Done);
+        }
+        let held = finalizers::hold(client, cache, metadata, policy.finalizer(), Some(policy.id_label())).await;
+        held.context("cannot add the policy's finalizer")?;
+        let discovery = templates.discovery();
+        for problem in policy.spec.resource_selectors.iter().filter_map(|selector| wrong_version(&discovery, selector))
+        {
+            events.warn(policy.subject(), "SelectorMatchesNothing", problem);
+        }
+        Ok(Next::Done)
+    }
 }
 
 fn wrong_version(discovery: &Discovery, selector: &ResourceSelector) -> Option<String> {

@@ -23,6 +23,10 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Scoped<T> {
         if key.namespace.is_empty() { &self.global } else { &self.namespaced }
     }
 
+    pub fn both(&self) -> [&Cache<T>; 2] {
+        [&self.namespaced, &self.global]
+    }
+
     pub fn get(&self, key: &Key) -> Option<Arc<T>> {
         self.cache(key).get(key)
     }
@@ -42,9 +46,4 @@ pub fn typed<T: DeserializeOwned + Send + Sync + 'static>(
         metadata(&mut object).managed_fields = None;
         Ok(object)
     })
-}
-
-/// The key's namespace, or `None` for the cluster-scoped twin.
-pub fn scope(key: &Key) -> Option<&str> {
-    Some(key.namespace.as_str()).filter(|namespace| !namespace.is_empty())
 }

@@ -12,44 +12,63 @@ use navarch_api::keys::annotation::{self, SUCCESS_EVENTS};
 use navarch_api::keys::condition::{DISPATCHING, SCHEDULED};
 use navarch_api::keys::{IMPERSONATOR, label};
 use navarch_api::names;
+use navarch_api::observation::Observation;
 use navarch_api::quota::Quota;
 use navarch_api::work::{ResourceHealth, Work};
-use navarch_runtime::{Key, Subject};
+use navarch_planner::{Index, StoredNamespace, StoredWork};
+use navarch_runtime::{Cache, Key, Recorder};
 
-use crate::hub::Hub;
-use crate::namespaces::{StoredNamespace, asks_for};
-use crate::triggers::{Version, on};
-use crate::works::StoredWork;
+use crate::caches::Caches;
+use crate::index::SharedIndex;
 
-/// Call this as the leader, once the caches are filled.
-pub fn subscribe(hub: &Arc<Hub>) {
-    on(hub, &hub.bindings.namespaced, binding_changed);
-    on(hub, &hub.bindings.global, binding_changed);
-    on(hub, &hub.works.cache, work_changed);
-    on(hub, &hub.clusters, cluster_changed);
-    on(hub, &hub.namespaces, namespace_changed);
-    on(hub, &hub.quotas, quota_changed);
+type Version<'a, T> = Option<&'a Arc<T>>;
+
+struct Reporter<'a> {
+    index: &'a Index,
+    successes: &'a Recorder,
 }
 
-fn binding_changed(hub: &Hub, key: &Key, old: Version<Binding>, new: Version<Binding>) {
-    let Some(new) = new.filter(|_| asks_for(hub, &key.namespace, SUCCESS_EVENTS)) else { return };
+/// Call this as the leader, once the caches are filled.
+pub fn subscribe(caches: &Caches, works: &Cache<StoredWork>, index: &Arc<SharedIndex>, successes: Recorder) {
+    let context = (index.clone(), Arc::new(successes));
+    on(&context, &caches.bindings.namespaced, binding_changed);
+    on(&context, &caches.bindings.global, binding_changed);
+    on(&context, works, work_changed);
+    on(&context, &caches.clusters, cluster_changed);
+    on(&context, &caches.namespaces, namespace_changed);
+    on(&context, &caches.quotas, quota_changed);
+}
+
+fn on<T: Send + Sync + 'static>(
+    context: &(Arc<SharedIndex>, Arc<Recorder>),
+    cache: &Cache<T>,
+    changed: fn(&Reporter, &Key, Version<T>, Version<T>),
+) {
+    let (index, successes) = context.clone();
+    cache.subscribe(move |key, old, new| {
+        changed(&Reporter { index: &index.read(), successes: &successes }, key, old, new)
+    });
+}
+
+fn binding_changed(reporter: &Reporter, key: &Key, old: Version<Binding>, new: Version<Binding>) {
+    let Some(new) = new.filter(|_| reporter.index.asks_for(&key.namespace, SUCCESS_EVENTS)) else { return };
     let old = old.cloned().unwrap_or_default();
-    spec_changed(hub, &old, new);
+    spec_changed(reporter, &old, new);
     if new.status.last_scheduled_time != old.status.last_scheduled_time
         && condition::is_true(&new.status.conditions, SCHEDULED)
     {
-        note_on_both(hub, new, "ScheduleBindingSucceed", &format!("it is placed in {}", placement(new)));
+        note_on_both(reporter, new, "ScheduleBindingSucceed", &format!("it is placed in {}", placement(new)));
     }
     let items = &new.status.aggregated_status;
     if *items != old.status.aggregated_status {
         let healthy = items.iter().filter(|item| item.health == Some(ResourceHealth::Healthy)).count();
         let message = format!("it is healthy in {healthy} of {} clusters", items.len());
-        note_on_both(hub, new, "AggregateStatusSucceed", &message);
+        note_on_both(reporter, new, "AggregateStatusSucceed", &message);
     }
 }
 
-fn spec_changed(hub: &Hub, old: &Binding, new: &Binding) {
-    let note = |reason, message: String| hub.successes.note(template_of(new), reason, message);
+fn spec_changed(reporter: &Reporter, old: &Binding, new: &Binding) {
+    let note = |reason, message: String| reporter.successes.note(new.spec.resource.subject(), reason, message);
     let (before, spec) = (&old.spec, &new.spec);
     let claim = |it: &Binding| it.label(label::POLICY_ID).or(it.label(label::CLUSTER_POLICY_ID)).map(str::to_owned);
     let policy = new.annotation(annotation::POLICY_NAME).or(new.annotation(annotation::CLUSTER_POLICY_NAME));
@@ -69,24 +88,29 @@ fn spec_changed(hub: &Hub, old: &Binding, new: &Binding) {
     // Whoever writes a binding can name any parent in it, and must cause no Event in another namespace.
     let parents = spec.required_by.iter().filter(|parent| parent.namespace == new.namespace().unwrap_or_default());
     for parent in parents.filter(|parent| !before.required_by.contains(parent)) {
-        if let Some(parent) = hub.bindings.get(&Key::new(&parent.namespace, &parent.name)) {
-            let message = format!("{} {} follows it to {}", spec.resource.kind, spec.resource.name, placement(&parent));
-            hub.successes.note(hub.binding_subject(&parent), "SyncScheduleResultToDependenciesSucceed", message);
+        if let Some(parent) = reporter.index.binding(&Key::new(&parent.namespace, &parent.name)) {
+            let message = format!("{} {} follows it to {}", spec.resource.kind, spec.resource.name, placement(parent));
+            reporter.successes.note(parent.subject(), "SyncScheduleResultToDependenciesSucceed", message);
         }
     }
 }
 
-fn work_changed(hub: &Hub, _: &Key, old: Version<StoredWork>, new: Version<StoredWork>) {
-    let namespace = |work: &StoredWork| work.object.as_ref().map(|it| it.key.namespace.clone()).unwrap_or_default();
-    let Some(new) = new.filter(|work| !work.terminating && asks_for(hub, &namespace(work), SUCCESS_EVENTS)) else {
+fn work_changed(reporter: &Reporter, _: &Key, old: Version<StoredWork>, new: Version<StoredWork>) {
+    let Some(new) =
+        new.filter(|work| !work.terminating && reporter.index.asks_for(work.object_namespace(), SUCCESS_EVENTS))
+    else {
         return;
     };
     let (before, work) = (old.map(|old| old.full()).unwrap_or_default(), new.full());
     if before.metadata.generation != work.metadata.generation {
-        work_written(hub, new, &work);
+        work_written(reporter, new, &work);
     }
-    let note = |reason, message: &str| hub.successes.note(new.subject(), reason, message);
-    if new.applied && old.is_none_or(|old| !old.applied) {
+    let note = |reason, message: &str| reporter.successes.note(new.subject(), reason, message);
+    let is_applied = |work: &Work| {
+        let observed = Observation::from_status(work.status.clone(), work.metadata.generation.unwrap_or_default());
+        observed.outcome.is_some_and(|outcome| outcome.is_applied())
+    };
+    if is_applied(&work) && !is_applied(&before) {
         note("SyncSucceed", &format!("the cluster holds generation {}", new.generation));
     }
     let dispatches = |work: &Work| condition::find(&work.status.conditions, DISPATCHING).map(Condition::is_true);
@@ -105,51 +129,51 @@ fn work_changed(hub: &Hub, _: &Key, old: Version<StoredWork>, new: Version<Store
     }
 }
 
-fn work_written(hub: &Hub, stored: &StoredWork, work: &Work) {
+fn work_written(reporter: &Reporter, stored: &StoredWork, work: &Work) {
     let cluster = stored.cluster();
-    if let Some(binding) = stored.binding.as_ref().and_then(|key| hub.bindings.get(key)) {
+    if let Some(binding) = stored.binding.as_ref().and_then(|key| reporter.index.binding(key)) {
         // One message for all of its clusters, which the recorder writes once.
-        let message = format!("Works are written for {}", placement(&binding));
-        note_on_both(hub, &binding, "SyncWorkSucceed", &message);
+        let message = format!("Works are written for {}", placement(binding));
+        note_on_both(reporter, binding, "SyncWorkSucceed", &message);
         let keys = [annotation::APPLIED_OVERRIDES, annotation::APPLIED_CLUSTER_OVERRIDES];
         if keys.iter().any(|key| work.annotation(key).is_some()) {
             let message = format!("overrides change its copy in {cluster}");
-            hub.successes.note(template_of(&binding), "ApplyOverridePolicySucceed", message);
+            reporter.successes.note(binding.spec.resource.subject(), "ApplyOverridePolicySucceed", message);
         }
-    } else if let Some(quota) = stored.quota.as_ref().and_then(|key| hub.quotas.get(key)) {
-        hub.successes.note(
-            crate::quotas::subject(hub, &quota),
-            "SyncWorkSucceed",
-            format!("its Work for {cluster} is written"),
-        );
-    } else if let Some(object) = stored.object.as_ref().filter(|object| object.key.name == IMPERSONATOR) {
+    } else if let Some(quota) = stored.quota.as_ref().and_then(|key| reporter.index.quota(key)) {
+        reporter.successes.note(quota.subject(), "SyncWorkSucceed", format!("its Work for {cluster} is written"));
+    } else if let Some(object) = stored.object.as_ref().filter(|object| object.name == IMPERSONATOR) {
         let message = format!("generation {} of {object} is written", stored.generation);
-        note_on_cluster(hub, cluster, "SyncImpersonationConfigSucceed", message);
+        note_on_cluster(reporter, cluster, "SyncImpersonationConfigSucceed", message);
     }
 }
 
-fn cluster_changed(hub: &Hub, _: &Key, old: Version<Cluster>, new: Version<Cluster>) {
+fn cluster_changed(reporter: &Reporter, _: &Key, old: Version<Cluster>, new: Version<Cluster>) {
     let Some((old, new)) = old.zip(new) else { return };
-    if old.spec.taints != new.spec.taints && asks_for(hub, "", SUCCESS_EVENTS) {
+    if old.spec.taints != new.spec.taints && reporter.index.asks_for("", SUCCESS_EVENTS) {
         let taints = Vec::from_iter(new.spec.taints.iter().map(ToString::to_string)).join(", ");
-        hub.successes.note(crate::clusters::subject(new), "TaintClusterSucceed", format!("its taints are [{taints}]"));
+        reporter.successes.note(new.public_subject(), "TaintClusterSucceed", format!("its taints are [{taints}]"));
     }
 }
 
-fn namespace_changed(hub: &Hub, key: &Key, old: Version<StoredNamespace>, new: Version<StoredNamespace>) {
+fn namespace_changed(reporter: &Reporter, key: &Key, old: Version<StoredNamespace>, new: Version<StoredNamespace>) {
     let (reason, change) = match (old, new) {
         (None, Some(_)) => ("CreateExecutionSpaceSucceed", "created"),
         (Some(_), None) => ("RemoveExecutionSpaceSucceed", "removed"),
         _ => return,
     };
-    if let Some(cluster) = names::cluster_of_namespace(&key.name).filter(|_| asks_for(hub, "", SUCCESS_EVENTS)) {
-        note_on_cluster(hub, cluster, reason, format!("namespace {} is {change}", key.name));
+    if let Some(cluster) =
+        names::cluster_of_namespace(&key.name).filter(|_| reporter.index.asks_for("", SUCCESS_EVENTS))
+    {
+        note_on_cluster(reporter, cluster, reason, format!("namespace {} is {change}", key.name));
     }
 }
 
-fn quota_changed(hub: &Hub, key: &Key, old: Version<Quota>, new: Version<Quota>) {
-    let Some((old, new)) = old.zip(new).filter(|_| asks_for(hub, &key.namespace, SUCCESS_EVENTS)) else { return };
-    let note = |reason, message: String| hub.successes.note(crate::quotas::subject(hub, new), reason, message);
+fn quota_changed(reporter: &Reporter, key: &Key, old: Version<Quota>, new: Version<Quota>) {
+    let Some((old, new)) = old.zip(new).filter(|_| reporter.index.asks_for(&key.namespace, SUCCESS_EVENTS)) else {
+        return;
+    };
+    let note = |reason, message: String| reporter.successes.note(new.subject(), reason, message);
     let (before, status) = (&old.status, &new.status);
     if before.aggregated_status != status.aggregated_status {
         note("AggregateStatusSucceed", format!("{} clusters report their usage", status.aggregated_status.len()));
@@ -159,20 +183,15 @@ fn quota_changed(hub: &Hub, key: &Key, old: Version<Quota>, new: Version<Quota>)
     }
 }
 
-fn note_on_both(hub: &Hub, binding: &Binding, reason: &'static str, message: &str) {
-    hub.successes.note(template_of(binding), reason, message);
-    hub.successes.note(hub.binding_subject(binding), reason, message);
+fn note_on_both(reporter: &Reporter, binding: &Binding, reason: &'static str, message: &str) {
+    reporter.successes.note(binding.spec.resource.subject(), reason, message);
+    reporter.successes.note(binding.subject(), reason, message);
 }
 
-fn note_on_cluster(hub: &Hub, name: &str, reason: &'static str, message: String) {
-    if let Some(cluster) = hub.cluster(name) {
-        hub.successes.note(crate::clusters::subject(&cluster), reason, message);
+fn note_on_cluster(reporter: &Reporter, name: &str, reason: &'static str, message: String) {
+    if let Some(cluster) = reporter.index.fleet().get(name) {
+        reporter.successes.note(cluster.public_subject(), reason, message);
     }
-}
-
-fn template_of(binding: &Binding) -> Subject {
-    let it = binding.spec.resource.clone();
-    Subject { api_version: it.api_version, kind: it.kind, namespace: it.namespace, name: it.name, uid: it.uid }
 }
 
 fn placement(binding: &Binding) -> String {

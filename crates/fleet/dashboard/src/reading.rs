@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use navarch_api::ObjectRef;
 use navarch_api::cluster::Cluster;
 use navarch_api::rollout::RolloutStatus;
-use navarch_inspect::{ClusterStatus, Id, Loss, Status, Trouble, Watched, WorkloadStatus};
+use navarch_inspect::{ClusterStatus, Loss, Status, Trouble, Watched, WorkloadStatus};
 use navarch_planner::Skips;
 use parking_lot::Mutex;
 
@@ -24,7 +25,7 @@ pub struct Reading {
     /// Worst first, and of equals those with replicas first.
     pub(crate) workloads: Vec<Workload>,
     pub(crate) troubles: Vec<Trouble>,
-    pub(crate) rollouts: BTreeMap<Id, RolloutStatus>,
+    pub(crate) rollouts: BTreeMap<ObjectRef, RolloutStatus>,
     /// The last one asked for, since turning its pages asks again.
     pub(crate) loss: Mutex<Option<(String, Arc<Loss>)>>,
 }
@@ -66,7 +67,7 @@ impl Reading {
 
 impl Workload {
     /// An object whose health is not known is no worse than a healthy one.
-    fn rank(&self) -> (Standing, bool, &Id) {
+    fn rank(&self) -> (Standing, bool, &ObjectRef) {
         (self.standing.min(Standing::Applied), self.status.replicas.is_empty(), &self.status.id)
     }
 }

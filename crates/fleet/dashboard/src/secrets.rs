@@ -3,8 +3,7 @@
 //! A value could also hide in an annotation, in what an override sets, or in words that a member's admission webhook or
 //! a user's script chose. So all of those are withheld, whatever they look like.
 
-use navarch_api::binding::{Binding, ObjectReference};
-use navarch_api::keys::waiting;
+use navarch_api::binding::{Binding, ObjectReference, Severity};
 use navarch_inspect::Story;
 
 pub const HIDDEN: &str = "***";
@@ -20,9 +19,8 @@ pub fn screen_reports(binding: &mut Binding) {
         return;
     }
     for report in &mut binding.status.aggregated_status {
-        let message = &report.applied_message;
-        let is_ours = waiting::PASSING.iter().chain(&waiting::HELD).any(|start| message.starts_with(start));
-        if !message.is_empty() && !is_ours {
+        let is_ours = report.reason.is_some_and(|code| code.severity() != Severity::Failed);
+        if !report.applied_message.is_empty() && !is_ours {
             report.applied_message = WITHHELD.into();
         }
     }
@@ -45,9 +43,9 @@ mod tests {
     use super::*;
 
     #[track_caller]
-    fn check(kind: &str, message: &str, expected: &str) {
+    fn check(kind: &str, code: Option<&str>, message: &str, expected: &str) {
         let spec = json!({"resource": {"apiVersion": "v1", "kind": kind, "name": "a"}});
-        let binding = json!({"spec": spec, "status": {"aggregatedStatus": [{"appliedMessage": message}]}});
+        let binding = json!({"spec": spec, "status": {"aggregatedStatus": [{"appliedMessage": message, "navarch.io/reason": code}]}});
         let mut binding = serde_json::from_value(binding).unwrap();
         screen_reports(&mut binding);
         assert_eq!(binding.status.aggregated_status[0].applied_message, expected);
@@ -55,9 +53,10 @@ mod tests {
 
     #[test]
     fn a_members_words_about_a_secret_are_withheld() {
-        check("Secret", "cannot apply Secret a: hunter2 is too short", WITHHELD);
-        check("Secret", waiting::PENDING, waiting::PENDING);
-        check("Secret", "", "");
-        check("ConfigMap", "cannot apply ConfigMap a: no", "cannot apply ConfigMap a: no");
+        check("Secret", Some("ApplyFailed"), "cannot apply Secret a: hunter2 is too short", WITHHELD);
+        check("Secret", None, "the cluster has not applied hunter2", WITHHELD);
+        check("Secret", Some("Pending"), "not yet", "not yet");
+        check("Secret", None, "", "");
+        check("ConfigMap", Some("ApplyFailed"), "cannot apply ConfigMap a: no", "cannot apply ConfigMap a: no");
     }
 }

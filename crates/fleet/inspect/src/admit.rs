@@ -12,7 +12,7 @@ use navarch_api::policy::Policy;
 use navarch_api::quota::Quota;
 use navarch_api::rollout::{self, RolloutPolicy};
 use navarch_api::validate::{self, Fault};
-use navarch_api::{Gvk, ObjectMeta, defaults, names, warnings};
+use navarch_api::{Gvk, ObjectMeta, ObjectRef, defaults, names, warnings};
 use navarch_manifests::{Document, Problem};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -20,7 +20,7 @@ use serde_json::Value;
 
 use crate::scope::{Scopes, is_built_in};
 use crate::snapshot::Snapshot;
-use crate::{Id, Options, built_in, secret};
+use crate::{Options, built_in, secret};
 
 /// The kinds that steer propagation.
 pub const OWN_KINDS: [Kind; 13] = [
@@ -46,8 +46,8 @@ pub enum Validation {
     Off,
 }
 
-pub fn own_kind(id: &Id) -> Option<Kind> {
-    OWN_KINDS.into_iter().find(|kind| id.is(kind))
+pub fn own_kind(id: &ObjectRef) -> Option<Kind> {
+    OWN_KINDS.into_iter().find(|kind| kind.includes(id))
 }
 
 /// Gives each object its namespace and checks its fields. Of an object given twice, the last counts.
@@ -56,9 +56,9 @@ pub fn identify(
     mut scopes: Scopes,
     options: &Options,
     warnings: &mut Vec<String>,
-) -> Result<BTreeMap<Id, Document>, Problem> {
-    documents.iter().filter(|it| Id::of(&it.value).is_crd()).for_each(|crd| scopes.learn_crd(&crd.value));
-    let mut objects = BTreeMap::<Id, Document>::new();
+) -> Result<BTreeMap<ObjectRef, Document>, Problem> {
+    documents.iter().filter(|it| ObjectRef::of(&it.value).is_crd()).for_each(|crd| scopes.learn_crd(&crd.value));
+    let mut objects = BTreeMap::<ObjectRef, Document>::new();
     for mut document in documents {
         check_type(&document)?;
         set_namespace(&mut document, &scopes, options)?;
@@ -66,7 +66,7 @@ pub fn identify(
             built_in::check(&document)?;
         }
         secret::store(&mut document.value);
-        let id = Id::of(&document.value);
+        let id = ObjectRef::of(&document.value);
         if let Some(earlier) = objects.get(&id) {
             warnings.push(document.problem("", format!("replaces the one at {}", earlier.location())).to_string());
             inherit_identity(&mut document.value, &earlier.value);
@@ -156,7 +156,7 @@ pub fn admit(
     warnings: &mut Vec<String>,
 ) -> Result<Value, Problem> {
     let mut judge = Judge { document, warnings };
-    match own_kind(&Id::of(&document.value)) {
+    match own_kind(&ObjectRef::of(&document.value)) {
         Some(kinds::PUBLIC_CLUSTER) => judge.admit(|cluster: &mut Cluster| {
             let default = if stored.is_some() { defaults::cluster } else { defaults::new_cluster };
             default(cluster, now.into());
@@ -192,10 +192,10 @@ pub fn admit(
 }
 
 /// Refuses a customization in the files that defines what another in `snapshot` already does.
-pub fn check_rivals(files: &BTreeMap<Id, Document>, snapshot: &Snapshot) -> Result<(), Problem> {
+pub fn check_rivals(files: &BTreeMap<ObjectRef, Document>, snapshot: &Snapshot) -> Result<(), Problem> {
     let all: Vec<ResourceInterpreterCustomization> = snapshot.decoded(&[kinds::INTERPRETER_CUSTOMIZATION]).collect();
     all.iter().try_for_each(|rules| {
-        let document = files.get(&Id::new(rules.api().gvk(), "", rules.name()));
+        let document = files.get(&ObjectRef::new(rules.api().gvk(), "", rules.name()));
         let fault = validate::customization_among(rules, &all).into_iter().next();
         document.zip(fault).map_or(Ok(()), |(document, fault)| Err(document.problem(&fault.field, fault.problem)))
     })

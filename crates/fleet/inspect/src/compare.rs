@@ -1,12 +1,13 @@
 //! What would happen in each cluster between one settled state and another.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
+use navarch_planner::Keep;
 use serde::Serialize;
 
-use crate::copies::{NOT_ALLOWED, SUSPENDED};
-use crate::dependencies::SYNCED;
-use crate::{FieldChange, Id, Note, Placed, State, Story, fields};
+use crate::findings::Departure;
+use crate::tell::Settled;
+use crate::{FieldChange, Note, Placed, State, Story, fields};
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -34,9 +35,11 @@ pub enum Action {
 }
 
 /// The stories of `after` and of what is gone from it, each with its changes and whether anything about it is new.
-pub fn compare(mut before: BTreeMap<Id, Story>, mut after: BTreeMap<Id, Story>, lost: &[String]) -> Vec<(Story, bool)> {
+pub fn compare(before: Settled, after: Settled, lost: &[String]) -> Vec<(Story, bool)> {
+    let (mut before, Settled { stories: mut after, deleted: mut departures, .. }) = (before.stories, after);
     for (id, story) in &before {
-        after.entry(id.clone()).or_insert_with(|| deleted(story));
+        let gone = || Story { departures: departures.remove(id).unwrap_or_default(), ..deleted(story) };
+        after.entry(id.clone()).or_insert_with(gone);
     }
     let with_changes = |mut story: Story| {
         let old = before.remove(&story.id);
@@ -63,15 +66,22 @@ fn deleted(story: &Story) -> Story {
     let mut gone = Story::new(story.id.clone(), story.api_version.clone(), story.claim.clone());
     gone.set_state(State::Deleted, Some(Note::new("Pruned", "it is not in the files")));
     gone.rollout = story.rollout.clone().filter(|it| it.deletion && it.with.is_none());
-    Story { policy: story.policy.clone(), replicas: story.replicas, preserved: story.preserved, ..gone }
+    Story { policy: story.policy.clone(), replicas: story.replicas, ..gone }
 }
 
 pub fn changes(before: Option<&Story>, after: &Story, lost: &[String]) -> Vec<Change> {
     let copies = before.into_iter().chain([after]).flat_map(|story| &story.clusters);
-    let clusters: BTreeSet<_> = copies.map(|placed| &placed.name).collect();
+    let mut clusters: BTreeSet<_> = copies.map(|placed| &placed.name).collect();
+    let was_kept =
+        |cluster: &String| before.is_some_and(|it| matches!(it.departures.get(cluster), Some(Departure::Kept(_))));
+    let is_gone = |departure: &Departure| !matches!(departure, Departure::Kept(_));
+    clusters.extend(after.departures.iter().filter(|(name, it)| was_kept(name) && is_gone(it)).map(|(name, _)| name));
     let change = |cluster: &String| {
         let (old, new) = (before.and_then(|story| story.cluster(cluster)), after.cluster(cluster));
         let (action, why) = match (before, new) {
+            (_, Some(new)) if old.is_none() && new.blocked.is_none() && was_kept(cluster) => {
+                (Action::Update, new.why.clone())
+            }
             (_, Some(new)) => arrival(old, new)?,
             _ if lost.contains(cluster) => (Action::Lose, Note::new("Lost", "the cluster is lost")),
             (before, None) => departure(before?, after, cluster),
@@ -105,44 +115,23 @@ fn arrival(old: Option<&Placed>, new: &Placed) -> Option<(Action, Note)> {
 
 fn departure(before: &Story, after: &Story, cluster: &str) -> (Action, Note) {
     let left_out = after.left_out.iter().find(|it| it.name == cluster).map(|it| it.why.clone());
-    if after.state != State::Deleted && before.cluster(cluster).is_some_and(|copy| copy.why.reason == SYNCED) {
+    if after.state != State::Deleted && before.cluster(cluster).is_some_and(|copy| copy.is_synced) {
         let cause = left_out.map(|why| format!(": {why}")).unwrap_or_default();
         return (Action::Release, Note::new("NotSynced", format!("the copy stays, but is no longer synced{cause}")));
     }
-    if after
-        .clusters
-        .iter()
-        .any(|copy| copy.blocked.as_ref().is_some_and(|why| ![SUSPENDED, NOT_ALLOWED].contains(&&*why.reason)))
-    {
-        return (Action::Hold, Note::new("Replacing", "the copy stays until the other clusters can have theirs"));
-    }
-    // The controllers give a Work its policy's new terms before they remove it.
-    let terms = if after.policy.is_some() { after } else { before };
-    if terms.preserved {
-        return (Action::Release, Note::new("Preserved", "preserveResourcesOnDeletion keeps the copy"));
-    }
-    let pruned = after.why.clone().filter(|_| after.state == State::Deleted);
-    (Action::Delete, left_out.or(pruned).unwrap_or_else(|| Note::new("NotNeeded", "nothing there needs it any more")))
-}
-
-#[cfg(test)]
-mod tests {
-    use navarch_api::Gvk;
-    use navarch_planner::PolicyRef;
-
-    use super::*;
-
-    fn story(cluster: &str, preserved: bool) -> Story {
-        let why = Note::new("Any", "any");
-        let mut story = Story::new(Id::new(Gvk::new("v1", "ConfigMap"), "shop", "a"), "v1".into(), why.clone());
-        story.add_cluster(cluster, why);
-        let policy = PolicyRef { kind: "PropagationPolicy", namespace: Some("shop".into()), name: "a".into() };
-        Story { policy: Some(policy), preserved, ..story }
-    }
-
-    #[test]
-    fn a_copy_leaves_on_the_terms_of_the_edited_policy() {
-        let action = |before, after| departure(&story("a", before), &story("b", after), "a").0;
-        assert_eq!([action(true, false), action(false, true)], [Action::Delete, Action::Release]);
+    match after.departures.get(cluster) {
+        Some(Departure::Kept(Keep::Unreplaced)) => {
+            (Action::Hold, Note::new("Replacing", "the copy stays until the other clusters can have theirs"))
+        }
+        Some(Departure::Kept(why)) => (Action::Hold, Note::new("Leaving", format!("the copy stays {why}"))),
+        Some(Departure::Released) => {
+            (Action::Release, Note::new("Preserved", "preserveResourcesOnDeletion keeps the copy"))
+        }
+        // With no step, the copy had yet to be made, or is a synced Namespace that goes with its owner.
+        Some(Departure::Removed) | None => {
+            let pruned = after.why.clone().filter(|_| after.state == State::Deleted);
+            let why = left_out.or(pruned).unwrap_or_else(|| Note::new("NotNeeded", "nothing there needs it any more"));
+            (Action::Delete, why)
+        }
     }
 }

@@ -1,11 +1,11 @@
 //! How far one copy has come, from what the controllers last reported.
 
-use navarch_api::binding::AggregatedStatusItem;
+use navarch_api::binding::{AggregatedStatusItem, ReasonCode, Severity};
 use navarch_api::cluster::{Cluster, ClusterSyncMode};
 use navarch_api::condition;
 use navarch_api::keys::condition::READY;
-use navarch_api::keys::waiting;
 use navarch_api::work::ResourceHealth;
+use navarch_planner::status::PENDING;
 use serde::Serialize;
 
 use crate::Note;
@@ -47,10 +47,10 @@ impl Delivery {
             (Some((state, why)), ..) => (state, why.message.clone()),
             (_, Some(why), _) => (DeliveryState::ClusterNotReady, why),
             (.., Some(report)) if report.applied => applied(report),
-            (.., Some(AggregatedStatusItem { applied_message: why, .. })) if !why.is_empty() => {
-                (unapplied(why), why.clone())
+            (.., Some(AggregatedStatusItem { applied_message: why, reason, .. })) if !why.is_empty() => {
+                (unapplied(*reason), why.clone())
             }
-            _ => (DeliveryState::Pending, waiting::PENDING.into()),
+            _ => (DeliveryState::Pending, PENDING.into()),
         };
         Self { cluster: name.into(), state, message }
     }
@@ -67,13 +67,12 @@ pub fn unreadiness(cluster: Option<&Cluster>) -> Option<String> {
     }
 }
 
-fn unapplied(why: &str) -> DeliveryState {
-    if waiting::HELD.iter().any(|start| why.starts_with(start)) {
-        DeliveryState::Held
-    } else if waiting::PASSING.iter().any(|start| why.starts_with(start)) {
-        DeliveryState::Pending
-    } else {
-        DeliveryState::Failed
+/// A message without a code is a member's own, from a Work's status.
+fn unapplied(code: Option<ReasonCode>) -> DeliveryState {
+    match code.map(ReasonCode::severity) {
+        Some(Severity::Held) => DeliveryState::Held,
+        Some(Severity::Pending) => DeliveryState::Pending,
+        Some(Severity::Failed) | None => DeliveryState::Failed,
     }
 }
 
@@ -95,10 +94,10 @@ mod tests {
 
     #[test]
     fn waiting_is_no_failure() {
-        assert_eq!(unapplied(waiting::LAZY), DeliveryState::Held);
-        assert_eq!(unapplied(&format!("{} a is gone", waiting::PURGING)), DeliveryState::Held);
-        assert_eq!(unapplied(waiting::EARLIER_REVISION), DeliveryState::Held);
-        assert_eq!(unapplied(waiting::REPLACING), DeliveryState::Pending);
-        assert_eq!(unapplied("cannot apply ConfigMap a: no"), DeliveryState::Failed);
+        assert_eq!(unapplied(Some(ReasonCode::Lazy)), DeliveryState::Held);
+        assert_eq!(unapplied(Some(ReasonCode::Purging)), DeliveryState::Held);
+        assert_eq!(unapplied(Some(ReasonCode::EarlierRevision)), DeliveryState::Held);
+        assert_eq!(unapplied(Some(ReasonCode::Replacing)), DeliveryState::Pending);
+        assert_eq!(unapplied(Some(ReasonCode::ApplyFailed)), DeliveryState::Failed);
     }
 }

@@ -5,7 +5,7 @@ use navarch_api::binding::AggregatedStatusItem;
 use navarch_api::keys::condition::APPLIED;
 use navarch_api::rollout::RolloutStatus;
 use navarch_api::work::Work;
-use navarch_api::{condition, kinds, names};
+use navarch_api::{ObjectRef, condition, kinds, names};
 use navarch_manifests::suggest;
 use navarch_planner::Skips;
 use navarch_runtime::{Client, Resource, Scope};
@@ -13,12 +13,12 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::admit::own_kind;
-use crate::copies::settle;
 use crate::delivery::unreadiness;
 use crate::hub::{Hub, Reach, is_forbidden};
 use crate::plan::find_nearest;
+use crate::trial::settle;
 use crate::world::World;
-use crate::{Delivery, DeliveryState, Error, Id, Placed, RolloutTarget, State, Story};
+use crate::{Delivery, DeliveryState, Error, Placed, RolloutTarget, State, Story};
 
 const NAMESAKES_SHOWN: usize = 5;
 
@@ -58,7 +58,7 @@ pub async fn explain(
     hub.read_templates(&reach, &mut snapshot, &rules, skips).await?;
 
     let world = World::of(&snapshot, skips);
-    let mut stories = settle(&world, &world.bindings).await.stories;
+    let mut stories = settle(&world).await.stories;
     let mut story = stories.remove(&id).ok_or_else(|| Error::NotFound(format!("{id} is not on the hub")))?;
     find_nearest(&mut story, &world);
     story.mask_secrets();
@@ -75,13 +75,13 @@ pub async fn explain(
     Ok(Explanation { story, delivery, progress })
 }
 
-async fn fetch(hub: &Hub<'_>, resource: &Resource, id: &Id) -> Result<Value, Error> {
+async fn fetch(hub: &Hub<'_>, resource: &Resource, id: &ObjectRef) -> Result<Value, Error> {
     if let Some(object) = hub.get(resource, &id.key()).await? {
         return Ok(object);
     }
     // The hints are a courtesy, so a failure to list is no error.
     let namesakes = hub.list(resource, &Scope::all().fields(format!("metadata.name={}", id.name))).await;
-    let flag = |namesake| format!("-n {}", Id::of(namesake).namespace);
+    let flag = |namesake| format!("-n {}", ObjectRef::of(namesake).namespace);
     let namesakes = namesakes.unwrap_or_default();
     let hint = match &namesakes.iter().take(NAMESAKES_SHOWN).map(flag).collect::<Vec<_>>()[..] {
         flags @ [_, ..] => format!("; did you mean {}?", flags.join(" or ")),
@@ -99,7 +99,7 @@ fn delivery(story: &Story, placed: &Placed, world: &World, reports: &[Aggregated
         placed.blocked.as_ref().map(|why| (if failed { DeliveryState::Failed } else { DeliveryState::Held }, why));
     let cluster = world.clusters.iter().find(|cluster| cluster.name() == placed.name);
     let report = reports.iter().find(|report| report.cluster_name == placed.name);
-    Delivery::of(&placed.name, unreadiness(cluster), blocked, report)
+    Delivery::of(&placed.name, unreadiness(cluster.map(|cluster| &**cluster)), blocked, report)
 }
 
 /// A synced Namespace has no binding to sum up its Works.
@@ -114,7 +114,7 @@ async fn namespace_reports(hub: &mut Hub<'_>, name: &str) -> Result<Vec<Aggregat
             applied: applied.is_true(),
             applied_message: applied.message.clone(),
             health: work.status.manifest_statuses.first().and_then(|status| status.health),
-            status: None,
+            ..AggregatedStatusItem::default()
         })
     };
     Ok(works.filter_map(report).collect())

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use navarch_api::Gvk;
+use navarch_api::ObjectRef;
 use navarch_api::binding::Binding;
 use navarch_api::kinds::{self, Kind};
 use navarch_api::policy::Policy;
@@ -13,12 +14,11 @@ use navarch_planner::{Skips, Template};
 use navarch_runtime::{Client, Discovery, Key, Resource, Scope};
 use serde_json::Value;
 
+use crate::Error;
 use crate::admit::own_kind;
-use crate::dependencies::declared;
 use crate::scope::Scopes;
 use crate::snapshot::{Snapshot, Source};
 use crate::world::{BINDINGS, OVERRIDES, POLICIES, ROLLOUT_POLICIES, World};
-use crate::{Error, Id};
 
 /// How many requests are under way at once.
 pub const CONCURRENCY: usize = 8;
@@ -32,7 +32,7 @@ pub enum Reach {
 }
 
 impl Reach {
-    pub fn of<'a>(ids: impl IntoIterator<Item = &'a Id>) -> Self {
+    pub fn of<'a>(ids: impl IntoIterator<Item = &'a ObjectRef>) -> Self {
         let mut namespaces = BTreeSet::new();
         for id in ids {
             if id.namespace.is_empty() && (own_kind(id).is_some() || id.is_crd() || id.is_priority_class()) {
@@ -172,7 +172,7 @@ impl<'a> Hub<'a> {
         let listed = stream::iter(&lists).map(|(resource, scope)| self.list(resource, scope)).buffered(CONCURRENCY);
         for objects in listed.collect::<Vec<_>>().await {
             for object in self.tolerate(objects)? {
-                snapshot.objects.entry(Id::of(&object)).or_insert_with(|| Arc::new(object));
+                snapshot.objects.entry(ObjectRef::of(&object)).or_insert_with(|| Arc::new(object));
             }
         }
         Ok(())
@@ -206,9 +206,11 @@ impl<'a> Hub<'a> {
     /// Goes on without what the user has no right to read.
     pub fn tolerate(&mut self, listed: Result<Vec<Value>, Error>) -> Result<Vec<Value>, Error> {
         match listed {
-            Err(error) if is_forbidden(&error) => {
-                let warning = format!("{error} for want of the right, so the answer takes no account of that");
-                self.warnings.extend((!self.warnings.contains(&warning)).then_some(warning));
+            Err(Error::Hub { what, source }) if source.code() == Some(403) => {
+                let warning = format!("you may not read {what}, so the answer leaves that out");
+                if !self.warnings.contains(&warning) {
+                    self.warnings.push(warning);
+                }
                 Ok(vec![])
             }
             listed => listed,
@@ -234,7 +236,8 @@ async fn needed_kinds(world: &World<'_>) -> BTreeSet<(Gvk, String)> {
         let binding = world.bindings.get(id);
         if policy.is_some_and(|it| it.spec.propagate_deps) || binding.is_some_and(|it| it.spec.propagate_deps) {
             // A rule that fails here fails again when the story is told.
-            let needs = [world.interpreter.dependencies(object).await.unwrap_or_default(), declared(binding)].concat();
+            let mut needs = world.interpreter.dependencies(object).await.unwrap_or_default();
+            needs.extend(binding.into_iter().flat_map(|binding| navarch_planner::listed_dependencies(binding)));
             kinds.extend(needs.iter().map(|it| (Gvk::new(&it.api_version, &it.kind), id.namespace.clone())));
         }
     }

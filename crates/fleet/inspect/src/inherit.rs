@@ -6,12 +6,13 @@
 //! which the answer takes as written.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use navarch_api::binding::Binding;
 use navarch_api::keys::{annotation, condition, label};
 use navarch_api::work::Work;
-use navarch_api::{Labels, kinds};
+use navarch_api::{Labels, ObjectRef, kinds};
 use navarch_interpreter::{Layer, Operation};
 use navarch_planner::annotation::{AWAITING_CHANGE, COUNT_BY_RULE_ONLY};
 use navarch_planner::{Activation, Skips, Template, standing};
@@ -20,12 +21,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::compare::changes;
-use crate::copies::{Settled, drop_bookkeeping, settle};
-use crate::dependencies::SYNCED;
 use crate::hub::{Hub, Reach};
 use crate::snapshot::Snapshot;
+use crate::tell::{Settled, drop_bookkeeping};
+use crate::trial::settle;
 use crate::world::World;
-use crate::{Action, Change, Error, Id, Note, Placed, State, Story};
+use crate::{Action, Change, Error, Note, Placed, State, Story};
 
 #[derive(Debug, Default)]
 pub struct Inheritance {
@@ -33,13 +34,13 @@ pub struct Inheritance {
     pub copies: usize,
     pub differences: Vec<Difference>,
     /// The objects that Karmada delivers and navarch could not, each with the reason. Their copies stay as they are.
-    pub stuck: Vec<(Id, String)>,
+    pub stuck: Vec<(ObjectRef, String)>,
     /// The kinds whose replicas a webhook sets, so that only their placement was compared.
     pub unrendered: BTreeSet<String>,
     /// The objects whose replicas navarch would count otherwise, and goes on counting as Karmada did.
-    pub counted_by_rule: BTreeSet<Id>,
+    pub counted_by_rule: BTreeSet<ObjectRef>,
     /// Those that navarch would place otherwise, and leaves where they are until something changes.
-    pub pinned: BTreeSet<Id>,
+    pub pinned: BTreeSet<ObjectRef>,
     pub marks: Vec<Mark>,
     pub warnings: Vec<String>,
 }
@@ -48,7 +49,7 @@ pub struct Inheritance {
 #[derive(Debug, Serialize)]
 pub struct Difference {
     #[serde(flatten)]
-    pub id: Id,
+    pub id: ObjectRef,
     pub changes: Vec<Change>,
 }
 
@@ -61,7 +62,7 @@ pub struct Mark {
 }
 
 /// The Works that are not on their way out, by the object that they are for and their cluster.
-type Copies = BTreeMap<Id, BTreeMap<String, Work>>;
+type Copies = BTreeMap<ObjectRef, BTreeMap<String, Work>>;
 
 pub async fn inherit(client: &Client, skips: &Skips, now: Timestamp) -> Result<Inheritance, Error> {
     let mut hub = Hub::connect(client).await?;
@@ -77,7 +78,7 @@ pub async fn inherit(client: &Client, skips: &Skips, now: Timestamp) -> Result<I
         let (marks, held) = marks(&world, &copies, &special);
         let marked = marked(&stored, &marks);
         let marked = World::of(&marked, skips);
-        let settled = settle(&marked, &marked.bindings).await;
+        let settled = settle(&marked).await;
         if !special.learn(&world, &settled, &copies, held) {
             break (marks, settled);
         }
@@ -113,18 +114,18 @@ pub async fn inherit(client: &Client, skips: &Skips, now: Timestamp) -> Result<I
 #[derive(Default)]
 struct Special {
     /// Since Karmada last bound them. Each is first taken to be as it was bound, until its copies turn out to differ.
-    edited: BTreeSet<Id>,
-    counted_by_rule: BTreeSet<Id>,
-    pinned: BTreeSet<Id>,
+    edited: BTreeSet<ObjectRef>,
+    counted_by_rule: BTreeSet<ObjectRef>,
+    pinned: BTreeSet<ObjectRef>,
 }
 
 impl Special {
     /// Returns whether there was anything new. The sets only grow, so that ends.
-    fn learn(&mut self, world: &World, settled: &Settled, copies: &Copies, held: Vec<Id>) -> bool {
+    fn learn(&mut self, world: &World, settled: &Settled, copies: &Copies, held: Vec<ObjectRef>) -> bool {
         let known = self.len();
         self.edited.extend(held.into_iter().filter(|id| is_edited(world, settled, copies, id)));
         let placed = || world.bindings.iter().filter(|(_, stored)| is_placed(stored));
-        let is_recounted = |(id, stored): &(&Id, &Binding)| {
+        let is_recounted = |(id, stored): &(&ObjectRef, &Arc<Binding>)| {
             let counter = world.interpreter.layer(&stored.spec.resource.gvk(), Operation::InterpretReplica);
             settled.bindings.get(*id).is_some_and(|ours| match ours.spec.components.is_empty() {
                 true => counter == Some(Layer::Inferred) && ours.spec.has_replicas() && !stored.spec.has_replicas(),
@@ -152,20 +153,21 @@ fn is_placed(binding: &Binding) -> bool {
         && (shares().sum::<i64>() == wanted || shares().next().is_some() && shares().all(|share| share == wanted))
 }
 
-fn has_moved(world: &World, settled: &Settled, id: &Id) -> bool {
-    let shares = |it: &Binding| BTreeMap::from_iter(it.spec.clusters.iter().map(|it| (it.name.clone(), it.replicas)));
+fn has_moved(world: &World, settled: &Settled, id: &ObjectRef) -> bool {
+    let shares =
+        |it: &Arc<Binding>| BTreeMap::from_iter(it.spec.clusters.iter().map(|it| (it.name.clone(), it.replicas)));
     world.bindings.get(id).map(shares) != settled.bindings.get(id).map(shares)
 }
 
 /// Also gives the objects whose Works name a binding that is gone.
-fn sort(works: Vec<Value>, world: &World) -> (Copies, BTreeSet<Id>) {
+fn sort(works: Vec<Value>, world: &World) -> (Copies, BTreeSet<ObjectRef>) {
     let bound: BTreeMap<_, _> = world.bindings.iter().map(|(id, it)| ((it.namespace(), it.name()), id)).collect();
     let (mut copies, mut orphans) = (Copies::new(), BTreeSet::new());
     for work in works.into_iter().filter_map(|work| Work::deserialize(work).ok()).filter(|it| !it.is_terminating()) {
         let Some((cluster, manifest)) = work.cluster().zip(work.spec.workload.manifests.first()) else { continue };
         let binding = work.annotation(annotation::BINDING_NAME).or(work.annotation(annotation::CLUSTER_BINDING_NAME));
         let template = binding.map(|name| bound.get(&(work.annotation(annotation::BINDING_NAMESPACE), name)));
-        let id = template.flatten().map_or_else(|| Id::of(manifest), |id| (*id).clone());
+        let id = template.flatten().map_or_else(|| ObjectRef::of(manifest), |id| (*id).clone());
         match template {
             Some(None) => _ = orphans.insert(id.clone()),
             // Hand-written Works, and those of quotas and of the proxy, come from no template.
@@ -179,10 +181,11 @@ fn sort(works: Vec<Value>, world: &World) -> (Copies, BTreeSet<Id>) {
 }
 
 /// The annotations by the object that gets them, and the templates whose bindings no policy is refreshing.
-fn marks(world: &World, copies: &Copies, special: &Special) -> (BTreeMap<Id, Labels>, Vec<Id>) {
-    let (mut marks, mut held) = (BTreeMap::<Id, Labels>::new(), Vec::new());
-    let mut mark =
-        |id: &Id, (key, value): (&str, String)| _ = marks.entry(id.clone()).or_default().insert(key.into(), value);
+fn marks(world: &World, copies: &Copies, special: &Special) -> (BTreeMap<ObjectRef, Labels>, Vec<ObjectRef>) {
+    let (mut marks, mut held) = (BTreeMap::<ObjectRef, Labels>::new(), Vec::new());
+    let mut mark = |id: &ObjectRef, (key, value): (&str, String)| {
+        _ = marks.entry(id.clone()).or_default().insert(key.into(), value)
+    };
     for (id, object) in world.templates() {
         let template = facts(object);
         let claim = navarch_planner::claim(&template, &world.policies);
@@ -195,7 +198,7 @@ fn marks(world: &World, copies: &Copies, special: &Special) -> (BTreeMap<Id, Lab
             mark(id, (AWAITING_CHANGE, standing::bound_from(Some(&template)).1));
         }
         let Some(binding) = binding else { continue };
-        let binding_id = Id::new(binding.api().gvk(), binding.namespace().unwrap_or_default(), binding.name());
+        let binding_id = ObjectRef::new(binding.api().gvk(), binding.namespace().unwrap_or_default(), binding.name());
         if was_bound && (is_lazy || claim.policy.is_none() && binding.spec.required_by.is_empty()) {
             mark(&binding_id, standing::bound_from(Some(&template).filter(|_| !special.edited.contains(id))));
             held.push(id.clone());
@@ -204,7 +207,7 @@ fn marks(world: &World, copies: &Copies, special: &Special) -> (BTreeMap<Id, Lab
             mark(&binding_id, (COUNT_BY_RULE_ONLY, "true".into()));
         }
         if special.pinned.contains(id) {
-            mark(&binding_id, standing::pinned(binding, world.clusters.iter()));
+            mark(&binding_id, standing::pinned(binding, world.clusters.iter().map(Arc::as_ref)));
         }
         let mut manifests = copies.get(id).into_iter().flat_map(BTreeMap::values).map(manifest);
         if manifests.any(|manifest| !standing::shows_claim(manifest, &template)) {
@@ -214,7 +217,7 @@ fn marks(world: &World, copies: &Copies, special: &Special) -> (BTreeMap<Id, Lab
     (marks, held)
 }
 
-fn marked(stored: &Snapshot, marks: &BTreeMap<Id, Labels>) -> Snapshot {
+fn marked(stored: &Snapshot, marks: &BTreeMap<ObjectRef, Labels>) -> Snapshot {
     let mut marked = stored.clone();
     for (id, annotations) in marks {
         let Some(mut object) = stored.get(id).cloned() else { continue };
@@ -224,7 +227,7 @@ fn marked(stored: &Snapshot, marks: &BTreeMap<Id, Labels>) -> Snapshot {
     marked
 }
 
-fn is_edited(world: &World, settled: &Settled, copies: &Copies, id: &Id) -> bool {
+fn is_edited(world: &World, settled: &Settled, copies: &Copies, id: &ObjectRef) -> bool {
     let Some((story, binding)) = settled.stories.get(id).zip(world.bindings.get(id)) else { return false };
     let replicas = world.snapshot.get(id).and_then(|template| template["spec"]["replicas"].as_i64());
     let is_scaled = binding.spec.has_replicas() && replicas.is_some_and(|it| it != i64::from(binding.spec.replicas));
@@ -234,7 +237,7 @@ fn is_edited(world: &World, settled: &Settled, copies: &Copies, id: &Id) -> bool
 
 impl Inheritance {
     fn add(&mut self, world: &World, settled: &Settled, copies: &Copies, story: &Story) {
-        if story.has_failed() && world.bindings.get(&story.id).is_some_and(is_placed) {
+        if story.has_failed() && world.bindings.get(&story.id).is_some_and(|it| is_placed(it)) {
             let blocked = story.clusters.iter().filter(|it| it.has_failed()).find_map(|it| it.blocked.as_ref());
             self.stuck.extend(story.why.as_ref().or(blocked).map(|why| (story.id.clone(), why.message.clone())));
         }
@@ -250,17 +253,18 @@ impl Inheritance {
 
 fn differences(world: &World, settled: &Settled, copies: &Copies, story: &Story) -> Vec<Change> {
     let Some(template) = world.snapshot.get(&story.id).filter(|_| story.state != State::Skipped) else { return vec![] };
-    let shares = world.bindings.get(&story.id).map(navarch_planner::shares).unwrap_or_default();
+    let shares = world.bindings.get(&story.id).map(|it| navarch_planner::shares(it)).unwrap_or_default();
     let works = copies.get(&story.id);
     let standing = |(cluster, work): (&String, &Work)| {
         let mut manifest = manifest(work).clone();
         navarch_planner::withhold_tracking(&mut manifest, template);
         drop_bookkeeping(&mut manifest);
         let replicas = shares.iter().find(|it| it.name == *cluster).map_or(0, |it| it.replicas);
-        let why = Note::new(if is_synced(work) { SYNCED } else { "Delivered" }, "Karmada has delivered it");
-        Placed { manifest: Some(manifest), ..Placed::new(cluster, replicas, why) }
+        let why = Note::new("Delivered", "Karmada has delivered it");
+        Placed { manifest: Some(manifest), is_synced: is_synced(work), ..Placed::new(cluster, replicas, why) }
     };
-    let before = Story { clusters: works.into_iter().flatten().map(standing).collect(), ..story.clone() };
+    let clusters = works.into_iter().flatten().map(standing).collect();
+    let before = Story { clusters, departures: BTreeMap::new(), ..story.clone() };
     let mut after = story.clone();
     let resolution = settled.bindings.get(&story.id).map(|it| it.spec.conflict_resolution.as_annotation());
     for placed in &mut after.clusters {
@@ -337,7 +341,7 @@ fn removal((cluster, work): (&String, &Work)) -> Change {
     }
 }
 
-async fn exists(hub: &Hub<'_>, id: &Id) -> Result<bool, Error> {
+async fn exists(hub: &Hub<'_>, id: &ObjectRef) -> Result<bool, Error> {
     let Some(served) = hub.discovery.preferred(&id.group, &id.kind) else { return Ok(false) };
     Ok(hub.get(&served.resource, &id.key()).await?.is_some())
 }
@@ -345,7 +349,7 @@ async fn exists(hub: &Hub<'_>, id: &Id) -> Result<bool, Error> {
 /// As the controllers see it.
 fn facts(object: &Value) -> Template {
     let mut object = object.clone();
-    navarch_interpreter::forget_hub_choices(&mut object);
+    navarch_planner::forget_hub_choices(&mut object);
     Template::of(&object)
 }
 

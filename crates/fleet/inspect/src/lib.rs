@@ -1,7 +1,8 @@
-//! Runs the controllers' own steps on a snapshot of a hub, and tells what happens to each object and why.
+//! Runs the planner on a snapshot of a hub, and tells what happens to each object and why.
 //!
-//! A snapshot comes from files, from a live hub, or from files laid over a hub. Every decision is `navarch-planner`'s
-//! or `navarch-interpreter`'s. Nothing here changes a hub, calls a webhook or prints.
+//! A snapshot comes from files, from a live hub, or from files laid over a hub. `trial` carries the controllers' own
+//! plans out on it in memory, and `tell` turns them into stories. Nothing here decides anything, changes a hub, calls a
+//! webhook or prints.
 //!
 //! - [`plan_files`] and [`plan_live`] say what files would do.
 //! - [`inherit`] says what would change if navarch took over from Karmada.
@@ -13,20 +14,17 @@ mod admit;
 mod assume;
 mod built_in;
 mod compare;
-mod copies;
 mod delivery;
-mod dependencies;
 mod error;
 mod explain;
 mod fields;
+mod findings;
 mod hub;
-mod id;
 mod inherit;
 mod loss;
 mod merge;
 mod note;
 mod overlay;
-mod place;
 mod plan;
 mod prune;
 mod rollout;
@@ -37,18 +35,18 @@ mod snapshot;
 mod spelling;
 mod status;
 mod story;
+mod tell;
+mod trial;
 mod watched;
 mod world;
 
 pub use crate::admit::Validation;
 pub use crate::compare::{Action, Change};
 pub use crate::delivery::{Delivery, DeliveryState};
-pub use crate::dependencies::declared;
 pub use crate::error::Error;
 pub use crate::explain::{Explanation, explain};
 pub use crate::fields::{FieldChange, between as changed_fields};
 pub use crate::hub::{PRIORITY_CLASSES, discover, locate};
-pub use crate::id::Id;
 pub use crate::inherit::{Difference, Inheritance, Mark, inherit};
 pub use crate::loss::{Fate, Gain, Loss, Prospect};
 pub use crate::note::Note;

@@ -1,13 +1,13 @@
 //! What the loss of one cluster would do.
 //!
-//! The cluster stops being Ready and draws the taints that follow from that. Each binding there is then steered as the
-//! controllers would steer it, in the order in which its tolerations run out, and counts against the next.
+//! The cluster stops being Ready and draws the taints that follow from that. The planner then reschedules each
+//! binding there, in the order in which its tolerations run out, and each counts against the next.
 
 #[cfg(test)]
 mod tests;
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
@@ -18,15 +18,12 @@ use navarch_api::keys::condition::READY;
 use navarch_api::keys::{reason, taint as key};
 use navarch_api::reaction::TaintPolicy;
 use navarch_api::taint::{self, Taint, TaintEffect};
-use navarch_api::{ResourceList, kinds};
-use navarch_planner::quota::{self, Allowance};
-use navarch_planner::{
-    Circumstances, Fleet, InFlight, Neighbours, Outcome, Request, Reservations, Skips, Steered, Wait, reaction,
-};
+use navarch_api::{ObjectRef, ResourceList, kinds};
+use navarch_planner::{DryRun, InFlight, Outcome, Placement, Skips, Steered, Wait, quota, reaction};
 use serde::Serialize;
 
+use crate::Watched;
 use crate::world::World;
-use crate::{Id, Watched};
 
 /// Longer than the controllers wait to see whether other clusters fail too.
 const SETTLING: SignedDuration = SignedDuration::from_mins(1);
@@ -47,7 +44,7 @@ pub struct Loss {
 
 #[derive(Debug)]
 pub struct Fate {
-    pub id: Id,
+    pub id: ObjectRef,
     pub prospect: Prospect,
     /// Its share in the lost cluster. `None` for an object that has no replicas.
     pub replicas: Option<i32>,
@@ -86,28 +83,31 @@ impl Watched {
     /// `None` if there is no such cluster.
     pub fn loss(&self, name: &str, skips: &Skips, now: Timestamp) -> Option<Loss> {
         let snapshot =
-            self.snapshot(now, |id| id.is_namespace() || id.is(&kinds::QUOTA) || id.is(&kinds::TAINT_POLICY));
-        let mut fleet: Fleet = self.clusters.iter().flatten().cloned().collect();
+            self.snapshot(now, |id| id.is_namespace() || kinds::QUOTA.includes(id) || kinds::TAINT_POLICY.includes(id));
+        let mut clusters = self.clusters.clone()?;
+        let lost = clusters.iter_mut().find(|cluster| cluster.name() == name)?;
         let policies: Vec<_> = snapshot.decoded(&[kinds::TAINT_POLICY]).collect();
-        let Downed { cluster, brought, is_automatic } = take_down(fleet.get(name)?, &policies, now);
-        fleet.insert(cluster.clone());
+        let Downed { cluster, brought, is_automatic } = take_down(lost, &policies, now);
+        *lost = cluster.clone();
+        let world = World::with(&snapshot, skips, clusters, self.bindings.clone());
 
-        let bindings: Vec<&Binding> = self.bindings.iter().map(Arc::as_ref).filter(|it| !it.is_terminating()).collect();
+        let bindings: Vec<&Binding> = world.all_bindings.iter().map(Arc::as_ref).collect();
         let is_there = |targets: &[TargetCluster]| targets.iter().any(|target| target.name == name);
         let placed = bindings.iter().filter(|it| it.spec.placement.is_some() && is_there(&it.spec.clusters));
         let mut queue: Vec<_> = placed.map(|binding| (evicted_at(binding, &cluster, now), *binding)).collect();
         let priority = |binding: &Binding| binding.spec.schedule_priority.as_ref().map_or(0, |it| it.priority);
-        queue.sort_by_key(|(due, binding)| (*due, Reverse(priority(binding))));
+        // What runs no pods leaves after the workloads that may need it, and what has no namespace leaves last.
+        let turn = |binding: &Binding| (!binding.spec.runs_pods(), binding.namespace().is_none());
+        queue.sort_by_key(|(due, binding)| (turn(binding), *due, Reverse(priority(binding))));
 
-        let world = World::of(&snapshot, skips);
-        let mut exodus = Exodus::new(&world, &fleet, &cluster, &bindings);
-        let mut fates: Vec<_> = queue.into_iter().map(|(due, binding)| exodus.steer(binding, due)).collect();
+        let mut outage = Outage { dry_run: world.dry_run(), lost: name, start: now, gains: BTreeMap::new() };
+        let mut fates: Vec<_> = queue.into_iter().map(|(due, binding)| outage.reschedule(binding, due)).collect();
         let rank = |fate: &Fate| (fate.prospect, fate.replicas.is_none(), !fate.is_outage);
         fates.sort_by(|a, b| (rank(a), &a.id).cmp(&(rank(b), &b.id)));
         let follows = |spec: &BindingSpec| spec.required_by.iter().any(|parent| is_there(&parent.clusters));
         let followers = bindings.iter().filter(|it| !is_there(&it.spec.clusters) && follows(&it.spec)).count();
         let taints = brought.iter().map(ToString::to_string).collect();
-        Some(Loss { is_automatic, taints, fates, followers, gains: exodus.gains })
+        Some(Loss { is_automatic, taints, fates, followers, gains: outage.gains })
     }
 }
 
@@ -150,68 +150,25 @@ fn evicted_at(binding: &Binding, cluster: &Cluster, now: Timestamp) -> Option<Ti
 }
 
 /// The bindings' way out of the lost cluster, one after the other.
-struct Exodus<'a> {
-    world: &'a World<'a>,
-    fleet: &'a Fleet,
+struct Outage<'a> {
+    dry_run: DryRun,
     lost: &'a str,
-    reservations: Reservations,
-    neighbours: Neighbours,
-    /// What each namespace that has a quota uses.
-    used: HashMap<&'a str, ResourceList>,
+    start: Timestamp,
     gains: BTreeMap<String, Gain>,
 }
 
-impl<'a> Exodus<'a> {
-    fn new(world: &'a World<'a>, fleet: &'a Fleet, lost: &'a Cluster, bindings: &[&Binding]) -> Self {
-        let (mut reservations, mut neighbours) = (Reservations::default(), Neighbours::default());
-        let mut used: HashMap<_, _> =
-            world.quotas.iter().filter_map(|quota| Some((quota.namespace()?, ResourceList::new()))).collect();
-        for binding in bindings {
-            reservations.insert(binding, navarch_planner::in_flight(binding, world.snapshot.taken));
-            neighbours.insert(binding);
-            if let Some(used) = used.get_mut(binding.namespace().unwrap_or_default()) {
-                *used = quota::total([std::mem::take(used), quota::usage(&binding.spec)]);
-            }
-        }
-        Self { world, fleet, lost: lost.name(), reservations, neighbours, used, gains: BTreeMap::new() }
-    }
-
-    fn steer(&mut self, binding: &Binding, due: Option<Timestamp>) -> Fate {
-        let (spec, start) = (&binding.spec, self.world.snapshot.taken);
-        let namespace = binding.namespace().unwrap_or_default();
-        let others = self.used.get(namespace).map(|used| without(used, &quota::usage(spec)));
-        let quotas = self.world.quotas.iter().filter(|quota| quota.namespace() == binding.namespace());
-        let allowance = others.clone().map(|others| Allowance::new(quotas, [others]));
-
-        let mut copies = binding.status.aggregated_status.clone();
-        copies.iter_mut().filter(|copy| copy.cluster_name == self.lost).for_each(|copy| copy.health = None);
-        let circumstances = Circumstances {
-            copies: Some(&copies),
-            is_undeliverable: false,
-            is_needed_in: &|_| false,
-            quota: allowance.as_ref().map(|allowance| (allowance, Some(spec))),
-        };
-        let request = Request {
-            binding,
-            fleet: self.fleet,
-            reservations: &self.reservations,
-            neighbours: &self.neighbours,
-            allowed: &self.world.allowed(namespace),
-            now: due.unwrap_or(start).checked_add(SETTLING).unwrap_or(Timestamp::MAX),
-        };
-        let steered = navarch_planner::steer(&request, &circumstances);
+impl Outage<'_> {
+    fn reschedule(&mut self, binding: &Binding, due: Option<Timestamp>) -> Fate {
+        self.dry_run.now = due.unwrap_or(self.start).checked_add(SETTLING).unwrap_or(Timestamp::MAX);
+        let Placement { binding: moved, steered, .. } = self.dry_run.reschedule(binding);
         let fate = self.judge(binding, &steered, due);
-
-        if steered.schedule.clusters != spec.clusters {
-            let mut moved = binding.clone();
-            steered.apply(&mut moved);
-            self.reservations.insert(&moved, InFlight::added(&moved, &spec.clusters));
-            self.neighbours.insert(&moved);
-            if let Some((used, others)) = self.used.get_mut(namespace).zip(others) {
-                *used = quota::total([others, quota::usage(&moved.spec)]);
-            }
+        if moved.spec.clusters != binding.spec.clusters {
+            self.dry_run.index.set_reservation(&moved, InFlight::added(&moved, &binding.spec.clusters));
         }
-        fate.to.iter().for_each(|target| self.gain(spec, target));
+        if share(&moved.spec.clusters, self.lost).is_some() {
+            self.dry_run.assume_works(&moved, |cluster| cluster == self.lost);
+        }
+        fate.to.iter().for_each(|target| self.gain(&binding.spec, target));
         fate
     }
 
@@ -233,14 +190,14 @@ impl<'a> Exodus<'a> {
         } else {
             (Prospect::Moves, String::new())
         };
-        let is_ready = |target: &&TargetCluster| self.fleet.get(&target.name).is_some_and(|it| it.is_ready());
+        let is_ready = |target: &&TargetCluster| self.dry_run.index.is_ready(&target.name);
         let to = if prospect == Prospect::Moves { to } else { vec![] };
         Fate {
-            id: Id::referenced(&spec.resource),
+            id: spec.resource.object(),
             prospect,
             replicas: share(&spec.clusters, self.lost).filter(|_| spec.has_replicas()),
             elsewhere: spec.clusters.iter().filter(is_ready).count(),
-            after_seconds: due.map_or(0, |due| due.as_second() - self.world.snapshot.taken.as_second()),
+            after_seconds: due.map_or(0, |due| due.as_second() - self.start.as_second()),
             is_outage: spec.replicas > 0 && !spec.clusters.iter().chain(&to).any(|target| is_ready(&target)),
             to,
             why,
@@ -278,8 +235,4 @@ fn obstacle(steered: &Steered, is_due: bool) -> (Prospect, String) {
 
 fn share(clusters: &[TargetCluster], name: &str) -> Option<i32> {
     clusters.iter().find(|target| target.name == name).map(|target| target.replicas)
-}
-
-fn without(total: &ResourceList, part: &ResourceList) -> ResourceList {
-    total.iter().map(|(name, amount)| (name.clone(), *amount - part.get(name).copied().unwrap_or_default())).collect()
 }

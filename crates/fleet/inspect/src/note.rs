@@ -15,6 +15,10 @@ impl Note {
         Self { reason: reason.into(), message: message.to_string() }
     }
 
+    pub(crate) fn suspended() -> Self {
+        Self::new("Suspended", "its policy suspends delivery to this cluster")
+    }
+
     /// From one of the planner's reasons, which all serialize their variant under `reason`.
     pub(crate) fn of(why: &(impl Serialize + Display)) -> Self {
         Self::new(serde_json::to_value(why).unwrap_or_default()["reason"].as_str().unwrap_or_default(), why)

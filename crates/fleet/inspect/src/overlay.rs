@@ -10,6 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use http::{Method, Request, header};
 use jiff::Timestamp;
 use navarch_api::Gvk;
+use navarch_api::ObjectRef;
 use navarch_manifests::Document;
 use navarch_runtime::{Error as ApiError, Resource};
 use serde::Serialize;
@@ -20,7 +21,7 @@ use crate::hub::{CONCURRENCY, Hub};
 use crate::merge::{Defaults, LAST_APPLIED, merge};
 use crate::scope::{Scopes, is_built_in};
 use crate::snapshot::Snapshot;
-use crate::{Action, Error, Id, built_in};
+use crate::{Action, Error, built_in};
 
 /// What the API server sets, whatever a file says.
 const SERVER_METADATA: [&str; 6] =
@@ -30,19 +31,19 @@ const SERVER_METADATA: [&str; 6] =
 #[derive(Clone, Debug, Serialize)]
 pub struct HubChange {
     #[serde(flatten)]
-    pub id: Id,
+    pub id: ObjectRef,
     pub action: Action,
 }
 
 /// The objects that the files change, as the hub would store them.
-pub struct Applied(BTreeMap<Id, (Action, Arc<Value>)>);
+pub struct Applied(BTreeMap<ObjectRef, (Action, Arc<Value>)>);
 
 impl Applied {
     pub fn changes(&self) -> Vec<HubChange> {
         self.0.iter().map(|(id, (action, _))| HubChange { id: id.clone(), action: *action }).collect()
     }
 
-    pub fn touches(&self, id: &Id) -> bool {
+    pub fn touches(&self, id: &ObjectRef) -> bool {
         self.0.contains_key(id)
     }
 
@@ -56,7 +57,7 @@ impl Applied {
 /// Also adds the live versions of the changed objects to `before`.
 pub async fn apply(
     hub: &Hub<'_>,
-    files: &BTreeMap<Id, Document>,
+    files: &BTreeMap<ObjectRef, Document>,
     before: &mut Snapshot,
     warnings: &mut Vec<String>,
 ) -> Result<Applied, Error> {
@@ -103,7 +104,7 @@ impl Outcome {
 }
 
 impl Overlay<'_> {
-    async fn one(&self, id: &Id, document: &Document) -> Result<Outcome, Error> {
+    async fn one(&self, id: &ObjectRef, document: &Document) -> Result<Outcome, Error> {
         let mut file = document.clone();
         remove_metadata(&mut file.value, &SERVER_METADATA);
         // kubectl puts its own record there, so a null deletes nothing.
@@ -136,7 +137,7 @@ impl Overlay<'_> {
         Ok(outcome)
     }
 
-    async fn template(&self, id: &Id, file: &Document, resource: &Resource) -> Result<Outcome, Error> {
+    async fn template(&self, id: &ObjectRef, file: &Document, resource: &Resource) -> Result<Outcome, Error> {
         let live = self.hub.get(resource, &id.key()).await?;
         let merged =
             |defaults| live.as_ref().map_or_else(|| file.value.clone(), |live| merge(live, &file.value, defaults));
@@ -163,7 +164,7 @@ impl Overlay<'_> {
         Ok(outcome)
     }
 
-    async fn try_update(&self, id: &Id, resource: &Resource, mut object: Value) -> Result<Value, ApiError> {
+    async fn try_update(&self, id: &ObjectRef, resource: &Resource, mut object: Value) -> Result<Value, ApiError> {
         // A status write since the read must not turn the dry run into a conflict. Custom kinds insist on a version.
         if is_built_in(&id.group) && !id.is_crd() {
             remove_metadata(&mut object, &["resourceVersion"]);
@@ -172,7 +173,7 @@ impl Overlay<'_> {
     }
 
     /// Where the namespace is yet to be made, the context's own gives the same defaults.
-    async fn try_create(&self, id: &Id, resource: &Resource, mut object: Value) -> Result<Value, ApiError> {
+    async fn try_create(&self, id: &ObjectRef, resource: &Resource, mut object: Value) -> Result<Value, ApiError> {
         let absent = match self.dry_run(Method::POST, &resource.collection(&id.namespace), &object).await {
             Err(error) if error.is_not_found() && resource.namespaced => error,
             answer => return answer,
@@ -212,7 +213,7 @@ impl Overlay<'_> {
     }
 }
 
-fn unchecked(id: &Id, error: &ApiError) -> String {
+fn unchecked(id: &ObjectRef, error: &ApiError) -> String {
     let cause = match error.code() {
         Some(404) => format!("namespace {} does not exist yet", id.namespace),
         Some(403) if error.to_string().contains(" cannot ") => "you have no right to a dry run".to_owned(),

@@ -10,10 +10,11 @@ use navarch_runtime::Client;
 use serde::Serialize;
 
 use crate::compare::compare;
-use crate::copies::{Settled, settle};
 use crate::hub::{Hub, Reach};
 use crate::scope::Scopes;
 use crate::snapshot::{Snapshot, Source};
+use crate::tell::Settled;
+use crate::trial::{Trial, settle};
 use crate::world::World;
 use crate::{Action, Error, HubChange, Prune, State, Story, Validation, admit, overlay, prune};
 
@@ -55,13 +56,14 @@ pub async fn plan_files(input: Input, options: &Options) -> Result<Plan, Error> 
         plan.warnings
             .push("the files hold no Cluster; add the output of `kubectl get clusters -o yaml`, or use --live".into());
     }
-    let settled = settle(&world, &world.bindings).await;
+    let mut trial = Trial::new(&world);
+    let settled = trial.settle().await;
     plan.warnings.extend_from_slice(&settled.warnings);
     if options.without.is_empty() {
         plan.add(settled.stories.into_values(), &world);
     } else {
-        let reduced = lose(&snapshot, &settled, options).await?;
-        let compared = compare(settled.stories, reduced.stories, &options.without);
+        let reduced = lose(&snapshot, &mut trial, options).await?;
+        let compared = compare(settled, reduced, &options.without);
         plan.add(compared.into_iter().map(|(story, _)| story), &world);
     }
     Ok(plan)
@@ -90,42 +92,35 @@ pub async fn plan_live(client: &Client, input: Input, prune: Option<Prune>, opti
     admit::check_rivals(&files, &after)?;
 
     let (old_world, world) = (World::of(&before, &options.skips), World::of(&after, &options.skips));
-    let old = settle(&old_world, &old_world.bindings).await;
-    let mut new = settle(&world, &world.bindings).await;
+    let old = settle(&old_world).await;
+    let mut trial = Trial::new(&world);
+    let mut new = trial.settle().await;
     plan.warnings.extend(hub.warnings.into_iter().chain(std::mem::take(&mut new.warnings)));
     if !options.without.is_empty() {
-        new = lose(&after, &new, options).await?;
+        new = Settled { deleted: new.deleted, ..lose(&after, &mut trial, options).await? };
     }
     let is_news = |story: &Story, differs: bool| {
         only.is_none_or(|namespace| story.id.namespace == *namespace)
             && (differs || (story.has_failed() && applied.touches(&story.id)))
     };
-    let compared = compare(old.stories, new.stories, &options.without);
+    let compared = compare(old, new, &options.without);
     plan.add(compared.into_iter().filter(|(story, differs)| is_news(story, *differs)).map(|(story, _)| story), &world);
     plan.workloads.iter_mut().chain(&mut plan.unclaimed).for_each(Story::mask_secrets);
     plan.hub = Some(changes);
     Ok(plan)
 }
 
-/// Settles again from `settled`, without some clusters.
-async fn lose(snapshot: &Snapshot, settled: &Settled, options: &Options) -> Result<Settled, Error> {
-    let clusters = || snapshot.objects.keys().filter(|id| id.is(&kinds::CLUSTER)).map(|id| id.name.as_str());
+/// Settles again, without some clusters.
+async fn lose(snapshot: &Snapshot, trial: &mut Trial<'_>, options: &Options) -> Result<Settled, Error> {
+    let clusters = || snapshot.objects.keys().filter(|id| kinds::CLUSTER.includes(id)).map(|id| id.name.as_str());
     if let Some(unknown) = options.without.iter().find(|name| clusters().all(|known| known != *name)) {
         return Err(Error::Argument(format!(
             "there is no cluster {unknown} to do without{}",
             suggest(unknown, clusters())
         )));
     }
-    let mut reduced = snapshot.clone();
-    reduced.objects.retain(|id, _| !(id.is(&kinds::CLUSTER) && options.without.contains(&id.name)));
-    let mut again = settle(&World::of(&reduced, &options.skips), &settled.bindings).await;
-    // By now each policy merely keeps its claim. How it won says more.
-    again
-        .stories
-        .values_mut()
-        .zip(settled.stories.values())
-        .for_each(|(again, first)| again.claim = first.claim.clone());
-    Ok(again)
+    trial.lose(&options.without);
+    Ok(trial.settle().await)
 }
 
 impl Plan {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use navarch_api::binding::Binding;
+use navarch_api::ObjectRef;
 use navarch_api::keys::label;
 use navarch_api::kinds;
 use navarch_manifests::Document;
@@ -14,7 +14,7 @@ use crate::admit::own_kind;
 use crate::hub::Hub;
 use crate::snapshot::Snapshot;
 use crate::world::BINDINGS;
-use crate::{Action, Error, HubChange, Id};
+use crate::{Action, Error, HubChange};
 
 pub struct Prune {
     /// Limits pruning to objects with these labels. Cluster-scoped objects are pruned only with one.
@@ -24,7 +24,7 @@ pub struct Prune {
 pub async fn apply(
     hub: &mut Hub<'_>,
     prune: &Prune,
-    files: &BTreeMap<Id, Document>,
+    files: &BTreeMap<ObjectRef, Document>,
     before: &mut Snapshot,
     after: &mut Snapshot,
 ) -> Result<Vec<HubChange>, Error> {
@@ -37,8 +37,8 @@ pub async fn apply(
             }
             listed => hub.tolerate(listed)?,
         };
-        for object in listed.into_iter().filter(|it| !files.contains_key(&Id::of(it)) && !is_automatic(it)) {
-            let id = Id::of(&object);
+        for object in listed.into_iter().filter(|it| !files.contains_key(&ObjectRef::of(it)) && !is_automatic(it)) {
+            let id = ObjectRef::of(&object);
             if object["metadata"]["labels"][label::DELETION_PROTECTED] == label::DELETION_PROTECTED_ALWAYS {
                 hub.warnings.push(format!("{id} is not in the files, but is protected from deletion"));
             } else {
@@ -52,11 +52,11 @@ pub async fn apply(
 }
 
 /// In the files' namespaces: their kinds, policies, and whatever is propagated. Outside them: only their kinds.
-fn places(hub: &Hub, prune: &Prune, files: &BTreeMap<Id, Document>, live: &Snapshot) -> Vec<(Resource, String)> {
+fn places(hub: &Hub, prune: &Prune, files: &BTreeMap<ObjectRef, Document>, live: &Snapshot) -> Vec<(Resource, String)> {
     let namespaces: BTreeSet<_> =
         files.keys().map(|id| if id.is_namespace() { &id.name } else { &id.namespace }).collect();
     let present = live.objects.keys().filter(|id| !id.namespace.is_empty() && namespaces.contains(&id.namespace));
-    let ids = files.keys().chain(present).filter(|id| !BINDINGS.iter().any(|kind| id.is(kind)));
+    let ids = files.keys().chain(present).filter(|id| !BINDINGS.iter().any(|kind| kind.includes(id)));
     let mut places = Vec::new();
     for id in ids.map(|id| ((&id.group, &id.kind), id)).collect::<BTreeMap<_, _>>().into_values() {
         let served = hub.discovery.preferred(&id.group, &id.kind).map(|served| served.resource.clone());
@@ -65,7 +65,7 @@ fn places(hub: &Hub, prune: &Prune, files: &BTreeMap<Id, Document>, live: &Snaps
                 places
                     .extend(namespaces.iter().filter(|it| !it.is_empty()).map(|it| (resource.clone(), it.to_string())));
             }
-            Some(resource) if prune.selector.is_some() && !id.is(&kinds::CLUSTER) => {
+            Some(resource) if prune.selector.is_some() && !kinds::CLUSTER.includes(id) => {
                 places.push((resource, String::new()))
             }
             _ => {}
@@ -76,7 +76,7 @@ fn places(hub: &Hub, prune: &Prune, files: &BTreeMap<Id, Document>, live: &Snaps
 
 /// Whether a controller made the object, so that no file should hold it.
 fn is_automatic(object: &Value) -> bool {
-    let id = Id::of(object);
+    let id = ObjectRef::of(object);
     object["metadata"]["ownerReferences"].as_array().is_some_and(|owners| !owners.is_empty())
         || matches!(
             (id.group.as_str(), id.kind.as_str(), id.name.as_str()),
@@ -84,13 +84,10 @@ fn is_automatic(object: &Value) -> bool {
         )
 }
 
-/// A Namespace takes its contents with it, and a template its binding.
-fn remove(snapshot: &mut Snapshot, pruned: &BTreeSet<Id>) {
-    let orphaned =
-        snapshot.decoded::<Binding>(&BINDINGS).filter(|it| pruned.contains(&Id::referenced(&it.spec.resource)));
-    let orphaned: BTreeSet<_> =
-        orphaned.map(|it| Id::new(it.api().gvk(), it.namespace().unwrap_or_default(), it.name())).collect();
-    snapshot.objects.retain(|id, _| {
-        !pruned.contains(id) && !orphaned.contains(id) && !pruned.contains(&Id::of_namespace(&id.namespace))
-    });
+/// A Namespace takes its contents with it. The bindings stay, for the planner to end.
+fn remove(snapshot: &mut Snapshot, pruned: &BTreeSet<ObjectRef>) {
+    let is_gone = |id: &ObjectRef| pruned.contains(id) || pruned.contains(&ObjectRef::of_namespace(&id.namespace));
+    let is_binding = |id: &ObjectRef| BINDINGS.iter().any(|kind| kind.includes(id));
+    let gone = snapshot.objects.extract_if(.., |id, _| is_gone(id) && !is_binding(id)).map(|(id, _)| id);
+    snapshot.deleted = gone.filter(|id| own_kind(id).is_none()).collect();
 }

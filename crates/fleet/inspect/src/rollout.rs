@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use navarch_api::rollout::{STAGED_ROLLOUT, StagedRollout};
-use navarch_api::{Gvk, names};
+use navarch_api::{Gvk, ObjectRef, names};
 use navarch_interpreter::Operation;
 use navarch_planner::rollout::{Outline, outline};
 use navarch_planner::{Fleet, PolicyRef, Template};
@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use crate::hub::Hub;
 use crate::world::World;
-use crate::{Error, Id, Story, spelling};
+use crate::{Error, Story, spelling};
 
 /// How any change of an object is staged.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -21,7 +21,7 @@ pub struct Stages {
     pub policy: PolicyRef,
     /// The workload that the policy selects, if the object is only its dependency.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub with: Option<Id>,
+    pub with: Option<ObjectRef>,
     /// Whether its first delivery, and its deletion, go through the stages too.
     pub first_delivery: bool,
     pub deletion: bool,
@@ -45,13 +45,13 @@ pub(crate) fn add_stages(world: &World, fleet: &Fleet, template: &Template, stor
 }
 
 /// ConfigMaps and Secrets change together with the staged workloads that need them.
-pub(crate) fn stage_dependencies(stories: &mut BTreeMap<Id, Story>) {
+pub(crate) fn stage_dependencies(stories: &mut BTreeMap<ObjectRef, Story>) {
     let mut followers = Vec::new();
     for (id, story) in &*stories {
         let Some(stages) = &story.rollout else { continue };
         let staged = story.dependencies.iter().filter(|it| it.api_version == "v1");
         for dependency in staged.filter(|it| matches!(it.kind.as_str(), "ConfigMap" | "Secret")) {
-            let follower = Id::new(Gvk::new("v1", &dependency.kind), &id.namespace, &dependency.name);
+            let follower = ObjectRef::new(Gvk::new("v1", &dependency.kind), &id.namespace, &dependency.name);
             followers.push((follower, Stages { with: Some(id.clone()), ..stages.clone() }));
         }
     }
@@ -62,7 +62,7 @@ pub(crate) fn stage_dependencies(stories: &mut BTreeMap<Id, Story>) {
 
 /// An object that may have a rollout.
 pub struct RolloutTarget {
-    pub id: Id,
+    pub id: ObjectRef,
     /// Where the hub serves the object itself.
     pub resource: Resource,
 }
@@ -79,11 +79,11 @@ impl RolloutTarget {
     pub(crate) fn within(hub: &Hub, kind: &str, namespace: &str, name: &str) -> Result<Self, Error> {
         let resource = spelling::resolve(&hub.discovery, kind)?.resource.clone();
         let gvk = Gvk::new(&resource.api_version(), &resource.kind);
-        Ok(Self { id: Id::new(gvk, if resource.namespaced { namespace } else { "" }, name), resource })
+        Ok(Self { id: ObjectRef::new(gvk, if resource.namespaced { namespace } else { "" }, name), resource })
     }
 
     pub async fn rollout(&self, client: &Client) -> Result<Option<StagedRollout>, Error> {
-        let Id { namespace, kind, group, name } = &self.id;
+        let ObjectRef { namespace, kind, group, name } = &self.id;
         for candidate in
             [names::binding_name(kind, name), names::alternative_binding_name(group, kind, namespace, name)]
         {
@@ -91,7 +91,7 @@ impl RolloutTarget {
                 .get::<StagedRollout>(&Self::ROLLOUTS, &Key::new(StagedRollout::home(namespace), candidate))
                 .await;
             let found = found.map_err(|source| Error::Hub { what: format!("the rollout of {}", self.id), source })?;
-            if let Some(rollout) = found.filter(|it| Id::rolled_out(it) == self.id) {
+            if let Some(rollout) = found.filter(|it| it.object() == self.id) {
                 return Ok(Some(rollout));
             }
         }

@@ -10,18 +10,17 @@ use navarch_api::keys::condition::SCHEDULED;
 use navarch_api::keys::{self, annotation};
 use navarch_api::policy::Policy;
 use navarch_api::rollout::{STAGED_ROLLOUT, StagedRollout};
-use navarch_api::{condition, kinds};
+use navarch_api::{ObjectRef, condition, kinds};
 use navarch_planner::{Overrides, PolicyRef};
 use navarch_runtime::{Client, Key, Resource};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::copies::suspension;
 use crate::delivery::unreadiness;
 use crate::hub::{Hub, Reach};
 use crate::snapshot::{Snapshot, Source};
 use crate::world::{BINDINGS, OVERRIDES, POLICIES};
-use crate::{Delivery, DeliveryState, Error, Id, Note};
+use crate::{Delivery, DeliveryState, Error, Note};
 
 /// Longer than a Lease lasts, by a margin for this machine's clock.
 const LEASE_PATIENCE: SignedDuration = SignedDuration::from_secs(60);
@@ -39,7 +38,7 @@ pub struct Status {
 #[derive(Debug, Serialize)]
 pub struct Trouble {
     #[serde(flatten)]
-    pub id: Id,
+    pub id: ObjectRef,
     /// Empty if the object as a whole is meant.
     pub clusters: Vec<String>,
     pub message: String,
@@ -67,7 +66,7 @@ pub struct ClusterStatus {
 pub struct WorkloadStatus {
     pub api_version: String,
     #[serde(flatten)]
-    pub id: Id,
+    pub id: ObjectRef,
     pub policy: Option<PolicyRef>,
     pub scheduled: bool,
     /// The worst of its clusters', or `Failed` if it cannot be scheduled.
@@ -145,7 +144,7 @@ pub fn controllers_stopped(lease: &Value, now: Timestamp) -> Option<String> {
 }
 
 fn cluster_trouble(cluster: &Cluster) -> Option<Trouble> {
-    let id = Id::new(kinds::CLUSTER.gvk(), "", cluster.name());
+    let id = ObjectRef::new(kinds::CLUSTER.gvk(), "", cluster.name());
     Some(Trouble { id, clusters: vec![], message: unreadiness(Some(cluster))? })
 }
 
@@ -154,7 +153,7 @@ fn policy_troubles(snapshot: &Snapshot) -> impl Iterator<Item = Trouble> {
     let overrides: Overrides = snapshot.decoded(&OVERRIDES).map(Arc::new).collect();
     snapshot.decoded::<Policy>(&POLICIES).filter_map(move |policy| {
         let message = format!("it waits for {}, which does not exist", overrides.missing(&policy).first()?);
-        let id = Id::new(policy.api().gvk(), policy.namespace().unwrap_or_default(), policy.name());
+        let id = ObjectRef::new(policy.api().gvk(), policy.namespace().unwrap_or_default(), policy.name());
         Some(Trouble { id, clusters: vec![], message })
     })
 }
@@ -162,7 +161,7 @@ fn policy_troubles(snapshot: &Snapshot) -> impl Iterator<Item = Trouble> {
 /// The clusters of a change that was rolled back are healthy, so nothing else would show it.
 fn rollout_troubles(snapshot: &Snapshot) -> impl Iterator<Item = Trouble> {
     let failed = snapshot.decoded::<StagedRollout>(&[STAGED_ROLLOUT]).filter(|it| it.status.phase.has_failed());
-    failed.map(|it| Trouble { id: Id::rolled_out(&it), clusters: vec![], message: it.status.message })
+    failed.map(|it| Trouble { id: it.object(), clusters: vec![], message: it.status.message })
 }
 
 fn workload(binding: &Arc<Binding>, unready: impl Fn(&str) -> Option<String>) -> WorkloadStatus {
@@ -174,7 +173,10 @@ fn workload(binding: &Arc<Binding>, unready: impl Fn(&str) -> Option<String>) ->
         let (report, unready) = (reports.iter().find(|report| report.cluster_name == *name), unready(name));
         // A copy that a move has yet to remove is reported as not applied, and that is no fault.
         let leaving = report.filter(|it| !it.applied && unready.is_none() && !targets.contains(name));
-        let held = suspension(binding, name).or_else(|| leaving.map(|it| Note::new("Leaving", &it.applied_message)));
+        let held = match spec.suspends(name) {
+            true => Some(Note::suspended()),
+            false => leaving.map(|it| Note::new("Leaving", &it.applied_message)),
+        };
         Delivery::of(name, unready, held.as_ref().map(|why| (DeliveryState::Held, why)), report)
     };
     let delivery: Vec<_> = names.into_iter().map(deliver).collect();
@@ -182,7 +184,7 @@ fn workload(binding: &Arc<Binding>, unready: impl Fn(&str) -> Option<String>) ->
     let has_replicas = spec.has_replicas();
     WorkloadStatus {
         api_version: spec.resource.api_version.clone(),
-        id: Id::referenced(&spec.resource),
+        id: spec.resource.object(),
         policy: claimant(binding),
         scheduled: condition::is_true(&binding.status.conditions, SCHEDULED),
         state: if scheduling_failure(binding).is_some() { DeliveryState::Failed } else { worst },

@@ -1,18 +1,22 @@
 //! What happens to one object, and why. These types are the JSON of `plan` and `explain`.
 
+use std::collections::BTreeMap;
+
+use navarch_api::ObjectRef;
+use navarch_api::binding::ReasonCode;
 use navarch_planner::{Nearest, PolicyRef, RuleRef};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::copies::NOT_ALLOWED;
-use crate::{Change, FieldChange, Id, Note, Stages};
+use crate::findings::Departure;
+use crate::{Change, FieldChange, Note, Stages};
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Story {
     pub api_version: String,
     #[serde(flatten)]
-    pub id: Id,
+    pub id: ObjectRef,
     pub policy: Option<PolicyRef>,
     /// Why that policy has the object, or why none has.
     pub claim: Note,
@@ -39,9 +43,9 @@ pub struct Story {
     /// Set where two plans are compared.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changes: Option<Vec<Change>>,
-    /// Whether a copy stays in a cluster that the object leaves.
+    /// What becomes of the copies that it no longer needs, by cluster.
     #[serde(skip)]
-    pub(crate) preserved: bool,
+    pub(crate) departures: BTreeMap<String, Departure>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -77,6 +81,12 @@ pub struct Placed {
     pub overrides: Vec<AppliedOverride>,
     /// Without the labels and annotations that tie it to the hub. `None` if it cannot be rendered.
     pub manifest: Option<Value>,
+    /// The code of `blocked`.
+    #[serde(skip)]
+    pub code: Option<ReasonCode>,
+    /// Whether it comes from namespace sync.
+    #[serde(skip)]
+    pub(crate) is_synced: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -106,7 +116,7 @@ pub struct Dependency {
 }
 
 impl Story {
-    pub(crate) fn new(id: Id, api_version: String, claim: Note) -> Self {
+    pub(crate) fn new(id: ObjectRef, api_version: String, claim: Note) -> Self {
         Self {
             api_version,
             id,
@@ -124,7 +134,7 @@ impl Story {
             rollout: None,
             warnings: vec![],
             changes: None,
-            preserved: false,
+            departures: BTreeMap::new(),
         }
     }
 
@@ -143,9 +153,13 @@ impl Story {
 
     /// Adds a copy without replicas, unless the cluster has one.
     pub(crate) fn add_cluster(&mut self, name: &str, why: Note) {
-        if let Err(position) = self.clusters.binary_search_by(|placed| placed.name.as_str().cmp(name)) {
-            self.left_out.retain(|it| it.name != name);
-            self.clusters.insert(position, Placed::new(name, 0, why));
+        self.add_copy(Placed::new(name, 0, why));
+    }
+
+    pub(crate) fn add_copy(&mut self, copy: Placed) {
+        if let Err(position) = self.clusters.binary_search_by(|placed| placed.name.cmp(&copy.name)) {
+            self.left_out.retain(|it| it.name != copy.name);
+            self.clusters.insert(position, copy);
         }
     }
 
@@ -163,11 +177,17 @@ impl Story {
 
 impl Placed {
     pub(crate) fn new(name: &str, replicas: i32, why: Note) -> Self {
-        Self { name: name.into(), replicas, why, blocked: None, overrides: vec![], manifest: None }
+        let name = name.into();
+        Self { name, replicas, why, blocked: None, overrides: vec![], manifest: None, code: None, is_synced: false }
+    }
+
+    pub(crate) fn block(&mut self, code: ReasonCode, why: Note) {
+        (self.code, self.blocked) = (Some(code), Some(why));
     }
 
     /// Whether a fault keeps the manifest from the cluster, rather than something that was asked for.
     pub(crate) fn has_failed(&self) -> bool {
-        self.manifest.is_none() || self.blocked.as_ref().is_some_and(|why| why.reason == NOT_ALLOWED)
+        let is_refused = |code| matches!(code, ReasonCode::NotAllowed | ReasonCode::WorkConflict | ReasonCode::TooDeep);
+        self.manifest.is_none() || self.code.is_some_and(is_refused)
     }
 }

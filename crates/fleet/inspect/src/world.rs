@@ -1,6 +1,6 @@
 //! A snapshot in the forms that the planner and the interpreter take.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,18 +8,19 @@ use futures::future::BoxFuture;
 use navarch_api::binding::Binding;
 use navarch_api::cluster::Cluster;
 use navarch_api::config::WebhookClientConfig;
-use navarch_api::keys::annotation;
+use navarch_api::keys::{annotation, label};
+use navarch_api::overrides::Override;
 use navarch_api::policy::Policy;
 use navarch_api::quota::Quota;
-use navarch_api::{kinds, rollout};
+use navarch_api::{ObjectRef, kinds, names, rollout};
 use navarch_interpreter::{CrdFacts, Interpreter, Transport};
 use navarch_planner::rollout::RolloutPolicies;
-use navarch_planner::{AllowedClusters, Overrides, Policies, Skips};
-use serde_json::Value;
+use navarch_planner::{DryRun, InFlight, Index, MetadataChanges, Policies, Skips, StoredNamespace, StoredTemplate};
+use serde_json::{Value, json};
 
-use crate::Id;
 use crate::admit::own_kind;
-use crate::snapshot::Snapshot;
+use crate::assume;
+use crate::snapshot::{Snapshot, Source};
 
 pub const POLICIES: [kinds::Kind; 2] = [kinds::PROPAGATION_POLICY, kinds::CLUSTER_PROPAGATION_POLICY];
 pub const OVERRIDES: [kinds::Kind; 2] = [kinds::OVERRIDE_POLICY, kinds::CLUSTER_OVERRIDE_POLICY];
@@ -29,52 +30,133 @@ pub const BINDINGS: [kinds::Kind; 2] = [kinds::RESOURCE_BINDING, kinds::CLUSTER_
 pub struct World<'a> {
     pub snapshot: &'a Snapshot,
     pub skips: &'a Skips,
-    pub clusters: Vec<Cluster>,
+    pub clusters: Vec<Arc<Cluster>>,
     pub policies: Policies,
-    pub overrides: Overrides,
+    /// They are not given to the planner: a story shows where a change ends up, and names the stages beside that.
     pub rollout_policies: RolloutPolicies,
-    pub quotas: Vec<Quota>,
-    /// By the template that each one binds.
-    pub bindings: BTreeMap<Id, Binding>,
+    pub all_bindings: Vec<Arc<Binding>>,
+    /// One for each template that has any.
+    pub bindings: BTreeMap<ObjectRef, Arc<Binding>>,
     pub interpreter: Interpreter,
 }
 
 impl<'a> World<'a> {
     pub fn of(snapshot: &'a Snapshot, skips: &'a Skips) -> Self {
-        let bindings = snapshot.decoded::<Binding>(&BINDINGS).filter(|binding| !binding.is_terminating());
+        let clusters = snapshot.decoded(&[kinds::CLUSTER]).map(Arc::new).collect();
+        Self::with(snapshot, skips, clusters, snapshot.decoded(&BINDINGS).map(Arc::new).collect())
+    }
+
+    /// For a caller that has the clusters and the bindings decoded already.
+    pub fn with(
+        snapshot: &'a Snapshot,
+        skips: &'a Skips,
+        clusters: Vec<Arc<Cluster>>,
+        mut all_bindings: Vec<Arc<Binding>>,
+    ) -> Self {
+        all_bindings.retain(|binding| !binding.is_terminating());
         Self {
             snapshot,
             skips,
-            clusters: snapshot.decoded(&[kinds::CLUSTER]).collect(),
+            clusters,
             policies: snapshot.decoded(&POLICIES).map(Arc::new).collect(),
-            overrides: snapshot.decoded(&OVERRIDES).map(Arc::new).collect(),
             rollout_policies: snapshot.decoded(&ROLLOUT_POLICIES).map(Arc::new).collect(),
-            quotas: snapshot.decoded(&[kinds::QUOTA]).collect(),
-            bindings: bindings.map(|binding| (Id::referenced(&binding.spec.resource), binding)).collect(),
+            bindings: all_bindings.iter().map(|binding| (binding.template(), binding.clone())).collect(),
+            all_bindings,
             interpreter: interpreter(snapshot),
         }
     }
 
     /// Every object that is not one of navarch's own.
-    pub fn templates(&self) -> impl Iterator<Item = (&'a Id, &'a Value)> + use<'a> {
+    pub fn templates(&self) -> impl Iterator<Item = (&'a ObjectRef, &'a Value)> + use<'a> {
         self.snapshot.objects.iter().filter(|(id, _)| own_kind(id).is_none()).map(|(id, object)| (id, &**object))
     }
 
-    pub fn allowed(&self, namespace: &str) -> AllowedClusters {
-        let namespace = self.snapshot.get(&Id::of_namespace(namespace));
-        AllowedClusters::parse(
-            namespace.and_then(|it| it["metadata"]["annotations"][annotation::ALLOWED_CLUSTERS].as_str()),
-        )
+    /// Fills an index as the controllers' watches would.
+    pub fn dry_run(&self) -> DryRun {
+        let mut dry_run = DryRun { index: Index::new(self.skips.clone()), now: self.snapshot.taken };
+        self.load_rules(&mut dry_run.index);
+        self.load_namespaces(&mut dry_run.index);
+        for binding in &self.all_bindings {
+            dry_run.load_binding(binding.clone());
+            if self.snapshot.source == Source::Files {
+                dry_run.index.set_reservation(binding, InFlight::default());
+            }
+        }
+        self.snapshot.works.iter().for_each(|work| dry_run.load_work(work));
+        // Only what follows from here on is news.
+        dry_run.index.take_dirty();
+        self.load_templates(&mut dry_run.index);
+        dry_run
     }
 
-    /// The value of the policy's PriorityClass, or the name of the class if there is none.
-    pub fn priority<'p>(&self, policy: &'p Policy) -> Result<Option<i32>, &'p str> {
-        let Some(wanted) = &policy.spec.schedule_priority else { return Ok(None) };
-        let name = wanted.priority_class_name.as_str();
-        let id = Id::new(navarch_api::Gvk::new("scheduling.k8s.io/v1", "PriorityClass"), "", name);
-        let class = self.snapshot.get(&id).ok_or(name)?;
-        Ok(Some(class["value"].as_i64().and_then(|value| value.try_into().ok()).unwrap_or_default()))
+    fn load_rules(&self, index: &mut Index) {
+        for cluster in &self.clusters {
+            index.set_cluster(cluster.name(), Some(assume::with_taints(self, cluster)));
+        }
+        for policy in self.snapshot.decoded::<Policy>(&POLICIES) {
+            index.set_policy(&policy.key(), Some(Arc::new(policy)));
+        }
+        for policy in self.snapshot.decoded::<Override>(&OVERRIDES) {
+            index.set_override(&policy.key(), Some(Arc::new(policy)));
+        }
+        for quota in self.snapshot.decoded::<Quota>(&[kinds::QUOTA]) {
+            index.set_quota(&quota.key(), Some(Arc::new(quota)));
+        }
+        for (id, class) in self.snapshot.objects.iter().filter(|(id, _)| id.is_priority_class()) {
+            let value = class["value"].as_i64().and_then(|value| value.try_into().ok());
+            index.set_priority_class(&id.name, Some(value.unwrap_or_default()));
+        }
     }
+
+    /// A namespace that the snapshot lacks is taken to exist, with no annotations.
+    fn load_namespaces(&self, index: &mut Index) {
+        let mut needed: BTreeSet<_> = self.clusters.iter().map(|it| names::execution_namespace(it.name())).collect();
+        for id in self.snapshot.objects.keys() {
+            needed.insert(if id.is_namespace() { &id.name } else { &id.namespace }.clone());
+        }
+        for name in needed.iter().filter(|name| !name.is_empty()) {
+            let object = match self.snapshot.get(&ObjectRef::of_namespace(name)) {
+                Some(object) => object.clone(),
+                None => json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}),
+            };
+            index.set_namespace(name, Some(Arc::new(StoredNamespace::new(object))));
+        }
+    }
+
+    fn load_templates(&self, index: &mut Index) {
+        let all = self.templates().map(|(id, _)| id).chain(&self.snapshot.deleted);
+        let kinds: BTreeMap<_, _> = all.map(|id| (id.group_kind(), !id.namespace.is_empty())).collect();
+        index.set_listable_kinds(kinds.keys().cloned().collect());
+        for (kind, is_namespaced) in &kinds {
+            index.watch_kind(kind.clone(), *is_namespaced);
+        }
+        for (id, object) in self.templates() {
+            let mut object = object.clone();
+            if let Some(binding) = self.bindings.get(id) {
+                adopt(&mut object, binding);
+            }
+            index.set_template(id, Some(Arc::new(StoredTemplate::new(object))));
+        }
+        kinds.keys().for_each(|kind| index.kind_listed(kind));
+    }
+}
+
+/// A file names neither its object's UID nor its claim, so it takes its binding's.
+fn adopt(object: &mut Value, binding: &Binding) {
+    let Some(Value::Object(metadata)) = object.get_mut("metadata") else { return };
+    let (uid, is_stored) = (binding.spec.resource.uid.as_str(), metadata.contains_key("resourceVersion"));
+    let is_another = *metadata.entry("uid").or_insert(uid.into()) != uid && !uid.is_empty();
+    if is_stored || is_another {
+        return;
+    }
+    let copy = |key, value: Option<&str>| Some((key, Some(value?.to_owned())));
+    let labels = [label::POLICY_ID, label::CLUSTER_POLICY_ID];
+    let annotations = [annotation::POLICY_NAMESPACE, annotation::POLICY_NAME, annotation::CLUSTER_POLICY_NAME];
+    let claim = MetadataChanges {
+        labels: labels.into_iter().filter_map(|key| copy(key, binding.label(key))).collect(),
+        annotations: annotations.into_iter().filter_map(|key| copy(key, binding.annotation(key))).collect(),
+    };
+    claim.apply(object);
 }
 
 pub fn interpreter(snapshot: &Snapshot) -> Interpreter {

@@ -4,13 +4,13 @@
 //! has a rule answers, and its error is final. This crate knows no controller and opens no connection: webhooks are
 //! reached through a [`Transport`].
 
+mod answer;
 mod autoscaled;
 mod builder;
 mod bundled;
 mod chain;
 mod changes;
 mod error;
-mod hub_choices;
 mod inferred;
 mod json;
 mod lua;
@@ -29,10 +29,10 @@ pub use bundled::make_storable;
 pub use chain::{Interpreter, Layer};
 pub use changes::Changes;
 pub use error::{Cause, Error, Limit};
-pub use hub_choices::forget_hub_choices;
 pub use inferred::CrdFacts;
 pub use lua::{ScriptError, check_customization, check_script};
 pub use navarch_api::config::Operation;
-pub use operations::{Division, Shape};
+pub use navarch_api::interpretation::Division;
+pub use operations::Shape;
 pub use rules::Replicas;
 pub use webhook::Transport;

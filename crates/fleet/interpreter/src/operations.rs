@@ -3,19 +3,11 @@
 use navarch_api::Gvk;
 use navarch_api::binding::{AggregatedStatusItem, Component, ReplicaRequirements};
 use navarch_api::config::DependentObjectReference as Dependency;
+use navarch_api::interpretation::Division;
 use serde_json::Value;
 
 use crate::chain::Rule;
 use crate::{Cause, Error, Interpreter, Layer, Operation, Replicas, json};
-
-/// Whether the workload's policy divides its replicas among clusters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Division {
-    Divided,
-    Other,
-    /// Only a rule for replicas counts, as in Karmada with its default gates: no components, and no `scale` subresource.
-    ByRuleOnly,
-}
 
 /// What the scheduler needs to know of a workload: its components, or else its replicas.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -2,8 +2,11 @@
 
 use navarch_api::binding::Binding;
 use navarch_api::condition;
+use navarch_api::keys::annotation::PROMOTED_FROM;
 use navarch_api::keys::condition::{FULLY_APPLIED, SCHEDULED, SETTLED};
 use navarch_api::keys::label::RETAIN_REPLICAS;
+use navarch_object::FIELD_MANAGER;
+use serde_json::Value;
 
 use crate::Template;
 use crate::annotation::AWAITING_CHANGE;
@@ -36,4 +39,36 @@ pub fn autoscaled_total(template: &Template, binding: &Binding) -> Option<i32> {
     });
     // Zero is left to the user: a HorizontalPodAutoscaler never chooses it.
     i32::try_from(counts.sum::<Option<i64>>()?).ok().filter(|total| *total > 0 && *total != spec.replicas)
+}
+
+/// Whether the object's label is one that this controller set, or Karmada's before it. It needs the `managedFields`.
+pub(crate) fn has_our_mark(object: &Value) -> bool {
+    // A promotion sets it under the same manager's name, for an autoscaler that only the member has.
+    if object["metadata"]["annotations"][PROMOTED_FROM].is_string() {
+        return false;
+    }
+    let is_ours = |entry: &Value| {
+        [FIELD_MANAGER, "karmada-controller-manager"].iter().any(|manager| entry["manager"] == *manager)
+    };
+    let holds_it =
+        |entry: &&Value| entry["fieldsV1"]["f:metadata"]["f:labels"][format!("f:{RETAIN_REPLICAS}")].is_object();
+    let mut holders = object["metadata"]["managedFields"].as_array().into_iter().flatten().filter(holds_it).peekable();
+    object["metadata"]["labels"][RETAIN_REPLICAS] == "true" && holders.peek().is_some() && holders.all(is_ours)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_label_of_a_promoted_object_is_not_ours_to_remove() {
+        let mut entry = json!({"manager": FIELD_MANAGER});
+        entry["fieldsV1"]["f:metadata"]["f:labels"][format!("f:{RETAIN_REPLICAS}")] = json!({});
+        let mut object = json!({"metadata": {"labels": {RETAIN_REPLICAS: "true"}, "managedFields": [entry]}});
+        assert!(has_our_mark(&object));
+        object["metadata"]["annotations"][PROMOTED_FROM] = json!("v1:eu-1/uid");
+        assert!(!has_our_mark(&object));
+    }
 }

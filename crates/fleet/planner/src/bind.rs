@@ -4,25 +4,15 @@
 //! wrote is kept.
 
 use navarch_api::binding::{
-    Binding, BindingSpec, Component, ObjectReference, ReplicaRequirements, SchedulePriority, Suspension,
-    WorkloadAffinityGroups,
+    Binding, BindingSpec, ObjectReference, SchedulePriority, Suspension, WorkloadAffinityGroups,
 };
+use navarch_api::interpretation::Shape;
 use navarch_api::policy::{Policy, WorkloadAffinityTerm};
 use navarch_api::{ObjectMeta, OwnerReference, names};
 
 use crate::annotation::{FAILBACK_AFTER, INHERITED, STRICT_SPREAD, TEMPLATE_DIGEST, is_on};
 use crate::standing::Leeway;
 use crate::{MetadataChanges, Template};
-
-/// What the interpreter says that a template runs. The default describes an object that runs nothing.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Shape {
-    /// `None` if the kind has no replicas, which differs from being scaled to zero.
-    pub replicas: Option<i32>,
-    pub requirements: Option<ReplicaRequirements>,
-    /// If there are any, they take the place of the other two.
-    pub components: Vec<Component>,
-}
 
 /// The binding that should exist. `priority` is the value of the policy's priority class, and `new_id` becomes the
 /// permanent id unless `existing` has one.
@@ -55,6 +45,34 @@ pub fn only_follows_edit(stored: &Binding, binding: &Binding) -> bool {
     metadata.annotations.get_or_insert_default().insert(TEMPLATE_DIGEST.to_owned(), digest.to_owned());
     spec.resource.resource_version.clone_from(version);
     (&metadata, &spec) == (&binding.metadata, &binding.spec)
+}
+
+/// Whether the binding is the one that the template's policy fills in, rather than a hand-written one beside it.
+pub fn is_own(template: &Template, binding: &Binding) -> bool {
+    binding.namespace() == template.namespace.as_deref()
+        && (binding.name() == names::binding_name(&template.gvk.kind, &template.name)
+            || binding.name() == alternative_name(template))
+}
+
+/// Binding names leave out the API group, so another kind's object can have this one's.
+pub(crate) fn alternative_name(template: &Template) -> String {
+    let namespace = template.namespace.as_deref().unwrap_or_default();
+    names::alternative_binding_name(&template.gvk.group, &template.gvk.kind, namespace, &template.name)
+}
+
+/// The binding of a dependency that has no policy of its own.
+pub(crate) fn attached(template: &Template) -> Binding {
+    let mut binding = named_after(template);
+    binding.metadata.owner_references = Some(vec![owner(template)]);
+    binding.spec.resource = reference(template, None);
+    binding
+}
+
+pub(crate) fn add_finalizer(metadata: &mut ObjectMeta, finalizer: &str) {
+    let finalizers = metadata.finalizers.get_or_insert_default();
+    if !finalizers.iter().any(|held| held == finalizer) {
+        finalizers.push(finalizer.to_owned());
+    }
 }
 
 fn named_after(template: &Template) -> Binding {
@@ -141,9 +159,9 @@ fn set_metadata(binding: &mut Binding, template: &Template, policy: &Policy, new
     changes.apply_to(&mut binding.metadata);
 
     // The API server refuses a new finalizer on an object that is being deleted.
-    let finalizer = binding.finalizer().to_owned();
-    if !binding.is_terminating() && !binding.metadata.finalizers.iter().flatten().any(|it| *it == finalizer) {
-        binding.metadata.finalizers.get_or_insert_default().push(finalizer);
+    if !binding.is_terminating() {
+        let finalizer = binding.finalizer();
+        add_finalizer(&mut binding.metadata, finalizer);
     }
 
     let owners = binding.metadata.owner_references.get_or_insert_default();

@@ -24,6 +24,7 @@ pub use self::facts::{NodeFacts, PodFacts};
 use self::nodes::Nodes;
 pub use self::quotas::{QuotaFacts, quota_room};
 use self::reservations::Reserved;
+pub(crate) use self::reservations::reservation_expiry;
 pub use self::reservations::{InFlight, Reservations, in_flight};
 use self::resources::Resources;
 pub use self::summary::{CAPACITY_SIZE_LIMIT, summarize};

@@ -17,7 +17,7 @@ use serde::Serialize;
 pub use self::activation::Activation;
 pub use self::changes::MetadataChanges;
 pub use self::nearest::{Nearest, nearest};
-use crate::index::Index;
+use crate::policy_index::PolicyIndex;
 use crate::selector::Subject;
 use crate::{PolicyRef, Specificity, Template};
 
@@ -43,7 +43,7 @@ pub fn claim(template: &Template, policies: &Policies) -> Claim {
 
 /// All propagation policies, indexed by what they select. A namespace of `None` means a cluster-wide policy.
 #[derive(Clone, Debug, Default)]
-pub struct Policies(Index<Policy>);
+pub struct Policies(PolicyIndex<Policy>);
 
 impl Policies {
     /// Adds a policy, and returns the version that it replaces.

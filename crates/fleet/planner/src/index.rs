@@ -1,187 +1,86 @@
-//! Finds the few policies that could select an object, without looking at the rest.
+//! All that the planner knows of a hub, and what each change of it concerns.
 //!
-//! Each selector is filed under its namespace, its kind, and its name or one of its labels. A lookup yields
-//! every policy that matches, and may yield others, so callers still match what they get.
+//! Watches feed the `set_` methods. Each notes the keys that the change makes [`Dirty`], at a cost in proportion to
+//! what it can affect, and [`Index::take_dirty`] hands them over. Whatever a plan reads has such a trigger, so no
+//! controller polls.
+//!
+//! Nothing here is lost by a restart: it is listed again, found again by planning, or observed again by the members.
 
-use std::collections::{BTreeMap, HashMap};
-use std::fmt;
-use std::hash::{DefaultHasher, Hash, Hasher};
+mod bindings;
+mod clusters;
+mod dirty;
+mod ledger;
+mod multimap;
+mod namespaces;
+mod policies;
+mod rollouts;
+mod templates;
+mod tracked;
+mod works;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use navarch_api::kinds;
-use navarch_api::overrides::Override;
-use navarch_api::policy::{Policy, ResourceSelector};
-use serde::Serialize;
+use navarch_api::Key;
+use navarch_api::quota::Quota;
 
-use crate::Template;
+pub use self::dirty::{Dirty, Urgency};
+pub use self::namespaces::NotSynced;
+pub use self::tracked::TrackedWork;
+use crate::claim::Policies;
+use crate::fleet::Fleet;
+use crate::overrides::Overrides;
+use crate::skips::Skips;
+use crate::stored::StoredNamespace;
 
-/// Names a propagation or override policy.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct PolicyRef {
-    pub kind: &'static str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub namespace: Option<String>,
-    pub name: String,
+#[derive(Default)]
+pub struct Index {
+    skips: Skips,
+    fleet: Fleet,
+    namespaces: BTreeMap<String, Arc<StoredNamespace>>,
+    policies: Policies,
+    /// The policies that name a priority class.
+    prioritised: BTreeSet<Key>,
+    priority_classes: HashMap<String, i32>,
+    overrides: Overrides,
+    quotas: BTreeMap<Key, Arc<Quota>>,
+    templates: templates::Templates,
+    bindings: bindings::Bindings,
+    works: works::Works,
+    rollouts: rollouts::Rollouts,
+    ledger: ledger::Ledger,
+    dirty: Vec<Dirty>,
 }
 
-impl PolicyRef {
-    pub(crate) fn propagation(namespace: Option<&str>, name: &str) -> Self {
-        let api = if namespace.is_some() { kinds::PROPAGATION_POLICY } else { kinds::CLUSTER_PROPAGATION_POLICY };
-        Self { kind: api.kind, namespace: namespace.map(str::to_owned), name: name.into() }
+impl Index {
+    pub fn new(skips: Skips) -> Self {
+        Self { skips, ..Self::default() }
     }
 
-    pub(crate) fn overriding(namespace: Option<&str>, name: &str) -> Self {
-        let api = if namespace.is_some() { kinds::OVERRIDE_POLICY } else { kinds::CLUSTER_OVERRIDE_POLICY };
-        Self { kind: api.kind, ..Self::propagation(namespace, name) }
-    }
-}
-
-impl From<&Policy> for PolicyRef {
-    fn from(policy: &Policy) -> Self {
-        Self::propagation(policy.namespace(), policy.name())
-    }
-}
-
-impl From<&Override> for PolicyRef {
-    fn from(policy: &Override) -> Self {
-        Self::overriding(policy.namespace(), policy.name())
-    }
-}
-
-impl fmt::Display for PolicyRef {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.namespace {
-            Some(namespace) => write!(f, "{} {namespace}/{}", self.kind, self.name),
-            None => write!(f, "{} {}", self.kind, self.name),
-        }
-    }
-}
-
-/// A policy of either sort.
-pub(crate) trait Selecting {
-    fn key(&self) -> (Option<&str>, &str);
-    fn selectors(&self) -> &[ResourceSelector];
-}
-
-impl Selecting for Policy {
-    fn key(&self) -> (Option<&str>, &str) {
-        (self.namespace(), self.name())
+    pub fn skips(&self) -> &Skips {
+        &self.skips
     }
 
-    fn selectors(&self) -> &[ResourceSelector] {
-        &self.spec.resource_selectors
+    /// What the changes since the last call concern. A key may come more than once.
+    pub fn take_dirty(&mut self) -> Vec<Dirty> {
+        std::mem::take(&mut self.dirty)
+    }
+
+    pub(crate) fn retain_dirty(&mut self, is_dirty: impl Fn(&Dirty) -> bool) {
+        self.dirty.retain(is_dirty);
     }
 }
 
-impl Selecting for Override {
-    fn key(&self) -> (Option<&str>, &str) {
-        (self.namespace(), self.name())
-    }
-
-    fn selectors(&self) -> &[ResourceSelector] {
-        &self.spec.resource_selectors
-    }
+/// The values of one namespace, by name.
+fn in_namespace<'a, T>(all: &'a BTreeMap<Key, T>, namespace: &str) -> impl Iterator<Item = &'a T> + use<'a, T> {
+    // No name sorts after this namespace's successor.
+    all.range(Key::new(namespace, "")..Key::new(format!("{namespace}\0"), "")).map(|(_, value)| value)
 }
 
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Index<P> {
-    /// By namespace, which is empty for cluster-wide policies, and by name.
-    stored: BTreeMap<String, BTreeMap<String, Arc<P>>>,
-    filed: HashMap<u64, Vec<Arc<P>>>,
-}
-
-#[derive(Hash)]
-enum Heading<'a> {
-    Everything,
-    Kind(&'a str),
-    Name(&'a str, &'a str),
-    Label(&'a str, &'a str, &'a str),
-}
-
-impl<P: Selecting> Index<P> {
-    pub(crate) fn insert(&mut self, policy: Arc<P>) -> Option<Arc<P>> {
-        let (namespace, name) = policy.key();
-        let replaced = self.remove(namespace, name);
-        for slot in slots(&*policy) {
-            self.filed.entry(slot).or_default().push(policy.clone());
-        }
-        self.stored.entry(namespace.unwrap_or_default().into()).or_default().insert(name.into(), policy.clone());
-        replaced
+/// Stores or removes a value, and returns the one that was there.
+fn replace<K: Ord + Clone, T>(all: &mut BTreeMap<K, T>, key: &K, value: Option<T>) -> Option<T> {
+    match value {
+        Some(value) => all.insert(key.clone(), value),
+        None => all.remove(key),
     }
-
-    pub(crate) fn remove(&mut self, namespace: Option<&str>, name: &str) -> Option<Arc<P>> {
-        let namespace = namespace.unwrap_or_default();
-        let siblings = self.stored.get_mut(namespace)?;
-        let policy = siblings.remove(name)?;
-        if siblings.is_empty() {
-            self.stored.remove(namespace);
-        }
-        for slot in slots(&*policy) {
-            let filed = self.filed.entry(slot).or_default();
-            filed.retain(|other| !Arc::ptr_eq(other, &policy));
-            if filed.is_empty() {
-                self.filed.remove(&slot);
-            }
-        }
-        Some(policy)
-    }
-
-    pub(crate) fn get(&self, namespace: Option<&str>, name: &str) -> Option<&Arc<P>> {
-        self.stored.get(namespace.unwrap_or_default())?.get(name)
-    }
-
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &Arc<P>> {
-        self.stored.values().flat_map(BTreeMap::values)
-    }
-
-    pub(crate) fn in_namespace(&self, namespace: &str) -> impl Iterator<Item = &Arc<P>> {
-        self.stored.get(namespace).into_iter().flat_map(BTreeMap::values)
-    }
-
-    /// The policies that might select the template, each once, by namespace and name.
-    pub(crate) fn candidates(&self, template: &Template) -> Vec<&Arc<P>> {
-        let kind = template.gvk.kind.as_str();
-        let labels = template.labels.iter().map(|(key, value)| Heading::Label(kind, key, value));
-        let mut found = Vec::new();
-        for heading in labels.chain([Heading::Everything, Heading::Kind(kind), Heading::Name(kind, &template.name)]) {
-            for namespace in template.namespace.as_deref().into_iter().chain([""]) {
-                found.extend(self.filed.get(&slot(namespace, &heading)).into_iter().flatten());
-            }
-        }
-        found.sort_unstable_by_key(|policy: &&Arc<P>| P::key(policy));
-        found.dedup_by_key(|policy| Arc::as_ptr(policy));
-        found
-    }
-}
-
-impl<P: Selecting + Default> FromIterator<Arc<P>> for Index<P> {
-    fn from_iter<I: IntoIterator<Item = Arc<P>>>(policies: I) -> Self {
-        let mut index = Self::default();
-        for policy in policies {
-            index.insert(policy);
-        }
-        index
-    }
-}
-
-fn slots(policy: &impl Selecting) -> Vec<u64> {
-    let (scope, _) = policy.key();
-    if policy.selectors().is_empty() {
-        return vec![slot(scope.unwrap_or_default(), &Heading::Everything)];
-    }
-    policy.selectors().iter().map(|selector| slot(scope.unwrap_or(&selector.namespace), &heading(selector))).collect()
-}
-
-fn heading(selector: &ResourceSelector) -> Heading<'_> {
-    match selector.label_selector.as_ref().and_then(|labels| labels.match_labels.first_key_value()) {
-        _ if !selector.name.is_empty() => Heading::Name(&selector.kind, &selector.name),
-        Some((key, value)) => Heading::Label(&selector.kind, key, value),
-        None => Heading::Kind(&selector.kind),
-    }
-}
-
-fn slot(namespace: &str, heading: &Heading) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    (namespace, heading).hash(&mut hasher);
-    hasher.finish()
 }

@@ -1,7 +1,10 @@
 //! Every decision about where an object goes and what it looks like there, each with its reason.
 //!
-//! Nothing here does I/O, reads a clock or knows what a kind means, so the controllers, `plan` and `explain`
-//! cannot disagree. The steps, in order:
+//! Start at [`plan`]. It reads an [`Index`] of the hub and says, for one template, what to write and what to do in each
+//! cluster. Nothing here does I/O, reads a clock or knows what a kind means, so the controllers, `navarch plan` and
+//! `navarch explain` cannot disagree: the first carry a plan out on the hub, and the others in a [`DryRun`].
+//!
+//! The steps of a plan can also be called alone:
 //!
 //! 1. [`Template::of`] reduces an object to a few facts, and [`Skips`] says whether it stays on the hub.
 //! 2. [`claim`] picks its policy from [`Policies`]; [`nearest`] explains why there is none.
@@ -10,10 +13,10 @@
 //!    [`Schedule::verdicts`] explains it cluster by cluster. [`steer`] is the same with failover, failback and quota.
 //! 5. [`render`] makes each cluster's manifest with the [`Overrides`] selected, and [`stamp`] marks it as ours.
 //!
-//! [`rollout`] says which revision of an object step 5 renders for a cluster.
-//!
-//! [`summarize`] is the members' side: it turns nodes and pods into the capacity that step 4 reads.
+//! [`rollout`] says which revision of an object step 5 renders for a cluster, and [`status`] sums up what the members
+//! have observed. [`summarize`] is the members' side: it turns nodes and pods into the capacity that step 4 reads.
 
+mod action;
 mod affinity;
 mod allowed;
 pub mod annotation;
@@ -21,14 +24,21 @@ mod autoscaled;
 mod bind;
 mod capacity;
 mod claim;
+mod dependency;
+mod dry_run;
 mod fleet;
+mod hub_choices;
 mod index;
 mod json;
 mod mask;
 mod overrides;
+mod pass;
+mod plan;
+mod policy_index;
 mod prune;
 pub mod quota;
 pub mod reaction;
+mod reason;
 mod render;
 pub mod rollout;
 mod schedule;
@@ -36,15 +46,23 @@ mod selector;
 mod skips;
 mod stamp;
 pub mod standing;
+pub mod status;
 mod steer;
+mod stored;
 mod template;
 mod tracking;
+mod wanted;
 mod webster;
 
+pub use navarch_api::interpretation::Shape;
+
+pub use crate::action::{
+    Action, BindingChange, ClaimChange, Event, Explanation, Manifest, Placement, Plan, Progress, Step, Terms, Then,
+};
 pub use crate::affinity::{AffinityMiss, names_cluster};
 pub use crate::allowed::{AllowedClusters, NotAllowed};
 pub use crate::autoscaled::autoscaled_total;
-pub use crate::bind::{Shape, bind, only_follows_edit, safeguard};
+pub use crate::bind::{bind, is_own};
 pub use crate::capacity::{
     CAPACITY_SIZE_LIMIT, InFlight, Limit, NodeFacts, PodFacts, QuotaFacts, Reservations, Room, in_flight, quota_room,
     summarize, unschedulable,
@@ -52,22 +70,33 @@ pub use crate::capacity::{
 pub use crate::claim::{
     Activation, Claim, ClaimReason, MetadataChanges, Nearest, Policies, Release, Released, claim, nearest,
 };
+pub use crate::dependency::{Dependency, declared_dependencies, listed_dependencies};
+pub use crate::dry_run::DryRun;
 pub use crate::fleet::Fleet;
-pub use crate::index::PolicyRef;
+pub use crate::hub_choices::forget_hub_choices;
+pub use crate::index::{Dirty, Index, NotSynced, TrackedWork, Urgency};
 pub use crate::mask::{mask, mask_pair};
-pub use crate::overrides::{AppliedRule, Cause, OverrideError, Overrides, RuleRef, Step, Warning, WarningKind};
+pub use crate::overrides::{AppliedRule, Cause, OverrideError, Overrides, RuleRef, TraceStep, Warning, WarningKind};
+pub use crate::pass::{Document, Existence, Need, Needs, Pass};
+pub use crate::plan::{
+    NewPart, ProxyUsers, RolloutChange, RolloutPlan, plan, plan_cluster_removal, plan_namespace, plan_orphans,
+    plan_quota, plan_rollout, plan_unified_auth, quota_status,
+};
+pub use crate::policy_index::PolicyRef;
 pub use crate::prune::prune;
+pub use crate::reason::{Keep, Reason, RolloutWait};
 pub use crate::render::{Rendered, Revision, Share, render, render_traced};
 pub use crate::schedule::{
-    Failure, Neighbours, Outcome, PassedOver, Reason, Rejection, Request, Schedule, Skipped, Trigger, Verdict, schedule,
+    Failure, Neighbours, Outcome, PassedOver, Rejection, Request, Schedule, Skipped, Trigger, Verdict, VerdictReason,
+    schedule,
 };
 pub use crate::selector::{SelectorMiss, Specificity};
 pub use crate::skips::{DEFAULT_SKIPPED_NAMESPACES, Skip, Skips, SkipsError};
-pub use crate::stamp::{
-    BOOKKEEPING_ANNOTATIONS, BOOKKEEPING_LABELS, BindingStamp, Stamp, record_managed_keys, stamp, template_generation,
-};
+pub use crate::stamp::{BindingStamp, Stamp, record_managed_keys, stamp, template_generation};
 pub use crate::steer::{
-    Circumstances, Move, Steered, Wait, follows_health, follows_readiness, hand_over_state, is_steered, shares, steer,
+    Circumstances, Move, Steered, Wait, follows_health, follows_readiness, hand_over_state, is_moving, is_steered,
+    shares, steer,
 };
+pub use crate::stored::{StoredNamespace, StoredPart, StoredTemplate, StoredWork};
 pub use crate::template::Template;
 pub use crate::tracking::withhold_tracking;

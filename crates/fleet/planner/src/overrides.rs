@@ -19,17 +19,17 @@ use serde_json::Value;
 
 use self::containers::Containers;
 use self::guard::Protected;
-pub use self::report::{AppliedRule, Cause, OverrideError, RuleRef, Step, Warning, WarningKind};
+pub use self::report::{AppliedRule, Cause, OverrideError, RuleRef, TraceStep, Warning, WarningKind};
 use crate::affinity::Affinity;
 use crate::annotation::{ALL_CONTAINERS, is_on};
-use crate::index::Index;
 use crate::json::{descend, map_at};
+use crate::policy_index::PolicyIndex;
 use crate::selector::Subject;
 use crate::{PolicyRef, Rendered, Specificity, Template};
 
 /// All override policies, indexed by what they select. A namespace of `None` means a cluster-wide policy.
 #[derive(Clone, Debug, Default)]
-pub struct Overrides(Index<Override>);
+pub struct Overrides(PolicyIndex<Override>);
 
 impl Overrides {
     /// Adds a policy, and returns the version that it replaces.
@@ -126,7 +126,7 @@ pub(crate) fn apply(
                     .map_err(|(overrider, cause)| OverrideError { rule: Box::new(applied.rule()), overrider, cause })?;
                 rendered.warnings.extend(warnings.into_iter().map(|kind| Warning { rule: applied.rule(), kind }));
                 let after = || rendered.manifest.clone();
-                rendered.trace.extend(before.map(|before| Step { rule: applied.rule(), before, after: after() }));
+                rendered.trace.extend(before.map(|before| TraceStep { rule: applied.rule(), before, after: after() }));
                 rendered.applied.push(applied);
             }
         }

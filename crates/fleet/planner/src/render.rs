@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use crate::json::{descend, group_kind, text};
 use crate::overrides::{self, Tracing};
-use crate::{AppliedRule, OverrideError, Step, Warning, prune, webster, withhold_tracking};
+use crate::{AppliedRule, OverrideError, TraceStep, Warning, prune, webster, withhold_tracking};
 
 /// A template with its overrides.
 #[derive(Clone, Copy, Debug)]
@@ -54,7 +54,7 @@ pub struct Rendered {
     pub applied: Vec<AppliedRule>,
     pub warnings: Vec<Warning>,
     /// One step for each of `applied`, if made by [`render_traced`].
-    pub trace: Vec<Step>,
+    pub trace: Vec<TraceStep>,
 }
 
 /// Divides a Job's completions, applies the overrides, prunes, and withholds GitOps tracking marks.

@@ -24,7 +24,7 @@ pub use self::failure::Failure;
 pub use self::filter::Rejection;
 pub use self::neighbours::Neighbours;
 pub use self::trigger::Trigger;
-pub use self::verdict::{Reason, Verdict};
+pub use self::verdict::{Verdict, VerdictReason};
 use self::workload::{Term, Workload};
 use crate::{AllowedClusters, Fleet, Reservations, standing};
 

@@ -10,33 +10,6 @@ use serde_json::Value;
 use crate::annotation::AWAITING_CHANGE;
 use crate::json::{map_at, text};
 
-/// Every label that marks an object as propagated. A preserved object loses them all.
-pub const BOOKKEEPING_LABELS: [&str; 6] = [
-    label::POLICY_ID,
-    label::CLUSTER_POLICY_ID,
-    label::BINDING_ID,
-    label::CLUSTER_BINDING_ID,
-    label::WORK_ID,
-    label::MANAGED,
-];
-
-/// Every annotation that marks an object as propagated. A preserved object loses them all.
-pub const BOOKKEEPING_ANNOTATIONS: [&str; 13] = [
-    annotation::POLICY_NAMESPACE,
-    annotation::POLICY_NAME,
-    annotation::CLUSTER_POLICY_NAME,
-    annotation::BINDING_NAMESPACE,
-    annotation::BINDING_NAME,
-    annotation::CLUSTER_BINDING_NAME,
-    annotation::WORK_NAMESPACE,
-    annotation::WORK_NAME,
-    annotation::CONFLICT_RESOLUTION,
-    annotation::TEMPLATE_UID,
-    annotation::TEMPLATE_GENERATION,
-    annotation::MANAGED_LABELS,
-    annotation::MANAGED_ANNOTATIONS,
-];
-
 /// Where a manifest comes from.
 #[derive(Clone, Copy, Debug)]
 pub struct Stamp<'a> {

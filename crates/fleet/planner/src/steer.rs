@@ -20,7 +20,7 @@ use navarch_api::condition::{self, Condition};
 use navarch_api::keys::condition::{SCHEDULED, SETTLED};
 use navarch_api::keys::reason;
 use navarch_api::policy::PurgeMode;
-use navarch_api::taint::TaintEffect;
+use navarch_api::taint::{self, TaintEffect};
 use navarch_api::work::ResourceHealth;
 
 pub(crate) use self::record::Record;
@@ -28,7 +28,7 @@ pub use self::state::hand_over_state;
 pub use self::wait::{Move, Wait};
 use crate::annotation::{FAILBACK_AFTER, MOVES};
 use crate::quota::{Allowance, Exceeded, usage};
-use crate::{Failure, Outcome, Request, Schedule, Share, Trigger, Verdict, schedule};
+use crate::{Failure, Fleet, Outcome, Request, Schedule, Share, Trigger, Verdict, schedule};
 
 /// What is known of a binding beyond its [`Request`].
 #[derive(Clone, Copy)]
@@ -115,8 +115,12 @@ fn within_quota(request: &Request, circumstances: &Circumstances) -> Steered {
 
 /// Whether a change in the health of the binding's copies can call for another step.
 pub fn follows_health(binding: &Binding) -> bool {
+    is_moving(binding) || binding.spec.failover.as_ref().is_some_and(|failover| failover.application.is_some())
+}
+
+/// Whether the binding keeps a copy, or a larger share, until the clusters that take over are healthy.
+pub fn is_moving(binding: &Binding) -> bool {
     !binding.spec.graceful_eviction_tasks.is_empty()
-        || binding.spec.failover.as_ref().is_some_and(|failover| failover.application.is_some())
         || binding.annotation(MOVES).is_some() && Record::of(binding).is_moving()
 }
 
@@ -125,6 +129,16 @@ pub fn follows_readiness(binding: &Binding) -> bool {
     binding.annotation(MOVES).is_some()
         || follows_health(binding)
         || condition::find(&binding.status.conditions, SETTLED).is_some()
+}
+
+/// Whether the binding is leaving a cluster, or is in one whose taint will make it leave.
+pub(crate) fn is_evicting(binding: &Binding, fleet: &Fleet) -> bool {
+    let tolerations = binding.spec.placement.as_ref().map_or(&[][..], |placement| &placement.cluster_tolerations);
+    let clusters = binding.spec.clusters.iter().filter_map(|target| fleet.get(&target.name));
+    let mut taints = clusters.flat_map(|cluster| &cluster.spec.taints);
+    !binding.spec.graceful_eviction_tasks.is_empty()
+        || taints.any(|it| taint::evicts_at(tolerations, it).is_some())
+        || binding.annotation(MOVES).is_some() && !Record::of(binding).unhealthy.is_empty()
 }
 
 /// The clusters that must have the template, with their replicas: the placement, and what a move still holds.

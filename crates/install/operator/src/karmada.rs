@@ -11,7 +11,7 @@ use navarch_api::condition::Condition;
 use navarch_api::kinds::Kind;
 use navarch_api::{crds, is_default, object};
 use navarch_hub::pods::Names;
-use navarch_runtime::{Key, Resource, Subject, finalizers};
+use navarch_runtime::{Key, Resource};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -57,10 +57,6 @@ object! {
 }
 
 impl Karmada {
-    pub fn key(&self) -> Key {
-        finalizers::key_of(&self.metadata)
-    }
-
     /// What the hub's objects are called in the host.
     pub fn names(&self) -> Names {
         let Key { namespace, name } = self.key();
@@ -75,11 +71,6 @@ impl Karmada {
     /// Whether anything may have been made for this object. The status says so before the first write to the host.
     pub fn has_hub(&self) -> bool {
         !self.status.secret_ref.name.is_empty()
-    }
-
-    pub fn subject(&self) -> Subject {
-        let (Key { namespace, name }, uid) = (self.key(), self.metadata.uid.clone().unwrap_or_default());
-        Subject { api_version: KIND.api_version(), kind: KIND.kind.into(), namespace, name, uid }
     }
 }
 

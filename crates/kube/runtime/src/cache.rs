@@ -131,9 +131,12 @@ impl<T: Send + Sync + 'static> Cache<T> {
     /// Takes in the server's answer to a read or write of an object in this cache's scope, and returns it decoded.
     pub fn put(&self, object: &RawValue) -> Result<Arc<T>, Error> {
         let (Identity { key, version }, _) = Identity::of(object)?;
+        // Under the feed's lock, so that the subscribers have heard of it if the watch was first.
+        let feed = self.feed.lock();
         if let Some(entry) = self.entries.read().get(&key).filter(|entry| version != 0 && entry.version == version) {
             return Ok(entry.value.clone());
         }
+        drop(feed);
         let value = Arc::new((self.decode)(object.get())?);
         let feed = self.feed.lock();
         // The watch may have passed this version already, and seen the object deleted since.

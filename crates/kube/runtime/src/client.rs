@@ -17,10 +17,7 @@ use serde_json::{Value, json};
 use crate::fence::Fence;
 use crate::resource::escape;
 use crate::watch::ordinal;
-use crate::{Error, Key, Resource, Scope};
-
-/// The name under which every write is recorded in `managedFields`.
-pub const FIELD_MANAGER: &str = "navarch";
+use crate::{Error, FIELD_MANAGER, Key, Resource, Scope};
 
 /// Nobody reads the warnings about unknown fields, and looking for them makes the server parse an apply twice.
 const NO_WARNINGS: &str = "fieldValidation=Ignore";

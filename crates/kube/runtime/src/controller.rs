@@ -35,11 +35,31 @@ where
     K: Clone + Eq + Hash + Display + Send + 'static,
     F: Future<Output = anyhow::Result<Next>> + Send + 'static,
 {
-    health.metrics.started(&controller);
-    let running = Arc::new(Running { controller, metrics: health.metrics.clone() });
+    drive_several(&[controller], |_| 0, health, queue, workers, reconcile).await
+}
+
+/// The same for controllers that share a queue and its workers. `owner` gives the position of a key's controller.
+/// The queue's depth is reported under the first one's name.
+pub async fn drive_several<K, F>(
+    controllers: &[Controller],
+    owner: fn(&K) -> usize,
+    health: &Health,
+    queue: &Arc<Queue<K>>,
+    workers: usize,
+    reconcile: impl Fn(K) -> F,
+) -> Infallible
+where
+    K: Clone + Eq + Hash + Display + Send + 'static,
+    F: Future<Output = anyhow::Result<Next>> + Send + 'static,
+{
+    let start = |controller: &Controller| {
+        health.metrics.started(controller);
+        Arc::new(Running { controller: controller.clone(), metrics: health.metrics.clone() })
+    };
+    let all: Vec<_> = controllers.iter().map(start).collect();
     let timed = |key: K| {
-        running.metrics.queued(&running.controller, queue.depth());
-        let (running, started, work) = (running.clone(), Instant::now(), Box::pin(reconcile(key.clone())));
+        health.metrics.queued(&controllers[0], queue.depth());
+        let (running, started, work) = (all[owner(&key)].clone(), Instant::now(), Box::pin(reconcile(key.clone())));
         async move {
             let result = work.await;
             running.metrics.reconciled(&running.controller, started.elapsed());

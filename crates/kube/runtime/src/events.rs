@@ -14,7 +14,7 @@ use serde_json::json;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use crate::{Client, Resource};
+use crate::{Client, Resource, Subject};
 
 const BACKLOG: usize = 1024;
 /// Shorter than the hour for which an API server keeps an Event, so that a lasting fault stays visible.
@@ -26,17 +26,6 @@ const MAX_MESSAGE_CHARS: usize = 1024;
 enum Severity {
     Normal,
     Warning,
-}
-
-/// The object that an Event is about.
-#[derive(Debug, Clone, Hash, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Subject {
-    pub api_version: String,
-    pub kind: String,
-    pub namespace: String,
-    pub name: String,
-    pub uid: String,
 }
 
 #[derive(Debug, Hash)]

@@ -57,7 +57,7 @@ pub fn new_id() -> String {
 }
 
 pub fn key_of(metadata: &ObjectMeta) -> Key {
-    Key::new(metadata.namespace.clone().unwrap_or_default(), metadata.name.clone().unwrap_or_default())
+    Key::from(metadata)
 }
 
 async fn patch<T: Send + Sync + 'static>(

@@ -1,9 +1,9 @@
 //! A queue of keys to reconcile.
 //!
 //! A key waits at most once, so the queue is bounded by the number of objects. One key is never worked on twice at the
-//! same time; if it is added meanwhile, it runs again afterwards. Higher priorities go first, then older keys.
+//! same time; if it is added meanwhile, it runs again afterwards. Each key has a [`Rank`], by which the
+//! scheduler orders them.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
 use std::hash::Hash;
@@ -18,6 +18,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::aside::Bench;
+use crate::scheduler::{Rank, Scheduler};
 
 const FIRST_RETRY: Duration = Duration::from_millis(20);
 const SLOWEST_RETRY: Duration = Duration::from_secs(30);
@@ -36,65 +37,61 @@ pub struct Queue<K> {
     changed: Notify,
 }
 
-type Rank = (Reverse<i64>, u64);
-
 struct State<K> {
     slots: HashMap<K, Slot>,
-    ready: BTreeMap<Rank, K>,
+    ready: Scheduler<K>,
     delayed: BTreeMap<(Instant, u64), K>,
     tickets: u64,
-    /// Until then, no key of a negative priority starts.
-    reserved: Option<Instant>,
 }
 
 #[derive(Default)]
 struct Slot {
-    /// Set while the key is in `ready`, or is owed another run after the current one.
-    rank: Option<Rank>,
-    due: Option<(Instant, u64)>,
-    running: bool,
+    /// Set with its ticket while the key is in `ready`, or is owed another run after the current one.
+    waiting: Option<(Rank, u64)>,
+    /// Set with its place in `delayed` while the key is there.
+    due: Option<(Rank, (Instant, u64))>,
+    running: Option<Rank>,
     failures: u32,
 }
 
 impl<K> Default for Queue<K> {
     fn default() -> Self {
-        let state = State {
-            slots: HashMap::new(),
-            ready: BTreeMap::new(),
-            delayed: BTreeMap::new(),
-            tickets: 0,
-            reserved: None,
-        };
+        let state = State { slots: HashMap::new(), ready: Scheduler::default(), delayed: BTreeMap::new(), tickets: 0 };
         Self { state: Mutex::new(state), changed: Notify::new() }
     }
 }
 
 impl<K: Clone + Eq + Hash + Send + 'static> Queue<K> {
     pub fn add(&self, key: K) {
-        self.add_with_priority(key, 0);
-    }
-
-    /// Adds the key, or moves it forward if it waits with a lower priority.
-    pub fn add_with_priority(&self, key: K, priority: i64) {
-        self.state.lock().make_ready(key, priority);
-        self.changed.notify_one();
+        self.schedule(key, Rank::default(), Duration::ZERO);
     }
 
     /// Has the key run no later than `delay` from now. Any run that starts before then counts.
     pub fn add_after(&self, key: K, delay: Duration) {
-        self.state.lock().delay(key, delay);
+        self.schedule(key, Rank::default(), delay);
+    }
+
+    /// The same with a rank. A key that already waits with a lower one moves forward.
+    pub fn schedule(&self, key: K, rank: Rank, delay: Duration) {
+        let mut state = self.state.lock();
+        if delay.is_zero() {
+            state.make_ready(key, rank);
+        } else {
+            state.delay(key, rank, delay);
+        }
         self.changed.notify_one();
     }
 
-    /// Keeps the workers free for a while of the keys whose priority is negative.
-    pub fn reserve(&self, time: Duration) {
-        self.state.lock().reserved = Some(Instant::now() + time);
-        self.changed.notify_one();
+    /// The key's running reconcile is about to look at everything again, so what has been added needs no further run.
+    pub fn mark_seen(&self, key: &K) {
+        if let Some(slot) = self.state.lock().slots.get_mut(key).filter(|slot| slot.running.is_some()) {
+            slot.waiting = None;
+        }
     }
 
     /// How many keys are due and wait for a worker.
     pub fn depth(&self) -> usize {
-        self.state.lock().ready.len()
+        self.state.lock().ready.waiting()
     }
 
     /// Reconciles keys, at most `workers` at a time, until the future is dropped, which aborts those under way.
@@ -103,6 +100,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> Queue<K> {
         F: Future<Output = Next> + Send + 'static,
     {
         let (mut running, bench) = (JoinSet::new(), Arc::<Bench>::default());
+        self.state.lock().ready.begin();
         loop {
             while running.len() < workers + bench.len() {
                 let Some(key) = self.state.lock().start() else { break };
@@ -124,53 +122,56 @@ impl<K: Clone + Eq + Hash + Send + 'static> Queue<K> {
 }
 
 impl<K: Clone + Eq + Hash> State<K> {
-    fn make_ready(&mut self, key: K, priority: i64) {
-        self.tickets += 1;
-        let rank = (Reverse(priority), self.tickets);
+    fn make_ready(&mut self, key: K, rank: Rank) {
         let slot = self.slots.entry(key.clone()).or_default();
-        if slot.rank.is_some_and(|held| held < rank) {
+        if slot.waiting.as_ref().is_some_and(|(held, _)| !rank.outranks(held)) {
             return;
         }
-        if let Some(held) = slot.rank.replace(rank) {
-            self.ready.remove(&held);
+        self.tickets += 1;
+        if slot.running.is_none() {
+            self.ready.insert(key, &rank, self.tickets);
+            if let Some((held, ticket)) = &slot.waiting {
+                self.ready.remove(held, *ticket);
+            }
         }
-        if !slot.running {
-            self.ready.insert(rank, key);
-        }
+        slot.waiting = Some((rank, self.tickets));
     }
 
-    fn delay(&mut self, key: K, delay: Duration) {
+    fn delay(&mut self, key: K, mut rank: Rank, delay: Duration) {
         self.tickets += 1;
-        let due = (Instant::now() + delay, self.tickets);
+        let mut due = (Instant::now() + delay, self.tickets);
         let slot = self.slots.entry(key.clone()).or_default();
-        if slot.due.is_some_and(|held| held < due) {
-            return;
+        if let Some((held_rank, held_due)) = slot.due.take() {
+            self.delayed.remove(&held_due);
+            due = due.min(held_due);
+            if held_rank.outranks(&rank) {
+                rank = held_rank;
+            }
         }
-        if let Some(held) = slot.due.replace(due) {
-            self.delayed.remove(&held);
-        }
+        slot.due = Some((rank, due));
         self.delayed.insert(due, key);
     }
 
     fn next_due(&self) -> Option<Instant> {
-        self.delayed.first_key_value().map(|((due, _), _)| *due).into_iter().chain(self.reserved).min()
+        let delayed = self.delayed.first_key_value().map(|((due, _), _)| *due);
+        delayed.into_iter().chain(self.ready.next_aged()).min()
     }
 
     fn promote(&mut self) {
         let now = Instant::now();
-        self.reserved.take_if(|until| *until <= now);
         while let Some(first) = self.delayed.first_entry().filter(|first| first.key().0 <= now) {
             let key = first.remove();
-            self.slots.entry(key.clone()).or_default().due = None;
-            self.make_ready(key, 0);
+            if let Some((rank, _)) = self.slots.entry(key.clone()).or_default().due.take() {
+                self.make_ready(key, rank);
+            }
         }
     }
 
     fn start(&mut self) -> Option<K> {
-        let key = self.ready.first_entry().filter(|first| self.reserved.is_none() || first.key().0.0 >= 0)?.remove();
+        let key = self.ready.start()?;
         let slot = self.slots.entry(key.clone()).or_default();
-        (slot.rank, slot.running) = (None, true);
-        if let Some(due) = slot.due.take() {
+        slot.running = slot.waiting.take().map(|(rank, _)| rank);
+        if let Some((_, due)) = slot.due.take() {
             self.delayed.remove(&due);
         }
         Some(key)
@@ -178,19 +179,20 @@ impl<K: Clone + Eq + Hash> State<K> {
 
     fn finish(&mut self, key: K, next: Next) {
         let slot = self.slots.entry(key.clone()).or_default();
-        slot.running = false;
+        let rank = slot.running.take().unwrap_or_default();
+        self.ready.finish(&rank);
         slot.failures = if next == Next::Retry { slot.failures.saturating_add(1) } else { 0 };
-        if let Some(rank) = slot.rank {
-            self.ready.insert(rank, key);
+        if let Some((rank, ticket)) = &slot.waiting {
+            self.ready.insert(key, rank, *ticket);
             return;
         }
         match next {
             Next::Done if slot.due.is_none() => drop(self.slots.remove(&key)),
             Next::Done => {}
-            Next::After(delay) => self.delay(key, delay),
+            Next::After(delay) => self.delay(key, rank, delay),
             Next::Retry => {
                 let pause = FIRST_RETRY.saturating_mul(2u32.saturating_pow(slot.failures - 1)).min(SLOWEST_RETRY);
-                self.delay(key, pause);
+                self.delay(key, rank, pause);
             }
         }
     }
@@ -199,6 +201,7 @@ impl<K: Clone + Eq + Hash> State<K> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Class;
 
     const MS: Duration = Duration::from_millis(1);
 
@@ -225,16 +228,31 @@ mod tests {
         log.lock().join(" ")
     }
 
-    fn queue(keys: &[(char, i64)]) -> Queue<char> {
+    fn queue(keys: &str) -> Queue<char> {
         let queue = Queue::default();
-        keys.iter().for_each(|(key, priority)| queue.add_with_priority(*key, *priority));
+        keys.chars().for_each(|key| queue.add(key));
         queue
     }
 
     #[tokio::test(start_paused = true)]
-    async fn keys_run_once_by_priority_then_age() {
-        let queue = queue(&[('a', 0), ('b', 0), ('c', -1), ('d', 0), ('a', 0), ('d', 5), ('d', 0)]);
+    async fn keys_run_once_by_their_best_rank_then_age() {
+        let queue = queue("ab");
+        for (key, class) in [('c', Class::Recheck), ('d', Class::Delivery), ('d', Class::Edit), ('d', Class::Delivery)]
+        {
+            queue.schedule(key, Rank::new("", class), Duration::ZERO);
+        }
+        queue.add('a');
         assert_eq!(runs(queue, 1, |_, _| Next::Done).await, "d@0 a@10 b@20 c@30");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn what_a_run_has_seen_needs_no_other() {
+        let react = |queue: &Queue<char>, _| {
+            queue.add('a');
+            queue.mark_seen(&'a');
+            Next::Done
+        };
+        assert_eq!(runs(queue("a"), 4, react).await, "a@0");
     }
 
     #[tokio::test(start_paused = true)]
@@ -245,31 +263,24 @@ mod tests {
             }
             Next::Done
         };
-        assert_eq!(runs(queue(&[('a', 0)]), 4, react).await, "a@0 a@10");
+        assert_eq!(runs(queue("a"), 4, react).await, "a@0 a@10");
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_run_that_steps_aside_frees_its_worker() {
-        let queue = queue(&[('A', 0), ('B', 0), ('c', 0), ('d', 0)]);
+        let queue = queue("ABcd");
         assert_eq!(runs(queue, 1, |_, _| Next::Done).await, "A@0 B@0 c@0 d@10");
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_reserved_queue_starts_no_negative_priority() {
-        let queue = queue(&[('a', -1), ('b', 0)]);
-        queue.reserve(500 * MS);
-        assert_eq!(runs(queue, 2, |_, _| Next::Done).await, "b@0 a@500");
     }
 
     #[tokio::test(start_paused = true)]
     async fn failures_back_off() {
         let react = |_: &Queue<char>, count| if count < 4 { Next::Retry } else { Next::Done };
-        assert_eq!(runs(queue(&[('a', 0)]), 1, react).await, "a@0 a@30 a@80 a@170");
+        assert_eq!(runs(queue("a"), 1, react).await, "a@0 a@30 a@80 a@170");
     }
 
     #[tokio::test(start_paused = true)]
     async fn the_earliest_delay_wins() {
-        let queue = queue(&[]);
+        let queue = queue("");
         [500, 100, 300].into_iter().for_each(|delay| queue.add_after('a', delay * MS));
         assert_eq!(runs(queue, 1, |_, _| Next::Done).await, "a@100");
     }
@@ -277,6 +288,6 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_panic_is_retried_and_stalls_no_other_key() {
         let react = |_: &Queue<char>, count| if count == 1 { panic!("on purpose") } else { Next::Done };
-        assert_eq!(runs(queue(&[('a', 0), ('b', 0)]), 1, react).await, "a@0 b@0 a@20");
+        assert_eq!(runs(queue("ab"), 1, react).await, "a@0 b@0 a@20");
     }
 }

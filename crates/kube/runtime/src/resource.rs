@@ -3,36 +3,8 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use navarch_object::Key;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-
-/// The namespace and name of an object. The namespace of a cluster-scoped object is empty.
-#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key {
-    pub namespace: String,
-    pub name: String,
-}
-
-impl Key {
-    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
-        Self { namespace: namespace.into(), name: name.into() }
-    }
-
-    pub fn cluster(name: impl Into<String>) -> Self {
-        Self::new("", name)
-    }
-
-    /// The key of an object in JSON form.
-    pub fn of(object: &serde_json::Value) -> Self {
-        let field = |name: &str| object["metadata"][name].as_str().unwrap_or_default();
-        Self::new(field("namespace"), field("name"))
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.namespace.is_empty() { f.write_str(&self.name) } else { write!(f, "{}/{}", self.namespace, self.name) }
-    }
-}
 
 /// One version of one kind, as an API server serves it.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -1,13 +1,13 @@
 //! A rollout's stages: as they stand, and as any change would go through them.
 
+use navarch_api::ObjectRef;
 use navarch_api::rollout::{ClusterState, RolloutStatus, StageState, StageStatus};
-use navarch_inspect::Id;
 use navarch_planner::rollout::Outline;
 
 use super::{line, some_of};
 use crate::table::Table;
 
-pub fn rollout(id: &Id, status: &RolloutStatus) -> String {
+pub fn rollout(id: &ObjectRef, status: &RolloutStatus) -> String {
     let mut facts = Table::default().indented(2);
     facts.row(["Policy:", &format!("{} {}", status.policy.kind, status.policy.name)]);
     facts.row(["Phase:", &format!("{:?}", status.phase)]);

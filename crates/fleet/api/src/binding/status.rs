@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::ReasonCode;
 use crate::condition::Condition;
 use crate::work::ResourceHealth;
 use crate::{Time, is_default};
@@ -48,6 +49,10 @@ pub struct AggregatedStatusItem {
     /// Why it did not.
     #[serde(default, skip_serializing_if = "is_default")]
     pub applied_message: String,
+    /// The same as one CamelCase word, for programs.
+    #[serde(default, rename = "navarch.io/reason", skip_serializing_if = "is_default")]
+    #[schemars(with = "Option<String>")]
+    pub reason: Option<ReasonCode>,
     /// Whether the copy works.
     #[serde(default, skip_serializing_if = "is_default")]
     pub health: Option<ResourceHealth>,

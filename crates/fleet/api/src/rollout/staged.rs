@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{RolloutSpec, STAGED_ROLLOUT};
 use crate::keys::namespace;
-use crate::{Time, is_default, object};
+use crate::{Gvk, ObjectRef, Time, is_default, object};
 
 /// The `status.version` that this release reads and writes.
 pub const STATUS_VERSION: u32 = 1;
@@ -31,6 +31,26 @@ impl StagedRollout {
     /// The namespace of the object and of its dependencies, which is empty if it is cluster-scoped.
     pub fn resource_namespace(&self) -> &str {
         self.namespace().filter(|home| *home != namespace::REVISIONS).unwrap_or_default()
+    }
+
+    /// The object that is rolled out.
+    pub fn object(&self) -> ObjectRef {
+        self.locate(&self.spec.resource)
+    }
+
+    /// Whatever a rollout names is taken to be in its own namespace.
+    pub fn locate(&self, reference: &LocalReference) -> ObjectRef {
+        ObjectRef::new(Gvk::new(&reference.api_version, &reference.kind), self.resource_namespace(), &reference.name)
+    }
+
+    /// The object and the dependencies of all its revisions. One may come more than once.
+    pub fn objects(&self) -> impl Iterator<Item = ObjectRef> {
+        self.status.parts().map(|part| self.locate(&part.resource)).chain([self.object()])
+    }
+
+    /// An object's part of the revision that the cluster is to have.
+    pub fn part_in(&self, cluster: &str, object: &ObjectRef) -> Option<&Part> {
+        self.status.revision_of(cluster)?.parts.iter().find(|part| self.locate(&part.resource) == *object)
     }
 
     /// The status, if it has been written, and in a version that this release knows.
@@ -152,6 +172,11 @@ impl RolloutStatus {
     /// The parts of all revisions, those of the oldest first.
     pub fn parts(&self) -> impl DoubleEndedIterator<Item = &Part> {
         self.revisions.iter().flat_map(|revision| &revision.parts)
+    }
+
+    /// The names under which those are stored.
+    pub fn stored_parts(&self) -> impl DoubleEndedIterator<Item = &String> {
+        self.parts().filter_map(|part| part.stored_as.as_ref())
     }
 }
 

@@ -12,9 +12,8 @@ use navarch_runtime::{Cache, Client, Error, Key, Patch, Recorder};
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use crate::hub::Hub;
-use crate::now;
 use crate::resources::CLUSTERS;
+use crate::time::now;
 
 const RETRY: Duration = Duration::from_secs(2);
 
@@ -27,11 +26,6 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub fn on(hub: &Hub, name: &str) -> Self {
-        let (client, clusters, events) = (hub.client.clone(), hub.clusters.clone(), Some(hub.events.clone()));
-        Self { name: name.to_owned(), client, clusters, events }
-    }
-
     pub fn cluster(&self) -> anyhow::Result<Arc<Cluster>> {
         self.clusters.get(&Key::cluster(&self.name)).context("the Cluster is gone")
     }
@@ -41,7 +35,7 @@ impl Entry {
         if cluster.is_ready() != ready.is_true() {
             tracing::info!(cluster = self.name, ready = ready.is_true(), "{}", ready.message);
             if let Some(events) = self.events.as_ref().filter(|_| !ready.is_true()) {
-                events.warn(super::subject(&cluster), reason::CLUSTER_NOT_READY, &ready.message);
+                events.warn(cluster.public_subject(), reason::CLUSTER_NOT_READY, &ready.message);
             }
         }
         self.update(|_, status| _ = condition::set(&mut status.conditions, ready, now())).await

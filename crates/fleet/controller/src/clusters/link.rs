@@ -9,15 +9,32 @@ use futures::FutureExt;
 use navarch_api::Labels;
 use navarch_api::cluster::{Cluster, ClusterSyncMode};
 use navarch_api::keys::secret;
+use navarch_member::{Context, Member};
 use navarch_membership::pull::Identity;
-use navarch_runtime::{Cache, Client, Key, Resource, Scope, TokenAccess, together};
+use navarch_runtime::{Cache, Client, Key, Recorder, Resource, Scope, TokenAccess, together};
 use serde::Deserialize;
 use tokio::sync::Notify;
 
 use super::entry::Entry;
 use super::monitor::Monitor;
-use crate::hub::Hub;
-use crate::member::Member;
+use super::readiness::Probing;
+use super::{pull, tokens};
+use crate::index::SharedIndex;
+use crate::members::{ClusterWorks, Members};
+use crate::metrics::Metrics;
+use crate::rules::Rules;
+
+/// What every link needs.
+pub struct Linker {
+    pub client: Client,
+    pub index: Arc<SharedIndex>,
+    pub clusters: Arc<Cache<Cluster>>,
+    pub members: Arc<Members>,
+    pub rules: Arc<Rules>,
+    pub events: Arc<Recorder>,
+    pub metrics: Metrics,
+    pub probing: Probing,
+}
 
 /// The part of a Cluster that says how to reach it.
 #[derive(Clone, PartialEq)]
@@ -49,39 +66,66 @@ struct Secret {
     data: Labels,
 }
 
-pub async fn run(hub: Arc<Hub>, name: String, address: Address) -> Infallible {
-    let mut monitor = Monitor::new(Entry::on(&hub, &name), address.mode, hub.probing);
-    let key = match (address.mode, &address.secret) {
-        (ClusterSyncMode::Pull, _) => return super::pulled::attend(&hub, &name).await,
-        (ClusterSyncMode::Push, None) => return monitor.without_client("the Cluster has no spec.secretRef").await,
-        (ClusterSyncMode::Push, Some(key)) => key,
-    };
-    let (secrets, changed) = (Cache::<Secret>::new(Resource::SECRETS), Arc::new(Notify::new()));
-    let connected = async {
-        secrets.synced().await;
-        let notify = changed.clone();
-        secrets.subscribe(move |_, old, new| {
-            if old != new {
-                notify.notify_one();
-            }
-        });
-        loop {
-            let session = async {
-                match connect(&address, key, secrets.get(key).as_deref()) {
-                    Ok(client) => serve(&hub, &name, client, &mut monitor).await,
-                    Err(problem) => monitor.without_client(&problem).await,
+impl Linker {
+    pub fn entry(&self, name: &str) -> Entry {
+        let (client, clusters, events) = (self.client.clone(), self.clusters.clone(), Some(self.events.clone()));
+        Entry { name: name.to_owned(), client, clusters, events }
+    }
+
+    pub async fn run(self: Arc<Self>, name: String, address: Address) -> Infallible {
+        let mut monitor = Monitor::new(self.entry(&name), address.mode, self.probing);
+        let key = match (address.mode, &address.secret) {
+            (ClusterSyncMode::Pull, _) => return pull::supervise(self.entry(&name)).await,
+            (ClusterSyncMode::Push, None) => return monitor.without_client("the Cluster has no spec.secretRef").await,
+            (ClusterSyncMode::Push, Some(key)) => key,
+        };
+        let (secrets, changed) = (Cache::<Secret>::new(Resource::SECRETS), Arc::new(Notify::new()));
+        let connected = async {
+            secrets.synced().await;
+            let notify = changed.clone();
+            secrets.subscribe(move |_, old, new| {
+                if old != new {
+                    notify.notify_one();
                 }
-            };
-            tokio::select! {
-                never = session => match never {},
-                () = changed.notified() => {}
+            });
+            loop {
+                let session = async {
+                    match connect(&address, key, secrets.get(key).as_deref()) {
+                        Ok(client) => self.serve(&name, client, &mut monitor).await,
+                        Err(problem) => monitor.without_client(&problem).await,
+                    }
+                };
+                tokio::select! {
+                    never = session => match never {},
+                    () = changed.notified() => {}
+                }
+            }
+        };
+        let scope = Scope::object(key);
+        tokio::select! {
+            never = secrets.run(&self.client, &scope) => never,
+            never = connected => never,
+        }
+    }
+
+    async fn serve(&self, name: &str, client: Client, monitor: &mut Monitor) -> Infallible {
+        let (client, entry) = (client.fenced_like(&self.client), self.entry(name));
+        let context = Context {
+            deliveries: Box::new(ClusterWorks { index: self.index.clone(), cluster: name.to_owned() }),
+            rules: self.rules.subscribe(),
+            events: self.events.clone(),
+            metrics: self.metrics.members.clone(),
+        };
+        let member = Member::new(name, client.clone(), context);
+        self.members.insert(name, &member);
+        if let Ok(cluster) = entry.cluster() {
+            member.set_reachable(cluster.is_ready());
+            if cluster.is_terminating() {
+                member.set_leaving();
             }
         }
-    };
-    let scope = Scope::object(key);
-    tokio::select! {
-        never = secrets.run(&hub.client, &scope) => never,
-        never = connected => never,
+        let tokens = tokens::rotate(&entry, &client, &self.events, &self.metrics.health).boxed();
+        together(vec![member.clone().run().boxed(), monitor.follow(&client, &member).boxed(), tokens]).await
     }
 }
 
@@ -93,13 +137,4 @@ fn connect(address: &Address, key: &Key, secret: Option<&Secret>) -> Result<Clie
     let access =
         TokenAccess { token, ca_bundle: entry(secret::CA_BUNDLE).unwrap_or_default(), ..address.access.clone() };
     Client::from_token(&access).map_err(|error| format!("cannot use the Cluster's spec with Secret {key}: {error}"))
-}
-
-async fn serve(hub: &Arc<Hub>, name: &str, client: Client, monitor: &mut Monitor) -> Infallible {
-    let client = client.fenced_like(&hub.client);
-    let member = Member::new(name, client.clone(), hub.upstream());
-    hub.members.write().insert(name.to_owned(), Arc::downgrade(&member));
-    member.set_reachable(hub.cluster(name).is_some_and(|cluster| cluster.is_ready()));
-    let tokens = super::tokens::keep(hub, name, &client).boxed();
-    together(vec![member.clone().run().boxed(), monitor.follow(&client, &member).boxed(), tokens]).await
 }

@@ -12,6 +12,7 @@ use navarch_api::cluster::{ApiEnablement, ApiResource, Cluster, ClusterStatus, C
 use navarch_api::condition::{self, Condition};
 use navarch_api::keys::condition::{COMPLETE_API_ENABLEMENTS, READY};
 use navarch_api::keys::reason;
+use navarch_member::Member;
 use navarch_runtime::{Client, Discovery, Error};
 use serde_json::Value;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -19,14 +20,13 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::capacity::Capacity;
 use super::entry::Entry;
 use super::readiness::{Probing, Readiness};
-use crate::member::Member;
-use crate::now;
+use crate::time::now;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A failing member is probed this often, so that its return is noticed soon.
 const FAILING_INTERVAL: Duration = Duration::from_secs(2);
 /// Capacity is published no more often than this, however fast pods come and go.
-pub const CAPACITY_INTERVAL: Duration = Duration::from_secs(2);
+const CAPACITY_INTERVAL: Duration = Duration::from_secs(2);
 /// How long turning Ready waits for the first listing of nodes and pods.
 const CAPACITY_WAIT: Duration = Duration::from_secs(5);
 /// The time that a member is given to start serving a CRD that we wrote, before its APIs are read again.
@@ -148,12 +148,8 @@ impl Monitor {
 }
 
 async fn probe(client: &Client, mode: ClusterSyncMode) -> Condition {
-    let answer = match client.fetch("/readyz", "*/*").await {
-        Err(error) if error.is_not_found() => client.fetch("/healthz", "*/*").await,
-        answer => answer,
-    };
     let not_ready = |message: String| Condition::new(READY, false, reason::CLUSTER_NOT_READY, message);
-    match answer {
+    match client.fetch("/readyz", "*/*").await {
         Ok(_) => Condition::new(READY, true, reason::CLUSTER_READY, "the API server is ready"),
         Err(Error::Refused { code: 401 | 403, .. }) => not_ready(match mode {
             ClusterSyncMode::Push => "the API server does not accept the hub's token; run `navarch join` again".into(),

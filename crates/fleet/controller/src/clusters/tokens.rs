@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use navarch_membership::account_token::{self, AccountToken};
-use navarch_runtime::{Client, Health, Key, Resource};
+use navarch_runtime::{Client, Health, Key, Recorder, Resource};
 use serde_json::Value;
 
-use crate::hub::Hub;
+use super::entry::Entry;
 
 /// Timers stand still while a machine sleeps, and someone may replace a token by hand.
 const RECHECK: Duration = Duration::from_secs(300);
@@ -16,21 +16,21 @@ const RECHECK: Duration = Duration::from_secs(300);
 const RETRY: Duration = Duration::from_secs(10);
 
 /// `member` acts with one of the two tokens, and has the right to ask for both.
-pub async fn keep(hub: &Hub, name: &str, member: &Client) -> Infallible {
-    let health = &hub.metrics.health;
+pub async fn rotate(entry: &Entry, member: &Client, events: &Recorder, health: &Health) -> Infallible {
+    let name = &entry.name;
     let published = ["impersonator-token", "token"].map(|it| Published { health, name: format!("{it}/{name}") });
     loop {
         let mut pause = RECHECK;
-        if let Some(cluster) = hub.cluster(name) {
+        if let Ok(cluster) = entry.cluster() {
             // The member's own token comes last, because its renewal starts the link afresh.
             let references = [&cluster.spec.impersonator_secret_ref, &cluster.spec.secret_ref];
             for (reference, published) in references.into_iter().zip(&published) {
                 let Some(reference) = reference else { continue };
                 let key = Key::new(&reference.namespace, &reference.name);
-                pause = pause.min(renew_if_due(hub, member, &key, published).await.unwrap_or_else(|error| {
+                pause = pause.min(renew_if_due(&entry.client, member, &key, published).await.unwrap_or_else(|error| {
                     // Why a member is down is already in its Ready condition.
                     if cluster.is_ready() {
-                        hub.events.warn(super::subject(&cluster), "TokenRenewalFailed", format!("{error:#}"));
+                        events.warn(cluster.public_subject(), "TokenRenewalFailed", format!("{error:#}"));
                     }
                     RETRY
                 }));
@@ -41,13 +41,13 @@ pub async fn keep(hub: &Hub, name: &str, member: &Client) -> Infallible {
 }
 
 /// Returns how long the Secret needs no attention.
-async fn renew_if_due(hub: &Hub, member: &Client, key: &Key, published: &Published<'_>) -> anyhow::Result<Duration> {
-    let secret: Value = hub.client.get(&Resource::SECRETS, key).await?.unwrap_or_default();
+async fn renew_if_due(hub: &Client, member: &Client, key: &Key, published: &Published<'_>) -> anyhow::Result<Duration> {
+    let secret: Value = hub.get(&Resource::SECRETS, key).await?.unwrap_or_default();
     let token = AccountToken::stored(&secret);
     published.set(token.as_ref().map(|token| token.expires));
     let Some((mut token, lifetime)) = token.zip(account_token::lifetime(&secret)) else { return Ok(RECHECK) };
     if Timestamp::now() >= token.renewal(lifetime) {
-        token = account_token::renew(&hub.client, member, &secret, &token, lifetime).await?;
+        token = account_token::renew(hub, member, &secret, &token, lifetime).await?;
         published.set(Some(token.expires));
     }
     Ok(Duration::try_from(token.renewal(lifetime).duration_since(Timestamp::now())).unwrap_or_default().max(RETRY))

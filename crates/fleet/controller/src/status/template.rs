@@ -1,70 +1,103 @@
 //! Writes the members' statuses, merged by the kind's rule, to the template on the hub.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use anyhow::Context;
-use navarch_api::Digest;
 use navarch_api::binding::{AggregatedStatusItem, Binding};
-use navarch_runtime::{Comparison, Next, Patch, aside};
+use navarch_api::{Digest, Key};
+use navarch_planner::{StoredTemplate, is_own};
+use navarch_runtime::{Client, Comparison, Next, Patch, Recorder, aside};
+use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use crate::hub::Hub;
-use crate::pipeline::is_own;
-use crate::templates::TemplateKey;
+use crate::index::SharedIndex;
+use crate::rules::Rules;
+use crate::templates::Templates;
 
-/// What was last sent, and what the hub made of it.
-pub type LastWrite = Option<(Digest, Digest)>;
+pub struct TemplateStatus {
+    pub client: Client,
+    pub index: Arc<SharedIndex>,
+    pub templates: Arc<Templates>,
+    pub rules: Arc<Rules>,
+    pub events: Arc<Recorder>,
+    /// By binding, what was last sent and what the hub made of it, if those differ. A CRD's schema may prune part of the
+    /// status, which writing it again would not change.
+    pub pruned: Mutex<HashMap<Key, (Digest, Digest)>>,
+}
 
-pub async fn update(
-    hub: &Hub,
-    binding: &Binding,
-    items: &[AggregatedStatusItem],
-    last: &mut LastWrite,
-) -> anyhow::Result<Next> {
-    let key = TemplateKey::referenced(&binding.spec.resource);
-    let Some(watched) = hub.templates.of_kind(&key.kind) else { return Ok(Next::Done) };
-    let Some(template) = watched.cache.get(&key.key).filter(|template| !template.terminating) else {
-        return Ok(Next::Done);
-    };
-    // Two bindings of one template would overwrite each other's status without end.
-    if !is_own(&template, binding) && hub.bindings_by_template.get(&key).len() > 1 {
-        return Ok(Next::Done);
-    }
-    let object = template.value();
-    let failed = |cause: &dyn std::fmt::Display| {
-        hub.events.warn(template.subject(), "AggregateStatusFailed", cause.to_string());
-        Ok(Next::Retry)
-    };
-    let status = match aside(hub.rules.current().aggregate(&object, items)).await {
-        Ok(aggregated) => {
-            let mut aggregated = aggregated.unwrap_or_default();
-            navarch_interpreter::make_storable(&mut aggregated);
-            aggregated["status"].clone()
+impl TemplateStatus {
+    pub async fn update(&self, binding: &Binding, items: &[AggregatedStatusItem]) -> anyhow::Result<Next> {
+        let reference = binding.template();
+        let (Some(template), Some(watched)) =
+            (self.template_of(binding), self.templates.of_kind(&reference.group_kind()))
+        else {
+            return Ok(Next::Done);
+        };
+        let failed = |cause: &dyn std::fmt::Display| {
+            self.events.warn(template.subject(), "AggregateStatusFailed", cause.to_string());
+            Ok(Next::Retry)
+        };
+        let object = template.value();
+        let status = match aside(self.rules.current().aggregate(&object, items)).await {
+            Ok(aggregated) => {
+                let mut aggregated = aggregated.unwrap_or_default();
+                navarch_interpreter::make_storable(&mut aggregated);
+                aggregated["status"].clone()
+            }
+            Err(error) => return failed(&error),
+        };
+        let is_built_in = !reference.group.contains('.') || reference.group.ends_with(".k8s.io");
+        let comparison = if is_built_in { Comparison::REPLACE.omitting_zeros() } else { Comparison::REPLACE };
+        let digests = |stored: &Value| (Digest::of(&status), Digest::of(stored));
+        let is_pruned =
+            || self.pruned.lock().get(&binding.key()).is_some_and(|last| *last == digests(&object["status"]));
+        if status.is_null() || comparison.matches(&object["status"], &status) || is_pruned() {
+            return Ok(Next::Done);
         }
-        Err(error) => return failed(&error),
-    };
-    let is_built_in = !key.kind.group.contains('.') || key.kind.group.ends_with(".k8s.io");
-    let comparison = if is_built_in { Comparison::REPLACE.omitting_zeros() } else { Comparison::REPLACE };
-    // A CRD's schema may prune part of the status, which writing it again would not change.
-    let outcome = |stored: &Value| Some((Digest::of(&status), Digest::of(stored)));
-    if status.is_null() || comparison.matches(&object["status"], &status) || *last == outcome(&object["status"]) {
-        return Ok(Next::Done);
-    }
-    if !watched.has_status {
-        return failed(&"its status cannot be written, because its kind has no status subresource; add one to the CRD");
-    }
-    let patch = json!([
-        {"op": "replace", "path": "/metadata/uid", "value": template.facts.uid},
-        {"op": "add", "path": "/status", "value": status},
-    ]);
-    match hub.client.patch::<Box<RawValue>>(&watched.cache.resource().status_path(&key.key), Patch::Json, &patch).await
-    {
-        Ok(stored) => {
-            *last = outcome(&watched.cache.put(&stored)?.value()["status"]);
-            Ok(Next::Done)
+        if !watched.has_status {
+            return failed(
+                &"its status cannot be written, because its kind has no status subresource; add one to the CRD",
+            );
         }
-        Err(error) if error.is_transient() || error.is_not_found() => {
-            Err(error).context("cannot write the template's status")
+        let patch = json!([
+            {"op": "replace", "path": "/metadata/uid", "value": template.facts.uid},
+            {"op": "add", "path": "/status", "value": status},
+        ]);
+        let path = watched.cache.resource().status_path(&reference.key());
+        match self.client.patch::<Box<RawValue>>(&path, Patch::Json, &patch).await {
+            Ok(stored) => {
+                let stored = watched.cache.put(&stored)?.value();
+                if !comparison.matches(&stored["status"], &status) {
+                    self.pruned.lock().insert(binding.key(), digests(&stored["status"]));
+                }
+                Ok(Next::Done)
+            }
+            Err(error) if error.is_transient() || error.is_not_found() => {
+                Err(error).context("cannot write the template's status")
+            }
+            Err(error) => failed(&format!("the hub refuses the merged status: {error}")),
         }
-        Err(error) => failed(&format!("the hub refuses the merged status: {error}")),
+    }
+
+    /// Shows on a template that has lost its binding that it runs nowhere.
+    pub async fn clear(&self, binding: &Binding) {
+        if let Err(error) = self.update(binding, &[]).await {
+            tracing::debug!(binding = binding.name(), "{error:#}");
+        }
+    }
+
+    pub fn forget(&self, binding: &Key) {
+        self.pruned.lock().remove(binding);
+    }
+
+    /// The template, if its status is this binding's to write.
+    fn template_of(&self, binding: &Binding) -> Option<Arc<StoredTemplate>> {
+        let (index, reference) = (self.index.read(), binding.template());
+        let template = index.template(&reference).filter(|template| !template.terminating)?;
+        // Two bindings of one template would overwrite each other's status without end.
+        let is_only_one = index.bindings_of(&reference).count() == 1;
+        (is_only_one || is_own(&template.facts, binding)).then(|| template.clone())
     }
 }

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use navarch_inspect::{Delivery, DeliveryState, Id, WorkloadStatus};
+use navarch_api::ObjectRef;
+use navarch_inspect::{Delivery, DeliveryState, WorkloadStatus};
 use serde::Serialize;
 
 use crate::reading::Workload;
@@ -13,7 +14,7 @@ use crate::standing::{Group, Standing};
 pub struct Name<'a> {
     group: &'a str,
     #[serde(flatten)]
-    id: &'a Id,
+    id: &'a ObjectRef,
 }
 
 #[derive(Serialize)]
@@ -44,7 +45,7 @@ pub struct Count {
 }
 
 impl<'a> Name<'a> {
-    pub fn of(id: &'a Id) -> Self {
+    pub fn of(id: &'a ObjectRef) -> Self {
         Self { group: &id.group, id }
     }
 }

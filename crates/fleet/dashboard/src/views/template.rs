@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use navarch_api::binding::ObjectReference;
+use navarch_api::keys::{BOOKKEEPING_ANNOTATIONS, BOOKKEEPING_LABELS};
 use navarch_planner::annotation::AWAITING_CHANGE;
-use navarch_planner::{BOOKKEEPING_ANNOTATIONS, BOOKKEEPING_LABELS};
 use navarch_runtime::{Discovery, Error, Key, Resource, Scope};
 use serde::Serialize;
 use serde_json::Value;

@@ -9,8 +9,8 @@ use navarch_api::binding::{Binding, ObjectReference};
 use navarch_api::config::DependentObjectReference;
 use navarch_api::kinds::{self, CLUSTER, CLUSTER_OVERRIDE_POLICY, OVERRIDE_POLICY};
 use navarch_api::rollout::{self, RolloutStatus};
-use navarch_api::{Gvk, condition, keys};
-use navarch_inspect::{Id, Stages, Story};
+use navarch_api::{Gvk, ObjectRef, condition, keys};
+use navarch_inspect::{Stages, Story};
 use navarch_runtime::Error;
 use navarch_runtime::serving::Failure;
 use serde::Deserialize;
@@ -47,7 +47,7 @@ struct Findings {
 
 pub async fn view(hub: &Hub, reading: &Reading, target: &Target) -> Result<Value, Failure> {
     let Target { group, kind, namespace, name } = target;
-    let id = Id { namespace: namespace.clone(), kind: kind.clone(), group: group.clone(), name: name.clone() };
+    let id = ObjectRef { namespace: namespace.clone(), kind: kind.clone(), group: group.clone(), name: name.clone() };
     let workload = find(reading, &id).ok_or_else(|| {
         Failure::not_found(format!("{id} has no binding that you can see: it was deleted, or no policy selects it"))
     })?;
@@ -89,7 +89,7 @@ pub async fn view(hub: &Hub, reading: &Reading, target: &Target) -> Result<Value
     }))
 }
 
-fn find<'a>(reading: &'a Reading, id: &Id) -> Option<&'a Workload> {
+fn find<'a>(reading: &'a Reading, id: &ObjectRef) -> Option<&'a Workload> {
     reading.workloads.iter().find(|workload| workload.status.id == *id)
 }
 
@@ -163,7 +163,7 @@ fn dependencies(reading: &Reading, parent: &Binding) -> Vec<Value> {
             && wanted.kind == it.kind
             && (wanted.name.is_empty() || wanted.name == it.name)
     };
-    let mut missing = navarch_inspect::declared(Some(parent));
+    let mut missing = navarch_planner::listed_dependencies(parent);
     missing.retain(|wanted| !delivered.iter().any(|it| is_named(wanted, &it.status.binding.spec.resource)));
     let missing = missing.iter().map(|it| {
         let selector = it.label_selector.as_ref().filter(|_| it.name.is_empty()).map(ToString::to_string);

@@ -1,4 +1,4 @@
-use navarch_planner::{AllowedClusters, Shape, Template};
+use navarch_planner::{AllowedClusters, Neighbours, Request, Reservations, Shape, Template};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 

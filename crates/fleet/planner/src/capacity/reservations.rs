@@ -13,7 +13,7 @@ use super::demand::Demand;
 use super::resources::Resources;
 
 /// After this long, what a member does not show is no longer expected.
-const PATIENCE: SignedDuration = SignedDuration::from_mins(5);
+const TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
 
 /// What one binding has placed that its members' capacity does not reflect yet.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -31,12 +31,15 @@ struct Hold {
 
 /// The replicas of a binding that its aggregated status does not show, for five minutes from when it was scheduled.
 pub fn in_flight(binding: &Binding, now: Timestamp) -> InFlight {
-    let expires = binding.status.last_scheduled_time.and_then(|time| time.0.checked_add(PATIENCE).ok());
-    if expires.is_none_or(|expires| expires <= now) {
+    if reservation_expiry(binding).is_none_or(|expires| expires <= now) {
         return InFlight::default();
     }
     let status = |name: &str| binding.status.aggregated_status.iter().find(|item| item.cluster_name == name);
     InFlight::beyond(binding, |name| status(name).map_or(0, shown))
+}
+
+pub(crate) fn reservation_expiry(binding: &Binding) -> Option<Timestamp> {
+    binding.status.last_scheduled_time?.0.checked_add(TIMEOUT).ok()
 }
 
 /// A pod that exists is in the member's capacity, whether or not it runs. Health stands in where no count is given.

@@ -3,11 +3,11 @@
 //! The result is compared with the input, so it does not matter which overrider or which path made a change.
 
 use navarch_api::keys::annotation::CONFLICT_RESOLUTION;
+use navarch_api::keys::{BOOKKEEPING_ANNOTATIONS, BOOKKEEPING_LABELS};
 use serde_json::Value;
 
 use super::Cause;
 use crate::json::{entries, text};
-use crate::{BOOKKEEPING_ANNOTATIONS, BOOKKEEPING_LABELS};
 
 const FIELDS: [&[&str]; 6] = [
     &["apiVersion"],

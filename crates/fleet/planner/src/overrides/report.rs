@@ -1,7 +1,7 @@
 //! What applying overrides has to say.
 //!
 //! Errors and warnings name policies, paths and keys, and never quote a value, so they are safe in any log or
-//! condition. A [`Step`] holds whole manifests, and must pass [`crate::mask_pair`] before it is shown.
+//! condition. A [`TraceStep`] holds whole manifests, and must pass [`crate::mask_pair`] before it is shown.
 
 use std::fmt;
 use std::sync::Arc;
@@ -52,7 +52,7 @@ impl AppliedRule {
 
 /// The manifest before and after one rule.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Step {
+pub struct TraceStep {
     pub rule: RuleRef,
     pub before: Value,
     pub after: Value,

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use navarch_api::ObjectMeta;
 use navarch_api::keys::annotation::{CLUSTER_VARIABLES, CONFLICT_RESOLUTION};
+use navarch_api::keys::{BOOKKEEPING_ANNOTATIONS, BOOKKEEPING_LABELS};
 use navarch_api::overrides::Override;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::annotation::{ALL_CONTAINERS, AWAITING_CHANGE};
 use crate::json::{map_at, remove};
-use crate::{BOOKKEEPING_ANNOTATIONS, BOOKKEEPING_LABELS, prune};
+use crate::prune;
 
 /// kubectl's second copy of the object, which also changes when only the replicas do.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";

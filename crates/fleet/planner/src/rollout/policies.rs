@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use navarch_api::policy::ResourceSelector;
 use navarch_api::rollout::{POLICY, RecordedPolicy, RolloutPolicy};
 
-use crate::index::{Index, Selecting};
+use crate::policy_index::{PolicyIndex, Selecting};
 use crate::selector::Subject;
 use crate::{Specificity, Template};
 
@@ -16,7 +16,7 @@ const LINGER: SignedDuration = SignedDuration::from_secs(60);
 
 /// All rollout policies, indexed by what they select. A namespace of `None` means a cluster-wide policy.
 #[derive(Clone, Debug, Default)]
-pub struct RolloutPolicies(Index<RolloutPolicy>);
+pub struct RolloutPolicies(PolicyIndex<RolloutPolicy>);
 
 /// Whether an object has a change that not every cluster has been given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,12 +26,13 @@ pub enum Activity {
 }
 
 impl RolloutPolicies {
-    pub fn insert(&mut self, policy: Arc<RolloutPolicy>) {
-        self.0.insert(policy);
+    /// Adds a policy, and returns the version that it replaces.
+    pub fn insert(&mut self, policy: Arc<RolloutPolicy>) -> Option<Arc<RolloutPolicy>> {
+        self.0.insert(policy)
     }
 
-    pub fn remove(&mut self, namespace: Option<&str>, name: &str) {
-        self.0.remove(namespace, name);
+    pub fn remove(&mut self, namespace: Option<&str>, name: &str) -> Option<Arc<RolloutPolicy>> {
+        self.0.remove(namespace, name)
     }
 
     /// The best policy that selects the template. One with a gate comes first, so that no other can stand in for it.

@@ -16,13 +16,13 @@ pub struct Verdict {
     pub cluster: String,
     /// `None` if the cluster gets no copy.
     pub replicas: Option<i32>,
-    pub why: Reason,
+    pub why: VerdictReason,
 }
 
 /// Why a cluster has what it has.
 #[derive(Clone, Debug, PartialEq, Serialize, thiserror::Error)]
 #[serde(tag = "reason", rename_all_fields = "camelCase")]
-pub enum Reason {
+pub enum VerdictReason {
     #[error("gets a whole copy")]
     Whole,
     #[error("weight {weight} of {total}")]
@@ -70,7 +70,7 @@ impl Schedule {
             let kept = |it: &TargetCluster| Verdict {
                 cluster: it.name.clone(),
                 replicas: Some(it.replicas),
-                why: Reason::Kept,
+                why: VerdictReason::Kept,
             };
             return self.clusters.iter().map(kept).collect();
         };
@@ -82,9 +82,9 @@ impl Schedule {
             let cluster = member.cluster.name();
             let replicas = self.clusters.iter().find(|it| it.name == cluster).map(|it| it.replicas);
             let why = match (candidate, replicas) {
-                (_, Some(_)) if !self.is_scheduled() => Reason::Kept,
-                (Err(_), Some(_)) => Reason::Suspended,
-                (Err(refusal), None) => Reason::Rejected { rejection: refusal.into() },
+                (_, Some(_)) if !self.is_scheduled() => VerdictReason::Kept,
+                (Err(_), Some(_)) => VerdictReason::Suspended,
+                (Err(refusal), None) => VerdictReason::Rejected { rejection: refusal.into() },
                 (Ok(candidate), Some(replicas)) => account.chosen(&candidate, replicas),
                 (Ok(candidate), None) => account.left_out(&candidate),
             };
@@ -123,37 +123,39 @@ impl<'s, 'a> Account<'s, 'a> {
         }
     }
 
-    fn chosen(&self, candidate: &Candidate, replicas: i32) -> Reason {
+    fn chosen(&self, candidate: &Candidate, replicas: i32) -> VerdictReason {
         if !self.workload.is_divided() {
-            return Reason::Whole;
+            return VerdictReason::Whole;
         }
         match (self.workload.strategy, self.room(candidate)) {
-            (_, None) => Reason::ScaledToZero,
-            _ if replicas == 0 => Reason::Suspended,
-            (Strategy::Aggregated, Some(room)) => Reason::Packed { room },
-            (Strategy::Dynamic, Some(room)) => Reason::ByRoom { room },
-            _ => Reason::Weight { weight: self.weight(candidate).unwrap_or_default(), total: self.total_weight() },
+            (_, None) => VerdictReason::ScaledToZero,
+            _ if replicas == 0 => VerdictReason::Suspended,
+            (Strategy::Aggregated, Some(room)) => VerdictReason::Packed { room },
+            (Strategy::Dynamic, Some(room)) => VerdictReason::ByRoom { room },
+            _ => {
+                VerdictReason::Weight { weight: self.weight(candidate).unwrap_or_default(), total: self.total_weight() }
+            }
         }
     }
 
-    fn left_out(&self, candidate: &Candidate) -> Reason {
+    fn left_out(&self, candidate: &Candidate) -> VerdictReason {
         let (workload, room) = (self.workload, self.room(candidate));
         let is_static = matches!(workload.strategy, Strategy::Static(_));
         if !self.schedule.is_scheduled() {
-            return Reason::Insufficient { room: room.filter(|_| workload.strategy != Strategy::Duplicated) };
+            return VerdictReason::Insufficient { room: room.filter(|_| workload.strategy != Strategy::Duplicated) };
         }
         let Some(weight) = self.weight(candidate).filter(|_| !workload.follows_fleet()) else {
-            return Reason::SpreadIsMet;
+            return VerdictReason::SpreadIsMet;
         };
         let would_get_some = self.anew.iter().any(|target| target.name == candidate.name());
         match room {
-            _ if weight == 0 => Reason::NoWeight,
-            _ if would_get_some => Reason::Settled,
-            _ if is_static => Reason::WeightTooSmall { weight, total: self.total_weight() },
-            Some(room) if room.replicas == 0 => Reason::NoRoom { room },
-            _ if candidate.tier > self.last_tier => Reason::NoOverflow,
-            Some(room) if self.schedule.outcome != Outcome::Unchanged => Reason::NotNeeded { room },
-            _ => Reason::Settled,
+            _ if weight == 0 => VerdictReason::NoWeight,
+            _ if would_get_some => VerdictReason::Settled,
+            _ if is_static => VerdictReason::WeightTooSmall { weight, total: self.total_weight() },
+            Some(room) if room.replicas == 0 => VerdictReason::NoRoom { room },
+            _ if candidate.tier > self.last_tier => VerdictReason::NoOverflow,
+            Some(room) if self.schedule.outcome != Outcome::Unchanged => VerdictReason::NotNeeded { room },
+            _ => VerdictReason::Settled,
         }
     }
 

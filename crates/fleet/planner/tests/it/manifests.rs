@@ -101,8 +101,8 @@ fn a_stamp_is_exactly_karmadas_whatever_the_author_forged() {
     let unlisted = |written: &Value, list: &[&str]| {
         written.as_object().unwrap().keys().filter(|key| !list.contains(&key.as_str())).cloned().collect::<Vec<_>>()
     };
-    assert_eq!(unlisted(&labels, &navarch_planner::BOOKKEEPING_LABELS), ["app"]);
-    assert!(unlisted(&annotations, &navarch_planner::BOOKKEEPING_ANNOTATIONS).is_empty());
+    assert_eq!(unlisted(&labels, &navarch_api::keys::BOOKKEEPING_LABELS), ["app"]);
+    assert!(unlisted(&annotations, &navarch_api::keys::BOOKKEEPING_ANNOTATIONS).is_empty());
 }
 
 #[test]

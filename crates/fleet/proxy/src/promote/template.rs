@@ -3,8 +3,8 @@
 //! What is taken out here stays in the member: its own controllers hold those fields, or a rule retains them.
 
 use navarch_api::keys::annotation::PROMOTED_FROM;
+use navarch_api::keys::{BOOKKEEPING_ANNOTATIONS, BOOKKEEPING_LABELS};
 use navarch_api::{Gvk, abridge};
-use navarch_planner::{BOOKKEEPING_ANNOTATIONS, BOOKKEEPING_LABELS};
 use serde_json::Value;
 
 /// Records of what has happened to the object in its cluster.
@@ -31,7 +31,7 @@ const SHOWN_FIELDS: usize = 3;
 
 pub fn of(live: &Value) -> Value {
     let mut object = live.clone();
-    navarch_interpreter::forget_hub_choices(&mut object);
+    navarch_planner::forget_hub_choices(&mut object);
     navarch_planner::prune(&mut object);
     remove(&mut object, "/metadata", &["generateName"]);
     remove(&mut object, "/metadata/labels", &BOOKKEEPING_LABELS);

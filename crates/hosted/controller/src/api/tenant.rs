@@ -1,7 +1,7 @@
 //! TenantControlPlane: a Kubernetes control plane that runs as pods.
 
 use navarch_api::{Labels, is_default, object};
-use navarch_runtime::{Key, Subject, finalizers};
+use navarch_runtime::Key;
 use serde_json::Value;
 
 use super::{Addons, DeploymentSpec, GatewaySpec, IngressSpec, NetworkProfile, ServiceSpec, State, TenantStatus};
@@ -65,10 +65,6 @@ object! {
 }
 
 impl TenantControlPlane {
-    pub fn key(&self) -> Key {
-        finalizers::key_of(&self.metadata)
-    }
-
     pub fn uid(&self) -> &str {
         self.metadata.uid.as_deref().unwrap_or_default()
     }
@@ -89,17 +85,6 @@ impl TenantControlPlane {
     /// The name under which pods of the hosting cluster reach the API server.
     pub fn service_host(&self) -> String {
         format!("{}.{}.svc", self.name(), self.namespace().unwrap_or_default())
-    }
-
-    pub fn subject(&self) -> Subject {
-        let Key { namespace, name } = self.key();
-        Subject {
-            api_version: self.api().api_version(),
-            kind: self.kind().into(),
-            namespace,
-            name,
-            uid: self.uid().into(),
-        }
     }
 }
 

@@ -1,0 +1,119 @@
+//! Answers agents' certificate requests.
+//!
+//! A first request is approved only once its Cluster exists, and that Cluster names the request's key. Creating it
+//! decides any race for a name, and a request that is repeated with the same key finds it.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use anyhow::Context;
+use navarch_api::cluster::Cluster;
+use navarch_membership::pull::Identity;
+use navarch_membership::pull::bootstrap::APPROVAL_SUBRESOURCE;
+use navarch_membership::pull::csr::{AgentCsr, Denial};
+use navarch_membership::pull::request::CSRS;
+use navarch_runtime::{Cache, Client, Controller, Health, Key, Next, Patch, Queue, Scope, drive};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use crate::resources::CLUSTERS;
+
+const ACCESS_REVIEWS: &str = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
+
+type Verdict = Result<(), Denial>;
+
+struct Approver {
+    client: Client,
+    clusters: Arc<Cache<Cluster>>,
+}
+
+pub async fn run(client: &Client, clusters: &Arc<Cache<Cluster>>, health: &Health) -> Infallible {
+    let approver = Arc::new(Approver { client: client.clone(), clusters: clusters.clone() });
+    let is_open = |json: &str| Ok(AgentCsr::read(&serde_json::from_str(json)?).is_some());
+    let (requests, queue) = (Cache::decoding(CSRS, is_open), Arc::<Queue<Key>>::default());
+    let open = queue.clone();
+    requests.subscribe(move |key, _, new| {
+        if new.is_some_and(|is_open| **is_open) {
+            open.add(key.clone());
+        }
+    });
+    let (all, controller) = (Scope::all(), Controller::named("approval"));
+    tokio::select! {
+        never = requests.run(&approver.client, &all) => never,
+        // One worker, so that one cluster cannot register under two names at once.
+        never = drive(controller, health, &queue, 1, |key| answer(approver.clone(), key)) => never,
+    }
+}
+
+async fn answer(approver: Arc<Approver>, key: Key) -> anyhow::Result<Next> {
+    let request: Value = approver.client.get(&CSRS, &key).await?.unwrap_or_default();
+    let verdict = match AgentCsr::read(&request) {
+        None => return Ok(Next::Done),
+        Some(Err(denial)) => Err(denial),
+        Some(Ok(AgentCsr::Renew(agent))) => renew(&approver, agent).await?,
+        Some(Ok(AgentCsr::Register(cluster))) => register(&approver, &cluster, &request["spec"]).await?,
+    };
+    let (type_, reason, message) = match verdict {
+        Ok(()) => ("Approved", "AutoApproved", "it is for the agent of its Cluster".to_owned()),
+        Err(denial) => ("Denied", "AutoDenied", denial.to_string()),
+    };
+    let condition = json!({"type": type_, "status": "True", "reason": reason, "message": message});
+    let patch = json!({
+        "metadata": {"resourceVersion": request["metadata"]["resourceVersion"]},
+        "status": {"conditions": [condition]},
+    });
+    let path = format!("{}/approval", CSRS.path(&key));
+    approver.client.patch::<Value>(&path, Patch::Merge, &patch).await.context("cannot answer the request")?;
+    tracing::info!(request = ?key.name, by = %request["spec"]["username"], "{type_}: {message}");
+    Ok(Next::Done)
+}
+
+async fn renew(approver: &Approver, agent: Identity) -> anyhow::Result<Verdict> {
+    let current = stored(approver, &agent.cluster).await?.and_then(|cluster| Identity::of(&cluster));
+    Ok(if current.as_ref() == Some(&agent) { Ok(()) } else { Err(Denial::Ended(agent.cluster)) })
+}
+
+async fn register(approver: &Approver, wanted: &Cluster, asker: &Value) -> anyhow::Result<Verdict> {
+    if !may_register(approver, asker).await? {
+        return Ok(Err(Denial::NotAllowed(asker["username"].to_string())));
+    }
+    let name = wanted.name().to_owned();
+    let twin = approver.clusters.values().into_iter().find(|cluster| cluster.spec.id == wanted.spec.id);
+    Ok(match (stored(approver, &name).await?, twin) {
+        (Some(existing), _) if existing.is_terminating() => Err(Denial::Leaving(name)),
+        (Some(existing), _) if Identity::of(&existing) == Identity::of(wanted) => Ok(()),
+        (_, Some(twin)) => Err(Denial::AlreadyMember(twin.name().to_owned())),
+        (Some(_), None) => Err(Denial::NameTaken(name)),
+        (None, None) => {
+            let created = approver.client.create::<Box<RawValue>>(&CLUSTERS, "", wanted).await;
+            approver.clusters.put(&created.context("cannot create the Cluster")?)?;
+            Ok(())
+        }
+    })
+}
+
+/// From the API server, since a cache may still hold a Cluster that has gone.
+async fn stored(approver: &Approver, name: &str) -> anyhow::Result<Option<Arc<Cluster>>> {
+    let cluster = approver.client.get::<Box<RawValue>>(&CLUSTERS, &Key::cluster(name)).await?;
+    Ok(cluster.map(|cluster| approver.clusters.put(&cluster)).transpose()?)
+}
+
+/// `asker` is the request's spec, in which the API server has recorded who made it.
+async fn may_register(approver: &Approver, asker: &Value) -> anyhow::Result<bool> {
+    let action = json!({
+        "verb": "create",
+        "group": CSRS.group,
+        "resource": CSRS.plural,
+        "subresource": APPROVAL_SUBRESOURCE,
+    });
+    let review = json!({"spec": {
+        "user": asker["username"],
+        "uid": asker["uid"],
+        "groups": asker["groups"],
+        "extra": asker["extra"],
+        "resourceAttributes": action,
+    }});
+    let answer: Value =
+        approver.client.post(ACCESS_REVIEWS, &review).await.context("cannot check the asker's rights")?;
+    Ok(answer["status"]["allowed"] == true)
+}

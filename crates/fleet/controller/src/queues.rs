@@ -1,0 +1,129 @@
+//! Where each dirty key goes, and with what rank and delay.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use navarch_api::{Key, ObjectRef};
+use navarch_member::RESYNC_DELAY;
+use navarch_planner::{Dirty, Index, Urgency};
+use navarch_runtime::{Class, Queue, Rank};
+
+use crate::members::Members;
+
+const NOW: Duration = Duration::ZERO;
+/// Lets the answers of a binding's clusters, which tend to come together, make one write.
+const STATUS_WINDOW: Duration = Duration::from_millis(50);
+/// A burst of changes makes one pass over a quota, a namespace's autoscalers or a leaving Cluster in this time.
+const BURST_WINDOW: Duration = Duration::from_millis(200);
+/// The garbage collector and the template's own plan get this long to remove a deleted binding's Works first.
+const ORPHAN_DELAY: Duration = Duration::from_secs(2);
+/// By then the Cluster's summary, which is published every two seconds, shows the pods that a binding's status does.
+const RESERVATION_DELAY: Duration = Duration::from_secs(3);
+
+/// The work that grows with the number of workloads. It shares one queue, so that one scheduler orders all of it.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Task {
+    Template(ObjectRef),
+    /// Of this binding's template.
+    TemplateStatus(Key),
+    BindingStatus(Key),
+    Checkpoint(Key),
+}
+
+/// The only key of a controller that looks at everything each time.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct All;
+
+#[derive(Default)]
+pub struct Queues {
+    pub tasks: Arc<Queue<Task>>,
+    pub orphans: Arc<Queue<Key>>,
+    pub reservations: Arc<Queue<Key>>,
+    pub work_finalizers: Arc<Queue<Key>>,
+    pub rollouts: Arc<Queue<ObjectRef>>,
+    pub revisions: Arc<Queue<String>>,
+    pub policies: Arc<Queue<Key>>,
+    pub namespaces: Arc<Queue<String>>,
+    pub cluster_namespaces: Arc<Queue<String>>,
+    pub clusters: Arc<Queue<String>>,
+    pub unified_auth: Arc<Queue<String>>,
+    pub quotas: Arc<Queue<Key>>,
+    pub autoscalers: Arc<Queue<String>>,
+    pub kinds: Arc<Queue<All>>,
+    is_drained: AtomicBool,
+}
+
+impl Queues {
+    /// The controllers start. Until now every namespace has been queued, so no cluster needed to be for them.
+    pub fn start_draining(&self) {
+        self.is_drained.store(true, Ordering::SeqCst);
+    }
+
+    pub fn route(&self, members: &Members, index: &Index, dirty: Dirty) {
+        let in_turn = |namespace: &str| Rank::new(namespace, Class::Delivery);
+        match dirty {
+            Dirty::Template { template, urgency, priority } => {
+                let (class, delay) = match urgency {
+                    Urgency::Eviction => (Class::Eviction, NOW),
+                    Urgency::Edit => (Class::Edit, NOW),
+                    Urgency::New => (Class::Delivery, NOW),
+                    Urgency::Recheck => (Class::Recheck, NOW),
+                    Urgency::Resync => (Class::Recheck, RESYNC_DELAY),
+                };
+                let rank = Rank { priority, ..Rank::new(&template.namespace, class) };
+                self.tasks.schedule(Task::Template(template), rank, delay);
+            }
+            Dirty::Status(binding) => {
+                let rank = Rank::new(&binding.namespace, Class::Status);
+                self.tasks.schedule(Task::TemplateStatus(binding), rank, STATUS_WINDOW);
+            }
+            Dirty::Checkpoint { work, is_urgent } => {
+                // A deleted Work loses its finalizer instead.
+                let Some(stored) = index.work(&work).filter(|work| !work.terminating) else { return };
+                let (class, delay) = if is_urgent { (Class::Status, NOW) } else { (Class::Checkpoint, STATUS_WINDOW) };
+                self.tasks.schedule(Task::Checkpoint(work), Rank::new(stored.object_namespace(), class), delay);
+            }
+            Dirty::Delivery { work, is_edit } => members.notify(index, &work, is_edit),
+            Dirty::WorkFinalizer(work) => {
+                let rank = in_turn(index.work(&work).map_or("", |work| work.object_namespace()));
+                self.work_finalizers.schedule(work, rank, NOW);
+            }
+            Dirty::Orphans(binding) => self.orphans.add_after(binding, ORPHAN_DELAY),
+            Dirty::Reservation(binding) => self.reservations.add_after(binding, RESERVATION_DELAY),
+            Dirty::Rollout(object) => {
+                let rank = in_turn(&object.namespace);
+                self.rollouts.schedule(object, rank, NOW);
+            }
+            Dirty::Revision(name) => self.revisions.add(name),
+            Dirty::Policy(policy) => self.policies.add(policy),
+            Dirty::Namespace(name) => self.namespaces.add(name),
+            Dirty::ClusterNamespaces(cluster) if self.is_drained.load(Ordering::SeqCst) => {
+                self.cluster_namespaces.add(cluster);
+            }
+            Dirty::ClusterNamespaces(_) => {}
+            Dirty::Cluster(name) if index.open_cluster(&name).is_some() => self.clusters.add(name),
+            Dirty::Cluster(leaving) => self.clusters.add_after(leaving, BURST_WINDOW),
+            Dirty::UnifiedAuth(cluster) => self.unified_auth.add(cluster),
+            Dirty::Quota(quota) => self.quotas.add_after(quota, BURST_WINDOW),
+            Dirty::Autoscalers(namespace) => self.autoscalers.add_after(namespace, BURST_WINDOW),
+            Dirty::Kinds => self.kinds.add(All),
+        }
+    }
+}
+
+impl fmt::Display for Task {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Template(template) => template.fmt(f),
+            Self::TemplateStatus(key) | Self::BindingStatus(key) | Self::Checkpoint(key) => key.fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for All {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("all")
+    }
+}

@@ -1,0 +1,104 @@
+//! Writes what the members have observed to each binding and its template.
+//!
+//! Both are made from one summary of the index. The template's goes first, since that is what its owner waits for.
+
+mod template;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use jiff::Timestamp;
+use navarch_api::binding::{Binding, BindingSpec, BindingStatus, ReasonCode};
+use navarch_planner::status;
+use navarch_runtime::{Class, Client, Key, Next, Queue, Rank, Recorder};
+use parking_lot::Mutex;
+use serde_json::value::RawValue;
+
+pub use self::template::TemplateStatus;
+use crate::index::SharedIndex;
+use crate::queues::Task;
+use crate::scoped::Scoped;
+use crate::time::until;
+
+pub struct Statuses {
+    pub client: Client,
+    pub index: Arc<SharedIndex>,
+    pub bindings: Arc<Scoped<Binding>>,
+    pub template_status: Arc<TemplateStatus>,
+    pub events: Arc<Recorder>,
+    pub queue: Arc<Queue<Task>>,
+    /// Since when each binding has had a cluster that has not answered.
+    pub waiting_since: Mutex<HashMap<Key, Timestamp>>,
+}
+
+struct Summary {
+    binding: Arc<Binding>,
+    status: BindingStatus,
+    is_urgent: bool,
+}
+
+impl Statuses {
+    pub async fn reconcile_template(self: Arc<Self>, key: Key) -> anyhow::Result<Next> {
+        let Summary { binding, status, is_urgent } = match self.summarize(&key) {
+            Ok(summary) => summary,
+            Err(next) => return Ok(next),
+        };
+        if status != binding.status {
+            let rank = Rank::new(&key.namespace, if is_urgent { Class::Delivery } else { Class::Report });
+            self.queue.schedule(Task::BindingStatus(key), rank, Duration::ZERO);
+        }
+        self.template_status.update(&binding, &status.aggregated_status).await
+    }
+
+    pub async fn reconcile_binding(self: Arc<Self>, key: Key) -> anyhow::Result<Next> {
+        let Summary { binding, status, .. } = match self.summarize(&key) {
+            Ok(summary) if summary.status != summary.binding.status => summary,
+            // Whatever ends the wait makes the template's status dirty, which comes back here.
+            _ => return Ok(Next::Done),
+        };
+        self.announce_refusals(&binding, &status);
+        // The server ignores the spec here, so only its required part is sent.
+        let spec = BindingSpec { resource: binding.spec.resource.clone(), ..BindingSpec::default() };
+        let (cache, updated) =
+            (self.bindings.cache(&key), Binding { metadata: binding.metadata.clone(), spec, status });
+        let stored = self.client.replace::<Box<RawValue>>(&cache.resource().status_path(&key), &updated).await;
+        cache.put(&stored.context("cannot write the binding's status")?)?;
+        Ok(Next::Done)
+    }
+
+    /// If nothing is to be written now, the error says when to look again.
+    fn summarize(&self, key: &Key) -> Result<Summary, Next> {
+        let (index, now) = (self.index.read(), Timestamp::now());
+        let Some(binding) = index.binding(key).filter(|binding| !binding.is_terminating()).cloned() else {
+            self.waiting_since.lock().remove(key);
+            self.template_status.forget(key);
+            return Err(Next::Done);
+        };
+        // The template's next plan makes the status dirty.
+        if index.progress(&binding).is_none() {
+            return Err(Next::Done);
+        }
+        let is_urgent = status::is_urgent(&index, &binding);
+        let since = *self.waiting_since.lock().entry(key.clone()).or_insert(now);
+        match status::answers_due(&index, &binding, since) {
+            Some(due) if now < due && !is_urgent => return Err(Next::After(until(due))),
+            Some(_) => {}
+            None => drop(self.waiting_since.lock().remove(key)),
+        }
+        let status = status::summarize(&index, &binding, now).ok_or(Next::Done)?;
+        Ok(Summary { binding, status, is_urgent })
+    }
+
+    /// Tells the template's owner, who may not be allowed to read Works, of each new refusal by a member.
+    fn announce_refusals(&self, binding: &Binding, status: &BindingStatus) {
+        let Some(template) = self.index.read().template(&binding.template()).map(|it| it.subject()) else { return };
+        for item in status.aggregated_status.iter().filter(|item| item.reason == Some(ReasonCode::ApplyFailed)) {
+            if !binding.status.aggregated_status.contains(item) {
+                let message = format!("{}: {}", item.cluster_name, item.applied_message);
+                self.events.warn(template.clone(), "SyncFailed", message);
+            }
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! Runs the planner on a snapshot until it has nothing left to do, with members that do all they are asked.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use navarch_api::binding::Binding;
+use navarch_api::interpretation::{Answer, Question, RuleError, Shape};
+use navarch_api::work::ResourceHealth;
+use navarch_api::{Key, ObjectRef};
+use navarch_interpreter::Layer;
+use navarch_planner::{Dirty, DryRun, Existence, InFlight, Need, Needs, Outcome, Pass, Plan};
+use serde_json::Value;
+
+use crate::assume::Assumed;
+use crate::findings::Findings;
+use crate::snapshot::Source;
+use crate::tell::{Settled, tell};
+use crate::world::World;
+
+/// Far more passes than any template needs. It keeps a plan that never ends from hanging a command.
+const MAX_PASSES: usize = 50;
+
+pub async fn settle(world: &World<'_>) -> Settled {
+    Trial::new(world).settle().await
+}
+
+pub struct Trial<'a> {
+    world: &'a World<'a>,
+    dry_run: DryRun,
+    assumed: Assumed,
+    /// One for each template that is planned. The other bindings only hold capacity and quota.
+    findings: BTreeMap<ObjectRef, Findings>,
+    /// Higher priorities first, so that they get the room.
+    queue: BTreeSet<(Reverse<i32>, ObjectRef)>,
+    priorities: BTreeMap<ObjectRef, i32>,
+}
+
+impl<'a> Trial<'a> {
+    pub fn new(world: &'a World<'a>) -> Self {
+        let (mut dry_run, assumed) = (world.dry_run(), Assumed::of(world));
+        assumed.set_clusters(&mut dry_run.index);
+        let planned = world.templates().map(|(id, _)| id).chain(&world.snapshot.deleted);
+        let findings: BTreeMap<_, _> = planned.map(|id| (id.clone(), Findings::default())).collect();
+        for binding in world.all_bindings.iter().filter(|binding| findings.contains_key(&binding.template())) {
+            if !world.snapshot.works_read.contains(&binding.key()) {
+                dry_run.assume_works(binding, |_| true);
+            }
+        }
+        Self { world, dry_run, assumed, findings, queue: BTreeSet::new(), priorities: BTreeMap::new() }
+    }
+
+    pub async fn settle(&mut self) -> Settled {
+        self.follow_changes();
+        for id in self.findings.keys().cloned().collect::<Vec<_>>() {
+            self.enqueue(id, 0);
+        }
+        self.run(ResourceHealth::Unknown).await;
+        self.finish_moves().await;
+        let mut settled = tell(self.world, &self.dry_run.index, &mut self.findings);
+        settled.warnings.extend(self.assumed.warning());
+        settled
+    }
+
+    /// Takes clusters out of the fleet, with all that is in them. Settle again to see what follows.
+    pub fn lose(&mut self, clusters: &[String]) {
+        let DryRun { index, now } = &mut self.dry_run;
+        for cluster in clusters {
+            self.assumed.forget(cluster);
+            index.set_cluster(cluster, None);
+            for work in index.works_in(cluster).map(|work| work.key.clone()).collect::<Vec<_>>() {
+                index.set_work(&work, None, *now);
+            }
+        }
+    }
+
+    async fn run(&mut self, health: ResourceHealth) {
+        while let Some((_, id)) = self.queue.pop_first() {
+            self.priorities.remove(&id);
+            self.take_pass(&id).await;
+            for work in self.follow_changes() {
+                self.dry_run.answer(&work, health);
+            }
+            self.follow_changes();
+        }
+    }
+
+    /// A move ends when its new copies are healthy. To show where it leads, they are taken to be.
+    async fn finish_moves(&mut self) {
+        let index = &self.dry_run.index;
+        let is_moving = |binding: &&Arc<Binding>| navarch_planner::is_moving(binding);
+        let moving = self.findings.keys().flat_map(|id| index.bindings_of(id)).filter(is_moving);
+        let works: Vec<_> = moving.flat_map(|it| index.works_of(&it.key())).map(|work| work.key.clone()).collect();
+        self.findings.values_mut().for_each(Findings::look_ahead);
+        for work in works {
+            self.dry_run.answer(&work, ResourceHealth::Healthy);
+        }
+        self.follow_changes();
+        self.run(ResourceHealth::Healthy).await;
+    }
+
+    async fn take_pass(&mut self, id: &ObjectRef) {
+        let mut pass = Pass::over(&self.dry_run.index, id, 0).explaining();
+        loop {
+            let plan = match self.dry_run.step(id, &pass) {
+                Ok(plan) => plan,
+                Err(needs) => {
+                    self.answer(id, needs, &mut pass).await;
+                    continue;
+                }
+            };
+            self.reserve_without_clock(id, &plan);
+            let goes_on = pass.advance(&self.dry_run.index, &plan);
+            if !goes_on && plan.requeue_at.is_some_and(|moment| moment <= self.dry_run.now) {
+                self.enqueue(id.clone(), 0);
+            }
+            self.findings_of(id).record(plan);
+            if !goes_on {
+                return self.findings_of(id).passes += 1;
+            }
+        }
+    }
+
+    /// Queues the templates that are dirty, and returns the Works that ask something new of their members.
+    fn follow_changes(&mut self) -> Vec<Key> {
+        let mut works = Vec::new();
+        for dirty in self.dry_run.index.take_dirty() {
+            match dirty {
+                Dirty::Template { template, priority, .. } => self.enqueue(template, priority),
+                Dirty::Delivery { work, .. } => works.push(work),
+                Dirty::Reservation(binding) if self.dry_run.index.binding(&binding).is_none() => {
+                    self.dry_run.index.refresh_reservation(&binding, self.dry_run.now);
+                }
+                _ => {}
+            }
+        }
+        works
+    }
+
+    fn enqueue(&mut self, id: ObjectRef, priority: i32) {
+        if self.findings.get(&id).is_none_or(|findings| findings.passes >= MAX_PASSES) {
+            return;
+        }
+        let priority = *self.priorities.entry(id.clone()).or_insert(priority);
+        self.queue.insert((Reverse(priority), id));
+    }
+
+    /// The clock must not change a plan of files, so what they show as placed counts as running.
+    fn reserve_without_clock(&mut self, id: &ObjectRef, plan: &Plan) {
+        let Some(placement) = plan.placement.as_ref().filter(|_| self.world.snapshot.source == Source::Files) else {
+            return;
+        };
+        if matches!(placement.steered.schedule.outcome, Outcome::Placed(_)) {
+            let given = self.world.bindings.get(id).map_or(&[][..], |given| &given.spec.clusters);
+            self.dry_run.index.set_reservation(&placement.binding, InFlight::added(&placement.binding, given));
+        }
+    }
+
+    async fn answer(&mut self, id: &ObjectRef, Needs(needs): Needs, pass: &mut Pass) {
+        for need in needs {
+            match need {
+                Need::Rule(object, question) => {
+                    let answer = self.ask(id, &object.value, question).await;
+                    pass.answer(&object, question, answer);
+                }
+                Need::Lookup(object) => {
+                    let existence = match self.dry_run.index.template(&object) {
+                        Some(template) => Existence::Present { uid: template.facts.uid.clone() },
+                        None => Existence::Absent,
+                    };
+                    pass.found(object, existence);
+                }
+                Need::Policies { namespace, .. } => pass.listed_policies(namespace),
+            }
+        }
+    }
+
+    async fn ask(&mut self, id: &ObjectRef, object: &Value, question: Question) -> Result<Answer, RuleError> {
+        let answer = match self.world.interpreter.answer(object, question).await {
+            Err(error) if error.layer == Layer::Webhook => {
+                let stored = self.world.bindings.get(id).map(Arc::as_ref);
+                let (answer, warning) = without_webhook(question, stored).ok_or(error)?;
+                self.findings_of(id).warn(warning);
+                answer
+            }
+            answer => answer?,
+        };
+        if let Answer::Shape(shape) = &answer
+            && self.assumed.make_room_for(shape)
+        {
+            self.assumed.set_clusters(&mut self.dry_run.index);
+        }
+        Ok(answer)
+    }
+
+    fn findings_of(&mut self, id: &ObjectRef) -> &mut Findings {
+        self.findings.get_mut(id).expect("only templates that have findings are queued")
+    }
+}
+
+/// What stands in for the answer of a webhook, which only the controllers call, and the warning that says so.
+fn without_webhook(question: Question, stored: Option<&Binding>) -> Option<(Answer, &'static str)> {
+    match question {
+        Question::Shape(_) => {
+            let spec = stored?.spec.clone();
+            let shape = Shape {
+                replicas: Some(spec.replicas),
+                requirements: spec.replica_requirements,
+                components: spec.components,
+            };
+            Some((Answer::Shape(shape), "a webhook counts its replicas and was not called; the count is its binding's"))
+        }
+        Question::Dependencies => Some((
+            Answer::Dependencies(stored.map(navarch_planner::listed_dependencies).unwrap_or_default()),
+            "a webhook names its dependencies and was not called; those shown are its binding's",
+        )),
+        Question::ReviseReplicas(_) => Some((
+            Answer::NoRule,
+            "a webhook sets its replicas and was not called, so the manifests keep the template's",
+        )),
+        Question::Replicas => None,
+    }
+}

@@ -1,0 +1,233 @@
+//! Writes one manifest to the member with server-side apply.
+//!
+//! An object is written only if it does not exist, is this Work's or its template's, or may be overwritten. No write
+//! is sent while the object already holds everything that the manifest sets.
+
+use std::sync::Arc;
+
+use navarch_api::keys::{annotation, label};
+use navarch_api::policy::ConflictResolution;
+use navarch_runtime::{Cache, Error, Key, Patch, aside, covers};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
+
+use crate::adopt::Taking;
+use crate::delivery::Delivery;
+use crate::late_writes::IN_FLIGHT;
+use crate::objects::{Observed, key_in};
+use crate::record::Delivered;
+use crate::{Member, replace};
+
+/// An apply that names a version creates an object that is absent, but conflicts with one that is there unless it has
+/// that version, and none has this one. So an object that someone else creates at the same moment is never touched.
+const NO_VERSION: &str = "1";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Change {
+    None,
+    Updated,
+    Created,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("a manifest needs apiVersion, kind and metadata.name")]
+    Incomplete,
+    #[error("the cluster does not serve {0}; install its CRD there, or propagate it")]
+    NotServed(String),
+    #[error(
+        "it already exists in the cluster and was not created by this hub; delete it there, or adopt it with \
+         conflictResolution: Overwrite in the policy"
+    )]
+    Foreign,
+    #[error("Work {0} delivers the same object; remove one of the two")]
+    Contested(Key),
+    #[error("another hub has taken it over; stop propagating it from one of the two")]
+    TakenOver,
+    #[error("the copy in the cluster is being deleted; it is created again once it is gone")]
+    Terminating,
+    #[error(transparent)]
+    Retain(#[from] navarch_interpreter::Error),
+    #[error(transparent)]
+    Create(Error),
+    #[error(transparent)]
+    Api(#[from] Error),
+}
+
+impl Failure {
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Create(error) | Self::Api(error) if error.is_transient())
+    }
+
+    pub fn is_inconclusive(&self) -> bool {
+        matches!(self, Self::Create(error) | Self::Api(error) if error.is_inconclusive())
+    }
+}
+
+impl Member {
+    pub(crate) async fn apply(
+        &self,
+        delivery: &Delivery,
+        mut manifest: Value,
+        copy: &mut Delivered,
+    ) -> Result<Change, Failure> {
+        if copy.object.name.is_empty() || mark(&mut manifest, delivery).is_none() {
+            return Err(Failure::Incomplete);
+        }
+        let gvk = &copy.gvk();
+        let cache = self.objects.start_watching(gvk).await?.ok_or_else(|| Failure::NotServed(gvk.to_string()))?;
+        // A change does not wait for the listing of its whole kind. Its report does.
+        if copy.applied {
+            cache.try_synced().await?;
+        }
+        let change = self.create_or_update(delivery, manifest, &cache, copy).await?;
+        cache.try_synced().await?;
+        Ok(change)
+    }
+
+    async fn create_or_update(
+        &self,
+        delivery: &Delivery,
+        manifest: Value,
+        cache: &Cache<Observed>,
+        copy: &mut Delivered,
+    ) -> Result<Change, Failure> {
+        let key = key_in(cache.resource(), &copy.object);
+        let live = if cache.is_synced() && !copy.failed { cache.get(&key) } else { self.read(cache, &key).await? };
+        let live = match live {
+            Some(live) => live,
+            None => match self.write(cache, &key, with(manifest.clone(), "resourceVersion", NO_VERSION), copy).await {
+                Ok(()) => return Ok(Change::Created),
+                Err(error) if error.is_conflict() => self.read(cache, &key).await?.ok_or(error)?,
+                Err(error) => return Err(Failure::Create(error)),
+            },
+        };
+        self.update(delivery, manifest, cache, &live, copy).await
+    }
+
+    async fn update(
+        &self,
+        delivery: &Delivery,
+        manifest: Value,
+        cache: &Cache<Observed>,
+        live: &Observed,
+        copy: &mut Delivered,
+    ) -> Result<Change, Failure> {
+        let ours = is_ours(delivery, live, copy.uid.as_deref()) || self.inherits(&manifest, live, copy)?;
+        if live.terminating {
+            return Err(Failure::Terminating);
+        }
+        if ours && copy.settled == Some(live.content) {
+            return Ok(Change::None);
+        }
+        let (key, observed) = (key_in(cache.resource(), &copy.object), live.value());
+        let retained = aside(self.rules().retain(&manifest, &observed)).await?;
+        let retained = retained.filter(|retained| *retained != manifest && retained["metadata"].is_object());
+        let desired = retained.as_ref().unwrap_or(&manifest);
+        // The late write of an earlier manifest may have brought back a field that only an apply removes.
+        let may_be_overwritten = copy.outcome_unknown.is_some_and(|since| since.elapsed() < IN_FLIGHT);
+        if ours && copy.applied && !may_be_overwritten && covers(&observed, desired) {
+            (copy.uid, copy.settled) = (Some(live.uid.clone()), Some(live.content));
+            return Ok(Change::None);
+        }
+        let mut desired = with(desired.clone(), "uid", &live.uid);
+        if !ours || live.replaced || live.inherited {
+            self.adopt(cache, &key, &desired, if ours && !live.replaced { Taking::Karmadas } else { Taking::All })
+                .await?;
+        } else if let (Some(_), Some(version)) = (retained, observed["metadata"]["resourceVersion"].as_str()) {
+            // Values copied from the member must not undo a change that it made since.
+            desired = with(desired, "resourceVersion", version);
+        }
+        self.write(cache, &key, desired, copy).await?;
+        Ok(Change::Updated)
+    }
+
+    /// Whether an object without this Work's id is a copy of the same template, left by a Work that was removed by
+    /// force. `false` is for someone else's object that may be overwritten.
+    fn inherits(&self, manifest: &Value, live: &Observed, copy: &Delivered) -> Result<bool, Failure> {
+        if self.is_delivered(live) {
+            return Err(Failure::Contested(live.work.clone()));
+        }
+        // Two hubs that both claim it would otherwise take it from each other without end.
+        if copy.applied && live.work_id.is_some() {
+            return Err(Failure::TakenOver);
+        }
+        let template = |object: &Value| object["metadata"]["annotations"][annotation::TEMPLATE_UID].clone();
+        if live.work.namespace == self.namespace
+            && template(manifest).is_string()
+            && template(manifest) == template(&live.value())
+        {
+            return Ok(true);
+        }
+        let resolution = manifest["metadata"]["annotations"][annotation::CONFLICT_RESOLUTION].as_str();
+        if resolution.and_then(ConflictResolution::from_annotation) != Some(ConflictResolution::Overwrite) {
+            return Err(Failure::Foreign);
+        }
+        Ok(false)
+    }
+
+    /// Whether the delivery that the object names exists, and has its id.
+    pub(crate) fn is_delivered(&self, live: &Observed) -> bool {
+        if live.work.namespace != self.namespace || live.work_id.is_none() {
+            return false;
+        }
+        self.context.deliveries.get(&live.work.name).is_some_and(|delivery| delivery.id == live.work_id)
+    }
+
+    /// Asks the member itself, because the watch shows only objects that carry our label.
+    pub(crate) async fn read(&self, cache: &Cache<Observed>, key: &Key) -> Result<Option<Arc<Observed>>, Error> {
+        let Some(object) = self.client.get::<Box<RawValue>>(cache.resource(), key).await? else { return Ok(None) };
+        Ok(Some(Arc::new(Observed::decode(cache.resource(), object.get())?)))
+    }
+
+    async fn write(&self, cache: &Cache<Observed>, key: &Key, body: Value, copy: &mut Delivered) -> Result<(), Error> {
+        self.count_write("apply");
+        let stored: Box<RawValue> = match self.client.patch(&cache.resource().path(key), Patch::Apply, &body).await {
+            Err(refusal) if replace::is_needed(&refusal) => {
+                self.count_write("replace");
+                replace::write(&self.client, cache.resource(), key, body).await?
+            }
+            applied => applied?,
+        };
+        let stored = cache.put(&stored)?;
+        (copy.applied, copy.uid, copy.settled) = (true, Some(stored.uid.clone()), Some(stored.content));
+        Ok(())
+    }
+}
+
+/// The permanent id proves ownership. An object that has lost it is still ours if it is the very one that this Work
+/// wrote (`written_uid`), or still names this Work.
+pub fn is_ours(delivery: &Delivery, live: &Observed, written_uid: Option<&str>) -> bool {
+    match &live.work_id {
+        Some(id) => Some(id) == delivery.id.as_ref(),
+        None => written_uid == Some(&live.uid) || live.work == delivery.key,
+    }
+}
+
+/// Adds what the watch and [`is_ours`] rely on, which a hand-written Work may lack.
+fn mark(manifest: &mut Value, delivery: &Delivery) -> Option<()> {
+    let metadata = manifest.get_mut("metadata")?.as_object_mut()?;
+    let labels = child(metadata, "labels")?;
+    labels.insert(label::MANAGED.to_owned(), json!("true"));
+    labels.insert(label::WORK_ID.to_owned(), json!(delivery.id));
+    let annotations = child(metadata, "annotations")?;
+    annotations.insert(annotation::WORK_NAMESPACE.to_owned(), json!(delivery.key.namespace));
+    annotations.insert(annotation::WORK_NAME.to_owned(), json!(delivery.key.name));
+    Some(())
+}
+
+fn child<'a>(parent: &'a mut Map<String, Value>, key: &str) -> Option<&'a mut Map<String, Value>> {
+    let child = parent.entry(key).or_insert(Value::Null);
+    if child.is_null() {
+        *child = json!({});
+    }
+    child.as_object_mut()
+}
+
+/// `manifest` with a precondition in its metadata.
+fn with(mut manifest: Value, field: &str, value: &str) -> Value {
+    if let Some(metadata) = manifest.get_mut("metadata").and_then(Value::as_object_mut) {
+        metadata.insert(field.to_owned(), value.into());
+    }
+    manifest
+}

@@ -1,0 +1,161 @@
+//! Our objects in one member: one watch for each kind in use, narrowed to the objects that carry our label.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use navarch_api::keys::{annotation, label};
+use navarch_api::{Digest, Gvk, Labels, ObjectRef};
+use navarch_object::{Manager, Outline, Packed, Packer};
+use navarch_runtime::{Cache, Class, Client, Discovery, Error, FIELD_MANAGER, Key, Queue, Rank, Resource, Scope};
+use parking_lot::Mutex;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::adopt;
+
+static PACKER: Packer = Packer::new();
+
+/// However many Works ask for a kind that is missing, the member is asked no more often than this.
+const REDISCOVER_AFTER: Duration = Duration::from_millis(250);
+
+/// A manifest may name a namespace even for a kind that has none.
+pub fn key_in(resource: &Resource, object: &ObjectRef) -> Key {
+    if resource.namespaced { object.key() } else { Key::cluster(&object.name) }
+}
+
+/// An object as the member holds it.
+pub struct Observed {
+    pub uid: String,
+    /// The permanent id of the Work that wrote it.
+    pub work_id: Option<String>,
+    /// The namespace and name of that Work.
+    pub work: Key,
+    pub terminating: bool,
+    /// Whether we hold fields of it by a write other than an apply, which an apply would not remove.
+    pub replaced: bool,
+    /// Whether Karmada holds fields of it, which an apply would not remove either.
+    pub inherited: bool,
+    /// Of everything but its status and version.
+    pub content: Digest,
+    json: Packed,
+}
+
+impl Observed {
+    pub fn decode(resource: &Resource, json: &str) -> Result<Self, serde_json::Error> {
+        let mut object = Outline::of(json)?;
+        let is_ours = |it: &Manager| it.role.manager == FIELD_MANAGER;
+        let replaced = object.managers.iter().any(|it| is_ours(it) && it.role.operation == "Update");
+        // Retention rules ask who else has set a field. Our own entry and those of status are the bulky ones.
+        object.managers.retain(|it| !is_ours(it) && it.role.subresource != "status");
+        let is_karmadas = |it: &Manager| serde_json::from_str(it.json.get()).is_ok_and(|it| adopt::is_karmadas(&it));
+        let (mut labels, mut annotations): (Labels, Labels) =
+            (object.metadata("labels")?, object.metadata("annotations")?);
+        let mut note = |key| annotations.remove(key).unwrap_or_default();
+        Ok(Self {
+            uid: object.metadata("uid")?,
+            work_id: labels.remove(label::WORK_ID),
+            work: Key::new(note(annotation::WORK_NAMESPACE), note(annotation::WORK_NAME)),
+            terminating: object.metadata::<Option<IgnoredAny>>("deletionTimestamp")?.is_some(),
+            replaced,
+            inherited: object.managers.iter().any(is_karmadas),
+            content: object.digest()?,
+            json: PACKER.pack(&resource.kind, &object.to_json(&resource.api_version(), &resource.kind)?),
+        })
+    }
+
+    pub fn value(&self) -> Value {
+        self.json.parse().unwrap_or_default()
+    }
+}
+
+pub struct Objects {
+    client: Client,
+    /// The execution namespace whose Works are this member's.
+    namespace: String,
+    to_apply: Arc<Queue<String>>,
+    to_observe: Arc<Queue<String>>,
+    discovery: tokio::sync::Mutex<Option<(Arc<Discovery>, Instant)>>,
+    watches: Mutex<HashMap<Gvk, Watch>>,
+}
+
+struct Watch {
+    cache: Arc<Cache<Observed>>,
+    _task: AbortOnDropHandle<Infallible>,
+}
+
+impl Objects {
+    pub(crate) fn new(
+        client: Client,
+        namespace: String,
+        to_apply: Arc<Queue<String>>,
+        to_observe: Arc<Queue<String>>,
+    ) -> Self {
+        Self { client, namespace, to_apply, to_observe, discovery: Default::default(), watches: Mutex::default() }
+    }
+
+    /// The kinds that the member serves, as of at most `max_age` ago.
+    pub async fn discover(&self, max_age: Duration) -> Result<Arc<Discovery>, Error> {
+        let mut known = self.discovery.lock().await;
+        if let Some((discovery, _)) = known.as_ref().filter(|(_, read)| read.elapsed() <= max_age) {
+            return Ok(discovery.clone());
+        }
+        let earlier = known.as_ref().map(|(discovery, _)| discovery.clone()).unwrap_or_default();
+        let discovery = earlier.refreshed(&self.client).await?;
+        if discovery.unavailable.is_empty() {
+            self.watches.lock().retain(|gvk, _| discovery.find(&gvk.group, &gvk.version, &gvk.kind).is_some());
+        }
+        *known = Some((discovery.clone(), Instant::now()));
+        Ok(discovery)
+    }
+
+    /// The synced cache of a kind, which is watched from now on. `None` if the member does not serve it.
+    pub(crate) async fn watch(&self, gvk: &Gvk) -> Result<Option<Arc<Cache<Observed>>>, Error> {
+        let Some(cache) = self.start_watching(gvk).await? else { return Ok(None) };
+        cache.try_synced().await?;
+        Ok(Some(cache))
+    }
+
+    /// The same, without waiting for the listing.
+    pub(crate) async fn start_watching(&self, gvk: &Gvk) -> Result<Option<Arc<Cache<Observed>>>, Error> {
+        if let Some(cache) = self.watched(gvk) {
+            return Ok(Some(cache));
+        }
+        let discovery = self.discover(REDISCOVER_AFTER).await?;
+        let Some(served) = discovery.find(&gvk.group, &gvk.version, &gvk.kind) else { return Ok(None) };
+        Ok(Some(self.watches.lock().entry(gvk.clone()).or_insert_with(|| self.start(&served.resource)).cache.clone()))
+    }
+
+    pub(crate) fn watched(&self, gvk: &Gvk) -> Option<Arc<Cache<Observed>>> {
+        self.watches.lock().get(gvk).map(|watch| watch.cache.clone())
+    }
+
+    /// Stops the watches that hold nothing and that no delivery is using.
+    pub fn stop_idle_watches(&self) {
+        // An idle cache is held by this map and by its own task.
+        let in_use = |watch: &Watch| !watch.cache.is_empty() || Arc::strong_count(&watch.cache) > 2;
+        self.watches.lock().retain(|_, watch| in_use(watch));
+    }
+
+    fn start(&self, resource: &Resource) -> Watch {
+        let decoded = resource.clone();
+        let cache = Arc::new(Cache::decoding(resource.clone(), move |json| Observed::decode(&decoded, json)));
+        let (namespace, to_apply, to_observe) =
+            (self.namespace.clone(), self.to_apply.clone(), self.to_observe.clone());
+        cache.subscribe(move |key, old, new| {
+            let state = |object: &Arc<Observed>| (object.uid.clone(), object.content, object.terminating);
+            // An object that appears was just written by a delivery, or is listed for one that waits.
+            let disturbed = old.is_some() && old.map(state) != new.map(state);
+            let (queue, class) = if disturbed { (&to_apply, Class::Delivery) } else { (&to_observe, Class::Status) };
+            for object in old.into_iter().chain(new).filter(|object| object.work.namespace == namespace) {
+                queue.schedule(object.work.name.clone(), Rank::new(&key.namespace, class), Duration::ZERO);
+            }
+        });
+        let (client, running) = (self.client.clone(), cache.clone());
+        let scope = Scope::all().labels(format!("{}=true", label::MANAGED));
+        Watch { cache, _task: AbortOnDropHandle::new(tokio::spawn(async move { running.run(&client, &scope).await })) }
+    }
+}

@@ -1,0 +1,160 @@
+//! Publishes whether a delivery is applied, and what its objects say of themselves.
+//!
+//! News that ends a wait, such as an object turning healthy, is published at once. Anything else is given a moment to
+//! be overtaken.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use navarch_api::observation::{DROPPED, Observation, Outcome};
+use navarch_api::work::{ManifestStatus, ResourceHealth};
+use navarch_runtime::{Next, aside};
+use serde_json::Value;
+use tokio::time::Instant;
+
+use crate::Member;
+use crate::apply::is_ours;
+use crate::delivery::{Delivery, Intent, LastAnswer};
+use crate::objects::key_in;
+use crate::record::{Delivered, Record, identifier};
+
+/// How long after a write an object that is not healthy yet has to become so, before that is published.
+const HEALTH_GRACE: Duration = Duration::from_secs(2);
+/// How long a failure has to last before it is published. A namespace that is still on its way takes less.
+const FAILURE_GRACE: Duration = Duration::from_millis(500);
+/// The least time between two observations of an object that is not healthy.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+
+enum Seen {
+    Unwatched,
+    Absent,
+    Object(Value),
+}
+
+impl Member {
+    pub(crate) async fn observe(self: Arc<Self>, name: String) -> anyhow::Result<Next> {
+        let deliveries = &self.context.deliveries;
+        let Some(delivery) = deliveries.get(&name).filter(|it| it.intent != Intent::Remove) else {
+            return Ok(Next::Done);
+        };
+        let Some(record) = self.records.lock().get(&name).filter(|record| record.describes(&delivery)).cloned() else {
+            return Ok(Next::Done);
+        };
+        let earlier = deliveries.observation(&name);
+        let (objects, next) = self.object_statuses(&delivery, &record, &earlier).await;
+        let observation =
+            Observation { generation: delivery.generation, outcome: outcome(&delivery, &record, &earlier), objects };
+        let wait = due(&record, &observation).saturating_duration_since(Instant::now());
+        if observation != earlier && !wait.is_zero() {
+            return Ok(Next::After(wait));
+        }
+        if let Some(failure) = failure(&observation).filter(|message| Some(*message) != failure(&earlier)) {
+            self.context.events.warn(delivery.subject.clone(), "SyncFailed", failure);
+            // The member's message may quote the object, so it stays out of the log.
+            tracing::warn!(work = %delivery.key, "the Work is not applied; its Applied condition says why");
+        }
+        if deliveries.publish(&delivery, observation)
+            && let Some(record) = self.records.lock().get_mut(&name)
+        {
+            record.published = Some(Instant::now());
+        }
+        Ok(next)
+    }
+
+    async fn object_statuses(
+        &self,
+        delivery: &Delivery,
+        record: &Record,
+        earlier: &Observation,
+    ) -> (Vec<ManifestStatus>, Next) {
+        let (mut statuses, mut next) = (Vec::new(), Next::Done);
+        for (ordinal, copy) in (0..).zip(&record.copies) {
+            let identifier = identifier(ordinal, &copy.object, &copy.version);
+            let earlier = earlier.objects.iter().find(|status| status.identifier == identifier);
+            match self.look_up(delivery, copy) {
+                Seen::Unwatched => statuses.extend(earlier.cloned()),
+                Seen::Absent => {}
+                Seen::Object(object) => {
+                    let (status, health) = self.interpret(delivery, &object, earlier, &mut next).await;
+                    statuses.push(ManifestStatus { identifier, status, health: Some(health) });
+                }
+            }
+        }
+        // This becomes the only lasting record of an object that has been dropped and not removed yet.
+        for (object, version) in &record.dropped {
+            statuses.push(ManifestStatus {
+                identifier: identifier(DROPPED, object, version),
+                status: None,
+                health: None,
+            });
+        }
+        (statuses, next)
+    }
+
+    fn look_up(&self, delivery: &Delivery, copy: &Delivered) -> Seen {
+        let Some(cache) = self.objects.watched(&copy.gvk()).filter(|cache| cache.is_synced()) else {
+            return Seen::Unwatched;
+        };
+        match cache.get(&key_in(cache.resource(), &copy.object)) {
+            Some(live) if is_ours(delivery, &live, copy.uid.as_deref()) => Seen::Object(live.value()),
+            _ => Seen::Absent,
+        }
+    }
+
+    /// A rule that fails keeps the last status, and leaves health unknown.
+    async fn interpret(
+        &self,
+        delivery: &Delivery,
+        object: &Value,
+        earlier: Option<&ManifestStatus>,
+        next: &mut Next,
+    ) -> (Option<Value>, ResourceHealth) {
+        let rules = self.rules();
+        let mut failed = |reason, error: navarch_interpreter::Error| {
+            self.context.events.warn(delivery.subject.clone(), reason, error.to_string());
+            *next = Next::Retry;
+        };
+        let status = match aside(rules.status(object)).await {
+            Ok(status) => status.filter(Value::is_object),
+            Err(error) => {
+                failed("ReflectStatusFailed", error);
+                return (earlier.and_then(|earlier| earlier.status.clone()), ResourceHealth::Unknown);
+            }
+        };
+        let health = match aside(rules.health(object)).await {
+            Ok(true) => ResourceHealth::Healthy,
+            Ok(false) => ResourceHealth::Unhealthy,
+            Err(error) => {
+                failed("InterpretHealthFailed", error);
+                ResourceHealth::Unknown
+            }
+        };
+        (status, health)
+    }
+}
+
+/// What an earlier process applied stands until this one finds otherwise.
+fn outcome(delivery: &Delivery, record: &Record, earlier: &Observation) -> Option<Outcome> {
+    let stands = delivery.answer == LastAnswer::Confirmed && earlier.generation == delivery.generation;
+    match &record.outcome {
+        None | Some(Outcome::Applied { recreated: false }) if stands => earlier.outcome.clone(),
+        own => own.clone(),
+    }
+}
+
+fn failure(observation: &Observation) -> Option<&String> {
+    match &observation.outcome {
+        Some(Outcome::Failed { message, .. }) => Some(message),
+        _ => None,
+    }
+}
+
+/// When a changed observation should be published.
+fn due(record: &Record, observation: &Observation) -> Instant {
+    match (&record.outcome, record.published) {
+        (Some(Outcome::Failed { .. }), _) => record.changed + FAILURE_GRACE,
+        (Some(Outcome::Applied { .. }), None) if !observation.is_healthy() => record.changed + HEALTH_GRACE,
+        (Some(Outcome::Applied { .. }), Some(last)) if !observation.is_healthy() => last + PROGRESS_INTERVAL,
+        _ => record.changed,
+    }
+}

@@ -1,0 +1,91 @@
+//! What a workload's binding (the parent) says that it depends on.
+//!
+//! Each dependency finds its parents by these declarations, so nothing has to be undone when a parent or a reference
+//! goes. A dependency is always looked for in its parent's namespace.
+
+use std::sync::Arc;
+
+use navarch_api::binding::{Binding, BindingSnapshot};
+use navarch_api::config::DependentObjectReference;
+use navarch_api::keys::{annotation, label};
+use navarch_api::policy::ConflictResolution;
+use navarch_api::selector::LabelSelector;
+use navarch_api::{Gvk, ObjectRef, names};
+
+use crate::annotation::TEMPLATE_DIGEST;
+use crate::template::Template;
+
+/// One reference of a parent, within the parent's namespace.
+pub struct Dependency {
+    /// Its name is empty if the reference selects by label.
+    pub object: ObjectRef,
+    selector: Option<LabelSelector>,
+}
+
+impl Dependency {
+    /// `None` if the reference leaves the parent's `namespace`.
+    pub fn within(namespace: &str, reference: &DependentObjectReference) -> Option<Self> {
+        if !reference.namespace.is_empty() && reference.namespace != namespace {
+            return None;
+        }
+        let object = ObjectRef::new(Gvk::new(&reference.api_version, &reference.kind), namespace, &reference.name);
+        Some(Self { object, selector: reference.label_selector.clone() })
+    }
+
+    pub(crate) fn matches(&self, template: &Template) -> bool {
+        let is_near = self.object.is(&template.gvk.group, &template.gvk.kind)
+            && template.namespace.as_deref() == Some(&self.object.namespace);
+        if self.object.name.is_empty() {
+            is_near && self.selector.as_ref().is_some_and(|selector| selector.matches(&template.labels))
+        } else {
+            is_near && self.object.name == template.name
+        }
+    }
+}
+
+/// The references in a binding's annotation that stay in its namespace.
+pub fn declared_dependencies(binding: &Binding) -> Vec<Dependency> {
+    let Some(namespace) = binding.namespace() else { return Vec::new() };
+    listed_dependencies(binding).iter().filter_map(|reference| Dependency::within(namespace, reference)).collect()
+}
+
+/// All references in a binding's annotation.
+pub fn listed_dependencies(binding: &Binding) -> Vec<DependentObjectReference> {
+    binding.annotation(annotation::DEPENDENCIES).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+}
+
+/// Lists `parents` in a dependency's binding. If no policy has ever bound it, it also takes its terms from them, and
+/// the result says if they disagree.
+pub(crate) fn record_parents(binding: &mut Binding, parents: &[&Arc<Binding>]) -> Option<String> {
+    let namespace = binding.spec.resource.namespace.clone();
+    let labels = binding.metadata.labels.get_or_insert_default();
+    labels.retain(|key, _| !key.starts_with(label::DEPENDED_BY_PREFIX));
+    binding.spec.required_by.clear();
+    for parent in parents {
+        let (name, id) = (parent.name().to_owned(), parent.permanent_id().unwrap_or_default());
+        labels.insert(names::depended_by_label(&namespace, &name), id.to_owned());
+        let clusters = parent.spec.clusters.clone();
+        binding.spec.required_by.push(BindingSnapshot { namespace: namespace.clone(), name, clusters });
+    }
+    if binding.annotation(TEMPLATE_DIGEST).is_some() {
+        return None;
+    }
+    let first = parents.first()?;
+    let overwrites = |parent: &&Arc<Binding>| parent.spec.conflict_resolution == ConflictResolution::Overwrite;
+    let preserves = |parent: &&Arc<Binding>| parent.spec.preserve_resources_on_deletion;
+    binding.spec.conflict_resolution =
+        if parents.iter().any(overwrites) { ConflictResolution::Overwrite } else { ConflictResolution::Abort };
+    binding.spec.preserve_resources_on_deletion = parents.iter().any(preserves);
+
+    let other = parents.iter().find(|it| overwrites(it) != overwrites(first) || preserves(it) != preserves(first))?;
+    // Tools look for these two phrases, so they are Karmada's.
+    let mut conflicts = Vec::new();
+    if parents.iter().any(|parent| overwrites(parent) != overwrites(first)) {
+        conflicts.push("ConflictResolution conflicted (Overwrite vs Abort)");
+    }
+    if parents.iter().any(|parent| preserves(parent) != preserves(first)) {
+        conflicts.push("PreserveResourcesOnDeletion conflicted (true vs false)");
+    }
+    let conflicts = conflicts.join(", ");
+    Some(format!("{} and {} depend on it, and {conflicts}; Overwrite and true win", first.name(), other.name()))
+}

@@ -1,0 +1,173 @@
+//! What the scheduler must remember between bindings: room that is promised and not yet visible in a member, what each
+//! namespace uses of its quotas, the members of affinity groups, and the templates that wait for room.
+//!
+//! All of it follows from the stored bindings, but for a choice that is being written.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use navarch_api::binding::{Binding, BindingStatus};
+use navarch_api::quota::Quota;
+use navarch_api::{Key, ObjectRef, ResourceList};
+
+use super::{Dirty, Index, Urgency, in_namespace, replace};
+use crate::action::Placement;
+use crate::capacity::{InFlight, Reservations, in_flight, reservation_expiry};
+use crate::quota::{Allowance, larger, total, usage};
+use crate::schedule::{Neighbours, Outcome};
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    reservations: Reservations,
+    neighbours: Neighbours,
+    unplaced: BTreeSet<ObjectRef>,
+    /// Only for the namespaces that have a quota.
+    usage: HashMap<String, Usage>,
+}
+
+#[derive(Default)]
+struct Usage {
+    by_binding: HashMap<String, ResourceList>,
+    total: ResourceList,
+}
+
+impl Usage {
+    /// Returns whether the binding uses less of something than it did.
+    fn set(&mut self, binding: &str, used: ResourceList) -> bool {
+        let before = self.by_binding.remove(binding).unwrap_or_default();
+        let has_fallen = before.iter().any(|(name, amount)| used.get(name).is_none_or(|now| now < amount));
+        self.total = total([without(&self.total, &before), used.clone()]);
+        if !used.is_empty() {
+            self.by_binding.insert(binding.to_owned(), used);
+        }
+        has_fallen
+    }
+}
+
+impl Index {
+    pub fn quota(&self, key: &Key) -> Option<&Arc<Quota>> {
+        self.quotas.get(key)
+    }
+
+    pub(crate) fn reservations(&self) -> &Reservations {
+        &self.ledger.reservations
+    }
+
+    pub(crate) fn neighbours(&self) -> &Neighbours {
+        &self.ledger.neighbours
+    }
+
+    /// The quotas of the binding's namespace, and what its other bindings use. `None` if it has no quota.
+    pub(crate) fn allowance(&self, binding: &Binding) -> Option<Allowance> {
+        let namespace = binding.namespace()?;
+        let usage = self.ledger.usage.get(namespace)?;
+        let others = without(&usage.total, usage.by_binding.get(binding.name()).unwrap_or(&ResourceList::new()));
+        Some(Allowance::new(in_namespace(&self.quotas, namespace).map(Arc::as_ref), [others]))
+    }
+
+    pub fn set_quota(&mut self, key: &Key, new: Option<Arc<Quota>>) {
+        let old = replace(&mut self.quotas, key, new.clone());
+        self.dirty.push(Dirty::Quota(key.clone()));
+        if in_namespace(&self.quotas, &key.namespace).next().is_none() {
+            self.ledger.usage.remove(&key.namespace);
+        } else if !self.ledger.usage.contains_key(&key.namespace) {
+            let mut counted = Usage::default();
+            for binding in self.bindings_in(&key.namespace) {
+                counted.set(binding.name(), usage(&binding.spec));
+            }
+            self.ledger.usage.insert(key.namespace.clone(), counted);
+        }
+        if old.as_ref().map(|it| &it.spec) != new.as_ref().map(|it| &it.spec) {
+            self.mark_unplaced();
+        }
+    }
+
+    /// Gives back the room of replicas that their members now show, and returns when the rest expires. Call it a moment
+    /// after the binding's status has changed, when the Cluster's own summary has caught up with them.
+    pub fn refresh_reservation(&mut self, key: &Key, now: Timestamp) -> Option<Timestamp> {
+        let Some(stored) = self.binding(key) else {
+            if self.ledger.reservations.remove(key.scope(), &key.name) {
+                self.mark_unplaced();
+            }
+            return None;
+        };
+        let aggregated_status = stored.status.aggregated_status.clone();
+        let status = BindingStatus { aggregated_status, ..self.scheduling_of(stored) };
+        let binding = Binding { metadata: stored.metadata.clone(), spec: stored.spec.clone(), status };
+        let flight = in_flight(&binding, now);
+        let expiry = reservation_expiry(&binding).filter(|_| !flight.is_empty());
+        if self.ledger.reservations.insert(&binding, flight) {
+            self.mark_unplaced();
+        }
+        expiry
+    }
+
+    /// Replaces what the binding has reserved, for a dry run that knows better than the clock.
+    pub fn set_reservation(&mut self, binding: &Binding, flight: InFlight) {
+        self.ledger.reservations.insert(binding, flight);
+    }
+
+    /// A placement was reserved and could not be stored, so the room is free for others.
+    pub fn cancel_reservation(&mut self, key: &Key, now: Timestamp) {
+        let stored = self.binding(key).cloned();
+        self.account_for(key, stored.as_deref(), stored.as_deref(), now);
+        self.refresh_reservation(key, now);
+    }
+
+    pub(super) fn reserve_room(&mut self, Placement { binding, steered, .. }: &Placement, now: Timestamp) {
+        match steered.schedule.outcome {
+            Outcome::Failed(_) => drop(self.ledger.unplaced.insert(binding.template())),
+            Outcome::Placed(_) => {
+                self.ledger.neighbours.insert(binding);
+                self.ledger.reservations.insert(binding, in_flight(binding, now));
+            }
+            Outcome::Unchanged | Outcome::Skipped(_) => {}
+        }
+        // Until the write has ended, either the old or the new binding may be the one that counts.
+        if let Some(counted) = binding.namespace().and_then(|namespace| self.ledger.usage.get_mut(namespace)) {
+            let before = counted.by_binding.get(binding.name()).cloned().unwrap_or_default();
+            counted.set(binding.name(), larger(before, &usage(&binding.spec)));
+        }
+    }
+
+    /// A binding's spec has been stored, by the controllers or by anyone else.
+    pub(super) fn account_for(&mut self, key: &Key, old: Option<&Binding>, new: Option<&Binding>, now: Timestamp) {
+        match new {
+            Some(binding) => self.ledger.neighbours.insert(binding),
+            None => self.ledger.neighbours.remove(key.scope(), &key.name),
+        }
+        match (old, new) {
+            // A binding that has just been created has no status yet, and its reservation is made already.
+            (None, Some(listed)) if listed.status.last_scheduled_time.is_some() => {
+                self.ledger.reservations.insert(listed, in_flight(listed, now));
+            }
+            (Some(deleted), None) => drop(self.ledger.unplaced.remove(&deleted.template())),
+            _ => {}
+        }
+        let counted = self.ledger.usage.get_mut(&key.namespace);
+        let frees_quota =
+            counted.is_some_and(|it| it.set(&key.name, new.map(|it| usage(&it.spec)).unwrap_or_default()));
+        let group_and_clusters = |it: &Binding| (it.spec.workload_affinity_groups.clone(), it.spec.clusters.clone());
+        let moves_group = old.is_some_and(|old| old.spec.workload_affinity_groups.is_some())
+            && old.map(group_and_clusters) != new.map(group_and_clusters);
+        if frees_quota || moves_group {
+            self.mark_unplaced();
+        }
+    }
+
+    /// There may be room now for what found none. Each template that still finds none signs up again.
+    pub(super) fn mark_unplaced(&mut self) {
+        let unplaced = std::mem::take(&mut self.ledger.unplaced);
+        self.mark_templates(unplaced, Urgency::Recheck);
+    }
+
+    pub(super) fn mark_quotas(&mut self, namespace: &str) {
+        self.dirty.extend(in_namespace(&self.quotas, namespace).map(|quota| Dirty::Quota(quota.key())));
+    }
+}
+
+fn without(total: &ResourceList, part: &ResourceList) -> ResourceList {
+    let left = total.iter().map(|(name, amount)| (name.clone(), *amount - part.get(name).copied().unwrap_or_default()));
+    left.filter(|(_, amount)| !amount.is_zero()).collect()
+}

@@ -1,0 +1,151 @@
+//! The Works, and what the members have observed of each. Every status that the hub acts on comes through here.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use navarch_api::observation::Observation;
+use navarch_api::{Key, names};
+
+use super::multimap::MultiMap;
+use super::tracked::TrackedWork;
+use super::{Dirty, Index, Urgency, in_namespace};
+use crate::steer::follows_health;
+use crate::stored::{StoredWork, WorkState};
+
+#[derive(Default)]
+pub(super) struct Works {
+    all: BTreeMap<Key, TrackedWork>,
+    by_binding: MultiMap<Key, Key>,
+    /// When each cluster last answered for a Work.
+    pub last_heard: HashMap<String, Timestamp>,
+}
+
+impl Index {
+    pub fn work(&self, key: &Key) -> Option<&TrackedWork> {
+        self.works.all.get(key)
+    }
+
+    pub fn works_in(&self, cluster: &str) -> impl Iterator<Item = &TrackedWork> + use<'_> {
+        in_namespace(&self.works.all, &names::execution_namespace(cluster))
+    }
+
+    /// In the order of their clusters' names.
+    pub fn works_of(&self, binding: &Key) -> impl Iterator<Item = &TrackedWork> + use<'_> {
+        self.works.by_binding.get(binding).iter().filter_map(|key| self.work(key))
+    }
+
+    /// The binding's Works in one cluster. There is more than one only while a copy changes its name.
+    pub(crate) fn works_of_in(&self, binding: &Key, cluster: &str) -> impl Iterator<Item = &TrackedWork> + use<'_> {
+        let (keys, namespace) = (self.works.by_binding.get(binding), names::execution_namespace(cluster));
+        let first = keys.partition_point(|key| key.namespace < namespace);
+        keys[first..].iter().take_while(move |key| key.namespace == namespace).filter_map(|key| self.work(key))
+    }
+
+    pub(crate) fn last_heard(&self, cluster: &str) -> Option<Timestamp> {
+        self.works.last_heard.get(cluster).copied()
+    }
+
+    pub fn set_work(&mut self, key: &Key, new: Option<Arc<StoredWork>>, now: Timestamp) {
+        let earlier = self.works.all.remove(key);
+        let (old, before) = (earlier.as_ref().map(|it| it.work.clone()), earlier.as_ref().map(TrackedWork::state));
+        let was_behind = earlier.as_ref().is_some_and(TrackedWork::is_behind);
+        if let Some(work) = &new {
+            self.works.all.insert(key.clone(), TrackedWork::new(work.clone(), earlier));
+        }
+        let (old, new) = (old.as_deref(), new.as_deref());
+        if old.zip(new).is_none_or(|(old, new)| !is_same_order(old, new)) {
+            self.order_changed(key, old, new);
+        } else if was_behind {
+            // The hub has known this all along. If the status is still behind, the write was of an earlier observation.
+            if self.work(key).is_some_and(TrackedWork::is_behind) {
+                self.dirty.push(Dirty::Checkpoint { work: key.clone(), is_urgent: false });
+            }
+        } else if let Some(before) = before {
+            // An agent has reported.
+            self.observation_changed(key, before, now);
+        }
+    }
+
+    /// A member has observed the objects of the Work with this `uid`. Returns whether that is news.
+    pub fn observe(&mut self, key: &Key, uid: &str, observation: Observation, now: Timestamp) -> bool {
+        let Some(work) = self.works.all.get_mut(key).filter(|work| work.uid == uid) else { return false };
+        let before = work.state();
+        let Some(is_urgent) = work.observe(observation) else { return false };
+        self.dirty.push(Dirty::Checkpoint { work: key.clone(), is_urgent });
+        self.observation_changed(key, before, now);
+        true
+    }
+
+    /// The Work has been created, deleted, or changed in more than its status.
+    fn order_changed(&mut self, key: &Key, old: Option<&StoredWork>, new: Option<&StoredWork>) {
+        let owner = |work: Option<&StoredWork>| work?.binding.clone();
+        self.works.by_binding.refile(key, owner(old), owner(new));
+        let Some(work) = new.or(old) else { return };
+        let is_edit = old.is_some() && new.is_some_and(|new| !new.terminating);
+        self.dirty.push(Dirty::Delivery { work: key.clone(), is_edit });
+        self.mark_work_owners(work);
+        if self.fleet.get(work.cluster()).is_some_and(|cluster| cluster.is_terminating()) {
+            self.dirty.push(Dirty::Cluster(work.cluster().to_owned()));
+        }
+        // Ours or not, an edit is checked against what the Work should hold.
+        if let Some(object) = work.object.as_ref().filter(|object| old.is_some() && object.namespace.is_empty()) {
+            self.dirty.push(match object.is_namespace() {
+                true => Dirty::Namespace(object.name.clone()),
+                false => Dirty::UnifiedAuth(work.cluster().to_owned()),
+            });
+        }
+        let mut owners = Vec::from_iter(owner(old).into_iter().chain(owner(new)));
+        owners.dedup();
+        for owner in owners {
+            let Some(binding) = self.binding(&owner).cloned() else {
+                self.dirty.push(Dirty::Orphans(owner));
+                continue;
+            };
+            self.dirty.push(Dirty::Status(owner));
+            // A write whose answer was lost can land after the binding has left the cluster.
+            let is_stray =
+                || binding.is_terminating() || binding.spec.target_names().all(|name| name != work.cluster());
+            if old.is_some() || is_stray() {
+                self.mark_template(binding.template(), Urgency::Recheck);
+            }
+            if work.terminating || new.is_none() {
+                self.mark_dependencies(&binding);
+            }
+        }
+        self.mark_rollouts_of_work(work, true);
+    }
+
+    fn observation_changed(&mut self, key: &Key, before: WorkState, now: Timestamp) {
+        let Some(tracked) = self.work(key) else { return };
+        let (work, after) = (tracked.work.clone(), tracked.state());
+        let is_newly_answered = before == WorkState::Unanswered && after != before;
+        if is_newly_answered {
+            self.works.last_heard.insert(work.cluster().to_owned(), now);
+        }
+        self.mark_work_owners(&work);
+        self.mark_rollouts_of_work(&work, after != before);
+        let Some(binding) = work.binding.as_ref().and_then(|binding| self.binding(binding)).cloned() else { return };
+        self.dirty.push(Dirty::Status(binding.key()));
+        let is_newly_applied = after == WorkState::Applied && after != before;
+        if follows_health(&binding) || is_newly_applied && self.awaits_member(&binding.key()) {
+            self.mark_template(binding.template(), Urgency::Recheck);
+        }
+        if is_newly_answered {
+            self.mark_parents(&binding.template());
+        }
+    }
+
+    /// Marks what follows both the Work's spec and its observation.
+    fn mark_work_owners(&mut self, work: &StoredWork) {
+        if self.work(&work.key).is_some_and(TrackedWork::awaits_finalizer_change) {
+            self.dirty.push(Dirty::WorkFinalizer(work.key.clone()));
+        }
+        self.dirty.extend(work.quota.clone().map(Dirty::Quota));
+    }
+}
+
+fn is_same_order(old: &StoredWork, new: &StoredWork) -> bool {
+    (&old.uid, &old.id, old.generation, old.terminating) == (&new.uid, &new.id, new.generation, new.terminating)
+        && (old.has_finalizer, &old.binding, &old.part) == (new.has_finalizer, &new.binding, &new.part)
+}

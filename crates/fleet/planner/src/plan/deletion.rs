@@ -1,0 +1,173 @@
+//! The end of a binding, of Works that have lost theirs, and of a Cluster.
+//!
+//! A cache can lag, so nothing is deleted for being absent from the index: the hub itself is asked first.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use navarch_api::binding::Binding;
+use navarch_api::keys::{annotation, finalizer, label};
+use navarch_api::{Key, ObjectRef, kinds};
+
+use super::removal::{self, Cause};
+use super::snapshot::local_bindings;
+use crate::action::{Action, BindingChange, Plan, Progress, Step, Then};
+use crate::bind::is_own;
+use crate::claim::claim;
+use crate::index::{Index, TrackedWork};
+use crate::pass::{Existence, Needs, Pass};
+use crate::reason::Reason;
+use crate::stored::StoredTemplate;
+
+/// `None` if the template exists, and none of its bindings is ending.
+pub fn plan_deletions(index: &Index, reference: &ObjectRef, pass: &Pass) -> Result<Option<Plan>, Needs> {
+    let kind = reference.group_kind();
+    if index.awaits_listing(&kind) {
+        return Ok(Some(Plan::default()));
+    }
+    let template = pass.template.as_ref().map(|loaded| &*loaded.stored);
+    let mut ending: Vec<_> = index.bindings_of(reference).filter(|binding| binding.is_terminating()).collect();
+    if index.is_listed(&kind) {
+        let is_ownerless = |binding: &&Arc<Binding>| match (owner_uid(binding), template) {
+            (Some(owner), Some(template)) => owner != template.facts.uid,
+            (_, template) => template.is_none(),
+        };
+        ending.extend(local_bindings(index, reference).filter(|it| !it.is_terminating()).filter(is_ownerless));
+    }
+    if ending.is_empty() {
+        return Ok(None);
+    }
+    let mut remaining = ending.into_iter().filter(|binding| !pass.has_finished(&binding.key()));
+    let Some(binding) = remaining.next() else { return Ok(Some(Plan::default())) };
+    let mut plan = match owner_uid(binding) {
+        _ if binding.is_terminating() => finalize(index, pass, binding, template)?,
+        Some(owner) => delete_outlived(pass, binding, owner)?,
+        None => report_missing_template(binding),
+    };
+    if remaining.next().is_some() {
+        plan.then = Then::NextBinding(binding.key());
+    }
+    Ok(Some(plan))
+}
+
+/// Removes the Works of a binding that went without doing so: its finalizer was stripped, or a write that had timed out
+/// landed after all. While their template exists they stay, for its next binding to take over.
+pub fn plan_orphans(index: &Index, binding: &Key, pass: &Pass) -> Result<Plan, Needs> {
+    let template = index.works_of(binding).filter(|work| !work.terminating).find_map(|work| work.object.as_ref());
+    let (Some(template), None) = (template, index.binding(binding)) else { return Ok(Plan::default()) };
+    let kind = if binding.namespace.is_empty() { kinds::CLUSTER_RESOURCE_BINDING } else { kinds::RESOURCE_BINDING };
+    for object in [template, &ObjectRef::new(kind.gvk(), &binding.namespace, &binding.name)] {
+        if *pass.lookup(object)? != Existence::Absent {
+            return Ok(Plan { retry: true, ..Plan::default() });
+        }
+    }
+    let clusters = remove_all(index, pass, index.works_of(binding), |_| Cause::Unbound { is_preserved: false });
+    Ok(Plan { clusters, ..Plan::default() })
+}
+
+/// Empties a Cluster that is being deleted.
+pub fn plan_cluster_removal(index: &Index, cluster: &str, pass: &Pass) -> Plan {
+    // Deleting a namespace in the member would take with it the objects that a policy asked to preserve.
+    let preserved = index.works_in(cluster).filter(|work| work.preserves);
+    let needed: BTreeSet<_> = preserved.map(|work| work.object_namespace()).collect();
+    let holds_preserved = |work: &TrackedWork| {
+        work.object.as_ref().is_some_and(|object| object.is_namespace() && needed.contains(object.name.as_str()))
+    };
+    let cause = |work: &TrackedWork| Cause::ClusterDeleted { holds_preserved: holds_preserved(work) };
+    // Those namespaces go first, since nothing tells them apart once the preserved Works are gone.
+    let namespaces = remove_all(index, pass, index.works_in(cluster).filter(|work| holds_preserved(work)), cause);
+    if !namespaces.is_empty() {
+        return Plan { clusters: namespaces, then: Then::PlanAgain, ..Plan::default() };
+    }
+    Plan { clusters: remove_all(index, pass, index.works_in(cluster), cause), ..Plan::default() }
+}
+
+/// Asks for the deletion of a deleted binding's Works, and lets the binding go. Each Work sees to its own objects.
+fn finalize(
+    index: &Index,
+    pass: &Pass,
+    binding: &Arc<Binding>,
+    template: Option<&StoredTemplate>,
+) -> Result<Plan, Needs> {
+    let survivor = template.filter(|template| {
+        !template.terminating && template.facts.uid == binding.spec.resource.uid && is_own(&template.facts, binding)
+    });
+    let keeper = survivor.filter(|template| keeps_copies(index, template));
+    // The garbage collector may know of a template's deletion before the index does.
+    let keeps_works = match keeper {
+        Some(template) => match pass.lookup(&template.reference())? {
+            Existence::Present { uid } => *uid == template.facts.uid,
+            Existence::Absent => false,
+            Existence::Unknown => return Ok(Plan { retry: true, ..Plan::default() }),
+        },
+        None => false,
+    };
+    let mut plan = Plan::default();
+    if !keeps_works {
+        let cause = Cause::Unbound { is_preserved: is_preserved(index, binding) };
+        plan.clusters = remove_all(index, pass, index.works_of(&binding.key()), |_| cause);
+    }
+    let ours = [binding.finalizer(), finalizer::DEPENDENCIES];
+    if binding.metadata.finalizers.iter().flatten().any(|held| ours.contains(&held.as_str())) {
+        let clears_status = survivor.is_some() && keeper.is_none();
+        plan.binding = Some(BindingChange::Finalize { binding: binding.clone(), clears_status });
+    }
+    Ok(plan)
+}
+
+/// Whether a template that has outlived its binding is about to get another, or must not lose its copies. Its Works
+/// then stay, until the next binding takes them over or [`plan_orphans`] finds the template gone.
+fn keeps_copies(index: &Index, template: &StoredTemplate) -> bool {
+    let facts = &template.facts;
+    let protection = facts.labels.get(label::DELETION_PROTECTED);
+    let is_claimed = index.skips().template(facts).is_none() && claim(facts, index.policies()).policy.is_some();
+    is_claimed || protection.is_some_and(|value| value == label::DELETION_PROTECTED_ALWAYS)
+}
+
+/// A deletion can overtake the edit that made its policy preserve, so the policy itself is asked too.
+fn is_preserved(index: &Index, binding: &Binding) -> bool {
+    let policy = match binding.annotation(annotation::POLICY_NAME) {
+        Some(name) => index.policies().get(binding.namespace(), name),
+        None => binding.annotation(annotation::CLUSTER_POLICY_NAME).and_then(|name| index.policies().get(None, name)),
+    };
+    binding.spec.preserve_resources_on_deletion
+        || policy.is_some_and(|policy| policy.spec.preserve_resources_on_deletion)
+}
+
+/// Deletes a binding whose owner is gone, or was an earlier object of the template's name. The garbage collector would
+/// too, but it can take half a minute to learn of a new kind.
+fn delete_outlived(pass: &Pass, binding: &Arc<Binding>, owner: &str) -> Result<Plan, Needs> {
+    Ok(match pass.lookup(&binding.template())? {
+        // The index is behind, and is about to hear of it.
+        Existence::Present { uid } if uid == owner => Plan::default(),
+        Existence::Unknown => Plan { retry: true, ..Plan::default() },
+        _ => Plan { binding: Some(BindingChange::Delete(binding.clone())), ..Plan::default() },
+    })
+}
+
+/// A hand-written binding outlasts its template, and so do its copies.
+fn report_missing_template(binding: &Binding) -> Plan {
+    if binding.metadata.owner_references.iter().flatten().any(|owner| owner.controller == Some(true)) {
+        return Plan::default();
+    }
+    let names: BTreeSet<_> = binding.spec.clusters.iter().map(|target| &target.name).collect();
+    let clusters = names.into_iter().map(|name| (name.clone(), Some(Reason::TemplateNotFound))).collect();
+    Plan { progress: Some(Progress { clusters, ..Progress::of(binding) }), ..Plan::default() }
+}
+
+/// The UID of the template that owns the binding, if one does.
+fn owner_uid(binding: &Binding) -> Option<&str> {
+    let resource = &binding.spec.resource;
+    let mut owners = binding.metadata.owner_references.iter().flatten().filter(|it| it.controller == Some(true));
+    Some(&owners.find(|owner| owner.kind == resource.kind && owner.name == resource.name)?.uid)
+}
+
+fn remove_all<'a>(
+    index: &Index,
+    pass: &Pass,
+    works: impl Iterator<Item = &'a TrackedWork>,
+    cause: impl Fn(&TrackedWork) -> Cause<'a>,
+) -> Vec<Step> {
+    let decide = |work| -> Action { removal::decide(index, pass, work, cause(work)) };
+    works.filter(|work| !work.terminating).map(|work| Step::new(work.cluster(), decide(work))).collect()
+}

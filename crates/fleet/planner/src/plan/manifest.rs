@@ -1,0 +1,202 @@
+//! Makes a binding's Work for one cluster, or finds what blocks it.
+
+use navarch_api::binding::Binding;
+use navarch_api::cluster::Cluster;
+use navarch_api::keys::annotation;
+use navarch_api::rollout::PART_ANNOTATION;
+use navarch_api::{Key, Labels, ObjectRef, names};
+use serde_json::Value;
+
+use super::dependencies::Awaited;
+use super::snapshot::Snapshot;
+use super::staging::{Source, Staging};
+use super::unbound::is_synced_namespace;
+use crate::action::{Action, Manifest, Step, Terms};
+use crate::index::TrackedWork;
+use crate::pass::Needs;
+use crate::reason::{MAX_DEPTH, Reason};
+use crate::render::{Rendered, Revision, Share, render, render_traced};
+use crate::stamp::{BindingStamp, Stamp, stamp};
+use crate::standing::Leeway;
+use crate::steer::hand_over_state;
+use crate::wanted::WantedWork;
+
+/// The annotations of a manifest that its Work has too.
+const SHARED_ANNOTATIONS: [&str; 4] = [
+    annotation::BINDING_NAMESPACE,
+    annotation::BINDING_NAME,
+    annotation::CLUSTER_BINDING_NAME,
+    annotation::CONFLICT_RESOLUTION,
+];
+
+/// What all clusters of one binding share.
+pub struct Renderer<'a> {
+    snapshot: &'a Snapshot<'a>,
+    binding: &'a Binding,
+    key: Key,
+    pub staging: Staging<'a>,
+    awaited: Awaited<'a>,
+    leeway: Leeway,
+}
+
+impl<'a> Renderer<'a> {
+    pub fn new(snapshot: &'a Snapshot<'a>, binding: &'a Binding) -> Result<Self, Needs> {
+        let (staging, awaited) = (Staging::of(snapshot)?, Awaited::by(snapshot.index, binding));
+        let leeway = Leeway::of(binding, snapshot.facts());
+        Ok(Self { snapshot, binding, key: binding.key(), staging, awaited, leeway })
+    }
+
+    /// `replicas` is the cluster's share, if it has one. `hold` is what blocks every cluster.
+    pub fn step(&self, name: &str, replicas: Option<i32>, hold: Option<&Reason>) -> Result<Step, Needs> {
+        let blocked = |reason| Step::new(name, Action::Blocked(reason));
+        let Some(cluster) = self.snapshot.index.open_cluster(name) else {
+            return Ok(blocked(hold.cloned().unwrap_or(Reason::ClusterNotFound)));
+        };
+        let obstacle = hold.cloned().or_else(|| self.snapshot.allowed.check(cluster).err().map(Reason::NotAllowed));
+        // An explanation shows what a blocked cluster would get.
+        let explains = self.snapshot.pass.explains;
+        if let (Some(reason), false) = (&obstacle, explains) {
+            return Ok(blocked(reason.clone()));
+        }
+        let source = match self.staging.source(name, self.works_in(name)) {
+            Ok(source) => source,
+            Err(reason) => return Ok(blocked(obstacle.unwrap_or(reason))),
+        };
+        let rendered = self.render(cluster, replicas, &source)?;
+        let shown = explains.then(|| rendered.clone().map(Box::new));
+        let manifest = match obstacle {
+            Some(reason) => Err(reason),
+            None => rendered.and_then(|rendered| self.work(name, rendered, source)),
+        };
+        let action = match manifest {
+            Ok(manifest) => Action::Apply(Box::new(manifest)),
+            Err(reason) => Action::Blocked(reason),
+        };
+        Ok(Step { rendered: shown, ..Step::new(name, action) })
+    }
+
+    fn render(
+        &self,
+        cluster: &Cluster,
+        share: Option<i32>,
+        source: &Source,
+    ) -> Result<Result<Rendered, Reason>, Needs> {
+        let (pass, live) = (self.snapshot.pass, self.snapshot.document());
+        let object = source.older.as_ref().unwrap_or(live);
+        let replicas = match share.filter(|_| self.binding.spec.has_replicas()) {
+            // Scaling is never staged, so an older revision follows the template's count even where it has no share.
+            None if source.older.is_some() => pass.replicas(live)?.unwrap_or_default(),
+            share => share,
+        };
+        let revised = match replicas.map(|replicas| pass.revised(object, replicas)).transpose()? {
+            Some(Ok(revised)) => revised,
+            Some(Err(error)) => return Ok(Err(Reason::InterpreterFailed { event: "SyncWorkFailed", error })),
+            None => None,
+        };
+        let revision = Revision { template: revised.unwrap_or(&object.value), overrides: &source.overrides };
+        let make = if pass.explains { render_traced } else { render };
+        Ok(match make(&revision, cluster, Share::of(&self.binding.spec)) {
+            Ok(mut rendered) => {
+                hand_over_state(&mut rendered.manifest, &self.binding.spec, cluster.name());
+                Ok(rendered)
+            }
+            Err(error) => Err(Reason::OverrideFailed(Box::new(error))),
+        })
+    }
+
+    fn work(&self, cluster: &str, rendered: Rendered, source: Source) -> Result<Manifest, Reason> {
+        // The hub would store such a Work, and no controller could read it again, not even to remove it.
+        if is_deeper(&rendered.manifest, MAX_DEPTH) {
+            return Err(Reason::TooDeep);
+        }
+        let (key, existing) = self.find_work(cluster, &ObjectRef::of(&rendered.manifest))?;
+        if let Some(rejection) = self.snapshot.pass.rejection(&key) {
+            return Err(rejection.clone());
+        }
+        let manifest = self.stamp(cluster, key, existing, rendered, source);
+        if manifest.is_stored || manifest.work.spec.suspend_dispatching {
+            return Ok(manifest);
+        }
+        match self.awaited.missing_in(cluster).cloned().or_else(|| self.staging.missing_part(cluster, existing)) {
+            Some(dependency) => Err(Reason::AwaitingDependency(Box::new(dependency))),
+            None => Ok(manifest),
+        }
+    }
+
+    /// Where the Work for `object` is or belongs.
+    fn find_work(&self, cluster: &str, object: &ObjectRef) -> Result<(Key, Option<&'a TrackedWork>), Reason> {
+        let index = self.snapshot.index;
+        let ObjectRef { namespace, kind, group, name } = object;
+        let holds_it = |work: &TrackedWork| work.object.as_ref() == Some(object);
+        let is_ours = |work: &TrackedWork| work.binding.as_ref() == Some(&self.key);
+        let key = match self.works_in(cluster).find(|work| holds_it(work)) {
+            Some(work) => work.key.clone(),
+            None => {
+                let usual = Key::new(names::execution_namespace(cluster), names::work_name(kind, namespace, name));
+                // Work names leave out the API group and are hashed, so another object can have this one's.
+                match index.work(&usual).is_some_and(|work| !holds_it(work) && !is_ours(work)) {
+                    true => Key { name: names::alternative_work_name(group, kind, namespace, name), ..usual },
+                    false => usual,
+                }
+            }
+        };
+        let Some(existing) = index.work(&key) else { return Ok((key, None)) };
+        // A policy takes a Namespace's Work over from namespace sync.
+        let is_synced = existing.binding.is_none() && holds_it(existing) && is_synced_namespace(existing);
+        if !is_ours(existing) && !is_synced {
+            Err(Reason::WorkConflict(key))
+        } else if existing.terminating {
+            Err(Reason::Replacing)
+        } else {
+            Ok((key, Some(existing)))
+        }
+    }
+
+    fn stamp(
+        &self,
+        cluster: &str,
+        key: Key,
+        existing: Option<&TrackedWork>,
+        rendered: Rendered,
+        source: Source,
+    ) -> Manifest {
+        let (binding, facts) = (self.binding, self.snapshot.facts());
+        let template = &source.older.as_ref().unwrap_or(self.snapshot.document()).value;
+        let id =
+            existing.and_then(|work| work.id.clone()).unwrap_or_else(|| self.snapshot.pass.new_id(&key.to_string()));
+        let binding_id = binding.permanent_id().unwrap_or_default();
+        let (mut annotations, mut manifest) = (rendered.work_annotations(), rendered.manifest);
+        let marks = Stamp {
+            work_namespace: &key.namespace,
+            work_name: &key.name,
+            work_id: &id,
+            binding: Some(BindingStamp { namespace: binding.namespace(), name: binding.name(), id: binding_id }),
+            conflict_resolution: Some(binding.spec.conflict_resolution),
+            template_uid: &facts.uid,
+            template_generation: template["metadata"]["generation"].as_i64().unwrap_or_default(),
+        };
+        stamp(&mut manifest, &marks);
+        for key in SHARED_ANNOTATIONS {
+            if let Some(value) = manifest["metadata"]["annotations"][key].as_str() {
+                annotations.insert(key.to_owned(), value.to_owned());
+            }
+        }
+        annotations.extend(source.part.map(|part| (PART_ANNOTATION.to_owned(), part)));
+        let labels = Labels::from([(binding.id_label().to_owned(), binding_id.to_owned())]);
+        let terms = Terms::for_cluster(binding, cluster);
+        let wanted = WantedWork { key, id, labels, annotations, owner: None, manifest, terms };
+        wanted.over(existing.map(|tracked| &tracked.work), template, self.leeway)
+    }
+
+    fn works_in(&self, cluster: &str) -> impl Iterator<Item = &'a TrackedWork> + use<'a> {
+        self.snapshot.index.works_of_in(&self.key, cluster)
+    }
+}
+
+fn is_deeper(value: &Value, levels: usize) -> bool {
+    match value {
+        Value::Object(fields) => levels == 0 || fields.values().any(|it| is_deeper(it, levels - 1)),
+        Value::Array(items) => levels == 0 || items.iter().any(|it| is_deeper(it, levels - 1)),
+        _ => false,
+    }
+}

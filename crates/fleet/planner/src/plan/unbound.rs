@@ -1,0 +1,192 @@
+//! Works that belong to no binding: synced namespaces, quotas, and the impersonator's role.
+//!
+//! Each is owned by the hub object that it stands for, so the garbage collector removes it along with that object.
+//! An owner cannot be in another namespace, so a quota's Works have labels instead.
+
+use std::collections::BTreeSet;
+
+use navarch_api::cluster::Cluster;
+use navarch_api::keys::IMPERSONATOR;
+use navarch_api::policy::ConflictResolution;
+use navarch_api::{Key, Labels, ObjectRef, Subject, names};
+use serde_json::{Value, json};
+
+use crate::action::{Action, Manifest, Plan, Step, Terms};
+use crate::index::Index;
+use crate::pass::Pass;
+use crate::reason::Reason;
+use crate::render::{Rendered, Revision, Share, render, render_traced};
+use crate::stamp::{Stamp, stamp};
+use crate::standing::Leeway;
+use crate::stored::{StoredNamespace, StoredWork};
+use crate::wanted::WantedWork;
+
+const RBAC: &str = "rbac.authorization.k8s.io";
+
+/// Those who may use one cluster's proxy on the hub.
+#[derive(Default)]
+pub struct ProxyUsers {
+    pub users: BTreeSet<String>,
+    pub service_accounts: BTreeSet<String>,
+    pub groups: BTreeSet<String>,
+}
+
+/// Namespace sync: each hub namespace is created in every cluster that it is allowed in, with no policy.
+///
+/// Deleting a member's namespace deletes all that is in it, so this removes no Work. One goes only with its namespace
+/// or its cluster. An override that fails keeps the Work as it is.
+pub fn plan_namespace(index: &Index, name: &str, cluster: &str, pass: &Pass) -> Plan {
+    let mut plan = Plan::default();
+    let (Ok(namespace), Some(cluster)) = (index.synced_namespace(name), index.open_cluster(cluster)) else {
+        return plan;
+    };
+    let has_execution_namespace = index.namespace(&names::execution_namespace(cluster.name())).is_some();
+    // Where a policy places the namespace, its binding has taken the Work over.
+    let work = index.work(&work_key(cluster.name(), &ObjectRef::of_namespace(name)));
+    let is_bound = work.is_some_and(|work| work.binding.is_some());
+    if !has_execution_namespace || is_bound {
+        return plan;
+    }
+    if let Err(why) = namespace.allowed.check(cluster) {
+        plan.clusters.push(Step::new(cluster.name(), Action::Blocked(Reason::NotAllowed(why))));
+        return plan;
+    }
+    let rendered = render_namespace(index, pass, namespace, cluster);
+    let shown = pass.explains.then(|| rendered.clone().map(Box::new));
+    let action = match rendered.map(|rendered| namespace_work(index, pass, namespace, cluster, rendered)) {
+        Ok(Some(manifest)) => Action::Apply(Box::new(manifest)),
+        Ok(None) => Action::Blocked(Reason::Replacing),
+        Err(reason) => {
+            plan.report(&namespace.template, &reason);
+            Action::Blocked(reason)
+        }
+    };
+    plan.clusters.push(Step { rendered: shown, ..Step::new(cluster.name(), action) });
+    plan
+}
+
+/// Unified auth: lets the member's impersonator act as exactly `allowed`. What they may then do is for the member's own
+/// RBAC to say.
+pub fn plan_unified_auth(index: &Index, cluster: &str, allowed: &ProxyUsers, pass: &Pass) -> Plan {
+    let mut plan = Plan::default();
+    let Some(cluster) = index.open_cluster(cluster) else { return plan };
+    let Some(secret) = &cluster.spec.impersonator_secret_ref else { return plan };
+    if index.namespace(&names::execution_namespace(cluster.name())).is_none() {
+        return plan;
+    }
+    let mut rules = Vec::new();
+    let ProxyUsers { users, service_accounts, groups } = allowed;
+    for (resource, names) in [("users", users), ("serviceaccounts", service_accounts), ("groups", groups)] {
+        // A rule without names would allow every name.
+        if !names.is_empty() {
+            rules.push(
+                json!({"apiGroups": [""], "resources": [resource], "verbs": ["impersonate"], "resourceNames": names}),
+            );
+        }
+    }
+    let object = |kind| json!({"apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": {"name": IMPERSONATOR}});
+    let (mut role, mut binding) = (object("ClusterRole"), object("ClusterRoleBinding"));
+    role["rules"] = rules.into();
+    binding["roleRef"] = json!({"apiGroup": RBAC, "kind": "ClusterRole", "name": IMPERSONATOR});
+    binding["subjects"] = json!([{"kind": "ServiceAccount", "name": IMPERSONATOR, "namespace": secret.namespace}]);
+    for manifest in [role, binding] {
+        // A role left by an earlier membership would keep granting what the hub no longer does.
+        let conflict = Some(ConflictResolution::Overwrite);
+        let unbound = Unbound { conflict, ..Unbound::new(manifest, cluster.public_subject()) };
+        let manifest = unbound.into_manifest(index, pass, cluster.name(), &Value::Null);
+        plan.clusters.extend(manifest.map(|manifest| apply(cluster.name(), manifest)));
+    }
+    plan
+}
+
+/// The Work that namespace sync writes. `None` if an override fails, and while the Work is on its way out.
+pub fn namespace_manifest(
+    index: &Index,
+    pass: &Pass,
+    namespace: &StoredNamespace,
+    cluster: &Cluster,
+) -> Option<Manifest> {
+    let rendered = render_namespace(index, pass, namespace, cluster).ok()?;
+    namespace_work(index, pass, namespace, cluster, rendered)
+}
+
+fn render_namespace(
+    index: &Index,
+    pass: &Pass,
+    namespace: &StoredNamespace,
+    cluster: &Cluster,
+) -> Result<Rendered, Reason> {
+    let (template, overrides) = (namespace.template.value(), index.overrides().select(&namespace.template.facts));
+    let make = if pass.explains { render_traced } else { render };
+    let rendered = make(&Revision { template: &template, overrides: &overrides }, cluster, Share::Whole);
+    rendered.map_err(|error| Reason::OverrideFailed(Box::new(error)))
+}
+
+fn namespace_work(
+    index: &Index,
+    pass: &Pass,
+    namespace: &StoredNamespace,
+    cluster: &Cluster,
+    rendered: Rendered,
+) -> Option<Manifest> {
+    let annotations = rendered.work_annotations();
+    let unbound = Unbound { annotations, ..Unbound::new(rendered.manifest, namespace.template.subject()) };
+    unbound.into_manifest(index, pass, cluster.name(), &namespace.template.value())
+}
+
+/// Whether namespace sync would write this very Work.
+pub fn is_synced_namespace(work: &StoredWork) -> bool {
+    work.object.as_ref().is_some_and(|object| object.is_namespace() && work.key == work_key(work.cluster(), object))
+}
+
+pub fn work_key(cluster: &str, object: &ObjectRef) -> Key {
+    Key::new(names::execution_namespace(cluster), names::work_name(&object.kind, &object.namespace, &object.name))
+}
+
+pub fn apply(cluster: &str, manifest: Manifest) -> Step {
+    Step::new(cluster, Action::Apply(Box::new(manifest)))
+}
+
+pub struct Unbound {
+    pub manifest: Value,
+    pub owner: Subject,
+    pub conflict: Option<ConflictResolution>,
+    pub labels: Labels,
+    pub annotations: Labels,
+}
+
+impl Unbound {
+    pub fn new(manifest: Value, owner: Subject) -> Self {
+        Self { manifest, owner, conflict: None, labels: Labels::new(), annotations: Labels::new() }
+    }
+
+    /// `template` is what the manifest was rendered from, if anything. `None` while the Work is on its way out: its
+    /// removal makes its owner dirty.
+    pub fn into_manifest(self, index: &Index, pass: &Pass, cluster: &str, template: &Value) -> Option<Manifest> {
+        let Self { mut manifest, owner, conflict, labels, annotations } = self;
+        let object = ObjectRef::of(&manifest);
+        let key = work_key(cluster, &object);
+        let existing = index.work(&key).map(|tracked| &tracked.work);
+        if existing.is_some_and(|work| work.terminating) {
+            return None;
+        }
+        let id = existing.and_then(|work| work.id.clone()).unwrap_or_else(|| pass.new_id(&key.to_string()));
+        let marks = Stamp {
+            work_namespace: &key.namespace,
+            work_name: &key.name,
+            work_id: &id,
+            binding: None,
+            conflict_resolution: conflict,
+            template_uid: &owner.uid,
+            template_generation: 0,
+        };
+        stamp(&mut manifest, &marks);
+        let owner = object.namespace.is_empty().then(|| owner.into_owner());
+        let terms = Terms { suspended: false, preserves: false };
+        Some(WantedWork { key, id, labels, annotations, owner, manifest, terms }.over(
+            existing,
+            template,
+            Leeway::Tracking,
+        ))
+    }
+}

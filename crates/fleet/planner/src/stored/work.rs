@@ -1,0 +1,207 @@
+//! A Work as its JSON text, beside the few facts that are asked of it often.
+
+use navarch_api::condition::find;
+use navarch_api::keys::{annotation, condition, finalizer, label};
+use navarch_api::observation::{Observation, Outcome};
+use navarch_api::rollout::PART_ANNOTATION;
+use navarch_api::work::{Work, WorkStatus};
+use navarch_api::{Gvk, Key, ObjectMeta, ObjectRef, Subject, kinds, names};
+use navarch_object::{FIELD_MANAGER, Outline, Packed, Packer};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+static PACKER: Packer = Packer::new();
+
+pub struct StoredWork {
+    pub key: Key,
+    pub uid: String,
+    pub id: Option<String>,
+    pub generation: i64,
+    pub terminating: bool,
+    pub suspended: bool,
+    /// Whether its objects stay when it is deleted.
+    pub preserves: bool,
+    /// Whether nobody else is recorded as having written to it.
+    pub is_ours_alone: bool,
+    /// Whether it has the finalizer and the id that it needs before anything is applied for it.
+    pub has_finalizer: bool,
+    /// The binding that it belongs to, if any.
+    pub binding: Option<Key>,
+    /// The FederatedResourceQuota that it belongs to, if any.
+    pub quota: Option<Key>,
+    /// The object of its first manifest.
+    pub object: Option<ObjectRef>,
+    /// The stored part of a revision that its manifest was made from, if a rollout has a say in it.
+    pub part: Option<String>,
+    /// What its status says of its current generation.
+    pub(crate) checkpoint: WorkState,
+    /// Whether its status names the generation that it describes, which Karmada's does not.
+    pub(crate) names_generation: bool,
+    json: Packed,
+}
+
+/// How a member has answered for one generation of a Work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum WorkState {
+    Unanswered,
+    Applied,
+    Refused,
+    /// Dispatching is suspended, so the member has not tried it.
+    Suspended,
+    Removed,
+}
+
+impl WorkState {
+    pub fn of(observation: &Observation, is_suspended: bool) -> Self {
+        match observation.outcome {
+            Some(Outcome::Applied { .. }) => Self::Applied,
+            Some(Outcome::Failed { .. }) => Self::Refused,
+            Some(Outcome::Removed) => Self::Removed,
+            None if is_suspended && observation.generation != 0 => Self::Suspended,
+            None => Self::Unanswered,
+        }
+    }
+}
+
+impl StoredWork {
+    pub fn decode(json: &str) -> Result<Self, serde_json::Error> {
+        let mut outline = Outline::of(json)?;
+        let is_ours_alone = outline.managers.drain(..).all(|it| it.role.manager == FIELD_MANAGER);
+        let json = outline.to_json(&kinds::WORK.api_version(), kinds::WORK.kind)?;
+        if may_not_parse(&json) {
+            serde_json::from_slice::<Work>(&json)?;
+        }
+        let work: Work = serde_json::from_slice::<Rest>(&json)?.into();
+        let spec: Terms = outline.field("spec")?;
+        let namespaced = work.annotation(annotation::BINDING_NAMESPACE).zip(work.annotation(annotation::BINDING_NAME));
+        let global = work.annotation(annotation::CLUSTER_BINDING_NAME).map(|name| ("", name));
+        let quota = work.label(label::QUOTA_NAMESPACE).zip(work.label(label::QUOTA_NAME));
+        let object = spec.workload.manifests.first().map(|manifest| identify(manifest));
+        let generation = work.metadata.generation.unwrap_or_default();
+        let has_finalizer = work.metadata.finalizers.iter().flatten().any(|it| it == finalizer::WORK);
+        let applied = find(&work.status.conditions, condition::APPLIED);
+        Ok(Self {
+            json: PACKER.pack(object.as_ref().map_or("", |it| &it.kind), &json),
+            key: work.key(),
+            uid: work.metadata.uid.clone().unwrap_or_default(),
+            id: work.permanent_id().map(str::to_owned),
+            generation,
+            terminating: work.is_terminating(),
+            has_finalizer: has_finalizer && work.permanent_id().is_some(),
+            suspended: spec.suspend_dispatching,
+            preserves: spec.preserve_resources_on_deletion,
+            is_ours_alone,
+            binding: namespaced.or(global).map(|(namespace, name)| Key::new(namespace, name)),
+            quota: quota.map(|(namespace, name)| Key::new(namespace, name)),
+            object,
+            part: work.annotation(PART_ANNOTATION).map(str::to_owned),
+            names_generation: applied.is_some_and(|applied| applied.observed_generation.is_some()),
+            checkpoint: WorkState::of(&Observation::from_status(work.status, generation), spec.suspend_dispatching),
+        })
+    }
+
+    pub fn cluster(&self) -> &str {
+        names::cluster_of_namespace(&self.key.namespace).unwrap_or_default()
+    }
+
+    /// The namespace of the object that it delivers.
+    pub fn object_namespace(&self) -> &str {
+        self.object.as_ref().map_or("", |object| &object.namespace)
+    }
+
+    pub fn subject(&self) -> Subject {
+        Subject::new(kinds::WORK.gvk(), self.key.clone(), &self.uid)
+    }
+
+    /// The Work with an empty spec, which takes a fraction of the time to read.
+    pub fn without_spec(&self) -> Work {
+        self.json.parse::<Rest>().expect("decoding it has read this").into()
+    }
+
+    pub fn full(&self) -> Work {
+        self.json.parse().expect("decoding it has made sure of this")
+    }
+}
+
+#[derive(Deserialize)]
+struct Rest {
+    metadata: ObjectMeta,
+    #[serde(default)]
+    status: WorkStatus,
+}
+
+impl From<Rest> for Work {
+    fn from(Rest { metadata, status }: Rest) -> Self {
+        Self { metadata, status, ..Self::default() }
+    }
+}
+
+/// A [`WorkSpec`] whose manifests stay text.
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase")]
+struct Terms<'a> {
+    #[serde(borrow)]
+    workload: Manifests<'a>,
+    suspend_dispatching: bool,
+    preserve_resources_on_deletion: bool,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct Manifests<'a> {
+    #[serde(borrow)]
+    manifests: Vec<&'a RawValue>,
+}
+
+/// A malformed manifest names no object.
+fn identify(manifest: &RawValue) -> ObjectRef {
+    #[derive(Deserialize, Default)]
+    #[serde(default, rename_all = "camelCase")]
+    struct Head {
+        api_version: String,
+        kind: String,
+        metadata: Name,
+    }
+    #[derive(Deserialize, Default)]
+    #[serde(default)]
+    struct Name {
+        namespace: Option<String>,
+        name: String,
+    }
+    let Head { api_version, kind, metadata } = serde_json::from_str(manifest.get()).unwrap_or_default();
+    ObjectRef::new(Gvk::new(&api_version, &kind), &metadata.namespace.unwrap_or_default(), &metadata.name)
+}
+
+/// Valid JSON fails to become a tree only if it is 128 levels deep, or has a key that the parser reserves for itself.
+fn may_not_parse(json: &[u8]) -> bool {
+    memchr::memchr2_iter(b'{', b'[', json).count() >= 128 || memchr::memmem::find(json, b"\"$serde_json").is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn decode(manifest: &str) -> Result<StoredWork, serde_json::Error> {
+        let metadata = json!({"name": "a", "namespace": "karmada-es-b", "managedFields": [{"manager": "kubectl"}]});
+        StoredWork::decode(&format!(r#"{{"metadata":{metadata},"spec":{{"workload":{{"manifests":[{manifest}]}}}}}}"#))
+    }
+
+    #[test]
+    fn a_work_names_its_object_and_keeps_its_manifest() {
+        let manifest = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": {}});
+        let work = decode(&manifest.to_string()).unwrap();
+        assert_eq!((&work.object, work.is_ours_alone), (&Some(ObjectRef::of(&manifest)), false));
+        assert_eq!(work.full().spec.workload.manifests, [manifest]);
+    }
+
+    #[test]
+    fn a_work_is_taken_only_if_it_can_be_read_whole_later() {
+        let nested = |depth: usize| format!(r#"{{"a":{}{}}}"#, "[".repeat(depth), "]".repeat(depth));
+        let odd = [r#"{"metadata":7}"#, r#"{"$serde_json::private::RawValue":1}"#].map(str::to_owned);
+        let taken = Vec::from_iter((100..140).map(nested).chain(odd).filter_map(|manifest| decode(&manifest).ok()));
+        assert!((20..40).contains(&taken.len()));
+        assert!(taken.iter().all(|work| matches!(work.full().spec.workload.manifests[..], [Value::Object(_)])));
+    }
+}

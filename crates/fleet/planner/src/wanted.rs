@@ -1,0 +1,76 @@
+//! What the planner wants one Work to hold, and how that is laid over the Work that exists.
+
+use std::sync::Arc;
+
+use navarch_api::keys::{annotation, finalizer, label};
+use navarch_api::rollout::PART_ANNOTATION;
+use navarch_api::work::{Work, WorkSpec, WorkloadTemplate};
+use navarch_api::{Key, Labels, ObjectMeta, OwnerReference};
+use serde_json::Value;
+
+use crate::action::{Manifest, Terms};
+use crate::bind::add_finalizer;
+use crate::standing::Leeway;
+use crate::stored::StoredWork;
+
+/// The labels and annotations of a Work that are ours to remove when they no longer apply.
+const OWN_KEYS: [&str; 9] = [
+    label::BINDING_ID,
+    label::CLUSTER_BINDING_ID,
+    annotation::BINDING_NAMESPACE,
+    annotation::BINDING_NAME,
+    annotation::CLUSTER_BINDING_NAME,
+    annotation::CONFLICT_RESOLUTION,
+    annotation::APPLIED_OVERRIDES,
+    annotation::APPLIED_CLUSTER_OVERRIDES,
+    PART_ANNOTATION,
+];
+
+pub struct WantedWork {
+    pub key: Key,
+    pub id: String,
+    pub labels: Labels,
+    pub annotations: Labels,
+    pub owner: Option<OwnerReference>,
+    /// Stamped.
+    pub manifest: Value,
+    pub terms: Terms,
+}
+
+impl WantedWork {
+    /// `existing` with everything wanted in place, and other people's metadata kept. It also keeps its manifest, if
+    /// that differs by no more than `leeway` from what `template` gives.
+    pub fn over(self, existing: Option<&Arc<StoredWork>>, template: &Value, leeway: Leeway) -> Manifest {
+        let Self { key, id, labels, annotations, owner, mut manifest, terms } = self;
+        let before = existing.map(|work| work.full());
+        if let Some([stored]) = before.as_ref().map(|work| work.spec.workload.manifests.as_slice())
+            && leeway.matters(template)
+            && leeway.allows(stored, &manifest, template)
+        {
+            manifest = stored.clone();
+        }
+        let mut metadata = match &before {
+            Some(work) => work.metadata.clone(),
+            None => ObjectMeta { namespace: Some(key.namespace), name: Some(key.name), ..ObjectMeta::default() },
+        };
+        metadata.labels = merge(metadata.labels, labels);
+        metadata.labels.get_or_insert_default().insert(label::WORK_ID.to_owned(), id);
+        metadata.annotations = merge(metadata.annotations, annotations);
+        if let Some(owner) = owner {
+            metadata.owner_references = Some(vec![owner]);
+        }
+        // Finalizer first: a crash after the member is written would otherwise leak the copy.
+        add_finalizer(&mut metadata, finalizer::WORK);
+        let spec = WorkSpec { workload: WorkloadTemplate { manifests: vec![manifest] }, ..WorkSpec::default() };
+        let mut work = Work { metadata, spec, ..Work::default() };
+        terms.apply(&mut work);
+        let is_stored = before.is_some_and(|before| before.metadata == work.metadata && before.spec == work.spec);
+        Manifest { work, existing: existing.cloned(), is_stored }
+    }
+}
+
+fn merge(held: Option<Labels>, wanted: Labels) -> Option<Labels> {
+    let foreign = held.into_iter().flatten().filter(|(key, _)| !OWN_KEYS.contains(&key.as_str()));
+    let merged: Labels = foreign.chain(wanted).collect();
+    (!merged.is_empty()).then_some(merged)
+}
