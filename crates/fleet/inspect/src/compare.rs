@@ -6,6 +6,7 @@ use navarch_planner::Keep;
 use serde::Serialize;
 
 use crate::findings::Departure;
+use crate::held::Running;
 use crate::tell::Settled;
 use crate::{FieldChange, Note, Placed, State, Story, fields};
 
@@ -78,6 +79,12 @@ pub fn changes(before: Option<&Story>, after: &Story, lost: &[String]) -> Vec<Ch
     clusters.extend(after.departures.iter().filter(|(name, it)| was_kept(name) && is_gone(it)).map(|(name, _)| name));
     let change = |cluster: &String| {
         let (old, new) = (before.and_then(|story| story.cluster(cluster)), after.cluster(cluster));
+        let running =
+            old.filter(|old| old.blocked.is_some() && new.is_none_or(|new| new.blocked.is_none())).map(as_running);
+        let old = running.as_ref().map_or(old, Option::as_ref);
+        if running.is_some() && old.is_none() && new.is_none() {
+            return None;
+        }
         let (action, why) = match (before, new) {
             (_, Some(new)) if old.is_none() && new.blocked.is_none() && was_kept(cluster) => {
                 (Action::Update, new.why.clone())
@@ -97,6 +104,18 @@ pub fn changes(before: Option<&Story>, after: &Story, lost: &[String]) -> Vec<Ch
         })
     };
     clusters.into_iter().filter_map(change).collect()
+}
+
+/// A blocked copy as its cluster has it, which is what a change starts from once nothing blocks it.
+fn as_running(blocked: &Placed) -> Option<Placed> {
+    let manifest = match &blocked.running {
+        Running::Nothing => return None,
+        Running::Unknown => None,
+        Running::Manifest(manifest) => Some(manifest.clone()),
+    };
+    let count = manifest.as_ref().and_then(|manifest| manifest["spec"]["replicas"].as_i64()?.try_into().ok());
+    let replicas = count.filter(|_| blocked.replicas > 0).unwrap_or(blocked.replicas);
+    Some(Placed { manifest, replicas, ..blocked.clone() })
 }
 
 fn arrival(old: Option<&Placed>, new: &Placed) -> Option<(Action, Note)> {

@@ -19,6 +19,7 @@ mod error;
 mod explain;
 mod fields;
 mod findings;
+mod held;
 mod hub;
 mod inherit;
 mod loss;

@@ -16,7 +16,7 @@ use crate::snapshot::{Snapshot, Source};
 use crate::tell::Settled;
 use crate::trial::{Trial, settle};
 use crate::world::World;
-use crate::{Action, Error, HubChange, Prune, State, Story, Validation, admit, overlay, prune};
+use crate::{Action, Error, HubChange, Prune, State, Story, Validation, admit, held, overlay, prune};
 
 pub struct Options {
     /// As with `kubectl -n`: objects in other namespaces are refused.
@@ -85,6 +85,7 @@ pub async fn plan_live(client: &Client, input: Input, prune: Option<Prune>, opti
     let mut changes = applied.changes();
     let preliminary = applied.over(&before);
     hub.read_templates(&reach, &mut before, &preliminary, &options.skips).await?;
+    held::read_works(&hub, &mut before).await?;
     let mut after = applied.over(&before);
     if let Some(prune) = prune {
         changes.extend(prune::apply(&mut hub, &prune, &files, &mut before, &mut after).await?);
@@ -92,7 +93,8 @@ pub async fn plan_live(client: &Client, input: Input, prune: Option<Prune>, opti
     admit::check_rivals(&files, &after)?;
 
     let (old_world, world) = (World::of(&before, &options.skips), World::of(&after, &options.skips));
-    let old = settle(&old_world).await;
+    let mut old = settle(&old_world).await;
+    held::add_running(&mut old, &before);
     let mut trial = Trial::new(&world);
     let mut new = trial.settle().await;
     plan.warnings.extend(hub.warnings.into_iter().chain(std::mem::take(&mut new.warnings)));

@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::findings::Departure;
+use crate::held::Running;
 use crate::{Change, FieldChange, Note, Stages};
 
 #[derive(Clone, Debug, Serialize)]
@@ -87,6 +88,8 @@ pub struct Placed {
     /// Whether it comes from namespace sync.
     #[serde(skip)]
     pub(crate) is_synced: bool,
+    #[serde(skip)]
+    pub(crate) running: Running,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -177,8 +180,17 @@ impl Story {
 
 impl Placed {
     pub(crate) fn new(name: &str, replicas: i32, why: Note) -> Self {
-        let name = name.into();
-        Self { name, replicas, why, blocked: None, overrides: vec![], manifest: None, code: None, is_synced: false }
+        Self {
+            name: name.into(),
+            running: Running::Unknown,
+            replicas,
+            why,
+            blocked: None,
+            overrides: vec![],
+            manifest: None,
+            code: None,
+            is_synced: false,
+        }
     }
 
     pub(crate) fn block(&mut self, code: ReasonCode, why: Note) {

@@ -168,8 +168,8 @@ impl Index {
         self.mark_rollouts_of(&template);
         self.mark_autoscalers(&template.namespace);
         let urgency = match urgency {
-            // An edit never passes other namespaces, or a stream of them could hold those up.
-            Urgency::Edit => return self.dirty.push(Dirty::Template { template, urgency, priority: 0 }),
+            // An edit is no eviction, or a stream of them could hold up those of other namespaces.
+            Urgency::Edit => urgency,
             _ if self.is_evicting(&template) => Urgency::Eviction,
             Urgency::Recheck if self.bindings_of(&template).next().is_none() => Urgency::New,
             Urgency::Resync if !self.prioritised.is_empty() => Urgency::Recheck,
