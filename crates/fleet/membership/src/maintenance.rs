@@ -11,7 +11,6 @@ use navarch_api::keys::condition::SETTLED;
 use navarch_api::keys::{annotation, reason, taint as key};
 use navarch_api::taint::{self, Taint, TaintEffect};
 use navarch_api::{ObjectMeta, condition, kinds, names};
-use navarch_runtime::finalizers::key_of;
 use navarch_runtime::wait::{self, Progress};
 use navarch_runtime::{Client, Error, Key, Patch, Scope};
 use serde::{Deserialize, Serialize};
@@ -94,7 +93,7 @@ pub async fn remaining(hub: &Client, cluster: &str) -> Result<Vec<Remaining>, Er
     let mut bindings = BTreeMap::new();
     for kind in [kinds::RESOURCE_BINDING, kinds::CLUSTER_RESOURCE_BINDING] {
         let listed: Vec<Binding> = hub.list(&resource(&kind), &Scope::all()).await?;
-        bindings.extend(listed.into_iter().map(|binding| (key_of(&binding.metadata), binding)));
+        bindings.extend(listed.into_iter().map(|binding| (binding.key(), binding)));
     }
     let standing = |Work { metadata }: &Work| {
         let annotation = |key: &str| metadata.annotations.as_ref()?.get(key).cloned();

@@ -276,7 +276,7 @@ fn is_owned_by(metadata: &ObjectMeta, tenant: &TenantControlPlane) -> bool {
 fn check_owner(resource: &Resource, metadata: &ObjectMeta, tenant: &TenantControlPlane) -> anyhow::Result<()> {
     match controller(metadata).filter(|owner| owner.kind != TENANT.kind || owner.name != tenant.name()) {
         Some(OwnerReference { kind, name, .. }) => {
-            let object = format!("{} {}", resource.kind, finalizers::key_of(metadata));
+            let object = format!("{} {}", resource.kind, Key::from(metadata));
             Err(name_taken(format!("{object} belongs to {kind} {name}; remove it, or choose another name")))
         }
         None => Ok(()),

@@ -13,7 +13,6 @@ use navarch_api::work::Work;
 use navarch_inspect::Mark;
 use navarch_membership::objects::resource;
 use navarch_planner::Skips;
-use navarch_runtime::finalizers::key_of;
 use navarch_runtime::wait::{self, Progress};
 use navarch_runtime::{Client, Patch, Scope};
 use serde::de::IgnoredAny;
@@ -65,7 +64,7 @@ async fn set_observed_generation(hub: &Client, work: &Work, is_ready: bool) -> a
         work.metadata.generation.map(|latest| if is_ready { latest } else { (latest - 1).max(1) });
     let patch =
         json!({"metadata": {"resourceVersion": work.metadata.resource_version}, "status": {"conditions": conditions}});
-    let key = key_of(&work.metadata);
+    let key = work.key();
     match hub.patch::<IgnoredAny>(&resource(&kinds::WORK).status_path(&key), Patch::Merge, &patch).await {
         // One that stays undated is applied once more, which changes nothing.
         Err(error) if error.is_conflict() || error.is_not_found() => Ok(()),

@@ -56,10 +56,6 @@ pub fn new_id() -> String {
     uuid::Uuid::new_v4().to_string()
 }
 
-pub fn key_of(metadata: &ObjectMeta) -> Key {
-    Key::from(metadata)
-}
-
 async fn patch<T: Send + Sync + 'static>(
     client: &Client,
     cache: &Cache<T>,
@@ -67,7 +63,7 @@ async fn patch<T: Send + Sync + 'static>(
     mut change: Value,
 ) -> Result<(), Error> {
     change["resourceVersion"] = json!(metadata.resource_version);
-    let path = cache.resource().path(&key_of(metadata));
+    let path = cache.resource().path(&Key::from(metadata));
     let stored: Box<RawValue> = client.patch(&path, Patch::Merge, &json!({"metadata": change})).await?;
     cache.put(&stored).map(drop)
 }

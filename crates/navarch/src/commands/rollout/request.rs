@@ -4,7 +4,6 @@ use anyhow::{Context, anyhow, bail, ensure};
 use navarch_api::rollout::{Approval, Phase, StagedRollout};
 use navarch_inspect::RolloutTarget;
 use navarch_runtime::Patch;
-use navarch_runtime::finalizers::key_of;
 use serde_json::{Value, json};
 
 use super::{Common, Subject};
@@ -29,7 +28,7 @@ pub async fn run(common: Common, request: Request) -> anyhow::Result<()> {
     for _ in 0..ATTEMPTS {
         let (spec, done) = request.edit(&rollout).with_context(|| id.to_string())?;
         let patch = json!({"metadata": {"resourceVersion": rollout.metadata.resource_version}, "spec": spec});
-        let path = RolloutTarget::ROLLOUTS.path(&key_of(&rollout.metadata));
+        let path = RolloutTarget::ROLLOUTS.path(&rollout.key());
         match subject.client.patch::<StagedRollout>(&path, Patch::Merge, &patch).await {
             Err(error) if error.is_conflict() => rollout = subject.current().await?,
             stored => {
