@@ -7,6 +7,7 @@ use navarch_api::interpretation::Division;
 use navarch_api::policy::Policy;
 
 use super::claiming::Claimed;
+use super::deletion::has_preserving_parent;
 use super::snapshot::Snapshot;
 use crate::action::Plan;
 use crate::annotation::TEMPLATE_DIGEST;
@@ -71,6 +72,10 @@ pub fn draft_own<'a>(
     }
     if let (Some(policy), Some(_)) = (policy, &failure) {
         safeguard(&mut binding.spec, policy);
+    }
+    // A dependency keeps the terms of its last workloads, so it must have their latest.
+    if parents.is_empty() && has_preserving_parent(snapshot.index, &binding) {
+        binding.spec.preserve_resources_on_deletion = true;
     }
     if let Some(conflict) = record_parents(&mut binding, &parents) {
         for subject in stored.map(|stored| stored.subject()).into_iter().chain([snapshot.template().subject()]) {

@@ -12,8 +12,10 @@ use navarch_api::{Key, ObjectRef, kinds};
 use super::removal::{self, Cause};
 use super::snapshot::local_bindings;
 use crate::action::{Action, BindingChange, Plan, Progress, Step, Then};
+use crate::annotation::TEMPLATE_DIGEST;
 use crate::bind::is_own;
 use crate::claim::claim;
+use crate::dependency::declared_dependencies;
 use crate::index::{Index, TrackedWork};
 use crate::pass::{Existence, Needs, Pass};
 use crate::reason::Reason;
@@ -104,7 +106,11 @@ fn finalize(
     };
     let mut plan = Plan::default();
     if !keeps_works {
-        let cause = Cause::Unbound { is_preserved: is_preserved(index, binding) };
+        let is_preserved = is_preserved(index, binding) || has_preserving_parent(index, binding);
+        if is_preserved && has_unpreserved_dependency(index, binding) {
+            return Ok(Plan { retry: true, ..plan });
+        }
+        let cause = Cause::Unbound { is_preserved };
         plan.clusters = remove_all(index, pass, index.works_of(&binding.key()), |_| cause);
     }
     let ours = [binding.finalizer(), finalizer::DEPENDENCIES];
@@ -132,6 +138,25 @@ fn is_preserved(index: &Index, binding: &Binding) -> bool {
     };
     binding.spec.preserve_resources_on_deletion
         || policy.is_some_and(|policy| policy.spec.preserve_resources_on_deletion)
+}
+
+/// Whether the binding takes its terms from workloads of which one is preserved, even one that is being deleted.
+pub(super) fn has_preserving_parent(index: &Index, dependency: &Binding) -> bool {
+    let keys = dependency.spec.required_by.iter().map(|parent| Key::new(&parent.namespace, &parent.name));
+    let mut parents = keys.filter_map(|key| index.binding(&key));
+    dependency.annotation(TEMPLATE_DIGEST).is_none() && parents.any(|parent| is_preserved(index, parent))
+}
+
+/// Whether a dependency has yet to learn that it is preserved, which it cannot once the workload's binding is gone.
+fn has_unpreserved_dependency(index: &Index, parent: &Binding) -> bool {
+    let declared = declared_dependencies(parent);
+    let templates = declared.iter().flat_map(|dependency| index.resolve(dependency)).filter(|it| !it.terminating);
+    let mut bindings = templates.filter_map(|it| index.bindings_of(&it.reference()).find(|own| is_own(&it.facts, own)));
+    bindings.any(|binding| {
+        let lists_parent = binding.spec.required_by.iter().any(|listed| listed.name == parent.name());
+        let follows_parents = binding.annotation(TEMPLATE_DIGEST).is_none() && !binding.is_terminating();
+        lists_parent && follows_parents && !binding.spec.preserve_resources_on_deletion
+    })
 }
 
 /// Deletes a binding whose owner is gone, or was an earlier object of the template's name. The garbage collector would
