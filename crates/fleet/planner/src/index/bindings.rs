@@ -15,6 +15,7 @@ use crate::action::{Placement, Plan, Progress};
 use crate::dependency::declared_dependencies;
 use crate::reason::Reason;
 use crate::schedule::{Outcome, Skipped};
+use crate::steer::follows_health;
 use crate::stored::StoredTemplate;
 
 #[derive(Default)]
@@ -135,6 +136,10 @@ impl Index {
         let Some(entry) = self.bindings.all.get_mut(&progress.binding) else { return };
         let (template, before) = (entry.binding.template(), entry.progress.replace(Box::new(progress.clone())));
         entry.trusts_status = false;
+        // Failover has judged the copies' health by the earlier progress, and a blocked copy has none.
+        if before.as_ref().is_some_and(|it| it.clusters != progress.clusters) && follows_health(&entry.binding) {
+            self.mark_template(template.clone(), Urgency::Recheck);
+        }
         self.dirty.push(Dirty::Status(progress.binding.clone()));
         // A workload does not wait for a dependency that no Work can hold.
         let is_oversized = progress.clusters.iter().filter_map(|(_, reason)| reason.as_ref()).any(Reason::is_oversized);
