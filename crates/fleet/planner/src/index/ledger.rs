@@ -120,7 +120,11 @@ impl Index {
             Outcome::Failed(_) => drop(self.ledger.unplaced.insert(binding.template())),
             Outcome::Placed(_) => {
                 self.ledger.neighbours.insert(binding);
+                let had_room = self.ledger.reservations.remove(binding.namespace(), binding.name());
                 self.ledger.reservations.insert(binding, in_flight(binding, now));
+                if had_room {
+                    self.mark_unplaced();
+                }
             }
             Outcome::Unchanged | Outcome::Skipped(_) => {}
         }
