@@ -1,0 +1,224 @@
+//! Whether a copy may leave its member: each cause of a removal, and each reason to keep the copy.
+
+use navarch_api::work::ResourceHealth::{Healthy, Unhealthy};
+use navarch_api::{Key, ObjectRef};
+use navarch_planner::{Action, Pass, Plan, plan_cluster_removal, plan_orphans, plan_quota};
+
+use crate::fixture::yaml;
+use crate::hub::{Hub, NAMESPACE, config_map, deployment, quota_key};
+
+const PRESERVE: &str = "preserveResourcesOnDeletion: true";
+const SUSPEND_A: &str = "suspension: {dispatchingOnClusters: {clusterNames: [a]}}";
+const DEPS: &str = "propagateDeps: true";
+
+#[track_caller]
+fn check(plan: Plan, expected: &str) {
+    let steps = plan.clusters.iter().map(|step| match &step.action {
+        Action::Apply(_) => format!("{}: Apply", step.cluster),
+        Action::Blocked(reason) => format!("{}: Blocked {:?}", step.cluster, reason.code()),
+        Action::Keep { why, .. } => format!("{}: Keep {why:?}", step.cluster),
+        Action::Release(_) => format!("{}: Release", step.cluster),
+        Action::Remove(_) => format!("{}: Remove", step.cluster),
+    });
+    assert_eq!(Vec::from_iter(steps).join(", "), expected);
+}
+
+fn web() -> ObjectRef {
+    deployment("web")
+}
+
+fn place(hub: &mut Hub, cluster: &str, terms: &str) {
+    hub.set_policy("shop/p", &format!("placement: {{clusterAffinity: {{clusterNames: [{cluster}]}}}}, {terms}"));
+}
+
+/// `web` runs in cluster `a`.
+fn running(terms: &str) -> Hub {
+    let mut hub = Hub::new();
+    place(&mut hub, "a", terms);
+    hub.apply(&web(), "spec: {config: env}");
+    hub.reconcile(&web());
+    hub.report("a", Healthy);
+    hub
+}
+
+/// As when the scheduler has evicted `web` from `a` to `b`.
+fn evict(hub: &mut Hub, purge_mode: &str, terms: &str) {
+    place(hub, "b", terms);
+    let task = yaml(&format!("fromCluster: a, purgeMode: {purge_mode}, reason: TaintUntolerated, producer: test"));
+    hub.edit_binding(&web(), |binding| {
+        binding.spec.clusters.clear();
+        binding.spec.graceful_eviction_tasks.push(task);
+    });
+}
+
+/// The Namespace itself is placed in `cluster` by a policy.
+fn place_namespace(hub: &mut Hub, cluster: &str) -> Plan {
+    let (namespace, selector) = (ObjectRef::of_namespace(NAMESPACE), "{apiVersion: v1, kind: Namespace}");
+    let placement = format!("clusterAffinity: {{clusterNames: [{cluster}]}}");
+    hub.set_policy("namespaces", &format!("resourceSelectors: [{selector}], placement: {{{placement}}}"));
+    hub.apply(&namespace, "");
+    hub.reconcile(&namespace);
+    hub.report(cluster, Healthy);
+    hub.reconcile(&namespace)
+}
+
+#[test]
+fn a_moved_copy_stays_until_its_replacement_is_applied() {
+    for (terms, meanwhile, afterwards) in [
+        ("", "b: Apply, a: Keep Unreplaced", "b: Apply, a: Remove"),
+        (PRESERVE, "b: Apply, a: Keep Unreplaced", "b: Apply, a: Release"),
+        (SUSPEND_A, "b: Apply, a: Keep Suspended", "b: Apply, a: Keep Suspended"),
+    ] {
+        let mut hub = running("");
+        // The terms come once the move has begun, since the scheduler itself never leaves a suspended cluster.
+        place(&mut hub, "b", "");
+        hub.reconcile(&web());
+        place(&mut hub, "b", terms);
+        check(hub.reconcile(&web()), meanwhile);
+        hub.report("b", Healthy);
+        check(hub.reconcile(&web()), afterwards);
+    }
+}
+
+#[test]
+fn an_evicted_copy_stays_until_its_replacement_is_healthy() {
+    let mut hub = running("");
+    evict(&mut hub, "Gracefully", "");
+    check(hub.reconcile(&web()), "b: Apply, a: Keep Unreplaced");
+    hub.report("b", Unhealthy);
+    check(hub.reconcile(&web()), "b: Apply, a: Keep Evicting");
+    hub.report("b", Healthy);
+    check(hub.reconcile(&web()), "b: Apply, a: Remove");
+}
+
+#[test]
+fn a_purged_copy_goes_before_its_replacement_comes() {
+    for (terms, expected) in [
+        ("", "b: Blocked Purging, a: Remove"),
+        (PRESERVE, "b: Blocked Purging, a: Release"),
+        (SUSPEND_A, "b: Blocked Purging, a: Keep Suspended"),
+    ] {
+        let mut hub = running("");
+        evict(&mut hub, "Directly", terms);
+        check(hub.reconcile(&web()), expected);
+    }
+}
+
+#[test]
+fn a_dependency_leaves_after_its_workload() {
+    let (mut hub, env) = (running(DEPS), config_map("env"));
+    hub.apply(&env, "");
+    hub.reconcile(&env);
+    place(&mut hub, "b", DEPS);
+    check(hub.reconcile(&web()), "b: Blocked AwaitingDependency, a: Keep Unreplaced");
+    hub.reconcile(&env);
+    hub.report("b", Healthy);
+    check(hub.reconcile(&env), "b: Apply, a: Keep InUse");
+    hub.reconcile(&web());
+    hub.report("b", Healthy);
+    check(hub.reconcile(&web()), "b: Apply, a: Remove");
+    check(hub.reconcile(&env), "b: Apply, a: Remove");
+}
+
+#[test]
+fn a_renamed_copy_stays_until_the_new_name_is_applied() {
+    let overriding = |path: &str| {
+        let mut hub = running("");
+        let patch = format!("{{path: {path}, operator: replace, value: renamed}}");
+        let spec = format!("overrideRules: [{{overriders: {{plaintext: [{patch}]}}}}]");
+        hub.set_override(Key::new(NAMESPACE, "o"), Some(&spec));
+        hub
+    };
+    let mut hub = overriding("/metadata/name");
+    check(hub.reconcile(&web()), "a: Apply, a: Keep Unreplaced");
+    hub.report("a", Healthy);
+    check(hub.reconcile(&web()), "a: Apply, a: Remove");
+    check(overriding("/no/such/field").reconcile(&web()), "a: Blocked OverrideFailed, a: Keep Unreplaced");
+}
+
+#[test]
+fn a_deleted_template_takes_its_copies_unless_they_are_preserved() {
+    // In the third case the deletion overtakes the policy's edit.
+    for (bound_with, deleted_with, expected) in [
+        ("", "", "a: Remove"),
+        (PRESERVE, PRESERVE, "a: Release"),
+        ("", PRESERVE, "a: Release"),
+        (SUSPEND_A, SUSPEND_A, "a: Remove"),
+    ] {
+        let mut hub = running(bound_with);
+        place(&mut hub, "a", deleted_with);
+        hub.delete(&web());
+        check(hub.reconcile(&web()), "");
+        check(hub.reconcile(&web()), expected);
+    }
+}
+
+#[test]
+fn a_dependency_is_preserved_even_if_a_deletion_overtakes_the_policys_edit() {
+    let env = config_map("env");
+    for deleted in [web(), env.clone()] {
+        let mut hub = running(DEPS);
+        hub.apply(&env, "");
+        hub.reconcile(&env);
+        place(&mut hub, "a", &format!("{DEPS}, {PRESERVE}"));
+        hub.delete(&deleted);
+        hub.reconcile(&deleted);
+        if deleted == web() {
+            hub.reconcile(&deleted);
+        }
+        check(hub.reconcile(&env), "a: Release");
+    }
+}
+
+#[test]
+fn works_without_a_binding_go_only_once_their_template_has() {
+    for (terms, expected) in [("", "a: Remove"), (PRESERVE, "a: Release")] {
+        let mut hub = running(terms);
+        let key = hub.binding(&web()).unwrap().key();
+        let orphans = |hub: &Hub| hub.with_answers(&mut Pass::new(0), |index, pass| plan_orphans(index, &key, pass));
+        hub.dry_run.index.set_binding(&key, None, hub.dry_run.now);
+        check(orphans(&hub), "");
+        hub.delete(&web());
+        check(orphans(&hub), expected);
+    }
+}
+
+#[test]
+fn a_resource_quota_goes_with_its_assignment() {
+    let mut hub = Hub::new();
+    for (cluster, expected) in [("a", "a: Apply"), ("b", "a: Remove, b: Apply")] {
+        hub.set_quota(Some(&format!(
+            "overall: {{}}, staticAssignments: [{{clusterName: {cluster}, hard: {{cpu: 1}}}}]"
+        )));
+        let plan = hub.with_answers(&mut Pass::new(0), |index, pass| plan_quota(index, &quota_key(), pass));
+        hub.dry_run.carry_out(&plan);
+        check(plan, expected);
+    }
+}
+
+#[test]
+fn a_deleted_cluster_keeps_preserved_copies_and_their_namespace() {
+    for (terms, first, second) in [("", "a: Remove, a: Remove", ""), (PRESERVE, "a: Release", "a: Release")] {
+        let mut hub = running(terms);
+        place_namespace(&mut hub, "a");
+        hub.set_cluster("a", true, "terminating: true");
+        for expected in [first, second] {
+            let plan = plan_cluster_removal(hub.index(), "a", &Pass::new(0));
+            hub.dry_run.carry_out(&plan);
+            check(plan, expected);
+        }
+    }
+}
+
+#[test]
+fn a_synced_namespace_is_never_removed_by_a_move() {
+    let patch = "{path: /no/such/field, operator: replace, value: x}";
+    let failing =
+        format!("overrideRules: [{{targetCluster: {{clusterNames: [a]}}, overriders: {{plaintext: [{patch}]}}}}]");
+    for (spec, expected) in [(None, "b: Apply, a: Apply"), (Some(failing.as_str()), "b: Apply, a: Keep Synced")] {
+        let mut hub = Hub::new();
+        place_namespace(&mut hub, "a");
+        hub.set_override(Key::cluster("o"), spec);
+        check(place_namespace(&mut hub, "b"), expected);
+    }
+}
