@@ -126,6 +126,10 @@ fn arrival(old: Option<&Placed>, new: &Placed) -> Option<(Action, Note)> {
             None
         }
         (_, Some(blocked)) => Some((Action::Hold, blocked.clone())),
+        (Some(Placed { blocked: Some(_), manifest: None, .. }), None) => Some((
+            Action::Update,
+            Note::new("Resumed", "delivery resumes, with any changes that the cluster has missed"),
+        )),
         (Some(old), None) if old.blocked.is_some() => Some((Action::Update, Note::new("Resumed", "delivery resumes"))),
         (Some(_), None) => Some((Action::Update, new.why.clone())),
         (None, None) => Some((Action::Create, new.why.clone())),

@@ -114,6 +114,10 @@ impl<'a> Trial<'a> {
             if !goes_on && plan.requeue_at.is_some_and(|moment| moment <= self.dry_run.now) {
                 self.enqueue(id.clone(), 0);
             }
+            // A deleted workload's binding can wait for its dependencies to be planned.
+            if plan.retry && plan.explanation.is_none() {
+                self.enqueue(id.clone(), i32::MIN);
+            }
             self.findings_of(id).record(plan);
             if !goes_on {
                 return self.findings_of(id).passes += 1;

@@ -54,20 +54,26 @@ pub fn listed_dependencies(binding: &Binding) -> Vec<DependentObjectReference> {
     binding.annotation(annotation::DEPENDENCIES).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
 }
 
-/// Lists `parents` in a dependency's binding. If no policy has ever bound it, it also takes its terms from them, and
+/// Lists `parents` in a dependency's binding, beside the `unbound` ones. If no policy has ever bound it, it also takes its terms from them, and
 /// the result says if they disagree.
-pub(crate) fn record_parents(binding: &mut Binding, parents: &[&Arc<Binding>]) -> Option<String> {
+pub(crate) fn record_parents(
+    binding: &mut Binding,
+    parents: &[&Arc<Binding>],
+    unbound: Vec<BindingSnapshot>,
+) -> Option<String> {
     let namespace = binding.spec.resource.namespace.clone();
     let labels = binding.metadata.labels.get_or_insert_default();
     labels.retain(|key, _| !key.starts_with(label::DEPENDED_BY_PREFIX));
-    binding.spec.required_by.clear();
+    let has_unbound = !unbound.is_empty();
+    binding.spec.required_by = unbound;
     for parent in parents {
         let (name, id) = (parent.name().to_owned(), parent.permanent_id().unwrap_or_default());
         labels.insert(names::depended_by_label(&namespace, &name), id.to_owned());
         let clusters = parent.spec.clusters.clone();
         binding.spec.required_by.push(BindingSnapshot { namespace: namespace.clone(), name, clusters });
     }
-    if binding.annotation(TEMPLATE_DIGEST).is_some() {
+    binding.spec.required_by.sort_by(|a, b| a.name.cmp(&b.name));
+    if binding.annotation(TEMPLATE_DIGEST).is_some() || has_unbound {
         return None;
     }
     let first = parents.first()?;

@@ -174,6 +174,14 @@ impl Index {
         self.mark_templates(existing, Urgency::New);
     }
 
+    /// The same for a workload whose binding is gone, so that only its dependencies can tell.
+    pub(super) fn mark_required_by(&mut self, parent: &Key) {
+        let lists_it = |binding: &&Arc<Binding>| binding.spec.required_by.iter().any(|it| it.name == parent.name);
+        let dependencies: Vec<_> =
+            self.bindings_in(&parent.namespace).filter(lists_it).map(|it| it.template()).collect();
+        self.mark_templates(dependencies, Urgency::Recheck);
+    }
+
     fn possible_parents(&self, template: &ObjectRef) -> Vec<&Arc<Binding>> {
         let by_label = ObjectRef { name: String::new(), ..template.clone() };
         let filed = &self.bindings.by_dependency;

@@ -99,6 +99,9 @@ impl Index {
         owners.dedup();
         for owner in owners {
             let Some(binding) = self.binding(&owner).cloned() else {
+                if old.is_some_and(|old| !old.terminating) && self.works_of(&owner).all(|work| work.terminating) {
+                    self.mark_required_by(&owner);
+                }
                 self.dirty.push(Dirty::Orphans(owner));
                 continue;
             };

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use navarch_api::binding::{Binding, BindingStatus};
+use navarch_api::Key;
+use navarch_api::binding::{Binding, BindingSnapshot, BindingStatus};
 use navarch_api::interpretation::Division;
 use navarch_api::policy::Policy;
 
@@ -14,6 +15,7 @@ use crate::annotation::TEMPLATE_DIGEST;
 use crate::bind::{add_finalizer, alternative_name, attached, bind, safeguard};
 use crate::claim::Activation;
 use crate::dependency::record_parents;
+use crate::index::Index;
 use crate::pass::Needs;
 use crate::reason::Reason;
 use crate::standing::counts_by_rule_only;
@@ -74,10 +76,11 @@ pub fn draft_own<'a>(
         safeguard(&mut binding.spec, policy);
     }
     // A dependency keeps the terms of its last workloads, so it must have their latest.
-    if parents.is_empty() && has_preserving_parent(snapshot.index, &binding) {
+    if has_preserving_parent(snapshot.index, &binding) {
         binding.spec.preserve_resources_on_deletion = true;
     }
-    if let Some(conflict) = record_parents(&mut binding, &parents) {
+    let unbound = unbound_parents(snapshot.index, &binding);
+    if let Some(conflict) = record_parents(&mut binding, &parents, unbound) {
         for subject in stored.map(|stored| stored.subject()).into_iter().chain([snapshot.template().subject()]) {
             plan.warn(subject, "DependencyPolicyConflict", &conflict);
         }
@@ -85,6 +88,17 @@ pub fn draft_own<'a>(
     let skip = claimed.skip.clone().map(Reason::Skipped);
     let hold = failure.or(skip).or_else(|| why_outdated(snapshot, claimed, &binding));
     Ok(Some(Draft { binding, stored, hold }))
+}
+
+/// The workloads that have lost their binding and kept their copies, as when someone deletes the binding by hand. Those
+/// copies still need the dependency.
+fn unbound_parents(index: &Index, dependency: &Binding) -> Vec<BindingSnapshot> {
+    let is_unbound = |parent: &&BindingSnapshot| {
+        let key = Key::new(&parent.namespace, &parent.name);
+        let has_binding = index.binding(&key).is_some_and(|binding| !binding.is_terminating());
+        !has_binding && index.works_of(&key).any(|work| !work.terminating)
+    };
+    dependency.spec.required_by.iter().filter(is_unbound).cloned().collect()
 }
 
 /// Gives a binding its finalizer and permanent id, which a hand-written or attached one lacks.

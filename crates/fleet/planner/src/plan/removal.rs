@@ -76,7 +76,10 @@ fn reason_to_keep(index: &Index, work: &StoredWork, cause: Cause) -> Option<Keep
 fn terms(work: &StoredWork, cause: Cause) -> Terms {
     match cause {
         Cause::Moved { binding, .. } | Cause::Renamed { binding, .. } | Cause::Purged { binding } => {
-            Terms::for_cluster(binding, work.cluster())
+            let terms = Terms::for_cluster(binding, work.cluster());
+            // The workload that had a dependency preserved may be the one that has just left its binding.
+            let is_dependency = binding.spec.placement.is_none() && !binding.spec.required_by.is_empty();
+            Terms { preserves: terms.preserves || (is_dependency && work.preserves), ..terms }
         }
         Cause::Unbound { is_preserved: must_stay } | Cause::ClusterDeleted { holds_preserved: must_stay } => {
             Terms { preserves: work.preserves || must_stay, ..Terms::of(work) }

@@ -2,7 +2,7 @@
 
 use navarch_api::work::ResourceHealth::{Healthy, Unhealthy};
 use navarch_api::{Key, ObjectRef};
-use navarch_planner::{Action, Pass, Plan, plan_cluster_removal, plan_orphans, plan_quota};
+use navarch_planner::{Action, Dirty, Pass, Plan, plan_cluster_removal, plan_orphans, plan_quota};
 
 use crate::fixture::yaml;
 use crate::hub::{Hub, NAMESPACE, config_map, deployment, quota_key};
@@ -164,10 +164,57 @@ fn a_dependency_is_preserved_even_if_a_deletion_overtakes_the_policys_edit() {
         hub.delete(&deleted);
         hub.reconcile(&deleted);
         if deleted == web() {
-            hub.reconcile(&deleted);
+            check(hub.reconcile(&deleted), "");
+            check(hub.reconcile(&env), "a: Apply");
+            check(hub.reconcile(&deleted), "a: Release");
         }
         check(hub.reconcile(&env), "a: Release");
     }
+}
+
+#[test]
+fn a_dependency_stays_while_its_workloads_copies_outlast_their_binding() {
+    let (mut hub, env) = (running(DEPS), config_map("env"));
+    hub.apply(&env, "");
+    hub.reconcile(&env);
+    let key = hub.binding(&web()).unwrap().key();
+    hub.dry_run.delete_binding(&key);
+    check(hub.reconcile(&env), "a: Apply");
+    check(hub.reconcile(&web()), "");
+    check(hub.reconcile(&env), "a: Apply");
+
+    hub.delete(&web());
+    let orphans = hub.with_answers(&mut Pass::new(0), |index, pass| plan_orphans(index, &key, pass));
+    hub.dry_run.index.take_dirty();
+    hub.dry_run.carry_out(&orphans);
+    let is_dependency = |dirty: &Dirty| matches!(dirty, Dirty::Template { template, .. } if *template == env);
+    assert!(hub.dry_run.index.take_dirty().iter().any(is_dependency));
+    check(hub.reconcile(&env), "a: Remove");
+}
+
+#[test]
+fn a_shared_dependency_stays_beside_the_one_workload_that_is_preserved() {
+    let (mut hub, env, other) = (Hub::new(), config_map("env"), deployment("other"));
+    for (name, cluster, preserves) in [("web", "a", true), ("other", "b", false)] {
+        let selector = format!("resourceSelectors: [{{apiVersion: apps/v1, kind: Deployment, name: {name}}}]");
+        let placement = format!("placement: {{clusterAffinity: {{clusterNames: [{cluster}]}}}}");
+        let spec = format!("{selector}, {placement}, {DEPS}, preserveResourcesOnDeletion: {preserves}");
+        hub.set_policy(&format!("shop/{name}"), &spec);
+        hub.apply(&deployment(name), "spec: {config: env}");
+    }
+    hub.apply(&env, "");
+    for template in [&web(), &other, &env, &web(), &other] {
+        hub.reconcile(template);
+        hub.report("a", Healthy);
+        hub.report("b", Healthy);
+    }
+    hub.delete(&web());
+    hub.reconcile(&web());
+    check(hub.reconcile(&web()), "a: Release");
+    hub.reconcile(&env);
+    assert!(hub.work(&env, "a").unwrap().preserves);
+    hub.report("b", Healthy);
+    check(hub.reconcile(&env), "b: Apply, a: Release");
 }
 
 #[test]

@@ -110,6 +110,10 @@ fn check_change(
         "Update" => {
             let (before, after) = same_object(before, after)?;
             check_manifest(manifest, after)?;
+            // A suspended Work holds the latest manifest, so the hub cannot know what the member has missed.
+            if change["why"]["message"].as_str().is_some_and(|why| why.ends_with("that the cluster has missed")) {
+                return check_replicas(&change["replicasAfter"], Some(after));
+            }
             let (said, done) = (changed_fields(change), differences(&before.fields, &after.fields));
             ensure!(said == done, "what changed is {done:?}, not {said:?}");
         }
