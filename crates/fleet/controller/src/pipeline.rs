@@ -108,7 +108,7 @@ impl Pipeline {
     fn conclude(&self, template: &ObjectRef, plan: &Plan) {
         self.executor.index.update(|index| index.record(plan));
         self.executor.announce(&plan.events);
-        for step in plan.placement.iter().flat_map(|placement| &placement.steered.moves) {
+        for step in plan.placement.iter().flat_map(|placement| &placement.decision.moves) {
             self.metrics.moved(step.reason());
         }
         // Set apart from the reconcile's result, so that a retry's backoff delays no eviction.

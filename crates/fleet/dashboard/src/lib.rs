@@ -15,8 +15,8 @@ mod hub;
 mod reading;
 mod secrets;
 mod server;
-mod standing;
 pub mod views;
+mod workload_state;
 
 use std::convert::Infallible;
 use std::sync::Arc;

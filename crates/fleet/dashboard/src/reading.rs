@@ -12,7 +12,7 @@ use navarch_planner::Skips;
 use parking_lot::Mutex;
 
 use crate::access::Rights;
-use crate::standing::Standing;
+use crate::workload_state::WorkloadState;
 
 pub struct Reading {
     pub(crate) taken: Timestamp,
@@ -32,7 +32,7 @@ pub struct Reading {
 
 pub(crate) struct Workload {
     pub status: WorkloadStatus,
-    pub standing: Standing,
+    pub state: WorkloadState,
     pub note: String,
     /// What a search looks in, in lower case.
     pub words: String,
@@ -42,9 +42,9 @@ impl Reading {
     pub fn new(watched: Watched, taken: Timestamp) -> Self {
         let (Status { problems, clusters, workloads, .. }, rollouts) = (watched.status(taken), watched.rollouts(taken));
         let judge = |status: WorkloadStatus| {
-            let (standing, note) = Standing::of(&status, rollouts.get(&status.id));
+            let (state, note) = WorkloadState::of(&status, rollouts.get(&status.id));
             let policy = status.policy.as_ref().map_or("", |policy| &policy.name);
-            Workload { words: format!("{} {policy}", status.id).to_lowercase(), status, standing, note }
+            Workload { words: format!("{} {policy}", status.id).to_lowercase(), status, state, note }
         };
         let mut workloads: Vec<_> = workloads.into_iter().map(judge).collect();
         workloads.sort_by(|a, b| a.rank().cmp(&b.rank()));
@@ -67,7 +67,7 @@ impl Reading {
 
 impl Workload {
     /// An object whose health is not known is no worse than a healthy one.
-    fn rank(&self) -> (Standing, bool, &ObjectRef) {
-        (self.standing.min(Standing::Applied), self.status.replicas.is_empty(), &self.status.id)
+    fn rank(&self) -> (WorkloadState, bool, &ObjectRef) {
+        (self.state.min(WorkloadState::Applied), self.status.replicas.is_empty(), &self.status.id)
     }
 }

@@ -22,7 +22,7 @@ use crate::scope::{Scopes, is_built_in};
 use crate::snapshot::Snapshot;
 use crate::{Options, built_in, secret};
 
-/// The kinds that steer propagation.
+/// The kinds that control propagation.
 pub const OWN_KINDS: [Kind; 13] = [
     kinds::PUBLIC_CLUSTER,
     kinds::PROPAGATION_POLICY,

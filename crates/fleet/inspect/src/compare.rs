@@ -45,14 +45,14 @@ pub fn compare(before: Settled, after: Settled, lost: &[String]) -> Vec<(Story, 
     let with_changes = |mut story: Story| {
         let old = before.remove(&story.id);
         let changes = changes(old.as_ref(), &story, lost);
-        let differs = !changes.is_empty() || old.is_none_or(|old| standing(&old) != standing(&story));
+        let differs = !changes.is_empty() || old.is_none_or(|old| summary(&old) != summary(&story));
         story.changes = Some(changes);
         (story, differs)
     };
     after.into_values().map(with_changes).collect()
 }
 
-fn standing(story: &Story) -> impl PartialEq {
+fn summary(story: &Story) -> impl PartialEq {
     (
         &story.policy,
         &story.rollout,

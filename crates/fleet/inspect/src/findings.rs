@@ -52,7 +52,7 @@ impl Findings {
         }
         let Some(placement) = plan.placement else { return };
         let key = placement.binding.key();
-        let has_chosen = matches!(placement.steered.schedule.outcome, Outcome::Placed(_));
+        let has_chosen = matches!(placement.decision.schedule.outcome, Outcome::Placed(_));
         if *self.binding.get_or_insert_with(|| key.clone()) == key && (has_chosen || self.placement.is_none()) {
             self.placement = Some(placement);
         }

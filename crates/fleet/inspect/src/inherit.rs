@@ -15,7 +15,7 @@ use navarch_api::work::Work;
 use navarch_api::{Labels, ObjectRef, kinds};
 use navarch_interpreter::{Layer, Operation};
 use navarch_planner::annotation::{AWAITING_CHANGE, COUNT_BY_RULE_ONLY};
-use navarch_planner::{Activation, Skips, Template, standing};
+use navarch_planner::{Activation, Skips, Template, tolerance};
 use navarch_runtime::{Client, Key, Resource, Scope};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -195,23 +195,23 @@ fn marks(world: &World, copies: &Copies, special: &Special) -> (BTreeMap<ObjectR
         let is_claimed =
             [label::POLICY_ID, label::CLUSTER_POLICY_ID].iter().any(|it| template.labels.contains_key(*it));
         if is_lazy && is_claimed && !was_bound && !template.annotations.contains_key(AWAITING_CHANGE) {
-            mark(id, (AWAITING_CHANGE, standing::bound_from(Some(&template)).1));
+            mark(id, (AWAITING_CHANGE, tolerance::bound_from(Some(&template)).1));
         }
         let Some(binding) = binding else { continue };
         let binding_id = ObjectRef::new(binding.api().gvk(), binding.namespace().unwrap_or_default(), binding.name());
         if was_bound && (is_lazy || claim.policy.is_none() && binding.spec.required_by.is_empty()) {
-            mark(&binding_id, standing::bound_from(Some(&template).filter(|_| !special.edited.contains(id))));
+            mark(&binding_id, tolerance::bound_from(Some(&template).filter(|_| !special.edited.contains(id))));
             held.push(id.clone());
         }
         if special.counted_by_rule.contains(id) {
             mark(&binding_id, (COUNT_BY_RULE_ONLY, "true".into()));
         }
         if special.pinned.contains(id) {
-            mark(&binding_id, standing::pinned(binding, world.clusters.iter().map(Arc::as_ref)));
+            mark(&binding_id, tolerance::pinned(binding, world.clusters.iter().map(Arc::as_ref)));
         }
         let mut manifests = copies.get(id).into_iter().flat_map(BTreeMap::values).map(manifest);
-        if manifests.any(|manifest| !standing::shows_claim(manifest, &template)) {
-            mark(&binding_id, standing::inherited(&template));
+        if manifests.any(|manifest| !tolerance::shows_claim(manifest, &template)) {
+            mark(&binding_id, tolerance::inherited(&template));
         }
     }
     (marks, held)
@@ -255,7 +255,7 @@ fn differences(world: &World, settled: &Settled, copies: &Copies, story: &Story)
     let Some(template) = world.snapshot.get(&story.id).filter(|_| story.state != State::Skipped) else { return vec![] };
     let shares = world.bindings.get(&story.id).map(|it| navarch_planner::shares(it)).unwrap_or_default();
     let works = copies.get(&story.id);
-    let standing = |(cluster, work): (&String, &Work)| {
+    let delivered = |(cluster, work): (&String, &Work)| {
         let mut manifest = manifest(work).clone();
         navarch_planner::withhold_tracking(&mut manifest, template);
         drop_bookkeeping(&mut manifest);
@@ -263,7 +263,7 @@ fn differences(world: &World, settled: &Settled, copies: &Copies, story: &Story)
         let why = Note::new("Delivered", "Karmada has delivered it");
         Placed { manifest: Some(manifest), is_synced: is_synced(work), ..Placed::new(cluster, replicas, why) }
     };
-    let clusters = works.into_iter().flatten().map(standing).collect();
+    let clusters = works.into_iter().flatten().map(delivered).collect();
     let before = Story { clusters, departures: BTreeMap::new(), ..story.clone() };
     let mut after = story.clone();
     let resolution = settled.bindings.get(&story.id).map(|it| it.spec.conflict_resolution.as_annotation());

@@ -19,7 +19,7 @@ use navarch_api::keys::{reason, taint as key};
 use navarch_api::reaction::TaintPolicy;
 use navarch_api::taint::{self, Taint, TaintEffect};
 use navarch_api::{ObjectRef, ResourceList, kinds};
-use navarch_planner::{DryRun, InFlight, Outcome, Placement, Skips, Steered, Wait, quota, reaction};
+use navarch_planner::{Decision, DryRun, InFlight, Outcome, Placement, Skips, Wait, quota, reaction};
 use serde::Serialize;
 
 use crate::Watched;
@@ -160,8 +160,8 @@ struct Outage<'a> {
 impl Outage<'_> {
     fn reschedule(&mut self, binding: &Binding, due: Option<Timestamp>) -> Fate {
         self.dry_run.now = due.unwrap_or(self.start).checked_add(SETTLING).unwrap_or(Timestamp::MAX);
-        let Placement { binding: moved, steered, .. } = self.dry_run.reschedule(binding);
-        let fate = self.judge(binding, &steered, due);
+        let Placement { binding: moved, decision, .. } = self.dry_run.reschedule(binding);
+        let fate = self.judge(binding, &decision, due);
         if moved.spec.clusters != binding.spec.clusters {
             self.dry_run.index.set_reservation(&moved, InFlight::added(&moved, &binding.spec.clusters));
         }
@@ -172,8 +172,8 @@ impl Outage<'_> {
         fate
     }
 
-    fn judge(&self, binding: &Binding, steered: &Steered, due: Option<Timestamp>) -> Fate {
-        let (spec, after) = (&binding.spec, &steered.schedule.clusters);
+    fn judge(&self, binding: &Binding, decision: &Decision, due: Option<Timestamp>) -> Fate {
+        let (spec, after) = (&binding.spec, &decision.schedule.clusters);
         let growth = |new: &TargetCluster| match share(&spec.clusters, &new.name) {
             Some(old) => (new.replicas > old).then(|| TargetCluster { replicas: new.replicas - old, ..new.clone() }),
             None => Some(new.clone()),
@@ -181,7 +181,7 @@ impl Outage<'_> {
         let to: Vec<_> = after.iter().filter_map(growth).collect();
         let terms = spec.failover.as_ref().and_then(|failover| failover.cluster.as_ref());
         let (prospect, why) = if share(after, self.lost).is_some() {
-            obstacle(steered, due.is_some())
+            obstacle(decision, due.is_some())
         } else if to.is_empty() {
             (Prospect::Shrinks, String::new())
         } else if terms.is_some_and(|terms| terms.purge_mode.is_direct()) {
@@ -219,17 +219,17 @@ impl Outage<'_> {
 }
 
 /// Why a binding keeps the lost cluster.
-fn obstacle(steered: &Steered, is_due: bool) -> (Prospect, String) {
-    let no_replacement = steered.waits.iter().find_map(|wait| match wait {
+fn obstacle(decision: &Decision, is_due: bool) -> (Prospect, String) {
+    let no_replacement = decision.waits.iter().find_map(|wait| match wait {
         Wait::NoReplacement { failure, .. } => Some(failure),
         _ => None,
     });
-    match (&steered.schedule.outcome, no_replacement) {
+    match (&decision.schedule.outcome, no_replacement) {
         (Outcome::Skipped(why), _) => (Prospect::Stays, why.to_string()),
         _ if !is_due => (Prospect::Stays, "its policy tolerates the taint, with no tolerationSeconds".into()),
         (_, Some(failure)) => (Prospect::DoesNotFit, failure.to_string()),
-        (Outcome::Failed(failure), _) if steered.waits.is_empty() => (Prospect::DoesNotFit, failure.to_string()),
-        _ => (Prospect::Stays, Vec::from_iter(steered.waits.iter().map(Wait::to_string)).join("; ")),
+        (Outcome::Failed(failure), _) if decision.waits.is_empty() => (Prospect::DoesNotFit, failure.to_string()),
+        _ => (Prospect::Stays, Vec::from_iter(decision.waits.iter().map(Wait::to_string)).join("; ")),
     }
 }
 

@@ -109,8 +109,8 @@ fn add_claim(story: &mut Story, explanation: &Explanation, is_bound: bool) {
     }
 }
 
-fn add_placement(story: &mut Story, Placement { steered, verdicts, tie, .. }: Placement) {
-    let schedule = &steered.schedule;
+fn add_placement(story: &mut Story, Placement { decision, verdicts, tie, .. }: Placement) {
+    let schedule = &decision.schedule;
     match &schedule.outcome {
         // What holds an object back matters more than how its old binding fares.
         _ if story.why.is_some() => {}
@@ -129,8 +129,8 @@ fn add_placement(story: &mut Story, Placement { steered, verdicts, tie, .. }: Pl
     }
     story.clusters.sort_by(|a, b| a.name.cmp(&b.name));
     story.warnings.extend(schedule.passed_over.iter().map(ToString::to_string));
-    story.warnings.extend(steered.moves.iter().map(ToString::to_string));
-    story.warnings.extend(steered.waits.iter().map(ToString::to_string));
+    story.warnings.extend(decision.moves.iter().map(ToString::to_string));
+    story.warnings.extend(decision.waits.iter().map(ToString::to_string));
     if let Some(other) = tie {
         let shares = Vec::from_iter(other.iter().map(|it| format!("{}={}", it.name, it.replicas))).join(" ");
         story.warn(format!("a tie is broken by the UID that the hub will give it, which may yield {shares}"));

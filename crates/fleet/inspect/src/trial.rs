@@ -154,7 +154,7 @@ impl<'a> Trial<'a> {
         let Some(placement) = plan.placement.as_ref().filter(|_| self.world.snapshot.source == Source::Files) else {
             return;
         };
-        if matches!(placement.steered.schedule.outcome, Outcome::Placed(_)) {
+        if matches!(placement.decision.schedule.outcome, Outcome::Placed(_)) {
             let given = self.world.bindings.get(id).map_or(&[][..], |given| &given.spec.clusters);
             self.dry_run.index.set_reservation(&placement.binding, InFlight::added(&placement.binding, given));
         }

@@ -11,9 +11,9 @@ use navarch_api::{Key, Subject};
 use crate::claim::{Activation, Claim, MetadataChanges};
 use crate::reason::{Keep, Reason};
 use crate::render::Rendered;
+use crate::reschedule::Decision;
 use crate::schedule::Verdict;
 use crate::skips::Skip;
-use crate::steer::Steered;
 use crate::stored::{StoredTemplate, StoredWork};
 
 #[derive(Default)]
@@ -109,7 +109,7 @@ pub struct Terms {
 pub struct Placement {
     /// With its new clusters, and the scheduler's part of its status.
     pub binding: Binding,
-    pub steered: Steered,
+    pub decision: Decision,
     /// Why each cluster is in or out. Only for a pass that explains.
     pub verdicts: Vec<Verdict>,
     /// The other placement that a template without a UID may get. Only for a pass that explains.

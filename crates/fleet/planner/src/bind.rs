@@ -11,7 +11,7 @@ use navarch_api::policy::{Policy, WorkloadAffinityTerm};
 use navarch_api::{ObjectMeta, OwnerReference, names};
 
 use crate::annotation::{FAILBACK_AFTER, INHERITED, STRICT_SPREAD, TEMPLATE_DIGEST, is_on};
-use crate::standing::Leeway;
+use crate::tolerance::Tolerance;
 use crate::{MetadataChanges, Template};
 
 /// The binding that should exist. `priority` is the value of the policy's priority class, and `new_id` becomes the
@@ -153,7 +153,7 @@ fn set_metadata(binding: &mut Binding, template: &Template, policy: &Policy, new
     changes.annotations.insert(TEMPLATE_DIGEST, Some(template.stored_digest()));
     changes.annotations.insert(STRICT_SPREAD, is_on(&policy.metadata, STRICT_SPREAD).then(|| "true".into()));
     changes.annotations.insert(FAILBACK_AFTER, policy.annotation(FAILBACK_AFTER).map(Into::into));
-    if Leeway::of(binding, template) != Leeway::Claim {
+    if Tolerance::of(binding, template) != Tolerance::Claim {
         changes.annotations.insert(INHERITED, None);
     }
     changes.apply_to(&mut binding.metadata);

@@ -137,19 +137,19 @@ struct Match<'a> {
 
 impl Match<'_> {
     /// What preemption compares.
-    fn standing(&self) -> (bool, i32) {
+    fn rank(&self) -> (bool, i32) {
         (self.policy.namespace().is_some(), self.policy.spec.priority)
     }
 
     fn preempts(&self, holder: &Self) -> bool {
         self.policy.spec.preemption == PreemptionBehavior::Always
             && self.specificity == Specificity::Name
-            && self.standing() > holder.standing()
+            && self.rank() > holder.rank()
     }
 
     fn beats(&self, second: &Self) -> ClaimReason {
         let over = second.reference();
-        let ((namespaced, priority), (also_namespaced, other)) = (self.standing(), second.standing());
+        let ((namespaced, priority), (also_namespaced, other)) = (self.rank(), second.rank());
         if namespaced != also_namespaced {
             ClaimReason::Namespaced { over }
         } else if priority != other {
@@ -181,7 +181,7 @@ fn ranked<'a>(template: &Template, policies: &'a Policies) -> Vec<Match<'a>> {
         })
         .collect();
     // Candidates come in name order, which the stable sort keeps for ties.
-    matches.sort_by_key(|it| Reverse((it.standing(), it.specificity)));
+    matches.sort_by_key(|it| Reverse((it.rank(), it.specificity)));
     matches
 }
 

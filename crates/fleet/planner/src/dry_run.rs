@@ -18,9 +18,9 @@ use crate::bind::add_finalizer;
 use crate::index::{Dirty, Index};
 use crate::pass::{Needs, Pass};
 use crate::plan::{place, plan, work_key};
-use crate::standing::Leeway;
-use crate::steer::shares;
+use crate::reschedule::shares;
 use crate::stored::{StoredTemplate, StoredWork};
+use crate::tolerance::Tolerance;
 use crate::wanted::WantedWork;
 
 pub struct DryRun {
@@ -124,7 +124,7 @@ impl DryRun {
                 manifest: manifest.clone(),
                 terms: Terms::for_cluster(binding, &cluster),
             };
-            self.store_work(wanted.over(None, &manifest, Leeway::Tracking).work);
+            self.store_work(wanted.over(None, &manifest, Tolerance::Tracking).work);
             self.answer(&key, ResourceHealth::Unknown);
         }
     }

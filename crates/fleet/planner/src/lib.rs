@@ -10,7 +10,7 @@
 //! 2. [`claim`] picks its policy from [`Policies`]; [`nearest`] explains why there is none.
 //! 3. [`bind`] joins the two in a binding.
 //! 4. [`schedule`] chooses clusters from a [`Fleet`]; [`Schedule::apply`] records the choice in the binding, and
-//!    [`Schedule::verdicts`] explains it cluster by cluster. [`steer`] is the same with failover, failback and quota.
+//!    [`Schedule::verdicts`] explains it cluster by cluster. [`reschedule`] is the same with failover, failback and quota.
 //! 5. [`render`] makes each cluster's manifest with the [`Overrides`] selected, and [`stamp`] marks it as ours.
 //!
 //! [`rollout`] says which revision of an object step 5 renders for a cluster, and [`status`] sums up what the members
@@ -40,16 +40,16 @@ pub mod quota;
 pub mod reaction;
 mod reason;
 mod render;
+mod reschedule;
 pub mod rollout;
 mod schedule;
 mod selector;
 mod skips;
 mod stamp;
-pub mod standing;
 pub mod status;
-mod steer;
 mod stored;
 mod template;
+pub mod tolerance;
 mod tracking;
 mod wanted;
 mod webster;
@@ -86,6 +86,10 @@ pub use crate::policy_index::PolicyRef;
 pub use crate::prune::prune;
 pub use crate::reason::{Keep, Reason, RolloutWait};
 pub use crate::render::{Rendered, Revision, Share, render, render_traced};
+pub use crate::reschedule::{
+    Decision, Move, Observed, Wait, follows_health, follows_readiness, hand_over_state, is_moving, may_move,
+    reschedule, shares,
+};
 pub use crate::schedule::{
     Failure, Neighbours, Outcome, PassedOver, Rejection, Request, Schedule, Skipped, Trigger, Verdict, VerdictReason,
     schedule,
@@ -93,10 +97,6 @@ pub use crate::schedule::{
 pub use crate::selector::{SelectorMiss, Specificity};
 pub use crate::skips::{DEFAULT_SKIPPED_NAMESPACES, Skip, Skips, SkipsError};
 pub use crate::stamp::{BindingStamp, Stamp, record_managed_keys, stamp, template_generation};
-pub use crate::steer::{
-    Circumstances, Move, Steered, Wait, follows_health, follows_readiness, hand_over_state, is_moving, is_steered,
-    shares, steer,
-};
 pub use crate::stored::{StoredNamespace, StoredPart, StoredTemplate, StoredWork};
 pub use crate::template::Template;
 pub use crate::tracking::withhold_tracking;

@@ -73,7 +73,7 @@ pub fn plan(index: &Index, template: &ObjectRef, pass: &Pass, now: Timestamp) ->
     // 5. The scheduler chooses its clusters, with failover, failback and quota.
     let Draft { binding, stored, hold } = draft;
     let placement = placement::schedule(&snapshot, binding, stored, hold.is_some(), &mut plan);
-    let hold = hold.or_else(|| placement.steered.withheld.clone().map(|it| Reason::QuotaExceeded(Box::new(it))));
+    let hold = hold.or_else(|| placement.decision.withheld.clone().map(|it| Reason::QuotaExceeded(Box::new(it))));
     if let Some(explanation) = &mut plan.explanation {
         explanation.hold.clone_from(&hold);
     }

@@ -26,7 +26,7 @@ pub use self::neighbours::Neighbours;
 pub use self::trigger::Trigger;
 pub use self::verdict::{Verdict, VerdictReason};
 use self::workload::{Term, Workload};
-use crate::{AllowedClusters, Fleet, Reservations, standing};
+use crate::{AllowedClusters, Fleet, Reservations, tolerance};
 
 /// How often a choice that depends on the previous one is repeated in search of a fixed point.
 const SETTLING_ROUNDS: usize = 4;
@@ -105,7 +105,7 @@ pub fn schedule(request: &Request) -> Schedule {
         Err(why) => return Schedule::keeping(request, Outcome::Skipped(why)),
     };
     match trigger::find(&workload) {
-        None | Some(Trigger::ClusterLost { .. } | Trigger::ReplicasChanged) if standing::is_pinned(request) => {
+        None | Some(Trigger::ClusterLost { .. } | Trigger::ReplicasChanged) if tolerance::is_pinned(request) => {
             Schedule::keeping(request, Outcome::Unchanged)
         }
         Some(trigger) => place(&workload, trigger),

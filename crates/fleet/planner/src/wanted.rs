@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use crate::action::{Manifest, Terms};
 use crate::bind::add_finalizer;
-use crate::standing::Leeway;
 use crate::stored::StoredWork;
+use crate::tolerance::Tolerance;
 
 /// The labels and annotations of a Work that are ours to remove when they no longer apply.
 const OWN_KEYS: [&str; 9] = [
@@ -39,13 +39,13 @@ pub struct WantedWork {
 
 impl WantedWork {
     /// `existing` with everything wanted in place, and other people's metadata kept. It also keeps its manifest, if
-    /// that differs by no more than `leeway` from what `template` gives.
-    pub fn over(self, existing: Option<&Arc<StoredWork>>, template: &Value, leeway: Leeway) -> Manifest {
+    /// that differs by no more than `tolerance` from what `template` gives.
+    pub fn over(self, existing: Option<&Arc<StoredWork>>, template: &Value, tolerance: Tolerance) -> Manifest {
         let Self { key, id, labels, annotations, owner, mut manifest, terms } = self;
         let before = existing.map(|work| work.full());
         if let Some([stored]) = before.as_ref().map(|work| work.spec.workload.manifests.as_slice())
-            && leeway.matters(template)
-            && leeway.allows(stored, &manifest, template)
+            && tolerance.matters(template)
+            && tolerance.allows(stored, &manifest, template)
         {
             manifest = stored.clone();
         }

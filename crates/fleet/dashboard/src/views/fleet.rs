@@ -17,7 +17,7 @@ use super::row::{Count, Row};
 use crate::Reading;
 use crate::access::{Access, Notice, Rights};
 use crate::hub::Hub;
-use crate::standing::{Group, Standing};
+use crate::workload_state::{Group, WorkloadState};
 
 /// How many workloads, and how many policies, the list of problems names.
 const PROBLEMS: usize = 6;
@@ -106,17 +106,15 @@ pub fn view<'a>(reading: &'a Reading, hosting: &'a Hosting) -> impl Serialize {
 
     let (mut counts, mut ready, mut desired) = (BTreeMap::new(), 0_i64, 0_i64);
     for workload in &reading.workloads {
-        *counts.entry(workload.standing.group()).or_default() += 1;
+        *counts.entry(workload.state.group()).or_default() += 1;
         let total = Count::total(&workload.status);
         // A kind that reports no ready replicas, such as a Job, would otherwise look broken.
-        if let Some(wanted) =
-            total.desired.filter(|_| total.ready.is_some() || workload.standing.group() != Group::Fine)
-        {
+        if let Some(wanted) = total.desired.filter(|_| total.ready.is_some() || workload.state.group() != Group::Fine) {
             ready = ready.saturating_add(total.ready.unwrap_or(0).min(wanted));
             desired = desired.saturating_add(wanted);
         }
     }
-    let broken = reading.workloads.iter().take_while(|it| it.standing.group() == Group::Attention);
+    let broken = reading.workloads.iter().take_while(|it| it.state.group() == Group::Attention);
     let mut notices = reading.rights.notices(&[CLUSTER.plural], "clusters are not shown");
     notices.extend(grid::notices(reading).into_iter().chain(hosting.notices()));
     Fleet {
@@ -125,7 +123,7 @@ pub fn view<'a>(reading: &'a Reading, hosting: &'a Hosting) -> impl Serialize {
         counts,
         replicas: Count { ready: Some(ready), desired: Some(desired) },
         problems: broken
-            .filter(|it| it.standing != Standing::ClusterNotReady || reading.watched.clusters.is_none())
+            .filter(|it| it.state != WorkloadState::ClusterNotReady || reading.watched.clusters.is_none())
             .take(PROBLEMS)
             .map(Row::brief)
             .collect(),

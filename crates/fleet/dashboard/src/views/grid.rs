@@ -10,7 +10,7 @@ use super::row::{Cell, Row};
 use crate::Reading;
 use crate::access::Notice;
 use crate::reading::Workload;
-use crate::standing::Group;
+use crate::workload_state::Group;
 
 /// A larger fleet has columns only for the clusters that the page's workloads are in.
 const ALL_COLUMNS: usize = 12;
@@ -51,8 +51,8 @@ pub fn view<'a>(reading: &'a Reading, filter: &Filter) -> impl Serialize + use<'
     let matches = matcher(&filter.search);
     let mut chosen: Vec<_> = reading.workloads.iter().filter(|it| filter.keeps(it) && matches(&it.words)).collect();
     let mut counts = BTreeMap::new();
-    chosen.iter().for_each(|it| *counts.entry(it.standing.group()).or_default() += 1);
-    chosen.retain(|it| filter.show.is_none_or(|group| it.standing.group() == group));
+    chosen.iter().for_each(|it| *counts.entry(it.state.group()).or_default() += 1);
+    chosen.retain(|it| filter.show.is_none_or(|group| it.state.group() == group));
     let rows = Page::of(&chosen, filter.page, |workload: &&'a Workload| Row::of(workload));
 
     let (mut namespaces, mut kinds, mut clusters) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());

@@ -7,7 +7,7 @@ use navarch_inspect::{Delivery, DeliveryState, WorkloadStatus};
 use serde::Serialize;
 
 use crate::reading::Workload;
-use crate::standing::{Group, Standing};
+use crate::workload_state::{Group, WorkloadState};
 
 /// All that a link to a workload needs.
 #[derive(Serialize)]
@@ -21,7 +21,7 @@ pub struct Name<'a> {
 pub struct Row<'a> {
     #[serde(flatten)]
     name: Name<'a>,
-    state: Standing,
+    state: WorkloadState,
     note: &'a str,
     #[serde(flatten)]
     total: Count,
@@ -31,7 +31,7 @@ pub struct Row<'a> {
 
 #[derive(Serialize)]
 pub struct Cell<'a> {
-    state: Standing,
+    state: WorkloadState,
     message: &'a str,
     #[serde(flatten)]
     count: Count,
@@ -61,8 +61,8 @@ impl<'a> Row<'a> {
     }
 
     /// Without its cells.
-    pub fn brief(Workload { status, standing, note, .. }: &'a Workload) -> Self {
-        Self { name: Name::of(&status.id), state: *standing, note, total: Count::total(status), cells: BTreeMap::new() }
+    pub fn brief(Workload { status, state, note, .. }: &'a Workload) -> Self {
+        Self { name: Name::of(&status.id), state: *state, note, total: Count::total(status), cells: BTreeMap::new() }
     }
 }
 

@@ -14,8 +14,8 @@ use super::{Dirty, Index, Urgency, in_namespace};
 use crate::action::{Placement, Plan, Progress};
 use crate::dependency::declared_dependencies;
 use crate::reason::Reason;
+use crate::reschedule::follows_health;
 use crate::schedule::{Outcome, Skipped};
-use crate::steer::follows_health;
 use crate::stored::StoredTemplate;
 
 #[derive(Default)]
@@ -221,10 +221,10 @@ impl Index {
         }
     }
 
-    fn record_scheduling(&mut self, Placement { binding, steered, .. }: &Placement) {
+    fn record_scheduling(&mut self, Placement { binding, decision, .. }: &Placement) {
         let Some(entry) = self.bindings.all.get_mut(&binding.key()) else { return };
         let mut scheduling = without_reports(&binding.status);
-        let outcome = &steered.schedule.outcome;
+        let outcome = &decision.schedule.outcome;
         if !matches!(outcome, Outcome::Skipped(_)) {
             scheduling.scheduler_observed_generation = binding.metadata.generation.unwrap_or_default();
         }

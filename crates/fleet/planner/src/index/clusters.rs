@@ -10,7 +10,7 @@ use navarch_api::{Gvk, ObjectRef, condition};
 use super::{Dirty, Index, Urgency};
 use crate::affinity::names_cluster;
 use crate::fleet::Fleet;
-use crate::steer::follows_readiness;
+use crate::reschedule::follows_readiness;
 
 impl Index {
     pub fn fleet(&self) -> &Fleet {

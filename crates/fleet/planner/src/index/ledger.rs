@@ -115,8 +115,8 @@ impl Index {
         self.refresh_reservation(key, now);
     }
 
-    pub(super) fn reserve_room(&mut self, Placement { binding, steered, .. }: &Placement, now: Timestamp) {
-        match steered.schedule.outcome {
+    pub(super) fn reserve_room(&mut self, Placement { binding, decision, .. }: &Placement, now: Timestamp) {
+        match decision.schedule.outcome {
             Outcome::Failed(_) => drop(self.ledger.unplaced.insert(binding.template())),
             Outcome::Placed(_) => {
                 self.ledger.neighbours.insert(binding);

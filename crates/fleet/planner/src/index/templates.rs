@@ -12,7 +12,7 @@ use navarch_api::{GroupKind, Gvk, Key, ObjectRef, condition};
 use super::{Dirty, Index, Urgency, in_namespace, replace};
 use crate::claim::claim;
 use crate::dependency::Dependency;
-use crate::steer::is_evicting;
+use crate::reschedule::is_evicting;
 use crate::stored::StoredTemplate;
 
 #[derive(Default)]

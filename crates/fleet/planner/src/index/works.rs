@@ -10,7 +10,7 @@ use navarch_api::{Key, names};
 use super::multimap::MultiMap;
 use super::tracked::TrackedWork;
 use super::{Dirty, Index, Urgency, in_namespace};
-use crate::steer::follows_health;
+use crate::reschedule::follows_health;
 use crate::stored::{StoredWork, WorkState};
 
 #[derive(Default)]

@@ -18,7 +18,7 @@ use crate::dependency::record_parents;
 use crate::index::Index;
 use crate::pass::Needs;
 use crate::reason::Reason;
-use crate::standing::counts_by_rule_only;
+use crate::tolerance::counts_by_rule_only;
 
 /// A binding on its way to the scheduler.
 pub struct Draft<'a> {

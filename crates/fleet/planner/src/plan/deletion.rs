@@ -94,9 +94,9 @@ fn finalize(
     let survivor = template.filter(|template| {
         !template.terminating && template.facts.uid == binding.spec.resource.uid && is_own(&template.facts, binding)
     });
-    let keeper = survivor.filter(|template| keeps_copies(index, template));
+    let kept = survivor.filter(|template| keeps_copies(index, template));
     // The garbage collector may know of a template's deletion before the index does.
-    let keeps_works = match keeper {
+    let keeps_works = match kept {
         Some(template) => match pass.lookup(&template.reference())? {
             Existence::Present { uid } => *uid == template.facts.uid,
             Existence::Absent => false,
@@ -115,7 +115,7 @@ fn finalize(
     }
     let ours = [binding.finalizer(), finalizer::DEPENDENCIES];
     if binding.metadata.finalizers.iter().flatten().any(|held| ours.contains(&held.as_str())) {
-        let clears_status = survivor.is_some() && keeper.is_none();
+        let clears_status = survivor.is_some() && kept.is_none();
         plan.binding = Some(BindingChange::Finalize { binding: binding.clone(), clears_status });
     }
     Ok(plan)

@@ -19,8 +19,8 @@ use crate::index::TrackedWork;
 use crate::pass::Needs;
 use crate::reason::{Keep, Reason};
 use crate::render::Share;
+use crate::reschedule::shares;
 use crate::schedule::{Outcome, Skipped};
-use crate::steer::shares;
 
 /// How the plan's steps leave a binding's clusters.
 #[derive(Default)]
@@ -127,7 +127,7 @@ impl Delivery {
         if self.unwritten > 0 && self.reasons().any(|reason| *reason == Reason::Leaving(Keep::Unreplaced)) {
             plan.then = Then::PlanAgain;
         }
-        let outcome = &placement.steered.schedule.outcome;
+        let outcome = &placement.decision.schedule.outcome;
         if matches!(outcome, Outcome::Failed(_) | Outcome::Skipped(Skipped::Suspended)) && !is_scaled(binding) {
             for reason in self.clusters.values_mut() {
                 reason.get_or_insert(Reason::Unscaled);

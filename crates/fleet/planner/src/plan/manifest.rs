@@ -16,9 +16,9 @@ use crate::index::TrackedWork;
 use crate::pass::Needs;
 use crate::reason::{MAX_DEPTH, Reason};
 use crate::render::{Rendered, Revision, Share, render, render_traced};
+use crate::reschedule::hand_over_state;
 use crate::stamp::{BindingStamp, Stamp, stamp};
-use crate::standing::Leeway;
-use crate::steer::hand_over_state;
+use crate::tolerance::Tolerance;
 use crate::wanted::WantedWork;
 
 /// The annotations of a manifest that its Work has too.
@@ -36,14 +36,14 @@ pub struct Renderer<'a> {
     key: Key,
     pub staging: Staging<'a>,
     awaited: Awaited<'a>,
-    leeway: Leeway,
+    tolerance: Tolerance,
 }
 
 impl<'a> Renderer<'a> {
     pub fn new(snapshot: &'a Snapshot<'a>, binding: &'a Binding) -> Result<Self, Needs> {
         let (staging, awaited) = (Staging::of(snapshot)?, Awaited::by(snapshot.index, binding));
-        let leeway = Leeway::of(binding, snapshot.facts());
-        Ok(Self { snapshot, binding, key: binding.key(), staging, awaited, leeway })
+        let tolerance = Tolerance::of(binding, snapshot.facts());
+        Ok(Self { snapshot, binding, key: binding.key(), staging, awaited, tolerance })
     }
 
     /// `replicas` is the cluster's share, if it has one. `hold` is what blocks every cluster.
@@ -185,7 +185,7 @@ impl<'a> Renderer<'a> {
         let labels = Labels::from([(binding.id_label().to_owned(), binding_id.to_owned())]);
         let terms = Terms::for_cluster(binding, cluster);
         let wanted = WantedWork { key, id, labels, annotations, owner: None, manifest, terms };
-        wanted.over(existing.map(|tracked| &tracked.work), template, self.leeway)
+        wanted.over(existing.map(|tracked| &tracked.work), template, self.tolerance)
     }
 
     fn works_in(&self, cluster: &str) -> impl Iterator<Item = &'a TrackedWork> + use<'a> {

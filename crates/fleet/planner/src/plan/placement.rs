@@ -11,9 +11,9 @@ use super::snapshot::Snapshot;
 use crate::action::{Placement, Plan};
 use crate::allowed::AllowedClusters;
 use crate::index::Index;
+use crate::reschedule::{Observed, may_move, reschedule};
 use crate::schedule::{self, Outcome, Request, Schedule};
 use crate::status;
-use crate::steer::{Circumstances, is_steered, steer};
 
 /// Schedules the template's binding, and adds the Events and the timer that follow from that to `plan`.
 pub fn schedule(
@@ -26,21 +26,21 @@ pub fn schedule(
     let Snapshot { index, allowed, now, .. } = *snapshot;
     let stored = stored.map(Arc::as_ref);
     let placement = place(index, binding, stored, allowed, is_undeliverable, snapshot.pass.explains, now);
-    let (steered, subject) = (&placement.steered, snapshot.template().subject());
-    if let Outcome::Failed(failure) = &steered.schedule.outcome {
+    let (decision, subject) = (&placement.decision, snapshot.template().subject());
+    if let Outcome::Failed(failure) = &decision.schedule.outcome {
         plan.warn(subject.clone(), "ScheduleBindingFailed", failure);
     }
-    for step in &steered.moves {
+    for step in &decision.moves {
         plan.note(subject.clone(), step.reason(), step);
     }
     // A wait that the binding shows already has had its Event.
     let before = stored.map(|stored| index.scheduling_of(stored)).unwrap_or_default();
     if condition::find(&before.conditions, SETTLED) != condition::find(&placement.binding.status.conditions, SETTLED) {
-        for wait in steered.waits.iter().filter(|wait| wait.is_trouble()) {
+        for wait in decision.waits.iter().filter(|wait| wait.is_trouble()) {
             plan.warn(subject.clone(), "EvictWorkloadFromClusterFailed", wait);
         }
     }
-    plan.requeue_at = steered.again;
+    plan.requeue_at = decision.again;
     placement
 }
 
@@ -61,27 +61,27 @@ pub fn place(
     }
     let (fleet, reservations, neighbours) = (index.fleet(), index.reservations(), index.neighbours());
     let request = Request { binding: &binding, fleet, reservations, neighbours, allowed, now };
-    let watched = stored.filter(|_| is_steered(&request));
+    let watched = stored.filter(|_| may_move(&request));
     let copies = watched.and_then(|stored| status::copies(index, stored));
     let allowance = index.allowance(&binding);
-    let circumstances = Circumstances {
+    let observed = Observed {
         // They describe the stored binding, and say nothing of one that differs.
         copies: copies.as_deref().filter(|_| stored.is_some_and(|stored| stored.spec == binding.spec)),
         is_undeliverable,
         is_needed_in: &|cluster| is_needed_in(index, &binding, cluster),
         quota: allowance.as_ref().map(|allowance| (allowance, stored.map(|stored| &stored.spec))),
     };
-    let mut steered = steer(&request, &circumstances);
+    let mut decision = reschedule(&request, &observed);
     // This pass finds out how the copies stand, as the first after a restart must, and the next one acts on it.
     if watched.is_some() && copies.is_none() {
-        steered.again = Some(now);
+        decision.again = Some(now);
     }
     let (verdicts, tie) = match explains {
-        true => (steered.verdicts(&request), other_side_of_tie(&request, &steered.schedule)),
+        true => (decision.verdicts(&request), other_side_of_tie(&request, &decision.schedule)),
         false => (Vec::new(), None),
     };
-    steered.apply(&mut binding);
-    Placement { binding, steered, verdicts, tie }
+    decision.apply(&mut binding);
+    Placement { binding, decision, verdicts, tie }
 }
 
 /// What runs no pods leaves a cluster after the workloads of its namespace, and what has no namespace leaves last.
@@ -100,7 +100,7 @@ fn is_needed_in(index: &Index, binding: &Binding, cluster: &str) -> bool {
 /// Ties are broken by the template's UID, which only the hub can choose. For one that has none, this tries the other way.
 fn other_side_of_tie(request: &Request, chosen: &Schedule) -> Option<Vec<TargetCluster>> {
     const UID_OF_THE_OTHER_PARITY: &str = "b";
-    if !request.binding.spec.resource.uid.is_empty() || !chosen.is_scheduled() || is_steered(request) {
+    if !request.binding.spec.resource.uid.is_empty() || !chosen.is_scheduled() || may_move(request) {
         return None;
     }
     let mut binding = request.binding.clone();

@@ -17,8 +17,8 @@ use crate::pass::Pass;
 use crate::reason::Reason;
 use crate::render::{Rendered, Revision, Share, render, render_traced};
 use crate::stamp::{Stamp, stamp};
-use crate::standing::Leeway;
 use crate::stored::{StoredNamespace, StoredWork};
+use crate::tolerance::Tolerance;
 use crate::wanted::WantedWork;
 
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -186,7 +186,7 @@ impl Unbound {
         Some(WantedWork { key, id, labels, annotations, owner, manifest, terms }.over(
             existing,
             template,
-            Leeway::Tracking,
+            Tolerance::Tracking,
         ))
     }
 }

@@ -1,7 +1,7 @@
 //! Rules out the clusters that a workload may not use.
 //!
 //! A taint, a missing API or a neighbour keeps a workload from entering a cluster, and never drives it out. Eviction is
-//! [`crate::steer`]'s.
+//! [`crate::reschedule`]'s.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -83,7 +83,7 @@ pub(super) fn rank(workload: &Workload, candidates: &mut [Candidate]) {
     let has_components = !workload.spec.components.is_empty();
     for candidate in candidates.iter_mut() {
         let room = demand.as_ref().map_or(i32::MAX, |demand| workload.room(candidate.member, demand).replicas);
-        let room = if workload.record.shunned.contains_key(candidate.name()) { 0 } else { room };
+        let room = if workload.record.avoided.contains_key(candidate.name()) { 0 } else { room };
         // A set of components carries no count, yet the one that runs there is room that the workload has.
         candidate.free = i64::from(room) + i64::from(has_components && candidate.held == Some(0));
     }
@@ -149,7 +149,7 @@ impl<'w, 'a> Filter<'w, 'a> {
         if self.workload.record.away.contains_key(cluster.name()) {
             return Err(Refusal::Other(Rejection::Recovering));
         }
-        if self.workload.record.shunned.contains_key(cluster.name()) {
+        if self.workload.record.avoided.contains_key(cluster.name()) {
             return Err(Refusal::Other(Rejection::Shunned));
         }
         if !member.serves(&resource.api_version, &resource.kind) {

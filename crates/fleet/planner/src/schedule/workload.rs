@@ -9,7 +9,7 @@ use super::{Request, Skipped};
 use crate::affinity::Affinity;
 use crate::capacity::{Demand, Room};
 use crate::fleet::Member;
-use crate::steer::Record;
+use crate::reschedule::Record;
 
 pub(super) struct Workload<'a> {
     pub(super) request: &'a Request<'a>,

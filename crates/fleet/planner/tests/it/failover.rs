@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::SignedDuration;
 use navarch_api::binding::{AggregatedStatusItem, TargetCluster};
 use navarch_api::work::ResourceHealth;
-use navarch_planner::{Circumstances, PodFacts, Steered, hand_over_state, shares, steer, unschedulable};
+use navarch_planner::{Decision, Observed, PodFacts, hand_over_state, reschedule, shares, unschedulable};
 use serde_json::{Value, json};
 
 use crate::fixture::{AGGREGATED, DYNAMIC, EVEN, World, cluster, merge, yaml};
@@ -90,34 +90,35 @@ impl Scene {
         self.shares().into_iter().map(copy).collect()
     }
 
-    pub fn step(&mut self) -> Steered {
+    pub fn step(&mut self) -> Decision {
         let (mut binding, copies) = (self.world.bound(), self.copies());
         let is_current = self.world.binding.as_ref().is_some_and(|stored| stored.spec == binding.spec);
-        let circumstances = Circumstances {
+        let observed = Observed {
             copies: is_current.then_some(&copies),
             is_undeliverable: false,
             is_needed_in: &|_| self.is_needed,
             quota: None,
         };
-        let steered = steer(&self.world.request(&binding), &circumstances);
-        steered.apply(&mut binding);
+        let decision = reschedule(&self.world.request(&binding), &observed);
+        decision.apply(&mut binding);
         self.world.binding = Some(binding);
         let shares = self.shares();
         self.reports.retain(|name, _| shares.iter().any(|share| share.name == *name));
-        steered
+        decision
     }
 
-    /// Steers until nothing changes. Expects each cluster's replicas, `-NAME` for each eviction, and the reason of a wait.
+    /// Reschedules until nothing changes. Expects each cluster's replicas, `-NAME` for each eviction, and the reason of a wait.
     #[track_caller]
     fn expect(&mut self, expected: &str) -> &mut Self {
         (0..3).for_each(|_| drop(self.step()));
         let settled = self.world.binding.clone();
-        let steered = self.step();
+        let decision = self.step();
         assert_eq!(self.world.binding, settled);
         let shares = self.shares().into_iter().map(|it| format!("{}={}", it.name, it.replicas));
         let tasks = self.world.stored().spec.graceful_eviction_tasks.iter().map(|it| format!("-{}", it.from_cluster));
-        let words: Vec<_> = shares.chain(tasks).chain(steered.waits.first().map(|it| it.reason().to_owned())).collect();
-        assert_eq!(words.join(" "), expected, "{:?}", steered.waits);
+        let words: Vec<_> =
+            shares.chain(tasks).chain(decision.waits.first().map(|it| it.reason().to_owned())).collect();
+        assert_eq!(words.join(" "), expected, "{:?}", decision.waits);
         self
     }
 }

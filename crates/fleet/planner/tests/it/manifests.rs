@@ -165,7 +165,7 @@ fn tracking_marks_are_withheld_unless_an_override_has_set_them() {
 
 #[test]
 fn a_stored_manifest_stands_until_something_else_changes() {
-    use navarch_planner::standing::Leeway;
+    use navarch_planner::tolerance::Tolerance;
     let mut stored = object(TRACKED);
     stamp(&mut stored, &STAMP);
     let stands = |edit: &str, generation: i64| {
@@ -174,7 +174,7 @@ fn a_stored_manifest_stands_until_something_else_changes() {
         let mut wanted = template.clone();
         navarch_planner::withhold_tracking(&mut wanted, &template);
         stamp(&mut wanted, &Stamp { template_generation: STAMP.template_generation + generation, ..STAMP });
-        [Leeway::Tracking, Leeway::Claim].map(|leeway| leeway.allows(&stored, &wanted, &template))
+        [Tolerance::Tracking, Tolerance::Claim].map(|tolerance| tolerance.allows(&stored, &wanted, &template))
     };
     assert_eq!(stands("", 0), [true, true]);
     assert_eq!(stands("metadata: {annotations: {propagationpolicy.karmada.io/name: other}}", 1), [false, true]);

@@ -2,24 +2,24 @@
 
 use navarch_api::quota::Quota;
 use navarch_planner::quota::{Allowance, usage};
-use navarch_planner::{Circumstances, Outcome, steer};
+use navarch_planner::{Observed, Outcome, reschedule};
 use serde_json::json;
 
 use crate::fixture::{EVEN, World, yaml};
 
-/// Steers under a quota of `limit` CPUs, of which others use 2. Expects the outcome, the shares and the CPUs counted.
+/// Reschedules under a quota of `limit` CPUs, of which others use 2. Expects the outcome, the shares and the CPUs counted.
 #[track_caller]
 fn check(world: &mut World, limit: u32, expected: &str) {
     let quota: Quota =
         yaml(&format!("metadata: {{name: team}}, spec: {{overall: {{cpu: {limit}, requests.memory: 0}}}}"));
     let (allowance, mut binding) = (Allowance::new([&quota], [yaml("cpu: 2")]), world.bound());
     let quota = Some((&allowance, world.binding.as_ref().map(|it| &it.spec)));
-    let steered = steer(
+    let decision = reschedule(
         &world.request(&binding),
-        &Circumstances { copies: None, is_undeliverable: false, is_needed_in: &|_| false, quota },
+        &Observed { copies: None, is_undeliverable: false, is_needed_in: &|_| false, quota },
     );
-    steered.apply(&mut binding);
-    let outcome = match (&steered.schedule.outcome, &steered.withheld) {
+    decision.apply(&mut binding);
+    let outcome = match (&decision.schedule.outcome, &decision.withheld) {
         (_, Some(_)) => "withheld",
         (Outcome::Failed(failure), _) => failure.reason(),
         _ => "ok",

@@ -9,7 +9,7 @@ use navarch_api::policy::{PurgeMode, StatePreservation};
 use navarch_api::taint::{self, Taint};
 use navarch_api::work::ResourceHealth;
 
-use super::{Course, Move, Wait, after, share_in, shares, state};
+use super::{Move, Rescheduler, Wait, after, share_in, shares, state};
 use crate::{Fleet, Outcome, Schedule};
 
 pub(super) const TAINT_UNTOLERATED: &str = "TaintUntolerated";
@@ -27,7 +27,7 @@ pub(super) struct Cause<'a> {
     pub state: Option<&'a StatePreservation>,
 }
 
-impl<'a> Course<'a> {
+impl<'a> Rescheduler<'a> {
     /// Evicts from all clusters that are due, or from none.
     pub(super) fn evict(&mut self) -> Option<Schedule> {
         self.time_unhealthy_copies();
@@ -70,7 +70,7 @@ impl<'a> Course<'a> {
     }
 
     /// Whether a task's cluster is fit again, so that it may be taken back.
-    pub(super) fn is_moot(&self, task: &GracefulEvictionTask) -> bool {
+    pub(super) fn is_obsolete(&self, task: &GracefulEvictionTask) -> bool {
         task.reason == TAINT_UNTOLERATED && self.request.fleet.get(&task.from_cluster).is_some_and(|it| self.is_fit(it))
     }
 
@@ -106,7 +106,7 @@ impl<'a> Course<'a> {
         let is_timed = spec.failover.as_ref().is_some_and(|failover| failover.application.is_some());
         let mut timers = std::mem::take(&mut self.plan.record.unhealthy);
         timers.retain(|name, _| is_timed && share_in(&spec.clusters, name).is_some());
-        for target in spec.clusters.iter().filter(|_| is_timed && self.circumstances.copies.is_some()) {
+        for target in spec.clusters.iter().filter(|_| is_timed && self.observed.copies.is_some()) {
             if self.health(&target.name) == ResourceHealth::Unhealthy {
                 timers.entry(target.name.clone()).or_insert(self.request.now.into());
             } else {
@@ -141,7 +141,7 @@ impl<'a> Course<'a> {
     /// The task that evicts from `target`, unless something must be waited for.
     pub(super) fn task(&mut self, target: &TargetCluster, cause: Cause) -> Option<GracefulEvictionTask> {
         let (spec, cluster) = (&self.request.binding.spec, target.name.clone());
-        if self.circumstances.is_undeliverable || spec.suspends(&cluster) {
+        if self.observed.is_undeliverable || spec.suspends(&cluster) {
             self.waits.push(Wait::Undeliverable { cluster });
             return None;
         }

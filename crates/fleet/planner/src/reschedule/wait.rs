@@ -14,7 +14,7 @@ pub enum Move {
     #[error("it is moving back to {}", .clusters.join(", "))]
     FailingBack { clusters: Vec<String> },
     #[error("{replicas} replica(s) could not be scheduled in {cluster}, and are placed elsewhere")]
-    Relieved { cluster: String, replicas: i32 },
+    Descheduled { cluster: String, replicas: i32 },
 }
 
 impl Move {
@@ -24,12 +24,12 @@ impl Move {
 
     /// The reason of its Event.
     pub fn reason(&self) -> &'static str {
-        let [evicting, evicted, failing_back, relieved] = Self::REASONS;
+        let [evicting, evicted, failing_back, descheduled] = Self::REASONS;
         match self {
             Self::Evicting { .. } => evicting,
             Self::Evicted { .. } => evicted,
             Self::FailingBack { .. } => failing_back,
-            Self::Relieved { .. } => relieved,
+            Self::Descheduled { .. } => descheduled,
         }
     }
 }

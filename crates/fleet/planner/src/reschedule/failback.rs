@@ -6,7 +6,7 @@ use navarch_api::policy::failback_after;
 use navarch_api::taint;
 
 use super::evict::changed;
-use super::{Course, Move, Plan, Wait, after, is_job, share_in};
+use super::{Move, Plan, Rescheduler, Wait, after, is_job, share_in};
 use crate::affinity::names_cluster;
 use crate::annotation::FAILBACK_AFTER;
 use crate::{Outcome, Schedule, Trigger};
@@ -15,9 +15,9 @@ const FAILBACK: &str = "Failback";
 const RETRY_SECONDS: i64 = 10;
 const PATIENCE_SECONDS: i64 = 600;
 
-impl Course<'_> {
+impl Rescheduler<'_> {
     /// Keeps the list of clusters that the workload is away from, and since when each has been fit again.
-    pub(super) fn follow_recovery(&mut self, unsteered: &Schedule) {
+    pub(super) fn follow_recovery(&mut self, unmoved: &Schedule) {
         let (binding, fleet) = (self.request.binding, self.request.fleet);
         let mut away = std::mem::take(&mut self.plan.record.away);
         let is_asked_for = self.delay().is_some();
@@ -26,7 +26,7 @@ impl Course<'_> {
             return;
         }
         // Whoever asks for a fresh placement wants it now.
-        if unsteered.outcome == Outcome::Placed(Trigger::Requested) && self.plan.record.returning.is_empty() {
+        if unmoved.outcome == Outcome::Placed(Trigger::Requested) && self.plan.record.returning.is_empty() {
             away.retain(|_, away| away.since.is_none());
         }
         // Nothing is known of what a workload missed before its policy asked for failback.
@@ -43,7 +43,7 @@ impl Course<'_> {
 
     pub(super) fn fail_back(&mut self) -> Option<Schedule> {
         let recovered = self.recovered()?;
-        if self.circumstances.is_undeliverable {
+        if self.observed.is_undeliverable {
             return None;
         }
         let mut plan = self.plan.clone();
@@ -52,7 +52,7 @@ impl Course<'_> {
                 plan.record.returning.insert(name.clone());
             }
         }
-        plan.call_off(|task| recovered.contains(&task.from_cluster) && self.is_moot(task));
+        plan.call_off(|task| recovered.contains(&task.from_cluster) && self.is_obsolete(task));
         // Stored, so that the step is taken again if the process ends before the binding's status says where it went.
         let last = plan.binding.status.last_scheduled_time.get_or_insert_default().0;
         plan.binding.spec.reschedule_triggered_at = Some(after(last, 1).max(self.request.now).into());

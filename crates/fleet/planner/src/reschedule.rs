@@ -1,16 +1,16 @@
 //! Scheduling over time: eviction, failback, replicas that cannot start, and quota.
 //!
-//! [`steer`] wraps [`schedule`]. Every timer is in the binding, so it can be called at any moment, by any process.
+//! [`reschedule`] wraps [`schedule`]. Every timer is in the binding, so it can be called at any moment, by any process.
 //! It keeps to two rules:
 //!
 //! - A move starts only if the workload has somewhere to go. Until then it stays, and a [`Wait`] says why.
 //! - In a graceful move nothing shrinks or goes until the clusters that take over are healthy at their new size.
 
+mod deschedule;
 mod evict;
 mod failback;
 mod finish;
 mod record;
-mod relieve;
 mod state;
 mod wait;
 
@@ -32,7 +32,7 @@ use crate::{Failure, Fleet, Outcome, Request, Schedule, Share, Trigger, Verdict,
 
 /// What is known of a binding beyond its [`Request`].
 #[derive(Clone, Copy)]
-pub struct Circumstances<'a> {
+pub struct Observed<'a> {
     /// How its copies fare. `None` unless their Works are known to hold what the binding now says.
     pub copies: Option<&'a [AggregatedStatusItem]>,
     /// Whether the template cannot be delivered, so that a new cluster would get nothing.
@@ -45,12 +45,12 @@ pub struct Circumstances<'a> {
 
 /// What to do with a binding now.
 #[derive(Clone, Debug)]
-pub struct Steered {
+pub struct Decision {
     pub schedule: Schedule,
     /// What this step starts or ends.
     pub moves: Vec<Move>,
     pub waits: Vec<Wait>,
-    /// When to steer again, if nothing changes before.
+    /// When to look again, if nothing changes before.
     pub again: Option<Timestamp>,
     /// Set if the template's new requests exceed a quota even in the old clusters, which must keep their manifests.
     pub withheld: Option<Exceeded>,
@@ -59,22 +59,22 @@ pub struct Steered {
     at: Timestamp,
 }
 
-pub fn steer(request: &Request, circumstances: &Circumstances) -> Steered {
-    let steered = within_quota(request, circumstances);
-    let Outcome::Failed(failure) = &steered.schedule.outcome else { return steered };
-    let smaller = at_placed_size(request, circumstances, failure);
-    smaller.unwrap_or(steered)
+pub fn reschedule(request: &Request, observed: &Observed) -> Decision {
+    let decision = within_quota(request, observed);
+    let Outcome::Failed(failure) = &decision.schedule.outcome else { return decision };
+    let smaller = at_placed_size(request, observed, failure);
+    smaller.unwrap_or(decision)
 }
 
 /// A workload that cannot grow still moves at the size that it has. The outcome stays the `failure` to grow.
-fn at_placed_size(request: &Request, circumstances: &Circumstances, failure: &Failure) -> Option<Steered> {
+fn at_placed_size(request: &Request, observed: &Observed, failure: &Failure) -> Option<Decision> {
     let spec = &request.binding.spec;
     let shares = spec.clusters.iter().map(|target| target.replicas);
     let placed = match Share::of(spec) {
         Share::Divided(_) => shares.fold(0, i32::saturating_add),
         Share::Whole => shares.max()?,
     };
-    if !(1..spec.replicas).contains(&placed) || !is_steered(request) {
+    if !(1..spec.replicas).contains(&placed) || !may_move(request) {
         return None;
     }
     let mut binding = request.binding.clone();
@@ -87,22 +87,22 @@ fn at_placed_size(request: &Request, circumstances: &Circumstances, failure: &Fa
     if matches!(schedule(&smaller).outcome, Outcome::Placed(Trigger::New | Trigger::PlacementChanged)) {
         return None;
     }
-    let mut steered = within_quota(&smaller, circumstances);
-    if matches!(steered.schedule.outcome, Outcome::Failed(Failure::Quota(_))) {
+    let mut decision = within_quota(&smaller, observed);
+    if matches!(decision.schedule.outcome, Outcome::Failed(Failure::Quota(_))) {
         return None;
     }
-    steered.basis.as_mut()?.spec.replicas = spec.replicas;
-    steered.schedule.outcome = Outcome::Failed(failure.clone());
-    Some(steered)
+    decision.basis.as_mut()?.spec.replicas = spec.replicas;
+    decision.schedule.outcome = Outcome::Failed(failure.clone());
+    Some(decision)
 }
 
-fn within_quota(request: &Request, circumstances: &Circumstances) -> Steered {
-    let steered =
-        if is_steered(request) { Course::new(request, circumstances).run() } else { plain(request, schedule(request)) };
-    let Some((allowance, counted)) = circumstances.quota else { return steered };
+fn within_quota(request: &Request, observed: &Observed) -> Decision {
+    let decision =
+        if may_move(request) { Rescheduler::new(request, observed).run() } else { plain(request, schedule(request)) };
+    let Some((allowance, counted)) = observed.quota else { return decision };
     let before = counted.map(usage).unwrap_or_default();
-    let after = usage(&BindingSpec { clusters: steered.schedule.clusters.clone(), ..request.binding.spec.clone() });
-    let Err(exceeded) = allowance.admit(&before, &after) else { return steered };
+    let after = usage(&BindingSpec { clusters: decision.schedule.clusters.clone(), ..request.binding.spec.clone() });
+    let Err(exceeded) = allowance.admit(&before, &after) else { return decision };
     let mut refused = plain(request, Schedule::keeping(request, Outcome::Failed(Failure::Quota(exceeded))));
     refused.withheld = allowance.admit(&before, &usage(&request.binding.spec)).err();
     if let Some(counted) = counted.filter(|_| refused.withheld.is_some()) {
@@ -154,7 +154,7 @@ pub fn shares(binding: &Binding) -> Vec<TargetCluster> {
     shares
 }
 
-impl Steered {
+impl Decision {
     /// As [`Schedule::apply`], and also writes the eviction tasks, the timers and the `Settled` condition.
     pub fn apply(&self, binding: &mut Binding) {
         if let Some(basis) = &self.basis {
@@ -177,25 +177,25 @@ impl Steered {
     }
 }
 
-fn plain(request: &Request, schedule: Schedule) -> Steered {
-    Steered { schedule, moves: vec![], waits: vec![], again: None, withheld: None, basis: None, at: request.now }
+fn plain(request: &Request, schedule: Schedule) -> Decision {
+    Decision { schedule, moves: vec![], waits: vec![], again: None, withheld: None, basis: None, at: request.now }
 }
 
-/// Whether [`Circumstances::copies`] can matter. For most bindings it cannot, and they cost no more than scheduling does.
-pub fn is_steered(Request { binding, fleet, .. }: &Request) -> bool {
+/// Whether [`Observed::copies`] can matter. For most bindings it cannot, and they cost no more than scheduling does.
+pub fn may_move(Request { binding, fleet, .. }: &Request) -> bool {
     let mut clusters = binding.spec.clusters.iter().filter_map(|target| fleet.get(&target.name));
     binding.annotation(MOVES).or(binding.annotation(FAILBACK_AFTER)).is_some()
         || follows_health(binding)
         || clusters.any(|cluster| {
             cluster.spec.taints.iter().any(|taint| taint.effect == TaintEffect::NoExecute)
-                || relieve::stuck_replicas(binding, cluster) > 0
+                || deschedule::stuck_replicas(binding, cluster) > 0
         })
 }
 
 /// One step of one binding.
-struct Course<'a> {
+struct Rescheduler<'a> {
     request: &'a Request<'a>,
-    circumstances: &'a Circumstances<'a>,
+    observed: &'a Observed<'a>,
     plan: Plan,
     moves: Vec<Move>,
     waits: Vec<Wait>,
@@ -220,21 +220,21 @@ impl Plan {
     }
 }
 
-impl<'a> Course<'a> {
-    fn new(request: &'a Request<'a>, circumstances: &'a Circumstances<'a>) -> Self {
+impl<'a> Rescheduler<'a> {
+    fn new(request: &'a Request<'a>, observed: &'a Observed<'a>) -> Self {
         let plan = Plan { binding: request.binding.clone(), record: Record::of(request.binding) };
-        Self { request, circumstances, plan, moves: vec![], waits: vec![], again: None }
+        Self { request, observed, plan, moves: vec![], waits: vec![], again: None }
     }
 
-    fn run(mut self) -> Steered {
-        let unsteered = schedule(self.request);
-        self.finish(&unsteered);
-        let schedule = if matches!(unsteered.outcome, Outcome::Skipped(_)) {
-            unsteered
+    fn run(mut self) -> Decision {
+        let unmoved = schedule(self.request);
+        self.finish(&unmoved);
+        let schedule = if matches!(unmoved.outcome, Outcome::Skipped(_)) {
+            unmoved
         } else {
-            self.follow_recovery(&unsteered);
-            self.expire_shunning();
-            let moved = self.evict().or_else(|| self.fail_back()).or_else(|| self.relieve());
+            self.follow_recovery(&unmoved);
+            self.expire_avoided();
+            let moved = self.evict().or_else(|| self.fail_back()).or_else(|| self.deschedule());
             moved.unwrap_or_else(|| {
                 let (plan, schedule) = self.attempt_leniently(self.plan.clone());
                 self.plan = plan;
@@ -245,7 +245,7 @@ impl<'a> Course<'a> {
         let Self { plan: Plan { mut binding, record }, moves, mut waits, again, request, .. } = self;
         record.store(&mut binding);
         waits.sort_by_key(Wait::rank);
-        Steered { schedule, moves, waits, again, withheld: None, basis: Some(binding), at: request.now }
+        Decision { schedule, moves, waits, again, withheld: None, basis: Some(binding), at: request.now }
     }
 
     fn attempt(&self, plan: &mut Plan) -> Schedule {
@@ -253,7 +253,7 @@ impl<'a> Course<'a> {
         schedule(&Request { binding: &plan.binding, ..*self.request })
     }
 
-    /// A cluster that is only on probation is better than none.
+    /// A cluster that has recovered only just now is better than none.
     fn attempt_leniently(&self, mut plan: Plan) -> (Plan, Schedule) {
         let schedule = self.attempt(&mut plan);
         if schedule.is_scheduled() {
@@ -261,7 +261,7 @@ impl<'a> Course<'a> {
         }
         let mut lenient = plan.clone();
         lenient.record.away.clear();
-        lenient.call_off(|task| self.is_moot(task));
+        lenient.call_off(|task| self.is_obsolete(task));
         let second = self.attempt(&mut lenient);
         if !second.is_scheduled() {
             return (plan, schedule);
@@ -287,7 +287,7 @@ impl<'a> Course<'a> {
     }
 
     fn copy(&self, cluster: &str) -> Option<&'a AggregatedStatusItem> {
-        self.circumstances.copies?.iter().find(|copy| copy.cluster_name == cluster)
+        self.observed.copies?.iter().find(|copy| copy.cluster_name == cluster)
     }
 
     fn health(&self, cluster: &str) -> ResourceHealth {

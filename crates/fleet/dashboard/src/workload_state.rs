@@ -11,7 +11,7 @@ const NAMED: usize = 3;
 
 /// Worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub enum Standing {
+pub enum WorkloadState {
     Unschedulable,
     Failed,
     RolloutFailed,
@@ -34,12 +34,12 @@ pub enum Group {
     Fine,
 }
 
-impl Standing {
+impl WorkloadState {
     /// With what is behind it, if there is something to say.
     pub fn of(workload: &WorkloadStatus, rollout: Option<&RolloutStatus>) -> (Self, String) {
-        let unmet = |type_, standing| {
+        let unmet = |type_, state| {
             let condition = condition::find(&workload.binding.status.conditions, type_).filter(|it| !it.is_true())?;
-            Some((standing, condition.message.clone()))
+            Some((state, condition.message.clone()))
         };
         let rollout = rollout.and_then(|it| Some((Self::of_phase(it.phase)?, it.message.clone())));
         let others = [unmet(SCHEDULED, Self::Unschedulable), unmet(SETTLED, Self::Moving), rollout];
@@ -68,20 +68,20 @@ impl Standing {
         let Some(worst) = workload.delivery.iter().min_by_key(|copy| Self::from(copy.state)) else {
             return (Self::Pending, "it has no cluster yet".into());
         };
-        let standing = Self::from(worst.state);
-        if standing.group() == Group::Fine {
-            return (standing, String::new());
+        let state = Self::from(worst.state);
+        if state.group() == Group::Fine {
+            return (state, String::new());
         }
-        let is_down = standing == Self::ClusterNotReady;
+        let is_down = state == Self::ClusterNotReady;
         let alike =
             workload.delivery.iter().filter(|it| it.state == worst.state && (is_down || it.message == worst.message));
         let alike: Vec<_> = alike.map(|copy| copy.cluster.as_str()).collect();
         let names = abridge(&alike, NAMED);
-        (standing, format!("{names}: {}", if is_down { "the cluster is not ready" } else { &worst.message }))
+        (state, format!("{names}: {}", if is_down { "the cluster is not ready" } else { &worst.message }))
     }
 }
 
-impl From<DeliveryState> for Standing {
+impl From<DeliveryState> for WorkloadState {
     fn from(state: DeliveryState) -> Self {
         match state {
             DeliveryState::Failed => Self::Failed,

@@ -5,23 +5,23 @@ use navarch_api::cluster::Cluster;
 use navarch_api::policy::{Placement, ReplicaDivisionPreference};
 use navarch_api::work::ResourceHealth;
 
-use super::{Course, Move, after};
+use super::{Move, Rescheduler, after};
 use crate::Schedule;
 
 /// How long a cluster where the workload did not run gets no more of it.
-const SHUNNED_SECONDS: i64 = 300;
+const AVOIDED_SECONDS: i64 = 300;
 
-impl Course<'_> {
-    pub(super) fn relieve(&mut self) -> Option<Schedule> {
+impl Rescheduler<'_> {
+    pub(super) fn deschedule(&mut self) -> Option<Schedule> {
         let (mut plan, mut moves) = (self.plan.clone(), Vec::new());
-        let until = after(self.request.now, SHUNNED_SECONDS).into();
+        let until = after(self.request.now, AVOIDED_SECONDS).into();
         for target in &mut plan.binding.spec.clusters {
             let stuck = self.request.fleet.get(&target.name).map_or(0, |it| stuck_replicas(self.request.binding, it));
             // The report lags behind a move, so one is acted on once.
-            if stuck == 0 || plan.record.shunned.contains_key(&target.name) {
+            if stuck == 0 || plan.record.avoided.contains_key(&target.name) {
                 continue;
             }
-            self.is_past(after(self.request.now, SHUNNED_SECONDS / 10));
+            self.is_past(after(self.request.now, AVOIDED_SECONDS / 10));
             let Some(status) = self
                 .copy(&target.name)
                 .filter(|it| it.health != Some(ResourceHealth::Unknown))
@@ -33,35 +33,35 @@ impl Course<'_> {
             let replicas = stuck.min(target.replicas.saturating_sub(ready));
             if replicas > 0 {
                 target.replicas -= replicas;
-                plan.record.shunned.insert(target.name.clone(), until);
-                moves.push(Move::Relieved { cluster: target.name.clone(), replicas });
+                plan.record.avoided.insert(target.name.clone(), until);
+                moves.push(Move::Descheduled { cluster: target.name.clone(), replicas });
             }
         }
-        if moves.is_empty() || self.circumstances.is_undeliverable {
+        if moves.is_empty() || self.observed.is_undeliverable {
             return None;
         }
         let schedule = Some(self.attempt(&mut plan)).filter(Schedule::is_scheduled)?;
         self.plan = plan;
         self.moves.extend(moves);
-        self.expire_shunning();
+        self.expire_avoided();
         Some(schedule)
     }
 
     pub(super) fn shun(&mut self, cluster: &str) {
-        self.plan.record.shunned.insert(cluster.to_owned(), after(self.request.now, SHUNNED_SECONDS).into());
+        self.plan.record.avoided.insert(cluster.to_owned(), after(self.request.now, AVOIDED_SECONDS).into());
     }
 
     /// A request for a fresh placement forgives every cluster.
-    pub(super) fn expire_shunning(&mut self) {
+    pub(super) fn expire_avoided(&mut self) {
         let binding = self.request.binding;
         let is_requested = binding.spec.reschedule_triggered_at > binding.status.last_scheduled_time;
-        let mut shunned = std::mem::take(&mut self.plan.record.shunned);
-        shunned.retain(|_, until| !is_requested && !self.is_past(until.0));
-        self.plan.record.shunned = shunned;
+        let mut avoided = std::mem::take(&mut self.plan.record.avoided);
+        avoided.retain(|_, until| !is_requested && !self.is_past(until.0));
+        self.plan.record.avoided = avoided;
     }
 }
 
-/// How many of the workload's pods have long been unschedulable in the cluster, if it is one that can be relieved.
+/// How many of the workload's pods have long been unschedulable in the cluster, if it is one that can be descheduled.
 pub(super) fn stuck_replicas(binding: &Binding, cluster: &Cluster) -> i32 {
     let resource = &binding.spec.resource;
     let mut reports = cluster.status.unschedulable.iter();

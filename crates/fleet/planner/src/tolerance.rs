@@ -1,7 +1,7 @@
 //! When a stored manifest or placement may stay, although it is not quite the one that would be chosen now.
 //!
-//! Any change of its annotations gives a Deployment a new generation. So what Karmada or an earlier release did a
-//! little differently is put right only with the next real change.
+//! Any change of its annotations gives a Deployment a new generation. So what Karmada did a little differently
+//! is put right only with the next real change.
 
 use navarch_api::Digest;
 use navarch_api::binding::Binding;
@@ -25,14 +25,14 @@ const CLAIM_ANNOTATIONS: [&str; 4] = [
 
 /// What a stored manifest may differ in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Leeway {
+pub enum Tolerance {
     /// It may still have its template's GitOps tracking marks.
     Tracking,
     /// It may also show an earlier claim and generation of its template, which Karmada does not always pass on.
     Claim,
 }
 
-impl Leeway {
+impl Tolerance {
     /// [`Self::Claim`] lasts while the template is as it was at the takeover.
     pub fn of(binding: &Binding, template: &Template) -> Self {
         match binding.annotation(INHERITED) {
@@ -68,7 +68,7 @@ pub fn shows_claim(manifest: &Value, template: &Template) -> bool {
         && crate::template_generation(manifest).unwrap_or_default() == template.generation
 }
 
-/// The annotation that gives a binding's Works [`Leeway::Claim`].
+/// The annotation that gives a binding's Works [`Tolerance::Claim`].
 pub fn inherited(template: &Template) -> (&'static str, String) {
     (INHERITED, inherited_mark(template))
 }

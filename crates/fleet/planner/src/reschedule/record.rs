@@ -24,8 +24,8 @@ pub(crate) struct Record {
     #[serde(skip_serializing_if = "is_default")]
     pub unhealthy: BTreeMap<String, Time>,
     /// Until when each cluster gets no more replicas, because the workload did not run there.
-    #[serde(skip_serializing_if = "is_default")]
-    pub shunned: BTreeMap<String, Time>,
+    #[serde(rename = "shunned", skip_serializing_if = "is_default")]
+    pub avoided: BTreeMap<String, Time>,
     /// Whether `away` has been kept, which it is while the policy asks for failback.
     #[serde(skip_serializing_if = "is_default")]
     pub failback: bool,

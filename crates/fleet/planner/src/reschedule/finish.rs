@@ -4,18 +4,18 @@ use navarch_api::binding::{GracefulEvictionTask, TargetCluster};
 use navarch_api::work::ResourceHealth;
 
 use super::evict::APPLICATION_FAILURE;
-use super::{Course, Move, Wait, after, share_in};
+use super::{Move, Rescheduler, Wait, after, share_in};
 use crate::{Outcome, Schedule, Trigger};
 
 /// When a replacement counts as overdue, unless its task says otherwise.
 const GRACE_PERIOD_SECONDS: i32 = 600;
 
-impl Course<'_> {
-    /// `unsteered` is where the binding would go if no move began or ended.
-    pub(super) fn finish(&mut self, unsteered: &Schedule) {
+impl Rescheduler<'_> {
+    /// `unmoved` is where the binding would go if no move began or ended.
+    pub(super) fn finish(&mut self, unmoved: &Schedule) {
         let (request, clusters) = (self.request, &self.request.binding.spec.clusters);
-        let is_replaced = unsteered.clusters == *clusters
-            && !matches!(unsteered.outcome, Outcome::Failed(_))
+        let is_replaced = unmoved.clusters == *clusters
+            && !matches!(unmoved.outcome, Outcome::Failed(_))
             && self.unready(clusters).is_empty()
             && clusters.iter().any(|target| self.health(&target.name) == ResourceHealth::Healthy);
         let is_in_fleet = |name: &str| request.fleet.get(name).is_some_and(|cluster| !cluster.is_terminating());
@@ -24,7 +24,7 @@ impl Course<'_> {
             (record.held, record.gained, record.returning) = Default::default();
         }
         // A changed policy is obeyed like any other, and takes the copies away that it no longer wants.
-        let is_overruled = unsteered.outcome == Outcome::Placed(Trigger::PlacementChanged);
+        let is_overruled = unmoved.outcome == Outcome::Placed(Trigger::PlacementChanged);
         record.held.retain(|name, _| is_in_fleet(name) && !is_overruled);
         for mut task in std::mem::take(&mut self.plan.binding.spec.graceful_eviction_tasks) {
             task.creation_timestamp.get_or_insert(request.now.into());
@@ -45,7 +45,7 @@ impl Course<'_> {
             Some(true) => self.waits.push(Wait::Suppressed { cluster }),
             Some(false) => return false,
             None if !is_replaced || share_in(&self.request.binding.spec.clusters, &cluster).is_some() => {}
-            None if (self.circumstances.is_needed_in)(&cluster) => self.poll(Wait::StillNeeded { cluster }),
+            None if (self.observed.is_needed_in)(&cluster) => self.poll(Wait::StillNeeded { cluster }),
             None => return false,
         }
         true
