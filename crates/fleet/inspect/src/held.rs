@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use navarch_api::binding::Binding;
 use navarch_api::keys::annotation;
+use navarch_api::observation::Observation;
 use navarch_api::work::Work;
 use navarch_api::{Key, kinds};
 use navarch_runtime::Scope;
@@ -22,18 +23,19 @@ const IDS_PER_LIST: usize = 50;
 /// What a blocked cluster has.
 #[derive(Clone, Debug, Default)]
 pub enum Running {
-    /// Its Work may not be read, or is suspended and so holds a version that the cluster may not have.
+    /// Its Work may not be read, or is suspended and holds a version that the cluster does not have.
     #[default]
     Unknown,
     Nothing,
     Manifest(Value),
 }
 
-/// Adds the Works of each binding that some cluster has not applied, if the user may read them.
+/// Adds the Works of each binding that is suspended or that some cluster has not applied, if the user may read them.
 pub async fn read_works(hub: &Hub<'_>, snapshot: &mut Snapshot) -> Result<(), Error> {
     let mut by_label = BTreeMap::<&str, Vec<(Key, String)>>::new();
     for binding in snapshot.decoded::<Binding>(&BINDINGS) {
-        let is_behind = binding.status.aggregated_status.iter().any(|item| !item.applied);
+        let mut items = binding.status.aggregated_status.iter();
+ let is_behind = items.any(|item| !item.applied || binding.spec.suspends(&item.cluster_name));
         if let Some(id) = binding.permanent_id().filter(|_| is_behind && snapshot.get(&binding.template()).is_some()) {
             by_label.entry(binding.id_label()).or_default().push((binding.key(), id.to_owned()));
         }
@@ -70,7 +72,9 @@ pub fn add_running(settled: &mut Settled, snapshot: &Snapshot) {
 }
 
 fn running(work: &Work) -> Running {
-    match (work.spec.suspend_dispatching, work.spec.workload.manifests.first()) {
+    let observation = Observation::from_status(work.status.clone(), work.metadata.generation.unwrap_or_default());
+    let is_applied = observation.outcome.is_some_and(|outcome| outcome.is_applied());
+    match (work.spec.suspend_dispatching && !is_applied, work.spec.workload.manifests.first()) {
         (true, _) if work.status.manifest_statuses.is_empty() => Running::Nothing,
         (true, _) | (_, None) => Running::Unknown,
         (false, Some(manifest)) => {
