@@ -35,7 +35,7 @@ pub async fn read_works(hub: &Hub<'_>, snapshot: &mut Snapshot) -> Result<(), Er
     let mut by_label = BTreeMap::<&str, Vec<(Key, String)>>::new();
     for binding in snapshot.decoded::<Binding>(&BINDINGS) {
         let mut items = binding.status.aggregated_status.iter();
- let is_behind = items.any(|item| !item.applied || binding.spec.suspends(&item.cluster_name));
+        let is_behind = items.any(|item| !item.applied || binding.spec.suspends(&item.cluster_name));
         if let Some(id) = binding.permanent_id().filter(|_| is_behind && snapshot.get(&binding.template()).is_some()) {
             by_label.entry(binding.id_label()).or_default().push((binding.key(), id.to_owned()));
         }
