@@ -7,6 +7,7 @@ use navarch_api::binding::{Binding, ReasonCode};
 use navarch_api::config::DependentObjectReference;
 use navarch_api::keys::{BOOKKEEPING_ANNOTATIONS, BOOKKEEPING_LABELS, annotation};
 use navarch_api::{Key, ObjectRef};
+use navarch_manifests::suggest;
 use navarch_planner::annotation::AWAITING_CHANGE;
 use navarch_planner::{
     Action, Explanation, Index, NotSynced, Outcome, Pass, Placement, Reason, Rendered, Skipped, TraceStep, Verdict,
@@ -41,6 +42,9 @@ pub fn tell(world: &World, index: &Index, all: &mut BTreeMap<ObjectRef, Findings
         let mut story = story(index, id, template.facts.gvk.api_version(), binding.map(Arc::as_ref), findings);
         if id.is_namespace() {
             add_synced_copies(index, &mut story);
+        }
+        if let Some(binding) = binding {
+            warn_of_unknown_clusters(world, binding, &mut story);
         }
         rollout::add_stages(world, index.fleet(), &template.facts, &mut story);
         settled.bindings.extend(binding.map(|binding| (id.clone(), binding.clone())));
@@ -134,6 +138,18 @@ fn add_placement(story: &mut Story, Placement { decision, verdicts, tie, .. }: P
     if let Some(other) = tie {
         let shares = Vec::from_iter(other.iter().map(|it| format!("{}={}", it.name, it.replicas))).join(" ");
         story.warn(format!("a tie is broken by the UID that the hub will give it, which may yield {shares}"));
+    }
+}
+
+/// A misspelt name is no error, since the cluster may yet join. But it takes the copy out of the cluster that was meant.
+fn warn_of_unknown_clusters(world: &World, binding: &Binding, story: &mut Story) {
+    let Some(placement) = binding.spec.placement.as_ref().filter(|_| !world.clusters.is_empty()) else { return };
+    let known = || world.clusters.iter().map(|cluster| cluster.name());
+    let terms = placement.cluster_affinities.iter().map(|term| term.affinity());
+    for name in terms.chain(placement.cluster_affinity.clone()).flat_map(|affinity| affinity.cluster_names) {
+        if known().all(|known| known != name) {
+            story.warn(format!("its policy names {name}, which is not a cluster{}", suggest(&name, known())));
+        }
     }
 }
 

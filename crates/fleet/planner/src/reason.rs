@@ -79,6 +79,8 @@ pub enum Keep {
     Evicting,
     #[error("while a workload that needs it is there")]
     InUse,
+    #[error("until the workloads of its namespace have their bindings again")]
+    Rebinding,
     #[error("because its namespace is synced to the cluster")]
     Synced,
 }
@@ -142,7 +144,13 @@ impl Reason {
 
     /// Whether it can end without any change that the hub would announce.
     pub(crate) fn needs_retry(&self) -> bool {
-        matches!(self, Self::InterpreterFailed { .. } | Self::WorkConflict(_) | Self::WorkRejected(..))
+        matches!(
+            self,
+            Self::InterpreterFailed { .. }
+                | Self::WorkConflict(_)
+                | Self::WorkRejected(..)
+                | Self::Leaving(Keep::Rebinding)
+        )
     }
 
     /// Whether it ends when a member answers.

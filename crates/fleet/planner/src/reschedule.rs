@@ -234,7 +234,11 @@ impl<'a> Rescheduler<'a> {
         } else {
             self.follow_recovery(&unmoved);
             self.expire_avoided();
-            let moved = self.evict().or_else(|| self.fail_back()).or_else(|| self.deschedule());
+            let moved = self
+                .evict()
+                .or_else(|| self.stay_where_needed())
+                .or_else(|| self.fail_back())
+                .or_else(|| self.deschedule());
             moved.unwrap_or_else(|| {
                 let (plan, schedule) = self.attempt_leniently(self.plan.clone());
                 self.plan = plan;

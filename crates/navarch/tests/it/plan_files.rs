@@ -242,6 +242,13 @@ fn a_failed_or_missing_override_fails_the_plan() {
 }
 
 #[test]
+fn a_misspelt_cluster_name_draws_a_warning() {
+    let plan = json(&[FLEET, &web(2, "placement: {clusterAffinity: {clusterNames: [a, nowhere]}}")], &[], 0);
+    let warning = plan["workloads"][0]["warnings"][0].as_str().unwrap();
+    assert!(warning.starts_with("its policy names nowhere, which is not a cluster"), "{warning}");
+}
+
+#[test]
 fn text_never_holds_a_secret_value() {
     let secret = r#"
 apiVersion: v1

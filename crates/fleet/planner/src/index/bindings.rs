@@ -102,6 +102,7 @@ impl Index {
             return self.dirty.push(Dirty::Status(key.clone()));
         }
         self.bindings.by_template.refile(key, old.map(Binding::template), new.map(Binding::template));
+        self.refresh_unbound(key);
         self.account_for(key, old, new, now);
         self.mark_quotas(&key.namespace);
         for template in BTreeSet::from_iter(old.into_iter().chain(new).map(Binding::template)) {

@@ -1,6 +1,6 @@
 //! The Works, and what the members have observed of each. Every status that the hub acts on comes through here.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -17,6 +17,8 @@ use crate::stored::{StoredWork, WorkState};
 pub(super) struct Works {
     all: BTreeMap<Key, TrackedWork>,
     by_binding: MultiMap<Key, Key>,
+    /// The bindings that are gone or being deleted, and whose Works are not.
+    unbound: BTreeSet<Key>,
     /// When each cluster last answered for a Work.
     pub last_heard: HashMap<String, Timestamp>,
 }
@@ -40,6 +42,26 @@ impl Index {
         let (keys, namespace) = (self.works.by_binding.get(binding), names::execution_namespace(cluster));
         let first = keys.partition_point(|key| key.namespace < namespace);
         keys[first..].iter().take_while(move |key| key.namespace == namespace).filter_map(|key| self.work(key))
+    }
+
+    /// The Works of a namespace in one cluster that have lost their binding, and stay.
+    pub(crate) fn unbound_works(&self, namespace: &str, cluster: &str) -> Vec<&TrackedWork> {
+        let owners = self.works.unbound.range(Key::new(namespace, "")..).take_while(|key| key.namespace == namespace);
+        owners.flat_map(|owner| self.works_of_in(owner, cluster)).filter(|work| !work.terminating).collect()
+    }
+
+    /// Whether the binding is gone or being deleted, and has left Works that stay.
+    pub(crate) fn is_unbound(&self, binding: &Key) -> bool {
+        self.works.unbound.contains(binding)
+    }
+
+    pub(super) fn refresh_unbound(&mut self, key: &Key) {
+        let is_bound = self.binding(key).is_some_and(|binding| !binding.is_terminating());
+        if !is_bound && self.works_of(key).any(|work| !work.terminating) {
+            self.works.unbound.insert(key.clone());
+        } else {
+            self.works.unbound.remove(key);
+        }
     }
 
     pub(crate) fn last_heard(&self, cluster: &str) -> Option<Timestamp> {
@@ -98,8 +120,9 @@ impl Index {
         let mut owners = Vec::from_iter(owner(old).into_iter().chain(owner(new)));
         owners.dedup();
         for owner in owners {
+            self.refresh_unbound(&owner);
             let Some(binding) = self.binding(&owner).cloned() else {
-                if old.is_some_and(|old| !old.terminating) && self.works_of(&owner).all(|work| work.terminating) {
+                if old.is_some_and(|old| !old.terminating) && !self.is_unbound(&owner) {
                     self.mark_required_by(&owner);
                 }
                 self.dirty.push(Dirty::Orphans(owner));

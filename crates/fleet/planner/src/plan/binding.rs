@@ -92,12 +92,8 @@ pub fn draft_own<'a>(
 
 /// The workloads that have lost their binding and kept their copies, as when someone deletes the binding by hand. Those
 /// copies still need the dependency.
-fn unbound_parents(index: &Index, dependency: &Binding) -> Vec<BindingSnapshot> {
-    let is_unbound = |parent: &&BindingSnapshot| {
-        let key = Key::new(&parent.namespace, &parent.name);
-        let has_binding = index.binding(&key).is_some_and(|binding| !binding.is_terminating());
-        !has_binding && index.works_of(&key).any(|work| !work.terminating)
-    };
+pub fn unbound_parents(index: &Index, dependency: &Binding) -> Vec<BindingSnapshot> {
+    let is_unbound = |parent: &&BindingSnapshot| index.is_unbound(&Key::new(&parent.namespace, &parent.name));
     dependency.spec.required_by.iter().filter(is_unbound).cloned().collect()
 }
 

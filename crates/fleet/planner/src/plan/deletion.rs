@@ -9,6 +9,7 @@ use navarch_api::binding::Binding;
 use navarch_api::keys::{annotation, finalizer, label};
 use navarch_api::{Key, ObjectRef, kinds};
 
+use super::binding::unbound_parents;
 use super::removal::{self, Cause};
 use super::snapshot::local_bindings;
 use crate::action::{Action, BindingChange, Plan, Progress, Step, Then};
@@ -94,7 +95,7 @@ fn finalize(
     let survivor = template.filter(|template| {
         !template.terminating && template.facts.uid == binding.spec.resource.uid && is_own(&template.facts, binding)
     });
-    let kept = survivor.filter(|template| keeps_copies(index, template));
+    let kept = survivor.filter(|template| keeps_copies(index, template, binding));
     // The garbage collector may know of a template's deletion before the index does.
     let keeps_works = match kept {
         Some(template) => match pass.lookup(&template.reference())? {
@@ -123,11 +124,16 @@ fn finalize(
 
 /// Whether a template that has outlived its binding is about to get another, or must not lose its copies. Its Works
 /// then stay, until the next binding takes them over or [`plan_orphans`] finds the template gone.
-fn keeps_copies(index: &Index, template: &StoredTemplate) -> bool {
-    let facts = &template.facts;
-    let protection = facts.labels.get(label::DELETION_PROTECTED);
-    let is_claimed = index.skips().template(facts).is_none() && claim(facts, index.policies()).policy.is_some();
-    is_claimed || protection.is_some_and(|value| value == label::DELETION_PROTECTED_ALWAYS)
+fn keeps_copies(index: &Index, template: &StoredTemplate, binding: &Binding) -> bool {
+    let protection = template.facts.labels.get(label::DELETION_PROTECTED);
+    let is_needed = !index.parents_of(template).is_empty() || !unbound_parents(index, binding).is_empty();
+    is_claimed(index, template)
+        || is_needed
+        || protection.is_some_and(|value| value == label::DELETION_PROTECTED_ALWAYS)
+}
+
+pub(super) fn is_claimed(index: &Index, template: &StoredTemplate) -> bool {
+    index.skips().template(&template.facts).is_none() && claim(&template.facts, index.policies()).policy.is_some()
 }
 
 /// A deletion can overtake the edit that made its policy preserve, so the policy itself is asked too.

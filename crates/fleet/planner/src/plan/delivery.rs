@@ -50,6 +50,13 @@ pub fn deliver(
     let placed = shares(binding);
     let mut targets: BTreeMap<&str, Option<i32>> = BTreeMap::new();
     targets.extend(binding.spec.required_by.iter().flat_map(|it| &it.clusters).map(|it| (it.name.as_str(), None)));
+    // What runs no pods can outstay its eviction for as long as workloads there need it, so it goes on getting edits.
+    let evicted = binding.spec.graceful_eviction_tasks.iter().map(|task| task.from_cluster.as_str());
+    let stays = |cluster: &&str| {
+        let has_copy = index.works_of_in(&binding.key(), cluster).any(|work| !work.terminating);
+        has_copy && !binding.spec.runs_pods() && !is_purged_directly(binding, cluster)
+    };
+    targets.extend(evicted.filter(stays).map(|cluster| (cluster, None)));
     targets.extend(placed.iter().map(|target| (target.name.as_str(), Some(target.replicas))));
 
     // While a copy is left that must go before its replacement comes, nothing is written.

@@ -7,6 +7,7 @@ use navarch_api::binding::Binding;
 use navarch_api::policy::PurgeMode;
 
 use super::copies::is_held_by_rollout;
+use super::deletion::is_claimed;
 use super::unbound::{is_synced_namespace, namespace_manifest};
 use crate::action::{Action, Terms};
 use crate::index::{Index, TrackedWork};
@@ -63,8 +64,11 @@ fn reason_to_keep(index: &Index, work: &StoredWork, cause: Cause) -> Option<Keep
             if is_evicted_gracefully(binding, cluster) {
                 return Some(Keep::Evicting);
             }
-            let is_needed = matches!(cause, Cause::Moved { .. }) && has_parent_in(index, binding, cluster);
-            (is_needed || is_held_by_rollout(index, work)).then_some(Keep::InUse)
+            let is_moved = matches!(cause, Cause::Moved { .. });
+            if (is_moved && has_parent_in(index, binding, cluster)) || is_held_by_rollout(index, work) {
+                return Some(Keep::InUse);
+            }
+            (is_moved && may_have_unknown_parent(index, binding, cluster)).then_some(Keep::Rebinding)
         }
         Cause::Purged { binding } => binding.spec.suspends(cluster).then_some(Keep::Suspended),
         Cause::Unbound { .. } => is_held_by_rollout(index, work).then_some(Keep::InUse),
@@ -97,4 +101,13 @@ fn is_evicted_gracefully(binding: &Binding, cluster: &str) -> bool {
 fn has_parent_in(index: &Index, dependency: &Binding, cluster: &str) -> bool {
     let parents = dependency.spec.required_by.iter().map(|parent| Key::new(&parent.namespace, &parent.name));
     parents.flat_map(|parent| index.works_of_in(&parent, cluster)).any(|work| !work.terminating)
+}
+
+/// Only its binding says what a workload depends on. So while one in the cluster is between two bindings, as after
+/// `kubectl delete resourcebindings --all`, anything in its namespace that runs no pods may be its dependency.
+fn may_have_unknown_parent(index: &Index, binding: &Binding, cluster: &str) -> bool {
+    let Some(namespace) = binding.namespace().filter(|_| !binding.spec.runs_pods()) else { return false };
+    let works = index.unbound_works(namespace, cluster);
+    let mut templates = works.iter().filter_map(|work| index.template(work.object.as_ref()?));
+    templates.any(|template| !template.terminating && is_claimed(index, template))
 }

@@ -47,7 +47,7 @@ impl Rescheduler<'_> {
         Some(schedule)
     }
 
-    pub(super) fn shun(&mut self, cluster: &str) {
+    pub(super) fn avoid(&mut self, cluster: &str) {
         self.plan.record.avoided.insert(cluster.to_owned(), after(self.request.now, AVOIDED_SECONDS).into());
     }
 

@@ -33,7 +33,7 @@ impl Rescheduler<'_> {
                 continue;
             }
             if task.reason == APPLICATION_FAILURE {
-                self.shun(&task.from_cluster);
+                self.avoid(&task.from_cluster);
             }
             self.moves.push(Move::Evicted { cluster: task.from_cluster });
         }
@@ -49,6 +49,29 @@ impl Rescheduler<'_> {
             None => return false,
         }
         true
+    }
+
+    /// Calls off an eviction whose taint is gone, and that would otherwise wait for workloads that no longer leave.
+    pub(super) fn stay_where_needed(&mut self) -> Option<Schedule> {
+        let is_endless = |task: &&GracefulEvictionTask| {
+            task.suppress_deletion.is_none()
+                && self.is_obsolete(task)
+                && (self.observed.is_needed_in)(&task.from_cluster)
+        };
+        let tasks = self.plan.binding.spec.graceful_eviction_tasks.iter();
+        let clusters: Vec<_> = tasks.filter(is_endless).map(|task| task.from_cluster.clone()).collect();
+        if clusters.is_empty() {
+            return None;
+        }
+        let mut plan = self.plan.clone();
+        plan.binding.spec.graceful_eviction_tasks.retain(|task| !clusters.contains(&task.from_cluster));
+        let schedule = self.attempt(&mut plan);
+        if clusters.iter().any(|cluster| share_in(&schedule.clusters, cluster).is_none()) {
+            return None;
+        }
+        self.waits.retain(|wait| !matches!(wait, Wait::StillNeeded { cluster } if clusters.contains(cluster)));
+        self.plan = plan;
+        Some(schedule)
     }
 
     /// Notes which clusters the move now waits for.

@@ -192,6 +192,14 @@ fn what_others_may_need_leaves_after_them() {
 }
 
 #[test]
+fn what_others_still_need_stays_once_the_taint_is_gone() {
+    let mut scene = Scene::new("a b", "", None);
+    scene.is_needed = true;
+    scene.expect("a=0 b=0").healthy("a b").set("a", true, DOWN).expect("b=0 -a StillNeeded");
+    scene.set("a", true, "").expect("a=0 b=0");
+}
+
+#[test]
 fn application_failover_waits_for_unbroken_ill_health_and_then_shuns_the_cluster() {
     let mut scene = Scene::new("a b", "", 1);
     scene.failover("application: {decisionConditions: {tolerationSeconds: 60}}").expect("a=1 b=1").healthy("b");

@@ -41,6 +41,24 @@ fn running(terms: &str) -> Hub {
     hub
 }
 
+/// `web` in cluster `a` and `other` in `b` both need the ConfigMap `env`.
+fn share_a_dependency(hub: &mut Hub, preserves_web: bool) {
+    let (env, other) = (config_map("env"), deployment("other"));
+    for (name, cluster, preserves) in [("web", "a", preserves_web), ("other", "b", false)] {
+        let selector = format!("resourceSelectors: [{{apiVersion: apps/v1, kind: Deployment, name: {name}}}]");
+        let placement = format!("placement: {{clusterAffinity: {{clusterNames: [{cluster}]}}}}");
+        let spec = format!("{selector}, {placement}, {DEPS}, preserveResourcesOnDeletion: {preserves}");
+        hub.set_policy(&format!("shop/{name}"), &spec);
+        hub.apply(&deployment(name), "spec: {config: env}");
+    }
+    hub.apply(&env, "");
+    for template in [&web(), &other, &env, &web(), &other] {
+        hub.reconcile(template);
+        hub.report("a", Healthy);
+        hub.report("b", Healthy);
+    }
+}
+
 /// As when the scheduler has evicted `web` from `a` to `b`.
 fn evict(hub: &mut Hub, purge_mode: &str, terms: &str) {
     place(hub, "b", terms);
@@ -193,21 +211,61 @@ fn a_dependency_stays_while_its_workloads_copies_outlast_their_binding() {
 }
 
 #[test]
-fn a_shared_dependency_stays_beside_the_one_workload_that_is_preserved() {
+fn a_dependency_keeps_its_copies_when_every_binding_is_deleted() {
     let (mut hub, env, other) = (Hub::new(), config_map("env"), deployment("other"));
-    for (name, cluster, preserves) in [("web", "a", true), ("other", "b", false)] {
-        let selector = format!("resourceSelectors: [{{apiVersion: apps/v1, kind: Deployment, name: {name}}}]");
+    share_a_dependency(&mut hub, false);
+    for template in [&web(), &other, &env] {
+        let key = hub.binding(template).unwrap().key();
+        hub.dry_run.delete_binding(&key);
+    }
+    for template in [&env, &web(), &other] {
+        check(hub.reconcile(template), "");
+    }
+    hub.reconcile(&web());
+    hub.reconcile(&env);
+    hub.report("a", Healthy);
+    let waiting = hub.reconcile(&env);
+    assert!(waiting.retry);
+    check(waiting, "a: Apply, b: Keep Rebinding");
+    hub.reconcile(&other);
+    check(hub.reconcile(&env), "a: Apply, b: Apply");
+}
+
+#[test]
+fn a_dependency_keeps_its_copies_when_its_own_binding_is_deleted() {
+    let (mut hub, env) = (Hub::new(), config_map("env"));
+    share_a_dependency(&mut hub, false);
+    let key = hub.binding(&env).unwrap().key();
+    hub.dry_run.delete_binding(&key);
+    check(hub.reconcile(&env), "");
+    check(hub.reconcile(&env), "a: Apply, b: Apply");
+}
+
+#[test]
+fn an_evicted_object_that_runs_no_pods_gets_edits_until_it_goes() {
+    let (mut hub, env) = (Hub::new(), config_map("env"));
+    let place = |hub: &mut Hub, cluster: &str| {
         let placement = format!("placement: {{clusterAffinity: {{clusterNames: [{cluster}]}}}}");
-        let spec = format!("{selector}, {placement}, {DEPS}, preserveResourcesOnDeletion: {preserves}");
-        hub.set_policy(&format!("shop/{name}"), &spec);
-        hub.apply(&deployment(name), "spec: {config: env}");
-    }
+        hub.set_policy("shop/p", &format!("resourceSelectors: [{{apiVersion: v1, kind: ConfigMap}}], {placement}"));
+    };
+    place(&mut hub, "a");
     hub.apply(&env, "");
-    for template in [&web(), &other, &env, &web(), &other] {
-        hub.reconcile(template);
-        hub.report("a", Healthy);
-        hub.report("b", Healthy);
-    }
+    hub.reconcile(&env);
+    place(&mut hub, "b");
+    let task = yaml("fromCluster: a, purgeMode: Gracefully, reason: TaintUntolerated, producer: test");
+    hub.edit_binding(&env, |binding| {
+        binding.spec.clusters.clear();
+        binding.spec.graceful_eviction_tasks.push(task);
+    });
+    check(hub.reconcile(&env), "a: Apply, b: Apply");
+    hub.report("b", Healthy);
+    check(hub.reconcile(&env), "b: Apply, a: Remove");
+}
+
+#[test]
+fn a_shared_dependency_stays_beside_the_one_workload_that_is_preserved() {
+    let (mut hub, env) = (Hub::new(), config_map("env"));
+    share_a_dependency(&mut hub, true);
     hub.delete(&web());
     hub.reconcile(&web());
     check(hub.reconcile(&web()), "a: Release");
