@@ -39,7 +39,7 @@ use crate::undelivered::Undelivered;
 const APPLY_WORKERS: usize = 8;
 const OBSERVE_WORKERS: usize = 4;
 /// For this long after a start, what has changed does not share the processor with what is only looked over.
-pub const RESYNC_DELAY: Duration = Duration::from_secs(1);
+pub const RESYNC_DELAY: Duration = Duration::from_secs(3);
 
 /// What a member needs of the process that runs it.
 pub struct Context {
