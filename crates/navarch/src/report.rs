@@ -2,6 +2,7 @@
 
 mod diff;
 mod migration;
+mod outlook;
 mod rollout;
 mod status;
 mod story;
@@ -11,6 +12,7 @@ use navarch_inspect::{Action, DeliveryState, Explanation, Plan, State, Story};
 use serde::Serialize;
 
 pub use self::migration::{findings, migration};
+pub use self::outlook::outlook;
 pub use self::rollout::rollout;
 pub use self::status::status;
 use crate::exit::bad_input;

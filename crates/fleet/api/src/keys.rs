@@ -59,6 +59,8 @@ pub mod label {
     pub const QUOTA_NAMESPACE: &str = "federatedresourcequota.karmada.io/namespace";
     pub const QUOTA_NAME: &str = "federatedresourcequota.karmada.io/name";
     pub const SKIP_AUTO_PROPAGATION: &str = "namespace.karmada.io/skip-auto-propagation";
+    /// `true` on an object that a hub has left in a member because it holds data.
+    pub const RELEASED: &str = "navarch.io/released";
 }
 
 pub mod annotation {
@@ -94,6 +96,20 @@ pub mod annotation {
     pub const COUNT_QUOTAS: &str = "navarch.io/count-quotas";
     /// `true` on an override policy whose values use `${cluster...}`.
     pub const CLUSTER_VARIABLES: &str = "navarch.io/cluster-variables";
+    /// On a template: `true` if deleting it takes data along, `false` if it is disposable.
+    pub const HOLDS_DATA: &str = "navarch.io/holds-data";
+    /// On a Work whose copy may hold data: why the hub removes it.
+    pub const REMOVAL: &str = "navarch.io/removal";
+    /// On a copy: the hub and the Work that wrote it.
+    pub const DELIVERED_BY: &str = "navarch.io/delivered-by";
+    /// On a released object: the hub that released it, and why.
+    pub const RELEASED: &str = "navarch.io/released";
+    /// On the system Namespace: how many objects one edit may take out of one cluster without being confirmed.
+    pub const REMOVAL_LIMIT: &str = "navarch.io/removal-limit";
+    /// On a binding: the clusters that it leaves once someone confirms.
+    pub const HELD_REMOVALS: &str = "navarch.io/held-removals";
+    /// On a policy, a Cluster or a binding: the codes of the held removals that may go ahead, separated by commas.
+    pub const CONFIRM_REMOVAL: &str = "navarch.io/confirm-removal";
 }
 
 pub mod finalizer {
@@ -115,17 +131,18 @@ pub mod taint {
 }
 
 /// Every label that marks an object as propagated. A preserved object loses them all.
-pub const BOOKKEEPING_LABELS: [&str; 6] = [
+pub const BOOKKEEPING_LABELS: [&str; 7] = [
     label::POLICY_ID,
     label::CLUSTER_POLICY_ID,
     label::BINDING_ID,
     label::CLUSTER_BINDING_ID,
     label::WORK_ID,
     label::MANAGED,
+    label::RELEASED,
 ];
 
 /// Every annotation that marks an object as propagated. A preserved object loses them all.
-pub const BOOKKEEPING_ANNOTATIONS: [&str; 13] = [
+pub const BOOKKEEPING_ANNOTATIONS: [&str; 15] = [
     annotation::POLICY_NAMESPACE,
     annotation::POLICY_NAME,
     annotation::CLUSTER_POLICY_NAME,
@@ -139,6 +156,8 @@ pub const BOOKKEEPING_ANNOTATIONS: [&str; 13] = [
     annotation::TEMPLATE_GENERATION,
     annotation::MANAGED_LABELS,
     annotation::MANAGED_ANNOTATIONS,
+    annotation::DELIVERED_BY,
+    annotation::RELEASED,
 ];
 
 /// Condition types.

@@ -23,6 +23,7 @@ pub mod quota;
 pub mod reaction;
 pub mod rebalancer;
 pub mod refusals;
+pub mod removal;
 pub mod rollout;
 pub mod selector;
 pub mod taint;

@@ -13,6 +13,7 @@ use navarch_api::keys::label;
 use navarch_api::refusals::Refusal;
 use navarch_api::validate::Fault;
 use navarch_planner::Skips;
+use navarch_planner::brake::Edit;
 use navarch_runtime::Client;
 use navarch_runtime::admission::{self, Answer, Request};
 use navarch_runtime::serving::Failure;
@@ -31,15 +32,19 @@ pub enum Stage {
     Refuse(Refusal),
 }
 
+/// Says what the brake would hold if an edit were made.
+pub type Warn = Box<dyn Fn(&Edit) -> Vec<String> + Send + Sync>;
+
 pub struct Admission {
+    warn: Warn,
     hub: Client,
     selectable: Selectable,
 }
 
 impl Admission {
-    pub fn new(hub: &Client, skips: Skips) -> Self {
+    pub fn new(hub: &Client, skips: Skips, warn: Warn) -> Self {
         let hub = hub.with_timeout(HUB_TIME_LIMIT);
-        Self { selectable: Selectable::new(hub.clone(), skips), hub }
+        Self { selectable: Selectable::new(hub.clone(), skips), hub, warn }
     }
 
     pub async fn review(&self, stage: Stage, body: Body) -> Result<Response, Failure> {
@@ -55,9 +60,9 @@ impl Admission {
     }
 }
 
-fn response(request: &Request, Findings { faults, warnings }: Findings) -> Answer {
+fn response(request: &Request, Findings { faults, warnings, held }: Findings) -> Answer {
     if faults.is_empty() {
-        return Answer::allow(warnings.iter().map(Fault::to_string));
+        return Answer::allow(warnings.iter().map(Fault::to_string).chain(held));
     }
     Answer::invalid(request, faults.iter().map(|fault| (fault.field.as_str(), fault.problem.as_str())))
 }

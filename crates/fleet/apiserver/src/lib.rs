@@ -23,6 +23,7 @@ use navarch_runtime::Client;
 use navarch_runtime::tls::PeerChain;
 use tokio_util::sync::CancellationToken;
 
+pub use crate::admission::Warn;
 use crate::routes::Routes;
 pub use crate::server::serve;
 
@@ -32,9 +33,10 @@ pub use crate::server::serve;
 pub fn hub_routes(
     hub: Client,
     skips: Skips,
+    warn: Warn,
     shutdown: CancellationToken,
 ) -> (Router, impl Future<Output = Infallible>) {
-    let routes = Arc::new(Routes::new(hub, skips, shutdown));
+    let routes = Arc::new(Routes::new(hub, skips, warn, shutdown));
     let follower = routes.clone();
     let answer = async move |request: Request| {
         let peer = request.extensions().get::<PeerChain>().cloned().unwrap_or_default();

@@ -14,7 +14,7 @@ use navarch_runtime::Client;
 use percent_encoding::percent_decode_str;
 use tokio_util::sync::CancellationToken;
 
-use crate::admission::{Admission, Stage};
+use crate::admission::{Admission, Stage, Warn};
 use crate::clusters::{self, describe};
 use crate::conversion;
 use crate::front_proxy::FrontProxy;
@@ -34,8 +34,8 @@ pub struct Routes {
 }
 
 impl Routes {
-    pub fn new(hub: Client, skips: Skips, shutdown: CancellationToken) -> Self {
-        let (admission, proxy) = (Admission::new(&hub, skips), Proxy::new(hub.clone(), shutdown.clone()));
+    pub fn new(hub: Client, skips: Skips, warn: Warn, shutdown: CancellationToken) -> Self {
+        let (admission, proxy) = (Admission::new(&hub, skips, warn), Proxy::new(hub.clone(), shutdown.clone()));
         Self { hub, admission, front_proxy: FrontProxy::new(), proxy, shutdown }
     }
 

@@ -10,12 +10,14 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use navarch_api::cluster::ClusterSyncMode;
+use navarch_api::keys::namespace;
 use navarch_api::names;
 use navarch_member::{Context, Member};
 use navarch_membership::pull::rights;
 use navarch_planner::{Dirty, Index};
 use navarch_runtime::{Cache, Class, Client, Controller, Health, Key, Manager, Queue, Rank, Recorder, Scope};
-use navarch_runtime::{drive, together};
+use navarch_runtime::{Resource, drive, together};
+use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use crate::clusters::{Entry, Monitor, Probing};
@@ -28,6 +30,7 @@ use crate::rules::Rules;
 use crate::works::Works;
 
 const STATUS_WORKERS: usize = 4;
+const RETRY: Duration = Duration::from_secs(1);
 
 pub struct Agent {
     pub cluster: String,
@@ -47,6 +50,16 @@ impl Agent {
         manager.run(stop, |term| term.lead(Box::pin(fenced.term(&metrics)))).await;
     }
 
+    /// `None` if the hub has not given its agents the right to read it.
+    async fn hub_id(&self) -> Option<String> {
+        loop {
+            match self.hub.get::<Value>(&Resource::NAMESPACES, &Key::cluster(namespace::SYSTEM)).await {
+                Err(error) if error.is_transient() => tokio::time::sleep(RETRY).await,
+                system => return system.ok()??["metadata"]["uid"].as_str().map(str::to_owned),
+            }
+        }
+    }
+
     async fn term(&self, metrics: &Metrics) -> Infallible {
         let (events, event_writer) = Recorder::new(self.hub.clone());
         let (members, checkpoints) = (Arc::<Members>::default(), Arc::<Queue<Key>>::default());
@@ -60,6 +73,7 @@ impl Agent {
         feeds.0.extend(rules.feeds().map(|feed| (feed, Scope::all())));
 
         let context = Context {
+            hub: self.hub_id().await,
             deliveries: Box::new(ClusterWorks { index, cluster: self.cluster.clone() }),
             rules: rules.subscribe(),
             events: Arc::new(events),

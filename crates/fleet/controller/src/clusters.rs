@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
 use navarch_api::cluster::{Cluster, ClusterSyncMode};
 use navarch_api::keys::{finalizer, label};
 use navarch_api::names;
@@ -54,9 +55,10 @@ impl Clusters {
     }
 
     pub async fn reconcile(self: Arc<Self>, name: String) -> anyhow::Result<Next> {
-        let Linker { client, clusters, members, events, metrics, .. } = &*self.linker;
+        let Linker { client, index, clusters, members, events, metrics, .. } = &*self.linker;
         let cluster = clusters.get(&Key::cluster(&name));
         metrics.cluster_ready(&name, cluster.as_ref().map(|cluster| cluster.is_ready()));
+        metrics.held_removals(&name, index.read().held_in(&name).len());
         let Some(cluster) = cluster else {
             self.links.lock().remove(&name);
             members.remove(&name);
@@ -109,7 +111,7 @@ impl Clusters {
             member.set_leaving();
         }
         if index.read().works_in(name).next().is_some() {
-            self.executor.run(|index, pass| Ok(plan_cluster_removal(index, name, pass))).await?;
+            self.executor.run(|index, pass| Ok(plan_cluster_removal(index, name, pass, Timestamp::now()))).await?;
             return if cluster.is_ready() { Ok(()) } else { self.abandon_works(name).await };
         }
         let key = Key::cluster(names::execution_namespace(name));

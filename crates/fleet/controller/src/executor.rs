@@ -113,8 +113,7 @@ impl Executor {
             }
             Action::Blocked(_) => {}
             Action::Keep { work, terms, .. } => self.works.set_terms(work, *terms).await?,
-            Action::Release(work) => self.works.delete(work, true).await?,
-            Action::Remove(work) => self.works.delete(work, false).await?,
+            Action::Release(work, terms) | Action::Remove(work, terms) => self.works.delete(work, *terms).await?,
         }
         Ok(None)
     }

@@ -26,6 +26,7 @@ use crate::members::Members;
 use crate::metrics::Metrics;
 use crate::pipeline::Pipeline;
 use crate::policies::Policies;
+use crate::preview::Preview;
 use crate::queues::{Queues, Task};
 use crate::reactions::Reactions;
 use crate::rebalancers::Rebalancers;
@@ -45,6 +46,7 @@ pub struct Options {
     pub identity: String,
     pub skips: Skips,
     pub probing: Probing,
+    pub preview: Preview,
 }
 
 /// Runs the controllers whenever this process leads, until `stop` is cancelled.
@@ -66,6 +68,7 @@ async fn run_term(term: Term, client: &Client, options: &Options, metrics: &Metr
     let synced = async {
         feeds.synced().await;
         hub.kinds.hub_synced.cancel();
+        options.preview.follow(&hub.executor.index);
     };
     // Watching writes nothing, so a replica that waits has the templates at hand when its turn comes.
     let watches = join4(feeds.run(client), hub.watch_templates(), event_writer, success_writer);

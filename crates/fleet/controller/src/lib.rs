@@ -25,6 +25,7 @@ mod metrics;
 mod namespaces;
 mod pipeline;
 mod policies;
+mod preview;
 mod profiles;
 mod queues;
 mod quotas;
@@ -43,4 +44,5 @@ mod works;
 
 pub use crate::clusters::Probing;
 pub use crate::hub::{Options, run};
+pub use crate::preview::Preview;
 pub use crate::rules::HttpsTransport;

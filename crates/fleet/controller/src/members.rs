@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 
 use jiff::Timestamp;
 use navarch_api::observation::Observation;
+use navarch_api::removal::Removal;
 use navarch_api::{Key, names};
 use navarch_member::{Deliveries, Delivery, Intent, LastAnswer, Member};
 use navarch_planner::{Index, TrackedWork};
@@ -105,6 +106,7 @@ fn as_delivery(work: &TrackedWork) -> Option<Delivery> {
         generation: work.generation,
         intent,
         preserves: work.preserves,
+        removal: work.removal.unwrap_or(Removal::WorkDeleted),
         is_placed: work.binding.is_some(),
         namespace: work.object_namespace().to_owned(),
         answer,

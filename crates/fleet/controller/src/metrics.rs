@@ -20,6 +20,7 @@ pub struct Metrics {
     pub rollouts: RolloutMetrics,
     pub members: navarch_member::Metrics,
     cluster_ready: Family<Label, Gauge>,
+    held_removals: Family<Label, Gauge>,
     moves: Family<Label, Counter>,
 }
 
@@ -30,15 +31,17 @@ impl Metrics {
             rollouts: RolloutMetrics::register(health),
             members: navarch_member::Metrics::register(health),
             cluster_ready: Family::default(),
+            held_removals: Family::default(),
             moves: Family::default(),
         };
         for reason in Move::REASONS {
             drop(metrics.moves.get_or_create(&[("reason", reason.to_owned())]));
         }
         health.register(|registry| {
-            let Self { cluster_ready, moves, .. } = metrics.clone();
+            let Self { cluster_ready, held_removals, moves, .. } = metrics.clone();
             let registry = registry.sub_registry_with_prefix("navarch");
             registry.register("cluster_ready", "Whether the cluster's Ready condition is True", cluster_ready);
+            registry.register("held_removals", "Objects that leave the cluster once someone confirms", held_removals);
             registry.register("moves", "Evictions, failbacks and moves of unschedulable replicas", moves);
         });
         metrics
@@ -46,6 +49,14 @@ impl Metrics {
 
     pub fn moved(&self, reason: &str) {
         self.moves.get_or_create(&[("reason", reason.to_owned())]).inc();
+    }
+
+    pub fn held_removals(&self, cluster: &str, objects: usize) {
+        let label = [("cluster", cluster.to_owned())];
+        match objects {
+            0 => drop(self.held_removals.remove(&label)),
+            _ => drop(self.held_removals.get_or_create(&label).set(objects.try_into().unwrap_or(i64::MAX))),
+        }
     }
 
     /// `None` when the cluster has left the fleet.
@@ -63,5 +74,6 @@ impl Metrics {
     /// A process that no longer leads knows nothing of the clusters' health.
     pub fn stopped_leading(&self) {
         self.cluster_ready.clear();
+        self.held_removals.clear();
     }
 }

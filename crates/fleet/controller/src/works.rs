@@ -51,9 +51,9 @@ impl Works {
         Ok(())
     }
 
-    /// Deletes the Work. Its member deletes its objects too, unless it `preserves` them.
-    pub async fn delete(&self, work: &StoredWork, preserves: bool) -> anyhow::Result<()> {
-        self.set_terms(work, Terms { preserves, ..Terms::of(work) }).await?;
+    /// Deletes the Work. Its member deletes its objects too, unless the `terms` spare them.
+    pub async fn delete(&self, work: &StoredWork, terms: Terms) -> anyhow::Result<()> {
+        self.set_terms(work, terms).await?;
         let deleted = self.client.delete(&WORKS, &work.key, Precondition::Uid(&work.uid)).await;
         deleted.with_context(|| format!("cannot delete Work {}", work.key))?;
         // Whoever reads the index next must not take it for a Work that will stay.

@@ -89,7 +89,12 @@ pub fn changes(before: Option<&Story>, after: &Story, lost: &[String]) -> Vec<Ch
             (_, Some(new)) if old.is_none() && new.blocked.is_none() && was_kept(cluster) => {
                 (Action::Update, new.why.clone())
             }
-            (_, Some(new)) => arrival(old, new)?,
+            (_, Some(new)) => match arrival(old, new)? {
+                (Action::Update, _) if after.state == State::Unclaimed => {
+                    (Action::Hold, Note::new("Unclaimed", "no policy claims it, so the copy stays as it is"))
+                }
+                change => change,
+            },
             _ if lost.contains(cluster) => (Action::Lose, Note::new("Lost", "the cluster is lost")),
             (before, None) => departure(before?, after, cluster),
         };
@@ -147,7 +152,11 @@ fn departure(before: &Story, after: &Story, cluster: &str) -> (Action, Note) {
             (Action::Hold, Note::new("Replacing", "the copy stays until the other clusters can have theirs"))
         }
         Some(Departure::Kept(why)) => (Action::Hold, Note::new("Leaving", format!("the copy stays {why}"))),
-        Some(Departure::Released) => {
+        Some(Departure::Released) if after.state != State::Deleted => (
+            Action::Release,
+            Note::new("HoldsData", "it holds data, so it stays until it is placed there again or pruned"),
+        ),
+        Some(Departure::Released | Departure::Preserved) => {
             (Action::Release, Note::new("Preserved", "preserveResourcesOnDeletion keeps the copy"))
         }
         // With no step, the copy had yet to be made, or is a synced Namespace that goes with its owner.

@@ -34,8 +34,23 @@ pub struct Copy {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Departure {
     Kept(Keep),
+    /// It stays because it holds data.
     Released,
+    /// It stays because its policy asks for that.
+    Preserved,
     Removed,
+}
+
+impl Departure {
+    pub fn of(action: &Action) -> Option<Self> {
+        match action {
+            Action::Apply(_) | Action::Blocked(_) => None,
+            Action::Keep { why, .. } => Some(Self::Kept(*why)),
+            Action::Release(work, _) if work.holds_data => Some(Self::Released),
+            Action::Release(..) => Some(Self::Preserved),
+            Action::Remove(..) => Some(Self::Removed),
+        }
+    }
 }
 
 impl Findings {
@@ -74,19 +89,15 @@ impl Findings {
         std::mem::replace(self, Self { claim, ..Self::default() })
     }
 
-    fn depart(&mut self, cluster: String, departure: Departure) {
-        self.departures.insert(cluster, departure);
-    }
-
     fn record_step(&mut self, Step { cluster, action, rendered }: Step, share: Option<i32>) {
         let (blocker, is_suspended) = match action {
             // A Namespace's Work that goes back to namespace sync is told of with that.
             Action::Apply(_) if rendered.is_none() => return,
             Action::Apply(manifest) => (None, manifest.work.spec.suspend_dispatching),
             Action::Blocked(reason) => (Some(reason), false),
-            Action::Keep { why, .. } => return self.depart(cluster, Departure::Kept(why)),
-            Action::Release(_) => return self.depart(cluster, Departure::Released),
-            Action::Remove(_) => return self.depart(cluster, Departure::Removed),
+            Action::Keep { .. } | Action::Release(..) | Action::Remove(..) => {
+                return self.departures.extend(Departure::of(&action).map(|departure| (cluster, departure)));
+            }
         };
         let is_delivered = |copy: &Copy| copy.share == share && copy.blocker.is_none();
         if !(self.is_looking_ahead && self.copies.get(&cluster).is_some_and(is_delivered)) {

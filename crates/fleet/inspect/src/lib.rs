@@ -7,6 +7,7 @@
 //! - [`plan_files`] and [`plan_live`] say what files would do.
 //! - [`inherit`] says what would change if navarch took over from Karmada.
 //! - [`explain`] tells the story of one live object, and how its delivery stands.
+//! - [`outlook`] says what a drain or an unjoin would do to each copy.
 //! - [`status`] sums up a hub.
 //! - [`Watched`] answers from watch caches, and also says what the loss of a cluster would do.
 
@@ -15,6 +16,7 @@ mod assume;
 mod built_in;
 mod compare;
 mod delivery;
+mod departure;
 mod error;
 mod explain;
 mod fields;
@@ -44,6 +46,7 @@ mod world;
 pub use crate::admit::Validation;
 pub use crate::compare::{Action, Change};
 pub use crate::delivery::{Delivery, DeliveryState};
+pub use crate::departure::{Leave, Outlook, Verb, outlook};
 pub use crate::error::Error;
 pub use crate::explain::{Explanation, explain};
 pub use crate::fields::{FieldChange, between as changed_fields};

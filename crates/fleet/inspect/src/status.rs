@@ -11,6 +11,7 @@ use navarch_api::keys::{self, annotation};
 use navarch_api::policy::Policy;
 use navarch_api::rollout::{STAGED_ROLLOUT, StagedRollout};
 use navarch_api::{ObjectRef, condition, kinds};
+use navarch_planner::brake::HeldRemovals;
 use navarch_planner::{Overrides, PolicyRef};
 use navarch_runtime::{Client, Key, Resource};
 use serde::Serialize;
@@ -95,6 +96,7 @@ pub fn sum_up(clusters: Option<&[Arc<Cluster>]>, bindings: &[Arc<Binding>], rule
     let unready = |name: &str| clusters.and_then(|_| unreadiness(by_name.get(name).copied()));
     let mut problems: Vec<_> = (by_name.values().copied())
         .filter_map(cluster_trouble)
+        .chain(held_removals(bindings))
         .chain(policy_troubles(rules))
         .chain(rollout_troubles(rules))
         .collect();
@@ -146,6 +148,20 @@ pub fn controllers_stopped(lease: &Value, now: Timestamp) -> Option<String> {
 fn cluster_trouble(cluster: &Cluster) -> Option<Trouble> {
     let id = ObjectRef::new(kinds::CLUSTER.gvk(), "", cluster.name());
     Some(Trouble { id, clusters: vec![], message: unreadiness(Some(cluster))? })
+}
+
+/// One for each edit and cluster, however many objects wait.
+fn held_removals(bindings: &[Arc<Binding>]) -> impl Iterator<Item = Trouble> {
+    let mut waiting = BTreeSet::new();
+    for held in bindings.iter().map(|binding| HeldRemovals::of(binding)) {
+        waiting.extend(held.clusters().filter_map(|name| Some((name.to_owned(), held.get(name)?.describe(name)))));
+    }
+    let trouble = |(name, message): (String, String)| Trouble {
+        id: ObjectRef::new(kinds::CLUSTER.gvk(), "", &name),
+        clusters: vec![],
+        message,
+    };
+    waiting.into_iter().map(trouble)
 }
 
 /// A policy that waits for an override binds nothing, so no binding would show it.

@@ -9,11 +9,13 @@ use navarch_api::interpretation::{Answer, Question, RuleError, Shape};
 use navarch_api::work::ResourceHealth;
 use navarch_api::{Key, ObjectRef};
 use navarch_interpreter::Layer;
-use navarch_planner::{Dirty, DryRun, Existence, InFlight, Need, Needs, Outcome, Pass, Plan};
+use navarch_planner::{
+    Action, Dirty, DryRun, Existence, InFlight, Need, Needs, Outcome, Pass, Plan, StoredWork, plan_cluster_removal,
+};
 use serde_json::Value;
 
 use crate::assume::Assumed;
-use crate::findings::Findings;
+use crate::findings::{Departure, Findings};
 use crate::snapshot::Source;
 use crate::tell::{Settled, tell};
 use crate::world::World;
@@ -74,6 +76,36 @@ impl<'a> Trial<'a> {
         }
     }
 
+    pub fn is_ready(&self, cluster: &str) -> bool {
+        self.dry_run.index.is_ready(cluster)
+    }
+
+    /// Each with its template, if a binding delivers it.
+    pub fn copies_in(&self, cluster: &str) -> Vec<(ObjectRef, Option<ObjectRef>)> {
+        let index = &self.dry_run.index;
+        let template = |work: &StoredWork| Some(index.binding(work.binding.as_ref()?)?.template());
+        let delivered = self.world.snapshot.works.iter().filter_map(|work| index.work(&work.key()));
+        let delivered = delivered.filter(|work| work.cluster() == cluster);
+        delivered.filter_map(|work| Some((work.object.clone()?, template(work)))).collect()
+    }
+
+    /// Empties a Cluster that is being deleted of what the templates' own plans have left there.
+    pub fn remove_cluster(&mut self, cluster: &str) -> BTreeMap<ObjectRef, Departure> {
+        let mut departures = BTreeMap::new();
+        loop {
+            let plan = plan_cluster_removal(&self.dry_run.index, cluster, &Pass::new(0), self.dry_run.now);
+            self.dry_run.carry_out(&plan);
+            for step in &plan.clusters {
+                if let Action::Keep { work, .. } | Action::Release(work, _) | Action::Remove(work, _) = &step.action {
+                    departures.extend(work.object.clone().zip(Departure::of(&step.action)));
+                }
+            }
+            if plan.clusters.iter().all(|step| matches!(step.action, Action::Keep { .. })) {
+                return departures;
+            }
+        }
+    }
+
     async fn run(&mut self, health: ResourceHealth) {
         while let Some((_, id)) = self.queue.pop_first() {
             self.priorities.remove(&id);
@@ -86,17 +118,22 @@ impl<'a> Trial<'a> {
     }
 
     /// A move ends when its new copies are healthy. To show where it leads, they are taken to be.
+    ///
+    /// What runs no pods waits for the workloads, and what has no namespace for both, so this takes three rounds.
     async fn finish_moves(&mut self) {
-        let index = &self.dry_run.index;
-        let is_moving = |binding: &&Arc<Binding>| navarch_planner::is_moving(binding);
-        let moving = self.findings.keys().flat_map(|id| index.bindings_of(id)).filter(is_moving);
-        let works: Vec<_> = moving.flat_map(|it| index.works_of(&it.key())).map(|work| work.key.clone()).collect();
         self.findings.values_mut().for_each(Findings::look_ahead);
-        for work in works {
-            self.dry_run.answer(&work, ResourceHealth::Healthy);
+        for _ in 0..3 {
+            let index = &self.dry_run.index;
+            let moving = self.findings.keys().flat_map(|id| index.bindings_of(id));
+            let moving: Vec<_> = moving.filter(|binding| navarch_planner::is_moving(binding)).cloned().collect();
+            for binding in moving {
+                let works: Vec<_> = self.dry_run.index.works_of(&binding.key()).map(|work| work.key.clone()).collect();
+                works.iter().for_each(|work| self.dry_run.answer(work, ResourceHealth::Healthy));
+                self.enqueue(binding.template(), 0);
+            }
+            self.follow_changes();
+            self.run(ResourceHealth::Healthy).await;
         }
-        self.follow_changes();
-        self.run(ResourceHealth::Healthy).await;
     }
 
     async fn take_pass(&mut self, id: &ObjectRef) {

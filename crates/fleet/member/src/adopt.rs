@@ -13,7 +13,7 @@ use crate::Member;
 use crate::objects::Observed;
 
 /// The member's own controllers keep what they set, such as a claim's volume or a pod's node.
-const MEMBER_MANAGERS: [&str; 3] = ["kube-controller-manager", "kube-scheduler", "kubelet"];
+pub const MEMBER_MANAGERS: [&str; 3] = ["kube-controller-manager", "kube-scheduler", "kubelet"];
 
 /// Whose fields become ours.
 #[derive(Clone, Copy, PartialEq)]

@@ -1,12 +1,13 @@
 //! Writes one manifest to the member with server-side apply.
 //!
-//! An object is written only if it does not exist, is this Work's or its template's, or may be overwritten. No write
+//! An object is written only if it does not exist, is this hub's, or may be overwritten. No write
 //! is sent while the object already holds everything that the manifest sets.
 
 use std::sync::Arc;
 
 use navarch_api::keys::{annotation, label};
 use navarch_api::policy::ConflictResolution;
+use navarch_api::removal::delivered_by;
 use navarch_runtime::{Cache, Error, Key, Patch, aside, covers};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
@@ -96,11 +97,14 @@ impl Member {
         let live = if cache.is_synced() && !copy.failed { cache.get(&key) } else { self.read(cache, &key).await? };
         let live = match live {
             Some(live) => live,
-            None => match self.write(cache, &key, with(manifest.clone(), "resourceVersion", NO_VERSION), copy).await {
-                Ok(()) => return Ok(Change::Created),
-                Err(error) if error.is_conflict() => self.read(cache, &key).await?.ok_or(error)?,
-                Err(error) => return Err(Failure::Create(error)),
-            },
+            None => {
+                let new = with(self.signed(manifest.clone(), delivery), "resourceVersion", NO_VERSION);
+                match self.write(cache, &key, new, copy).await {
+                    Ok(()) => return Ok(Change::Created),
+                    Err(error) if error.is_conflict() => self.read(cache, &key).await?.ok_or(error)?,
+                    Err(error) => return Err(Failure::Create(error)),
+                }
+            }
         };
         self.update(delivery, manifest, cache, &live, copy).await
     }
@@ -126,14 +130,20 @@ impl Member {
         let desired = retained.as_ref().unwrap_or(&manifest);
         // The late write of an earlier manifest may have brought back a field that only an apply removes.
         let may_be_overwritten = copy.outcome_unknown.is_some_and(|since| since.elapsed() < IN_FLIGHT);
-        if ours && copy.applied && !may_be_overwritten && covers(&observed, desired) {
+        let is_covered = ours && covers(&observed, desired);
+        if is_covered && copy.applied && !may_be_overwritten {
             (copy.uid, copy.settled) = (Some(live.uid.clone()), Some(live.content));
             return Ok(Change::None);
         }
         let mut desired = with(desired.clone(), "uid", &live.uid);
+        // A copy that lacks the hub's mark gets it with its next real change.
+        if !is_covered || !live.delivered_by.is_empty() {
+            desired = self.signed(desired, delivery);
+        }
         if !ours || live.replaced || live.inherited {
-            self.adopt(cache, &key, &desired, if ours && !live.replaced { Taking::Karmadas } else { Taking::All })
-                .await?;
+            // The patch that released it has replaced nothing, so what others have set since stays theirs.
+            let spares_others = ours && (!live.replaced || live.released_by.is_some());
+            self.adopt(cache, &key, &desired, if spares_others { Taking::Karmadas } else { Taking::All }).await?;
         } else if let (Some(_), Some(version)) = (retained, observed["metadata"]["resourceVersion"].as_str()) {
             // Values copied from the member must not undo a change that it made since.
             desired = with(desired, "resourceVersion", version);
@@ -142,11 +152,32 @@ impl Member {
         Ok(Change::Updated)
     }
 
-    /// Whether an object without this Work's id is a copy of the same template, left by a Work that was removed by
-    /// force. `false` is for someone else's object that may be overwritten.
+    fn signed(&self, mut manifest: Value, delivery: &Delivery) -> Value {
+        if let (Some(hub), Some(id)) = (&self.context.hub, &delivery.id)
+            && let Some(Value::Object(annotations)) = manifest.pointer_mut("/metadata/annotations")
+        {
+            annotations.insert(annotation::DELIVERED_BY.to_owned(), delivered_by(hub, id).into());
+        }
+        manifest
+    }
+
+    /// Whether this hub has released the object, or wrote it for a Work that it has lost, as by a restore.
+    fn is_left_by_this_hub(&self, live: &Observed) -> bool {
+        let Some(hub) = &self.context.hub else { return false };
+        match &live.work_id {
+            Some(id) => *live.delivered_by == delivered_by(hub, id),
+            None => live.released_by.as_ref() == Some(hub),
+        }
+    }
+
+    /// Whether an object without this Work's id is the hub's all the same. `false` is for someone else's object that may
+    /// be overwritten.
     fn inherits(&self, manifest: &Value, live: &Observed, copy: &Delivered) -> Result<bool, Failure> {
         if self.is_delivered(live) {
             return Err(Failure::Contested(live.work.clone()));
+        }
+        if self.is_left_by_this_hub(live) {
+            return Ok(true);
         }
         // Two hubs that both claim it would otherwise take it from each other without end.
         if copy.applied && live.work_id.is_some() {

@@ -1,6 +1,7 @@
 //! What a member is asked to hold, and where it says what it has seen. How either is stored is not its concern.
 
 use navarch_api::observation::Observation;
+use navarch_api::removal::Removal;
 use navarch_api::{Key, Subject};
 use serde_json::Value;
 
@@ -15,6 +16,8 @@ pub struct Delivery {
     pub intent: Intent,
     /// Whether its objects stay in the member when they are no longer wanted.
     pub preserves: bool,
+    /// Why they go, once they do.
+    pub removal: Removal,
     /// Whether a policy places it. A namespace that is only synced is not placed.
     pub is_placed: bool,
     /// The namespace of its objects, in whose turn it is applied.

@@ -1,7 +1,8 @@
 //! Removes a copy that arrives after its Work has gone.
 //!
 //! A write that timed out, or whose sender was killed, may still be on its way. If the Work is deleted meanwhile, its
-//! removal finds nothing in the member, and nothing would stand for the object that then appears.
+//! removal finds nothing in the member. A Work that is known to have such a write keeps its finalizer for that long.
+//! The tombstones here are for the rest, whose sender was killed before it could know.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use crate::objects::Observed;
 
 /// How long a write of unknown outcome is expected. An API server gives up on a request after half of this.
 pub const IN_FLIGHT: Duration = Duration::from_secs(120);
-const POLL: Duration = Duration::from_secs(2);
+pub const POLL: Duration = Duration::from_secs(2);
 
 /// Where a removed delivery's object was, or would have been.
 #[derive(Clone)]
@@ -28,6 +29,11 @@ pub struct Tombstone {
 }
 
 impl Member {
+    pub(crate) fn bury(&self, tombstone: Tombstone) {
+        self.tombstones.lock().insert((tombstone.work_id.clone(), tombstone.key.clone()), tombstone);
+        self.tombstone_added.notify_one();
+    }
+
     /// It looks only at the caches, so it sends nothing while nothing comes.
     pub(crate) async fn remove_late_writes(&self) -> Infallible {
         loop {
@@ -36,7 +42,7 @@ impl Member {
             }
             tokio::time::sleep(POLL).await;
             let mut late = Vec::new();
-            self.tombstones.lock().retain(|tombstone| match self.late_write(tombstone) {
+            self.tombstones.lock().retain(|_, tombstone| match self.late_write(tombstone) {
                 Some(live) => {
                     late.push((tombstone.clone(), live));
                     true

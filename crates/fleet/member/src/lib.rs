@@ -11,12 +11,14 @@ mod late_writes;
 mod metrics;
 mod objects;
 mod observe;
+pub mod occupants;
 mod record;
+mod release;
 mod remove;
 mod replace;
 mod undelivered;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -24,7 +26,7 @@ use std::time::Duration;
 
 use navarch_api::names;
 use navarch_interpreter::Interpreter;
-use navarch_runtime::{Class, Client, Controller, Queue, Rank, Recorder, drive};
+use navarch_runtime::{Class, Client, Controller, Key, Queue, Rank, Recorder, drive};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
@@ -43,6 +45,8 @@ pub const RESYNC_DELAY: Duration = Duration::from_secs(3);
 
 /// What a member needs of the process that runs it.
 pub struct Context {
+    /// The UID of the hub's system namespace, which outlasts a restore. `None` for an agent that may not read it.
+    pub hub: Option<String>,
     pub deliveries: Box<dyn Deliveries>,
     pub rules: watch::Receiver<Arc<Interpreter>>,
     pub events: Arc<Recorder>,
@@ -64,8 +68,10 @@ pub struct Member {
     /// What this process did for each delivery. It only saves requests: the hub and the member hold all that matters.
     records: Mutex<HashMap<String, Record>>,
     undelivered: Arc<Undelivered>,
-    tombstones: Mutex<Vec<Tombstone>>,
+    tombstones: Mutex<HashMap<(String, Key), Tombstone>>,
     tombstone_added: Notify,
+    /// The UIDs of the deliveries that an earlier process began to remove, and whose objects it had never seen.
+    inherited_removals: Mutex<HashSet<String>>,
     reachable: AtomicBool,
     leaving: AtomicBool,
     /// Notified when a CRD has been written, which changes the APIs that the member serves.
@@ -90,6 +96,7 @@ impl Member {
             undelivered: Arc::default(),
             tombstones: Mutex::default(),
             tombstone_added: Notify::new(),
+            inherited_removals: Mutex::default(),
             reachable: AtomicBool::new(false),
             leaving: AtomicBool::new(false),
             wrote_crd: Notify::new(),
@@ -101,6 +108,11 @@ impl Member {
         metrics.delivering(&self.name, &self.undelivered);
         for delivery in self.context.deliveries.all() {
             self.undelivered.follow(&delivery);
+            if delivery.intent == Intent::Remove
+                && self.context.deliveries.observation(&delivery.key.name).objects.is_empty()
+            {
+                self.inherited_removals.lock().insert(delivery.uid);
+            }
         }
         let (controller, health) = (|name| Controller { name, cluster: self.name.clone() }, &metrics.health);
         let execute = |name| self.clone().execute(name);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use navarch_api::keys::{annotation, label};
+use navarch_api::removal::Released;
 use navarch_api::{Digest, Gvk, Labels, ObjectRef};
 use navarch_object::{Manager, Outline, Packed, Packer};
 use navarch_runtime::{Cache, Class, Client, Discovery, Error, FIELD_MANAGER, Key, Queue, Rank, Resource, Scope};
@@ -34,6 +35,10 @@ pub struct Observed {
     pub work_id: Option<String>,
     /// The namespace and name of that Work.
     pub work: Key,
+    /// Its annotation of that name, or nothing.
+    pub delivered_by: Box<str>,
+    /// The hub that has released it, if one has.
+    pub released_by: Option<String>,
     pub terminating: bool,
     /// Whether we hold fields of it by a write other than an apply, which an apply would not remove.
     pub replaced: bool,
@@ -59,6 +64,8 @@ impl Observed {
             uid: object.metadata("uid")?,
             work_id: labels.remove(label::WORK_ID),
             work: Key::new(note(annotation::WORK_NAMESPACE), note(annotation::WORK_NAME)),
+            delivered_by: note(annotation::DELIVERED_BY).into(),
+            released_by: Released::decode(&note(annotation::RELEASED)).map(|released| released.hub),
             terminating: object.metadata::<Option<IgnoredAny>>("deletionTimestamp")?.is_some(),
             replaced,
             inherited: object.managers.iter().any(is_karmadas),

@@ -6,24 +6,26 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use navarch_api::keys::{BOOKKEEPING_ANNOTATIONS, BOOKKEEPING_LABELS};
 use navarch_api::observation::{Observation, Outcome};
+use navarch_api::removal::Released;
 use navarch_api::{Gvk, ObjectRef};
 use navarch_runtime::{Next, Patch, Precondition};
 use serde::de::IgnoredAny;
-use serde_json::{Map, Value, json};
 use tokio::time::Instant;
 
 use crate::Member;
 use crate::apply::is_ours;
 use crate::delivery::{Delivery, Intent};
-use crate::late_writes::Tombstone;
+use crate::late_writes::{IN_FLIGHT, POLL, Tombstone};
 use crate::objects::key_in;
 use crate::record::Record;
+use crate::release::{self, Fate};
 
 #[derive(PartialEq)]
-enum Removal {
+enum Progress {
     Done,
+    /// It is not there, though a write of it may still be on its way.
+    Absent,
     /// The object has been deleted, and has finalizers of its own or a grace period.
     UnderWay,
 }
@@ -32,18 +34,29 @@ impl Member {
     pub(crate) async fn remove_all(&self, delivery: &Delivery, record: &Record) -> anyhow::Result<Next> {
         let copies = record.copies.iter().map(|copy| (&copy.object, &copy.version, copy.uid.as_deref()));
         let dropped = record.dropped.iter().map(|(object, version)| (object, version, None));
-        let mut is_under_way = false;
+        let mut all = Vec::new();
         for (object, version, uid) in copies.chain(dropped) {
-            let removal = self.remove(delivery, object, version, uid).await;
-            is_under_way |= removal.with_context(|| format!("cannot remove {object}"))? == Removal::UnderWay;
+            let progress = self.remove(delivery, object, version, uid).await;
+            all.push(progress.with_context(|| format!("cannot remove {object}"))?);
         }
-        if is_under_way && !self.leaving.load(Ordering::SeqCst) {
+        let is_leaving = self.leaving.load(Ordering::SeqCst);
+        if all.contains(&Progress::UnderWay) && !is_leaving {
             // The watch usually brings the news first.
             return Ok(Next::Retry);
+        }
+        // The Work is the only lasting record that a late copy is to be removed.
+        if all.contains(&Progress::Absent) && !is_leaving && self.awaits_late_write(delivery, record) {
+            return Ok(Next::After(POLL));
         }
         let removed = Observation { generation: delivery.generation, outcome: Some(Outcome::Removed), objects: vec![] };
         self.context.deliveries.publish(delivery, removed);
         Ok(Next::Done)
+    }
+
+    fn awaits_late_write(&self, delivery: &Delivery, record: &Record) -> bool {
+        let mut unknown = record.copies.iter().filter_map(|copy| copy.outcome_unknown);
+        let is_inherited = self.inherited_removals.lock().contains(&delivery.uid);
+        unknown.any(|since| since.elapsed() < IN_FLIGHT) || (is_inherited && self.started.elapsed() < IN_FLIGHT)
     }
 
     /// Removes the objects that earlier generations of the delivery held and this one does not.
@@ -61,30 +74,43 @@ impl Member {
         object: &ObjectRef,
         version: &str,
         written_uid: Option<&str>,
-    ) -> anyhow::Result<Removal> {
+    ) -> anyhow::Result<Progress> {
         if object.name.is_empty() {
-            return Ok(Removal::Done);
+            return Ok(Progress::Done);
         }
-        let Some(gvk) = self.served_version(&object.group_kind().at(version)).await? else { return Ok(Removal::Done) };
+        let Some(gvk) = self.served_version(&object.group_kind().at(version)).await? else { return Ok(Progress::Done) };
         let cache = self.objects.watch(&gvk).await?.context("the cluster no longer serves its kind")?;
         let (resource, key) = (cache.resource(), key_in(cache.resource(), object));
         let Some(live) = self.read(&cache, &key).await?.filter(|live| is_ours(delivery, live, written_uid)) else {
             if let (Some(id), Intent::Remove, false) = (&delivery.id, delivery.intent, delivery.preserves) {
-                self.tombstones.lock().push(Tombstone { cache, key, work_id: id.clone(), since: Instant::now() });
-                self.tombstone_added.notify_one();
+                self.bury(Tombstone { cache, key, work_id: id.clone(), since: Instant::now() });
             }
-            return Ok(Removal::Done);
+            return Ok(Progress::Absent);
         };
-        if delivery.preserves {
-            self.count_write("release");
-            self.client.patch::<IgnoredAny>(&resource.path(&key), Patch::Merge, &release_patch(&live.uid)).await?;
-            return Ok(Removal::Done);
+        self.inherited_removals.lock().remove(&delivery.uid);
+        let held = match self.fate(delivery, &live).await? {
+            Fate::Wait => return Ok(Progress::UnderWay),
+            Fate::Delete if live.terminating => return Ok(Progress::UnderWay),
+            Fate::Delete => {
+                self.count_write("delete");
+                self.client.delete(resource, &key, Precondition::Uid(&live.uid)).await?;
+                return Ok(Progress::UnderWay);
+            }
+            Fate::Preserve => None,
+            Fate::Release(held) => Some(held),
+        };
+        let hub = self.context.hub.clone().filter(|_| held.is_some());
+        let patch = release::patch(&live, hub.map(|hub| Released { hub, reason: delivery.removal }));
+        self.count_write("release");
+        self.client.patch::<IgnoredAny>(&resource.path(&key), Patch::Merge, &patch).await?;
+        if let Some(held) = held {
+            let (cluster, why) = (&self.name, delivery.removal);
+            let message = format!(
+                "{object} stays in {cluster}, since it holds {held}, though {why}; see `navarch prune {cluster}`"
+            );
+            self.context.events.note(delivery.subject.clone(), "Released", message);
         }
-        if !live.terminating {
-            self.count_write("delete");
-            self.client.delete(resource, &key, Precondition::Uid(&live.uid)).await?;
-        }
-        Ok(Removal::UnderWay)
+        Ok(Progress::Done)
     }
 
     /// A version in which the member would show an object of the kind. `None` if no such object can exist there.
@@ -100,10 +126,4 @@ impl Member {
         ensure!(served.is_some() || !silent, "API group {} of the cluster does not answer", gvk.group);
         Ok(served.map(|served| Gvk { version: served.resource.version.to_string(), ..gvk.clone() }))
     }
-}
-
-fn release_patch(uid: &str) -> Value {
-    let unset = |keys: &[&str]| keys.iter().map(|key| ((*key).to_owned(), Value::Null)).collect::<Map<_, _>>();
-    let (labels, annotations) = (unset(&BOOKKEEPING_LABELS), unset(&BOOKKEEPING_ANNOTATIONS));
-    json!({"metadata": {"uid": uid, "labels": labels, "annotations": annotations}})
 }

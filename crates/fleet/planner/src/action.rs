@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use navarch_api::binding::{Binding, TargetCluster};
+use navarch_api::keys::annotation::REMOVAL;
+use navarch_api::removal::Removal;
 use navarch_api::work::Work;
 use navarch_api::{Key, Subject};
 
@@ -84,10 +86,10 @@ pub enum Action {
         terms: Terms,
         why: Keep,
     },
-    /// The Work goes, and its copy stays in the member, no longer managed.
-    Release(Arc<StoredWork>),
-    /// The Work goes, and its copy with it.
-    Remove(Arc<StoredWork>),
+    /// The Work takes these terms and goes, and its copy stays in the member, no longer managed.
+    Release(Arc<StoredWork>, Terms),
+    /// The Work takes these terms and goes, and its copy with it.
+    Remove(Arc<StoredWork>, Terms),
 }
 
 /// A Work as it should be.
@@ -103,6 +105,8 @@ pub struct Manifest {
 pub struct Terms {
     pub suspended: bool,
     pub preserves: bool,
+    /// Set only for a copy that may hold data, once it is to go.
+    pub removal: Option<Removal>,
 }
 
 /// What the scheduler has decided for one binding.
@@ -114,6 +118,8 @@ pub struct Placement {
     pub verdicts: Vec<Verdict>,
     /// The other placement that a template without a UID may get. Only for a pass that explains.
     pub tie: Option<Vec<TargetCluster>>,
+    /// The edits that the brake has begun to hold, each with what to say of it.
+    pub braked: Vec<(Subject, String)>,
 }
 
 /// How a plan leaves one generation of a binding. The same is found again after a restart.
@@ -174,16 +180,26 @@ impl Step {
 
 impl Terms {
     pub fn of(work: &StoredWork) -> Self {
-        Self { suspended: work.suspended, preserves: work.preserves }
+        Self { suspended: work.suspended, preserves: work.preserves, removal: work.removal }
     }
 
     pub(crate) fn for_cluster(binding: &Binding, cluster: &str) -> Self {
-        Self { suspended: binding.spec.suspends(cluster), preserves: binding.spec.preserve_resources_on_deletion }
+        Self {
+            suspended: binding.spec.suspends(cluster),
+            preserves: binding.spec.preserve_resources_on_deletion,
+            removal: None,
+        }
     }
 
     pub fn apply(self, work: &mut Work) {
         work.spec.suspend_dispatching = self.suspended;
         work.spec.preserve_resources_on_deletion = self.preserves;
+        let annotations = work.metadata.annotations.get_or_insert_default();
+        match self.removal {
+            Some(removal) => annotations.insert(REMOVAL.to_owned(), removal.encode()),
+            None => annotations.remove(REMOVAL),
+        };
+        work.metadata.annotations.take_if(|annotations| annotations.is_empty());
     }
 }
 

@@ -63,8 +63,8 @@ impl DryRun {
             Action::Apply(manifest) if !manifest.is_stored => self.store_work(manifest.work.clone()),
             Action::Apply(_) | Action::Blocked(_) => {}
             Action::Keep { work, terms, .. } => self.set_terms(work, *terms),
-            Action::Release(work) | Action::Remove(work) => {
-                self.set_terms(work, Terms { preserves: matches!(action, Action::Release(_)), ..Terms::of(work) });
+            Action::Release(work, terms) | Action::Remove(work, terms) => {
+                self.set_terms(work, *terms);
                 self.delete_work(&work.key);
             }
         }
@@ -95,7 +95,7 @@ impl DryRun {
     }
 
     /// Gives a loaded binding the Works that it must have in the clusters that `is_wanted` accepts. Each is applied, and
-    /// has nothing in it but the object's name.
+    /// has nothing in it but the object's name, and whether it holds data.
     pub fn assume_works(&mut self, binding: &Binding, is_wanted: impl Fn(&str) -> bool) {
         let (resource, object) = (&binding.spec.resource, binding.template());
         let mut clusters: Vec<String> = shares(binding).into_iter().map(|share| share.name).collect();
@@ -108,7 +108,10 @@ impl DryRun {
             None => vec![(annotation::CLUSTER_BINDING_NAME, binding.name())],
         };
         let annotations: Labels = annotations.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
-        let metadata = json!({"namespace": resource.namespace, "name": resource.name});
+        let mut metadata = json!({"namespace": resource.namespace, "name": resource.name});
+        if let Some(template) = self.index.template(&object) {
+            metadata["annotations"] = json!({annotation::HOLDS_DATA: template.holds_data.to_string()});
+        }
         let manifest = json!({"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata});
         for cluster in clusters.into_iter().filter(|cluster| is_wanted(cluster)) {
             let key = work_key(&cluster, &object);

@@ -7,6 +7,7 @@
 //! Nothing here is lost by a restart: it is listed again, found again by planning, or observed again by the members.
 
 mod bindings;
+mod brake;
 mod clusters;
 mod dirty;
 mod ledger;
@@ -49,6 +50,7 @@ pub struct Index {
     works: works::Works,
     rollouts: rollouts::Rollouts,
     ledger: ledger::Ledger,
+    brake: brake::Brake,
     dirty: Vec<Dirty>,
 }
 

@@ -22,6 +22,7 @@ mod allowed;
 pub mod annotation;
 mod autoscaled;
 mod bind;
+pub mod brake;
 mod capacity;
 mod claim;
 mod dependency;

@@ -10,6 +10,7 @@ mod copies;
 mod deletion;
 mod delivery;
 mod dependencies;
+mod leaving;
 mod manifest;
 mod placement;
 mod quotas;
@@ -28,6 +29,8 @@ use navarch_api::binding::Binding;
 
 use self::binding::Draft;
 pub use self::deletion::{plan_cluster_removal, plan_orphans};
+pub(crate) use self::delivery::is_scaled;
+pub(crate) use self::leaving::{is_workload, policy_of};
 pub(crate) use self::placement::place;
 pub use self::quotas::{plan_quota, quota_status};
 pub use self::revisions::NewPart;
@@ -70,7 +73,7 @@ pub fn plan(index: &Index, template: &ObjectRef, pass: &Pass, now: Timestamp) ->
     // 4. The binding declares what the template depends on.
     let trimmed_declaration = dependencies::declare(&snapshot, &mut draft, &mut plan)?;
 
-    // 5. The scheduler chooses its clusters, with failover, failback and quota.
+    // 5. The scheduler chooses its clusters, with failover, failback, quota and the brake.
     let Draft { binding, stored, hold } = draft;
     let placement = placement::schedule(&snapshot, binding, stored, hold.is_some(), &mut plan);
     let hold = hold.or_else(|| placement.decision.withheld.clone().map(|it| Reason::QuotaExceeded(Box::new(it))));

@@ -21,7 +21,9 @@ pub enum Reason {
     TemplateNotFound,
     #[error("the template is not propagated: {0}")]
     Skipped(Skip),
-    #[error("the template has changed, and no policy claims it; a policy that selects it resumes delivery")]
+    #[error(
+        "the template or its overrides have changed, and no policy claims it; a policy that selects it resumes delivery"
+    )]
     Unclaimed,
     #[error("the policy is Lazy, and waits for the template's next change")]
     Lazy,
@@ -66,6 +68,9 @@ pub enum Reason {
     Purging(String),
     #[error("the copy there is no longer wanted, and stays {0}")]
     Leaving(Keep),
+    /// The text is [`crate::brake::HeldRemoval::describe`]'s.
+    #[error("{0}")]
+    RemovalHeld(String),
 }
 
 /// Why a copy that is no longer wanted is not removed.
@@ -83,6 +88,12 @@ pub enum Keep {
     Rebinding,
     #[error("because its namespace is synced to the cluster")]
     Synced,
+    #[error("until the workloads that leave with it have gone")]
+    Serving,
+    #[error("for a moment, in case its template is being deleted too")]
+    JustDropped,
+    #[error("until someone confirms its removal")]
+    Unconfirmed,
 }
 
 /// What a staged rollout waits for before a cluster gets the latest version.
@@ -123,6 +134,7 @@ impl Reason {
             Self::QuotaExceeded(_) => ReasonCode::QuotaExceeded,
             Self::Purging(_) => ReasonCode::Purging,
             Self::Leaving(_) => ReasonCode::Leaving,
+            Self::RemovalHeld(_) => ReasonCode::RemovalHeld,
         }
     }
 
@@ -160,7 +172,7 @@ impl Reason {
 
     /// Whether the cluster can still be expected to take the copy, which makes it too early to remove others.
     pub(crate) fn is_temporary(&self) -> bool {
-        !matches!(self, Self::ClusterNotFound | Self::NotAllowed(_))
+        !matches!(self, Self::ClusterNotFound | Self::NotAllowed(_) | Self::RemovalHeld(_))
     }
 
     /// Whether no Work can hold the object.

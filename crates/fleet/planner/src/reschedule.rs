@@ -4,12 +4,13 @@
 //! It keeps to two rules:
 //!
 //! - A move starts only if the workload has somewhere to go. Until then it stays, and a [`Wait`] says why.
-//! - In a graceful move nothing shrinks or goes until the clusters that take over are healthy at their new size.
+//! - In a move nothing shrinks or goes until the clusters that take over are healthy at their new size.
 
 mod deschedule;
 mod evict;
 mod failback;
 mod finish;
+mod hold;
 mod record;
 mod state;
 mod wait;
@@ -17,6 +18,7 @@ mod wait;
 use jiff::Timestamp;
 use navarch_api::binding::{AggregatedStatusItem, Binding, BindingSpec, GracefulEvictionTask, TargetCluster};
 use navarch_api::condition::{self, Condition};
+use navarch_api::keys::annotation::HELD_REMOVALS;
 use navarch_api::keys::condition::{SCHEDULED, SETTLED};
 use navarch_api::keys::reason;
 use navarch_api::policy::PurgeMode;
@@ -37,6 +39,8 @@ pub struct Observed<'a> {
     pub copies: Option<&'a [AggregatedStatusItem]>,
     /// Whether the template cannot be delivered, so that a new cluster would get nothing.
     pub is_undeliverable: bool,
+    /// Whether the brake keeps it in its clusters, whatever its placement says.
+    pub keeps_placement: bool,
     /// Whether something in a cluster may still need this object, as a workload needs its namespace.
     pub is_needed_in: &'a dyn Fn(&str) -> bool,
     /// The namespace's quotas, if it has any, and the spec that is counted against them so far.
@@ -97,8 +101,12 @@ fn at_placed_size(request: &Request, observed: &Observed, failure: &Failure) -> 
 }
 
 fn within_quota(request: &Request, observed: &Observed) -> Decision {
-    let decision =
-        if may_move(request) { Rescheduler::new(request, observed).run() } else { plain(request, schedule(request)) };
+    let unmoved = schedule(request);
+    let shrinks = hold::shrinks(&request.binding.spec.clusters, &unmoved.clusters);
+    let decision = match may_move(request) || shrinks {
+        true => Rescheduler::new(request, observed).run(unmoved),
+        false => plain(request, unmoved),
+    };
     let Some((allowance, counted)) = observed.quota else { return decision };
     let before = counted.map(usage).unwrap_or_default();
     let after = usage(&BindingSpec { clusters: decision.schedule.clusters.clone(), ..request.binding.spec.clone() });
@@ -171,6 +179,11 @@ impl Decision {
         }
     }
 
+    pub(crate) fn evicts_from(&self, cluster: &str) -> bool {
+        let mut tasks = self.basis.iter().flat_map(|basis| &basis.spec.graceful_eviction_tasks);
+        tasks.any(|task| task.from_cluster == cluster)
+    }
+
     /// See [`Schedule::verdicts`].
     pub fn verdicts(&self, request: &Request) -> Vec<Verdict> {
         self.schedule.verdicts(&Request { binding: self.basis.as_ref().unwrap_or(request.binding), ..*request })
@@ -184,7 +197,7 @@ fn plain(request: &Request, schedule: Schedule) -> Decision {
 /// Whether [`Observed::copies`] can matter. For most bindings it cannot, and they cost no more than scheduling does.
 pub fn may_move(Request { binding, fleet, .. }: &Request) -> bool {
     let mut clusters = binding.spec.clusters.iter().filter_map(|target| fleet.get(&target.name));
-    binding.annotation(MOVES).or(binding.annotation(FAILBACK_AFTER)).is_some()
+    [MOVES, FAILBACK_AFTER, HELD_REMOVALS].iter().any(|key| binding.annotation(key).is_some())
         || follows_health(binding)
         || clusters.any(|cluster| {
             cluster.spec.taints.iter().any(|taint| taint.effect == TaintEffect::NoExecute)
@@ -226,8 +239,8 @@ impl<'a> Rescheduler<'a> {
         Self { request, observed, plan, moves: vec![], waits: vec![], again: None }
     }
 
-    fn run(mut self) -> Decision {
-        let unmoved = schedule(self.request);
+    /// `unmoved` is where the binding would go if no move began or ended.
+    fn run(mut self, unmoved: Schedule) -> Decision {
         self.finish(&unmoved);
         let schedule = if matches!(unmoved.outcome, Outcome::Skipped(_)) {
             unmoved
@@ -238,12 +251,9 @@ impl<'a> Rescheduler<'a> {
                 .evict()
                 .or_else(|| self.stay_where_needed())
                 .or_else(|| self.fail_back())
-                .or_else(|| self.deschedule());
-            moved.unwrap_or_else(|| {
-                let (plan, schedule) = self.attempt_leniently(self.plan.clone());
-                self.plan = plan;
-                schedule
-            })
+                .or_else(|| self.deschedule())
+                .or_else(|| self.return_to_held());
+            moved.unwrap_or_else(|| self.follow_placement())
         };
         self.await_replacements(&schedule);
         let Self { plan: Plan { mut binding, record }, moves, mut waits, again, request, .. } = self;
@@ -273,21 +283,6 @@ impl<'a> Rescheduler<'a> {
         lenient.record.away = plan.record.away;
         lenient.record.away.retain(|name, _| !second.clusters.iter().any(|target| target.name == *name));
         (lenient, second)
-    }
-
-    /// Takes `plan`, and keeps every cluster that it shrinks or drops at its old size for now.
-    fn adopt_gracefully(&mut self, mut plan: Plan, schedule: &Schedule) {
-        let spec = &plan.binding.spec;
-        // A Job's completions follow its share, and cannot be changed twice.
-        for old in shares(self.request.binding).into_iter().filter(|_| !is_job(spec)) {
-            let is_evicted = spec.graceful_eviction_tasks.iter().any(|task| task.from_cluster == old.name);
-            if is_evicted {
-                plan.record.held.remove(&old.name);
-            } else if share_in(&schedule.clusters, &old.name).is_none_or(|new| new < old.replicas) {
-                plan.record.held.insert(old.name, old.replicas);
-            }
-        }
-        self.plan = plan;
     }
 
     fn copy(&self, cluster: &str) -> Option<&'a AggregatedStatusItem> {

@@ -87,6 +87,8 @@ pub enum Skipped {
     Suspended,
     #[error("no policy claims it")]
     NoPolicy,
+    #[error("its new placement takes too many objects out of a cluster, and waits to be confirmed")]
+    RemovalHeld,
 }
 
 /// A term of `clusterAffinities` that could not take the workload.

@@ -1,14 +1,15 @@
 //! The objects that run in members, as a user of the hub may see them.
 //!
-//! Members are reached through the hub's Cluster proxy, so always with the caller's own rights. Nothing here writes to
-//! a member, or prints.
+//! Members are reached through the hub's Cluster proxy, so always with the caller's own rights. Nothing here prints.
 //!
 //! - [`get`] reads any kind in many members at once.
 //! - [`promote`] has the hub take over an object that already runs in one.
+//! - [`prune`] removes what the hub has left in one, and is the only one that writes there.
 
 mod clusters;
 pub mod get;
 pub mod promote;
+pub mod prune;
 
 /// An argument names something that cannot be.
 #[derive(Debug, thiserror::Error)]

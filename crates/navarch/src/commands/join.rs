@@ -4,15 +4,17 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context;
+use jiff::Timestamp;
 use navarch_api::keys;
+use navarch_inspect::{Leave, Outlook};
 use navarch_membership::{InvalidRequest, JoinOptions, Joined, Member};
 use navarch_runtime::Client;
 use serde_json::json;
 
 use crate::connection::Connection;
-use crate::duration;
 use crate::exit::bad_input;
 use crate::output::{self, Output};
+use crate::{duration, report};
 
 const EXAMPLES: &str = "Examples:
   navarch join eu-1 --cluster-kubeconfig eu-1.yaml --cluster-region eu-west
@@ -118,12 +120,31 @@ impl Target {
     }
 
     /// The outcome is one word for programs, and a phrase for people.
-    pub fn report(&self, (word, text): (&str, &str)) -> anyhow::Result<()> {
-        let Self { name, dry_run, .. } = self;
-        match self.output.format {
-            Some(format) => format.print(&json!({"name": name, "outcome": word, "dryRun": dry_run})),
-            None => output::print(&format!("cluster/{name} {text}{}\n", if *dry_run { " (dry run)" } else { "" })),
+    pub fn report(&self, outcome: (&str, &str)) -> anyhow::Result<()> {
+        self.report_with(outcome, None)
+    }
+
+    /// The same for a cluster that leaves. A dry run also says what would become of each copy.
+    pub async fn report_departure(&self, outcome: (&str, &str)) -> anyhow::Result<()> {
+        if !self.dry_run {
+            return self.report(outcome);
         }
+        let copies = navarch_inspect::outlook(&self.hub().await?, &self.name, Leave::Fleet, Timestamp::now()).await?;
+        self.report_with(outcome, Some(copies))
+    }
+
+    fn report_with(&self, (word, text): (&str, &str), copies: Option<Vec<Outlook>>) -> anyhow::Result<()> {
+        let Self { name, dry_run, .. } = self;
+        let Some(format) = self.output.format else {
+            let (suffix, copies) =
+                (if *dry_run { " (dry run)" } else { "" }, report::outlook(&copies.unwrap_or_default()));
+            return output::print(&format!("cluster/{name} {text}{suffix}\n{copies}"));
+        };
+        let mut result = json!({"name": name, "outcome": word, "dryRun": dry_run});
+        if let Some(copies) = copies {
+            result["copies"] = json!(copies);
+        }
+        format.print(&result)
     }
 }
 

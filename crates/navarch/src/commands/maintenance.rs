@@ -3,15 +3,17 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
+use jiff::Timestamp;
+use navarch_inspect::{Leave, Outlook, Verb};
 use navarch_membership::maintenance::{self, Maintenance, Remaining};
 use navarch_runtime::Client;
 use serde_json::json;
 
 use super::join::classify;
 use crate::connection::Connection;
-use crate::duration;
 use crate::output::{self, Output};
 use crate::table::Table;
+use crate::{duration, report};
 
 const POLL: Duration = Duration::from_millis(500);
 
@@ -53,6 +55,9 @@ pub async fn uncordon(args: Args) -> anyhow::Result<()> {
 
 pub async fn drain(DrainArgs { args, timeout }: DrainArgs) -> anyhow::Result<()> {
     let (hub, start) = (args.enter(Maintenance::Draining).await?, Instant::now());
+    if args.dry_run {
+        return args.foretell(&hub).await;
+    }
     let mut shown = Vec::new();
     loop {
         let remaining = match maintenance::remaining(&hub, &args.cluster).await {
@@ -63,7 +68,7 @@ pub async fn drain(DrainArgs { args, timeout }: DrainArgs) -> anyhow::Result<()>
             remaining => remaining.with_context(|| format!("cannot see what is left in {}", args.cluster))?,
         };
         let leaving = remaining.iter().filter(|it| !it.stays).count();
-        if leaving == 0 || args.dry_run {
+        if leaving == 0 {
             return args.report("drained", &remaining);
         }
         if start.elapsed() >= timeout {
@@ -94,6 +99,17 @@ impl Args {
         let hub = self.hub.client().await?;
         maintenance::enter(&hub, &self.cluster, state, self.dry_run).await.map_err(classify)?;
         Ok(hub)
+    }
+
+    async fn foretell(&self, hub: &Client) -> anyhow::Result<()> {
+        let cluster = &self.cluster;
+        let copies = navarch_inspect::outlook(hub, cluster, Leave::Drain, Timestamp::now()).await?;
+        let Some(format) = self.output.format else {
+            return output::print(&format!("cluster/{cluster} drained (dry run)\n{}", report::outlook(&copies)));
+        };
+        let entry = |it: &Outlook| json!({"object": it.object, "action": it.action, "stays": it.action == Verb::Keep, "why": it.why});
+        let remaining = Vec::from_iter(copies.iter().map(entry));
+        format.print(&json!({"cluster": cluster, "result": "drained", "dryRun": true, "remaining": remaining}))
     }
 
     fn report(&self, result: &str, remaining: &[Remaining]) -> anyhow::Result<()> {

@@ -22,6 +22,7 @@ mod migrate;
 mod operator;
 mod plan;
 mod promote;
+mod prune;
 mod register;
 mod renew_certificates;
 mod rollout;
@@ -74,13 +75,13 @@ pub enum Command {
     Rollout(rollout::Args),
     /// Add a cluster to the fleet
     Join(join::Args),
-    /// Remove a cluster from the fleet, and what the hub delivered to it
+    /// Remove a cluster from the fleet, and what the hub delivered to it, but for data
     Unjoin(unjoin::Args),
     /// Manage the tokens with which clusters register themselves
     Token(token::Args),
     /// Add the current cluster to a fleet whose hub cannot reach it, or must hold no credential of it
     Register(register::Args),
-    /// Remove a registered cluster from the fleet, with its agent and what that delivered
+    /// Remove a registered cluster from the fleet, with its agent and what that delivered, but for data
     Unregister(unregister::Args),
     /// Apply a registered cluster's Works and report on them, in the foreground
     Agent(agent::Args),
@@ -97,6 +98,8 @@ pub enum Command {
     /// Open a cordoned or drained cluster again
     #[command(after_help = "Example:\n  navarch uncordon eu-1")]
     Uncordon(maintenance::Args),
+    /// List what the hub has released or holds back in a cluster, and remove it
+    Prune(prune::Args),
     /// Show what a kind's rules answer for an object, or check Lua scripts
     Interpret(interpret::Args),
     /// Print the CustomResourceDefinitions that navarch installs
@@ -144,6 +147,7 @@ impl Command {
             Self::Cordon(args) => maintenance::cordon(args).await,
             Self::Drain(args) => maintenance::drain(args).await,
             Self::Uncordon(args) => maintenance::uncordon(args).await,
+            Self::Prune(args) => prune::run(args).await,
             Self::Interpret(args) => interpret::run(args).await,
             Self::Crds(args) => crds::run(args).await,
             Self::Completion(args) => completion::run(args).await,

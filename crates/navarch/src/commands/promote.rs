@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::ArgAction;
 use navarch_proxy::promote::{PolicyChoice, Promotion, Request, Step};
-use navarch_runtime::{Client, Key};
+use navarch_runtime::Key;
 use serde_json::json;
 
 use super::get::classify;
@@ -80,7 +80,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let policy = args.policy_name.clone();
     let request = Request {
         cluster: args.cluster.clone(),
-        member: args.member().await?,
+        member: args.hub.member(&args.cluster_kubeconfig, &args.cluster_context).await?,
         key: Key::new(args.object.namespace(&hub), name),
         kind,
         dependencies: args.dependencies,
@@ -108,14 +108,6 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 impl Args {
-    async fn member(&self) -> anyhow::Result<Option<Client>> {
-        if self.cluster_kubeconfig.is_none() && self.cluster_context.is_none() {
-            return Ok(None);
-        }
-        let kubeconfig = self.cluster_kubeconfig.clone().or_else(|| self.hub.kubeconfig.clone());
-        Connection { kubeconfig, context: self.cluster_context.clone() }.client().await.map(Some)
-    }
-
     fn report(&self, promotion: &Promotion) -> anyhow::Result<()> {
         let cluster = &self.cluster;
         let (result, text) = match promotion {

@@ -37,9 +37,11 @@ pub async fn run(Args { target, wait, force }: Args) -> anyhow::Result<()> {
     if member.is_none() && unjoined != Unjoined::NotAMember {
         output::note("The hub's accounts stay in the cluster. To delete them, run this with --cluster-kubeconfig.");
     }
-    target.report(match unjoined {
-        Unjoined::Removed => ("Removed", "unjoined"),
-        Unjoined::Forced => ("Abandoned", "unjoined by force; objects that the hub delivered may remain in it"),
-        Unjoined::NotAMember => ("NotAMember", "is not a member"),
-    })
+    target
+        .report_departure(match unjoined {
+            Unjoined::Removed => ("Removed", "unjoined"),
+            Unjoined::Forced => ("Abandoned", "unjoined by force; objects that the hub delivered may remain in it"),
+            Unjoined::NotAMember => ("NotAMember", "is not a member"),
+        })
+        .await
 }

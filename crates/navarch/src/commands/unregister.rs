@@ -46,9 +46,11 @@ pub async fn run(Args { target, namespace, wait, force }: Args) -> anyhow::Resul
             "The agent stays in the cluster, with no rights. To delete it, run this with --cluster-kubeconfig.",
         );
     }
-    target.report(match outcome {
-        Unjoined::Removed => ("Removed", "unregistered"),
-        Unjoined::Forced => ("Abandoned", "unregistered; objects that its agent delivered may remain in it"),
-        Unjoined::NotAMember => ("NotAMember", "is not a member"),
-    })
+    target
+        .report_departure(match outcome {
+            Unjoined::Removed => ("Removed", "unregistered"),
+            Unjoined::Forced => ("Abandoned", "unregistered; objects that its agent delivered may remain in it"),
+            Unjoined::NotAMember => ("NotAMember", "is not a member"),
+        })
+        .await
 }

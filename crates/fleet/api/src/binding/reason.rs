@@ -16,6 +16,7 @@ pub enum ReasonCode {
     AwaitingRollout,
     EarlierRevision,
     Leaving,
+    RemovalHeld,
 
     ApplyFailed,
     TemplateNotFound,
@@ -58,7 +59,8 @@ impl ReasonCode {
             | Self::Purging
             | Self::AwaitingRollout
             | Self::EarlierRevision
-            | Self::Leaving => Severity::Held,
+            | Self::Leaving
+            | Self::RemovalHeld => Severity::Held,
             _ => Severity::Failed,
         }
     }

@@ -9,6 +9,7 @@ use navarch_api::overrides::Override;
 use navarch_api::policy::Policy;
 use navarch_api::validate::{self, Fault};
 use navarch_api::warnings;
+use navarch_planner::brake::Edit;
 use navarch_runtime::{Resource, Scope};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -20,6 +21,8 @@ use navarch_runtime::serving::Failure;
 pub(super) struct Findings {
     pub faults: Vec<Fault>,
     pub warnings: Vec<Fault>,
+    /// Warnings of the removals that the edit causes, and that wait to be confirmed.
+    pub held: Vec<String>,
 }
 
 pub(super) async fn check(admission: &Admission, request: &Request) -> Result<Findings, Failure> {
@@ -34,6 +37,9 @@ pub(super) async fn check(admission: &Admission, request: &Request) -> Result<Fi
             found
                 .warnings
                 .extend(admission.selectable.check(&policy.spec.resource_selectors, policy.namespace()).await);
+            if found.faults.is_empty() {
+                found.held = (admission.warn)(&Edit::Policy(policy.into()));
+            }
         }
         "OverridePolicy" | "ClusterOverridePolicy" => {
             let Some::<Override>(policy) = found.read(request, validate::overrides) else { return Ok(found) };
@@ -56,7 +62,10 @@ pub(super) async fn check(admission: &Admission, request: &Request) -> Result<Fi
                 found.read(request, validate::taint_policy).iter().flat_map(warnings::taint_policy).collect();
         }
         "Remedy" => found.warnings = found.read(request, |_| Vec::new()).iter().flat_map(warnings::remedy).collect(),
-        "Cluster" => drop(found.read(request, validate::cluster)),
+        "Cluster" => {
+            let Some(cluster) = found.read(request, validate::cluster) else { return Ok(found) };
+            found.held = (admission.warn)(&Edit::Cluster(cluster.into()));
+        }
         "ResourceInterpreterWebhookConfiguration" => drop(found.read(request, validate::webhook_configuration)),
         "ResourceInterpreterCustomization" => {
             if let Some(new) = found.read(request, |_| Vec::new())

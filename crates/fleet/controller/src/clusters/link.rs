@@ -8,7 +8,7 @@ use base64::Engine;
 use futures::FutureExt;
 use navarch_api::Labels;
 use navarch_api::cluster::{Cluster, ClusterSyncMode};
-use navarch_api::keys::secret;
+use navarch_api::keys::{namespace, secret};
 use navarch_member::{Context, Member};
 use navarch_membership::pull::Identity;
 use navarch_runtime::{Cache, Client, Key, Recorder, Resource, Scope, TokenAccess, together};
@@ -110,7 +110,9 @@ impl Linker {
 
     async fn serve(&self, name: &str, client: Client, monitor: &mut Monitor) -> Infallible {
         let (client, entry) = (client.fenced_like(&self.client), self.entry(name));
+        let hub = self.index.read().namespace(namespace::SYSTEM).map(|system| system.template.facts.uid.clone());
         let context = Context {
+            hub,
             deliveries: Box::new(ClusterWorks { index: self.index.clone(), cluster: name.to_owned() }),
             rules: self.rules.subscribe(),
             events: self.events.clone(),

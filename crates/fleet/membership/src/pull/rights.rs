@@ -38,6 +38,8 @@ pub async fn grant(hub: &Client, cluster: &Cluster, agent: &Identity) -> anyhow:
         rule(kinds::CONFIG_GROUP, &rules, &[], &read),
         // A custom kind's health and scale field follow from its definition.
         rule(&Resource::CRDS.group, &[&Resource::CRDS.plural], &[], &read),
+        // Its UID is the hub's name on every copy.
+        rule("", &["namespaces"], &[namespace::SYSTEM], &["get"]),
         rule(&CSRS.group, &[&CSRS.plural], &[], &["create", "get"]),
     ]);
     let on_works = json!([

@@ -13,7 +13,8 @@ use super::multimap::MultiMap;
 use super::{Dirty, Index, Urgency, in_namespace};
 use crate::action::{Placement, Plan, Progress};
 use crate::dependency::declared_dependencies;
-use crate::reason::Reason;
+use crate::plan::is_workload;
+use crate::reason::{Keep, Reason};
 use crate::reschedule::follows_health;
 use crate::schedule::{Outcome, Skipped};
 use crate::stored::StoredTemplate;
@@ -24,6 +25,8 @@ pub(super) struct Bindings {
     pub by_template: MultiMap<ObjectRef, Key>,
     /// The bindings that depend on an object. One that selects by label is filed under an empty name.
     pub by_dependency: MultiMap<ObjectRef, Key>,
+    /// The bindings that keep a copy until the workloads that leave with it have gone.
+    serving: BTreeSet<Key>,
 }
 
 struct Entry {
@@ -34,6 +37,8 @@ struct Entry {
     awaits_member: bool,
     /// Whether its stored status stands in for observations that this index will never have.
     trusts_status: bool,
+    /// When more than its status last changed, as far as this process has seen.
+    changed_at: Timestamp,
 }
 
 impl Index {
@@ -102,6 +107,15 @@ impl Index {
             return self.dirty.push(Dirty::Status(key.clone()));
         }
         self.bindings.by_template.refile(key, old.map(Binding::template), new.map(Binding::template));
+        if let Some(entry) = self.bindings.all.get_mut(key) {
+            entry.changed_at = now;
+        } else {
+            self.bindings.serving.remove(key);
+        }
+        if old.is_some_and(is_workload) {
+            self.mark_serving(&key.namespace);
+        }
+        self.refile_held(key, old, new);
         self.refresh_unbound(key);
         self.account_for(key, old, new, now);
         self.mark_quotas(&key.namespace);
@@ -125,6 +139,11 @@ impl Index {
             && let Some(entry) = self.bindings.all.get_mut(&progress.binding)
         {
             entry.awaits_member = progress.awaits_member;
+            if progress.clusters.iter().any(|(_, reason)| *reason == Some(Reason::Leaving(Keep::Serving))) {
+                self.bindings.serving.insert(progress.binding.clone());
+            } else {
+                self.bindings.serving.remove(&progress.binding);
+            }
         }
     }
 
@@ -147,6 +166,20 @@ impl Index {
         if is_oversized && before.as_deref() != Some(progress) {
             self.mark_parents(&template);
         }
+    }
+
+    pub(crate) fn changed_at(&self, binding: &Binding) -> Timestamp {
+        self.bindings.all.get(&binding.key()).map_or(Timestamp::UNIX_EPOCH, |entry| entry.changed_at)
+    }
+
+    /// Marks what stays for the workloads of a namespace, and what stays for those of any.
+    pub(super) fn mark_serving(&mut self, namespace: &str) {
+        let within = |namespace| {
+            self.bindings.serving.range(Key::new(namespace, "")..).take_while(move |key| key.namespace == namespace)
+        };
+        let serving = within(namespace).chain(within("")).filter_map(|key| self.binding(key));
+        let templates: Vec<_> = serving.map(|binding| binding.template()).collect();
+        self.mark_templates(templates, Urgency::Recheck);
     }
 
     pub(super) fn awaits_member(&self, binding: &Key) -> bool {
@@ -199,7 +232,14 @@ impl Index {
             entry.trusts_status &= entry.binding.spec == binding.spec;
             return Some(std::mem::replace(&mut entry.binding, binding));
         }
-        let entry = Entry { binding, scheduling: None, progress: None, awaits_member: false, trusts_status: false };
+        let entry = Entry {
+            binding,
+            scheduling: None,
+            progress: None,
+            awaits_member: false,
+            trusts_status: false,
+            changed_at: Timestamp::UNIX_EPOCH,
+        };
         all.insert(key.clone(), entry).map(|entry| entry.binding)
     }
 

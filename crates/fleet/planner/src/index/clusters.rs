@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use navarch_api::binding::Binding;
 use navarch_api::cluster::Cluster;
+use navarch_api::keys::annotation::CONFIRM_REMOVAL;
 use navarch_api::keys::condition::READY;
 use navarch_api::{Gvk, ObjectRef, condition};
 
@@ -49,6 +50,7 @@ impl Index {
         let is_retargeted = !old.zip(new).is_some_and(|(old, new)| is_same_target(old, new));
         let has_flipped = old.map(Cluster::is_ready) != new.map(Cluster::is_ready);
         if is_retargeted {
+            self.brake.counts.clear();
             self.mark_concerned(name, [old, new]);
             self.mark_unbound_works(name);
         }
@@ -101,6 +103,7 @@ impl Index {
 /// Whether the two versions differ at most in their capacity and conditions.
 fn is_same_target(old: &Cluster, new: &Cluster) -> bool {
     old.labels() == new.labels()
+        && old.annotation(CONFIRM_REMOVAL) == new.annotation(CONFIRM_REMOVAL)
         && old.spec == new.spec
         && old.is_terminating() == new.is_terminating()
         && old.status.api_enablements == new.status.api_enablements

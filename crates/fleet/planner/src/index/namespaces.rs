@@ -64,6 +64,11 @@ impl Index {
             self.mark_templates(templates, Urgency::New);
             self.mark_quotas(name);
         }
+        let terms = |it: &Option<Arc<StoredNamespace>>| it.as_ref().map(|it| (it.removal_limit, it.allowed.clone()));
+        if old.is_some() && terms(&old) != terms(&new) {
+            self.brake.counts.clear();
+            self.mark_held();
+        }
         let concerned = if name == namespace::SYSTEM { self.namespace_names() } else { vec![name.to_owned()] };
         for namespace in concerned {
             self.mark_autoscalers(&namespace);

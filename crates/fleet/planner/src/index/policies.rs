@@ -42,6 +42,10 @@ impl Index {
             Some(policy) => self.policies.insert(policy.clone()),
             None => self.policies.remove(key.scope(), &key.name),
         };
+        self.brake.counts.clear();
+        if new.as_ref().is_some_and(|policy| policy.annotation(annotation::CONFIRM_REMOVAL).is_some()) {
+            self.mark_held();
+        }
         if new.as_ref().is_some_and(|policy| policy.spec.schedule_priority.is_some()) {
             self.prioritised.insert(key.clone());
         } else {

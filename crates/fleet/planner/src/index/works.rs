@@ -10,6 +10,7 @@ use navarch_api::{Key, names};
 use super::multimap::MultiMap;
 use super::tracked::TrackedWork;
 use super::{Dirty, Index, Urgency, in_namespace};
+use crate::plan::is_workload;
 use crate::reschedule::follows_health;
 use crate::stored::{StoredWork, WorkState};
 
@@ -137,6 +138,9 @@ impl Index {
             }
             if work.terminating || new.is_none() {
                 self.mark_dependencies(&binding);
+                if is_workload(&binding) {
+                    self.mark_serving(work.object_namespace());
+                }
             }
         }
         self.mark_rollouts_of_work(work, true);
@@ -174,4 +178,5 @@ impl Index {
 fn is_same_order(old: &StoredWork, new: &StoredWork) -> bool {
     (&old.uid, &old.id, old.generation, old.terminating) == (&new.uid, &new.id, new.generation, new.terminating)
         && (old.has_finalizer, &old.binding, &old.part) == (new.has_finalizer, &new.binding, &new.part)
+        && old.removal == new.removal
 }

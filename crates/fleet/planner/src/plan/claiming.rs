@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
+use navarch_api::Key;
 use navarch_api::binding::Binding;
 
+use super::deletion::is_claimed;
 use super::snapshot::Snapshot;
 use crate::action::{ClaimChange, Explanation, Plan};
+use crate::annotation::TEMPLATE_DIGEST;
 use crate::claim::{Activation, Claim, ClaimReason, Policies, Release, claim};
 use crate::pass::{Need, Needs};
 use crate::skips::Skip;
@@ -45,6 +48,22 @@ pub fn claim_template(snapshot: &Snapshot, own: Option<&Arc<Binding>>, plan: &mu
         });
     }
     Ok(Claimed { claim: chosen, activation, skip })
+}
+
+/// Whether the binding has lost its policy, and every workload that depends on its template its policy or binding.
+pub fn is_unclaimed(snapshot: &Snapshot, binding: &Binding) -> bool {
+    let index = snapshot.index;
+    let has_lost_policy = |binding: &Binding| {
+        let template = index.template(&binding.template());
+        binding.annotation(TEMPLATE_DIGEST).is_some() && template.is_some_and(|it| !is_claimed(index, it))
+    };
+    let parents = &binding.spec.required_by;
+    let is_wanted = match binding.annotation(TEMPLATE_DIGEST) {
+        Some(_) => !has_lost_policy(binding),
+        None => parents.is_empty() || binding.spec.placement.is_some(),
+    };
+    let mut parents = parents.iter().map(|parent| index.binding(&Key::new(&parent.namespace, &parent.name)));
+    !is_wanted && parents.all(|parent| parent.is_none_or(|parent| has_lost_policy(parent)))
 }
 
 /// A claim is sticky, so a new one must not miss a better policy that was written just before the template.

@@ -5,13 +5,15 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use navarch_api::binding::Binding;
 use navarch_api::keys::{annotation, finalizer, label};
 use navarch_api::{Key, ObjectRef, kinds};
 
 use super::binding::unbound_parents;
+use super::placement::place;
 use super::removal::{self, Cause};
-use super::snapshot::local_bindings;
+use super::snapshot::{Snapshot, local_bindings};
 use crate::action::{Action, BindingChange, Plan, Progress, Step, Then};
 use crate::annotation::TEMPLATE_DIGEST;
 use crate::bind::is_own;
@@ -20,6 +22,7 @@ use crate::dependency::declared_dependencies;
 use crate::index::{Index, TrackedWork};
 use crate::pass::{Existence, Needs, Pass};
 use crate::reason::Reason;
+use crate::reschedule::Record;
 use crate::stored::StoredTemplate;
 
 /// `None` if the template exists, and none of its bindings is ending.
@@ -64,25 +67,31 @@ pub fn plan_orphans(index: &Index, binding: &Key, pass: &Pass) -> Result<Plan, N
             return Ok(Plan { retry: true, ..Plan::default() });
         }
     }
-    let clusters = remove_all(index, pass, index.works_of(binding), |_| Cause::Unbound { is_preserved: false });
+    let clusters = remove_all(index, pass, index.works_of(binding), |_| Cause::TemplateDeleted { is_preserved: false });
     Ok(Plan { clusters, ..Plan::default() })
 }
 
-/// Empties a Cluster that is being deleted.
-pub fn plan_cluster_removal(index: &Index, cluster: &str, pass: &Pass) -> Plan {
-    // Deleting a namespace in the member would take with it the objects that a policy asked to preserve.
-    let preserved = index.works_in(cluster).filter(|work| work.preserves);
-    let needed: BTreeSet<_> = preserved.map(|work| work.object_namespace()).collect();
-    let holds_preserved = |work: &TrackedWork| {
-        work.object.as_ref().is_some_and(|object| object.is_namespace() && needed.contains(object.name.as_str()))
+/// Empties a Cluster that is being deleted. A copy whose replacement is on its way is left to its template's plan.
+pub fn plan_cluster_removal(index: &Index, cluster: &str, pass: &Pass, now: Timestamp) -> Plan {
+    let is_moving = |work: &TrackedWork| {
+        let binding = work.binding.as_ref().and_then(|key| index.binding(key)).filter(|it| !it.is_terminating());
+        binding.is_some_and(|binding| is_moving_from(index, binding, cluster, now))
     };
-    let cause = |work: &TrackedWork| Cause::ClusterDeleted { holds_preserved: holds_preserved(work) };
-    // Those namespaces go first, since nothing tells them apart once the preserved Works are gone.
-    let namespaces = remove_all(index, pass, index.works_in(cluster).filter(|work| holds_preserved(work)), cause);
-    if !namespaces.is_empty() {
-        return Plan { clusters: namespaces, then: Then::PlanAgain, ..Plan::default() };
-    }
+    let cause = |work: &TrackedWork| Cause::ClusterDeleted { is_moving: is_moving(work) };
     Plan { clusters: remove_all(index, pass, index.works_in(cluster), cause), ..Plan::default() }
+}
+
+/// Whether the binding's next plan keeps its copy in the cluster until others are healthy.
+fn is_moving_from(index: &Index, binding: &Binding, cluster: &str, now: Timestamp) -> bool {
+    let reference = binding.template();
+    if index.awaits_listing(&reference.group_kind()) {
+        return true;
+    }
+    let pass = Pass::over(index, &reference, 0);
+    let Some(snapshot) = Snapshot::of(index, &reference, &pass, now) else { return false };
+    let placed = place(index, binding.clone(), Some(binding), snapshot.allowed, false, false, now).binding;
+    let is_held = Record::of(&placed).held.contains_key(cluster);
+    is_held || removal::is_evicted_gracefully(&placed, cluster)
 }
 
 /// Asks for the deletion of a deleted binding's Works, and lets the binding go. Each Work sees to its own objects.
@@ -111,8 +120,16 @@ fn finalize(
         if is_preserved && has_unpreserved_dependency(index, binding) {
             return Ok(Plan { retry: true, ..plan });
         }
-        let cause = Cause::Unbound { is_preserved };
+        let cause = match is_template_deleted(index, pass, binding, template)? {
+            Some(true) => Cause::TemplateDeleted { is_preserved },
+            Some(false) => Cause::BindingDeleted { is_preserved },
+            None => return Ok(Plan { retry: true, ..plan }),
+        };
         plan.clusters = remove_all(index, pass, index.works_of(&binding.key()), |_| cause);
+        // A deletion in the foreground waits for the binding, and so the binding waits for its copies.
+        if template.is_some_and(|it| it.awaits_dependents) && index.works_of(&binding.key()).next().is_some() {
+            return Ok(plan);
+        }
     }
     let ours = [binding.finalizer(), finalizer::DEPENDENCIES];
     if binding.metadata.finalizers.iter().flatten().any(|held| ours.contains(&held.as_str())) {
@@ -122,12 +139,34 @@ fn finalize(
     Ok(plan)
 }
 
+/// `None` if the hub cannot tell. It is asked only where data depends on the answer.
+fn is_template_deleted(
+    index: &Index,
+    pass: &Pass,
+    binding: &Binding,
+    template: Option<&StoredTemplate>,
+) -> Result<Option<bool>, Needs> {
+    let bound = binding.spec.resource.uid.as_str();
+    let is_bound = |uid: &str| bound.is_empty() || uid == bound;
+    let is_terminating = template.is_some_and(|template| template.terminating);
+    if is_terminating || !index.works_of(&binding.key()).any(|work| removal::may_hold_data(work)) {
+        return Ok(Some(template.is_none_or(|template| template.terminating || !is_bound(&template.facts.uid))));
+    }
+    Ok(match pass.lookup(&binding.template())? {
+        Existence::Present { uid } => Some(!is_bound(uid)),
+        Existence::Absent => Some(true),
+        Existence::Unknown => None,
+    })
+}
+
 /// Whether a template that has outlived its binding is about to get another, or must not lose its copies. Its Works
 /// then stay, until the next binding takes them over or [`plan_orphans`] finds the template gone.
 fn keeps_copies(index: &Index, template: &StoredTemplate, binding: &Binding) -> bool {
     let protection = template.facts.labels.get(label::DELETION_PROTECTED);
     let is_needed = !index.parents_of(template).is_empty() || !unbound_parents(index, binding).is_empty();
+    let had_policy = binding.annotation(TEMPLATE_DIGEST).is_some();
     is_claimed(index, template)
+        || had_policy
         || is_needed
         || protection.is_some_and(|value| value == label::DELETION_PROTECTED_ALWAYS)
 }

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use navarch_api::Key;
 use navarch_api::binding::Binding;
 use navarch_api::keys::annotation::DEPENDENCIES;
-use navarch_api::policy::PurgeMode;
+use navarch_api::policy::{self, PurgeMode};
 
 use super::binding::without_status;
 use super::manifest::Renderer;
@@ -18,7 +18,6 @@ use crate::action::{Action, BindingChange, Placement, Plan, Progress, Step, Then
 use crate::index::TrackedWork;
 use crate::pass::Needs;
 use crate::reason::{Keep, Reason};
-use crate::render::Share;
 use crate::reschedule::shares;
 use crate::schedule::{Outcome, Skipped};
 
@@ -87,7 +86,7 @@ pub fn deliver(
                 None
             }
             Action::Blocked(reason) => Some(reason.clone()),
-            Action::Keep { .. } | Action::Release(_) | Action::Remove(_) => None,
+            Action::Keep { .. } | Action::Release(..) | Action::Remove(..) => None,
         };
         delivery.clusters.insert(cluster.clone(), reason);
     }
@@ -98,11 +97,16 @@ pub fn deliver(
             _ if is_purged(work) => Cause::Purged { binding },
             Some(None) => Cause::Renamed { binding, is_replaced },
             Some(Some(_)) => Cause::Renamed { binding, is_replaced: false },
-            None => Cause::Moved { binding, is_replaced },
+            None => Cause::Moved { binding, is_replaced, now: snapshot.now },
         };
         let action = removal::decide(index, snapshot.pass, work, cause);
         if let Action::Keep { why, .. } = &action {
-            delivery.clusters.entry(work.cluster().to_owned()).or_default().get_or_insert(Reason::Leaving(*why));
+            let reason = renderer.held_removal(work.cluster()).unwrap_or(Reason::Leaving(*why));
+            delivery.clusters.entry(work.cluster().to_owned()).or_default().get_or_insert(reason);
+            if *why == Keep::JustDropped {
+                let due = index.changed_at(binding) + removal::DROP_DELAY;
+                plan.requeue_at = Some(plan.requeue_at.map_or(due, |earlier| earlier.min(due)));
+            }
         }
         steps.push(Step::new(work.cluster(), action));
     }
@@ -135,7 +139,9 @@ impl Delivery {
             plan.then = Then::PlanAgain;
         }
         let outcome = &placement.decision.schedule.outcome;
-        if matches!(outcome, Outcome::Failed(_) | Outcome::Skipped(Skipped::Suspended)) && !is_scaled(binding) {
+        if matches!(outcome, Outcome::Failed(_) | Outcome::Skipped(Skipped::Suspended))
+            && !is_scaled(binding, binding.spec.placement.as_ref())
+        {
             for reason in self.clusters.values_mut() {
                 reason.get_or_insert(Reason::Unscaled);
             }
@@ -175,12 +181,12 @@ fn is_purged_directly(binding: &Binding, cluster: &str) -> bool {
     tasks.any(|task| task.from_cluster == cluster && task.purge_mode.is_some_and(PurgeMode::is_direct))
 }
 
-/// Whether the clusters' shares are those of the binding's replica count.
-fn is_scaled(binding: &Binding) -> bool {
+/// Whether the clusters' shares are those of the binding's replica count, under this placement.
+pub fn is_scaled(binding: &Binding, placement: Option<&policy::Placement>) -> bool {
     let wanted = i64::from(binding.spec.replicas);
     let mut shares = binding.spec.clusters.iter().map(|target| i64::from(target.replicas));
-    match Share::of(&binding.spec) {
-        Share::Divided(_) => shares.sum::<i64>() == wanted,
-        Share::Whole => shares.all(|share| share == wanted),
+    match placement.is_some_and(policy::Placement::is_divided) {
+        true => shares.sum::<i64>() == wanted,
+        false => shares.all(|share| share == wanted),
     }
 }

@@ -7,11 +7,13 @@ use navarch_api::rollout::PART_ANNOTATION;
 use navarch_api::{Key, Labels, ObjectRef, names};
 use serde_json::Value;
 
+use super::claiming::is_unclaimed;
 use super::dependencies::Awaited;
 use super::snapshot::Snapshot;
 use super::staging::{Source, Staging};
 use super::unbound::is_synced_namespace;
 use crate::action::{Action, Manifest, Step, Terms};
+use crate::brake::HeldRemovals;
 use crate::index::TrackedWork;
 use crate::pass::Needs;
 use crate::reason::{MAX_DEPTH, Reason};
@@ -37,13 +39,21 @@ pub struct Renderer<'a> {
     pub staging: Staging<'a>,
     awaited: Awaited<'a>,
     tolerance: Tolerance,
+    held: HeldRemovals,
+    /// Whether no policy stands behind the copies any more, so that none may change.
+    is_unclaimed: bool,
 }
 
 impl<'a> Renderer<'a> {
     pub fn new(snapshot: &'a Snapshot<'a>, binding: &'a Binding) -> Result<Self, Needs> {
         let (staging, awaited) = (Staging::of(snapshot)?, Awaited::by(snapshot.index, binding));
-        let tolerance = Tolerance::of(binding, snapshot.facts());
-        Ok(Self { snapshot, binding, key: binding.key(), staging, awaited, tolerance })
+        let (held, is_unclaimed) = (HeldRemovals::of(binding), is_unclaimed(snapshot, binding));
+        let tolerance = if is_unclaimed { Tolerance::Claim } else { Tolerance::of(binding, snapshot.facts()) };
+        Ok(Self { snapshot, binding, key: binding.key(), staging, awaited, tolerance, held, is_unclaimed })
+    }
+
+    pub fn held_removal(&self, cluster: &str) -> Option<Reason> {
+        self.held.get(cluster).map(|held| Reason::RemovalHeld(held.describe(cluster)))
     }
 
     /// `replicas` is the cluster's share, if it has one. `hold` is what blocks every cluster.
@@ -52,7 +62,8 @@ impl<'a> Renderer<'a> {
         let Some(cluster) = self.snapshot.index.open_cluster(name) else {
             return Ok(blocked(hold.cloned().unwrap_or(Reason::ClusterNotFound)));
         };
-        let obstacle = hold.cloned().or_else(|| self.snapshot.allowed.check(cluster).err().map(Reason::NotAllowed));
+        let obstacle = self.held_removal(name).or(hold.cloned());
+        let obstacle = obstacle.or_else(|| self.snapshot.allowed.check(cluster).err().map(Reason::NotAllowed));
         // An explanation shows what a blocked cluster would get.
         let explains = self.snapshot.pass.explains;
         if let (Some(reason), false) = (&obstacle, explains) {
@@ -114,6 +125,9 @@ impl<'a> Renderer<'a> {
             return Err(rejection.clone());
         }
         let manifest = self.stamp(cluster, key, existing, rendered, source);
+        if self.is_unclaimed && !manifest.is_stored && self.changes_copy(cluster, &manifest) {
+            return Err(Reason::Unclaimed);
+        }
         if manifest.is_stored || manifest.work.spec.suspend_dispatching {
             return Ok(manifest);
         }
@@ -121,6 +135,12 @@ impl<'a> Renderer<'a> {
             Some(dependency) => Err(Reason::AwaitingDependency(Box::new(dependency))),
             None => Ok(manifest),
         }
+    }
+
+    /// A Work without an id is one that a dry run has only assumed, and says nothing of the copy.
+    fn changes_copy(&self, cluster: &str, wanted: &Manifest) -> bool {
+        let mut works = self.works_in(cluster).filter(|work| !work.terminating && work.id.as_deref() != Some(""));
+        works.any(|work| work.full().spec.workload != wanted.work.spec.workload)
     }
 
     /// Where the Work for `object` is or belongs.

@@ -10,6 +10,7 @@ use navarch_api::keys::condition::SETTLED;
 use super::snapshot::Snapshot;
 use crate::action::{Placement, Plan};
 use crate::allowed::AllowedClusters;
+use crate::brake;
 use crate::index::Index;
 use crate::reschedule::{Observed, may_move, reschedule};
 use crate::schedule::{self, Outcome, Request, Schedule};
@@ -32,6 +33,9 @@ pub fn schedule(
     }
     for step in &decision.moves {
         plan.note(subject.clone(), step.reason(), step);
+    }
+    for (edited, message) in &placement.braked {
+        plan.warn(edited.clone(), "RemovalHeld", message);
     }
     // A wait that the binding shows already has had its Event.
     let before = stored.map(|stored| index.scheduling_of(stored)).unwrap_or_default();
@@ -68,10 +72,15 @@ pub fn place(
         // They describe the stored binding, and say nothing of one that differs.
         copies: copies.as_deref().filter(|_| stored.is_some_and(|stored| stored.spec == binding.spec)),
         is_undeliverable,
+        keeps_placement: false,
         is_needed_in: &|cluster| is_needed_in(index, &binding, cluster),
         quota: allowance.as_ref().map(|allowance| (allowance, stored.map(|stored| &stored.spec))),
     };
     let mut decision = reschedule(&request, &observed);
+    let review = stored.map(|stored| brake::review(index, stored, &binding, &decision, now)).unwrap_or_default();
+    if review.keeps_placement(&binding, &decision) {
+        decision = reschedule(&request, &Observed { keeps_placement: true, ..observed });
+    }
     // This pass finds out how the copies stand, as the first after a restart must, and the next one acts on it.
     if watched.is_some() && copies.is_none() {
         decision.again = Some(now);
@@ -81,7 +90,8 @@ pub fn place(
         false => (Vec::new(), None),
     };
     decision.apply(&mut binding);
-    Placement { binding, decision, verdicts, tie }
+    review.held.store(&mut binding);
+    Placement { binding, decision, verdicts, tie, braked: review.news }
 }
 
 /// What runs no pods leaves a cluster after the workloads of its namespace, and what has no namespace leaves last.

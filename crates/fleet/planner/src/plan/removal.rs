@@ -1,44 +1,57 @@
 //! The one place that decides whether a copy may leave a member, whatever has asked for that.
+//!
+//! A copy stays for as long as there is a [`Keep`]. After that, one that holds data is released, unless its own template
+//! is deleted. The member has one more look, at what only it can see, and can then only release what this would remove.
 
 use std::sync::Arc;
 
-use navarch_api::Key;
+use jiff::{SignedDuration, Timestamp};
 use navarch_api::binding::Binding;
 use navarch_api::policy::PurgeMode;
+use navarch_api::removal::{Removal, may_own_claims};
+use navarch_api::{Key, ObjectRef};
 
 use super::copies::is_held_by_rollout;
 use super::deletion::is_claimed;
+use super::leaving::has_leaving_workload;
 use super::unbound::{is_synced_namespace, namespace_manifest};
 use crate::action::{Action, Terms};
+use crate::brake::HeldRemovals;
+use crate::dependency::declared_dependencies;
 use crate::index::{Index, TrackedWork};
 use crate::pass::Pass;
 use crate::reason::Keep;
 use crate::stored::StoredWork;
 
+/// `helm uninstall` deletes a workload a moment before its volume claim, which must not count as dropped meanwhile.
+pub const DROP_DELAY: SignedDuration = SignedDuration::from_secs(3);
+
 /// Why a Work is no longer wanted.
 #[derive(Clone, Copy)]
 pub enum Cause<'a> {
     /// Its binding does not have the cluster any more. `is_replaced` says whether the new copies are applied.
-    Moved { binding: &'a Binding, is_replaced: bool },
+    Moved { binding: &'a Binding, is_replaced: bool, now: Timestamp },
     /// Its binding has the cluster, but this is not the Work that it wants there: an override has renamed the copy, or
     /// no Work can be made at all.
     Renamed { binding: &'a Binding, is_replaced: bool },
     /// An eviction with `purgeMode: Directly`: the copy goes before its replacement comes.
     Purged { binding: &'a Binding },
-    /// Its binding is deleted or gone. `is_preserved` says whether that or its policy asked for copies to stay.
-    Unbound { is_preserved: bool },
+    /// `is_preserved` says whether its binding or its policy asked for copies to stay.
+    TemplateDeleted { is_preserved: bool },
+    /// The same for a hand-written binding, whose template stays.
+    BindingDeleted { is_preserved: bool },
     /// Its FederatedResourceQuota no longer has an assignment for the cluster.
     Unassigned,
-    /// The Cluster is being deleted. `holds_preserved` is for a Namespace in which some object is to stay.
-    ClusterDeleted { holds_preserved: bool },
+    /// The Cluster is being deleted. `is_moving` says whether the copy's replacement is on its way.
+    ClusterDeleted { is_moving: bool },
 }
 
 pub fn decide(index: &Index, pass: &Pass, work: &TrackedWork, cause: Cause) -> Action {
     let (stored, terms) = (Arc::clone(&work.work), terms(work, cause));
-    if let Some(why) = reason_to_keep(index, work, cause) {
+    if let Some(why) = reason_to_keep(index, pass, work, cause) {
         return Action::Keep { work: stored, terms, why };
     }
-    // Deleting a synced Namespace would empty it, so its Work goes back to namespace sync.
+    // A synced Namespace is in every cluster, so its Work goes back to namespace sync.
     if let Some(object) = work.object.as_ref().filter(|_| is_synced_namespace(work))
         && let Ok(namespace) = index.synced_namespace(&object.name)
         && let Some(cluster) = index.open_cluster(work.cluster())
@@ -48,31 +61,81 @@ pub fn decide(index: &Index, pass: &Pass, work: &TrackedWork, cause: Cause) -> A
             None => Action::Keep { work: stored, terms, why: Keep::Synced },
         };
     }
-    if terms.preserves { Action::Release(stored) } else { Action::Remove(stored) }
+    let removal = match cause {
+        Cause::TemplateDeleted { .. } => Removal::TemplateDeleted,
+        Cause::BindingDeleted { .. } => Removal::BindingDeleted,
+        _ if index.open_cluster(work.cluster()).is_none() => Removal::ClusterRemoved,
+        Cause::Purged { .. } => Removal::Purged,
+        _ => Removal::Moved,
+    };
+    // Karmada's agent knows only whether to preserve, so that is set for data too.
+    let preserves = terms.preserves || (work.holds_data && removal != Removal::TemplateDeleted);
+    let terms = Terms { preserves, removal: may_hold_data(work).then_some(removal), ..terms };
+    if preserves { Action::Release(stored, terms) } else { Action::Remove(stored, terms) }
 }
 
-fn reason_to_keep(index: &Index, work: &StoredWork, cause: Cause) -> Option<Keep> {
+/// Whether the member must be told why the copy goes, which costs a write.
+pub fn may_hold_data(work: &StoredWork) -> bool {
+    let is_holder = |object: &ObjectRef| object.is_namespace() || object.is_crd() || may_own_claims(object);
+    work.holds_data || work.object.as_ref().is_some_and(is_holder)
+}
+
+fn reason_to_keep(index: &Index, pass: &Pass, work: &StoredWork, cause: Cause) -> Option<Keep> {
     let cluster = work.cluster();
     match cause {
-        Cause::Moved { binding, is_replaced } | Cause::Renamed { binding, is_replaced } => {
-            if binding.spec.suspends(cluster) {
-                return Some(Keep::Suspended);
+        Cause::Moved { binding, is_replaced, now } => {
+            if let Some(why) = awaits_replacement(binding, cluster, is_replaced) {
+                Some(why)
+            } else if has_parent_in(index, binding, cluster) || is_held_by_rollout(index, work) {
+                Some(Keep::InUse)
+            } else if !work.holds_data && has_leaving_workload(index, binding, cluster) {
+                Some(Keep::Serving)
+            } else if may_have_unknown_parent(index, binding, cluster) {
+                Some(Keep::Rebinding)
+            } else {
+                // An explanation says where things end.
+                let is_dropped = work.holds_data && binding.spec.target_names().next().is_none() && !pass.explains;
+                (is_dropped && now < index.changed_at(binding) + DROP_DELAY).then_some(Keep::JustDropped)
             }
-            if !is_replaced {
-                return Some(Keep::Unreplaced);
-            }
-            if is_evicted_gracefully(binding, cluster) {
-                return Some(Keep::Evicting);
-            }
-            let is_moved = matches!(cause, Cause::Moved { .. });
-            if (is_moved && has_parent_in(index, binding, cluster)) || is_held_by_rollout(index, work) {
-                return Some(Keep::InUse);
-            }
-            (is_moved && may_have_unknown_parent(index, binding, cluster)).then_some(Keep::Rebinding)
+        }
+        Cause::Renamed { binding, is_replaced } => {
+            let is_in_use = || is_held_by_rollout(index, work).then_some(Keep::InUse);
+            awaits_replacement(binding, cluster, is_replaced).or_else(is_in_use)
         }
         Cause::Purged { binding } => binding.spec.suspends(cluster).then_some(Keep::Suspended),
-        Cause::Unbound { .. } => is_held_by_rollout(index, work).then_some(Keep::InUse),
-        Cause::Unassigned | Cause::ClusterDeleted { .. } => None,
+        Cause::TemplateDeleted { .. } | Cause::BindingDeleted { .. } => {
+            is_held_by_rollout(index, work).then_some(Keep::InUse)
+        }
+        Cause::Unassigned => None,
+        // Nothing can be removed from a cluster that is down, so nothing waits there.
+        Cause::ClusterDeleted { .. } if !index.is_ready(cluster) => None,
+        Cause::ClusterDeleted { is_moving: true } => Some(Keep::Evicting),
+        Cause::ClusterDeleted { is_moving: false } => {
+            let binding = index.binding(work.binding.as_ref()?)?;
+            let is_dependency = binding.spec.placement.is_none();
+            let is_needed = match is_dependency {
+                true => has_parent_in(index, binding, cluster) && declares_nothing(binding),
+                false => has_leaving_workload(index, binding, cluster),
+            };
+            is_needed.then_some(Keep::Serving)
+        }
+    }
+}
+
+/// Dependencies that wait for each other would never leave.
+fn declares_nothing(binding: &Binding) -> bool {
+    declared_dependencies(binding).is_empty()
+}
+
+fn awaits_replacement(binding: &Binding, cluster: &str, is_replaced: bool) -> Option<Keep> {
+    if HeldRemovals::of(binding).get(cluster).is_some() {
+        Some(Keep::Unconfirmed)
+    } else if binding.spec.suspends(cluster) {
+        Some(Keep::Suspended)
+    } else if !is_replaced {
+        Some(Keep::Unreplaced)
+    } else {
+        is_evicted_gracefully(binding, cluster).then_some(Keep::Evicting)
     }
 }
 
@@ -85,14 +148,14 @@ fn terms(work: &StoredWork, cause: Cause) -> Terms {
             let is_dependency = binding.spec.placement.is_none() && !binding.spec.required_by.is_empty();
             Terms { preserves: terms.preserves || (is_dependency && work.preserves), ..terms }
         }
-        Cause::Unbound { is_preserved: must_stay } | Cause::ClusterDeleted { holds_preserved: must_stay } => {
-            Terms { preserves: work.preserves || must_stay, ..Terms::of(work) }
+        Cause::TemplateDeleted { is_preserved } | Cause::BindingDeleted { is_preserved } => {
+            Terms { preserves: work.preserves || is_preserved, ..Terms::of(work) }
         }
-        Cause::Unassigned => Terms::of(work),
+        Cause::Unassigned | Cause::ClusterDeleted { .. } => Terms::of(work),
     }
 }
 
-fn is_evicted_gracefully(binding: &Binding, cluster: &str) -> bool {
+pub fn is_evicted_gracefully(binding: &Binding, cluster: &str) -> bool {
     let mut tasks = binding.spec.graceful_eviction_tasks.iter();
     tasks.any(|task| task.from_cluster == cluster && !task.purge_mode.is_some_and(PurgeMode::is_direct))
 }

@@ -128,8 +128,7 @@ impl Planner<'_> {
         let (index, mut status) = (self.index, rollout.status.clone());
         let is_successor = status.template_uid != template.stored.facts.uid && !status.policy.spec.stage_deletion;
         let is_nowhere = index.bindings_of(self.object).next().is_none() && !Copies::of(index, self.object).has_works();
-        let is_ungoverned = self.govern(template, Some(&status.policy), Activity::Changing).is_none();
-        if is_successor || is_nowhere || is_ungoverned {
+        if is_successor || is_nowhere {
             return Ok(end(rollout));
         }
         // Without a binding it would seem to be placed nowhere, and every stage to be done.

@@ -11,10 +11,11 @@ use navarch_api::policy::ConflictResolution;
 use navarch_api::{Key, Labels, ObjectRef, Subject, names};
 use serde_json::{Value, json};
 
+use super::removal::{self, Cause};
 use crate::action::{Action, Manifest, Plan, Step, Terms};
-use crate::index::Index;
+use crate::index::{Index, TrackedWork};
 use crate::pass::Pass;
-use crate::reason::Reason;
+use crate::reason::{Keep, Reason};
 use crate::render::{Rendered, Revision, Share, render, render_traced};
 use crate::stamp::{Stamp, stamp};
 use crate::stored::{StoredNamespace, StoredWork};
@@ -33,16 +34,20 @@ pub struct ProxyUsers {
 
 /// Namespace sync: each hub namespace is created in every cluster that it is allowed in, with no policy.
 ///
-/// Deleting a member's namespace deletes all that is in it, so this removes no Work. One goes only with its namespace
-/// or its cluster. An override that fails keeps the Work as it is.
+/// This removes no Work: the garbage collector does, once the namespace and all that was in it are gone. An override
+/// that fails keeps the Work as it is.
 pub fn plan_namespace(index: &Index, name: &str, cluster: &str, pass: &Pass) -> Plan {
     let mut plan = Plan::default();
+    let work = index.work(&work_key(cluster, &ObjectRef::of_namespace(name)));
+    if index.namespace(name).is_some_and(|namespace| namespace.template.terminating) {
+        plan.clusters.extend(work.filter(|work| !work.terminating).map(|work| announce_deletion(index, pass, work)));
+        return plan;
+    }
     let (Ok(namespace), Some(cluster)) = (index.synced_namespace(name), index.open_cluster(cluster)) else {
         return plan;
     };
     let has_execution_namespace = index.namespace(&names::execution_namespace(cluster.name())).is_some();
     // Where a policy places the namespace, its binding has taken the Work over.
-    let work = index.work(&work_key(cluster.name(), &ObjectRef::of_namespace(name)));
     let is_bound = work.is_some_and(|work| work.binding.is_some());
     if !has_execution_namespace || is_bound {
         return plan;
@@ -63,6 +68,15 @@ pub fn plan_namespace(index: &Index, name: &str, cluster: &str, pass: &Pass) -> 
     };
     plan.clusters.push(Step { rendered: shown, ..Step::new(cluster.name(), action) });
     plan
+}
+
+/// Gives a Work the terms on which it is to go, since the garbage collector gives none.
+fn announce_deletion(index: &Index, pass: &Pass, work: &TrackedWork) -> Step {
+    let action = match removal::decide(index, pass, work, Cause::TemplateDeleted { is_preserved: false }) {
+        Action::Release(work, terms) | Action::Remove(work, terms) => Action::Keep { work, terms, why: Keep::Synced },
+        kept => kept,
+    };
+    Step::new(work.cluster(), action)
 }
 
 /// Unified auth: lets the member's impersonator act as exactly `allowed`. What they may then do is for the member's own
@@ -182,7 +196,7 @@ impl Unbound {
         };
         stamp(&mut manifest, &marks);
         let owner = object.namespace.is_empty().then(|| owner.into_owner());
-        let terms = Terms { suspended: false, preserves: false };
+        let terms = Terms { suspended: false, preserves: false, removal: None };
         Some(WantedWork { key, id, labels, annotations, owner, manifest, terms }.over(
             existing,
             template,

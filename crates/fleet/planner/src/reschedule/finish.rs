@@ -5,30 +5,33 @@ use navarch_api::work::ResourceHealth;
 
 use super::evict::APPLICATION_FAILURE;
 use super::{Move, Rescheduler, Wait, after, share_in};
-use crate::{Outcome, Schedule, Trigger};
+use crate::{Outcome, Schedule, Skipped};
 
 /// When a replacement counts as overdue, unless its task says otherwise.
 const GRACE_PERIOD_SECONDS: i32 = 600;
 
 impl Rescheduler<'_> {
-    /// `unmoved` is where the binding would go if no move began or ended.
     pub(super) fn finish(&mut self, unmoved: &Schedule) {
         let (request, clusters) = (self.request, &self.request.binding.spec.clusters);
-        let is_replaced = unmoved.clusters == *clusters
+        // Copies that no policy claims do not change at all.
+        let may_end = unmoved.outcome != Outcome::Skipped(Skipped::NoPolicy);
+        let is_replaced = may_end
+            && unmoved.clusters == *clusters
             && !matches!(unmoved.outcome, Outcome::Failed(_))
             && self.unready(clusters).is_empty()
             && clusters.iter().any(|target| self.health(&target.name) == ResourceHealth::Healthy);
-        let is_in_fleet = |name: &str| request.fleet.get(name).is_some_and(|cluster| !cluster.is_terminating());
+        let mut held = std::mem::take(&mut self.plan.record.held);
+        held.retain(|name, _| self.can_wait_in(name) && !(may_end && self.serves_nothing(name)));
         let record = &mut self.plan.record;
+        record.held = held;
         if is_replaced {
             (record.held, record.gained, record.returning) = Default::default();
         }
-        // A changed policy is obeyed like any other, and takes the copies away that it no longer wants.
-        let is_overruled = unmoved.outcome == Outcome::Placed(Trigger::PlacementChanged);
-        record.held.retain(|name, _| is_in_fleet(name) && !is_overruled);
         for mut task in std::mem::take(&mut self.plan.binding.spec.graceful_eviction_tasks) {
             task.creation_timestamp.get_or_insert(request.now.into());
-            if is_in_fleet(&task.from_cluster) && self.goes_on(&task, is_replaced) {
+            let is_open = request.fleet.get(&task.from_cluster).is_some_and(|cluster| !cluster.is_terminating());
+            let can_wait = is_open || (self.can_wait_in(&task.from_cluster) && task.suppress_deletion.is_none());
+            if can_wait && self.goes_on(&task, is_replaced) {
                 self.plan.binding.spec.graceful_eviction_tasks.push(task);
                 continue;
             }
@@ -101,11 +104,12 @@ impl Rescheduler<'_> {
         }
     }
 
-    /// The clusters that are not healthy. One that is down is not waited for unless the move relies on it.
+    /// The clusters that are not healthy. One that does not gain is waited for only in an eviction, and while it is up.
     fn unready<'t>(&self, clusters: &'t [TargetCluster]) -> Vec<&'t String> {
-        let is_excused = |name: &String| {
-            !self.plan.record.gained.contains(name) && self.request.fleet.get(name).is_some_and(|it| !it.is_ready())
-        };
+        let (gained, is_eviction) =
+            (&self.plan.record.gained, !self.plan.binding.spec.graceful_eviction_tasks.is_empty());
+        let is_down = |name: &String| self.request.fleet.get(name).is_some_and(|it| !it.is_ready());
+        let is_excused = |name: &String| !gained.contains(name) && (!is_eviction || is_down(name));
         let names = clusters.iter().map(|target| &target.name);
         names.filter(|name| self.health(name) != ResourceHealth::Healthy && !is_excused(name)).collect()
     }

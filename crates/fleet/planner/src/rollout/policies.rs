@@ -44,8 +44,8 @@ impl RolloutPolicies {
         ranked.min_by_key(|(rank, _)| *rank).map(|(_, policy)| policy)
     }
 
-    /// The policy in force, given the one that was. An edit that takes the template out of its policy's selection
-    /// is still staged by that policy.
+    /// The policy in force, given the one that was. A change that is under way stays under that one's terms if the
+    /// policy is deleted or stops selecting the template, unless another with as good a gate takes over.
     pub fn govern(
         &self,
         template: &Template,
@@ -55,18 +55,22 @@ impl RolloutPolicies {
     ) -> Option<RecordedPolicy> {
         let best = self.select(template).map(|policy| record(policy));
         let Some(recorded) = recorded else { return best };
-        match self.find(template.namespace.as_deref(), recorded) {
-            Some(holder) => {
-                let has_escaped = holder.spec.resource_selectors == recorded.spec.resource_selectors
-                    && specificity(holder, template).is_none();
-                if has_escaped && activity == Activity::Changing { Some(record(holder)) } else { best }
+        let is_changing = activity == Activity::Changing;
+        let holder = self.find(template.namespace.as_deref(), recorded);
+        match holder {
+            Some(holder) if specificity(holder, template).is_some() => return best,
+            // The template's own edit has taken it out of the selection.
+            Some(holder) if holder.spec.resource_selectors == recorded.spec.resource_selectors => {
+                return if is_changing { Some(record(holder)) } else { best };
             }
-            None => best.or_else(|| {
-                let deleted_at = Some(recorded.deleted_at.unwrap_or(now.into()));
-                let lingering = RecordedPolicy { deleted_at, ..recorded.clone() };
-                let lingers = recorded.spec.stage_deletion && Self::expiry(&lingering).is_some_and(|end| now < end);
-                lingers.then_some(lingering)
-            }),
+            _ => {}
+        }
+        let deleted_at = holder.is_none().then(|| recorded.deleted_at.unwrap_or(now.into()));
+        let former = RecordedPolicy { deleted_at, ..recorded.clone() };
+        match best {
+            Some(best) if !is_changing || best.spec.is_gated() || !former.spec.is_gated() => Some(best),
+            _ if is_changing => Some(former),
+            _ => (former.spec.stage_deletion && Self::expiry(&former).is_some_and(|end| now < end)).then_some(former),
         }
     }
 

@@ -11,6 +11,8 @@ const SWITCHES: [&str; 2] = [annotation::SUCCESS_EVENTS, annotation::FOLLOW_AUTO
 pub struct StoredNamespace {
     pub template: StoredTemplate,
     pub allowed: AllowedClusters,
+    /// `None` if it sets none, or no number.
+    pub(crate) removal_limit: Option<usize>,
     /// Those of [`SWITCHES`] that it sets.
     switches: Vec<(&'static str, bool)>,
 }
@@ -21,7 +23,8 @@ impl StoredNamespace {
         let allowed = AllowedClusters::parse(annotations[annotation::ALLOWED_CLUSTERS].as_str());
         let switch = |key: &'static str| Some((key, annotations[key].as_str()? == "true"));
         let switches = SWITCHES.into_iter().filter_map(switch).collect();
-        Self { template: StoredTemplate::new(object), allowed, switches }
+        let removal_limit = annotations[annotation::REMOVAL_LIMIT].as_str().and_then(|text| text.trim().parse().ok());
+        Self { template: StoredTemplate::new(object), allowed, removal_limit, switches }
     }
 
     pub fn name(&self) -> &str {

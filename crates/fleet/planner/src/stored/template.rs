@@ -1,5 +1,6 @@
 //! A template as its JSON text, beside the facts that matching needs.
 
+use navarch_api::removal::holds_data;
 use navarch_api::{Digest, Key, ObjectRef, Subject};
 use navarch_object::{Packed, Packer};
 use serde_json::Value;
@@ -14,8 +15,11 @@ static PACKER: Packer = Packer::new();
 pub struct StoredTemplate {
     pub facts: Template,
     pub terminating: bool,
+    /// Whether it is being deleted in the foreground.
+    pub awaits_dependents: bool,
     /// Whether it retains its replicas only because an autoscaler targets it.
     pub is_marked: bool,
+    pub holds_data: bool,
     /// Of all its annotations, some of which the facts leave out.
     annotations: Digest,
     json: Packed,
@@ -29,9 +33,12 @@ impl StoredTemplate {
         remove(&mut object, &["metadata"], &["managedFields"]);
         let facts = Template::of(&object);
         let json = serde_json::to_vec(&object).expect("a JSON value has only string keys");
+        let finalizers = object["metadata"]["finalizers"].as_array().map_or(&[][..], Vec::as_slice);
         Self {
             terminating: !object["metadata"]["deletionTimestamp"].is_null(),
+            awaits_dependents: finalizers.iter().any(|it| it == "foregroundDeletion"),
             is_marked,
+            holds_data: holds_data(&object),
             annotations: Digest::of(&object["metadata"]["annotations"]),
             json: PACKER.pack(&facts.gvk.kind, &json),
             facts,

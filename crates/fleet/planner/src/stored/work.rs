@@ -3,6 +3,7 @@
 use navarch_api::condition::find;
 use navarch_api::keys::{annotation, condition, finalizer, label};
 use navarch_api::observation::{Observation, Outcome};
+use navarch_api::removal::{self, Removal};
 use navarch_api::rollout::PART_ANNOTATION;
 use navarch_api::work::{Work, WorkStatus};
 use navarch_api::{Gvk, Key, ObjectMeta, ObjectRef, Subject, kinds, names};
@@ -21,6 +22,10 @@ pub struct StoredWork {
     pub suspended: bool,
     /// Whether its objects stay when it is deleted.
     pub preserves: bool,
+    /// Why the hub removes it, if it has said so.
+    pub removal: Option<Removal>,
+    /// Whether deleting the object of its first manifest takes data along.
+    pub holds_data: bool,
     /// Whether nobody else is recorded as having written to it.
     pub is_ours_alone: bool,
     /// Whether it has the finalizer and the id that it needs before anything is applied for it.
@@ -76,7 +81,7 @@ impl StoredWork {
         let namespaced = work.annotation(annotation::BINDING_NAMESPACE).zip(work.annotation(annotation::BINDING_NAME));
         let global = work.annotation(annotation::CLUSTER_BINDING_NAME).map(|name| ("", name));
         let quota = work.label(label::QUOTA_NAMESPACE).zip(work.label(label::QUOTA_NAME));
-        let object = spec.workload.manifests.first().map(|manifest| identify(manifest));
+        let (object, holds_data) = spec.workload.manifests.first().map(|manifest| identify(manifest)).unzip();
         let generation = work.metadata.generation.unwrap_or_default();
         let has_finalizer = work.metadata.finalizers.iter().flatten().any(|it| it == finalizer::WORK);
         let applied = find(&work.status.conditions, condition::APPLIED);
@@ -90,6 +95,8 @@ impl StoredWork {
             has_finalizer: has_finalizer && work.permanent_id().is_some(),
             suspended: spec.suspend_dispatching,
             preserves: spec.preserve_resources_on_deletion,
+            removal: work.annotation(annotation::REMOVAL).and_then(Removal::decode),
+            holds_data: holds_data.unwrap_or_default(),
             is_ours_alone,
             binding: namespaced.or(global).map(|(namespace, name)| Key::new(namespace, name)),
             quota: quota.map(|(namespace, name)| Key::new(namespace, name)),
@@ -153,23 +160,29 @@ struct Manifests<'a> {
     manifests: Vec<&'a RawValue>,
 }
 
-/// A malformed manifest names no object.
-fn identify(manifest: &RawValue) -> ObjectRef {
+/// The manifest's object, and whether that holds data. A malformed manifest names no object.
+fn identify(manifest: &RawValue) -> (ObjectRef, bool) {
     #[derive(Deserialize, Default)]
     #[serde(default, rename_all = "camelCase")]
     struct Head {
         api_version: String,
         kind: String,
-        metadata: Name,
+        metadata: Metadata,
     }
     #[derive(Deserialize, Default)]
     #[serde(default)]
-    struct Name {
+    struct Metadata {
         namespace: Option<String>,
         name: String,
     }
     let Head { api_version, kind, metadata } = serde_json::from_str(manifest.get()).unwrap_or_default();
-    ObjectRef::new(Gvk::new(&api_version, &kind), &metadata.namespace.unwrap_or_default(), &metadata.name)
+    let object = ObjectRef::new(Gvk::new(&api_version, &kind), &metadata.namespace.unwrap_or_default(), &metadata.name);
+    // Few manifests have to be read whole for this.
+    let holds_data = match kind == "StatefulSet" || manifest.get().contains(annotation::HOLDS_DATA) {
+        true => serde_json::from_str(manifest.get()).is_ok_and(|manifest| removal::holds_data(&manifest)),
+        false => removal::is_data_kind(&object),
+    };
+    (object, holds_data)
 }
 
 /// Valid JSON fails to become a tree only if it is 128 levels deep, or has a key that the parser reserves for itself.

@@ -94,6 +94,7 @@ impl Scene {
         let (mut binding, copies) = (self.world.bound(), self.copies());
         let is_current = self.world.binding.as_ref().is_some_and(|stored| stored.spec == binding.spec);
         let observed = Observed {
+            keeps_placement: false,
             copies: is_current.then_some(&copies),
             is_undeliverable: false,
             is_needed_in: &|_| self.is_needed,
@@ -109,7 +110,7 @@ impl Scene {
 
     /// Reschedules until nothing changes. Expects each cluster's replicas, `-NAME` for each eviction, and the reason of a wait.
     #[track_caller]
-    fn expect(&mut self, expected: &str) -> &mut Self {
+    pub fn expect(&mut self, expected: &str) -> &mut Self {
         (0..3).for_each(|_| drop(self.step()));
         let settled = self.world.binding.clone();
         let decision = self.step();

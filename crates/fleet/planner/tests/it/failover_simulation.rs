@@ -57,6 +57,8 @@ fn healthy(scene: &Scene) -> BTreeMap<String, i32> {
 
 fn simulate(placement: &str, application: bool, events: &[Event]) {
     let mut scene = Scene::new(&CLUSTERS.join(" "), placement, 6);
+    // An unhealthy copy still serves.
+    scene.status = serde_json::json!({"readyReplicas": 1});
     scene.failback("2m").failover(if application {
         "application: {decisionConditions: {tolerationSeconds: 90}}"
     } else {

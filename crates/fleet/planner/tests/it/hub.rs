@@ -6,12 +6,13 @@ use std::sync::Arc;
 use jiff::SignedDuration;
 use navarch_api::binding::Binding;
 use navarch_api::interpretation::{Answer, Question};
-use navarch_api::keys::annotation::ALLOWED_CLUSTERS;
+use navarch_api::keys::annotation::{ALLOWED_CLUSTERS, REMOVAL_LIMIT};
+use navarch_api::keys::namespace::SYSTEM;
 use navarch_api::overrides::Override;
 use navarch_api::work::ResourceHealth;
 use navarch_api::{GroupKind, Gvk, Key, ObjectRef};
 use navarch_planner::{
-    DryRun, Existence, Index, Need, Needs, Pass, Plan, Shape, StoredNamespace, StoredTemplate, StoredWork, plan,
+    Action, DryRun, Existence, Index, Need, Needs, Pass, Plan, Shape, StoredNamespace, StoredTemplate, StoredWork, plan,
 };
 use serde_json::{Value, json};
 
@@ -20,7 +21,8 @@ use crate::fixture::{cluster, merge, policy, yaml};
 pub const NAMESPACE: &str = "shop";
 pub const CLUSTERS: [&str; 3] = ["a", "b", "c"];
 /// The `apiVersion` and name of each kind that is watched.
-const KINDS: [(&str, &str); 3] = [("apps/v1", "Deployment"), ("v1", "ConfigMap"), ("v1", "Namespace")];
+const KINDS: [(&str, &str); 4] = [("apps/v1", "Deployment"), ("v1", "ConfigMap"), ("v1", CLAIM), ("v1", "Namespace")];
+const CLAIM: &str = "PersistentVolumeClaim";
 
 pub fn deployment(name: &str) -> ObjectRef {
     ObjectRef::new(Gvk::new("apps/v1", "Deployment"), NAMESPACE, name)
@@ -28,6 +30,23 @@ pub fn deployment(name: &str) -> ObjectRef {
 
 pub fn config_map(name: &str) -> ObjectRef {
     ObjectRef::new(Gvk::new("v1", "ConfigMap"), NAMESPACE, name)
+}
+
+pub fn claim(name: &str) -> ObjectRef {
+    ObjectRef::new(Gvk::new("v1", CLAIM), NAMESPACE, name)
+}
+
+/// A word for each step of the plan, or its reason.
+#[track_caller]
+pub fn check(plan: Plan, expected: &str) {
+    let steps = plan.clusters.iter().map(|step| match &step.action {
+        Action::Apply(_) => format!("{}: Apply", step.cluster),
+        Action::Blocked(reason) => format!("{}: Blocked {:?}", step.cluster, reason.code()),
+        Action::Keep { why, .. } => format!("{}: Keep {why:?}", step.cluster),
+        Action::Release(..) => format!("{}: Release", step.cluster),
+        Action::Remove(..) => format!("{}: Remove", step.cluster),
+    });
+    assert_eq!(Vec::from_iter(steps).join(", "), expected);
 }
 
 pub fn quota_key() -> Key {
@@ -82,7 +101,8 @@ impl Hub {
         self.dry_run.now += SignedDuration::from_secs(seconds);
     }
 
-    /// Creates the template, or merges `fields` into it. A Deployment's `spec.config` names a ConfigMap that it needs.
+    /// Creates the template, or merges `fields` into it. A Deployment needs the ConfigMap `spec.config` and the claim
+    /// `spec.claim`.
     pub fn apply(&mut self, template: &ObjectRef, fields: &str) {
         self.revision += 1;
         let mut object = match self.index().template(template) {
@@ -133,6 +153,12 @@ impl Hub {
         self.dry_run.index.set_namespace(NAMESPACE, Some(Arc::new(namespace)));
     }
 
+    pub fn set_removal_limit(&mut self, limit: usize) {
+        let metadata = json!({"name": SYSTEM, "annotations": {REMOVAL_LIMIT: limit.to_string()}});
+        let namespace = StoredNamespace::new(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}));
+        self.dry_run.index.set_namespace(SYSTEM, Some(Arc::new(namespace)));
+    }
+
     /// Replaces a cluster. `NOW` in its fields is the time.
     pub fn set_cluster(&mut self, name: &str, is_ready: bool, fields: &str) {
         let now = self.dry_run.now.to_string();
@@ -143,7 +169,7 @@ impl Hub {
             "kubernetesVersion": "v1",
             "conditions": [{"type": "Ready", "status": ready, "lastTransitionTime": since}],
             "apiEnablements": [
-                {"groupVersion": "v1", "resources": [{"kind": "ConfigMap"}, {"kind": "Namespace"}]},
+                {"groupVersion": "v1", "resources": [{"kind": "ConfigMap"}, {"kind": CLAIM}, {"kind": "Namespace"}]},
                 {"groupVersion": "apps/v1", "resources": [{"kind": "Deployment"}]},
             ],
             "resourceSummary": {"allocatable": {"pods": 100, "cpu": 12}},
@@ -165,6 +191,7 @@ impl Hub {
         let old = std::mem::take(&mut self.dry_run.index);
         let index = &mut self.dry_run.index;
         index.set_namespace(NAMESPACE, old.namespace(NAMESPACE).cloned());
+        index.set_namespace(SYSTEM, old.namespace(SYSTEM).cloned());
         index.set_quota(&quota_key(), old.quota(&quota_key()).cloned());
         for cluster in old.fleet().clusters() {
             index.set_cluster(cluster.name(), Some(cluster.clone()));
@@ -222,6 +249,25 @@ impl Hub {
         }
     }
 
+    /// Reconciles every template, with members that report this health, until little can be left to do.
+    pub fn settle(&mut self, health: ResourceHealth) {
+        for _ in 0..6 {
+            for template in self.templates() {
+                self.reconcile(&template);
+            }
+            CLUSTERS.iter().for_each(|cluster| self.report(cluster, health));
+            self.wait(5);
+        }
+    }
+
+    /// How many Works each cluster has, as `a=1 b=2`.
+    pub fn counts(&self) -> String {
+        let count = |name: &&str| {
+            Some(self.index().works_in(name).count()).filter(|it| *it > 0).map(|it| format!("{name}={it}"))
+        };
+        Vec::from_iter(CLUSTERS.iter().filter_map(count)).join(" ")
+    }
+
     /// The cluster does as all its Works ask.
     pub fn report(&mut self, cluster: &str, health: ResourceHealth) {
         for work in self.works().iter().filter(|work| work.cluster() == cluster) {
@@ -256,8 +302,11 @@ fn interpret(object: &Value, question: Question) -> Answer {
             Answer::Shape(Shape { replicas: Some(replicas), requirements, ..Shape::default() })
         }
         Question::Dependencies => {
-            let reference = |name| json!({"apiVersion": "v1", "kind": "ConfigMap", "name": name});
-            let references = Value::from_iter(spec["config"].as_str().map(reference));
+            let reference = |(kind, field): (&str, &str)| {
+                Some(json!({"apiVersion": "v1", "kind": kind, "name": spec[field].as_str()?}))
+            };
+            let references =
+                Value::from_iter([("ConfigMap", "config"), (CLAIM, "claim")].into_iter().filter_map(reference));
             Answer::Dependencies(serde_json::from_value(references).expect("references"))
         }
         Question::ReviseReplicas(replicas) => {

@@ -2,8 +2,10 @@
 
 mod autoscaled;
 mod binding;
+mod brake;
 mod capacity;
 mod claims;
+mod data;
 mod dirty;
 mod failover;
 mod failover_simulation;
@@ -11,6 +13,7 @@ mod fixture;
 mod hub;
 mod laws;
 mod manifests;
+mod moves;
 mod overrides;
 mod placement;
 mod quota;

@@ -2,26 +2,14 @@
 
 use navarch_api::work::ResourceHealth::{Healthy, Unhealthy};
 use navarch_api::{Key, ObjectRef};
-use navarch_planner::{Action, Dirty, Pass, Plan, plan_cluster_removal, plan_orphans, plan_quota};
+use navarch_planner::{Dirty, Pass, Plan, plan_cluster_removal, plan_orphans, plan_quota};
 
 use crate::fixture::yaml;
-use crate::hub::{Hub, NAMESPACE, config_map, deployment, quota_key};
+use crate::hub::{Hub, NAMESPACE, check, config_map, deployment, quota_key};
 
 const PRESERVE: &str = "preserveResourcesOnDeletion: true";
 const SUSPEND_A: &str = "suspension: {dispatchingOnClusters: {clusterNames: [a]}}";
 const DEPS: &str = "propagateDeps: true";
-
-#[track_caller]
-fn check(plan: Plan, expected: &str) {
-    let steps = plan.clusters.iter().map(|step| match &step.action {
-        Action::Apply(_) => format!("{}: Apply", step.cluster),
-        Action::Blocked(reason) => format!("{}: Blocked {:?}", step.cluster, reason.code()),
-        Action::Keep { why, .. } => format!("{}: Keep {why:?}", step.cluster),
-        Action::Release(_) => format!("{}: Release", step.cluster),
-        Action::Remove(_) => format!("{}: Remove", step.cluster),
-    });
-    assert_eq!(Vec::from_iter(steps).join(", "), expected);
-}
 
 fn web() -> ObjectRef {
     deployment("web")
@@ -81,18 +69,17 @@ fn place_namespace(hub: &mut Hub, cluster: &str) -> Plan {
 }
 
 #[test]
-fn a_moved_copy_stays_until_its_replacement_is_applied() {
-    for (terms, meanwhile, afterwards) in [
-        ("", "b: Apply, a: Keep Unreplaced", "b: Apply, a: Remove"),
-        (PRESERVE, "b: Apply, a: Keep Unreplaced", "b: Apply, a: Release"),
-        (SUSPEND_A, "b: Apply, a: Keep Suspended", "b: Apply, a: Keep Suspended"),
-    ] {
+fn a_moved_copy_stays_until_its_replacement_is_healthy() {
+    for (terms, afterwards) in
+        [("", "b: Apply, a: Remove"), (PRESERVE, "b: Apply, a: Release"), (SUSPEND_A, "b: Apply, a: Keep Suspended")]
+    {
         let mut hub = running("");
         // The terms come once the move has begun, since the scheduler itself never leaves a suspended cluster.
         place(&mut hub, "b", "");
         hub.reconcile(&web());
         place(&mut hub, "b", terms);
-        check(hub.reconcile(&web()), meanwhile);
+        hub.report("b", Unhealthy);
+        check(hub.reconcile(&web()), "a: Apply, b: Apply");
         hub.report("b", Healthy);
         check(hub.reconcile(&web()), afterwards);
     }
@@ -128,7 +115,7 @@ fn a_dependency_leaves_after_its_workload() {
     hub.apply(&env, "");
     hub.reconcile(&env);
     place(&mut hub, "b", DEPS);
-    check(hub.reconcile(&web()), "b: Blocked AwaitingDependency, a: Keep Unreplaced");
+    check(hub.reconcile(&web()), "a: Apply, b: Blocked AwaitingDependency");
     hub.reconcile(&env);
     hub.report("b", Healthy);
     check(hub.reconcile(&env), "b: Apply, a: Keep InUse");
@@ -302,13 +289,13 @@ fn a_resource_quota_goes_with_its_assignment() {
 }
 
 #[test]
-fn a_deleted_cluster_keeps_preserved_copies_and_their_namespace() {
-    for (terms, first, second) in [("", "a: Remove, a: Remove", ""), (PRESERVE, "a: Release", "a: Release")] {
+fn a_deleted_cluster_keeps_preserved_copies_and_every_namespace() {
+    for (terms, first) in [("", "a: Keep Serving, a: Remove"), (PRESERVE, "a: Keep Serving, a: Release")] {
         let mut hub = running(terms);
         place_namespace(&mut hub, "a");
         hub.set_cluster("a", true, "terminating: true");
-        for expected in [first, second] {
-            let plan = plan_cluster_removal(hub.index(), "a", &Pass::new(0));
+        for expected in [first, "a: Release"] {
+            let plan = plan_cluster_removal(hub.index(), "a", &Pass::new(0), hub.dry_run.now);
             hub.dry_run.carry_out(&plan);
             check(plan, expected);
         }

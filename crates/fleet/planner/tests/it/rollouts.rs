@@ -272,6 +272,17 @@ fn neither_another_policy_nor_a_label_gets_around_a_gate() {
     let lingering = policies.govern(&pod("web"), first.as_ref(), Activity::Settled, at(0));
     let applies = |second| policies.govern(&pod("web"), lingering.as_ref(), Activity::Settled, at(second)).is_some();
     assert_eq!([applies(59), applies(60)], [true, false]);
+
+    // A change under way keeps its gate for good, also beside a policy that has none.
+    for mut others in
+        [RolloutPolicies::default(), [policy("name: open", "name: web", "stages: [{name: s}]")].into_iter().collect()]
+    {
+        let changing =
+            |others: &RolloutPolicies| others.govern(&pod("web"), lingering.as_ref(), Activity::Changing, at(3600));
+        assert_eq!(changing(&others).unwrap().spec, first.as_ref().unwrap().spec);
+        others.insert(policy("name: gated", "name: other", "stages: [{name: s}]"));
+        assert_eq!(changing(&others).unwrap().spec, first.as_ref().unwrap().spec);
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -1,10 +1,11 @@
-//! The whole planner under random edits, outages and restarts, with only dirty keys and due timers replanned.
+//! The whole planner under random edits, mistakes, outages and restarts, with only dirty keys and due timers replanned.
 //!
 //! A failure is shrunk, and prints its seed, its events and every write. `PROPTEST_CASES` asks for more runs, and
 //! `PROPTEST_RNG_SEED` for other ones.
 
 mod controllers;
 mod events;
+mod mistakes;
 mod safety;
 mod settled;
 
@@ -31,6 +32,7 @@ fn simulate(run: &mut Controllers, opening: &[Event], events: &[(Event, usize)])
     for cluster in CLUSTERS {
         Event::Cluster(cluster, Outage::None).happen(run)?;
     }
+    Event::Limit(usize::MAX).happen(run)?;
     for _ in 0..4 {
         run.settle()?;
         Event::Wait(400).happen(run)?;
@@ -40,7 +42,7 @@ fn simulate(run: &mut Controllers, opening: &[Event], events: &[(Event, usize)])
 }
 
 proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 50, ..Config::default() })]
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 50, max_shrink_iters: 200, ..Config::default() })]
 
     #[test]
     fn a_hub_destroys_nothing_and_always_settles(

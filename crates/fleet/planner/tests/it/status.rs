@@ -88,7 +88,10 @@ fn a_cluster_that_has_not_applied_its_work_says_why() {
 
 #[test]
 fn a_cluster_that_the_plan_holds_back_says_why() {
-    check(|hub| place(hub, "b", ""), "a: Leaving Unknown, b: Pending Unknown");
+    check(
+        |hub| place(hub, "b", "failover: {cluster: {purgeMode: Directly}}"),
+        "a: Leaving Unknown, b: Pending Unknown",
+    );
     check(|hub| place(hub, "a", "dependentOverrides: [absent]"), "a: MissingOverride Unknown");
     check(|hub| hub.confine(Some("not a selector")), "a: NotAllowed Unknown");
     let unclaim = |hub: &mut Hub| {

@@ -21,9 +21,12 @@ pub fn part(flags: &Flags, shared: &Shared) -> anyhow::Result<Part> {
         identity: shared.identity.clone(),
         skips: flags.skips.parse()?,
         probing: flags.probing.parse(),
+        preview: Default::default(),
     };
+    let preview = options.preview.clone();
+    let warn = Box::new(move |edit: &_| preview.warnings(edit));
     let (hub, close) = (shared.client.clone(), shared.close.clone());
-    let (routes, follower) = navarch_apiserver::hub_routes(hub.clone(), options.skips.clone(), close.clone());
+    let (routes, follower) = navarch_apiserver::hub_routes(hub.clone(), options.skips.clone(), warn, close.clone());
     let controllers = navarch_controller::run(hub, options, shared.health.clone(), shared.stop.clone());
     let run = async move {
         tokio::join!(controllers, close.run_until_cancelled(follower));

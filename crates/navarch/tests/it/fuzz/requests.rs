@@ -36,8 +36,12 @@ fn webhooks() -> Router {
         let endpoint = format!("https://{}", listener.local_addr().unwrap());
         tokio::spawn(async move { while listener.accept().await.is_ok() {} });
         let client = Client::from_token(&TokenAccess { endpoint, insecure: true, ..TokenAccess::default() }).unwrap();
-        let (fleet, _) =
-            navarch_apiserver::hub_routes(client.clone(), Skips::new("", &["kube-.*"]).unwrap(), Default::default());
+        let (fleet, _) = navarch_apiserver::hub_routes(
+            client.clone(),
+            Skips::new("", &["kube-.*"]).unwrap(),
+            Box::new(|_| Vec::new()),
+            Default::default(),
+        );
         let mesh = Admission {
             mode: Mode::Standalone,
             trusted_users: vec![],

@@ -9,8 +9,11 @@ use jiff::{SignedDuration, Timestamp};
 use navarch_api::binding::Binding;
 use navarch_api::work::{ResourceHealth, Work};
 use navarch_api::{Digest, Key, ObjectRef};
-use navarch_planner::{Action, BindingChange, Dirty, Pass, Plan, Terms, Then, plan_orphans, status};
+use navarch_planner::{
+    Action, BindingChange, Dirty, Pass, Plan, Terms, Then, plan_cluster_removal, plan_orphans, status,
+};
 
+use super::mistakes::Mistakes;
 use super::safety::Safety;
 use crate::hub::{CLUSTERS, Hub};
 
@@ -30,6 +33,7 @@ pub enum Member {
 enum Task {
     Template(ObjectRef),
     Orphans(Key),
+    Cluster(String),
     Delivery(Key),
     Status(Key),
     Checkpoint(Key),
@@ -47,6 +51,7 @@ pub struct Controllers {
     /// The passes that have another step to take.
     passes: BTreeMap<ObjectRef, Pass>,
     safety: Safety,
+    mistakes: Mistakes,
     random: u64,
 }
 
@@ -61,6 +66,7 @@ impl Controllers {
             timers: BTreeMap::new(),
             passes: BTreeMap::new(),
             safety: Safety::default(),
+            mistakes: Mistakes::default(),
             random: seed,
         }
     }
@@ -109,7 +115,8 @@ impl Controllers {
             match task {
                 Task::Template(template) => self.take_step(template)?,
                 Task::Orphans(binding) => self.remove_orphans(&binding)?,
-                Task::Delivery(work) => self.deliver(&work),
+                Task::Cluster(cluster) => self.empty_cluster(&cluster)?,
+                Task::Delivery(work) => self.deliver(&work)?,
                 Task::Status(binding) => self.write_status(&binding),
                 Task::Checkpoint(work) => self.write_checkpoint(&work),
                 Task::Reservation(binding) => {
@@ -126,6 +133,7 @@ impl Controllers {
             self.queue.insert(match dirty {
                 Dirty::Template { template, .. } => Task::Template(template),
                 Dirty::Orphans(binding) => Task::Orphans(binding),
+                Dirty::Cluster(cluster) => Task::Cluster(cluster),
                 Dirty::Delivery { work, .. } => Task::Delivery(work),
                 Dirty::Status(binding) => Task::Status(binding),
                 Dirty::Checkpoint { work, .. } => Task::Checkpoint(work),
@@ -163,7 +171,7 @@ impl Controllers {
         }
         let writes = writes(&plan);
         self.log.extend(writes.iter().map(|write| format!("    {}: {write}", template.name)));
-        self.safety.check(&self.hub, &plan)?;
+        self.check(&plan)?;
         if self.crashes && !writes.is_empty() {
             self.crash_during(&plan);
             return Ok(());
@@ -173,7 +181,7 @@ impl Controllers {
             self.set_timer(task.clone(), plan.requeue_at);
         }
         if plan.retry {
-            self.queue.insert(task);
+            self.set_timer(task, Some(self.hub.dry_run.now + POLL_INTERVAL));
         }
         if pass.advance(self.hub.index(), &plan) {
             self.passes.insert(template, pass);
@@ -198,23 +206,41 @@ impl Controllers {
     fn remove_orphans(&mut self, binding: &Key) -> Result<(), String> {
         let plan = self.hub.with_answers(&mut Pass::new(0), |index, pass| plan_orphans(index, binding, pass));
         self.log.extend(writes(&plan).iter().map(|write| format!("    orphans of {binding}: {write}")));
-        self.safety.check(&self.hub, &plan)?;
+        self.check(&plan)?;
         self.hub.dry_run.carry_out(&plan);
+        self.set_timer(Task::Orphans(binding.clone()), plan.retry.then(|| self.hub.dry_run.now + POLL_INTERVAL));
         Ok(())
     }
 
-    fn deliver(&mut self, key: &Key) {
-        let Some(work) = self.hub.index().work(key) else { return };
+    fn empty_cluster(&mut self, cluster: &str) -> Result<(), String> {
+        if self.hub.index().open_cluster(cluster).is_none() {
+            let plan = plan_cluster_removal(self.hub.index(), cluster, &Pass::new(0), self.hub.dry_run.now);
+            self.log.extend(writes(&plan).iter().map(|write| format!("    removal of {cluster}: {write}")));
+            self.check(&plan)?;
+            self.hub.dry_run.carry_out(&plan);
+        }
+        Ok(())
+    }
+
+    fn check(&mut self, plan: &Plan) -> Result<(), String> {
+        self.safety.check(&self.hub, plan)?;
+        self.mistakes.check(&self.hub, plan)
+    }
+
+    fn deliver(&mut self, key: &Key) -> Result<(), String> {
+        let Some(work) = self.hub.index().work(key) else { return Ok(()) };
         let health = match self.members[work.cluster()] {
             Member::Healthy => ResourceHealth::Healthy,
             Member::Unhealthy => ResourceHealth::Unhealthy,
-            Member::Silent => return,
+            Member::Silent => return Ok(()),
         };
         if !work.is_answered() {
             self.log.push(format!("    {} answers for {}", work.cluster(), key.name));
         }
         self.safety.note_answer(work);
+        self.mistakes.note_answer(&self.hub, work, health)?;
         self.hub.dry_run.answer(key, health);
+        Ok(())
     }
 
     fn write_status(&mut self, key: &Key) {
@@ -251,8 +277,8 @@ pub fn writes(plan: &Plan) -> Vec<String> {
         let verb = match &step.action {
             Action::Apply(manifest) if !manifest.is_stored => "apply".to_owned(),
             Action::Keep { work, terms, .. } if Terms::of(work) != *terms => format!("set {terms:?}"),
-            Action::Release(_) => "release".to_owned(),
-            Action::Remove(_) => "remove".to_owned(),
+            Action::Release(..) => "release".to_owned(),
+            Action::Remove(..) => "remove".to_owned(),
             Action::Apply(_) | Action::Keep { .. } | Action::Blocked(_) => continue,
         };
         writes.push(format!("{verb} in {}", step.cluster));

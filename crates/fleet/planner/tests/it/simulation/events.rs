@@ -9,7 +9,7 @@ use proptest::sample::{select, subsequence};
 use super::controllers::{Controllers, Member};
 use super::settled;
 use crate::fixture::{AGGREGATED, DYNAMIC, EVEN};
-use crate::hub::{CLUSTERS, Hub, NAMESPACE, config_map, deployment};
+use crate::hub::{CLUSTERS, Hub, NAMESPACE, claim, config_map, deployment};
 
 type Name = &'static str;
 
@@ -38,6 +38,15 @@ pub enum Event {
     Quota(Option<i32>),
     Confine(Option<&'static str>),
     Cluster(Name, Outage),
+    /// Creates the claim that both workloads mount, or deletes it.
+    Claim(bool),
+    /// Deletes the bindings, or the Works, whose position is in the mask. All bits are a whole folder.
+    DeleteBindings(u8),
+    DeleteWorks(u16),
+    /// Every policy and override at once.
+    DeleteRules,
+    Limit(usize),
+    Confirm(Name),
     Wait(i64),
     Restart,
     /// A restart after only some of the next plan's writes.
@@ -56,6 +65,9 @@ pub enum Outage {
     Silent,
     /// It applies its Works, and nothing there turns healthy.
     Unhealthy,
+    Mislabelled,
+    /// Its Cluster is deleted. It joins again with the next event for it.
+    Deleted,
 }
 
 #[derive(Clone, Debug)]
@@ -63,6 +75,8 @@ pub struct Terms {
     clusters: Vec<Name>,
     /// Whether each cluster is a term of `clusterAffinities`.
     is_ordered: bool,
+    /// Whether the clusters are selected by their label, if they are not ordered.
+    is_by_label: bool,
     strategy: &'static str,
     failover: &'static str,
     propagates_deps: bool,
@@ -76,7 +90,8 @@ pub fn opening() -> impl Strategy<Value = Vec<Event>> {
     let configs = CONFIGS.map(|name| Just(Event::Configure(name, 0)).boxed());
     let policies = WORKLOADS.map(|name| terms().prop_map(move |terms| Event::SetPolicy(name, terms)).boxed());
     let workloads = WORKLOADS.map(|name| deploy(name).boxed());
-    [configs, policies, workloads].concat()
+    let limit = select(vec![1, 2, 20]).prop_map(Event::Limit).boxed();
+    [[limit, Just(Event::Claim(true)).boxed()], configs, policies, workloads].concat()
 }
 
 pub fn any_event() -> impl Strategy<Value = Event> {
@@ -103,6 +118,12 @@ pub fn any_event() -> impl Strategy<Value = Event> {
         1 => option::of(select(selectors)).prop_map(Event::Confine),
         5 => (cluster(), select(outages.to_vec())).prop_map(|(name, outage)| Event::Cluster(name, outage)),
         3 => cluster().prop_map(|name| Event::Cluster(name, Outage::None)),
+        2 => (cluster(), select(vec![Outage::Mislabelled, Outage::Deleted])).prop_map(|(name, it)| Event::Cluster(name, it)),
+        1 => any::<bool>().prop_map(Event::Claim),
+        1 => prop_oneof![any::<u8>(), Just(u8::MAX)].prop_map(Event::DeleteBindings),
+        1 => prop_oneof![any::<u16>(), Just(u16::MAX)].prop_map(Event::DeleteWorks),
+        1 => Just(Event::DeleteRules),
+        2 => cluster().prop_map(Event::Confirm),
     ]
 }
 
@@ -125,10 +146,20 @@ fn terms() -> impl Strategy<Value = Terms> {
         "application: {decisionConditions: {tolerationSeconds: 30}, purgeMode: Gracefully}",
     ]);
     let switches = (weighted(0.7), weighted(0.3), weighted(0.1), option::weighted(0.15, cluster()));
-    (clusters, weighted(0.25), strategy, failover, switches).prop_map(
-        |(clusters, is_ordered, strategy, failover, switches)| {
+    (clusters, (weighted(0.25), weighted(0.5)), strategy, failover, switches).prop_map(
+        |(clusters, (is_ordered, is_by_label), strategy, failover, switches)| {
             let (propagates_deps, preserves, is_lazy, suspended) = switches;
-            Terms { clusters, is_ordered, strategy, failover, propagates_deps, preserves, is_lazy, suspended }
+            Terms {
+                clusters,
+                is_ordered,
+                is_by_label,
+                strategy,
+                failover,
+                propagates_deps,
+                preserves,
+                is_lazy,
+                suspended,
+            }
         },
     )
 }
@@ -139,7 +170,10 @@ impl Event {
         let hub = &mut run.hub;
         match *self {
             Self::Deploy { name, replicas, cpu, config } => {
-                hub.apply(&deployment(name), &format!("spec: {{replicas: {replicas}, cpu: {cpu}, config: {config}}}"));
+                hub.apply(
+                    &deployment(name),
+                    &format!("spec: {{replicas: {replicas}, cpu: {cpu}, config: {config}, claim: disk}}"),
+                );
             }
             Self::Scale(name, replicas) => hub.apply(&deployment(name), &format!("spec: {{replicas: {replicas}}}")),
             Self::Edit(name, version) => hub.apply(&deployment(name), &format!("spec: {{image: v{version}}}")),
@@ -155,6 +189,26 @@ impl Event {
                 let member = outage.begin(hub, name);
                 run.set_member(name, member);
             }
+            Self::Claim(true) => hub.apply(&claim("disk"), ""),
+            Self::Claim(false) => hub.delete(&claim("disk")),
+            Self::DeleteBindings(mask) => {
+                let keys = Vec::from_iter(hub.index().bindings().map(|binding| binding.key()));
+                let chosen = keys.iter().enumerate().filter(|(at, _)| mask >> at & 1 == 1);
+                chosen.for_each(|(_, key)| hub.dry_run.delete_binding(key));
+            }
+            Self::DeleteWorks(mask) => {
+                let works = hub.works();
+                let chosen = works.iter().enumerate().filter(|(at, _)| mask >> at & 1 == 1);
+                chosen.for_each(|(_, work)| hub.dry_run.delete_work(&work.key));
+            }
+            Self::DeleteRules => {
+                for name in [WORKLOADS, CONFIGS].concat() {
+                    hub.dry_run.index.set_policy(&Key::new(NAMESPACE, name), None);
+                }
+                hub.set_override(Key::new(NAMESPACE, "label"), None);
+            }
+            Self::Limit(limit) => hub.set_removal_limit(limit),
+            Self::Confirm(cluster) => crate::brake::confirm(hub, cluster),
             Self::Wait(seconds) => hub.wait(seconds),
             Self::Restart => run.restart(),
             Self::Crash => run.crashes = true,
@@ -180,6 +234,8 @@ impl Outage {
             Self::Tainted => (true, TAINT, Member::Healthy),
             Self::Silent => (true, "", Member::Silent),
             Self::Unhealthy => (true, "", Member::Unhealthy),
+            Self::Mislabelled => (true, "labels: {name: typo}", Member::Healthy),
+            Self::Deleted => (true, "terminating: true", Member::Healthy),
         };
         hub.set_cluster(cluster, is_ready, fields);
         member
@@ -194,6 +250,9 @@ impl Terms {
         let affinity = if self.is_ordered {
             let terms = clusters.iter().map(|name| format!("{{affinityName: {name}, clusterNames: [{name}]}}"));
             format!("clusterAffinities: [{}]", Vec::from_iter(terms).join(", "))
+        } else if self.is_by_label {
+            let requirement = format!("{{key: name, operator: In, values: {clusters:?}}}");
+            format!("clusterAffinity: {{labelSelector: {{matchExpressions: [{requirement}]}}}}")
         } else {
             format!("clusterAffinity: {{clusterNames: {clusters:?}}}")
         };

@@ -35,8 +35,8 @@ impl Safety {
         for step in &plan.clusters {
             match &step.action {
                 Action::Apply(manifest) => dependencies_come_first(hub, plan, &step.cluster, manifest)?,
-                Action::Release(work) => self.move_is_safe(hub, plan, work)?,
-                Action::Remove(work) => {
+                Action::Release(work, _) => self.move_is_safe(hub, plan, work)?,
+                Action::Remove(work, _) => {
                     self.move_is_safe(hub, plan, work)?;
                     self.is_not_preserved(hub, work)?;
                 }
@@ -65,7 +65,7 @@ impl Safety {
         let goes = |key: &Key| {
             plan.clusters
                 .iter()
-                .any(|it| matches!(&it.action, Action::Remove(it) | Action::Release(it) if it.key == *key))
+                .any(|it| matches!(&it.action, Action::Remove(it, _) | Action::Release(it, _) if it.key == *key))
         };
         let mut staying = hub.index().works_of(&binding.key()).filter(|it| !it.terminating && !goes(&it.key));
         if staying.any(|other| self.applied.contains(&other.key)) {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use navarch_api::binding::{Binding, ReasonCode};
+use navarch_api::keys::label::POLICY_ID;
 use navarch_api::keys::reason::STILL_NEEDED;
 use navarch_api::work::Work;
 use navarch_planner::{Keep, Reason, shares, status};
@@ -66,7 +67,8 @@ fn is_held(binding: &Binding) -> bool {
     use ReasonCode::{Lazy, NotAllowed, QuotaExceeded, Unclaimed, Unscaled};
     let mut codes = binding.status.aggregated_status.iter().filter_map(|item| item.reason);
     let is_unschedulable = binding.status.conditions.iter().any(|it| it.type_ == "Scheduled" && !it.is_true());
-    let cannot_finish_move = is_unschedulable && navarch_planner::is_moving(binding);
+    let is_unclaimed = binding.label(POLICY_ID).is_none();
+    let cannot_finish_move = (is_unschedulable || is_unclaimed) && navarch_planner::is_moving(binding);
     // What runs no pods leaves a cluster only after the workloads of its namespace.
     let is_still_needed = binding.status.conditions.iter().any(|it| it.reason == STILL_NEEDED);
     binding.spec.suspension.is_some()
