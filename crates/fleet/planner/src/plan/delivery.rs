@@ -59,9 +59,8 @@ pub fn deliver(
     targets.extend(placed.iter().map(|target| (target.name.as_str(), Some(target.replicas))));
 
     // While a copy is left that must go before its replacement comes, nothing is written.
-    let is_purged = |work: &TrackedWork| {
-        is_purged_directly(binding, work.cluster()) && placed.iter().all(|target| target.name != work.cluster())
-    };
+    let is_purged =
+        |work: &TrackedWork| is_purged_directly(binding, work.cluster()) && !targets.contains_key(work.cluster());
     let purging = index.works_of(&binding.key()).filter(|work| is_purged(work)).last();
     let hold = hold.or_else(|| purging.map(|work| Reason::Purging(work.cluster().to_owned())));
 
