@@ -145,6 +145,8 @@ pub const BOOKKEEPING_ANNOTATIONS: [&str; 13] = [
 pub mod condition {
     pub const READY: &str = "Ready";
     pub const COMPLETE_API_ENABLEMENTS: &str = "CompleteAPIEnablements";
+    /// Present on a Cluster, and False, while a watch of it is stalled.
+    pub const WATCHED: &str = "navarch.io/Watched";
     pub const SCHEDULED: &str = "Scheduled";
     pub const FULLY_APPLIED: &str = "FullyApplied";
     /// Present, and False, while a binding is on the move or ought to be.
@@ -167,6 +169,8 @@ pub mod reason {
     pub const COMPLETE: &str = "Complete";
     pub const PARTIAL: &str = "Partial";
     pub const EMPTY: &str = "Empty";
+
+    pub const WATCH_STALLED: &str = "WatchStalled";
 
     pub const SUCCESS: &str = "Success";
     pub const NO_CLUSTER_FIT: &str = "NoClusterFit";

@@ -134,18 +134,23 @@ pub async fn controllers_down(hub: &Hub<'_>, now: Timestamp) -> Option<String> {
     controllers_stopped(&lease, now)
 }
 
-/// A warning if the leader's Lease shows that no controller runs.
+/// A warning if the leader's Lease shows that no controller runs, or that the hub's changes do not reach them.
 pub fn controllers_stopped(lease: &Value, now: Timestamp) -> Option<String> {
     let renewed: Timestamp = lease["spec"]["renewTime"].as_str()?.parse().ok()?;
     let is_held = lease["spec"]["holderIdentity"].as_str().is_some_and(|holder| !holder.is_empty());
-    (!is_held || now.duration_since(renewed) > LEASE_PATIENCE).then(|| {
-        format!("navarch serve has not run since {renewed:.0}: nothing is delivered, and reports are as of then")
-    })
+    if !is_held || now.duration_since(renewed) > LEASE_PATIENCE {
+        return Some(format!(
+            "navarch serve has not run since {renewed:.0}: nothing is delivered, and reports are as of then"
+        ));
+    }
+    navarch_runtime::stalled_watch(lease).map(|why| format!("navarch serve cannot watch the hub: {why}"))
 }
 
 fn cluster_trouble(cluster: &Cluster) -> Option<Trouble> {
     let id = ObjectRef::new(kinds::CLUSTER.gvk(), "", cluster.name());
-    Some(Trouble { id, clusters: vec![], message: unreadiness(Some(cluster))? })
+    let stalled = condition::find(&cluster.status.conditions, keys::condition::WATCHED);
+    let stalled = stalled.map(|it| format!("it cannot be watched: {}", it.message));
+    Some(Trouble { id, clusters: vec![], message: unreadiness(Some(cluster)).or(stalled)? })
 }
 
 /// A policy that waits for an override binds nothing, so no binding would show it.

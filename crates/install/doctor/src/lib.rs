@@ -7,6 +7,7 @@ mod certificates;
 mod finding;
 mod hub;
 mod members;
+mod watches;
 
 use std::time::Duration;
 
@@ -30,13 +31,14 @@ pub async fn examine(hub: &Client, own_certificate: Option<&str>, now: Timestamp
             return findings;
         }
     }
-    let (cluster_api, webhooks, leader, certificates, members) = tokio::join!(
+    let (cluster_api, webhooks, leader, watches, certificates, members) = tokio::join!(
         hub::cluster_api(hub),
         hub::webhooks(hub),
         hub::leader(hub),
+        watches::of_hub(hub),
         certificates::of_hub(hub, now),
         members::all(hub, now)
     );
-    findings.extend([cluster_api, webhooks, leader].into_iter().chain(certificates).chain(members));
+    findings.extend([cluster_api, webhooks, leader, watches].into_iter().chain(certificates).chain(members));
     findings
 }

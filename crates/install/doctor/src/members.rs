@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use crate::certificates::is_overdue;
 use crate::finding::relative;
-use crate::{Check, Finding, Outcome};
+use crate::{Check, Finding, Outcome, watches};
 
 const AT_ONCE: usize = 16;
 const MEMBER_TIME_LIMIT: Duration = Duration::from_secs(5);
@@ -34,6 +34,7 @@ pub async fn all(hub: &Client, now: Timestamp) -> Vec<Finding> {
 
 async fn one(hub: &Client, cluster: &Cluster, now: Timestamp) -> Vec<Finding> {
     let mut findings = vec![reachability(cluster)];
+    findings.extend(watches::of_member(cluster));
     if cluster.spec.sync_mode == ClusterSyncMode::Push {
         findings.push(rights(hub, cluster, now).await.unwrap_or_else(|finding| finding));
     }

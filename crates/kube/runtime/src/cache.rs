@@ -1,6 +1,6 @@
 //! A watched collection, holding each object in whatever small form its owner decodes it to.
 //!
-//! A cache never goes back in time. A controller hands it the response to each write ([`Cache::put`]), and so reads
+//! A cache goes back in time only when etcd does. A controller hands it the response to each write ([`Cache::put`]), and so reads
 //! its own writes at once; the watch's echo of that write is then dropped. Subscribers hear of each change exactly
 //! once, in order.
 
@@ -26,8 +26,8 @@ pub struct Cache<T> {
     /// Held while a change is stored and announced.
     feed: Mutex<Feed<T>>,
     state: Sender<State>,
-    /// The version at which [`Self::catch_up`] last listed each namespace, while that is ahead of the watch.
-    caught_up: tokio::sync::Mutex<HashMap<String, u64>>,
+    /// Held while [`Self::catch_up`] lists.
+    catching_up: tokio::sync::Mutex<()>,
 }
 
 struct Entry<T> {
@@ -38,6 +38,8 @@ struct Entry<T> {
 struct Feed<T> {
     /// The version up to which the watch has delivered everything.
     position: u64,
+    /// The version at which [`Cache::catch_up`] last listed each namespace, while that is ahead of the watch.
+    caught_up: HashMap<String, u64>,
     subscribers: Vec<Subscriber<T>>,
 }
 
@@ -64,9 +66,9 @@ impl<T: Send + Sync + 'static> Cache<T> {
             resource,
             decode: Box::new(decode),
             entries: RwLock::default(),
-            feed: Mutex::new(Feed { position: 0, subscribers: Vec::new() }),
+            feed: Mutex::new(Feed { position: 0, caught_up: HashMap::new(), subscribers: Vec::new() }),
             state: Sender::new(State::Listing),
-            caught_up: tokio::sync::Mutex::default(),
+            catching_up: tokio::sync::Mutex::default(),
         }
     }
 
@@ -150,17 +152,21 @@ impl<T: Send + Sync + 'static> Cache<T> {
     /// kind's object: two watches do not deliver in each other's order. It lists if it must, and one listing answers
     /// for everything older, so a burst of callers shares it.
     pub async fn catch_up(&self, client: &Client, namespace: &str, version: u64) -> Result<(), Error> {
-        let mut caught_up = self.caught_up.lock().await;
-        let position = self.feed.lock().position;
-        caught_up.retain(|_, listed| *listed > position);
-        if caught_up.get(namespace).copied().unwrap_or(position) < version {
+        let _turn = self.catching_up.lock().await;
+        if self.position_in(namespace) < version {
             let (objects, listed) =
                 client.list_at::<Box<RawValue>>(&self.resource, &Scope::namespace(namespace)).await?;
             // The watch reports an object that cannot be decoded.
             objects.iter().for_each(|object| drop(self.put(object)));
-            caught_up.insert(namespace.to_owned(), listed);
+            self.feed.lock().caught_up.insert(namespace.to_owned(), listed);
         }
         Ok(())
+    }
+
+    fn position_in(&self, namespace: &str) -> u64 {
+        let Feed { position, caught_up, .. } = &mut *self.feed.lock();
+        caught_up.retain(|_, listed| *listed > *position);
+        caught_up.get(namespace).copied().unwrap_or(*position)
     }
 
     /// Whether `version` of the object, or a later one, is held.
@@ -183,13 +189,19 @@ impl<T: Send + Sync + 'static> Cache<T> {
 }
 
 impl<T: Send + Sync + 'static> Sink for Cache<T> {
-    fn listing(&self, version: u64) {
+    fn position(&self) -> u64 {
+        self.feed.lock().position
+    }
+
+    fn version_of(&self, key: &Key) -> u64 {
+        self.entries.read().get(key).map_or(0, |entry| entry.version)
+    }
+
+    fn restored(&self) {
         let mut feed = self.feed.lock();
-        if version < feed.position {
-            // The server's store was restored from a backup, so the versions held here are from another history.
-            self.entries.write().values_mut().for_each(|entry| entry.version = 0);
-            feed.position = 0;
-        }
+        self.entries.write().values_mut().for_each(|entry| entry.version = 0);
+        feed.position = 0;
+        feed.caught_up.clear();
     }
 
     fn changed(&self, Identity { key, version }: Identity, object: &RawValue) {
@@ -267,14 +279,11 @@ mod tests {
                 }
                 "delete" => cache.deleted(identity),
                 "list" => {
-                    cache.listing(version);
                     cache.changed(identity, &object);
                     cache.listed(version, &HashSet::from([Key::cluster("a")]));
                 }
-                "empty-list" => {
-                    cache.listing(version);
-                    cache.listed(version, &HashSet::new());
-                }
+                "empty-list" => cache.listed(version, &HashSet::new()),
+                "restore-to" => cache.restored(),
                 _ => unreachable!(),
             }
         }
@@ -305,8 +314,11 @@ mod tests {
 
     #[test]
     fn a_restored_store_replaces_everything() {
-        check("watch 50, list 20, watch 21", "50 20 21");
-        check("watch 50, empty-list 20", "50 -");
+        check("watch 50, restore-to 20, list 20, watch 21", "50 20 21");
+        check("watch 50, restore-to 20, empty-list 20", "50 -");
+        check("watch 50, restore-to 20, put 21, list 20", "50 21");
+        // The same version of another history.
+        check("watch 50, restore-to 20, list 50", "50 50");
     }
 
     #[test]

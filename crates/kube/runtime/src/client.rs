@@ -15,7 +15,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::fence::Fence;
+use crate::history::History;
 use crate::resource::escape;
+use crate::stall::Stalls;
 use crate::watch::ordinal;
 use crate::{Error, FIELD_MANAGER, Key, Resource, Scope};
 
@@ -32,6 +34,8 @@ pub struct Client {
     /// Put in front of every request's path.
     root: Option<Arc<str>>,
     pub(crate) fence: Option<Fence>,
+    pub(crate) history: Arc<History>,
+    pub(crate) stalls: Arc<Stalls>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -67,7 +71,8 @@ pub(crate) struct PageMeta {
 
 impl Client {
     pub(crate) fn new(inner: kube::Client) -> Self {
-        Self { inner: Arc::new(inner.into()), timeout: DEFAULT_TIMEOUT, root: None, fence: None }
+        let (history, stalls) = Default::default();
+        Self { inner: Arc::new(inner.into()), timeout: DEFAULT_TIMEOUT, root: None, fence: None, history, stalls }
     }
 
     /// Makes this client and all its clones send their next requests as `renewed` does. Open watches carry on.
@@ -83,12 +88,17 @@ impl Client {
 
     /// The same connections and credentials, for an API server that this one proxies at `path`.
     pub fn beneath(&self, path: &str) -> Self {
-        Self { root: Some(path.into()), ..self.clone() }
+        Self { root: Some(path.into()), history: Arc::default(), stalls: Arc::default(), ..self.clone() }
     }
 
     /// This client, writing only while `other` may. See [`crate::Manager::fence`].
     pub fn fenced_like(self, other: &Self) -> Self {
         Self { fence: other.fence.clone(), ..self }
+    }
+
+    /// Why a watch through this client or a clone delivers nothing although the server answers, if one does.
+    pub fn stalled_watch(&self) -> Option<String> {
+        self.stalls.first()
     }
 
     /// The namespace of the kubeconfig's context.

@@ -59,6 +59,12 @@ impl Error {
             || ["etcdserver: request is too large", "message larger than max"].iter().any(|it| message.contains(it))
     }
 
+    /// The request named a revision that etcd has not reached. Older API servers pass on etcd's own words.
+    pub(crate) fn is_future_revision(&self) -> bool {
+        let Self::Refused { message, .. } = self else { return false };
+        ["Too large resource version", "is a future revision"].iter().any(|it| message.contains(it))
+    }
+
     /// Reads the `Status` that an API server sends with a failure. Proxies in between send plain text.
     pub(crate) fn refused(code: u16, body: &[u8]) -> Self {
         #[derive(Deserialize)]

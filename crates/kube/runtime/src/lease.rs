@@ -2,7 +2,8 @@
 //!
 //! Clocks are never compared: a Lease has expired when this process has seen it unchanged for its whole duration. A
 //! leader gives up before that can happen to its own. A process that finds its own identity on the Lease resumes at
-//! once, so identities must differ between processes that run at the same time.
+//! once, so identities must differ between processes that run at the same time. A Lease that a
+//! restore of etcd has taken back says nothing of who leads, so it is left to expire.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -11,7 +12,8 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use crate::fence::Fence;
-use crate::{Client, Error, Health, Key, Resource};
+use crate::watch::ordinal;
+use crate::{Client, Error, Health, Key, Resource, stall};
 
 const DURATION: Duration = Duration::from_secs(15);
 /// How long after its last renewal a leader stops. The rest of `DURATION` lets its writes in flight land.
@@ -28,6 +30,8 @@ pub(crate) struct Elector {
     /// The answer to the last renewal, which spares the next one a read. Its version guards that write.
     written: Option<Value>,
     renewed: Instant,
+    /// Until then, a process that the Lease no longer names may still be leading.
+    contested_until: Instant,
     fence: Fence,
 }
 
@@ -57,6 +61,7 @@ impl Elector {
             seen: None,
             written: None,
             renewed: Instant::now(),
+            contested_until: Instant::now(),
             fence: Fence::default(),
         }
     }
@@ -147,6 +152,9 @@ impl Elector {
             self.renewed = started;
             return Ok(true);
         };
+        if self.seen.as_ref().is_some_and(|(seen, _)| forgets_holder(seen, &lease, &self.identity)) {
+            self.contested_until = Instant::now() + DURATION;
+        }
         let unchanged_since = match self.seen.take() {
             Some((seen, since)) if seen == lease => since,
             _ => Instant::now(),
@@ -154,7 +162,8 @@ impl Elector {
         let duration = lease["spec"]["leaseDurationSeconds"].as_u64().map_or(DURATION, Duration::from_secs);
         let claimed = self.held(&lease);
         self.seen = Some((lease, unchanged_since));
-        if !["", self.identity.as_str()].contains(&self.holder()) && unchanged_since.elapsed() < duration {
+        let is_anothers = !["", self.identity.as_str()].contains(&self.holder()) && unchanged_since.elapsed() < duration;
+        if is_anothers || Instant::now() < self.contested_until {
             return Ok(false);
         }
         self.written = Some(self.client.replace(&Resource::LEASES.path(&self.key), &claimed).await?);
@@ -171,7 +180,7 @@ impl Elector {
         let now = json!(format!("{:.6}", jiff::Timestamp::now()));
         let spec = &lease["spec"];
         let ours = spec["holderIdentity"] == self.identity.as_str();
-        json!({
+        let mut held = json!({
             "metadata": {"name": self.key.name, "resourceVersion": lease["metadata"]["resourceVersion"]},
             "spec": {
                 "holderIdentity": self.identity,
@@ -180,6 +189,39 @@ impl Elector {
                 "renewTime": now,
                 "leaseTransitions": spec["leaseTransitions"].as_i64().map_or(0, |n| n + i64::from(!ours)),
             },
-        })
+        });
+        if let Some(reason) = self.client.stalled_watch() {
+            held["metadata"]["annotations"] = stall::annotations(&reason);
+        }
+        held
+    }
+}
+
+/// Whether another process held the Lease when it was `seen`, and a restore has since undone that.
+fn forgets_holder(seen: &Value, current: &Value, identity: &str) -> bool {
+    let version = |lease: &Value| ordinal(lease["metadata"]["resourceVersion"].as_str().unwrap_or_default());
+    let was_anothers = !["", identity].contains(&seen["spec"]["holderIdentity"].as_str().unwrap_or_default());
+    was_anothers && version(current) < version(seen)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each Lease is its holder and its version. This process is `me`.
+    #[track_caller]
+    fn check(seen: (&str, &str), current: (&str, &str), expected: bool) {
+        let lease = |(holder, version): (&str, &str)| {
+            json!({"metadata": {"resourceVersion": version}, "spec": {"holderIdentity": holder}})
+        };
+        assert_eq!(forgets_holder(&lease(seen), &lease(current), "me"), expected);
+    }
+
+    #[test]
+    fn a_restored_lease_does_not_make_a_second_leader() {
+        check(("other", "50"), ("me", "20"), true);
+        check(("other", "50"), ("", "20"), true);
+        check(("other", "50"), ("", "51"), false);
+        check(("me", "50"), ("me", "20"), false);
     }
 }

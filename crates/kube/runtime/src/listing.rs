@@ -1,15 +1,39 @@
 //! Takes the items out of a list's JSON while it arrives, so that a long list is never held whole.
 
+use std::time::Duration;
+
+use http::Request;
+use http_body_util::BodyExt;
 use serde_json::value::RawValue;
+use tokio::time::timeout;
 
-use crate::Error;
+use crate::client::{Page, PageMeta, build};
+use crate::{Client, Error};
 
+const MAX_SILENCE: Duration = Duration::from_secs(90);
 const ITEMS: &[u8] = br#""items":["#;
 /// Only a list's type and version can come before its items.
 const LONGEST_HEAD: usize = 512;
 
+/// Calls `each` with every item of the list at `path`.
+pub(crate) async fn stream(
+    client: &Client,
+    path: &str,
+    mut each: impl FnMut(&RawValue) -> Result<(), Error>,
+) -> Result<PageMeta, Error> {
+    let mut body = client.open(build(Request::get(path), Vec::new())?).await?.into_body();
+    let mut listing = Listing::default();
+    while let Some(frame) = timeout(MAX_SILENCE, body.frame()).await.map_err(|_| Error::TimedOut(MAX_SILENCE))? {
+        let Ok(data) = frame.map_err(|error| Error::unreachable(&error))?.into_data() else { continue };
+        listing.feed(&data, &mut each)?;
+    }
+    let page: Page<&RawValue> = serde_json::from_slice(listing.rest())?;
+    page.items.into_iter().flatten().try_for_each(each)?;
+    Ok(page.metadata)
+}
+
 #[derive(Default)]
-pub(crate) struct Listing {
+struct Listing {
     /// What has arrived, less the items that were handed on.
     text: Vec<u8>,
     /// Where the next item starts.

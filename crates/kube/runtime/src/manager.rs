@@ -1,6 +1,6 @@
 //! Runs a process's controllers whenever it holds their Lease.
 //!
-//! Each term starts from fresh state, and nothing of it outlives the loss of the Lease.
+//! Each term starts from fresh state, and nothing of it outlives the loss of the Lease, or a restore of etcd.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -9,11 +9,13 @@ use std::time::Duration;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio_util::sync::CancellationToken;
 
+use crate::history::History;
 use crate::lease::Elector;
 use crate::{Client, Health, Key, Pending};
 
 pub struct Manager {
     elector: Elector,
+    history: Arc<History>,
     health: Health,
     pending: Option<Pending>,
     standby_limit: Duration,
@@ -31,7 +33,7 @@ impl Manager {
     /// A process that finds its `identity` on the Lease resumes at once, so no two may run with the same one.
     pub fn new(client: &Client, lease: Key, identity: String, health: &Health) -> Self {
         let elector = Elector::new(client, lease, identity);
-        Self { elector, health: health.clone(), pending: None, standby_limit: Duration::MAX }
+        Self { elector, history: client.history.clone(), health: health.clone(), pending: None, standby_limit: Duration::MAX }
     }
 
     /// Keeps the process unready from this call until its first term's caches are synced. Later terms do not count: a
@@ -54,14 +56,20 @@ impl Manager {
 
     /// Calls `run_term` for one term after another until `stop` is cancelled, and then releases the Lease.
     pub async fn run<F: Future<Output = ()>>(self, stop: &CancellationToken, mut run_term: impl FnMut(Term) -> F) {
-        let Self { elector, health, mut pending, standby_limit } = self;
+        let Self { elector, history, health, mut pending, standby_limit } = self;
         let elector = Arc::new(Mutex::new(elector));
         let terms = async {
             loop {
                 let elector = elector.clone().lock_owned().await;
                 let term = Term { elector, health: health.clone(), pending: pending.take(), standby_limit };
                 // Unboxed, a process's controllers nest deeply enough to overflow a thread's stack.
-                Box::pin(run_term(term)).await;
+                let (epoch, term) = (history.epoch(), Box::pin(run_term(term)));
+                tokio::select! {
+                    biased;
+                    // What the controllers remember, such as the generations that they applied, may never have happened.
+                    () = history.ended(epoch) => {}
+                    () = term => {}
+                }
             }
         };
         stop.run_until_cancelled(terms).await;

@@ -1,10 +1,12 @@
 //! List and watch, reduced to what a cache needs: changes, deletions, and the end of a listing.
 //!
-//! A broken connection resumes where it left off. When the server can no longer serve that point, everything is
-//! listed again.
+//! A broken connection resumes where it left off. Everything is listed again when the server can no longer serve that
+//! point, when it has been away, and when its etcd was restored. A server whose own cache has outlived a restore is
+//! listed every few seconds instead of watched.
 
 use std::collections::HashSet;
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::Request;
@@ -14,14 +16,19 @@ use serde_json::value::RawValue;
 use tokio::time::{Instant, timeout};
 
 use crate::client::{PAGE_SIZE, Page, PageMeta, build};
-use crate::listing::Listing;
+use crate::history::{Fact, Sighting, Source};
 use crate::resource::escape;
-use crate::{Client, Error, Key, Resource};
+use crate::stall::Stall;
+use crate::{Client, Error, Key, Resource, STALE_CACHE, listing};
 
 /// Servers send a bookmark about once a minute, so a longer silence suggests a dead connection.
 const MAX_SILENCE: Duration = Duration::from_secs(90);
 const MIN_PAUSE: Duration = Duration::from_millis(100);
 const MAX_PAUSE: Duration = Duration::from_secs(5);
+/// How long a server may refuse a watch that once worked before it counts as stalled.
+const STALL_AFTER: Duration = Duration::from_secs(60);
+/// Polling rests this many times as long as it lists.
+const POLL_REST: u32 = 3;
 
 /// Which objects of a resource to list or watch. The default is all of them.
 #[derive(Debug, Clone, Default)]
@@ -52,6 +59,22 @@ impl Scope {
         Self { fields: selector.into(), ..self }
     }
 
+    /// The object `key`, if it is in this scope.
+    pub(crate) fn narrowed_to(&self, key: &Key) -> Self {
+        let mut one = Self::object(key).labels(&self.labels);
+        if !self.fields.is_empty() {
+            one.fields = format!("{},{}", one.fields, self.fields);
+        }
+        one
+    }
+
+    /// Some one name that whoever may list this scope may list. No object need have it.
+    pub(crate) fn narrowed_to_any(&self) -> Self {
+        let name = self.fields.split(',').find_map(|term| term.strip_prefix("metadata.name="));
+        let namespace = if self.namespace.is_empty() { "default" } else { &self.namespace };
+        Self::object(&Key::new(namespace, name.unwrap_or("navarch-probe")))
+    }
+
     /// The collection's path and selectors, ready for more parameters.
     pub(crate) fn query(&self, resource: &Resource) -> String {
         let (path, labels, fields) = (resource.collection(&self.namespace), escape(&self.labels), escape(&self.fields));
@@ -60,6 +83,7 @@ impl Scope {
 }
 
 /// Which version of which object a piece of JSON holds.
+#[derive(Clone)]
 pub(crate) struct Identity {
     pub key: Key,
     pub version: u64,
@@ -90,7 +114,12 @@ pub(crate) fn ordinal(version: &str) -> u64 {
 
 /// Receives what a watch learns.
 pub(crate) trait Sink: Sync {
-    fn listing(&self, version: u64);
+    /// The version up to which everything has been delivered.
+    fn position(&self) -> u64;
+    /// The version at which an object is held, or zero.
+    fn version_of(&self, key: &Key) -> u64;
+    /// The versions that are held are from a lost history, and say nothing about those to come.
+    fn restored(&self);
     fn changed(&self, identity: Identity, object: &RawValue);
     fn deleted(&self, identity: Identity);
     fn listed(&self, version: u64, present: &HashSet<Key>);
@@ -100,46 +129,126 @@ pub(crate) trait Sink: Sync {
 }
 
 pub(crate) async fn run(client: &Client, resource: &Resource, scope: &Scope, sink: &dyn Sink) -> Infallible {
-    let mut watch = Watch { client, resource, scope, sink, position: None, has_listed: false };
-    let mut pause = MIN_PAUSE;
-    loop {
-        let started = Instant::now();
-        if let Err(error) = watch.follow().await {
-            tracing::debug!(kind = %resource.kind, %error, "watch interrupted");
-            // 410 and 504: the position is too old, or, after a restore of etcd, too new.
-            if matches!(error.code(), Some(404 | 410 | 504)) || matches!(error, Error::Malformed(_)) {
-                watch.position = None;
+    let source = Arc::new(Source { resource: resource.clone(), scope: scope.clone() });
+    let epochs = async {
+        loop {
+            let epoch = client.history.epoch();
+            let mut watch = Watch::new(client, source.clone(), sink, epoch);
+            tokio::select! {
+                biased;
+                () = client.history.ended(epoch) => sink.restored(),
+                never = watch.run() => match never {},
             }
-            sink.failed(error);
         }
-        pause = if started.elapsed() > MAX_PAUSE * 2 { MIN_PAUSE } else { (pause * 2).min(MAX_PAUSE) };
-        tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+    };
+    tokio::select! {
+        never = epochs => never,
+        never = client.history.probe(client) => never,
     }
 }
 
+/// A watch from one restore to the next.
 struct Watch<'a> {
     client: &'a Client,
-    resource: &'a Resource,
-    scope: &'a Scope,
+    source: Arc<Source>,
     sink: &'a dyn Sink,
+    epoch: u64,
     position: Option<String>,
-    has_listed: bool,
+    server_cache: ServerCache,
+    refused_since: Option<Instant>,
+    stall: Stall<'a>,
 }
 
-impl Watch<'_> {
+/// What is known of the API server's own watch cache.
+#[derive(Clone, Copy, PartialEq)]
+enum ServerCache {
+    /// It may serve the first listing.
+    Unused,
+    Trusted,
+    /// It may have outlived a restore.
+    Suspect,
+}
+
+/// What a listing has found so far.
+#[derive(Default)]
+struct Found {
+    present: HashSet<Key>,
+    newest: Option<Identity>,
+}
+
+impl<'a> Watch<'a> {
+    fn new(client: &'a Client, source: Arc<Source>, sink: &'a dyn Sink, epoch: u64) -> Self {
+        let server_cache = if epoch == 0 { ServerCache::Unused } else { ServerCache::Suspect };
+        let stall = client.stalls.entry();
+        Self { client, source, sink, epoch, position: None, server_cache, refused_since: None, stall }
+    }
+
+    async fn run(&mut self) -> Infallible {
+        let mut pause = MIN_PAUSE;
+        loop {
+            let started = Instant::now();
+            if let Err(error) = self.follow().await {
+                self.interrupted(error);
+            }
+            pause = if started.elapsed() > MAX_PAUSE * 2 { MIN_PAUSE } else { (pause * 2).min(MAX_PAUSE) };
+            tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        }
+    }
+
+    fn interrupted(&mut self, error: Error) {
+        let resource = &self.source.resource;
+        tracing::debug!(kind = %resource.kind, %error, "watch interrupted");
+        // 410 and 504: the position is too old, or too new.
+        if matches!(error.code(), Some(404 | 410 | 504)) || matches!(error, Error::Malformed(_)) {
+            self.position = None;
+        }
+        if error.is_not_found() {
+            self.unstall();
+        } else if error.code().is_some()
+            && self.sink.position() > 0
+            && self.refused_since.get_or_insert_with(Instant::now).elapsed() > STALL_AFTER
+        {
+            self.stall.begin(format!("its API server refuses the watch of {}: {error}", resource.plural));
+        }
+        self.sink.failed(error);
+    }
+
+    fn unstall(&mut self) {
+        self.refused_since = None;
+        self.stall.end();
+    }
+
     /// Follows one connection to its end.
     async fn follow(&mut self) -> Result<(), Error> {
-        let position = match self.position.clone() {
+        let source = self.source.clone();
+        let Source { resource, scope } = &*source;
+        if self.server_cache == ServerCache::Suspect {
+            let started = Instant::now();
+            if Box::pin(self.client.has_stale_cache(resource, scope)).await? {
+                self.stall.begin(STALE_CACHE.to_owned());
+                Box::pin(self.list()).await?;
+                tokio::time::sleep(started.elapsed() * POLL_REST).await;
+                return Ok(());
+            }
+            self.server_cache = ServerCache::Trusted;
+        }
+        let position = match self.position.take() {
             Some(position) => position,
             None => self.list().await?,
         };
         let path = format!(
             "{}watch=1&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={}",
-            self.scope.query(self.resource),
+            scope.query(resource),
             fastrand::u32(600..1200),
             escape(&position)
         );
-        let mut body = self.client.open(build(Request::get(path), Vec::new())?).await?.into_body();
+        let opened = self.client.open(build(Request::get(path), Vec::new())?).await;
+        // A server that was away may come back from a restore, and serve this position in another history.
+        if !opened.as_ref().is_err_and(Error::is_inconclusive) {
+            self.position = Some(position);
+        }
+        let mut body = opened?.into_body();
+        self.unstall();
         let mut partial = Vec::new();
         while let Ok(Some(frame)) = timeout(MAX_SILENCE, body.frame()).await {
             let Ok(data) = frame.map_err(|error| Error::unreachable(&error))?.into_data() else { continue };
@@ -156,49 +265,85 @@ impl Watch<'_> {
         Ok(())
     }
 
+    /// Returns the version from which to watch.
     async fn list(&mut self) -> Result<String, Error> {
-        let mut present = HashSet::new();
+        let mut found = Found::default();
         let mut last = None;
-        if !std::mem::replace(&mut self.has_listed, true) {
+        if self.server_cache == ServerCache::Unused {
+            self.server_cache = ServerCache::Trusted;
             // A server refuses this while its own cache is still filling.
-            last = self.list_cached(&mut present).await.inspect_err(|_| present.clear()).ok();
+            last = self.list_cached(&mut found).await.inspect_err(|_| found = Found::default()).ok();
         }
         loop {
             if let Some(PageMeta { resource_version, .. }) = last.take_if(|page| page.r#continue.is_empty()) {
-                self.sink.listed(ordinal(&resource_version), &present);
-                return Ok(self.position.insert(resource_version).clone());
+                self.listed(ordinal(&resource_version), found);
+                return Ok(resource_version);
             }
             let next = last.map(|page| page.r#continue).unwrap_or_default();
-            let body = self.client.page(self.resource, self.scope, &next).await?;
-            let page: Page<&RawValue> = serde_json::from_slice(&body)?;
-            if next.is_empty() {
-                self.sink.listing(ordinal(&page.metadata.resource_version));
-            }
-            page.items.into_iter().flatten().try_for_each(|object| self.take(object, &mut present))?;
-            last = Some(page.metadata);
+            last = Some(self.list_page(&next, &mut found).await?);
         }
     }
 
     /// Lists what the server's own watch cache holds, which spares it reading and decoding all of it from etcd. The
     /// result lags as a watch does, so only the first listing may use it: a later one could go back in time.
-    async fn list_cached(&self, present: &mut HashSet<Key>) -> Result<PageMeta, Error> {
-        let path = format!("{}limit={PAGE_SIZE}&resourceVersion=0", self.scope.query(self.resource));
-        let mut body = self.client.open(build(Request::get(path), Vec::new())?).await?.into_body();
-        let mut listing = Listing::default();
-        while let Some(frame) = timeout(MAX_SILENCE, body.frame()).await.map_err(|_| Error::TimedOut(MAX_SILENCE))? {
-            let Ok(data) = frame.map_err(|error| Error::unreachable(&error))?.into_data() else { continue };
-            listing.feed(&data, |object| self.take(object, present))?;
+    async fn list_cached(&self, found: &mut Found) -> Result<PageMeta, Error> {
+        let path = format!("{}limit={PAGE_SIZE}&resourceVersion=0", self.source.scope.query(&self.source.resource));
+        listing::stream(self.client, &path, |object| {
+            self.take(Identity::of(object)?.0, object, found);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn list_page(&self, next: &str, found: &mut Found) -> Result<PageMeta, Error> {
+        let Source { resource, scope } = &*self.source;
+        let body = self.client.page(resource, scope, next).await?;
+        let page: Page<&RawValue> = serde_json::from_slice(&body)?;
+        let version = ordinal(&page.metadata.resource_version);
+        if next.is_empty() {
+            // From Kubernetes 1.31, a server answers from its cache whenever that seems to be as new as etcd.
+            if self.server_cache == ServerCache::Suspect
+                && Box::pin(self.client.is_ahead_of_etcd(resource, scope, version)).await?
+            {
+                return Err(Error::Malformed(STALE_CACHE.to_owned()));
+            }
+            if version != 0 && version < self.sink.position() {
+                return Err(self.went_back());
+            }
         }
-        let page: Page<&RawValue> = serde_json::from_slice(listing.rest())?;
-        page.items.into_iter().flatten().try_for_each(|object| self.take(object, present))?;
+        for object in page.items.into_iter().flatten() {
+            let (identity, _) = Identity::of(object)?;
+            if is_undone(self.sink.version_of(&identity.key), identity.version, version) {
+                return Err(self.went_back());
+            }
+            self.take(identity, object, found);
+        }
         Ok(page.metadata)
     }
 
-    fn take(&self, object: &RawValue, present: &mut HashSet<Key>) -> Result<(), Error> {
-        let (identity, _) = Identity::of(object)?;
-        present.insert(identity.key.clone());
+    fn went_back(&self) -> Error {
+        self.client.history.end(self.epoch, &self.source.resource.kind);
+        Error::Malformed("etcd was restored from a backup".to_owned())
+    }
+
+    fn take(&self, identity: Identity, object: &RawValue, found: &mut Found) {
+        found.present.insert(identity.key.clone());
+        if found.newest.as_ref().is_none_or(|newest| newest.version < identity.version) {
+            found.newest = Some(identity.clone());
+        }
         self.sink.changed(identity, object);
-        Ok(())
+    }
+
+    fn listed(&self, version: u64, found: Found) {
+        self.sink.listed(version, &found.present);
+        if let Some(Identity { key, version }) = found.newest {
+            self.client.history.record_if_newest(self.epoch, self.sighting(version, Fact::Written(key)));
+        }
+        self.client.history.record(self.epoch, self.sighting(version, Fact::Reached));
+    }
+
+    fn sighting(&self, revision: u64, fact: Fact) -> Sighting {
+        Sighting { source: self.source.clone(), revision, fact }
     }
 
     fn deliver(&mut self, line: &[u8]) -> Result<(), Error> {
@@ -213,14 +358,51 @@ impl Watch<'_> {
             return Err(Error::refused(410, event.object.get().as_bytes()));
         }
         let (identity, position) = Identity::of(event.object)?;
-        let version = identity.version;
-        match event.r#type {
-            "ADDED" | "MODIFIED" => self.sink.changed(identity, event.object),
-            "DELETED" => self.sink.deleted(identity),
-            _ => {}
-        }
+        let Identity { key, version } = identity.clone();
+        let fact = match event.r#type {
+            "ADDED" | "MODIFIED" => {
+                self.sink.changed(identity, event.object);
+                Fact::Written(key)
+            }
+            "DELETED" => {
+                self.sink.deleted(identity);
+                Fact::Deleted(key)
+            }
+            _ => Fact::Reached,
+        };
         self.sink.reached(version);
+        self.client.history.record(self.epoch, self.sighting(version, fact));
         self.position = Some(position);
         Ok(())
+    }
+}
+
+/// Whether a list that was read at `list` should have had the `held` version of an object, and has an earlier one.
+fn is_undone(held: u64, listed: u64, list: u64) -> bool {
+    listed != 0 && listed < held && held <= list
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_list_that_lacks_a_write_from_before_it_shows_a_restore() {
+        for (held, listed, list, expected) in
+            [(50, 20, 60, true), (50, 20, 50, true), (50, 20, 40, false), (50, 50, 60, false), (0, 20, 60, false)]
+        {
+            assert_eq!(is_undone(held, listed, list), expected, "{held} {listed} {list}");
+        }
+    }
+
+    #[test]
+    fn a_probe_stays_within_the_rights_of_its_watch() {
+        let probe = |scope: Scope| {
+            let Scope { namespace, fields, .. } = scope.narrowed_to_any();
+            format!("{namespace} {fields}")
+        };
+        assert_eq!(probe(Scope::all()), "default metadata.name=navarch-probe");
+        assert_eq!(probe(Scope::namespace("shop").fields("type=a")), "shop metadata.name=navarch-probe");
+        assert_eq!(probe(Scope::object(&Key::new("shop", "web"))), "shop metadata.name=web");
     }
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use navarch_api::cluster::{ApiEnablement, ApiResource, Cluster, ClusterStatus, ClusterSyncMode};
 use navarch_api::condition::{self, Condition};
-use navarch_api::keys::condition::{COMPLETE_API_ENABLEMENTS, READY};
+use navarch_api::keys::condition::{COMPLETE_API_ENABLEMENTS, READY, WATCHED};
 use navarch_api::keys::reason;
 use navarch_member::Member;
 use navarch_runtime::{Client, Discovery, Error};
@@ -101,6 +101,7 @@ impl Monitor {
                         version.clone_into(&mut status.kubernetes_version);
                     }
                     describe_apis(discovery.as_deref(), status);
+                    describe_watches(client.stalled_watch(), status);
                     capacity.describe(cluster, status);
                 })
                 .await?;
@@ -162,6 +163,16 @@ async fn probe(client: &Client, mode: ClusterSyncMode) -> Condition {
             )
         }
         Err(error) => Condition::new(READY, false, reason::CLUSTER_NOT_REACHABLE, error.to_string()),
+    }
+}
+
+/// The member still takes writes, so it stays Ready, and nothing fails over.
+fn describe_watches(stalled: Option<String>, status: &mut ClusterStatus) {
+    match stalled {
+        Some(why) => {
+            condition::set(&mut status.conditions, Condition::new(WATCHED, false, reason::WATCH_STALLED, why), now());
+        }
+        None => status.conditions.retain(|condition| condition.type_ != WATCHED),
     }
 }
 
