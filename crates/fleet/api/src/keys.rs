@@ -56,6 +56,8 @@ pub mod label {
     pub const DELETION_PROTECTED: &str = "resourcetemplate.karmada.io/deletion-protected";
     /// The value of [`DELETION_PROTECTED`] that protects.
     pub const DELETION_PROTECTED_ALWAYS: &str = "Always";
+    /// `true` on a namespace, CRD or APIService that navarch needs: it may be deleted all the same.
+    pub const UNPROTECTED: &str = "navarch.io/unprotected";
     pub const QUOTA_NAMESPACE: &str = "federatedresourcequota.karmada.io/namespace";
     pub const QUOTA_NAME: &str = "federatedresourcequota.karmada.io/name";
     pub const SKIP_AUTO_PROPAGATION: &str = "namespace.karmada.io/skip-auto-propagation";

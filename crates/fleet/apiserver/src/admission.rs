@@ -1,6 +1,7 @@
 //! The admission webhooks of the fleet's kinds. None of them writes anything.
 
 mod mutate;
+mod protection;
 mod rollouts;
 mod selectors;
 mod validate;
@@ -47,7 +48,10 @@ impl Admission {
             Ok(match stage {
                 Stage::Mutate => Answer::complete(&request, &mutate::complete(&request, jiff::Timestamp::now().into())),
                 Stage::Validate => response(&request, validate::check(self, &request).await?),
-                Stage::Protect => protected(&request),
+                Stage::Protect => match protection::objection(&self.hub, &request).await? {
+                    Some(objection) => forbidden(&objection),
+                    None => protected(&request),
+                },
                 Stage::Refuse(refusal) => forbidden(refusal.message),
             })
         };

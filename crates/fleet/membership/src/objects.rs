@@ -8,7 +8,7 @@ use base64::engine::general_purpose::STANDARD;
 use navarch_api::cluster::Cluster;
 use navarch_api::keys::label;
 use navarch_api::kinds::{self, Kind};
-use navarch_runtime::{Client, Key, Resource};
+use navarch_runtime::{Client, Error, Key, Patch, Precondition, Resource};
 use serde_json::{Value, json};
 
 use navarch_runtime::wait::{self, Progress};
@@ -121,5 +121,14 @@ pub async fn ensure_namespace(client: &Client, name: &str) -> anyhow::Result<()>
     match wait::until(DELETION_LIMIT, settled).await.with_context(|| format!("cannot use namespace {name}"))? {
         Some(_) => Ok(()),
         None => Object::new(Resource::NAMESPACES, &key, json!({})).ensure(client).await,
+    }
+}
+
+/// Deletes a namespace of the hub's own without the leave of `navarch serve`, which may be down.
+pub(crate) async fn delete_own_namespace(hub: &Client, name: &str) -> Result<(), Error> {
+    let (key, unprotected) = (Key::cluster(name), json!({"metadata": {"labels": {label::UNPROTECTED: "true"}}}));
+    match hub.patch::<Value>(&Resource::NAMESPACES.path(&key), Patch::Merge, &unprotected).await {
+        Err(error) if !error.is_not_found() => Err(error),
+        _ => hub.delete(&Resource::NAMESPACES, &key, Precondition::None).await,
     }
 }

@@ -110,7 +110,7 @@ pub(crate) async fn remove(hub: &Client, cluster: &Cluster, options: &UnjoinOpti
 /// The namespace keeps its finalizer: without it, the Works inside would stay in etcd, out of sight.
 async fn abandon(hub: &Client, cluster: &Key) -> Result<(), Error> {
     let namespace = names::execution_namespace(&cluster.name);
-    hub.delete(&Resource::NAMESPACES, &Key::cluster(&namespace), Precondition::None).await?;
+    objects::delete_own_namespace(hub, &namespace).await?;
     for work in hub.list::<Value>(&WORKS, &Scope::namespace(namespace)).await? {
         let key = Key::of(&work);
         hub.delete(&WORKS, &key, Precondition::None).await?;

@@ -3,6 +3,7 @@
 //! A write that leaves the spec as it is, such as the removal of a finalizer, does not call them, and so works while
 //! navarch is down.
 
+mod protection;
 mod rules;
 
 use axum::Router;
@@ -30,23 +31,30 @@ const VALIDATE: &str = "/validate-kamaji-clastix-io-v1alpha1-tenantcontrolplane"
 const IS_SPEC_NEW: &str = "oldObject == null || !has(object.spec) || object.spec != oldObject.spec";
 
 pub fn webhooks(callback: &Callback) -> Vec<Value> {
+    let client =
+        |path| serde_json::from_value(callback.client_config(path)).expect("it is a webhook's client configuration");
     let webhook = |name: &str, path, operations: &[&str]| {
-        let client =
-            serde_json::from_value(callback.client_config(path)).expect("it is a webhook's client configuration");
         let rule = admission::rule(operations, TENANT.group, TENANT.version, &[TENANT.plural]);
-        admission::webhook(name, client, vec![rule], vec![admission::condition("spec-is-new", IS_SPEC_NEW)])
+        admission::webhook(name, client(path), vec![rule], vec![admission::condition("spec-is-new", IS_SPEC_NEW)])
     };
     let metadata = ObjectMeta { name: Some(CONFIGURATION.into()), ..Default::default() };
     let mutating = admission::mutating(webhook("mtenantcontrolplane.kb.io", MUTATE, &["CREATE"]));
     let validating = webhook("vtenantcontrolplane.kb.io", VALIDATE, &["CREATE", "UPDATE"]);
+    let protecting = admission::webhook(
+        "crd-protection.navarch.io",
+        client(protection::PATH),
+        vec![admission::rule(&["DELETE"], &Resource::CRDS.group, "*", &[&Resource::CRDS.plural])],
+        vec![admission::condition("protected", &protection::condition())],
+    );
     let mutating = MutatingWebhookConfiguration { metadata: metadata.clone(), webhooks: Some(vec![mutating]) };
-    let validating = ValidatingWebhookConfiguration { metadata, webhooks: Some(vec![validating]) };
+    let validating = ValidatingWebhookConfiguration { metadata, webhooks: Some(vec![validating, protecting]) };
     vec![json!(mutating), json!(validating)]
 }
 
 pub fn routes(client: Client, default_store: String) -> Router {
     let mutate = move |request| std::future::ready(Ok(mutate(&request, &default_store)));
-    Router::new().route(MUTATE, route(mutate)).route(VALIDATE, route(move |request| validate(client.clone(), request)))
+    let reader = client.clone();
+    Router::new().route(MUTATE, route(mutate)).route(protection::PATH, route(move |request| protection::review(reader.clone(), request))).route(VALIDATE, route(move |request| validate(client.clone(), request)))
 }
 
 fn mutate(request: &Request, default_store: &str) -> Answer {

@@ -3,7 +3,7 @@
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, RuleWithOperations, ValidatingWebhook, ValidatingWebhookConfiguration,
 };
-use navarch_api::keys::{label, webhook};
+use navarch_api::keys::{label, namespace, webhook};
 use navarch_api::kinds::{self, Kind};
 use navarch_api::refusals::{self, Refusal};
 use navarch_api::rollout;
@@ -12,7 +12,7 @@ use navarch_membership::objects::Object;
 use navarch_runtime::{Key, Resource};
 use serde_json::json;
 
-use crate::hub::HubOptions;
+use crate::hub::{API_SERVICE, HubOptions};
 
 const MUTATED_AND_VALIDATED: [Kind; 6] = [
     kinds::PROPAGATION_POLICY,
@@ -47,6 +47,7 @@ pub fn configurations(options: &HubOptions, further_validating: Vec<ValidatingWe
     let mut validating = vec![
         on_writes("validation.navarch.io", options, webhook::VALIDATE, &only_validated),
         on_protected_deletion(options),
+        on_own_deletion(options),
         refusing(
             options,
             &refusals::KARMADACTL_REGISTER,
@@ -79,6 +80,27 @@ fn on_protected_deletion(options: &HubOptions) -> ValidatingWebhook {
     );
     hook.object_selector = Some(selector(string_map(&[(label::DELETION_PROTECTED, label::DELETION_PROTECTED_ALWAYS)])));
     hook
+}
+
+/// Only what may be the hub's own is asked about, so that all else can be deleted while navarch is down.
+fn on_own_deletion(options: &HubOptions) -> ValidatingWebhook {
+    let rules = [Resource::NAMESPACES, Resource::CRDS, Resource::API_SERVICES]
+        .map(|resource| rule(&["DELETE"], &resource.group, "*", &[&resource.plural]));
+    let has_label = |key: &str| format!("oldObject.metadata.?labels[?'{key}'].orValue('') == 'true'");
+    let apis = Vec::from_iter(navarch_api::crds().iter().map(|crd| Key::of(crd).name).chain([API_SERVICE.to_owned()]));
+    // `join` labels a namespace that it makes for credentials.
+    let is_own = format!(
+        "request.resource.resource == 'namespaces' \
+         ? (oldObject.metadata.name in {} || oldObject.metadata.name.startsWith('{}') || {}) \
+         : oldObject.metadata.name in {}",
+        json!([namespace::SYSTEM, namespace::CLUSTER, namespace::REVISIONS]),
+        namespace::EXECUTION_PREFIX,
+        has_label(label::SYSTEM),
+        json!(apis),
+    );
+    let is_protected = format!("!has(oldObject.metadata.deletionTimestamp) && !({})", has_label(label::UNPROTECTED));
+    let conditions = [("own", is_own.as_str()), ("protected", is_protected.as_str())];
+    hook("hub-protection.navarch.io", options, webhook::PROTECT, rules.into(), &conditions)
 }
 
 /// A webhook that refuses each request under `rule` for which the CEL `condition` holds.
