@@ -10,6 +10,7 @@ use base64::engine::general_purpose::STANDARD;
 use navarch_api::cluster::{Cluster, ClusterSpec, ClusterSyncMode, LocalSecretReference};
 use navarch_api::keys::{self, secret};
 use navarch_api::{Labels, ObjectMeta, defaults, kinds, names, validate};
+use navarch_runtime::wait::{self, Progress};
 use navarch_runtime::{Client, Key, Patch, Resource, Scope, TokenAccess};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -20,6 +21,8 @@ use crate::member::{self, Credentials, Member};
 use crate::objects::{self, Object};
 
 pub(crate) const CLUSTERS: Resource = objects::resource(&kinds::CLUSTER);
+/// Longer than the hub takes by default to call a failing member not Ready.
+const FAILURE_LIMIT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug)]
 pub struct JoinOptions {
@@ -56,18 +59,26 @@ pub enum Joined {
     Now,
     /// The endpoint and credentials are up to date. Labels and location were left as they were.
     Already,
+    /// The Cluster stood for an earlier cluster at the same address, and now stands for this one.
+    Rebuilt,
 }
 
 pub async fn join(hub: &Client, member: &Member, options: &JoinOptions) -> anyhow::Result<Joined> {
     let mut cluster = describe(member, options)?;
     cluster.spec.id = member.id().await?;
     let existing = find_registration(hub, &cluster).await?;
-    let outcome = if existing.is_some() { Joined::Already } else { Joined::Now };
+    let outcome = match &existing {
+        None => Joined::Now,
+        Some(existing) => rejoining(existing, &cluster.spec.id, &member.endpoint())?,
+    };
     if options.dry_run {
         return Ok(outcome);
     }
+    if let (Joined::Rebuilt, Some(existing)) = (outcome, &existing) {
+        succeed(hub, existing, &cluster.spec.id).await?;
+    }
 
-    let held = if existing.is_some() { held_tokens(hub, options).await? } else { [None, None] };
+    let held = if outcome == Joined::Already { held_tokens(hub, options).await? } else { [None, None] };
     let credentials = member.grant_hub_access(options, held).await?;
     objects::ensure_namespace(hub, &options.namespace).await?;
     store(hub, options, &credentials, existing.as_ref()).await?;
@@ -141,7 +152,7 @@ fn secret_keys(JoinOptions { name, namespace, .. }: &JoinOptions) -> [Key; 2] {
     [Key::new(namespace, name), Key::new(namespace, format!("{name}-impersonator"))]
 }
 
-/// The Cluster from an earlier join of the same member under the same name. Any other overlap is an error.
+/// The Cluster that has the name already. Any other overlap is an error.
 async fn find_registration(hub: &Client, new: &Cluster) -> anyhow::Result<Option<Cluster>> {
     let clusters = list(hub).await?;
     let name = new.name();
@@ -160,15 +171,39 @@ async fn find_registration(hub: &Client, new: &Cluster) -> anyhow::Result<Option
             );
         }
     }
-    let Some(existing) = clusters.into_iter().find(|it| it.name() == name) else { return Ok(None) };
+    Ok(clusters.into_iter().find(|it| it.name() == name))
+}
+
+/// What it means to join the cluster with this `id` and `endpoint` under the name of `existing`.
+fn rejoining(existing: &Cluster, id: &str, endpoint: &str) -> anyhow::Result<Joined> {
+    let (name, spec) = (existing.name(), &existing.spec);
     if existing.is_terminating() {
         bail!("Cluster {name} is being removed; try again once `navarch unjoin {name}` has finished");
-    } else if existing.spec.id != new.spec.id {
-        bail!("another cluster already has the name {name}; choose another name, or unjoin that one");
-    } else if existing.spec.sync_mode == ClusterSyncMode::Pull {
-        bail!("{name} is already a member in Pull mode; run `navarch unregister {name}` first");
     }
-    Ok(Some(existing))
+    match (spec.id == id, spec.sync_mode) {
+        (true, ClusterSyncMode::Push) => Ok(Joined::Already),
+        (true, ClusterSyncMode::Pull) => {
+            bail!("{name} is already a member in Pull mode; run `navarch unregister {name}` first")
+        }
+        (false, ClusterSyncMode::Push) if spec.api_endpoint.trim_end_matches('/') == endpoint => Ok(Joined::Rebuilt),
+        (false, _) => bail!("another cluster already has the name {name}; choose another name, or unjoin that one"),
+    }
+}
+
+/// Gives the Cluster the id of the cluster that has replaced its member. This comes before the new credentials, which
+/// would make it Ready under the old id.
+async fn succeed(hub: &Client, existing: &Cluster, id: &str) -> anyhow::Result<()> {
+    let (name, path) = (existing.name(), CLUSTERS.path(&Key::cluster(existing.name())));
+    // One address may lead elsewhere from the hub than from here. If so, the hub still reaches the old member.
+    let failed = || async {
+        let is_ready = decode_cluster(hub.read::<Box<RawValue>>(&path).await?.get())?.is_ready();
+        Ok(if is_ready { Progress::Waiting("it is still Ready".into()) } else { Progress::Done(()) })
+    };
+    wait::until(FAILURE_LIMIT, failed).await.with_context(|| {
+        format!("the hub reaches another cluster as {name} at that address (choose another name, or unjoin that one)")
+    })?;
+    let patch = json!({"metadata": {"uid": existing.metadata.uid}, "spec": {"id": id}});
+    hub.patch::<Value>(&path, Patch::Merge, &patch).await.map(drop).context("cannot update the Cluster")
 }
 
 pub(crate) async fn ensure_not_hub(hub: &Client, member_id: &str) -> anyhow::Result<()> {
@@ -244,6 +279,24 @@ async fn reconnect(hub: &Client, existing: &Cluster, desired: &ClusterSpec) -> a
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// The cluster with the id `new` joins from `https://eu.test`.
+    #[track_caller]
+    fn check(mode: &str, id: &str, endpoint: &str, expected: &str) {
+        let stored = json!({"metadata": {"name": "eu"}, "spec": {"syncMode": mode, "id": id, "apiEndpoint": endpoint}});
+        let outcome = rejoining(&decode_cluster(&stored.to_string()).unwrap(), "new", "https://eu.test");
+        let outcome = outcome.map_or_else(|error| error.to_string(), |joined| format!("{joined:?}"));
+        assert!(outcome.contains(expected), "{outcome}");
+    }
+
+    #[test]
+    fn a_name_passes_only_to_a_cluster_at_the_same_address() {
+        check("Push", "new", "https://moved.test", "Already");
+        check("Push", "old", "https://eu.test/", "Rebuilt");
+        check("Push", "old", "https://us.test", "another cluster already has the name eu");
+        check("Pull", "old", "https://eu.test", "another cluster already has the name eu");
+        check("Pull", "new", "", "already a member in Pull mode");
+    }
 
     #[test]
     fn a_cluster_is_read_even_if_its_status_cannot_be() {

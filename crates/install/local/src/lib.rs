@@ -14,6 +14,7 @@ mod renewal;
 mod setup;
 pub mod shell;
 mod standalone;
+mod standing;
 mod state;
 mod up;
 mod wait;

@@ -3,18 +3,20 @@
 //! Every step compares before it writes.
 
 use anyhow::{Context, ensure};
+use navarch_api::cluster::Cluster;
 use navarch_api::keys::HUB_USER;
 use navarch_api::kinds::CLUSTER;
 use navarch_controlplane::ADMIN_USER;
 use navarch_hub::hub::{self, Endpoint, HubOptions};
 use navarch_membership::objects::{self, Object};
 use navarch_membership::{JoinOptions, Joined, Member};
-use navarch_runtime::{Client, Key, Resource};
+use navarch_runtime::{Client, Key, Resource, Scope};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::layout::{HUB, Layout, SERVE, SIMULATOR, ZONE_USER, api_server, zone};
 use crate::profile::Profile;
+use crate::standing::Standing;
 use crate::state::Nodes;
 use crate::{Note, nodes, wait};
 
@@ -147,14 +149,33 @@ impl<'a> Setup<'a> {
         Ok(())
     }
 
-    /// Joins members, and waits until the hub calls every one of them Ready.
+    /// Joins members, and waits until the hub calls them Ready. One that the user has registered in another way is
+    /// theirs to run.
     pub async fn join(&self, which: Join) -> anyhow::Result<()> {
+        let mut joined = Vec::new();
         for profile in &self.layout.members {
-            if which == Join::All || self.cluster(&profile.name).await?.is_none() {
-                self.join_member(profile).await.with_context(|| format!("cannot join {}", profile.name))?;
+            let name = &profile.name;
+            let member = Member::from_kubeconfig(Some(&self.layout.admin_kubeconfig(name)), None).await?;
+            let (id, endpoint) = (member.id().await?, member.endpoint());
+            let standing = async || anyhow::Ok(Standing::of(name, &id, &endpoint, &self.clusters().await?));
+            if standing().await? == Standing::Leaving {
+                let has_left = async || {
+                    ensure!(standing().await? != Standing::Leaving, "its Cluster is still being removed");
+                    Ok(())
+                };
+                wait::until(&format!("{name} to finish leaving"), self.note, has_left).await?;
             }
+            match standing().await? {
+                Standing::Users(why) => {
+                    (self.note)(&format!("Not joining {name}: {why}"));
+                    continue;
+                }
+                Standing::Joined if which == Join::Missing => {}
+                _ => self.join_member(profile, &member).await.with_context(|| format!("cannot join {name}"))?,
+            }
+            joined.push(name);
         }
-        for Profile { name, .. } in &self.layout.members {
+        for name in joined {
             wait::until(&format!("{name} to be Ready"), self.note, async || {
                 let cluster = self.cluster(name).await?.context("its Cluster was deleted")?;
                 let mut conditions = cluster["status"]["conditions"].as_array().into_iter().flatten();
@@ -167,8 +188,7 @@ impl<'a> Setup<'a> {
         Ok(())
     }
 
-    async fn join_member(&self, profile: &Profile) -> anyhow::Result<()> {
-        let member = Member::from_kubeconfig(Some(&self.layout.admin_kubeconfig(&profile.name)), None).await?;
+    async fn join_member(&self, profile: &Profile, member: &Member) -> anyhow::Result<()> {
         let options = JoinOptions {
             labels: profile.labels(),
             provider: profile.provider.to_owned(),
@@ -177,10 +197,14 @@ impl<'a> Setup<'a> {
             token_lifetime: self.layout.token_lifetime,
             ..JoinOptions::new(&profile.name)
         };
-        if navarch_membership::join(&self.hub, &member, &options).await? == Joined::Now {
+        if navarch_membership::join(&self.hub, member, &options).await? != Joined::Already {
             (self.note)(&format!("Joined {}", profile.name));
         }
         Ok(())
+    }
+
+    async fn clusters(&self) -> anyhow::Result<Vec<Cluster>> {
+        self.hub.list(&CLUSTERS, &Scope::all()).await.context("cannot list the Clusters")
     }
 
     async fn cluster(&self, name: &str) -> anyhow::Result<Option<Value>> {

@@ -96,6 +96,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let joined = navarch_membership::join(&target.hub().await?, &member, &options).await;
     target.report(match joined.map_err(classify).with_context(|| format!("cannot join {}", target.name))? {
         Joined::Now => ("Joined", "joined"),
+        Joined::Rebuilt => ("Rejoined", "joined in the place of the earlier cluster at that address"),
         Joined::Already => (
             "AlreadyJoined",
             "had already joined; its endpoint and credentials are now current, and the rest is unchanged",
