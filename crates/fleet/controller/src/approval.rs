@@ -8,11 +8,14 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use navarch_api::cluster::Cluster;
-use navarch_membership::pull::Identity;
+use navarch_api::keys::namespace;
 use navarch_membership::pull::bootstrap::APPROVAL_SUBRESOURCE;
-use navarch_membership::pull::csr::{AgentCsr, Denial};
+use navarch_membership::pull::csr::{self, AgentCsr, Denial, Registration};
 use navarch_membership::pull::request::CSRS;
-use navarch_runtime::{Cache, Client, Controller, Health, Key, Next, Patch, Queue, Scope, drive};
+use navarch_membership::pull::{Identity, rights};
+use navarch_runtime::{
+    Cache, Client, Controller, Health, Key, Next, Patch, Precondition, Queue, Resource, Scope, drive,
+};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
@@ -51,6 +54,7 @@ async fn answer(approver: Arc<Approver>, key: Key) -> anyhow::Result<Next> {
         None => return Ok(Next::Done),
         Some(Err(denial)) => Err(denial),
         Some(Ok(AgentCsr::Renew(agent))) => renew(&approver, agent).await?,
+        Some(Ok(AgentCsr::RenewKarmadas(cluster))) => renew_karmadas(&approver, cluster).await?,
         Some(Ok(AgentCsr::Register(cluster))) => register(&approver, &cluster, &request["spec"]).await?,
     };
     let (type_, reason, message) = match verdict {
@@ -73,23 +77,45 @@ async fn renew(approver: &Approver, agent: Identity) -> anyhow::Result<Verdict> 
     Ok(if current.as_ref() == Some(&agent) { Ok(()) } else { Err(Denial::Ended(agent.cluster)) })
 }
 
+async fn renew_karmadas(approver: &Approver, name: String) -> anyhow::Result<Verdict> {
+    let is_current = stored(approver, &name).await?.is_some_and(|cluster| csr::has_karmadas_agent(&cluster));
+    Ok(if is_current { Ok(()) } else { Err(Denial::Ended(name)) })
+}
+
 async fn register(approver: &Approver, wanted: &Cluster, asker: &Value) -> anyhow::Result<Verdict> {
     if !may_register(approver, asker).await? {
         return Ok(Err(Denial::NotAllowed(asker["username"].to_string())));
     }
-    let name = wanted.name().to_owned();
     let twin = approver.clusters.values().into_iter().find(|cluster| cluster.spec.id == wanted.spec.id);
-    Ok(match (stored(approver, &name).await?, twin) {
-        (Some(existing), _) if existing.is_terminating() => Err(Denial::Leaving(name)),
-        (Some(existing), _) if Identity::of(&existing) == Identity::of(wanted) => Ok(()),
-        (_, Some(twin)) => Err(Denial::AlreadyMember(twin.name().to_owned())),
-        (Some(_), None) => Err(Denial::NameTaken(name)),
-        (None, None) => {
+    let existing = stored(approver, wanted.name()).await?;
+    match (Registration::decide(wanted, existing.as_deref(), twin.as_deref(), asker), existing) {
+        (Err(denial), _) => return Ok(Err(denial)),
+        (Ok(Registration::Repeat), _) => {}
+        (Ok(Registration::Replace), Some(existing)) => replace_agent(approver, &existing, wanted).await?,
+        (Ok(_), _) => {
             let created = approver.client.create::<Box<RawValue>>(&CLUSTERS, "", wanted).await;
             approver.clusters.put(&created.context("cannot create the Cluster")?)?;
-            Ok(())
         }
-    })
+    }
+    Ok(Ok(()))
+}
+
+/// The Cluster's link then binds the agent's roles to the new registration, which takes them from the old agent.
+async fn replace_agent(approver: &Approver, existing: &Cluster, wanted: &Cluster) -> anyhow::Result<()> {
+    // Karmada's other roles have the names of ours, and are overwritten.
+    let karmadas = Key::new(namespace::CLUSTER, format!("{}-secret", rights::role_name(existing.name())));
+    for resource in [Resource::ROLE_BINDINGS, Resource::ROLES] {
+        let deleted = approver.client.delete(&resource, &karmadas, Precondition::None).await;
+        deleted.with_context(|| format!("cannot delete {} {karmadas}", resource.kind))?;
+    }
+    let patch = json!({
+        "metadata": {"resourceVersion": existing.metadata.resource_version, "annotations": wanted.metadata.annotations},
+        "spec": {"id": wanted.spec.id},
+    });
+    let path = CLUSTERS.path(&Key::cluster(existing.name()));
+    let patched = approver.client.patch::<Box<RawValue>>(&path, Patch::Merge, &patch).await;
+    approver.clusters.put(&patched.context("cannot give the Cluster its new registration")?)?;
+    Ok(())
 }
 
 /// From the API server, since a cache may still hold a Cluster that has gone.

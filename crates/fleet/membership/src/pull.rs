@@ -6,6 +6,7 @@
 //! - `token` and [`bootstrap`] prepare a hub; `discovery` lets a member trust it.
 //! - `request` asks for a certificate, and [`csr`] is how the hub reads that request.
 //! - `credential` keeps the certificate in the member, and `renewal` keeps it valid.
+//! - [`replacement`] gives a cluster another agent while it stays a member.
 
 pub mod bootstrap;
 mod credential;
@@ -15,6 +16,7 @@ mod discovery;
 mod identity;
 mod register;
 mod renewal;
+pub mod replacement;
 pub mod request;
 pub mod rights;
 pub mod token;

@@ -54,7 +54,10 @@ pub fn webhooks(callback: &Callback) -> Vec<Value> {
 pub fn routes(client: Client, default_store: String) -> Router {
     let mutate = move |request| std::future::ready(Ok(mutate(&request, &default_store)));
     let reader = client.clone();
-    Router::new().route(MUTATE, route(mutate)).route(protection::PATH, route(move |request| protection::review(reader.clone(), request))).route(VALIDATE, route(move |request| validate(client.clone(), request)))
+    Router::new()
+        .route(MUTATE, route(mutate))
+        .route(protection::PATH, route(move |request| protection::review(reader.clone(), request)))
+        .route(VALIDATE, route(move |request| validate(client.clone(), request)))
 }
 
 fn mutate(request: &Request, default_store: &str) -> Answer {

@@ -7,11 +7,11 @@ use anyhow::Context;
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use navarch_api::cluster::{Cluster, ClusterSyncMode};
-use navarch_api::keys::condition::APPLIED;
 use navarch_api::kinds;
 use navarch_api::work::Work;
 use navarch_inspect::Mark;
 use navarch_membership::objects::resource;
+use navarch_membership::pull::replacement::date_report;
 use navarch_planner::Skips;
 use navarch_runtime::wait::{self, Progress};
 use navarch_runtime::{Client, Patch, Scope};
@@ -50,20 +50,13 @@ async fn mark(hub: &Client, Mark { resource, key, annotations }: &Mark) -> anyho
     wait::until(WEBHOOK_LIMIT, written).await.with_context(|| format!("cannot annotate {} {key}", resource.kind))
 }
 
-/// Says which generation Karmada's `Applied` is about, so that a member whose copy is as it should be is not written.
-/// A cluster that is down may have missed the last one. Of a suspended Work, nothing can be said.
 async fn set_observed_generation(hub: &Client, work: &Work, is_ready: bool) -> anyhow::Result<()> {
-    if work.spec.suspend_dispatching {
+    let mut work = work.clone();
+    if !date_report(&mut work, is_ready) {
         return Ok(());
     }
-    let mut conditions = work.status.conditions.clone();
-    let undated =
-        conditions.iter_mut().find(|it| it.type_ == APPLIED && it.is_true() && it.observed_generation.is_none());
-    let Some(applied) = undated else { return Ok(()) };
-    applied.observed_generation =
-        work.metadata.generation.map(|latest| if is_ready { latest } else { (latest - 1).max(1) });
-    let patch =
-        json!({"metadata": {"resourceVersion": work.metadata.resource_version}, "status": {"conditions": conditions}});
+    let status = json!({"conditions": work.status.conditions});
+    let patch = json!({"metadata": {"resourceVersion": work.metadata.resource_version}, "status": status});
     let key = work.key();
     match hub.patch::<IgnoredAny>(&resource(&kinds::WORK).status_path(&key), Patch::Merge, &patch).await {
         // One that stays undated is applied once more, which changes nothing.

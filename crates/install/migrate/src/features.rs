@@ -1,7 +1,7 @@
 //! What a hub's objects ask for that navarch would not do, or would do unasked by a feature gate.
 
 use navarch_api::binding::Binding;
-use navarch_api::cluster::{Cluster, ClusterSyncMode};
+use navarch_api::cluster::Cluster;
 use navarch_api::config::{ResourceInterpreterCustomization, ResourceInterpreterWebhookConfiguration};
 use navarch_api::keys::DEFAULT_SCHEDULER;
 use navarch_api::keys::annotation::FOLLOW_AUTOSCALERS;
@@ -13,7 +13,7 @@ use navarch_api::reaction::{Remedy, TaintPolicy};
 use navarch_api::validate::{self, Fault};
 use navarch_api::work::Work;
 use navarch_api::{kinds, warnings};
-use navarch_membership::pull::Identity;
+use navarch_membership::pull::csr::has_karmadas_agent;
 use navarch_runtime::{Key, Resource};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -82,9 +82,9 @@ impl<'a> Examined<'a> {
         match text(&self.object["kind"]) {
             "Cluster" => {
                 let cluster: Cluster = self.decode()?;
-                if cluster.spec.sync_mode == ClusterSyncMode::Pull && Identity::of(&cluster).is_none() {
-                    let message = "its karmada-agent goes on delivering, but the hub no longer renews its certificate, \
-                                   and its reports do not say which change they are about";
+                if has_karmadas_agent(&cluster) {
+                    let message = "its karmada-agent goes on delivering, but its reports do not say which change they are \
+                                   about; after the takeover, replace it with `navarch register --replace-agent`";
                     self.find(Severity::NotHonoured, message);
                 }
             }

@@ -251,7 +251,11 @@ mod tests {
 
     #[test]
     fn no_other_answer_is_taken_for_a_restore() {
-        check(Fact::Written, Err((410, "The resourceVersion for the provided list is too old.")), Some(Verdict::Stands));
+        check(
+            Fact::Written,
+            Err((410, "The resourceVersion for the provided list is too old.")),
+            Some(Verdict::Stands),
+        );
         check(Fact::Written, Err((403, "forbidden")), Some(Verdict::Unanswerable));
         check(Fact::Written, Ok(("70", Some("60"))), Some(Verdict::Unanswerable));
         check(Fact::Written, Err((504, "Timeout: request did not complete")), None);

@@ -162,7 +162,8 @@ impl Elector {
         let duration = lease["spec"]["leaseDurationSeconds"].as_u64().map_or(DURATION, Duration::from_secs);
         let claimed = self.held(&lease);
         self.seen = Some((lease, unchanged_since));
-        let is_anothers = !["", self.identity.as_str()].contains(&self.holder()) && unchanged_since.elapsed() < duration;
+        let is_anothers =
+            !["", self.identity.as_str()].contains(&self.holder()) && unchanged_since.elapsed() < duration;
         if is_anothers || Instant::now() < self.contested_until {
             return Ok(false);
         }
@@ -211,9 +212,7 @@ mod tests {
     /// Each Lease is its holder and its version. This process is `me`.
     #[track_caller]
     fn check(seen: (&str, &str), current: (&str, &str), expected: bool) {
-        let lease = |(holder, version): (&str, &str)| {
-            json!({"metadata": {"resourceVersion": version}, "spec": {"holderIdentity": holder}})
-        };
+        let lease = |(holder, version): (&str, &str)| json!({"metadata": {"resourceVersion": version}, "spec": {"holderIdentity": holder}});
         assert_eq!(forgets_holder(&lease(seen), &lease(current), "me"), expected);
     }
 

@@ -33,7 +33,13 @@ impl Manager {
     /// A process that finds its `identity` on the Lease resumes at once, so no two may run with the same one.
     pub fn new(client: &Client, lease: Key, identity: String, health: &Health) -> Self {
         let elector = Elector::new(client, lease, identity);
-        Self { elector, history: client.history.clone(), health: health.clone(), pending: None, standby_limit: Duration::MAX }
+        Self {
+            elector,
+            history: client.history.clone(),
+            health: health.clone(),
+            pending: None,
+            standby_limit: Duration::MAX,
+        }
     }
 
     /// Keeps the process unready from this call until its first term's caches are synced. Later terms do not count: a

@@ -336,7 +336,10 @@ impl<'a> Watch<'a> {
 
     fn listed(&self, version: u64, found: Found) {
         self.sink.listed(version, &found.present);
-        if let Some(Identity { key, version }) = found.newest {
+        // After a restore, a list that still shows a lost write would be taken for another restore, again and again.
+        if self.epoch == 0
+            && let Some(Identity { key, version }) = found.newest
+        {
             self.client.history.record_if_newest(self.epoch, self.sighting(version, Fact::Written(key)));
         }
         self.client.history.record(self.epoch, self.sighting(version, Fact::Reached));

@@ -20,7 +20,7 @@ const EXAMPLES: &str = "Examples:
   navarch migrate --image IMAGE --host-context host   # once its controllers are stopped
   navarch migrate --rollback --host-context host
 
---check exits with 1 if anything would not be honoured, or any member object would change.";
+--check exits with 1 if anything would not be honoured, any member object would change, or none could be compared.";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -118,6 +118,11 @@ async fn check(hub: &Hub, args: &Args) -> anyhow::Result<()> {
         problems.iter().filter(|(count, _)| *count > 0).map(|(n, what)| format!("{n} {what}")).collect();
     if !problems.is_empty() {
         bail!("a takeover would not leave everything as it is: {}", problems.join(", "));
+    }
+    if found.compared.is_none() {
+        bail!(
+            "nothing was compared, since the Clusters cannot be read; start karmada-aggregated-apiserver and check again"
+        );
     }
     Ok(())
 }

@@ -73,6 +73,11 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["image", "image_pull_secret", "replicas"])]
     no_deploy: bool,
 
+    /// Take the place of the cluster's agent, Karmada's or navarch's, and keep the cluster in the fleet. This needs a
+    /// token from `navarch token create --replace-agent NAME`
+    #[arg(long)]
+    replace_agent: bool,
+
     /// The member's namespace for the agent and its Secret
     #[arg(long, short, value_name = "NAME", default_value = namespace::SYSTEM)]
     namespace: String,
@@ -128,6 +133,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             replicas: args.replicas,
         }),
         lifetime_seconds: args.lifetime.seconds,
+        replace_agent: args.replace_agent,
         discovery_timeout: args.discovery_timeout,
         wait: args.wait,
         dry_run: args.dry_run,

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::builder::PossibleValuesParser;
 use navarch_membership::pull::bootstrap::TOKEN_GROUP;
+use navarch_membership::pull::replacement;
 use navarch_membership::pull::token::{self, Listed, TokenOptions};
 use serde_json::json;
 
@@ -53,6 +54,10 @@ struct Create {
     #[arg(long)]
     print_register_command: bool,
 
+    /// Let the token also replace the agent of this Pull cluster, which stays in the fleet
+    #[arg(long, value_name = "CLUSTER")]
+    replace_agent: Option<String>,
+
     /// How long the token lasts, such as 30m or 24h. With 0 it never expires
     #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = ttl)]
     ttl: Duration,
@@ -92,10 +97,18 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 async fn create(flags: Create) -> anyhow::Result<()> {
-    let Create { print_register_command, ttl, description, groups, usages, common } = flags;
+    let Create { print_register_command, replace_agent, ttl, description, mut groups, usages, common } = flags;
+    let hub = common.hub.client().await?;
+    if let Some(cluster) = &replace_agent {
+        replacement::ensure_pull_member(&hub, cluster).await.map_err(classify)?;
+        groups.push(replacement::token_group(cluster));
+    }
     let options = TokenOptions { ttl, usages, groups, description: description.unwrap_or_default() };
-    let created = token::create(&common.hub.client().await?, &options).await;
-    let created = created.map_err(classify).context("cannot create a token")?;
+    let created = token::create(&hub, &options).await;
+    let mut created = created.map_err(classify).context("cannot create a token")?;
+    if let Some(cluster) = &replace_agent {
+        created.register_command += &format!(" --cluster-name {cluster} --replace-agent");
+    }
     match common.output.format {
         Some(format) => format.print(&created),
         None if print_register_command => {

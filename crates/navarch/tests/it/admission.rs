@@ -141,3 +141,16 @@ fn a_protected_object_stays_until_its_label_is_removed() {
     test.hub.delete("configmap", "keep");
     test.hub.wait_gone("configmap", "keep");
 }
+
+#[test]
+fn what_the_hub_stands_on_cannot_be_deleted() {
+    let hub = shared().hub();
+    for (kind, name, cause) in [
+        ("namespace", "karmada-es-member1", "holds the Works of Cluster member1"),
+        ("namespace", "karmada-cluster", "is part of the hub"),
+        ("crd", "works.work.karmada.io", "remove every cluster first"),
+        ("apiservice", "v1alpha1.cluster.karmada.io", "remove every cluster first"),
+    ] {
+        hub.kubectl(&["delete", kind, name, "--dry-run=server"]).fails(1, cause);
+    }
+}

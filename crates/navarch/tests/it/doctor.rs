@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::harness::{Fleet, bare, eventually_eq, navarch};
 
 /// The checks that do not pass, each as `OUTCOME CLUSTER CHECK`.
-fn trouble(fleet: &Fleet) -> anyhow::Result<Vec<String>> {
+pub fn trouble(fleet: &Fleet) -> anyhow::Result<Vec<String>> {
     let outcome = fleet.navarch(&["doctor", "-o", "json"]);
     let report: Value = serde_json::from_str(&outcome.stdout)?;
     assert_eq!(outcome.code, Some(if report["healthy"] == true { 0 } else { 1 }));

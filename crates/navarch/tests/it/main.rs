@@ -47,6 +47,7 @@ mod proxy;
 mod pull;
 mod quota;
 mod renewal;
+mod restore;
 mod rollouts;
 mod safeguards;
 mod scale;

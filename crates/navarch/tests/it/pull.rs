@@ -1,6 +1,7 @@
 //! Pull mode: a registered member and its agent, through their whole life.
 
-mod edge;
+pub mod edge;
+mod karmadas;
 mod limits;
 mod relay;
 

@@ -41,7 +41,9 @@ fn guarded(request: &Request) -> Option<Guarded<'_>> {
         Some(Guarded::Namespace(name))
     } else if is(Resource::CRDS) && navarch_api::crds().iter().any(|crd| crd["metadata"]["name"] == name) {
         Some(Guarded::Crd(name))
-    } else if is(Resource::API_SERVICES) && name == format!("{}.{}", kinds::PUBLIC_CLUSTER.version, kinds::CLUSTER_GROUP) {
+    } else if is(Resource::API_SERVICES)
+        && name == format!("{}.{}", kinds::PUBLIC_CLUSTER.version, kinds::CLUSTER_GROUP)
+    {
         Some(Guarded::ClusterApi(name))
     } else {
         None
@@ -106,7 +108,8 @@ mod tests {
             serde_json::from_value(json!({"metadata": {"name": name, "deletionTimestamp": deleted}, "spec": spec}))
         };
         let clusters: Vec<Cluster> = clusters.iter().map(cluster).collect::<Result<_, _>>().unwrap();
-        let request = json!({"kind": {"group": resource.group, "kind": resource.kind}, "oldObject": {"metadata": metadata}});
+        let request =
+            json!({"kind": {"group": resource.group, "kind": resource.kind}, "oldObject": {"metadata": metadata}});
         let request = serde_json::from_value(request).unwrap();
         let objection = guarded(&request).and_then(|guarded| judge(&guarded, &clusters)).unwrap_or_default();
         assert!(objection.contains(expected) && objection.is_empty() == expected.is_empty(), "{objection:?}");
@@ -114,7 +117,8 @@ mod tests {
 
     #[test]
     fn a_namespace_stays_while_the_hub_or_a_cluster_needs_it() {
-        let check = |name: &str, clusters, expected| check(Resource::NAMESPACES, json!({"name": name}), clusters, expected);
+        let check =
+            |name: &str, clusters, expected| check(Resource::NAMESPACES, json!({"name": name}), clusters, expected);
         check("karmada-es-eu", &["eu"], "namespace karmada-es-eu is in use: it holds the Works of Cluster eu; remove");
         check("karmada-es-leaving", &["eu", "leaving"], "");
         check("karmada-es-gone", &["eu"], "");
@@ -127,7 +131,8 @@ mod tests {
 
     #[test]
     fn the_hubs_apis_stay_until_the_last_cluster_is_gone() {
-        let (works, api) = (|| json!({"name": "works.work.karmada.io"}), json!({"name": "v1alpha1.cluster.karmada.io"}));
+        let (works, api) =
+            (|| json!({"name": "works.work.karmada.io"}), json!({"name": "v1alpha1.cluster.karmada.io"}));
         check(Resource::CRDS, works(), &["leaving"], "CRD works.work.karmada.io is in use");
         check(Resource::CRDS, works(), &[], "");
         check(Resource::CRDS, json!({"name": "federatedhpas.autoscaling.karmada.io"}), &["eu"], "");

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use super::discovery::{HubAddress, server_of};
 use super::identity::Identity;
+use super::rights;
 use crate::join::CLUSTERS;
 use crate::objects::{Object, base64_text, secret_text};
 
@@ -56,6 +57,14 @@ impl AgentCredential {
         match self.client.get(&CLUSTERS, &Key::cluster(&self.identity.cluster)).await {
             Err(error) if matches!(error.code(), Some(401 | 403)) => Ok(None),
             found => found,
+        }
+    }
+
+    /// When the agent's Lease was last renewed, or null while it was not or cannot be read yet.
+    pub(super) async fn lease_renewal(&self) -> Result<Value, Error> {
+        match self.client.get::<Value>(&Resource::LEASES, &rights::lease(&self.identity.cluster)).await {
+            Err(error) if error.code() == Some(403) => Ok(Value::Null),
+            found => Ok(found?.unwrap_or_default()["spec"]["renewTime"].clone()),
         }
     }
 }

@@ -21,6 +21,7 @@ use super::credential::{self, AgentCredential};
 use super::deployment::{self, AgentPods};
 use super::discovery::{self, ClusterInfo, Discovered, HubAddress, Trust};
 use super::identity::Identity;
+use super::replacement;
 use super::request::{CertificateRequest, ClusterDescription, Denied};
 use super::token::Token;
 use crate::objects::{self, secret_text};
@@ -43,6 +44,8 @@ pub struct RegisterOptions {
     /// `None` leaves it to the caller to run the agent.
     pub pods: Option<AgentPods>,
     pub lifetime_seconds: Option<u32>,
+    /// Take the place of the agent that the cluster has. The hub allows it only to a token that was made for that.
+    pub replace_agent: bool,
     /// How long the hub may be out of reach.
     pub discovery_timeout: Duration,
     /// How long the certificate may take, and then the agent's first report.
@@ -57,7 +60,7 @@ pub async fn register(member: &Member, options: &RegisterOptions, note: fn(&str)
     let description = describe(member, options).await?;
     let unfinished = Key::new(namespace, UNFINISHED);
     let earlier_key = stored_key(member, &unfinished).await?;
-    if earlier_key.is_none() {
+    if earlier_key.is_none() && !options.replace_agent {
         preflight(member, options).await?;
     }
     note(&format!("Verifying the hub at {}", options.hub.url()));
@@ -80,8 +83,15 @@ pub async fn register(member: &Member, options: &RegisterOptions, note: fn(&str)
         }
         result => result?,
     };
+    if options.replace_agent {
+        note("Stopping the old agent");
+        replacement::stop_agent(&member.client, namespace, options.wait).await?;
+    }
     credential.store(&member.client, namespace).await?;
-    await_cluster(&credential, options.wait, "the hub has not given the agent its rights", |_| true).await?;
+    let cluster = await_rights(&credential, options.wait).await?;
+    if options.replace_agent {
+        replacement::take_over(&credential.client, name, cluster.is_ready(), options.wait).await?;
+    }
     if let Some(pods) = &options.pods {
         note("Waiting for the agent to report");
         deploy(member, pods, &credential, options).await?;
@@ -118,7 +128,11 @@ async fn preflight(member: &Member, RegisterOptions { namespace, pods, .. }: &Re
         found.extend(object.map(|_| name));
     }
     if !found.is_empty() {
-        bail!("the cluster is already registered, since it has {}; run `navarch unregister` first", found.join(", "));
+        bail!(
+            "the cluster is already registered, since it has {}; run `navarch unregister` first, or keep it in the fleet with \
+             the command that `navarch token create --replace-agent NAME --print-register-command` prints",
+            found.join(", ")
+        );
     }
     Ok(())
 }
@@ -161,6 +175,8 @@ async fn deploy(
     credential: &AgentCredential,
     options: &RegisterOptions,
 ) -> anyhow::Result<()> {
+    // A Cluster is still Ready for a while after its old agent has stopped.
+    let renewed_before = credential.lease_renewal().await?;
     for object in pods.objects(&options.namespace, options.lifetime_seconds) {
         object.ensure(&member.client).await?;
     }
@@ -168,22 +184,23 @@ async fn deploy(
         cluster.spec.taints.iter().any(|it| [taint::NOT_READY, taint::UNREACHABLE].contains(&it.key.as_str()))
     };
     let is_usable = |cluster: &Cluster| cluster.is_ready() && !is_tainted(cluster);
-    if let Err(error) = await_cluster(credential, options.wait, "the Cluster is not Ready", is_usable).await {
+    let reported = || async {
+        let is_running = credential.lease_renewal().await? != renewed_before;
+        let is_done = is_running && credential.cluster().await?.is_some_and(|cluster| is_usable(&cluster));
+        Ok(if is_done { Progress::Done(()) } else { Progress::Waiting("the agent has not reported Ready".into()) })
+    };
+    if let Err(error) = wait::until(options.wait, reported).await {
         let cause = deployment::diagnose(&member.client, &options.namespace).await;
         bail!("{error}: {}; once that is put right, run this again to finish", cause.trim_end());
     }
     Ok(())
 }
 
-async fn await_cluster(
-    credential: &AgentCredential,
-    limit: Duration,
-    otherwise: &str,
-    holds: impl Fn(&Cluster) -> bool,
-) -> anyhow::Result<()> {
+/// The Cluster, once the hub lets the agent read it.
+async fn await_rights(credential: &AgentCredential, limit: Duration) -> anyhow::Result<Cluster> {
     let look = || async {
-        let is_done = credential.cluster().await?.is_some_and(|cluster| holds(&cluster));
-        Ok(if is_done { Progress::Done(()) } else { Progress::Waiting(otherwise.into()) })
+        let waiting = || Progress::Waiting("the hub has not given the agent its rights".into());
+        Ok(credential.cluster().await?.map_or_else(waiting, Progress::Done))
     };
     Ok(wait::until(limit, look).await?)
 }

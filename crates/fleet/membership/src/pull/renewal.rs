@@ -80,7 +80,10 @@ impl Renewal {
         self.backoff_until = now.checked_add((validity.lifetime() / 30).min(jiff::SignedDuration::from_mins(10)))?;
         let renewed = self.request().await.with_context(|| match now < validity.end {
             true => format!("cannot renew the certificate, which expires at {}", validity.end),
-            false => format!("the certificate expired at {}; unregister and register the cluster", validity.end),
+            false => format!(
+                "the certificate expired at {}; replace the agent with `navarch register --replace-agent`",
+                validity.end
+            ),
         })?;
         self.switch_to(renewed);
         self.unsaved = true;

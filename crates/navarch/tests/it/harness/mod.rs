@@ -20,6 +20,7 @@
 
 mod api;
 mod command;
+mod etcd;
 mod fleet;
 pub mod grpc;
 mod http;
@@ -31,6 +32,7 @@ mod wait;
 
 pub use api::{Api, block_on, condition};
 pub use command::{NAVARCH, Outcome, navarch, run};
+pub use etcd::{ApiServers, Etcd};
 pub use fleet::{Fleet, bare, meshed, shared, signal};
 pub use http::http_get;
 pub use namespace::Namespace;

@@ -48,6 +48,9 @@ fn a_tenant_gets_its_defaults_and_a_bad_change_is_refused_with_its_cause() {
     let warned = host.api.kubectl(&["patch", "tcp", "eu", "--type=merge", "-p", kine]);
     assert!(warned.code == Some(0) && warned.stderr.contains("kine have no effect"), "{warned:?}");
 
+    let crd = "tenantcontrolplanes.kamaji.clastix.io";
+    host.api.kubectl(&["delete", "crd", crd, "--dry-run=server"]).fails(1, "delete every tenant first");
+
     host.kill();
     host.api.patch("tcp", "eu", yaml("metadata: {finalizers: null}"));
     host.api.delete("tcp", "eu");

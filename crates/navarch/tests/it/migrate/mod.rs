@@ -108,7 +108,10 @@ fn a_hub_is_taken_over_without_a_write_to_its_members_and_given_back() {
 
     // Nothing serves the Clusters now, and they are still there for the next takeover.
     let before = copies(&test);
-    assert!(fleet.navarch(&["migrate", "--check"]).stdout.contains("No member object could be compared"));
+    hub.delete("federatedhpa", "web");
+    let checked = fleet.navarch(&["migrate", "--check"]);
+    assert!(checked.stdout.contains("No member object could be compared"));
+    checked.fails(1, "nothing was compared");
     fleet.navarch(&take_over).ok();
     hub.apply(&config_map("later", "{a: b}"));
     hub.apply(&policy("later", "ConfigMap/later", "{}"));
