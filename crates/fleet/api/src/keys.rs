@@ -56,6 +56,8 @@ pub mod label {
     pub const DELETION_PROTECTED: &str = "resourcetemplate.karmada.io/deletion-protected";
     /// The value of [`DELETION_PROTECTED`] that protects.
     pub const DELETION_PROTECTED_ALWAYS: &str = "Always";
+    /// `true` on a namespace, CRD or APIService that navarch needs: it may be deleted all the same.
+    pub const UNPROTECTED: &str = "navarch.io/unprotected";
     pub const QUOTA_NAMESPACE: &str = "federatedresourcequota.karmada.io/namespace";
     pub const QUOTA_NAME: &str = "federatedresourcequota.karmada.io/name";
     pub const SKIP_AUTO_PROPAGATION: &str = "namespace.karmada.io/skip-auto-propagation";
@@ -164,6 +166,8 @@ pub const BOOKKEEPING_ANNOTATIONS: [&str; 15] = [
 pub mod condition {
     pub const READY: &str = "Ready";
     pub const COMPLETE_API_ENABLEMENTS: &str = "CompleteAPIEnablements";
+    /// Present on a Cluster, and False, while a watch of it is stalled.
+    pub const WATCHED: &str = "navarch.io/Watched";
     pub const SCHEDULED: &str = "Scheduled";
     pub const FULLY_APPLIED: &str = "FullyApplied";
     /// Present, and False, while a binding is on the move or ought to be.
@@ -186,6 +190,8 @@ pub mod reason {
     pub const COMPLETE: &str = "Complete";
     pub const PARTIAL: &str = "Partial";
     pub const EMPTY: &str = "Empty";
+
+    pub const WATCH_STALLED: &str = "WatchStalled";
 
     pub const SUCCESS: &str = "Success";
     pub const NO_CLUSTER_FIT: &str = "NoClusterFit";
