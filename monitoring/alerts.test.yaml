@@ -135,6 +135,20 @@ tests:
               summary: 1 staged rollout(s) ended as Failed
               description: Find them with `kubectl get stagedrollouts -A`, and ask `navarch rollout status` why.
 
+  - name: one edit is undone at once, and one is left
+    interval: 1m
+    input_series:
+      - {series: 'navarch_held_removals{job="hub", cluster="a"}', values: 0 30 0x5}
+      - {series: 'navarch_held_removals{job="hub", cluster="b"}', values: 0 25x6}
+    alert_rule_test:
+      - alertname: NavarchRemovalHeld
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: hub, cluster: b}
+            exp_annotations:
+              summary: An edit would take 25 object(s) out of b
+              description: They stay, and get no changes. `navarch status` names the edit; undo it, or confirm with `navarch prune`.
+
   - name: credentials with twenty days, three days and an hour left
     interval: 1m
     input_series:

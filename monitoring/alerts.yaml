@@ -71,6 +71,14 @@ groups:
           summary: The controller {{ $labels.controller }} keeps failing
           description: The log of the leading process has each object and cause.
 
+      - alert: NavarchRemovalHeld
+        expr: max by (job, cluster) (navarch_held_removals) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: An edit would take {{ $value }} object(s) out of {{ $labels.cluster }}
+          description: They stay, and get no changes. `navarch status` names the edit; undo it, or confirm with `navarch prune`.
+
       - alert: NavarchRolloutFailed
         expr: max by (job, phase) (navarch_rollouts{phase=~"Failed|RolledBack"}) > 0
         for: 1m

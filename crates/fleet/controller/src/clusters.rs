@@ -58,13 +58,13 @@ impl Clusters {
         let Linker { client, index, clusters, members, events, metrics, .. } = &*self.linker;
         let cluster = clusters.get(&Key::cluster(&name));
         metrics.cluster_ready(&name, cluster.as_ref().map(|cluster| cluster.is_ready()));
-        metrics.held_removals(&name, index.read().held_in(&name).len());
         let Some(cluster) = cluster else {
             self.links.lock().remove(&name);
             members.remove(&name);
             self.revoke_agent(&name).await?;
             return Ok(Next::Done);
         };
+        metrics.held_removals(&name, index.read().held_in(&name).len());
         if cluster.is_terminating() {
             self.link(&cluster);
             self.leave(&cluster).await?;

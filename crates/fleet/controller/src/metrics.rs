@@ -52,11 +52,9 @@ impl Metrics {
     }
 
     pub fn held_removals(&self, cluster: &str, objects: usize) {
-        let label = [("cluster", cluster.to_owned())];
-        match objects {
-            0 => drop(self.held_removals.remove(&label)),
-            _ => drop(self.held_removals.get_or_create(&label).set(objects.try_into().unwrap_or(i64::MAX))),
-        }
+        self.held_removals
+            .get_or_create(&[("cluster", cluster.to_owned())])
+            .set(objects.try_into().unwrap_or(i64::MAX));
     }
 
     /// `None` when the cluster has left the fleet.
@@ -66,6 +64,7 @@ impl Metrics {
             Some(ready) => drop(self.cluster_ready.get_or_create(&label).set(ready.into())),
             None => {
                 self.cluster_ready.remove(&label);
+                self.held_removals.remove(&label);
                 self.members.forget(cluster);
             }
         }

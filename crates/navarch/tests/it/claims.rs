@@ -58,7 +58,8 @@ fn deleting_a_policy_keeps_its_workloads_and_a_new_one_takes_them_over_in_place(
 
     test.hub.kubectl(&["delete", "propagationpolicy", "old"]).ok();
     assert!(claimant(&test.hub.get("deployment", "web").unwrap()).is_null());
-    member.wait_for("deployment", "web", |copy| claimant(copy).is_null());
+    test.hub.wait_event("web", "PolicyReleased");
+    assert_eq!(claimant(&member.get("deployment", "web").unwrap()), "old");
     test.hub.apply(&policy("new", "Deployment", &only("member1, member2")));
 
     member.wait_for("deployment", "web", |copy| claimant(copy) == "new");

@@ -30,11 +30,16 @@ fn a_cluster_leaves_and_joins_again_through_an_exec_plugin() {
     }
     member.apply("{apiVersion: v1, kind: Secret, metadata: {name: foreign}}");
 
-    assert_eq!(run(&["unjoin", "member1", "--dry-run"]).ok(), "cluster/member1 unjoined (dry run)\n");
+    let foretold = run(&["unjoin", "member1", "--dry-run", "-o", "json"]).json();
+    for (name, action) in [("kept", "Release"), ("taken", "Delete")] {
+        let object = format!("ConfigMap {}/{name}", spared.name);
+        let copy = foretold["copies"].as_array().unwrap().iter().find(|copy| copy["object"] == object);
+        assert_eq!(copy.unwrap()["action"], action, "{foretold}");
+    }
     assert_eq!(run(&["unjoin", "member1"]).ok(), "cluster/member1 unjoined\n");
     assert_eq!(member.find("clusterrolebinding", "karmada-controller-manager:karmada-member1").unwrap(), None);
-    member.wait_gone("namespace", &test.name);
     for (api, kind, name) in [
+        (&member, "namespace", test.name.as_str()),
         (spared.member(1), "namespace", spared.name.as_str()),
         (spared.member(1), "configmap", "kept"),
         (&member, "namespace", "karmada-cluster"),

@@ -13,6 +13,7 @@ mod cluster_api;
 mod command_line;
 mod crds;
 mod dashboard;
+mod data;
 mod datastores;
 mod dependencies;
 mod docs;

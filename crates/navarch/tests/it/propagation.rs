@@ -47,7 +47,10 @@ fn a_copy_carries_karmadas_labels_and_annotations() {
     let mut annotations = copy["metadata"]["annotations"].as_object().unwrap().clone();
     assert!(annotations.remove("resourcetemplate.karmada.io/managed-labels").is_some());
     assert!(annotations.remove("resourcetemplate.karmada.io/managed-annotations").is_some());
+    let hub = test.hub.get("namespace", "karmada-system").unwrap()["metadata"]["uid"].take();
+    let id = &work["metadata"]["labels"]["work.karmada.io/permanent-id"];
     let expected = json!({
+        "navarch.io/delivered-by": format!("v1:{}/{}", hub.as_str().unwrap(), id.as_str().unwrap()),
         "propagationpolicy.karmada.io/namespace": test.name,
         "propagationpolicy.karmada.io/name": "all",
         "resourcebinding.karmada.io/namespace": test.name,
