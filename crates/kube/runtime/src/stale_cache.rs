@@ -1,38 +1,53 @@
 //! Tells whether an API server's watch cache still holds what a restore of etcd has undone.
 //!
 //! A server that runs on through a restore keeps its cache. Its watches are silent until etcd is back at the cache's
-//! revision, and after that they miss the deletion of whatever was created meanwhile.
+//! revision, and after that they miss the deletion of whatever was created meanwhile. It may also answer a list at an
+//! exact version from that cache, and each page after the first, so the lists here are neither.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::client::PAGE_SIZE;
 use crate::history::{Fact, Sighting, Source, Verdict};
-use crate::resource::escape;
 use crate::watch::{Identity, ordinal};
-use crate::{Client, Error, Resource, Scope, listing};
+use crate::{Client, Error, Key, Resource, Scope, listing};
 
 /// What is wrong with such a server, and the fix.
 pub const STALE_CACHE: &str =
     "its API server still caches what etcd held before a restore, so its watches miss changes; restart that server";
 
+/// The time in which a sound cache hears of a deletion.
+const CACHE_LAG: Duration = Duration::from_secs(2);
+
+/// The version of each object in a list, and of the list.
+struct Versions {
+    list: u64,
+    objects: HashMap<Key, u64>,
+}
+
 impl Client {
-    /// Compares the server's cache of the objects in `scope` with what etcd held at the same revision.
+    /// Compares the server's cache of the objects in `scope` with what etcd holds.
     pub async fn has_stale_cache(&self, resource: &Resource, scope: &Scope) -> Result<bool, Error> {
-        let query = scope.query(resource);
-        let (revision, cached) = self.digest(&query, "resourceVersion=0").await?;
-        if revision == 0 {
+        let from_etcd = scope.query(resource);
+        let from_cache = format!("{from_etcd}resourceVersion=0");
+        let cached = self.versions(&from_cache).await?;
+        if cached.list == 0 {
             return Ok(false);
         }
-        if self.is_ahead_of_etcd(resource, scope, revision).await? {
+        if self.is_ahead_of_etcd(resource, scope, cached.list).await? {
             return Ok(true);
         }
-        match self.digest(&query, &format!("resourceVersionMatch=Exact&resourceVersion={revision}")).await {
-            Ok((listed, stored)) => Ok(listed == revision && stored != cached),
-            // The revision is compacted, or this server keeps no earlier ones.
-            Err(Error::Refused { code: 400 | 410 | 422, .. }) => Ok(false),
-            Err(error) => Err(error),
+        let stored = self.versions(&from_etcd).await?;
+        if cached.lacks_a_write_of(&stored) {
+            return Ok(true);
         }
+        let gone: Vec<_> = cached.objects.iter().filter(|(key, _)| !stored.objects.contains_key(key)).collect();
+        if gone.is_empty() {
+            return Ok(false);
+        }
+        tokio::time::sleep(CACHE_LAG).await;
+        let later = self.versions(&from_cache).await?;
+        Ok(gone.into_iter().any(|(key, version)| later.objects.get(key) == Some(version)))
     }
 
     pub(crate) async fn is_ahead_of_etcd(
@@ -45,23 +60,45 @@ impl Client {
         Ok(Sighting { source, revision, fact: Fact::Reached }.check(self).await? == Verdict::Lost)
     }
 
-    /// A list's revision, and a digest of its objects' names and versions, in whatever order they come.
-    async fn digest(&self, query: &str, at: &str) -> Result<(u64, u64), Error> {
-        let (mut digest, mut from) = (0, at.to_owned());
-        loop {
-            let path = format!("{query}limit={PAGE_SIZE}&{from}");
-            let page = listing::stream(self, &path, |object| {
-                let (Identity { key, version }, _) = Identity::of(object)?;
-                let mut hasher = DefaultHasher::new();
-                (key, version).hash(&mut hasher);
-                digest ^= hasher.finish();
-                Ok(())
-            })
-            .await?;
-            if page.r#continue.is_empty() {
-                return Ok((ordinal(&page.resource_version), digest));
-            }
-            from = format!("continue={}", escape(&page.r#continue));
-        }
+    async fn versions(&self, path: &str) -> Result<Versions, Error> {
+        let mut objects = HashMap::new();
+        let list = listing::stream(self, path, |object| {
+            let (Identity { key, version }, _) = Identity::of(object)?;
+            objects.insert(key, version);
+            Ok(())
+        });
+        let list = ordinal(&list.await?.resource_version);
+        Ok(Versions { list, objects })
+    }
+}
+
+impl Versions {
+    /// Whether the `later` list has a write that came before this one, and that this one does not have.
+    fn lacks_a_write_of(&self, later: &Self) -> bool {
+        later.objects.iter().any(|(key, version)| *version <= self.list && self.objects.get(key) != Some(version))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The versions of one object in a cache at 50, and in etcd at 60.
+    #[track_caller]
+    fn check(cached: Option<u64>, stored: u64, is_stale: bool) {
+        let versions = |list, version: Option<u64>| Versions {
+            list,
+            objects: version.into_iter().map(|version| (Key::cluster("a"), version)).collect(),
+        };
+        assert_eq!(versions(50, cached).lacks_a_write_of(&versions(60, Some(stored))), is_stale);
+    }
+
+    #[test]
+    fn a_cache_may_lag_but_not_differ_about_the_past() {
+        check(Some(40), 40, false);
+        check(Some(40), 55, false);
+        check(None, 55, false);
+        check(Some(40), 20, true);
+        check(None, 30, true);
     }
 }

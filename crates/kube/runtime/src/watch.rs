@@ -297,7 +297,15 @@ impl<'a> Watch<'a> {
 
     async fn list_page(&self, next: &str, found: &mut Found) -> Result<PageMeta, Error> {
         let Source { resource, scope } = &*self.source;
-        let body = self.client.page(resource, scope, next).await?;
+        let body = match self.server_cache {
+            // All in one page, since later ones would come from that cache.
+            ServerCache::Suspect => {
+                self.client
+                    .fetch(&format!("{}continue={}", scope.query(resource), escape(next)), "application/json")
+                    .await?
+            }
+            ServerCache::Unused | ServerCache::Trusted => self.client.page(resource, scope, next).await?,
+        };
         let page: Page<&RawValue> = serde_json::from_slice(&body)?;
         let version = ordinal(&page.metadata.resource_version);
         if next.is_empty() {
