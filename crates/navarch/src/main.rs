@@ -4,6 +4,7 @@
 //! error, and [`exit`] decides the exit status.
 
 mod commands;
+mod confirm;
 mod connection;
 #[cfg(test)]
 mod conventions;
