@@ -1,16 +1,15 @@
 //! `navarch deinit`: removes the hub that `init` installed.
 
-use std::io::IsTerminal;
 use std::time::Instant;
 
-use anyhow::{anyhow, bail};
+use anyhow::bail;
 use navarch_hub::pods::{self, Data, Names};
 use navarch_runtime::Client;
 use serde_json::json;
 
 use super::init::{PAUSE, Target};
 use super::join::classify;
-use crate::exit::bad_input;
+use crate::confirm;
 use crate::output::{self, Output};
 
 const EXAMPLES: &str = "Examples:
@@ -27,7 +26,7 @@ pub struct Args {
     #[arg(long, alias = "purge")]
     purge_data: bool,
 
-    /// Do not ask before deleting data. Only a terminal is asked
+    /// Do not ask before deleting data. Without a terminal, deleting data needs this
     #[arg(long, short, alias = "force", short_alias = 'f')]
     yes: bool,
 
@@ -43,19 +42,22 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let (host, names) = (args.target.host.client().await?, args.target.names());
     let data = if args.purge_data { Data::Purge } else { Data::Keep };
     let doomed = pods::removable(&host, &names, data).await.map_err(classify)?;
+    let namespace = &names.namespace;
+    let deletes_data = args.purge_data || is_on_empty_dir(&host, &names).await?;
     if !args.dry_run && !doomed.is_empty() {
-        if data == Data::Purge && !args.yes {
-            confirm(&names)?;
+        if deletes_data {
+            let cause = if args.purge_data { "" } else { ", since its etcd is on an emptyDir" };
+            confirm::ask(&format!("Delete the hub in {namespace}, and all that it stores{cause}?"), args.yes)?;
         }
         remove(&host, &names, data, &args.target).await?;
     }
     if let Some(format) = args.output.format {
         return format.print(&json!({"deleted": doomed, "dataPurged": args.purge_data, "dryRun": args.dry_run}));
     }
-    let namespace = &names.namespace;
     output::print(&match data {
         _ if doomed.is_empty() => format!("There is no hub to remove in namespace {namespace}.\n"),
         _ if args.dry_run => doomed.iter().map(|object| format!("{object} deleted (dry run)\n")).collect(),
+        Data::Keep if deletes_data => format!("Removed the hub, with its emptyDir. Its keys stay in {namespace}.\n"),
         Data::Keep => format!("Removed the hub. Its data and keys stay in {namespace}; --purge-data deletes them.\n"),
         Data::Purge => format!("Removed the hub from {namespace}, with its claims and keys.\n"),
     })
@@ -75,12 +77,11 @@ async fn remove(host: &Client, names: &Names, data: Data, target: &Target) -> an
     Ok(())
 }
 
-fn confirm(names: &Names) -> anyhow::Result<()> {
-    if !std::io::stdin().is_terminal() {
-        return Ok(());
+/// A description that cannot be read does not stand in the way of a removal.
+async fn is_on_empty_dir(host: &Client, names: &Names) -> anyhow::Result<bool> {
+    match pods::stored(host, names).await {
+        Ok(hub) => Ok(hub.is_some_and(|hub| hub.loses_data_with_pods())),
+        Err(error) if error.is::<navarch_runtime::Error>() => Err(error),
+        Err(_unreadable) => Ok(false),
     }
-    output::note(&format!("This deletes all that the hub in {} stores, for good. Type yes to go on.", names.namespace));
-    let mut answer = String::new();
-    std::io::stdin().read_line(&mut answer)?;
-    if answer.trim() == "yes" { Ok(()) } else { Err(bad_input(anyhow!("nothing was deleted"))) }
 }

@@ -59,7 +59,9 @@ fn settings_and_keys_stay_until_they_are_purged() {
 
     host.delete("secret", "karmada-cert");
     init(&[]).fails(1, "cannot be read without its keys");
-    against(&fleet, &host, &["deinit", "--purge-data"]).ok();
+    against(&fleet, &host, &["deinit", "--purge-data"]).fails(2, "pass --yes");
+    assert!(host.get("secret", "etcd-cert").is_ok());
+    against(&fleet, &host, &["deinit", "--purge-data", "--yes"]).ok();
     assert!(host.list("secrets").unwrap().is_empty());
     init(&[]).fails(2, "pass --image");
 }
@@ -74,7 +76,7 @@ fn what_is_not_the_hubs_is_neither_overwritten_nor_removed() {
 
     against(&fleet, &host, &["init", "--image=a"]).fails(2, "karmada-apiserver exists and is not this hub's");
     against(&fleet, &host, &["init", "--image=a", "--output", kubeconfig.to_str().unwrap()]).fails(2, "would be lost");
-    assert!(against(&fleet, &host, &["deinit", "--purge-data"]).ok().contains("no hub"));
+    assert!(against(&fleet, &host, &["deinit", "--purge-data", "--yes"]).ok().contains("no hub"));
 
     assert_eq!(host.get("deployment", "karmada-apiserver").unwrap(), theirs);
 }

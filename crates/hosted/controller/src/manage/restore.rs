@@ -6,7 +6,7 @@ use navarch_runtime::{Client, Key, Patch};
 use serde_json::json;
 
 use super::waiter::unmet_condition;
-use super::{Exposure, Note, Waiter, find};
+use super::{Exposure, Note, Waiter};
 use crate::api::{TENANTS, TenantControlPlane};
 use crate::backup::{Backup, Pki, Restore, is_restored};
 use crate::datastore::RESTORE;
@@ -23,16 +23,17 @@ pub struct RestoreOptions {
     pub exposure: Exposure,
 }
 
-/// Uploads the backup, and asks the controller to restore it.
+/// Uploads the backup, and asks the controller to restore it. `existing` is the tenant to overwrite, if there is one.
 pub async fn begin_restore(
     client: &Client,
     key: &Key,
+    existing: Option<TenantControlPlane>,
     backup: Backup,
     options: RestoreOptions,
     note: Note,
 ) -> anyhow::Result<Restore> {
     let floor = options.min_revision.unwrap_or_default();
-    if let Some(tenant) = find(client, key).await? {
+    if let Some(tenant) = existing {
         if options.data_store.is_some() || options.join || options.exposure.is_given() {
             let problem = "it exists, so it keeps its DataStore, labels and endpoint; leave those flags out";
             bail!(InvalidRequest(problem.into()));

@@ -150,6 +150,11 @@ impl Hub {
         self.etcd.replicas.unwrap_or(1)
     }
 
+    /// Whether it runs an etcd, its own or its tenants', on an `emptyDir`.
+    pub fn loses_data_with_pods(&self) -> bool {
+        matches!(self.storage, Storage::EmptyDir(_)) && (self.external_etcd.is_none() || self.hosting)
+    }
+
     /// The image whose CRDs the hub has.
     pub fn navarch_image(&self) -> &str {
         self.navarch.image.as_deref().unwrap_or(&self.images.navarch)

@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::Target;
 use super::waiting::Waiting;
+use crate::confirm;
 use crate::output::{self, Output};
 
 #[derive(clap::Args)]
@@ -12,6 +13,10 @@ use crate::output::{self, Output};
 pub struct Args {
     #[command(flatten)]
     target: Target,
+
+    /// Do not ask before deleting it and its data. Without a terminal this is needed
+    #[arg(long, short)]
+    yes: bool,
 
     #[command(flatten)]
     waiting: Waiting,
@@ -23,6 +28,7 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let (client, tenant) = args.target.read().await?;
     let key = tenant.key();
+    confirm::ask(&format!("Delete cluster {key}, and all that it stores?"), args.yes)?;
     manage::delete(&client, &tenant).await?;
     args.waiting.waiter(&client).gone(&tenant).await?;
     let is_gone = !args.waiting.no_wait;

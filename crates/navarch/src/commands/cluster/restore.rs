@@ -10,6 +10,7 @@ use super::exposure::ExposureFlags;
 use super::list::ready_clause;
 use super::waiting::Waiting;
 use super::{Target, classify};
+use crate::confirm;
 use crate::exit::bad_input;
 use crate::output::{self, Output};
 
@@ -36,6 +37,10 @@ pub struct Args {
     /// The last revision that the cluster's nodes may have seen, if its etcd was lost [default: the backup's]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(0..))]
     min_revision: Option<i64>,
+
+    /// Do not ask before overwriting a cluster that exists. Without a terminal, that needs this
+    #[arg(long, short)]
+    yes: bool,
 
     #[command(flatten)]
     waiting: Waiting,
@@ -64,6 +69,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         backup.created(),
         backup.revision()
     ));
+    let existing = manage::find(&client, &key).await.with_context(|| format!("cannot restore {key}"))?;
+    if existing.is_some() {
+        confirm::ask(&format!("Replace all that cluster {key} stores with the backup?"), args.yes)?;
+    }
     let options = RestoreOptions {
         pki: if args.replace_pki { Pki::Replace } else { Pki::Keep },
         min_revision: args.min_revision,
@@ -71,7 +80,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         join: args.join,
         exposure: args.exposure.into(),
     };
-    let begun = manage::begin_restore(&client, &key, backup, options, output::note).await.map_err(classify);
+    let begun = manage::begin_restore(&client, &key, existing, backup, options, output::note).await.map_err(classify);
     let restore = begun.with_context(|| format!("cannot restore {key}"))?;
     let summary = Summary::of(&manage::await_restore(&args.waiting.waiter(&client), &key, &restore).await?);
     match args.output.format {

@@ -37,12 +37,14 @@ fn a_backup_comes_back_in_place_under_a_new_name_and_after_a_loss() {
         host.cluster(&["restore", "eu", "-f", &damaged]).fails(2, "damaged");
     }
     navarch(&["cluster", "restore", "eu", "-f", &damaged]).fails(2, "damaged");
-    host.cluster(&["restore", "other", "-f", &file]).fails(2, "another cluster");
-    host.cluster(&["restore", "eu", "-f", &file, "--min-revision=5000000"]).fails(1, "--bump-revision");
+    host.cluster(&["restore", "other", "-f", &file, "--yes"]).fails(2, "another cluster");
+    host.cluster(&["restore", "eu", "-f", &file, "--yes", "--min-revision=5000000"]).fails(1, "--bump-revision");
+    host.cluster(&["restore", "eu", "-f", &file]).fails(2, "pass --yes");
+    host.cluster(&["delete", "eu"]).fails(2, "pass --yes");
     assert_eq!(first.revision(), revision);
 
     host.linger("eu");
-    host.cluster(&["restore", "eu", "-f", &file, "--no-wait"]).ok();
+    host.cluster(&["restore", "eu", "-f", &file, "--yes", "--no-wait"]).ok();
     host.wait_held("eu");
     assert_denied(put(&own, &keys, "c", "lost"));
     host.cluster(&["backup", "eu", "-f", &damaged]).fails(1, "being moved or restored");
@@ -70,11 +72,11 @@ fn a_backup_comes_back_in_place_under_a_new_name_and_after_a_loss() {
     };
     assert_eq!(server("copy"), format!("https://{}", copy["endpoint"].as_str().unwrap()));
 
-    host.cluster(&["restore", "other", "-f", &file, "--replace-pki", "--no-wait"]).ok();
+    host.cluster(&["restore", "other", "-f", &file, "--replace-pki", "--yes", "--no-wait"]).ok();
     host.api.wait_for("tcp", "other", |it| it["status"]["storage"]["navarch.io/restored"].is_string());
     assert!(pki("other") == original);
 
-    host.cluster(&["delete", "eu"]).ok();
+    host.cluster(&["delete", "eu", "--yes"]).ok();
     host.api.wait_gone("deployment", "eu");
     host.cluster(&["restore", "eu", "-f", &file, "--no-wait"]).ok();
     let (again, keys) = host.running("eu", &first);

@@ -74,7 +74,7 @@ fn a_move_freezes_first_survives_a_crash_and_can_be_called_off() {
     host.api.wait_for("tcp", "mover", |it| it["status"]["storage"]["dataStoreName"] == "alias");
     assert_eq!(read(&host.running("mover", &old).0, &folder).unwrap()["a"], "changed");
 
-    host.cluster(&["delete", "mover"]).ok();
+    host.cluster(&["delete", "mover", "--yes"]).ok();
     assert_eq!([&old, &new].map(|it| read(&it.root(), &folder).unwrap()), [json!({}), json!({})]);
     assert_eq!(read(&neighbour, &next_door).unwrap(), json!({"a": "unharmed"}));
 }

@@ -77,17 +77,17 @@ fn tenants_are_kept_apart_and_leave_nothing_behind() {
         host.create(name, store, json!({field: value}));
         assert!(host.reason("tcp", name, "Reconciled", "StorageTaken").contains("belongs to someone else"));
         assert!(host.api.find("secret", &format!("{name}-datastore-certificate")).unwrap().is_none());
-        host.cluster(&["delete", name]).ok();
+        host.cluster(&["delete", name, "--yes"]).ok();
     }
     assert_eq!(read(&a, "/a/").unwrap(), json!({"secret": "of a"}));
 
     host.api.wait_for("datastore", "main", |it| it["status"]["usedBy"] == json!(["tenancy/a", "tenancy/aa"]));
-    host.cluster(&["delete", "aa"]).ok();
+    host.cluster(&["delete", "aa", "--yes"]).ok();
     assert_eq!([&server, &events].map(|it| read(&it.root(), "/aa/").unwrap()), [json!({}), json!({})]);
     assert_denied(put(&aa, "/aa/", "secret", "again"));
 
     server.stop();
-    host.cluster(&["delete", "a"]).ok();
+    host.cluster(&["delete", "a", "--yes"]).ok();
     server.start();
     eventually_eq("the keys of a departed tenant to go", json!({}), || Ok(read(&server.root(), "/a/")?));
     eventually_eq("its claims to go", json!({}), || Ok(read(&server.root(), "navarch/v1/users/")?));
@@ -98,6 +98,6 @@ fn tenants_are_kept_apart_and_leave_nothing_behind() {
     host.api.delete("datastore", "main");
     host.create("too-late", "main", json!({}));
     assert!(host.reason("tcp", "too-late", "Reconciled", "DataStoreNotReady").contains("being deleted"));
-    host.cluster(&["delete", "last"]).ok();
+    host.cluster(&["delete", "last", "--yes"]).ok();
     host.api.wait_gone("datastore", "main");
 }

@@ -50,7 +50,7 @@ fn a_worker_runs_the_hubs_pods_through_a_rotation_a_move_and_a_restore() {
     eu.apply(&format!("{{apiVersion: v1, kind: Pod, metadata: {{name: afterthought}}, spec: {POD}}}"));
     eu.wait_for("pod", "afterthought", is_ready);
     let before = version(&eu);
-    eprint!("{}", cluster(&["restore", "eu", "-f", &backup]));
+    eprint!("{}", cluster(&["restore", "eu", "-f", &backup, "--yes"]));
     assert!(version(&eu) > before && eu.find("pod", "afterthought").unwrap().is_none());
     let is_run = || Ok(eu.raw("/api/v1/nodes/worker/proxy/runningpods/")?.contains("afterthought"));
     eventually_eq("the kubelet to learn that a pod is gone", false, is_run);
@@ -63,7 +63,7 @@ fn a_worker_runs_the_hubs_pods_through_a_rotation_a_move_and_a_restore() {
     fleet.follow_labels();
     fleet.host.patch("tcp", "eu", json!({"spec": {"controlPlane": {"deployment": {"replicas": 0}}}}));
     fleet.host.wait_for("tcp", "eu", |it| it["status"]["kubernetesResources"]["version"]["status"] == "Sleeping");
-    cluster(&["delete", "eu"]);
+    cluster(&["delete", "eu", "--yes"]);
     fleet.hub.wait_gone("cluster", "eu");
     assert_eq!(read(&second.root(), "/").unwrap(), json!({}));
     fleet.host.delete("datastore", "second");

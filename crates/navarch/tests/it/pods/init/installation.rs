@@ -139,7 +139,7 @@ impl Drop for Installation {
             let logs = ["logs", "--selector=navarch.io/hub", "--prefix", "--tail=5", "--ignore-errors"];
             eprint!("{}{}", self.host.kubectl(&["get", "pods,pvc"]).stdout, self.host.kubectl(&logs).stdout);
         }
-        let removed = self.navarch("deinit", &["--purge-data"]);
+        let removed = self.navarch("deinit", &["--purge-data", "--yes"]);
         assert!(std::thread::panicking() || removed.code == Some(0), "{removed:?}");
     }
 }

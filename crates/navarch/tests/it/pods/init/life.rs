@@ -162,7 +162,7 @@ fn a_backup_is_encrypted_and_restores_the_hub(it: &Installation) {
     assert!(snapshot.contains(PUBLIC) && snapshot.contains("k8s:enc:secretbox:") && !snapshot.contains(CONFIDENTIAL));
     it.hub().apply(&config_map("too-late", "{}"));
 
-    it.navarch("deinit", &["--purge-data"]).ok();
+    it.navarch("deinit", &["--purge-data", "--yes"]).ok();
     assert_eq!(left(it), "");
     pods::host().kubectl(&["delete", "namespace", &it.host.namespace]).ok();
     it.follow_docs("Restore");

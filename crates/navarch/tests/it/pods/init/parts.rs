@@ -39,7 +39,7 @@ spec:
     it.host.delete("tenantcontrolplane", "guest");
     it.host.wait_gone("tenantcontrolplane", "guest");
     hub.wait_gone("cluster", "guest");
-    it.navarch("deinit", &["--purge-data"]).ok();
+    it.navarch("deinit", &["--purge-data", "--yes"]).ok();
     let kinds = "datastores,validatingwebhookconfigurations,mutatingwebhookconfigurations,clusterroles,secrets,pvc";
     let left = it.host.kubectl(&["get", kinds, "-o", "name"]).ok();
     assert!(!left.contains("navarch") && !left.contains("datastore"), "{left}");
