@@ -23,7 +23,7 @@ use serde_json::Value;
 
 pub use self::restore::{Backup, Pki, Restore, is_restored};
 use crate::api::{TENANTS, TenantControlPlane, TenantSpec};
-use crate::datastore::{Credentials, DATA_STORES, DataStore, RESTORE};
+use crate::datastore::{Credentials, DATA_STORES, DataStore, EVENTS, RESTORE};
 use crate::names::{annotation, component};
 
 const PKI: [&str; 3] = [component::CA, component::FRONT_PROXY_CA, component::SERVICE_ACCOUNT];
@@ -35,8 +35,6 @@ const PASSING: [&str; 5] = [
     annotation::ROTATE,
     RESTORE,
 ];
-/// Events expire within the hour, so a backup may do without them.
-const EVENTS: &str = "/events";
 
 /// The first frame of a file of format 1, as JSON.
 #[derive(Serialize, Deserialize)]

@@ -32,6 +32,9 @@ pub use self::transfer::{RESTORE, SETTLED, raise_limit};
 use crate::api::TenantControlPlane;
 use crate::owned::Owned;
 
+/// Events expire within the hour, so they alone may be left behind in an override.
+pub(crate) const EVENTS: &str = "/events";
+
 const WORKERS: usize = 4;
 /// Longer than it takes to find out that an etcd is away.
 const FIRST_PROBE_LIMIT: Duration = Duration::from_secs(60);

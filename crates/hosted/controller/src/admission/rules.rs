@@ -10,7 +10,7 @@ use navarch_api::validate::Fault;
 use serde_json::{Value, json};
 
 use crate::api::{NetworkProfile, TenantControlPlane, TenantSpec};
-use crate::datastore::Storage;
+use crate::datastore::{EVENTS, Storage};
 use crate::inside::kubelet;
 use crate::object::{given, without_nulls};
 use crate::tenant::split_hostname;
@@ -47,6 +47,7 @@ pub fn faults(tenant: &TenantControlPlane, old: Option<&TenantControlPlane>) -> 
         Storage::check_names(&spec.data_store_schema, &spec.data_store_username).err().map(|it| fault("spec", it)),
     );
     faults.extend(overrides(spec));
+    faults.extend(old.into_iter().flat_map(|old| stranded(spec, old)));
     faults.extend(addresses(spec));
     faults.extend(ranges(&spec.network_profile));
     faults
@@ -79,6 +80,35 @@ fn overrides(spec: &TenantSpec) -> Vec<Fault> {
         }
         if item.data_store.is_empty() {
             faults.push(fault(field("dataStore"), "name a DataStore"));
+        }
+    }
+    faults
+}
+
+/// An override says where the API server looks, and moves nothing. So once a tenant has had pods, a change would hide
+/// objects, and a later move would delete them.
+fn stranded(spec: &TenantSpec, old: &TenantControlPlane) -> Vec<Fault> {
+    let (storage, resources) = (&old.status.storage, &old.status.kubernetes_resources);
+    if resources.deployment.name.is_empty() && resources.version.version.is_empty() {
+        return Vec::new();
+    }
+    let home = &storage.data_store_name;
+    let override_of = |spec: &TenantSpec, resource: &str| {
+        spec.data_store_overrides.iter().find(|it| it.resource == resource).map(|it| it.data_store.clone())
+    };
+    let entries = spec.data_store_overrides.iter().chain(&old.spec.data_store_overrides);
+    let mut faults = Vec::new();
+    for resource in BTreeSet::from_iter(entries.map(|it| it.resource.as_str())) {
+        let (before, after) = (override_of(&old.spec, resource), override_of(spec, resource));
+        let (from, to) = (before.as_ref().unwrap_or(home), after.as_ref().unwrap_or(home));
+        // A move is about to take the objects away from the DataStore that the new entry names.
+        let is_overtaken = storage.transfer.is_some() && before.is_none();
+        if resource != EVENTS && (from != to || is_overtaken) {
+            let problem = format!(
+                "the objects of {resource} are in DataStore {from}, and would not follow this change; leave that \
+                 resource as it was, or create a new tenant with the overrides that you want"
+            );
+            faults.push(fault("spec.dataStoreOverrides", problem));
         }
     }
     faults
@@ -233,6 +263,33 @@ mod tests {
         check(Some("{}"), "spec: {kubernetes: {version: v1.32.0}}", "version");
         check(Some(upgrading), "spec: {kubernetes: {version: v1.34.0}}", "version");
         check(Some(upgrading), "spec: {kubernetes: {version: v1.33.1}}", "");
+    }
+
+    #[test]
+    fn an_override_may_change_only_if_no_object_is_left_behind() {
+        let ran = "{storage: {dataStoreName: home}, kubernetesResources: {deployment: {name: eu}}}";
+        let moving = &ran.replace("home", "home, navarch.io/transfer: {target: a, phase: Frozen, since: '2026-01-01T00:00:00Z'}");
+        let cases = [
+            (moving.as_str(), "/secrets=home", "", ""),
+            (moving, "/secrets=a", "", "dataStoreOverrides"),
+            (moving, "", "/secrets=home", "dataStoreOverrides"),
+            ("{}", "/secrets=a", "/secrets=b", ""),
+            (ran, "/secrets=a /pods=b", "/pods=b /secrets=a", ""),
+            (ran, "", "/events=a", ""),
+            (ran, "/secrets=home", "", ""),
+            (ran, "", "/secrets=a", "dataStoreOverrides"),
+            (ran, "/secrets=a", "", "dataStoreOverrides"),
+            (ran, "/secrets=a", "/secrets=b", "dataStoreOverrides"),
+        ];
+        let spec = |entries: &str| {
+            let entries = entries.split(' ').filter_map(|entry| entry.split_once('='));
+            let entries = entries.map(|(resource, store)| json!({"resource": resource, "dataStore": store}));
+            json!({"dataStoreOverrides": Vec::from_iter(entries)})
+        };
+        for (status, old, new, expected) in cases {
+            let old = format!("{{spec: {}, status: {status}}}", spec(old));
+            check(Some(&old), &format!("spec: {}", spec(new)), expected);
+        }
     }
 
     #[test]

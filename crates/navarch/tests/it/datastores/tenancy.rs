@@ -59,6 +59,10 @@ fn tenants_are_kept_apart_and_leave_nothing_behind() {
     host.create("a", "main", json!({"dataStoreSchema": "a", "dataStoreUsername": "anna"}));
     host.create("aa", "main", json!({"dataStoreSchema": "aa", "dataStoreOverrides": overrides}));
     let ((a, _), (aa, _)) = (host.running("a", &server), host.running("aa", &server));
+    host.api.wait_for("tcp", "a", |it| it["status"]["kubernetesResources"]["deployment"]["name"] == "a");
+    let hiding = json!({"spec": {"dataStoreOverrides": [{"resource": "/secrets", "dataStore": "events"}]}});
+    let refusal = host.api.try_patch("tcp", "a", hiding).unwrap_err().to_string();
+    assert!(refusal.contains("/secrets are in DataStore main"), "{refusal}");
     put(&a, "/a/", "secret", "of a").unwrap();
     put(&aa, "/aa/", "secret", "of aa").unwrap();
     put(&host.client("aa", &events), "/aa/", "event", "of aa").unwrap();

@@ -149,8 +149,8 @@ impl Pass<'_> {
             for end in [source, target] {
                 if other.etcd.is_same(&end.etcd).await.map_err(other.fault())? {
                     let message = format!(
-                        "{} also holds the override of {}; export those objects, and only then remove that override, \
-                         since they are not moved and a move deletes what the tenant has in the target",
+                        "{} also holds the override of {}, which a move would lock or delete; set spec.dataStore \
+                         back, or remove the override if it is of events or names the DataStore in use",
                         end.name, it.resource
                     );
                     return Err(Wait::new("OverrideInTheWay", message));
