@@ -7,7 +7,7 @@ imagePullSecrets: []
 # A hub in the release's namespace, as `navarch init` installs it.
 hub:
   enabled: true
-  # Where these three are empty, the defaults of `navarch init` hold, which a newer image may raise.
+  # Where these three are empty, a new hub has the defaults of `navarch init`, and an upgrade keeps its tags.
   etcdImage: ""
   kubeImageRegistry: ""
   kubeImageTag: ""

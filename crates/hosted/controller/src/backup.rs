@@ -21,6 +21,7 @@ use navarch_runtime::{Client, Key, Resource};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::forward::dial;
 pub use self::restore::{Backup, Pki, Restore, is_restored};
 use crate::api::{TENANTS, TenantControlPlane, TenantSpec};
 use crate::datastore::{Credentials, DATA_STORES, DataStore, EVENTS, RESTORE};
@@ -137,7 +138,7 @@ async fn reach(client: &Client, name: &str) -> anyhow::Result<(DataStore, Etcd)>
     let store = client.get::<DataStore>(&DATA_STORES, &Key::cluster(name)).await?;
     let store = store.with_context(|| format!("there is no DataStore {name:?}"))?;
     let connect = async {
-        let etcd = Credentials::read(client, &store).await?.etcd(&forward::dial(client.clone()))?;
+        let etcd = Credentials::read(client, &store).await?.etcd(&dial(client.clone()))?;
         etcd.revision().await?;
         anyhow::Ok(etcd)
     };

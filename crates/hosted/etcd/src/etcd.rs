@@ -70,6 +70,15 @@ pub struct Etcd {
 impl Etcd {
     /// Nothing is sent until the first call.
     pub fn new(addresses: &[Address], tls: &Tls, dial: &Dial) -> Result<Self, Error> {
+        Self::connect(addresses, Some(tls), dial)
+    }
+
+    /// For an etcd that serves `http://`.
+    pub fn without_tls(addresses: &[Address], dial: &Dial) -> Result<Self, Error> {
+        Self::connect(addresses, None, dial)
+    }
+
+    fn connect(addresses: &[Address], tls: Option<&Tls>, dial: &Dial) -> Result<Self, Error> {
         if addresses.is_empty() {
             return Err(Error::Misconfigured("there is no endpoint".into()));
         }
@@ -114,6 +123,11 @@ impl Etcd {
         Ok(self.range(Range::key(key)).await?.kvs.pop())
     }
 
+    /// Whether any key lies in `folder`, which ends in a slash.
+    pub async fn has_keys(&self, folder: &str) -> Result<bool, Error> {
+        Ok(!self.range(Range { limit: 1, ..Range::folder(folder) }).await?.kvs.is_empty())
+    }
+
     pub(crate) async fn put(&self, put: Put) -> Result<(), Error> {
         self.call("/etcdserverpb.KV/Put", put).await.map(|Empty {}| ())
     }
@@ -137,16 +151,21 @@ impl Etcd {
     }
 }
 
-fn channel(address: &Address, tls: &Tls, dial: Dial) -> Result<Channel, Error> {
+fn channel(address: &Address, tls: Option<&Tls>, dial: Dial) -> Result<Channel, Error> {
     let unusable = |error: tonic::transport::Error| {
         Error::Misconfigured(format!("cannot set up a connection to {address}: {}", cause(&error)))
     };
-    let tls = ClientTlsConfig::new()
-        .domain_name(&address.host)
-        .ca_certificate(Certificate::from_pem(&tls.authority))
-        .identity(Identity::from_pem(&tls.certificate, &tls.key));
-    let endpoint = Endpoint::from_shared(format!("https://{address}")).map_err(unusable)?;
-    let endpoint = endpoint.tls_config(tls).map_err(unusable)?.connect_timeout(CONNECT_LIMIT);
+    let endpoint = match tls {
+        Some(tls) => {
+            let tls = ClientTlsConfig::new()
+                .domain_name(&address.host)
+                .ca_certificate(Certificate::from_pem(&tls.authority))
+                .identity(Identity::from_pem(&tls.certificate, &tls.key));
+            Endpoint::from_shared(format!("https://{address}")).and_then(|endpoint| endpoint.tls_config(tls))
+        }
+        None => Endpoint::from_shared(format!("http://{address}")),
+    };
+    let endpoint = endpoint.map_err(unusable)?.connect_timeout(CONNECT_LIMIT);
     // Pings end a connection that has silently died, which would otherwise be used for ever.
     let endpoint = endpoint.http2_keep_alive_interval(CALL_LIMIT).keep_alive_timeout(CALL_LIMIT);
     let address = address.clone();

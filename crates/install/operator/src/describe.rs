@@ -73,7 +73,8 @@ impl Draft<'_> {
                 }
                 let secret = self.secret("components.etcd.external.secretRef", &external.secret_ref);
                 let endpoints = external.endpoints.clone();
-                self.hub.external_etcd = Some(ExternalEtcd { endpoints, secret, prefix: None });
+                let prefix = Some(ExternalEtcd::AUTO.into());
+                self.hub.external_etcd = Some(ExternalEtcd { endpoints, secret, prefix });
             }
             (None, None) => {}
         }

@@ -55,7 +55,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// Start from the defaults, not from the hub's present settings
+    /// Start from the defaults, not from the hub's present settings. Its port and its tags of Kubernetes and etcd stay
     #[arg(long)]
     reset: bool,
 
@@ -142,8 +142,7 @@ async fn preview(args: &Args) -> anyhow::Result<()> {
 async fn starting_point(host: &Client, args: &Args) -> anyhow::Result<Hub> {
     let names = &args.target.names();
     if let Some(stored) = pods::stored(host, names).await? {
-        // Kubeconfigs hold the port, so it is never reset.
-        return Ok(if args.reset { new_hub(names, stored.service.node_port) } else { stored });
+        return Ok(if args.reset { reset(stored) } else { stored });
     }
     // Whoever may not list them learns of a clash when the Service is written.
     let services = host.list::<Value>(&Resource::SERVICES, &Scope::all()).await.unwrap_or_default();
@@ -156,6 +155,13 @@ async fn owner(host: &Client, key: &Key) -> anyhow::Result<Value> {
     let found = host.get::<Value>(&Resource::CONFIG_MAPS, key).await?;
     let found = found.ok_or_else(|| bad_input(anyhow!("ConfigMap {key}, which --owner names, does not exist")))?;
     Ok(json!({"apiVersion": "v1", "kind": "ConfigMap", "name": key.name, "uid": found["metadata"]["uid"]}))
+}
+
+/// Kubeconfigs hold the port, and the data depends on the versions, so those are never reset.
+fn reset(stored: Hub) -> Hub {
+    let mut hub = new_hub(&stored.names, stored.service.node_port);
+    (hub.images.kube_tag, hub.images.etcd_tag) = (stored.images.kube_tag, stored.images.etcd_tag);
+    hub
 }
 
 fn new_hub(names: &Names, node_port: Option<u16>) -> Hub {

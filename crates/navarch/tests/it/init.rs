@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::datastores::etcd::{Server, authority, put};
 use crate::harness::*;
 
 /// Runs `init` or `deinit` for a hub in `host`'s namespace.
@@ -64,6 +65,70 @@ fn settings_and_keys_stay_until_they_are_purged() {
     against(&fleet, &host, &["deinit", "--purge-data", "--yes"]).ok();
     assert!(host.list("secrets").unwrap().is_empty());
     init(&[]).fails(2, "pass --image");
+}
+
+#[test]
+fn a_hub_never_starts_over_data_that_it_cannot_read() {
+    let fleet = bare();
+    let host = fleet.member(1).within(&format!("hub-{}", fastrand::u32(..)));
+    let program = fleet.state()["programs"]["etcd"].as_str().unwrap().into();
+    let mut etcd = Server::new(program, "127.0.0.1", authority()).started();
+    put(&etcd.root(), "/registry/", "secrets/a", "old").unwrap();
+    let client = etcd.issue("hub");
+    let files = json!({"ca.crt": etcd.authority.certificate(), "tls.crt": client.certificate, "tls.key": client.key});
+    host.apply("{apiVersion: v1, kind: Namespace, metadata: {name: $NAMESPACE}}");
+    host.apply(&format!("{{apiVersion: v1, kind: Secret, metadata: {{name: client}}, stringData: {files}}}"));
+    let servers = format!("--external-etcd-servers=https://{}", etcd.address);
+    let init = |prefix: &str| {
+        let flags = ["init", "--image=a", &servers, "--external-etcd-secret=client", "--external-etcd-key-prefix", prefix];
+        against(&fleet, &host, &flags)
+    };
+    let deinit = |flags: &[&str]| against(&fleet, &host, &[&["deinit"], flags].concat()).ok();
+
+    init("/registry").fails(2, "already has data under /registry/");
+    init("/reg").fails(1, "gave up");
+    deinit(&[]);
+    host.delete("secret", "karmada-cert");
+    init("/reg").fails(1, "cannot be read without its keys");
+    deinit(&["--purge-data", "--yes"]);
+
+    etcd.stop();
+    init("/reg").fails(1, "cannot check that /reg/ is empty");
+    init("auto").fails(1, "gave up");
+    let first = flags(&host, "karmada-apiserver");
+    assert!(first.contains(&format!("--etcd-prefix=/{}.navarch.", host.namespace)), "{first}");
+    deinit(&[]);
+    host.delete("configmap", "navarch-hub");
+    init("auto").fails(1, "gave up");
+    assert_eq!(flags(&host, "karmada-apiserver"), first);
+    deinit(&["--purge-data", "--yes"]);
+}
+
+#[test]
+fn versions_outlast_a_reset_and_an_empty_dir_keeps_its_pod() {
+    let fleet = bare();
+    let host = fleet.member(1).within(&format!("hub-{}", fastrand::u32(..)));
+    let config = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&config, "storage: {emptyDir: {}}").unwrap();
+    let always = ["init", "--image=a", "--reset", "--config", config.path().to_str().unwrap()];
+    let init = |flags: &[&str]| against(&fleet, &host, &[&always, flags].concat());
+
+    init(&["--kube-image-tag=v1.32.0"]).fails(1, "gave up");
+    // As an earlier release left it.
+    host.patch("statefulset", "etcd", yaml("spec: {updateStrategy: {type: RollingUpdate, rollingUpdate: {partition: 0}}}"));
+    init(&[]).fails(1, "gave up");
+    assert!(host.get("deployment", "karmada-apiserver").unwrap().to_string().contains("kube-apiserver:v1.32.0"));
+    assert_eq!(host.get("statefulset", "etcd").unwrap()["spec"]["updateStrategy"], json!({"type": "OnDelete"}));
+    init(&["--kube-image-tag=v1.34.0"]).fails(2, "upgrade to 1.33 first");
+    init(&["--etcd-image=etcd:3.5.0"]).fails(2, "cannot downgrade etcd from 3.6 to 3.5");
+
+    let pod = "{apiVersion: v1, kind: Pod, metadata: {name: member, labels: {navarch.io/workload: etcd}},
+        spec: {containers: [{name: etcd, image: etcd}]}}";
+    eventually("the pod to be admitted", || host.try_apply(pod));
+    host.patch_status("pod", "member", yaml("containerStatuses: [{name: etcd, state: {running: {}}}]"));
+    init(&["--etcd-image=etcd:3.6.6"]).fails(2, "whose data is on an emptyDir");
+    against(&fleet, &host, &["deinit"]).fails(2, "pass --yes");
+    against(&fleet, &host, &["deinit", "--yes"]).ok();
 }
 
 #[test]

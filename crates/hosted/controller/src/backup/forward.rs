@@ -16,7 +16,7 @@ use serde_json::Value;
 use super::websocket;
 
 /// Goes through the API server where an address is a Service's, and straight there otherwise or if that fails.
-pub(super) fn dial(client: Client) -> Dial {
+pub fn dial(client: Client) -> Dial {
     Arc::new(move |address: Address| {
         let client = client.clone();
         async move {

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{ObjectFieldSelector, ServiceSpec};
 use navarch_pki::Authority;
 use serde_json::{Value, json};
 
-use super::workload::{run_as, volume_name};
+use super::workload::run_as;
 use super::{Probes, Settings, Site, Storage, Workload};
 use crate::objects::{container, service_port};
 use crate::{Bundle, Component, Error, Etcd};
@@ -14,7 +14,9 @@ use crate::{Bundle, Component, Error, Etcd};
 const CLIENT_PORT: u16 = 2379;
 const PEER_PORT: u16 = 2380;
 const METRICS_PORT: u16 = 2381;
-const VOLUME: &str = "etcd-data";
+const CLAIM: &str = "etcd-data";
+/// The volume with a member's data, unless that is on a claim.
+pub const DATA_VOLUME: &str = "var-lib-etcd";
 const FOLDER: &str = "/var/lib/etcd";
 /// The kubelet fills this in.
 const OWN_NAME: &str = "$(POD_NAME)";
@@ -75,7 +77,9 @@ impl EtcdCluster<'_> {
             self.site.object(&self.name, workload.service(members)),
             self.site.object(&self.client_service(), workload.service(clients)),
         ];
-        services.into_iter().chain(workload.stateful_set(claims)).collect()
+        // On an `emptyDir` not even a newer navarch, or `kubectl rollout restart`, may replace a pod.
+        let strategy = if matches!(storage, Storage::EmptyDir(_)) { "OnDelete" } else { "RollingUpdate" };
+        services.into_iter().chain(workload.stateful_set(claims, strategy)).collect()
     }
 
     fn component(&self) -> Component {
@@ -110,20 +114,19 @@ impl EtcdCluster<'_> {
 
 /// Mounts the storage, whose fields are as the user wrote them, and returns the claim templates that it needs.
 fn add_storage(workload: &mut Workload<'_>, storage: &Storage) -> Vec<Value> {
-    let name = volume_name(FOLDER);
     let volume = match storage {
         Storage::Claim(spec) => {
-            workload.mount(FOLDER, VOLUME);
-            return vec![json!({"metadata": {"name": VOLUME}, "spec": spec})];
+            workload.mount(FOLDER, CLAIM);
+            return vec![json!({"metadata": {"name": CLAIM}, "spec": spec})];
         }
-        Storage::EmptyDir(source) => json!({"name": name, "emptyDir": source}),
+        Storage::EmptyDir(source) => json!({"name": DATA_VOLUME, "emptyDir": source}),
         Storage::HostPath(source) => {
             // The kubelet makes such a folder for root alone.
             workload.pod.security_context = Some(run_as(0));
-            json!({"name": name, "hostPath": source})
+            json!({"name": DATA_VOLUME, "hostPath": source})
         }
     };
-    workload.mount(FOLDER, &name);
+    workload.mount(FOLDER, DATA_VOLUME);
     workload.extra_volumes.insert(0, volume);
     Vec::new()
 }

@@ -16,7 +16,7 @@ use k8s_openapi::{ClusterResourceScope, Metadata, NamespaceResourceScope};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-pub use etcd::EtcdCluster;
+pub use etcd::{DATA_VOLUME, EtcdCluster};
 pub use settings::{Budget, Settings, Storage};
 pub use template::{Container, ContainerOverrides, Order, Pod, PodOverrides};
 pub use workload::{PKI_FOLDER, Probes, SECRET_MODE, WORKLOAD_LABEL, Workload};

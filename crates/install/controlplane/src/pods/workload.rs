@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::apps::v1::{Deployment, DeploymentSpec, StatefulSet, StatefulSetSpec};
+use k8s_openapi::api::apps::v1::{Deployment, DeploymentSpec, StatefulSet, StatefulSetSpec, StatefulSetUpdateStrategy};
 use k8s_openapi::api::core::v1::{
     self as core, LocalObjectReference, PodSecurityContext, PodSpec, Probe, ResourceRequirements, SeccompProfile,
     Service, ServiceSpec, TopologySpreadConstraint, Volume,
@@ -208,12 +208,13 @@ impl<'a> Workload<'a> {
     }
 
     /// The StatefulSet, whose pods start side by side, and its disruption budget. `claims` are its claim templates.
-    pub(super) fn stateful_set(&self, claims: Vec<Value>) -> Vec<Value> {
+    pub(super) fn stateful_set(&self, claims: Vec<Value>, update_strategy: &str) -> Vec<Value> {
         let spec = StatefulSetSpec {
             replicas: Some(self.replicas.cast_signed()),
             selector: selector(self.selector_labels()),
             service_name: Some(self.name.clone()),
             pod_management_policy: Some("Parallel".into()),
+            update_strategy: Some(StatefulSetUpdateStrategy { type_: Some(update_strategy.into()), rolling_update: None }),
             ..Default::default()
         };
         let mut set =
@@ -297,6 +298,6 @@ pub(super) fn run_as(user: i64) -> PodSecurityContext {
     PodSecurityContext { run_as_user: Some(user), seccomp_profile: Some(profile), ..Default::default() }
 }
 
-pub(super) fn volume_name(folder: &str) -> String {
+fn volume_name(folder: &str) -> String {
     folder.trim_start_matches("/etc").trim_start_matches('/').replace('/', "-")
 }

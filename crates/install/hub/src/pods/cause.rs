@@ -21,7 +21,8 @@ impl Rollout {
         let count = |field: &str| workload["status"][field].as_u64().unwrap_or_default();
         let wanted = workload["spec"]["replicas"].as_u64().unwrap_or_default();
         let is_seen = workload["status"]["observedGeneration"] == workload["metadata"]["generation"];
-        if is_seen && ["replicas", "updatedReplicas", "readyReplicas"].into_iter().all(|field| count(field) == wanted) {
+        let is_updated = count("updatedReplicas") == wanted || keeps_old_pods(workload);
+        if is_seen && is_updated && count("replicas") == wanted && count("readyReplicas") == wanted {
             Self::Done
         } else if count("readyReplicas") > 0 {
             Self::Underway
@@ -114,6 +115,17 @@ impl Observed<'_> {
         let events = self.events.iter().filter(|event| is_about(event) && matters(event));
         events.max_by_key(|event| text(&event["lastTimestamp"])).map(|event| text(&event["message"]))
     }
+}
+
+/// Whether a StatefulSet leaves its pods as they are when its template changes.
+pub fn keeps_old_pods(workload: &Value) -> bool {
+    workload["spec"]["updateStrategy"]["type"] == "OnDelete"
+}
+
+/// Whether a container of the pod runs, or ever has.
+pub fn has_started(pod: &Value) -> bool {
+    let has_ended = |status: &Value| ["state", "lastState"].iter().any(|state| status[state]["terminated"].is_object());
+    is_running(pod) || items(&pod["status"]["containerStatuses"]).any(has_ended)
 }
 
 pub fn is_running(pod: &Value) -> bool {

@@ -13,8 +13,9 @@ use serde_json::Value;
 use super::cause::{self, Rollout};
 use super::credentials::{self, Keys};
 use super::endpoint::Endpoint;
+use super::etcd::{external, update};
 use super::record::Record;
-use super::{Hub, Reach, ServiceType, Step, host, hosting, hub_objects, preflight, render, stuck_pods};
+use super::{Hub, Reach, ServiceType, Step, host, hosting, hub_objects, preflight, render, stuck_pods, versions};
 use crate::hub;
 
 const IMAGE: &str = "/spec/template/spec/containers/0/image";
@@ -46,15 +47,26 @@ impl fmt::Display for Waiting {
 pub async fn converge(host: &Client, hub: &Hub, reach: &Reach) -> anyhow::Result<Report> {
     hub.validate()?;
     let before = Record::read(host, &hub.names).await?;
-    let supplied = preflight::check(host, hub, before.as_ref().map(|record| &record.hub)).await?;
+    let stored = before.as_ref().map(|record| &record.hub);
+    let hub = &external::settle_prefix(host, hub, stored, reach).await?;
+    let ran = versions::check(host, hub, before.as_ref()).await?;
+    let supplied = preflight::check(host, hub, stored).await?;
     if before.is_none() {
         objects::ensure_namespace(host, &hub.names.namespace).await?;
     }
     host::ensure(host, &render::api_service(hub)).await?;
-    let endpoint = Endpoint::find(host, hub, reach, &before.map(|record| record.endpoint).unwrap_or_default()).await?;
-    let record = Record::new(hub, endpoint);
-    host::ensure(host, &record.object()).await?;
+    let endpoint = before.as_ref().map(|record| record.endpoint.clone()).unwrap_or_default();
+    let mut record = Record::new(hub, Endpoint::find(host, hub, reach, &endpoint).await?);
+    record.ran = Some(ran);
+    // A change is stored before the certificates follow it, or the rotator would undo them. But a new hub's keys come
+    // first, so that a description without keys always means that they were lost.
+    if before.is_some() {
+        host::ensure(host, &record.object()).await?;
+    }
     let keys = credentials::ensure(host, &record, supplied).await?;
+    if before.is_none() {
+        host::ensure(host, &record.object()).await?;
+    }
 
     let mut pass = Pass { host, record: &record, keys: &keys, waiting: None, is_held: false };
     let (stages, mut client) = (render::stages(&record, &keys.certificate_digest), None);
@@ -102,7 +114,11 @@ impl Pass<'_> {
             if self.is_held && host::get(self.host, &resource, &key).await?.is_some_and(is_upgrade) {
                 continue;
             }
-            host::ensure(self.host, object).await?;
+            if resource == Resource::STATEFUL_SETS {
+                update::write(self.host, object).await?;
+            } else {
+                host::ensure(self.host, object).await?;
+            }
             let live = host::get(self.host, &resource, &key).await?.unwrap_or_else(|| object.clone());
             let rollout = Rollout::of(&live);
             if rollout == Rollout::Underway && !self.is_held {

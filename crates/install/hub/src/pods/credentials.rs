@@ -16,6 +16,7 @@ use navarch_runtime::{Client, Key, Patch, Resource, covers};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
+use super::etcd::external::PREFIX_FILE;
 use super::names::{certificates_of, config_of};
 use super::record::Record;
 use super::render::ENCRYPTION_FILE;
@@ -55,6 +56,9 @@ pub async fn ensure(host: &Client, record: &Record, supplied: Option<Credential>
             bundle.adopt("ca", supplied);
         }
         ensure_encryption_key(bundle)?;
+        if let Some(prefix) = hub.external_etcd.as_ref().and_then(|external| external.prefix.clone()) {
+            bundle.put(PREFIX_FILE.to_owned(), prefix);
+        }
         let credentials = match &etcd {
             Some(etcd) => plane.credentials(bundle, etcd)?,
             None => plane.own_credentials(bundle)?,
@@ -98,6 +102,11 @@ pub async fn supplied(host: &Client, secret: &SecretRef) -> anyhow::Result<Crede
             Err(InvalidRequest(format!("tls.crt and tls.key of Secret {key} are no authority: {error}")).into())
         }
     }
+}
+
+/// Whether the Secret of a hub's keys, if there is one, can open the hub's data.
+pub fn has_encryption_key(secret: Option<&Value>) -> bool {
+    secret.is_some_and(|secret| files(secret).contains_key(ENCRYPTION_FILE))
 }
 
 fn ensure_encryption_key(bundle: &mut Bundle) -> anyhow::Result<()> {

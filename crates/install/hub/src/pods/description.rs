@@ -65,8 +65,13 @@ pub struct ExternalEtcd {
     pub endpoints: Vec<String>,
     /// A Secret in the hub's namespace with `ca.crt`, `tls.crt` and `tls.key`.
     pub secret: Option<String>,
-    /// `/registry` by default.
+    /// `/registry` by default, or [`AUTO`](Self::AUTO).
     pub prefix: Option<String>,
+}
+
+impl ExternalEtcd {
+    /// As a prefix: the one that the hub has, and for a new hub one that nothing else uses.
+    pub const AUTO: &str = "auto";
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

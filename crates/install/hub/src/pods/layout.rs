@@ -11,6 +11,8 @@ use super::endpoint::{Endpoint, PORT};
 use super::names::{certificates_of, config_of};
 use super::{HUB_LABEL, Hub};
 
+const DEFAULT_PREFIX: &str = "/registry";
+
 impl Hub {
     pub(super) fn site(&self) -> Site {
         let mut labels = self.labels.clone();
@@ -38,8 +40,15 @@ impl Hub {
             hosts: hosts.iter().chain(endpoint.hosts()).chain(&self.certificates.api_server_hosts).cloned().collect(),
             service_range: self.service_subnet.clone(),
             etcd_urls: members.iter().map(|member| format!("https://{member}")).chain(external.endpoints).collect(),
-            etcd_prefix: external.prefix.unwrap_or_else(|| "/registry".into()),
+            etcd_prefix: external.prefix.unwrap_or_else(|| DEFAULT_PREFIX.into()),
         }
+    }
+
+    /// Where the API server keeps its keys, with a slash before it and none after. Its own flag comes first.
+    pub(super) fn etcd_prefix(&self) -> String {
+        let external = self.external_etcd.as_ref().and_then(|external| external.prefix.as_ref());
+        let prefix = self.api_server.extra_args.get("etcd-prefix").or(external).map_or(DEFAULT_PREFIX, String::as_str);
+        prefix.split('/').filter(|part| !part.is_empty()).flat_map(|part| ["/", part]).collect()
     }
 
     /// The URL under which the host's pods reach the API server.

@@ -11,6 +11,7 @@ mod converge;
 mod credentials;
 mod description;
 mod endpoint;
+mod etcd;
 mod host;
 mod hosting;
 mod hub_objects;
@@ -26,6 +27,7 @@ mod stuck_pods;
 #[cfg(test)]
 mod tests;
 mod validate;
+mod versions;
 
 pub use beside::Beside;
 pub use cause::rollout;

@@ -7,6 +7,7 @@ use navarch_pki::Credential;
 use navarch_runtime::{Client, Key, Resource};
 use serde_json::Value;
 
+use super::etcd::update;
 use super::host::{self, CLAIMS};
 use super::{HUB_LABEL, Hub, Storage, cause, credentials, hosting, manifests};
 use crate::registration::files;
@@ -17,16 +18,17 @@ pub async fn check(host: &Client, hub: &Hub, before: Option<&Hub>) -> anyhow::Re
         hosting::check_is_alone(host, &hub.names).await?;
     }
     check_names_are_free(host, hub, before).await?;
-    if let Some(before) = before {
-        check_change(host, hub, before).await?;
-    }
     let key = hub.names.key(hub.names.keys());
     let keys = host::get(host, &Resource::SECRETS, &key).await?;
-    if keys.is_none() && has_data(host, hub).await? {
+    if !credentials::has_encryption_key(keys.as_ref()) && has_data(host, hub, before).await? {
         bail!(
-            "Secret {key} is gone, and the hub's data cannot be read without its keys; restore it from a backup, \
-             or delete the hub with its data"
+            "Secret {key} is gone or incomplete, and the hub's data cannot be read without its keys; restore it from a \
+             backup, or delete the hub with its data"
         );
+    }
+    if let Some(before) = before {
+        update::check_keeps_data(host, hub, before).await?;
+        check_change(host, hub, before).await?;
     }
     let Some(secret) = &hub.certificates.authority else { return Ok(None) };
     // Once it is copied, the user's Secret may go.
@@ -86,7 +88,11 @@ async fn check_change(host: &Client, hub: &Hub, before: &Hub) -> anyhow::Result<
     Ok(())
 }
 
-async fn has_data(host: &Client, Hub { names, .. }: &Hub) -> anyhow::Result<bool> {
+async fn has_data(host: &Client, Hub { names, .. }: &Hub, before: Option<&Hub>) -> anyhow::Result<bool> {
+    // Nothing in the host shows such data but the description, which is first stored after the keys.
+    if before.is_some_and(|before| before.external_etcd.is_some() || matches!(before.storage, Storage::HostPath(_))) {
+        return Ok(true);
+    }
     let api_server = host::get(host, &Resource::DEPLOYMENTS, &names.key(names.api_server())).await?;
     Ok(api_server.is_some() || claims(host, &names.key(names.etcd())).await?.iter().any(has_had_volume))
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::endpoint::Endpoint;
+use super::versions::Versions;
 use super::{Hub, Names, host};
 
 const VERSION: u64 = 1;
@@ -18,6 +19,9 @@ pub struct Record {
     version: u64,
     pub hub: Hub,
     pub endpoint: Endpoint,
+    /// What has last been seen to work on the hub's data. Older records lack it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ran: Option<Versions>,
 }
 
 /// The description with which a hub was last converged. It outlives the hub for as long as the data does.
@@ -27,7 +31,7 @@ pub async fn stored(host: &Client, names: &Names) -> anyhow::Result<Option<Hub>>
 
 impl Record {
     pub fn new(hub: &Hub, endpoint: Endpoint) -> Self {
-        Self { version: VERSION, hub: hub.clone(), endpoint }
+        Self { version: VERSION, hub: hub.clone(), endpoint, ran: None }
     }
 
     pub async fn read(host: &Client, names: &Names) -> anyhow::Result<Option<Self>> {

@@ -47,6 +47,9 @@ impl Rotator<'_> {
         let Self { host, names, .. } = *self;
         let record = Record::read(host, names).await?;
         let record = record.with_context(|| format!("ConfigMap {} is missing", names.key(names.record())))?;
+        let key = names.key(names.keys());
+        let has_key = credentials::has_encryption_key(host::get(host, &Resource::SECRETS, &key).await?.as_ref());
+        anyhow::ensure!(has_key, "Secret {key} has lost the key to the hub's data; restore it from a backup");
         let keys = credentials::ensure(host, &record, None).await?;
         for (certificate, expiry) in &keys.expiries {
             self.health.expires(certificate, Some(expiry.expires));

@@ -1,6 +1,7 @@
 //! Replaces pods that failed for a reason that has since been put right, where Kubernetes would be slow to, or never
 //! would. A pod that runs is left alone.
 
+use navarch_controlplane::pods::DATA_VOLUME;
 use navarch_runtime::{Client, Key, Resource};
 use serde_json::Value;
 
@@ -15,11 +16,17 @@ pub async fn replace_etcd_members(host: &Client, set: &Value) -> anyhow::Result<
     }
     for pod in host::list(host, &Resource::PODS, &cause::selected_by(&Key::of(set))).await? {
         let is_outdated = pod["metadata"]["labels"]["controller-revision-hash"] != set["status"]["updateRevision"];
-        if is_outdated && !cause::is_running(&pod) && pod["metadata"]["deletionTimestamp"].is_null() {
+        if is_outdated && !cause::is_running(&pod) && !holds_data(&pod) && pod["metadata"]["deletionTimestamp"].is_null() {
             host::delete(host, &Resource::PODS, &Key::of(&pod)).await?;
         }
     }
     Ok(())
+}
+
+/// A member that has crashed still has its data, which on an `emptyDir` would go with the pod.
+fn holds_data(pod: &Value) -> bool {
+    let is_data = |volume: &Value| volume["name"] == DATA_VOLUME && volume["emptyDir"].is_object();
+    items(&pod["spec"]["volumes"]).any(is_data) && cause::has_started(pod)
 }
 
 /// An API server ends when it finds no etcd, and after a few times the kubelet waits for minutes before the next try.

@@ -128,6 +128,26 @@ fn only_changes_that_would_lose_etcds_data_conflict() {
     assert!(conflict(|hub| hub.etcd.replicas = Some(3)).contains("fixed at 1, and cannot become 3"));
     assert!(conflict(|hub| hub.storage = Storage::EmptyDir(json!({}))).contains("storage"));
     assert!(conflict(|hub| hub.external_etcd = Some(ExternalEtcd::default())).contains("external"));
+    assert_eq!(conflict(|hub| hub.api_server.extra_args.extend([("etcd-prefix".into(), "registry/".into())])), "");
+    assert!(conflict(|hub| hub.api_server.extra_args.extend([("etcd-prefix".into(), "/a".into())])).contains("prefix"));
+}
+
+#[test]
+fn an_empty_dir_is_at_stake_whenever_its_pods_would_change() {
+    let before = changed(|hub| (hub.storage, hub.hosting) = (Storage::EmptyDir(json!({})), true));
+    let at_stake = |change: fn(&mut Hub)| {
+        let mut hub = before.clone();
+        change(&mut hub);
+        etcd::update::at_stake(&hub, &before).join(" ")
+    };
+    assert_eq!(at_stake(|hub| hub.images.navarch = "navarch:2".into()), "");
+    assert_eq!(at_stake(|hub| hub.etcd.disruption_budget = Some(Budget::MinAvailable(1.into()))), "");
+    assert_eq!(at_stake(|hub| hub.images.etcd_tag = "3.6.6-0".into()), "etcd navarch-datastore");
+    assert_eq!(at_stake(|hub| hub.images.pull_secrets = vec!["key".into()]), "etcd navarch-datastore");
+    assert_eq!(at_stake(|hub| hub.labels = [("a".into(), "b".into())].into()), "etcd navarch-datastore");
+    assert_eq!(etcd::update::at_stake(&changed(|hub| hub.images.etcd_tag = "3.6.6-0".into()), &hub()), [""; 0]);
+    assert!(cause::keeps_old_pods(&find(&before, "StatefulSet", "etcd")));
+    assert!(!cause::keeps_old_pods(&find(&hub(), "StatefulSet", "etcd")));
 }
 
 #[test]

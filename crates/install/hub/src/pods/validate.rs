@@ -48,12 +48,11 @@ impl Hub {
     /// Why the etcd that was set up as `before` cannot become this hub's.
     pub(super) fn etcd_conflict(&self, before: &Self) -> Option<String> {
         let (old, new) = (before.etcd_members(), self.etcd_members());
+        let prefix = before.etcd_prefix();
         Some(match (&before.external_etcd, &self.external_etcd) {
-            (Some(old), Some(new)) if old.prefix == new.prefix && !before.hosting => return None,
-            (Some(old), Some(new)) if old.prefix != new.prefix => {
-                "the hub's data lies under another prefix in etcd".into()
-            }
             (Some(_), None) | (None, Some(_)) => "a hub cannot change between its own etcd and an external one".into(),
+            _ if prefix != self.etcd_prefix() => format!("the hub's data lies under the prefix {prefix} in etcd"),
+            (Some(_), Some(_)) if !before.hosting => return None,
             _ if old != new => format!("the number of etcd members is fixed at {old}, and cannot become {new}"),
             _ if before.storage != self.storage => "etcd's storage is fixed, and cannot be changed".into(),
             _ if before.dns_domain != self.dns_domain => "the DNS domain is part of the etcd members' names".into(),

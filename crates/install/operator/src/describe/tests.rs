@@ -134,7 +134,7 @@ fn a_secret_of_another_namespace_is_refused() {
     let fields = ["hostCluster.secretRef", "customCertificate.apiServerCACert", "etcd.external.secretRef"];
     let fields = fields.map(|field| format!("{field}.namespace"));
     check_faults(spec, &fields.each_ref().map(String::as_str));
-    check(&spec.replace("other", "shop"), "externalEtcd: {secret: a}", &[]);
+    check(&spec.replace("other", "shop"), "externalEtcd: {secret: a, prefix: auto}", &[]);
 }
 
 #[test]

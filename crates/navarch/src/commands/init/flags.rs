@@ -50,7 +50,7 @@ struct Programs {
     #[arg(long, value_name = "REGISTRY")]
     kube_image_registry: Option<String>,
 
-    /// Their tag [default: v1.34.3]
+    /// Their tag. Its minor version may stay, or rise by one [default: v1.34.3]
     #[arg(long, value_name = "TAG")]
     kube_image_tag: Option<String>,
 
@@ -97,7 +97,7 @@ struct Etcd {
     #[arg(long, value_name = "NAME")]
     external_etcd_secret: Option<String>,
 
-    /// Where the hub's keys lie in that etcd [default: /registry]
+    /// Where the hub's keys lie in that etcd. `auto` gives a new hub an unused prefix [default: /registry]
     #[arg(long, value_name = "PREFIX")]
     external_etcd_key_prefix: Option<String>,
 }
