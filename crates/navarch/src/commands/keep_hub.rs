@@ -1,4 +1,5 @@
-//! `navarch keep-hub`: the certificate rotator of a hub in pods. Only navarch starts it.
+//! `navarch keep-hub`: renews the certificates of a hub in pods, and replaces etcd members that have lost their data.
+//! Only navarch starts it.
 
 use navarch_hub::pods::{self, Names};
 
@@ -25,7 +26,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let (health, stop) = (daemon.health.clone(), daemon.stop.clone());
     let installing = health.pending("the hub's own objects are not in place yet");
     let work = async {
-        stop.run_until_cancelled(pods::rotate_certificates(&host, &names, &health, installing)).await;
+        let rotating = pods::rotate_certificates(&host, &names, &health, installing);
+        let replacing = pods::replace_etcd_members(&host, &names);
+        stop.run_until_cancelled(async { tokio::join!(rotating, replacing) }).await;
         Ok(())
     };
     daemon.run(work).await

@@ -80,7 +80,8 @@ fn a_hub_never_starts_over_data_that_it_cannot_read() {
     host.apply(&format!("{{apiVersion: v1, kind: Secret, metadata: {{name: client}}, stringData: {files}}}"));
     let servers = format!("--external-etcd-servers=https://{}", etcd.address);
     let init = |prefix: &str| {
-        let flags = ["init", "--image=a", &servers, "--external-etcd-secret=client", "--external-etcd-key-prefix", prefix];
+        let flags =
+            ["init", "--image=a", &servers, "--external-etcd-secret=client", "--external-etcd-key-prefix", prefix];
         against(&fleet, &host, &flags)
     };
     let deinit = |flags: &[&str]| against(&fleet, &host, &[&["deinit"], flags].concat()).ok();
@@ -115,7 +116,11 @@ fn versions_outlast_a_reset_and_an_empty_dir_keeps_its_pod() {
 
     init(&["--kube-image-tag=v1.32.0"]).fails(1, "gave up");
     // As an earlier release left it.
-    host.patch("statefulset", "etcd", yaml("spec: {updateStrategy: {type: RollingUpdate, rollingUpdate: {partition: 0}}}"));
+    host.patch(
+        "statefulset",
+        "etcd",
+        yaml("spec: {updateStrategy: {type: RollingUpdate, rollingUpdate: {partition: 0}}}"),
+    );
     init(&[]).fails(1, "gave up");
     assert!(host.get("deployment", "karmada-apiserver").unwrap().to_string().contains("kube-apiserver:v1.32.0"));
     assert_eq!(host.get("statefulset", "etcd").unwrap()["spec"]["updateStrategy"], json!({"type": "OnDelete"}));

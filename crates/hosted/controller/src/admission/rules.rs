@@ -268,7 +268,8 @@ mod tests {
     #[test]
     fn an_override_may_change_only_if_no_object_is_left_behind() {
         let ran = "{storage: {dataStoreName: home}, kubernetesResources: {deployment: {name: eu}}}";
-        let moving = &ran.replace("home", "home, navarch.io/transfer: {target: a, phase: Frozen, since: '2026-01-01T00:00:00Z'}");
+        let moving = &ran
+            .replace("home", "home, navarch.io/transfer: {target: a, phase: Frozen, since: '2026-01-01T00:00:00Z'}");
         let cases = [
             (moving.as_str(), "/secrets=home", "", ""),
             (moving, "/secrets=a", "", "dataStoreOverrides"),

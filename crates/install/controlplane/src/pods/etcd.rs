@@ -1,4 +1,4 @@
-//! An etcd cluster as a StatefulSet. Its members are fixed at its first start.
+//! An etcd cluster as a StatefulSet. Its number of members is fixed at its first start.
 
 use std::net::Ipv4Addr;
 
@@ -7,7 +7,7 @@ use navarch_pki::Authority;
 use serde_json::{Value, json};
 
 use super::workload::run_as;
-use super::{Probes, Settings, Site, Storage, Workload};
+use super::{Gate, Probes, Settings, Site, Storage, Workload};
 use crate::objects::{container, service_port};
 use crate::{Bundle, Component, Error, Etcd};
 
@@ -29,10 +29,46 @@ pub struct EtcdCluster<'a> {
     pub settings: &'a Settings,
 }
 
+/// The place of one member in a cluster. It outlasts a member that is replaced.
+#[derive(Clone, Debug)]
+pub struct Seat {
+    /// Also that of its pod.
+    pub name: String,
+    /// `HOST:PORT`, for clients.
+    pub endpoint: String,
+    pub peer_url: String,
+}
+
 impl EtcdCluster<'_> {
+    pub fn seats(&self) -> Vec<Seat> {
+        let seat = |name: String| {
+            let host = self.host(&name);
+            Seat { name, endpoint: format!("{host}:{CLIENT_PORT}"), peer_url: format!("https://{host}:{PEER_PORT}") }
+        };
+        self.members().map(seat).collect()
+    }
+
     /// `HOST:PORT` of each member.
     pub fn endpoints(&self) -> Vec<String> {
-        self.members().map(|member| format!("{}:{CLIENT_PORT}", self.host(&member))).collect()
+        self.seats().into_iter().map(|seat| seat.endpoint).collect()
+    }
+
+    /// The value of `--initial-cluster` that founds it.
+    pub fn founders(&self) -> String {
+        Vec::from_iter(self.seats().iter().map(|seat| format!("{}={}", seat.name, seat.peer_url))).join(",")
+    }
+
+    /// The name of its [`Gate`], if a member could come up empty while the data still exists: with the other members,
+    /// or on the node that it has left. A user who sets the flags of a gate has none.
+    pub fn gate(&self, storage: &Storage) -> Option<String> {
+        let is_needed = self.members().count() > 1 || matches!(storage, Storage::HostPath(_));
+        let is_overruled = self.settings.extra_args.keys().any(|flag| flag.starts_with("initial-cluster"));
+        (is_needed && !is_overruled).then(|| Self::gate_of(&self.name))
+    }
+
+    /// What the [`Gate`] of the cluster `name` is called, if it has one.
+    pub fn gate_of(name: &str) -> String {
+        format!("{name}-gate")
     }
 
     /// Brings `bundle` up to date, and returns the authority that lets clients in.
@@ -52,7 +88,10 @@ impl EtcdCluster<'_> {
 
     /// The Services, the StatefulSet and its disruption budget. `secret` holds the bundle.
     pub fn objects(&self, image: &str, secret: &str, storage: &Storage) -> Vec<Value> {
-        let mut workload = Workload::of(self.site, &self.name, self.settings, image, self.component(), secret)
+        let gate = self.gate(storage);
+        let initial_cluster = if gate.is_some() { Gate::flag() } else { self.founders() };
+        let component = self.component().flag("initial-cluster", initial_cluster);
+        let mut workload = Workload::of(self.site, &self.name, self.settings, image, component, secret)
             .role("etcd")
             .default_requests("50m", "128Mi")
             .port("client", CLIENT_PORT)
@@ -61,7 +100,9 @@ impl EtcdCluster<'_> {
             // A restart cures neither a lost quorum nor a long replay.
             .probes(&Probes { port: METRICS_PORT, scheme: "HTTP", ready: "/health", live: None });
         let name = ObjectFieldSelector { api_version: Some("v1".into()), field_path: "metadata.name".into() };
-        workload.container.env = Some(vec![container::field_variable("POD_NAME", name)]);
+        let mut variables = vec![container::field_variable("POD_NAME", name)];
+        variables.extend(gate.iter().flat_map(|gate| Gate::variables(gate)));
+        workload.container.env = Some(variables);
         let claims = add_storage(&mut workload, storage);
 
         let (client, peer) = (service_port("client", CLIENT_PORT), service_port("peer", PEER_PORT));
@@ -92,11 +133,7 @@ impl EtcdCluster<'_> {
             // Members on one node may share a host path.
             data_dir: format!("{FOLDER}/{OWN_NAME}"),
         };
-        let peers = Vec::from_iter(self.members().map(|it| format!("{it}=https://{}:{PEER_PORT}", self.host(&it))));
-        member
-            .component()
-            .flag("initial-cluster", peers.join(","))
-            .flag("listen-metrics-urls", format!("http://0.0.0.0:{METRICS_PORT}"))
+        member.component().flag("listen-metrics-urls", format!("http://0.0.0.0:{METRICS_PORT}"))
     }
 
     fn members(&self) -> impl Iterator<Item = String> {

@@ -4,6 +4,7 @@
 //! root on a read-only root file system, and is given only the files that its flags name.
 
 mod etcd;
+mod gate;
 mod settings;
 mod template;
 mod workload;
@@ -16,7 +17,8 @@ use k8s_openapi::{ClusterResourceScope, Metadata, NamespaceResourceScope};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-pub use etcd::{DATA_VOLUME, EtcdCluster};
+pub use etcd::{DATA_VOLUME, EtcdCluster, Seat};
+pub use gate::Gate;
 pub use settings::{Budget, Settings, Storage};
 pub use template::{Container, ContainerOverrides, Order, Pod, PodOverrides};
 pub use workload::{PKI_FOLDER, Probes, SECRET_MODE, WORKLOAD_LABEL, Workload};

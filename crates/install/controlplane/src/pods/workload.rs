@@ -214,7 +214,10 @@ impl<'a> Workload<'a> {
             selector: selector(self.selector_labels()),
             service_name: Some(self.name.clone()),
             pod_management_policy: Some("Parallel".into()),
-            update_strategy: Some(StatefulSetUpdateStrategy { type_: Some(update_strategy.into()), rolling_update: None }),
+            update_strategy: Some(StatefulSetUpdateStrategy {
+                type_: Some(update_strategy.into()),
+                rolling_update: None,
+            }),
             ..Default::default()
         };
         let mut set =

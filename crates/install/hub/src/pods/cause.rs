@@ -1,6 +1,6 @@
 //! Whether a workload has rolled out, and if not, which pod holds it up and why.
 
-use navarch_controlplane::pods::WORKLOAD_LABEL;
+use navarch_controlplane::pods::{Gate, WORKLOAD_LABEL};
 use navarch_runtime::{Client, Key, Resource, Scope};
 use serde_json::Value;
 
@@ -141,6 +141,10 @@ fn of_container(status: &Value) -> Option<String> {
             text(&status["image"]),
             quote(text(&waiting["message"]))
         ));
+    }
+    if Gate::has_stopped(status) {
+        let fix = "it is replaced once a majority of the members serves; if none can, bring its volume back or restore a backup";
+        return Some(format!("has lost its data: {fix}"));
     }
     let ended = [&state["terminated"], &status["lastState"]["terminated"]].into_iter().find(|it| it.is_object());
     if let Some(ended) = ended {

@@ -13,12 +13,10 @@ use serde_json::Value;
 use super::cause::{self, Rollout};
 use super::credentials::{self, Keys};
 use super::endpoint::Endpoint;
-use super::etcd::{external, update};
+use super::etcd::{external, gate, update};
 use super::record::Record;
 use super::{Hub, Reach, ServiceType, Step, host, hosting, hub_objects, preflight, render, stuck_pods, versions};
 use crate::hub;
-
-const IMAGE: &str = "/spec/template/spec/containers/0/image";
 
 pub struct Report {
     /// The first thing that is not ready, if any.
@@ -67,8 +65,9 @@ pub async fn converge(host: &Client, hub: &Hub, reach: &Reach) -> anyhow::Result
     if before.is_none() {
         host::ensure(host, &record.object()).await?;
     }
+    gate::ensure(host, hub).await?;
 
-    let mut pass = Pass { host, record: &record, keys: &keys, waiting: None, is_held: false };
+    let mut pass = Pass { host, before: stored, record: &record, keys: &keys, waiting: None, is_held: false };
     let (stages, mut client) = (render::stages(&record, &keys.certificate_digest), None);
     for (step, objects) in &stages {
         pass.roll_out(*step, objects).await?;
@@ -95,6 +94,8 @@ pub async fn converge(host: &Client, hub: &Hub, reach: &Reach) -> anyhow::Result
 
 struct Pass<'a> {
     host: &'a Client,
+    /// The description as it was stored before this pass.
+    before: Option<&'a Hub>,
     record: &'a Record,
     keys: &'a Keys,
     waiting: Option<Waiting>,
@@ -110,12 +111,12 @@ impl Pass<'_> {
                 continue;
             }
             let (resource, key) = (host::resource_of(object), Key::of(object));
-            let is_upgrade = |live: Value| live.pointer(IMAGE) != object.pointer(IMAGE);
+            let is_upgrade = |live: Value| live.pointer(host::IMAGE) != object.pointer(host::IMAGE);
             if self.is_held && host::get(self.host, &resource, &key).await?.is_some_and(is_upgrade) {
                 continue;
             }
             if resource == Resource::STATEFUL_SETS {
-                update::write(self.host, object).await?;
+                update::write(self.host, object, self.before).await?;
             } else {
                 host::ensure(self.host, object).await?;
             }
@@ -136,7 +137,7 @@ impl Pass<'_> {
 
     async fn replace_stuck_pods(&self, step: Step, workload: &Value) -> anyhow::Result<()> {
         match step {
-            _ if workload["kind"] == "StatefulSet" => stuck_pods::replace_etcd_members(self.host, workload).await,
+            _ if workload["kind"] == "StatefulSet" => stuck_pods::replace_etcd_pods(self.host, workload).await,
             Step::ApiServer if self.waiting.is_none() => {
                 stuck_pods::replace_api_servers(self.host, &self.record.hub.names).await
             }
@@ -180,7 +181,7 @@ async fn prune(host: &Client, record: &Record, wanted: &[&Value]) -> anyhow::Res
     for resource in [host::BUDGETS, Resource::CONFIG_MAPS] {
         for key in host::list(host, &resource, &names.scope()).await?.iter().map(Key::of) {
             let is_wanted = wanted.iter().any(|object| object["kind"] == *resource.kind && Key::of(object) == key);
-            if !is_wanted && key.name != names.record() {
+            if !is_wanted && !names.kept_config_maps().contains(&key.name) {
                 host::delete(host, &resource, &key).await?;
             }
         }

@@ -9,6 +9,9 @@ use serde_json::Value;
 pub const BUDGETS: Resource = Resource::namespaced("policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets");
 pub const CLAIMS: Resource = Resource::namespaced("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims");
 
+/// Where a workload names its image.
+pub const IMAGE: &str = "/spec/template/spec/containers/0/image";
+
 const WRITTEN: [Resource; 11] = [
     Resource::DEPLOYMENTS,
     Resource::STATEFUL_SETS,

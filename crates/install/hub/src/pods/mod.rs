@@ -35,6 +35,7 @@ pub use converge::{Report, Waiting, converge};
 pub use credentials::CONTEXT;
 pub use description::{Certificates, ExternalEtcd, Hub, Images, SecretRef, Service, ServiceType};
 pub use endpoint::Reach;
+pub use etcd::replace::replace_etcd_members;
 pub use host::{BUDGETS, CLAIMS, namespaced_kinds, rights};
 pub use names::{HUB_LABEL, KUBECONFIG_KEY, Names};
 pub use navarch_controlplane::pods::{Budget, Settings, Storage};

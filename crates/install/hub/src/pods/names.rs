@@ -1,5 +1,6 @@
 //! What a hub's objects are called in the host. Where Karmada has such an object, the name is Karmada's.
 
+use navarch_controlplane::pods::EtcdCluster;
 use navarch_runtime::{Key, Scope};
 use serde::{Deserialize, Serialize};
 
@@ -77,6 +78,11 @@ impl Names {
     /// The Secrets that cannot be made again, and so stay with the data.
     pub(super) fn kept_secrets(&self) -> [String; 3] {
         [self.keys(), certificates_of(&self.etcd()), certificates_of(&self.datastore())]
+    }
+
+    /// The ConfigMaps that stay with the data.
+    pub(super) fn kept_config_maps(&self) -> [String; 3] {
+        [self.record(), EtcdCluster::gate_of(&self.etcd()), EtcdCluster::gate_of(&self.datastore())]
     }
 
     pub(super) fn key(&self, name: impl Into<String>) -> Key {

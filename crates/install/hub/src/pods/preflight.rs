@@ -94,7 +94,12 @@ async fn has_data(host: &Client, Hub { names, .. }: &Hub, before: Option<&Hub>) 
         return Ok(true);
     }
     let api_server = host::get(host, &Resource::DEPLOYMENTS, &names.key(names.api_server())).await?;
-    Ok(api_server.is_some() || claims(host, &names.key(names.etcd())).await?.iter().any(has_had_volume))
+    Ok(api_server.is_some() || has_volumes(host, &names.key(names.etcd())).await?)
+}
+
+/// Whether any claim of a StatefulSet has had a volume.
+pub async fn has_volumes(host: &Client, set: &Key) -> anyhow::Result<bool> {
+    Ok(claims(host, set).await?.iter().any(has_had_volume))
 }
 
 async fn claims(host: &Client, set: &Key) -> anyhow::Result<Vec<Value>> {

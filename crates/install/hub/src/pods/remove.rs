@@ -105,7 +105,7 @@ fn wave(names: &Names, resource: &Resource, name: &str, workload: &str) -> Wave 
         "Deployment" | "Pod" => Wave::Clients,
         "PersistentVolumeClaim" => Wave::Volumes,
         "Secret" if names.kept_secrets().iter().any(|kept| kept == name) => Wave::Keys,
-        "ConfigMap" if name == names.record() => Wave::Keys,
+        "ConfigMap" if names.kept_config_maps().iter().any(|kept| kept == name) => Wave::Keys,
         _ => Wave::Rest,
     }
 }

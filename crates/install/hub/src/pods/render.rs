@@ -11,6 +11,7 @@ use navarch_runtime::Resource;
 use serde_json::{Value, json};
 
 use super::endpoint::{Endpoint, PORT};
+use super::etcd::{Etcds, gate};
 use super::names::{certificates_of, config_of};
 use super::record::Record;
 use super::{Hub, KUBECONFIG_KEY, ServiceType, hosting, part};
@@ -62,6 +63,7 @@ pub fn manifests(hub: &Hub) -> Vec<Value> {
     let mut objects = vec![hub.site().namespace_object(), record.object()];
     objects.extend(hub.secrets().iter().map(|name| hub.secret(name, Secret::default())));
     objects.push(api_service(hub));
+    objects.extend(gate::manifests(hub));
     objects.extend(stages(&record, "").into_iter().flat_map(|(_, objects)| objects));
     if hub.hosting {
         objects.push(hosting::data_store(hub));
@@ -180,11 +182,16 @@ fn navarch(hub: &Hub, site: &Site) -> Vec<Value> {
 
 fn certificate_rotator(hub: &Hub, site: &Site) -> Vec<Value> {
     let (names, name) = (&hub.names, hub.names.certificate_rotator());
-    let rules = [
+    let mut rules = vec![
         rbac::named_rule("", "configmaps", vec![names.record()], &["get"]),
         rbac::named_rule("", "secrets", hub.secrets(), &["get", "patch"]),
         rbac::named_rule("apps", "deployments", vec![names.kube_controller_manager()], &["get", "patch"]),
     ];
+    for (cluster, gate) in Etcds::of(hub).gated() {
+        let members = cluster.seats().into_iter().map(|seat| seat.name).collect();
+        rules.push(rbac::named_rule("", "configmaps", vec![gate], &["get", "patch"]));
+        rules.push(rbac::named_rule("", "pods", members, &["get"]));
+    }
     let mut flags = vec![("namespace", names.namespace.as_str())];
     if let Some(prefix) = &names.prefix {
         flags.push(("prefix", prefix));

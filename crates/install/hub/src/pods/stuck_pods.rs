@@ -10,13 +10,17 @@ use super::{Names, cause};
 
 /// A StatefulSet waits for each new pod to be ready before it replaces the next, and no etcd member is ready alone. So
 /// a setting that stopped them all could never be put right.
-pub async fn replace_etcd_members(host: &Client, set: &Value) -> anyhow::Result<()> {
+pub async fn replace_etcd_pods(host: &Client, set: &Value) -> anyhow::Result<()> {
     if set["status"]["observedGeneration"] != set["metadata"]["generation"] {
         return Ok(());
     }
     for pod in host::list(host, &Resource::PODS, &cause::selected_by(&Key::of(set))).await? {
         let is_outdated = pod["metadata"]["labels"]["controller-revision-hash"] != set["status"]["updateRevision"];
-        if is_outdated && !cause::is_running(&pod) && !holds_data(&pod) && pod["metadata"]["deletionTimestamp"].is_null() {
+        if is_outdated
+            && !cause::is_running(&pod)
+            && !holds_data(&pod)
+            && pod["metadata"]["deletionTimestamp"].is_null()
+        {
             host::delete(host, &Resource::PODS, &Key::of(&pod)).await?;
         }
     }

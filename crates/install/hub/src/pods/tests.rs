@@ -151,6 +151,28 @@ fn an_empty_dir_is_at_stake_whenever_its_pods_would_change() {
 }
 
 #[test]
+fn gaining_a_gate_replaces_no_pod_and_the_next_change_does() {
+    let three = changed(|hub| hub.etcd.replicas = Some(3));
+    let mut relabelled = three.clone();
+    relabelled.etcd.labels.insert("a".into(), "b".into());
+    let written = |hub: &Hub, live: &Value, before: &Hub| {
+        let mut set = find(hub, "StatefulSet", "etcd");
+        etcd::update::hold(&mut set, live, Some(before));
+        set
+    };
+    let gated = find(&three, "StatefulSet", "etcd");
+    let mut old = gated.clone();
+    old["spec"]["template"]["spec"]["containers"][0]["env"].as_array_mut().unwrap().truncate(1);
+
+    let held = written(&three, &old, &three);
+    assert!(cause::keeps_old_pods(&held));
+    assert_eq!(written(&three, &held, &three), held);
+    assert!(!cause::keeps_old_pods(&written(&relabelled, &held, &relabelled)));
+    assert!(!cause::keeps_old_pods(&written(&relabelled, &old, &three)));
+    assert_eq!(written(&three, &gated, &three), gated);
+}
+
+#[test]
 fn a_record_opens_only_as_what_it_is() {
     let stored = Record::new(&hub(), Endpoint::default()).object();
     let stored = text(&stored["data"]["hub.json"]);

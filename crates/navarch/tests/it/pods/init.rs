@@ -3,6 +3,7 @@
 mod benchmark;
 pub mod installation;
 mod life;
+mod members;
 mod parts;
 mod renewal;
 mod traffic;

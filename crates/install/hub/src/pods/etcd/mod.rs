@@ -1,6 +1,9 @@
 //! What keeps the data of a hub's etcds safe.
 
 pub mod external;
+pub mod gate;
+mod plan;
+pub mod replace;
 pub mod update;
 
 use navarch_controlplane::pods::{EtcdCluster, Settings, Site};
@@ -24,6 +27,12 @@ impl<'a> Etcds<'a> {
     pub fn clusters(&self) -> Vec<EtcdCluster<'_>> {
         let datastore = self.hub.hosting.then(|| hosting::etcd(self.hub, &self.site, &self.datastore));
         self.hub.local_etcd(&self.site).into_iter().chain(datastore).collect()
+    }
+
+    /// Those that have a gate, each with its name.
+    pub fn gated(&self) -> Vec<(EtcdCluster<'_>, String)> {
+        let gates = self.clusters().into_iter().map(|cluster| (cluster.gate(&self.hub.storage), cluster));
+        gates.filter_map(|(gate, cluster)| Some((cluster, gate?))).collect()
     }
 
     /// The pod template of the one called `name`.

@@ -1,6 +1,8 @@
 //! When an etcd's pods may be replaced. Those on an `emptyDir` never are, since their data would go with them.
 
 use anyhow::{Context, bail};
+use navarch_api::Digest;
+use navarch_controlplane::pods::Gate;
 use navarch_membership::InvalidRequest;
 use navarch_runtime::{Client, Key, Patch, Resource};
 use serde::de::IgnoredAny;
@@ -8,6 +10,9 @@ use serde_json::{Value, json};
 
 use super::Etcds;
 use crate::pods::{Hub, cause, host};
+
+/// On a StatefulSet: the digest of a template for which no pod is to be replaced.
+const HELD: &str = "navarch.io/held-template";
 
 /// Refuses a description that only new pods could follow, while the old ones hold the data.
 pub async fn check_keeps_data(host: &Client, hub: &Hub, before: &Hub) -> anyhow::Result<()> {
@@ -33,15 +38,34 @@ pub fn at_stake(hub: &Hub, before: &Hub) -> Vec<String> {
     names.filter(|name| old.template(name) != new.template(name)).collect()
 }
 
-/// Writes an etcd's StatefulSet.
-pub async fn write(host: &Client, set: &Value) -> anyhow::Result<()> {
-    let key = Key::of(set);
-    let live = host::get(host, &Resource::STATEFUL_SETS, &key).await?;
+/// Writes an etcd's StatefulSet. `before` is the stored description.
+pub async fn write(host: &Client, set: &Value, before: Option<&Hub>) -> anyhow::Result<()> {
+    let (key, mut set) = (Key::of(set), set.clone());
+    let Some(live) = host::get(host, &Resource::STATEFUL_SETS, &key).await? else {
+        return host::ensure(host, &set).await;
+    };
+    hold(&mut set, &live, before);
     // An apply cannot remove the defaults of a rolling update, and is refused while they are there.
-    if cause::keeps_old_pods(set) && live.is_some_and(|live| !cause::keeps_old_pods(&live)) {
+    if cause::keeps_old_pods(&set) && !cause::keeps_old_pods(&live) {
         let patch = json!({"spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": null}}});
         let patched = host.patch::<IgnoredAny>(&Resource::STATEFUL_SETS.path(&key), Patch::Merge, &patch).await;
         patched.with_context(|| format!("cannot write StatefulSet {key}"))?;
     }
-    host::ensure(host, set).await
+    host::ensure(host, &set).await
+}
+
+/// Keeps the pods of a StatefulSet from before there were gates, until they change for some other reason. A member
+/// that loses its claim gets a new pod anyway, and that one has the gate.
+pub fn hold(set: &mut Value, live: &Value, before: Option<&Hub>) {
+    let template = &set["spec"]["template"];
+    let mark = format!("v1:{}", Digest::of(template));
+    let is_unchanged = || {
+        let described = before.and_then(|before| Etcds::of(before).template(&Key::of(set).name));
+        described.as_ref() == Some(template) && live.pointer(host::IMAGE) == set.pointer(host::IMAGE)
+    };
+    let gains_gate = Gate::guards(set) && !Gate::guards(live);
+    if live["metadata"]["annotations"][HELD] == mark || (gains_gate && is_unchanged()) {
+        set["metadata"]["annotations"][HELD] = mark.into();
+        set["spec"]["updateStrategy"] = json!({"type": "OnDelete"});
+    }
 }
