@@ -122,7 +122,8 @@ impl Pass<'_> {
             }
             let live = host::get(self.host, &resource, &key).await?.unwrap_or_else(|| object.clone());
             let rollout = Rollout::of(&live);
-            if rollout == Rollout::Underway && !self.is_held {
+            // An etcd that keeps its pods is not being upgraded, and may need a newer navarch to mend it.
+            if rollout == Rollout::Underway && !self.is_held && !cause::keeps_old_pods(&live) {
                 self.is_held = !host::list(self.host, &Resource::PODS, &cause::selected_by(&key)).await?.is_empty();
             }
             if rollout == Rollout::Down {

@@ -1,4 +1,4 @@
-//! Gives each etcd its first [`Gate`]. From then on the gate is the keeper's, and it stays with the data.
+//! Gives each etcd its first [`Gate`]. From then on [`replace`](super::replace) changes it, and it stays with the data.
 
 use navarch_controlplane::objects::config_map;
 use navarch_controlplane::pods::Gate;

@@ -1,4 +1,5 @@
-//! Replaces etcd members that have lost their data. It runs in the keeper's pod, and deletes neither pods nor volumes.
+//! Replaces etcd members that have lost their data. It runs beside the certificate rotator, and deletes neither pods
+//! nor volumes.
 
 use std::convert::Infallible;
 use std::time::Duration;

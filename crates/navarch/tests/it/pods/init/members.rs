@@ -37,7 +37,7 @@ fn a_member_without_data_is_replaced_but_never_without_a_majority() {
     await_closed();
     lose("etcd-1");
     lose("etcd-2");
-    eventually_eq("the keeper to hold back", true, || {
+    eventually_eq("the replacement to be held back", true, || {
         let log = it.host.kubectl(&["logs", "deployment/navarch-keeper"]).result()?;
         Ok(log.contains("no majority serves; etcd-1 has no data; etcd-2 has no data"))
     });
