@@ -71,8 +71,9 @@ fn settings_and_keys_stay_until_they_are_purged() {
 fn a_hub_never_starts_over_data_that_it_cannot_read() {
     let fleet = bare();
     let host = fleet.member(1).within(&format!("hub-{}", fastrand::u32(..)));
-    let program = fleet.state()["programs"]["etcd"].as_str().unwrap().into();
-    let mut etcd = Server::new(program, "127.0.0.1", authority()).started();
+    let state = fleet.state();
+    let program = state["programs"]["etcd"].as_str().unwrap();
+    let mut etcd = Server::new(program.into(), "127.0.0.1", authority()).started();
     put(&etcd.root(), "/registry/", "secrets/a", "old").unwrap();
     let client = etcd.issue("hub");
     let files = json!({"ca.crt": etcd.authority.certificate(), "tls.crt": client.certificate, "tls.key": client.key});
@@ -88,6 +89,13 @@ fn a_hub_never_starts_over_data_that_it_cannot_read() {
 
     init("/registry").fails(2, "already has data under /registry/");
     init("/reg").fails(1, "gave up");
+    put(&etcd.root(), "/reg/", "secrets/a", "its own").unwrap();
+    let mut record: Value = yaml(host.get("configmap", "navarch-hub").unwrap()["data"]["hub.json"].as_str().unwrap());
+    record["ran"] = json!({"kubernetes": 34});
+    host.patch("configmap", "navarch-hub", json!({"data": {"hub.json": record.to_string()}}));
+    let empty = Server::new(program.into(), "127.0.0.1", etcd.authority.clone()).started();
+    let elsewhere = format!("--external-etcd-servers=https://{}", empty.address);
+    against(&fleet, &host, &["init", &elsewhere]).fails(2, "the hub would start empty");
     deinit(&[]);
     host.delete("secret", "karmada-cert");
     init("/reg").fails(1, "cannot be read without its keys");

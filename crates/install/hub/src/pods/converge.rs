@@ -48,6 +48,11 @@ pub async fn converge(host: &Client, hub: &Hub, reach: &Reach) -> anyhow::Result
     let stored = before.as_ref().map(|record| &record.hub);
     let hub = &external::settle_prefix(host, hub, stored, reach).await?;
     let ran = versions::check(host, hub, before.as_ref()).await?;
+    if let Some(stored) = stored
+        && ran.has_served()
+    {
+        external::check_has_data(host, hub, stored, reach).await?;
+    }
     let supplied = preflight::check(host, hub, stored).await?;
     if before.is_none() {
         objects::ensure_namespace(host, &hub.names.namespace).await?;

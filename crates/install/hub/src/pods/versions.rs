@@ -56,6 +56,11 @@ pub async fn check(host: &Client, hub: &Hub, before: Option<&Record>) -> anyhow:
 }
 
 impl Versions {
+    /// Whether an API server is known to have been ready.
+    pub fn has_served(&self) -> bool {
+        self.kubernetes.is_some()
+    }
+
     fn of(hub: &Hub) -> Self {
         let server = hub.api_server.image.clone().unwrap_or_else(|| hub.kube_image(Program::ApiServer));
         let etcd = hub.etcd.image.clone().unwrap_or_else(|| hub.etcd_image());

@@ -29,6 +29,23 @@ pub async fn settle_prefix(host: &Client, hub: &Hub, before: Option<&Hub>, reach
     Ok(hub)
 }
 
+/// Refuses to point a hub that has data at another etcd, if that one is seen to lack it.
+pub async fn check_has_data(host: &Client, hub: &Hub, before: &Hub, reach: &Reach) -> anyhow::Result<()> {
+    let (Some(old), Some(new)) = (&before.external_etcd, &hub.external_etcd) else { return Ok(()) };
+    if new.endpoints.iter().any(|endpoint| old.endpoints.contains(endpoint)) {
+        return Ok(());
+    }
+    // The host's pods may reach what the caller cannot, and the old etcd keeps the data in any case.
+    if let Ok(false) = has_keys(host, hub, new, reach).await {
+        bail!(InvalidRequest(format!(
+            "the etcd at {} has nothing under {}/, so the hub would start empty; copy its data there first",
+            new.endpoints.join(","),
+            hub.etcd_prefix()
+        )));
+    }
+    Ok(())
+}
+
 /// What a hub has had to do with its external etcd. A prefix of `None` is the default one.
 #[derive(Debug, PartialEq)]
 enum History {
@@ -56,16 +73,12 @@ fn unused_prefix(hub: &Hub) -> anyhow::Result<String> {
 
 async fn check_is_empty(host: &Client, hub: &Hub, external: &ExternalEtcd, reach: &Reach) -> anyhow::Result<()> {
     let (prefix, keys) = (hub.etcd_prefix(), hub.names.key(hub.names.keys()));
-    let look = async {
-        let etcd = connect(host, hub, external, reach).await?;
-        anyhow::Ok(etcd.has_keys(&format!("{prefix}/")).await?)
-    };
     let own = if hub.api_server.extra_args.contains_key("etcd-prefix") {
         "remove the API server's flag etcd-prefix"
     } else {
         "pass --external-etcd-key-prefix=auto"
     };
-    match look.await {
+    match has_keys(host, hub, external, reach).await {
         Ok(false) => Ok(()),
         Ok(true) => bail!(InvalidRequest(format!(
             "the external etcd already has data under {prefix}/, which a new encryption key could not read; restore \
@@ -75,6 +88,10 @@ async fn check_is_empty(host: &Client, hub: &Hub, external: &ExternalEtcd, reach
             "cannot check that {prefix}/ is empty in the external etcd (repair that, or {own} for an unused prefix)"
         ))),
     }
+}
+
+async fn has_keys(host: &Client, hub: &Hub, external: &ExternalEtcd, reach: &Reach) -> anyhow::Result<bool> {
+    Ok(connect(host, hub, external, reach).await?.has_keys(&format!("{}/", hub.etcd_prefix())).await?)
 }
 
 async fn connect(host: &Client, hub: &Hub, external: &ExternalEtcd, reach: &Reach) -> anyhow::Result<Etcd> {
