@@ -122,7 +122,7 @@ record! {
         pub data_store_schema: String,
         /// The cluster's user in the DataStore. By default, this object's UID.
         pub data_store_username: String,
-        /// Built-in resources that are kept in other DataStores. Once the cluster has run, only /events can change places.
+        /// Built-in resources that are kept in other DataStores. Once the cluster has run, only /events can move.
         pub data_store_overrides: Vec<DataStoreOverride>,
         /// Kinds of writes that the cluster refuses.
         pub write_permissions: WritePermissions,

@@ -143,8 +143,8 @@ fn of_container(status: &Value) -> Option<String> {
         ));
     }
     if Gate::has_stopped(status) {
-        let fix = "it is replaced once a majority of the members serves; if none can, bring its volume back or restore a backup";
-        return Some(format!("has lost its data: {fix}"));
+        let fix = "without one, bring its volume back or restore a backup";
+        return Some(format!("has lost its data, and is replaced while a majority of the members serves; {fix}"));
     }
     let ended = [&state["terminated"], &status["lastState"]["terminated"]].into_iter().find(|it| it.is_object());
     if let Some(ended) = ended {

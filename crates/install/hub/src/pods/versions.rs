@@ -1,7 +1,8 @@
 //! Refuses a version of Kubernetes or etcd that may not follow the one that wrote the hub's data: a lower minor
 //! version, or one that skips the next.
 //!
-//! What counts is what has run, so a tag that never worked can be taken back. A tag that names no version is not judged.
+//! What counts is what has run, so a tag that never worked can be taken back. A tag that names no version is not
+//! judged.
 
 use navarch_controlplane::Program;
 use navarch_membership::InvalidRequest;

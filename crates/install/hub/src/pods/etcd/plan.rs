@@ -91,8 +91,8 @@ fn seat_of<'a>(seats: &'a [(Seat, Health)], member: &Member) -> Option<&'a Seat>
 mod tests {
     use super::*;
 
-    /// In `health`, each seat is `S`erving, `E`mpty or `?`, or serves with a `D`ifferent view. `members` are the numbers
-    /// of seats, with a `+` for one that has yet to join.
+    /// In `health`, each seat is `S`erving, `E`mpty or `?`, or serves with a `D`ifferent view. `members` are the
+    /// numbers of seats, with a `+` for one that has yet to join.
     #[track_caller]
     fn check(health: &str, members: &str, gate: Gate, expected: &str) {
         let member = |word: &str| {
