@@ -21,9 +21,10 @@ use navarch_runtime::{Client, Key, Resource};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::forward::dial;
 pub use self::restore::{Backup, Pki, Restore, is_restored};
 use crate::api::{TENANTS, TenantControlPlane, TenantSpec};
-use crate::datastore::{Credentials, DATA_STORES, DataStore, RESTORE};
+use crate::datastore::{Credentials, DATA_STORES, DataStore, EVENTS, RESTORE};
 use crate::names::{annotation, component};
 
 const PKI: [&str; 3] = [component::CA, component::FRONT_PROXY_CA, component::SERVICE_ACCOUNT];
@@ -35,8 +36,6 @@ const PASSING: [&str; 5] = [
     annotation::ROTATE,
     RESTORE,
 ];
-/// Events expire within the hour, so a backup may do without them.
-const EVENTS: &str = "/events";
 
 /// The first frame of a file of format 1, as JSON.
 #[derive(Serialize, Deserialize)]
@@ -139,7 +138,7 @@ async fn reach(client: &Client, name: &str) -> anyhow::Result<(DataStore, Etcd)>
     let store = client.get::<DataStore>(&DATA_STORES, &Key::cluster(name)).await?;
     let store = store.with_context(|| format!("there is no DataStore {name:?}"))?;
     let connect = async {
-        let etcd = Credentials::read(client, &store).await?.etcd(&forward::dial(client.clone()))?;
+        let etcd = Credentials::read(client, &store).await?.etcd(&dial(client.clone()))?;
         etcd.revision().await?;
         anyhow::Ok(etcd)
     };

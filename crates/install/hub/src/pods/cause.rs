@@ -1,6 +1,6 @@
 //! Whether a workload has rolled out, and if not, which pod holds it up and why.
 
-use navarch_controlplane::pods::WORKLOAD_LABEL;
+use navarch_controlplane::pods::{Gate, WORKLOAD_LABEL};
 use navarch_runtime::{Client, Key, Resource, Scope};
 use serde_json::Value;
 
@@ -21,7 +21,8 @@ impl Rollout {
         let count = |field: &str| workload["status"][field].as_u64().unwrap_or_default();
         let wanted = workload["spec"]["replicas"].as_u64().unwrap_or_default();
         let is_seen = workload["status"]["observedGeneration"] == workload["metadata"]["generation"];
-        if is_seen && ["replicas", "updatedReplicas", "readyReplicas"].into_iter().all(|field| count(field) == wanted) {
+        let is_updated = count("updatedReplicas") == wanted || keeps_old_pods(workload);
+        if is_seen && is_updated && count("replicas") == wanted && count("readyReplicas") == wanted {
             Self::Done
         } else if count("readyReplicas") > 0 {
             Self::Underway
@@ -116,6 +117,17 @@ impl Observed<'_> {
     }
 }
 
+/// Whether a StatefulSet leaves its pods as they are when its template changes.
+pub fn keeps_old_pods(workload: &Value) -> bool {
+    workload["spec"]["updateStrategy"]["type"] == "OnDelete"
+}
+
+/// Whether a container of the pod runs, or ever has.
+pub fn has_started(pod: &Value) -> bool {
+    let has_ended = |status: &Value| ["state", "lastState"].iter().any(|state| status[state]["terminated"].is_object());
+    is_running(pod) || items(&pod["status"]["containerStatuses"]).any(has_ended)
+}
+
 pub fn is_running(pod: &Value) -> bool {
     items(&pod["status"]["containerStatuses"]).any(|status| status["state"]["running"].is_object())
 }
@@ -129,6 +141,10 @@ fn of_container(status: &Value) -> Option<String> {
             text(&status["image"]),
             quote(text(&waiting["message"]))
         ));
+    }
+    if Gate::has_stopped(status) {
+        let fix = "without one, bring its volume back or restore a backup";
+        return Some(format!("has lost its data, and is replaced while a majority of the members serves; {fix}"));
     }
     let ended = [&state["terminated"], &status["lastState"]["terminated"]].into_iter().find(|it| it.is_object());
     if let Some(ended) = ended {

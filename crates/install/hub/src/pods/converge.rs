@@ -13,11 +13,10 @@ use serde_json::Value;
 use super::cause::{self, Rollout};
 use super::credentials::{self, Keys};
 use super::endpoint::Endpoint;
+use super::etcd::{external, gate, update};
 use super::record::Record;
-use super::{Hub, Reach, ServiceType, Step, host, hosting, hub_objects, preflight, render, stuck_pods};
+use super::{Hub, Reach, ServiceType, Step, host, hosting, hub_objects, preflight, render, stuck_pods, versions};
 use crate::hub;
-
-const IMAGE: &str = "/spec/template/spec/containers/0/image";
 
 pub struct Report {
     /// The first thing that is not ready, if any.
@@ -46,17 +45,34 @@ impl fmt::Display for Waiting {
 pub async fn converge(host: &Client, hub: &Hub, reach: &Reach) -> anyhow::Result<Report> {
     hub.validate()?;
     let before = Record::read(host, &hub.names).await?;
-    let supplied = preflight::check(host, hub, before.as_ref().map(|record| &record.hub)).await?;
+    let stored = before.as_ref().map(|record| &record.hub);
+    let hub = &external::settle_prefix(host, hub, stored, reach).await?;
+    let ran = versions::check(host, hub, before.as_ref()).await?;
+    if let Some(stored) = stored
+        && ran.has_served()
+    {
+        external::check_has_data(host, hub, stored, reach).await?;
+    }
+    let supplied = preflight::check(host, hub, stored).await?;
     if before.is_none() {
         objects::ensure_namespace(host, &hub.names.namespace).await?;
     }
     host::ensure(host, &render::api_service(hub)).await?;
-    let endpoint = Endpoint::find(host, hub, reach, &before.map(|record| record.endpoint).unwrap_or_default()).await?;
-    let record = Record::new(hub, endpoint);
-    host::ensure(host, &record.object()).await?;
+    let endpoint = before.as_ref().map(|record| record.endpoint.clone()).unwrap_or_default();
+    let mut record = Record::new(hub, Endpoint::find(host, hub, reach, &endpoint).await?);
+    record.ran = Some(ran);
+    // A change is stored before the certificates follow it, or the rotator would undo them. But a new hub's keys come
+    // first, so that a description without keys always means that they were lost.
+    if before.is_some() {
+        host::ensure(host, &record.object()).await?;
+    }
     let keys = credentials::ensure(host, &record, supplied).await?;
+    if before.is_none() {
+        host::ensure(host, &record.object()).await?;
+    }
+    gate::ensure(host, hub).await?;
 
-    let mut pass = Pass { host, record: &record, keys: &keys, waiting: None, is_held: false };
+    let mut pass = Pass { host, before: stored, record: &record, keys: &keys, waiting: None, is_held: false };
     let (stages, mut client) = (render::stages(&record, &keys.certificate_digest), None);
     for (step, objects) in &stages {
         pass.roll_out(*step, objects).await?;
@@ -83,6 +99,8 @@ pub async fn converge(host: &Client, hub: &Hub, reach: &Reach) -> anyhow::Result
 
 struct Pass<'a> {
     host: &'a Client,
+    /// The description as it was stored before this pass.
+    before: Option<&'a Hub>,
     record: &'a Record,
     keys: &'a Keys,
     waiting: Option<Waiting>,
@@ -98,14 +116,19 @@ impl Pass<'_> {
                 continue;
             }
             let (resource, key) = (host::resource_of(object), Key::of(object));
-            let is_upgrade = |live: Value| live.pointer(IMAGE) != object.pointer(IMAGE);
+            let is_upgrade = |live: Value| live.pointer(host::IMAGE) != object.pointer(host::IMAGE);
             if self.is_held && host::get(self.host, &resource, &key).await?.is_some_and(is_upgrade) {
                 continue;
             }
-            host::ensure(self.host, object).await?;
+            if resource == Resource::STATEFUL_SETS {
+                update::write(self.host, object, self.before).await?;
+            } else {
+                host::ensure(self.host, object).await?;
+            }
             let live = host::get(self.host, &resource, &key).await?.unwrap_or_else(|| object.clone());
             let rollout = Rollout::of(&live);
-            if rollout == Rollout::Underway && !self.is_held {
+            // An etcd that keeps its pods is not being upgraded, and may need a newer navarch to mend it.
+            if rollout == Rollout::Underway && !self.is_held && !cause::keeps_old_pods(&live) {
                 self.is_held = !host::list(self.host, &Resource::PODS, &cause::selected_by(&key)).await?.is_empty();
             }
             if rollout == Rollout::Down {
@@ -120,7 +143,7 @@ impl Pass<'_> {
 
     async fn replace_stuck_pods(&self, step: Step, workload: &Value) -> anyhow::Result<()> {
         match step {
-            _ if workload["kind"] == "StatefulSet" => stuck_pods::replace_etcd_members(self.host, workload).await,
+            _ if workload["kind"] == "StatefulSet" => stuck_pods::replace_etcd_pods(self.host, workload).await,
             Step::ApiServer if self.waiting.is_none() => {
                 stuck_pods::replace_api_servers(self.host, &self.record.hub.names).await
             }
@@ -164,7 +187,7 @@ async fn prune(host: &Client, record: &Record, wanted: &[&Value]) -> anyhow::Res
     for resource in [host::BUDGETS, Resource::CONFIG_MAPS] {
         for key in host::list(host, &resource, &names.scope()).await?.iter().map(Key::of) {
             let is_wanted = wanted.iter().any(|object| object["kind"] == *resource.kind && Key::of(object) == key);
-            if !is_wanted && key.name != names.record() {
+            if !is_wanted && !names.kept_config_maps().contains(&key.name) {
                 host::delete(host, &resource, &key).await?;
             }
         }

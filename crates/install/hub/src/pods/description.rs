@@ -65,8 +65,13 @@ pub struct ExternalEtcd {
     pub endpoints: Vec<String>,
     /// A Secret in the hub's namespace with `ca.crt`, `tls.crt` and `tls.key`.
     pub secret: Option<String>,
-    /// `/registry` by default.
+    /// `/registry` by default, or [`AUTO`](Self::AUTO).
     pub prefix: Option<String>,
+}
+
+impl ExternalEtcd {
+    /// As a prefix: the one that the hub has, and for a new hub one that nothing else uses.
+    pub const AUTO: &str = "auto";
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -148,6 +153,11 @@ impl Hub {
 
     pub(super) fn etcd_members(&self) -> u32 {
         self.etcd.replicas.unwrap_or(1)
+    }
+
+    /// Whether it runs an etcd, its own or its tenants', on an `emptyDir`.
+    pub fn loses_data_with_pods(&self) -> bool {
+        matches!(self.storage, Storage::EmptyDir(_)) && (self.external_etcd.is_none() || self.hosting)
     }
 
     /// The image whose CRDs the hub has.
