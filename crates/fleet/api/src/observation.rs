@@ -30,6 +30,8 @@ pub enum Outcome {
         recreating: bool,
         message: String,
     },
+    /// The Work is being deleted, and its objects are gone or released, but a write of one may still be on its way.
+    Vacated,
     /// The Work is being deleted, and the member is done with its objects.
     Removed,
 }
@@ -50,6 +52,7 @@ impl Observation {
         };
         let outcome = match current(APPLIED) {
             _ if current(RELEASED).is_some_and(Condition::is_true) => Some(Outcome::Removed),
+            _ if current(RELEASED).is_some() => Some(Outcome::Vacated),
             Some(applied) if applied.is_true() => {
                 Some(Outcome::Applied { recreated: applied.reason == reason::RECREATE_SUCCESSFUL })
             }
@@ -103,6 +106,9 @@ fn outcome_condition(outcome: &Outcome) -> Condition {
         Outcome::Failed { recreating: true, message } => {
             Condition::new(APPLIED, false, reason::RECREATE_FAILED, message)
         }
+        Outcome::Vacated => {
+            Condition::new(RELEASED, false, "AwaitingLateWrite", "a write that timed out may yet reach the cluster")
+        }
         Outcome::Removed => Condition::new(RELEASED, true, "Released", "the agent is done with the Work's objects"),
     }
 }
@@ -123,7 +129,7 @@ mod tests {
     fn an_observation_comes_back_from_its_checkpoint_until_the_work_changes() {
         let failed = |recreating| Outcome::Failed { recreating, message: "no".into() };
         let applied = |recreated| Outcome::Applied { recreated };
-        let outcomes = [applied(false), applied(true), failed(false), failed(true), Outcome::Removed];
+        let outcomes = [applied(false), applied(true), failed(false), failed(true), Outcome::Vacated, Outcome::Removed];
         for outcome in outcomes.map(Some).into_iter().chain([None]) {
             let observed = Observation { generation: 3, outcome, objects: vec![ManifestStatus::default()] };
             let status = observed.clone().into_status(&WorkStatus::default(), false, Time::default());

@@ -78,7 +78,7 @@ impl Works {
     pub async fn settle_finalizer(self: Arc<Self>, key: Key) -> anyhow::Result<Next> {
         let work = {
             let index = self.index.read();
-            let work = index.work(&key).filter(|work| work.awaits_finalizer_change());
+            let work = index.work(&key).filter(|work| index.awaits_finalizer_change(work));
             work.filter(|work| index.fleet().get(work.cluster()).is_some()).map(|tracked| tracked.work.clone())
         };
         match work {

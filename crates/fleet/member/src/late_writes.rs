@@ -1,8 +1,8 @@
 //! Removes a copy that arrives after its Work has gone.
 //!
 //! A write that timed out, or whose sender was killed, may still be on its way. If the Work is deleted meanwhile, its
-//! removal finds nothing in the member. A Work that is known to have such a write keeps its finalizer for that long.
-//! The tombstones here are for the rest, whose sender was killed before it could know.
+//! removal finds nothing in the member. A Work that is known to have such a write keeps its finalizer for that long, or
+//! until a successor needs its name. The tombstones here are for the rest, whose sender was killed before it could know.
 
 use std::convert::Infallible;
 use std::sync::Arc;

@@ -23,9 +23,8 @@ use crate::release::{self, Fate};
 
 #[derive(PartialEq)]
 enum Progress {
+    /// It is gone or released, though a write of it may still be on its way.
     Done,
-    /// It is not there, though a write of it may still be on its way.
-    Absent,
     /// The object has been deleted, and has finalizers of its own or a grace period.
     UnderWay,
 }
@@ -45,12 +44,13 @@ impl Member {
             return Ok(Next::Retry);
         }
         // The Work is the only lasting record that a late copy is to be removed.
-        if all.contains(&Progress::Absent) && !is_leaving && self.awaits_late_write(delivery, record) {
-            return Ok(Next::After(POLL));
-        }
-        let removed = Observation { generation: delivery.generation, outcome: Some(Outcome::Removed), objects: vec![] };
-        self.context.deliveries.publish(delivery, removed);
-        Ok(Next::Done)
+        let (outcome, next) = match !is_leaving && self.awaits_late_write(delivery, record) {
+            true => (Outcome::Vacated, Next::After(POLL)),
+            false => (Outcome::Removed, Next::Done),
+        };
+        let observation = Observation { generation: delivery.generation, outcome: Some(outcome), objects: vec![] };
+        self.context.deliveries.publish(delivery, observation);
+        Ok(next)
     }
 
     fn awaits_late_write(&self, delivery: &Delivery, record: &Record) -> bool {
@@ -85,7 +85,7 @@ impl Member {
             if let (Some(id), Intent::Remove, false) = (&delivery.id, delivery.intent, delivery.preserves) {
                 self.bury(Tombstone { cache, key, work_id: id.clone(), since: Instant::now() });
             }
-            return Ok(Progress::Absent);
+            return Ok(Progress::Done);
         };
         self.inherited_removals.lock().remove(&delivery.uid);
         let held = match self.fate(delivery, &live).await? {
@@ -100,6 +100,9 @@ impl Member {
             Fate::Release(held) => Some(held),
         };
         let hub = self.context.hub.clone().filter(|_| held.is_some());
+        if live.work_id.is_none() && live.work != delivery.key && live.released_by == hub {
+            return Ok(Progress::Done);
+        }
         let patch = release::patch(&live, hub.map(|hub| Released { hub, reason: delivery.removal }));
         self.count_write("release");
         self.client.patch::<IgnoredAny>(&resource.path(&key), Patch::Merge, &patch).await?;

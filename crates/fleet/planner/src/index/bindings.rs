@@ -117,6 +117,7 @@ impl Index {
         }
         self.refile_held(key, old, new);
         self.refresh_unbound(key);
+        self.dirty.extend(self.finalizers_due(self.works_of(key)));
         self.account_for(key, old, new, now);
         self.mark_quotas(&key.namespace);
         for template in BTreeSet::from_iter(old.into_iter().chain(new).map(Binding::template)) {

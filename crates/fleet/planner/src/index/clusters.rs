@@ -63,9 +63,7 @@ impl Index {
             self.mark_rollouts_under_way();
         }
         if old.is_none() {
-            let waiting = self.works_in(name).filter(|work| work.awaits_finalizer_change());
-            let waiting: Vec<_> = waiting.map(|work| Dirty::WorkFinalizer(work.key.clone())).collect();
-            self.dirty.extend(waiting);
+            self.dirty.extend(self.finalizers_due(self.works_in(name)));
         }
     }
 

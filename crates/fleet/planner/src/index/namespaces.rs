@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use navarch_api::keys::{annotation, label, namespace};
-use navarch_api::names;
+use navarch_api::{ObjectRef, names};
 
 use super::{Dirty, Index, Urgency, replace};
+use crate::plan::work_key;
 use crate::skips::Skip;
 use crate::stored::StoredNamespace;
 
@@ -57,6 +58,11 @@ impl Index {
         if let Some(cluster) = names::cluster_of_namespace(name) {
             self.dirty.push(Dirty::Cluster(cluster.to_owned()));
             self.mark_unbound_works(cluster);
+        }
+        if old.is_none() {
+            let object = ObjectRef::of_namespace(name);
+            let works = self.fleet.clusters().filter_map(|cluster| self.work(&work_key(cluster.name(), &object)));
+            self.dirty.extend(self.finalizers_due(works));
         }
         // A template waits for its namespace, whose annotation may confine it.
         if old.as_ref().map(|it| &it.allowed) != new.as_ref().map(|it| &it.allowed) {

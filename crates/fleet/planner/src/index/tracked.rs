@@ -63,11 +63,6 @@ impl TrackedWork {
         self.is_applied() && (self.current().is_some() || self.names_generation)
     }
 
-    /// Whether its member can do no more until the finalizer is added, or is done and waits for it to be removed.
-    pub fn awaits_finalizer_change(&self) -> bool {
-        if self.terminating { self.state() == WorkState::Removed } else { !self.has_finalizer }
-    }
-
     /// The latest observation. If it is of an earlier generation it has no outcome, and its objects may be out of date.
     pub fn observation(&self) -> Observation {
         let Some(ahead) = &self.ahead else {

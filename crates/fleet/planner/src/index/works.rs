@@ -65,6 +65,28 @@ impl Index {
         }
     }
 
+    /// Whether the Work's member can do no more until the finalizer is added, or waits for it to be removed.
+    pub fn awaits_finalizer_change(&self, work: &TrackedWork) -> bool {
+        match work.state() {
+            _ if !work.terminating => !work.has_finalizer,
+            // Its successor takes over a copy that lands late, and needs its name.
+            WorkState::Vacated => self.has_successor(work),
+            state => state == WorkState::Removed,
+        }
+    }
+
+    fn has_successor(&self, work: &StoredWork) -> bool {
+        let binding = work.binding.as_ref().and_then(|key| self.binding(key)).filter(|it| !it.is_terminating());
+        let namespace = work.object.as_ref().filter(|object| object.is_namespace());
+        binding.is_some_and(|binding| binding.spec.target_names().any(|name| name == work.cluster()))
+            || namespace.is_some_and(|namespace| self.synced_namespace(&namespace.name).is_ok())
+    }
+
+    pub(super) fn finalizers_due<'a>(&self, works: impl Iterator<Item = &'a TrackedWork>) -> Vec<Dirty> {
+        let due = works.filter(|work| self.awaits_finalizer_change(work));
+        due.map(|work| Dirty::WorkFinalizer(work.key.clone())).collect()
+    }
+
     pub(crate) fn last_heard(&self, cluster: &str) -> Option<Timestamp> {
         self.works.last_heard.get(cluster).copied()
     }
@@ -168,9 +190,7 @@ impl Index {
 
     /// Marks what follows both the Work's spec and its observation.
     fn mark_work_owners(&mut self, work: &StoredWork) {
-        if self.work(&work.key).is_some_and(TrackedWork::awaits_finalizer_change) {
-            self.dirty.push(Dirty::WorkFinalizer(work.key.clone()));
-        }
+        self.dirty.extend(self.finalizers_due(self.work(&work.key).into_iter()));
         self.dirty.extend(work.quota.clone().map(Dirty::Quota));
     }
 }

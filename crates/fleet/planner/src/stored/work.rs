@@ -53,6 +53,7 @@ pub(crate) enum WorkState {
     Refused,
     /// Dispatching is suspended, so the member has not tried it.
     Suspended,
+    Vacated,
     Removed,
 }
 
@@ -61,6 +62,7 @@ impl WorkState {
         match observation.outcome {
             Some(Outcome::Applied { .. }) => Self::Applied,
             Some(Outcome::Failed { .. }) => Self::Refused,
+            Some(Outcome::Vacated) => Self::Vacated,
             Some(Outcome::Removed) => Self::Removed,
             None if is_suspended && observation.generation != 0 => Self::Suspended,
             None => Self::Unanswered,

@@ -1,6 +1,7 @@
 //! What holds data is released when it only leaves a cluster, and deleted only with its template.
 
 use navarch_api::ObjectRef;
+use navarch_api::observation::{Observation, Outcome};
 use navarch_api::removal::Removal;
 use navarch_api::work::ResourceHealth::Healthy;
 use navarch_planner::{Pass, plan_cluster_removal};
@@ -121,4 +122,20 @@ fn copies_that_no_policy_claims_do_not_change() {
     hub.dry_run.delete_binding(&hub.binding(&deployment("db")).unwrap().key());
     hub.settle(Healthy);
     assert_eq!(specs(&hub), before);
+}
+
+#[test]
+fn a_work_that_awaits_a_late_write_stays_until_a_successor_needs_its_name() {
+    let (mut hub, db) = (running("", ""), deployment("db"));
+    place(&mut hub, "b", true);
+    departure(&mut hub, &db);
+    let work = hub.work(&db, "a").unwrap();
+    let may_go = |hub: &Hub| hub.index().awaits_finalizer_change(hub.index().work(&work.key).unwrap());
+    let vacated = Observation { generation: work.generation, outcome: Some(Outcome::Vacated), objects: vec![] };
+    hub.dry_run.index.observe(&work.key, &work.uid, vacated, hub.dry_run.now);
+    assert!(!may_go(&hub));
+
+    place(&mut hub, "a", true);
+    hub.reconcile(&db);
+    assert!(may_go(&hub));
 }
