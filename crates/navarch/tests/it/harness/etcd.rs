@@ -29,7 +29,7 @@ pub struct Snapshot {
 }
 
 impl Etcd {
-    fn process(self) -> &'static str {
+    pub fn process(self) -> &'static str {
         match self {
             Self::Hub => "hub-etcd",
             Self::Members => "member-etcd",
@@ -37,27 +37,40 @@ impl Etcd {
     }
 }
 
+impl Snapshot {
+    /// Copies the data of an etcd that is frozen, which needs no `etcdctl`.
+    pub fn take(fleet: &Fleet, etcd: Etcd) -> Self {
+        let folder = tempfile::tempdir_in(fleet.dir.parent().unwrap()).unwrap();
+        copy(&fleet.dir.join("data").join(etcd.process()), folder.path());
+        Self { etcd, folder }
+    }
+
+    /// Replaces the data of an etcd that is stopped.
+    pub fn put_back(&self, fleet: &Fleet) {
+        let (data, name) = (fleet.dir.join("data"), self.etcd.process());
+        fs::remove_dir_all(data.join(name)).unwrap();
+        copy(&self.folder.path().join(name), &data);
+    }
+}
+
 impl Fleet {
-    /// Copies the data of a frozen etcd, which needs no `etcdctl`.
     pub fn snapshot(&self, etcd: Etcd) -> Snapshot {
-        let folder = tempfile::tempdir_in(self.dir.parent().unwrap()).unwrap();
         self.freeze(etcd.process());
-        copy(&self.dir.join("data").join(etcd.process()), folder.path());
+        let snapshot = Snapshot::take(self, etcd);
         self.thaw(etcd.process());
-        Snapshot { etcd, folder }
+        snapshot
     }
 
     /// Returns once [`up`](Self::up) has started what was stopped. navarch runs throughout.
-    pub fn restore(&self, Snapshot { etcd, folder }: &Snapshot, api_servers: ApiServers) {
+    pub fn restore(&self, snapshot: &Snapshot, api_servers: ApiServers) {
+        let etcd = snapshot.etcd.process();
         if api_servers == ApiServers::Restart {
-            let prefix = etcd.process().trim_end_matches("-etcd");
+            let prefix = etcd.trim_end_matches("-etcd");
             let is_its_server = |name: &String| name.starts_with(prefix) && name.ends_with("-apiserver");
             self.pids().into_keys().filter(is_its_server).for_each(|name| self.kill(&name));
         }
-        self.kill(etcd.process());
-        let data = self.dir.join("data");
-        fs::remove_dir_all(data.join(etcd.process())).unwrap();
-        copy(&folder.path().join(etcd.process()), &data);
+        self.kill(etcd);
+        snapshot.put_back(self);
         self.up(&[]).ok();
     }
 }

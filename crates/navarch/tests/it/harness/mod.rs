@@ -32,7 +32,7 @@ mod wait;
 
 pub use api::{Api, block_on, condition};
 pub use command::{NAVARCH, Outcome, navarch, run};
-pub use etcd::{ApiServers, Etcd};
+pub use etcd::{ApiServers, Etcd, Snapshot};
 pub use fleet::{Fleet, bare, meshed, shared, signal};
 pub use http::http_get;
 pub use namespace::Namespace;

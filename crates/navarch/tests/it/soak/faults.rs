@@ -15,12 +15,15 @@ const FAULTS_PER_ROUND: usize = 6;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
     KillNavarch,
+    KillAgent,
     KillHubApiServer,
     KillHubEtcd,
     FreezeMember,
     KillMember,
     /// The history of that etcd is discarded while nobody follows it.
     Compact(Side),
+    /// That etcd goes back to the start of the round.
+    Restore(Side),
     /// Half of the watches fall behind, and so disagree with the others.
     StallWatches(Side),
     Answer(Side, Weather),
@@ -29,6 +32,10 @@ pub enum Fault {
     DeleteCopy,
     DeleteWork,
     DeleteBinding,
+    /// Those of the namespace that holds everything.
+    DeleteNamespaceWorks,
+    /// A NoExecute taint moves to another member, or goes.
+    Taint,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,9 +44,10 @@ pub enum Side {
     Members,
 }
 
-pub const DECK: [Fault; 24] = [
+pub const DECK: [Fault; 30] = [
     Fault::KillNavarch,
     Fault::KillNavarch,
+    Fault::KillAgent,
     Fault::KillHubApiServer,
     Fault::KillHubEtcd,
     Fault::FreezeMember,
@@ -47,6 +55,8 @@ pub const DECK: [Fault; 24] = [
     Fault::KillMember,
     Fault::Compact(Side::Hub),
     Fault::Compact(Side::Members),
+    Fault::Restore(Side::Hub),
+    Fault::Restore(Side::Members),
     Fault::StallWatches(Side::Hub),
     Fault::StallWatches(Side::Members),
     Fault::Answer(Side::Hub, Weather::TooManyRequests),
@@ -62,24 +72,21 @@ pub const DECK: [Fault; 24] = [
     Fault::DeleteCopy,
     Fault::DeleteWork,
     Fault::DeleteBinding,
+    Fault::DeleteNamespaceWorks,
+    Fault::Taint,
+    Fault::Taint,
 ];
 
 /// Rounds with at least `count` faults, from whole decks. In the second half navarch is spared, so that one process
 /// lives long enough to show whether its memory grows.
 pub fn deal(count: usize, random: &mut Rng) -> Vec<Vec<Fault>> {
-    // Only the process that removed a Work looks out for a copy that lands after it, as docs/reliability.md says.
-    let may_leak = |round: &[Fault]| {
-        round.contains(&Fault::KillNavarch) && round.contains(&Fault::Answer(Side::Members, Weather::LateWrites))
-    };
     let (mut rounds, mut dealt) = (Vec::new(), 0);
     while dealt < count {
         let mut deck = DECK.to_vec();
         deck.retain(|fault| *fault != Fault::KillNavarch || dealt < count / 2);
         random.shuffle(&mut deck);
-        if !deck.chunks(FAULTS_PER_ROUND).any(may_leak) {
-            rounds.extend(deck.chunks(FAULTS_PER_ROUND).map(<[Fault]>::to_vec));
-            dealt += deck.len();
-        }
+        rounds.extend(deck.chunks(FAULTS_PER_ROUND).map(<[Fault]>::to_vec));
+        dealt += deck.len();
     }
     rounds
 }
@@ -91,24 +98,37 @@ impl Fault {
         let (member, mut random) = (random.usize(..rig.members.len()), random.fork());
         match self {
             Self::KillNavarch => rig.navarch.kill(),
+            Self::KillAgent => rig.agent.process.kill(),
             Self::KillHubApiServer => rig.hub.server.kill(),
             Self::KillHubEtcd => rig.hub_etcd.process.kill(),
             Self::FreezeMember => rig.members[member].server.freeze(),
             Self::KillMember => rig.members[member].server.kill(),
             Self::Compact(side) => {
                 rig.proxies(side).for_each(|proxy| proxy.stall(u64::MAX));
-                if side == Side::Hub { &mut rig.hub_etcd } else { &mut rig.member_etcd }.compact();
+                rig.side(side).0.compact();
+            }
+            Self::Restore(side) => {
+                rig.restore(side);
+                if side == Side::Hub {
+                    model.restore();
+                }
             }
             Self::StallWatches(side) => rig.proxies(side).for_each(|proxy| proxy.stall(random.u64(..))),
             Self::Answer(side, weather) => rig.proxies(side).for_each(|proxy| proxy.add(weather)),
             Self::EditCopy | Self::UnlabelCopy | Self::DeleteCopy => self.tamper(&mut random, rig, oracle),
             Self::DeleteWork | Self::DeleteBinding => self.delete_record(&mut random, rig, model),
+            Self::DeleteNamespaceWorks => {
+                let namespace = rig.hub.api.namespace.clone();
+                delete_works(rig, &names::work_name("Namespace", "", &namespace));
+            }
+            Self::Taint => model.move_taint(&mut random, rig),
         }
     }
 
     /// Picks among the last round's copies that are still there.
     fn tamper(self, random: &mut Rng, rig: &mut Rig, oracle: &Oracle) {
         let mut places = oracle.places();
+        places.retain(|place| self == Self::UnlabelCopy || !place.holds_data());
         random.shuffle(&mut places);
         places.sort_by_key(|place| !rig.members[place.member].server.is_running());
         for Place { member, kind, name } in places {
@@ -135,16 +155,20 @@ impl Fault {
     fn delete_record(self, random: &mut Rng, rig: &mut Rig, model: &mut Model) {
         let Some((kind, name)) = model.touch_claimed(random) else { return };
         let hub = rig.ready_hub();
+        let is_namespaced = eventually("the kind", || hub.resource(&kind)).namespaced;
         if self == Self::DeleteBinding {
-            let bindings = if kind == "ClusterRole" { "clusterresourcebinding" } else { "resourcebinding" };
+            let bindings = if is_namespaced { "resourcebinding" } else { "clusterresourcebinding" };
             eventually("the binding's deletion", || hub.try_delete(bindings, &names::binding_name(&kind, &name)));
         } else {
-            let namespace = if kind == "ClusterRole" { "" } else { &hub.namespace };
-            let work = names::work_name(&kind, namespace, &name);
-            for member in &rig.members {
-                let works = hub.within(&names::execution_namespace(&member.api.name));
-                eventually("the Work's deletion", || works.try_delete("work", &work));
-            }
+            delete_works(rig, &names::work_name(&kind, if is_namespaced { &hub.namespace } else { "" }, &name));
         }
+    }
+}
+
+fn delete_works(rig: &mut Rig, name: &str) {
+    let hub = rig.ready_hub();
+    for member in &rig.members {
+        let works = hub.within(&names::execution_namespace(&member.api.name));
+        eventually("the Work's deletion", || works.try_delete("work", name));
     }
 }

@@ -1,40 +1,47 @@
 //! The test's own record of what it has written to the hub, and the random changes that it makes.
 //!
-//! Each slot has at most one template, one policy and one override, which find each other by a label. So no outcome
-//! depends on the order in which navarch learns of things, but for that of a released claim, which keeps what was last
-//! delivered. A claim is therefore released only in a round that otherwise leaves its slot alone.
+//! No outcome depends on the order in which navarch learns of things, but for two. What no policy claims keeps what was
+//! last delivered, and a broken release leaves the last good one in the later stages. Both are therefore brought about
+//! only in a round that otherwise leaves their slot alone.
+
+use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::rig::Rig;
-use crate::harness::{any_policy, config_map, deployment_with, yaml};
+use super::slot::{MEMBERS, Role, Slot, identify};
+use crate::harness::{eventually, yaml};
 
-/// A template of this name meets an object of someone else's in the second member.
-pub const RIVAL: &str = "rival";
-const MEMBERS: [&str; 3] = ["member1", "member2", "member3"];
-/// The ConfigMaps that the Deployments may use.
-const DEPENDENCIES: [&str; 2] = ["settings-a", "settings-b"];
+const ROLES: [Role; 16] = [
+    Role::Deployment,
+    Role::Deployment,
+    Role::Deployment,
+    Role::Resilient,
+    Role::Resilient,
+    Role::Staged,
+    Role::ConfigMap,
+    Role::ClusterRole,
+    Role::Rival,
+    Role::Settings(0),
+    Role::Settings(1),
+    Role::Disk,
+    Role::Claim,
+    Role::Claim,
+    Role::Crd,
+    Role::Namespace,
+];
 
-#[derive(Clone, Copy, PartialEq)]
-enum Role {
-    Deployment,
-    ConfigMap,
-    ClusterScoped,
-    Rival,
-    /// Only the first has a policy of its own.
-    Dependency(usize),
-}
+const EVICT_WHEN_DOWN: &str =
+    "{apiVersion: policy.karmada.io/v1alpha1, kind: ClusterTaintPolicy, metadata: {name: down}, spec: {
+    addOnConditions: [{conditionType: Ready, operator: NotIn, statusValues: ['True']}],
+    removeOnConditions: [{conditionType: Ready, operator: In, statusValues: ['True']}],
+    taints: [{key: example.com/down, effect: NoExecute}]}}";
 
-struct Slot {
-    label: String,
-    role: Role,
-    template: Option<Value>,
-    policy: Option<Value>,
-    overrides: Option<Value>,
-    /// The template and its policy as they were when the claim was released.
-    released: Option<[Value; 2]>,
-    turn: Turn,
+#[derive(Clone)]
+struct Hub {
+    slots: Vec<Slot>,
+    tainted: Option<&'static str>,
 }
 
 /// What this round has done with a slot.
@@ -42,212 +49,121 @@ struct Slot {
 enum Turn {
     Nothing,
     Changed,
-    Released,
+    /// It is left alone for the rest of the round.
+    Closed,
 }
 
 pub struct Model {
-    slots: Vec<Slot>,
+    hub: Hub,
+    /// As it was when the round began.
+    snapshot: Hub,
+    turns: [Turn; ROLES.len()],
+    /// The templates that this round has deleted, each with whether nothing else bears on its copies.
+    pub deleted: BTreeMap<(String, String), bool>,
 }
 
 impl Model {
     /// Writes a template and a policy for each slot.
     pub fn new(random: &mut Rng, rig: &mut Rig) -> Self {
-        let others = [Role::ClusterScoped, Role::Rival, Role::Dependency(0), Role::Dependency(1)];
-        let roles = [Role::Deployment; 4].into_iter().chain([Role::ConfigMap; 2]).chain(others);
-        let fill = |(number, role): (usize, Role)| {
-            let (label, turn) = (number.to_string(), Turn::Nothing);
-            let mut slot = Slot { label, role, template: None, policy: None, overrides: None, released: None, turn };
-            slot.write_template(random, rig);
-            slot.write_policy(random, rig);
-            slot
-        };
-        Self { slots: roles.enumerate().map(fill).collect() }
+        rig.apply(&yaml(EVICT_WHEN_DOWN));
+        let slots = ROLES.iter().enumerate().map(|(number, role)| Slot::new(number, *role, random, rig)).collect();
+        let hub = Hub { slots, tainted: None };
+        Self { snapshot: hub.clone(), hub, turns: ROLES.map(|_| Turn::Nothing), deleted: BTreeMap::new() }
     }
 
     pub fn begin_round(&mut self) {
-        self.slots.iter_mut().for_each(|slot| slot.turn = Turn::Nothing);
+        self.snapshot = self.hub.clone();
+        self.turns.fill(Turn::Nothing);
+        self.deleted.clear();
+    }
+
+    /// The hub is back at the start of the round, and the members are wherever navarch had brought them.
+    pub fn restore(&mut self) {
+        self.hub = self.snapshot.clone();
+        self.turns.fill(Turn::Changed);
+        self.deleted.values_mut().for_each(|is_all| *is_all = false);
     }
 
     pub fn change(&mut self, random: &mut Rng, rig: &mut Rig) {
-        let open = Vec::from_iter(self.slots.iter_mut().filter(|slot| slot.turn != Turn::Released));
-        let Some(slot) = random.choice(open) else { return };
-        let was_alone = std::mem::replace(&mut slot.turn, Turn::Changed) == Turn::Nothing;
-        match random.u8(..14) {
-            0..=1 => slot.delete_template(rig),
-            2 => {
-                slot.delete_template(rig);
-                slot.write_template(random, rig);
+        let open = Vec::from_iter((0..ROLES.len()).filter(|it| self.turns[*it] != Turn::Closed));
+        let Some(number) = random.choice(open) else { return };
+        let (slot, turn) = (&mut self.hub.slots[number], &mut self.turns[number]);
+        let was_alone = std::mem::replace(turn, Turn::Changed) == Turn::Nothing;
+        match (random.u8(..14), slot.role) {
+            (choice @ 0..=2, role) => {
+                // These two take a while to leave the hub.
+                let is_final = matches!(role, Role::Crd | Role::Namespace) || choice == 0;
+                let is_all = was_alone && is_final && !matches!(role, Role::Disk | Role::Namespace);
+                self.deleted.extend(slot.delete_template(rig).map(|template| (template, is_all)));
+                if is_final {
+                    *turn = Turn::Closed;
+                } else if choice == 2 {
+                    slot.write_template(random, rig);
+                }
             }
-            3..=5 => slot.write_policy(random, rig),
-            6 => {
+            (3..=5, _) => slot.write_policy(random, rig),
+            (6, _) => {
                 // Another policy takes the copies over.
                 slot.policy.take().iter().for_each(|policy| rig.delete(policy));
                 slot.write_policy(random, rig);
             }
-            7 if was_alone && !matches!(slot.role, Role::Dependency(_)) => slot.release(rig),
-            8..=9 if slot.released.is_none() => slot.toggle_override(random, rig),
+            (7..=10, Role::Staged) if was_alone => {
+                slot.break_template(rig);
+                *turn = Turn::Closed;
+            }
+            (7, Role::Deployment | Role::ConfigMap | Role::ClusterRole | Role::Rival | Role::Claim | Role::Crd)
+                if was_alone =>
+            {
+                slot.unclaim(rig);
+                *turn = Turn::Closed;
+            }
+            (8..=9, role) if slot.unclaimed.is_none() && !matches!(role, Role::Staged | Role::Namespace) => {
+                slot.toggle_override(random, rig);
+            }
             _ => slot.write_template(random, rig),
+        }
+    }
+
+    pub fn move_taint(&mut self, random: &mut Rng, rig: &mut Rig) {
+        let next = MEMBERS.get(random.usize(..=MEMBERS.len())).copied();
+        let last = std::mem::replace(&mut self.hub.tainted, next);
+        for cluster in last.into_iter().chain(next).map(|name| self.cluster(name)) {
+            let (hub, patch) = (rig.hub_for(&cluster), json!({"spec": {"taints": cluster["spec"]["taints"]}}));
+            eventually("the taint", || hub.try_patch("cluster", &identify(&cluster).1, patch.clone()));
         }
     }
 
     /// The kind and name of a template whose claim will outlast the round.
     pub fn touch_claimed(&mut self, random: &mut Rng) -> Option<(String, String)> {
-        let slot = random.choice(Vec::from_iter(self.slots.iter_mut().filter(|slot| slot.claimed().is_some())))?;
-        slot.turn = Turn::Changed;
+        let claimed = self.hub.slots.iter().zip(&mut self.turns).filter(|(slot, _)| slot.claimed().is_some());
+        let (slot, turn) = random.choice(Vec::from_iter(claimed))?;
+        if *turn == Turn::Nothing {
+            *turn = Turn::Changed;
+        }
         slot.claimed().map(identify)
     }
 
     pub fn clear(&mut self, rig: &mut Rig) {
-        for slot in &mut self.slots {
-            slot.delete_template(rig);
+        for slot in &mut self.hub.slots {
+            self.deleted.extend(slot.delete_template(rig).map(|template| (template, false)));
             [slot.policy.take(), slot.overrides.take()].iter().flatten().for_each(|object| rig.delete(object));
         }
     }
 
     /// The files for `plan`.
     pub fn files(&self) -> Vec<Value> {
-        let cluster = |name: &str| {
-            let (metadata, spec) = (json!({"name": name}), json!({"syncMode": "Push"}));
-            json!({"apiVersion": "cluster.karmada.io/v1alpha1", "kind": "Cluster", "metadata": metadata, "spec": spec})
-        };
-        let mut files = MEMBERS.map(cluster).to_vec();
-        for slot in &self.slots {
-            match &slot.released {
-                Some(last) => files.extend(last.clone()),
-                None => files.extend(slot.template.iter().chain(&slot.policy).cloned()),
-            }
-            files.extend(slot.overrides.clone());
-        }
-        files
+        let placed = self.slots().iter().filter(|slot| slot.role != Role::Namespace);
+        MEMBERS.map(|name| self.cluster(name)).into_iter().chain(placed.flat_map(Slot::files)).collect()
     }
 
-    pub fn templates(&self) -> impl Iterator<Item = &Value> {
-        self.slots.iter().flat_map(|slot| &slot.template)
+    pub fn slots(&self) -> &[Slot] {
+        &self.hub.slots
     }
 
-    pub fn policies(&self) -> impl Iterator<Item = &Value> {
-        self.slots.iter().flat_map(|slot| &slot.policy)
-    }
-
-    pub fn claimed(&self) -> impl Iterator<Item = &Value> {
-        self.slots.iter().filter_map(Slot::claimed)
-    }
-}
-
-/// An object's kind and name.
-pub fn identify(object: &Value) -> (String, String) {
-    let text = |value: &Value| value.as_str().unwrap().to_owned();
-    (text(&object["kind"]), text(&object["metadata"]["name"]))
-}
-
-impl Slot {
-    fn claimed(&self) -> Option<&Value> {
-        self.policy.as_ref().and(self.template.as_ref())
-    }
-
-    /// Half of the new templates get a name that was never used, which shows up whatever navarch keeps by name.
-    fn write_template(&mut self, random: &mut Rng, rig: &mut Rig) {
-        let revision = format!("r{}", random.u32(..));
-        let name = match (&self.template, self.role) {
-            (Some(template), _) => identify(template).1,
-            (None, Role::Rival) => RIVAL.to_owned(),
-            (None, Role::Dependency(index)) => DEPENDENCIES[index].to_owned(),
-            (None, _) if random.bool() => format!("item-{}", self.label),
-            (None, _) => format!("item-{}-{revision}", self.label),
-        };
-        let mut template = match self.role {
-            Role::Deployment => {
-                let used =
-                    DEPENDENCIES.iter().filter(|_| random.bool()).map(|it| json!({"configMapRef": {"name": it}}));
-                let container =
-                    json!({"name": "app", "image": format!("app:{revision}"), "envFrom": Value::from_iter(used)});
-                yaml(&deployment_with(&name, random.u32(1..8), &json!({"containers": [container]}).to_string()))
-            }
-            Role::ClusterScoped => json!({
-                "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": name},
-                "rules": [{"apiGroups": ["example.com"], "resources": [revision], "verbs": ["get"]}],
-            }),
-            _ => {
-                let extra = if random.bool() { ", optional: here" } else { "" };
-                yaml(&config_map(&name, &format!("{{revision: {revision}{extra}}}")))
-            }
-        };
-        template["metadata"]["labels"] = json!({"slot": self.label});
-        // The plan needs the server's defaults, and the UID, which breaks ties.
-        let mut stored = rig.apply(&template);
-        template["metadata"]["uid"] = stored["metadata"]["uid"].take();
-        if self.role == Role::Deployment {
-            template["spec"] = stored["spec"].take();
-        }
-        self.template = Some(template);
-    }
-
-    fn delete_template(&mut self, rig: &mut Rig) {
-        self.template.take().iter().for_each(|template| rig.delete(template));
-        self.released = None;
-    }
-
-    fn write_policy(&mut self, random: &mut Rng, rig: &mut Rig) {
-        if self.role == Role::Dependency(1) {
-            return;
-        }
-        // A move that every new cluster refuses keeps the old copies, so the rival always has one that does not.
-        let certain = if self.role == Role::Rival { 0 } else { random.usize(..MEMBERS.len()) };
-        let names =
-            Vec::from_iter((0..MEMBERS.len()).filter(|it| *it == certain || random.bool()).map(|it| MEMBERS[it]));
-        // Otherwise a placement would depend on which members were down when it was made.
-        let mut placement =
-            json!({"clusterAffinity": {"clusterNames": names}, "clusterTolerations": [{"operator": "Exists"}]});
-        if self.role == Role::Deployment && random.bool() {
-            let weight = |name| json!({"targetCluster": {"clusterNames": [name]}, "weight": random.u8(1..4)});
-            placement["replicaScheduling"] = json!({
-                "replicaSchedulingType": "Divided",
-                "replicaDivisionPreference": "Weighted",
-                "weightPreference": {"staticWeightList": Value::from_iter(names.into_iter().map(weight))},
-            });
-        }
-        let terms =
-            json!({"placement": placement, "propagateDeps": self.role == Role::Deployment && random.u8(..4) > 0});
-        let name = self.policy.as_ref().map_or_else(|| format!("policy-{}", random.u32(..)), |it| identify(it).1);
-        let policy = self.selecting("PropagationPolicy", &name, terms);
-        rig.apply(&policy);
-        (self.policy, self.released) = (Some(policy), None);
-    }
-
-    fn release(&mut self, rig: &mut Rig) {
-        if let Some(policy) = self.policy.take() {
-            rig.delete(&policy);
-            (self.released, self.turn) = (self.template.clone().map(|template| [template, policy]), Turn::Released);
-        }
-    }
-
-    fn toggle_override(&mut self, random: &mut Rng, rig: &mut Rig) {
-        if let Some(overrides) = self.overrides.take_if(|_| random.bool()) {
-            return rig.delete(&overrides);
-        }
-        let value = format!("o{}", random.u32(..));
-        let overriders = match self.role {
-            Role::Deployment => {
-                json!({"imageOverrider": [{"component": "Tag", "operator": "replace", "value": value}]})
-            }
-            Role::ClusterScoped => json!({"labelsOverrider": [{"operator": "add", "value": {"local": value}}]}),
-            _ => json!({"plaintext": [{"path": "/data/local", "operator": "add", "value": value}]}),
-        };
-        let rule = json!({"targetCluster": {"exclude": [random.choice(MEMBERS)]}, "overriders": overriders});
-        let overrides =
-            self.selecting("OverridePolicy", &format!("local-{}", self.label), json!({"overrideRules": [rule]}));
-        rig.apply(&overrides);
-        self.overrides = Some(overrides);
-    }
-
-    fn selecting(&self, kind: &str, name: &str, terms: Value) -> Value {
-        let (scope, selected) = match self.role {
-            Role::Deployment => ("", "Deployment"),
-            Role::ClusterScoped => ("Cluster", "ClusterRole"),
-            _ => ("", "ConfigMap"),
-        };
-        let mut policy = yaml(&any_policy(&format!("{scope}{kind}"), name, selected, &terms.to_string()));
-        policy["spec"]["resourceSelectors"][0]["labelSelector"] = json!({"matchLabels": {"slot": self.label}});
-        policy
+    fn cluster(&self, name: &str) -> Value {
+        let taint =
+            (self.hub.tainted == Some(name)).then(|| json!({"key": "example.com/repair", "effect": "NoExecute"}));
+        let (metadata, spec) = (json!({"name": name}), json!({"syncMode": "Push", "taints": Value::from_iter(taint)}));
+        json!({"apiVersion": "cluster.karmada.io/v1alpha1", "kind": "Cluster", "metadata": metadata, "spec": spec})
     }
 }

@@ -7,10 +7,12 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
-use super::model::{Model, RIVAL, identify};
+use super::model::Model;
 use super::rig::Rig;
+use super::slot::{CRD, MEMBERS, NAMESPACE, RIVAL, Role, identify};
 use crate::harness::{Api, condition, config_map, eventually, run, yaml};
 
+const DATA_KINDS: [&str; 3] = ["PersistentVolumeClaim", "CustomResourceDefinition", "Namespace"];
 /// Leaves the processors to navarch.
 const PAUSE: Duration = Duration::from_millis(250);
 
@@ -22,23 +24,47 @@ pub struct Place {
     pub name: String,
 }
 
+#[derive(Default)]
 pub struct Oracle {
-    /// The version of each object of someone else's.
+    /// The metadata of each object of someone else's.
     foreign: BTreeMap<Place, Value>,
     /// What the last plan said.
     planned: BTreeMap<Place, Value>,
+    /// Each object that held data at the last check, with its UID and whether it was placed there.
+    data: BTreeMap<Place, (Value, bool)>,
+    /// How many orphans have been pruned.
+    pub pruned: usize,
+}
+
+/// What a check puts up with.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Allowing {
+    Nothing,
+    /// Works that wait for a late write.
+    LateWrites,
+    /// Those, and after a restore the copies that `prune` lists as orphans and deletes.
+    Orphans,
 }
 
 impl Place {
     fn new(cluster: &str, (kind, name): (String, String)) -> Self {
         Self { member: cluster.rsplit_once("member").unwrap().1.parse::<usize>().unwrap() - 1, kind, name }
     }
+
+    pub fn holds_data(&self) -> bool {
+        DATA_KINDS.contains(&self.kind.as_str())
+    }
+
+    /// Whether someone else has an object in it.
+    fn is_occupied(&self) -> bool {
+        self.member == 1 && [CRD, NAMESPACE].contains(&self.name.as_str())
+    }
 }
 
 impl Oracle {
     /// Puts objects in the members that are not this hub's: one plain, one of another hub, and one in a template's way.
     pub fn new(rig: &Rig) -> Self {
-        let mut foreign = BTreeMap::new();
+        let mut oracle = Self::default();
         for api in rig.members.iter().map(|member| &member.api) {
             let mut lookalike = yaml(&config_map("lookalike", "{owner: another hub}"));
             lookalike["metadata"]["labels"] =
@@ -46,11 +72,22 @@ impl Oracle {
             lookalike["metadata"]["annotations"] = json!({"work.karmada.io/namespace": format!("karmada-es-{}", api.name), "work.karmada.io/name": "other"});
             let rival = (api.name == "member2").then(|| config_map(RIVAL, "{owner: them}"));
             for object in [config_map("bystander", "{owner: them}"), lookalike.to_string()].into_iter().chain(rival) {
-                let stored = api.apply(&object);
-                foreign.insert(Place::new(&api.name, identify(&stored)), stored["metadata"]["resourceVersion"].clone());
+                oracle.add_foreign(api, &object);
             }
         }
-        Self { foreign, planned: BTreeMap::new() }
+        oracle
+    }
+
+    /// Two more, once the second member has the hub's CRD and namespace.
+    pub fn add_occupants(&mut self, rig: &Rig) {
+        let api = &rig.members[1].api;
+        self.add_foreign(api, "{apiVersion: soak.example.com/v1, kind: Widget, metadata: {name: theirs}}");
+        self.add_foreign(&api.within(NAMESPACE), &config_map("lodger", "{owner: them}"));
+    }
+
+    fn add_foreign(&mut self, api: &Api, object: &str) {
+        let stored = api.apply(object);
+        self.foreign.insert(Place::new(&api.name, identify(&stored)), stored["metadata"].clone());
     }
 
     /// Where the last check found a copy.
@@ -59,57 +96,130 @@ impl Oracle {
     }
 
     /// Waits until all is as it must be, and returns the number of copies.
-    pub fn check(&mut self, model: &Model, rig: &Rig) -> usize {
+    pub fn check(&mut self, model: &Model, rig: &Rig, allowing: Allowing) -> usize {
         self.planned = plan(model, rig);
-        eventually("the fleet to be as planned", || {
+        let held = eventually("the fleet to be as planned", || {
             std::thread::sleep(PAUSE);
-            self.check_records(model, &rig.hub.api)?;
-            self.check_members(rig)
+            self.check_records(model, &rig.hub.api, allowing)?;
+            let held = self.read_members(rig)?;
+            self.check_data(model, &held)?;
+            let checked = self.check_copies(&held);
+            if checked.is_err() && allowing == Allowing::Orphans {
+                self.prune_orphans(rig)?;
+            }
+            checked.map(|()| held)
         });
+        let data = held.into_iter().filter(|(place, _)| place.holds_data());
+        let noted = |(place, copy): (Place, Value)| {
+            (place.clone(), (copy["metadata"]["uid"].clone(), self.planned.contains_key(&place)))
+        };
+        self.data = data.map(noted).collect();
+        assert!(!rig.pods[1..].iter().any(|pods| pods.has_seen_broken()), "a broken release has passed its canary");
         self.places().len()
     }
 
-    fn check_members(&self, rig: &Rig) -> anyhow::Result<()> {
+    /// All that the members hold, but for the objects of others, which must be as they were.
+    fn read_members(&self, rig: &Rig) -> anyhow::Result<BTreeMap<Place, Value>> {
         let mut held = BTreeMap::new();
-        for (member, api) in rig.members.iter().map(|member| &member.api).enumerate() {
-            for (kind, labels) in [("Deployment", ""), ("ConfigMap", ""), ("ClusterRole", "slot")] {
-                for object in api.select(kind, labels)? {
+        for api in rig.members.iter().map(|member| &member.api) {
+            for kind in ["Deployment", "ConfigMap", "ClusterRole"].into_iter().chain(DATA_KINDS) {
+                for object in api.select(kind, "slot")? {
                     let name = object["metadata"]["name"].as_str().unwrap().to_owned();
-                    held.insert(Place { member, kind: kind.to_owned(), name }, object);
+                    held.insert(Place::new(&api.name, (kind.to_owned(), name)), object);
                 }
             }
         }
-        for (place, version) in &self.foreign {
-            let found = held.remove(place).unwrap_or_default();
-            assert_eq!(found["metadata"]["resourceVersion"], *version, "{place:?} is not ours, and has become {found}");
+        for (place, metadata) in &self.foreign {
+            let api = rig.members[place.member].api.within(metadata["namespace"].as_str().unwrap_or_default());
+            let found = api.find(&place.kind, &place.name)?.unwrap_or_default();
+            assert_eq!(found["metadata"], *metadata, "{place:?} is not ours, and has changed");
         }
-        same("copies", held.keys().cloned(), self.places())?;
-        for (place, copy) in &held {
-            let (found, planned) = (content(copy), content(&self.planned[place]));
-            ensure!(found == planned, "{place:?} holds {found}, not {planned}");
-            ensure!(copy["metadata"]["labels"]["karmada.io/managed"] == "true", "{place:?} has lost its label");
+        Ok(held)
+    }
+
+    fn check_data(&self, model: &Model, held: &BTreeMap<Place, Value>) -> anyhow::Result<()> {
+        for (place, (uid, was_placed)) in &self.data {
+            let is_there = held.get(place).is_some_and(|copy| copy["metadata"]["uid"] == *uid);
+            match model.deleted.get(&(place.kind.clone(), place.name.clone())) {
+                None => assert!(is_there, "{place:?} held data and is gone, though its template was not deleted"),
+                Some(true) if !was_placed => {
+                    assert!(is_there, "{place:?} was released, and has gone with its template")
+                }
+                Some(true) => ensure!(!is_there || place.is_occupied(), "{place:?} has outlived its template"),
+                Some(false) => {}
+            }
         }
         Ok(())
     }
 
-    fn check_records(&self, model: &Model, hub: &Api) -> anyhow::Result<()> {
-        let policies = lasting(hub, &["propagationpolicy", "clusterpropagationpolicy"])?;
-        same("policies", policies.iter().map(identify), model.policies().map(identify))?;
+    fn check_copies(&self, held: &BTreeMap<Place, Value>) -> anyhow::Result<()> {
+        let mut copies = Vec::new();
+        for (place, copy) in held {
+            ensure!(copy["metadata"]["deletionTimestamp"].is_null(), "{place:?} is still being deleted");
+            let labels = &copy["metadata"]["labels"];
+            let (is_managed, is_released) =
+                (labels["karmada.io/managed"] == "true", labels["navarch.io/released"] == "true");
+            match self.planned.get(place).map(content) {
+                Some(planned) => {
+                    ensure!(content(copy) == planned, "{place:?} holds {}, not {planned}", content(copy));
+                    ensure!(is_managed, "{place:?} has lost its label");
+                }
+                // An occupied orphan cannot be pruned.
+                None if place.is_occupied() || (place.holds_data() && is_released && !is_managed) => continue,
+                None => {}
+            }
+            copies.push(place.clone());
+        }
+        same("copies", copies, self.places())
+    }
 
-        let bindings = lasting(hub, &["resourcebinding", "clusterresourcebinding"])?;
+    fn prune_orphans(&mut self, rig: &Rig) -> anyhow::Result<()> {
+        for member in MEMBERS {
+            let prune = |args: &[&str]| {
+                let printed =
+                    rig.fleet.navarch(&[&["prune", member, "--cluster-context", member, "-o", "json"], args].concat());
+                anyhow::Ok(serde_json::from_str::<Value>(&printed.result()?)?["objects"].as_array().unwrap().clone())
+            };
+            for orphan in prune(&["--dry-run"])?.iter().filter(|it| it["state"] == "Orphaned") {
+                let (kind, name) = (orphan["kind"].as_str().unwrap(), orphan["name"].as_str().unwrap());
+                let place = Place::new(member, (kind.to_owned(), name.to_owned()));
+                assert!(!self.foreign.contains_key(&place), "{place:?} is not ours, and is listed as an orphan");
+                self.data.remove(&place);
+                self.pruned += usize::from(prune(&[&format!("{kind}/{name}"), "--yes"])?[0]["action"] == "deleted");
+            }
+        }
+        Ok(())
+    }
+
+    fn check_records(&self, model: &Model, hub: &Api, allowing: Allowing) -> anyhow::Result<()> {
+        let lasting = |kinds: &[&str]| lasting(hub, kinds, allowing);
+        lasting(&["namespace", "customresourcedefinition"])?;
+        let policies = lasting(&["propagationpolicy", "clusterpropagationpolicy"])?;
+        same("policies", policies.iter().map(identify), model.slots().iter().flat_map(|it| &it.policy).map(identify))?;
+
+        let bindings = lasting(&["resourcebinding", "clusterresourcebinding"])?;
         let is_for =
             |binding: &Value, template: &Value| binding["spec"]["resource"]["uid"] == template["metadata"]["uid"];
         for binding in &bindings {
-            ensure!(model.templates().any(|template| is_for(binding, template)), "its template is gone: {binding}");
+            let mut templates = model.slots().iter().flat_map(|slot| &slot.template);
+            ensure!(templates.any(|template| is_for(binding, template)), "its template is gone: {binding}");
         }
-        for template in model.claimed().filter(|template| template["metadata"]["name"] != RIVAL) {
+        for slot in model.slots().iter().filter(|slot| slot.role != Role::Rival) {
+            let Some(template) = slot.claimed() else { continue };
             let binding = bindings.iter().find(|binding| is_for(binding, template));
             let binding = binding.with_context(|| format!("{:?} has no binding", identify(template)))?;
-            ensure!(says(binding, "FullyApplied", "True"), "it is not reported as applied: {binding}");
+            let applied = if slot.is_broken { "False" } else { "True" };
+            ensure!(says(binding, "FullyApplied", applied), "FullyApplied is not {applied}: {binding}");
+            ensure!(condition(binding, "navarch.io/Settled")["status"] != "False", "it is on the move: {binding}");
+            if slot.role == Role::Staged {
+                let rollouts = Value::from(lasting(&["stagedrollout"])?);
+                let is_complete = rollouts[0]["status"]["phase"] == "Complete";
+                ensure!(is_complete != slot.is_broken && rollouts[1].is_null(), "the rollouts are {rollouts}");
+            }
         }
 
         let mut places = Vec::new();
-        for work in lasting(hub, &["work"])? {
+        for work in lasting(&["work"])? {
             let manifest = &work["spec"]["workload"]["manifests"][0];
             if manifest["metadata"]["labels"]["slot"].is_string() {
                 let place = Place::new(work["metadata"]["namespace"].as_str().unwrap(), identify(manifest));
@@ -128,14 +238,16 @@ fn plan(model: &Model, rig: &Rig) -> BTreeMap<Place, Value> {
     let plan = run(&mut command, &Value::from(model.files()).to_string()).json();
     let stories = ["workloads", "unclaimed"].into_iter().flat_map(|list| plan[list].as_array().unwrap());
     let copies = stories.flat_map(|story| story["clusters"].as_array().unwrap());
-    copies
-        .map(|it| (Place::new(it["name"].as_str().unwrap(), identify(&it["manifest"])), it["manifest"].clone()))
-        .collect()
+    let copies = copies.map(|it| (it["name"].as_str().unwrap(), &it["manifest"]));
+    let namespaces = model.slots().iter().filter(|slot| slot.role == Role::Namespace).flat_map(|slot| &slot.template);
+    let synced = namespaces.flat_map(|namespace| MEMBERS.map(|member| (member, namespace)));
+    copies.chain(synced).map(|(member, manifest)| (Place::new(member, identify(manifest)), manifest.clone())).collect()
 }
 
 /// All objects of these kinds, unless one of them waits for a finalizer.
-fn lasting(hub: &Api, kinds: &[&str]) -> anyhow::Result<Vec<Value>> {
+fn lasting(hub: &Api, kinds: &[&str], allowing: Allowing) -> anyhow::Result<Vec<Value>> {
     let mut objects = kinds.iter().map(|kind| hub.within("").list(kind)).collect::<anyhow::Result<Vec<_>>>()?.concat();
+    objects.retain(|it| allowing == Allowing::Nothing || condition(it, "navarch.io/Released")["status"] != "False");
     for object in &mut objects {
         object["metadata"]["managedFields"].take();
         ensure!(object["metadata"]["deletionTimestamp"].is_null(), "it is still being deleted: {object}");
@@ -151,7 +263,7 @@ fn says(object: &Value, kind: &str, status: &str) -> bool {
 /// All of an object that comes from its template and overrides.
 fn content(object: &Value) -> Value {
     let mut labels = object["metadata"]["labels"].as_object().cloned().unwrap_or_default();
-    labels.retain(|key, _| !key.contains("karmada.io/"));
+    labels.retain(|key, _| !key.contains("karmada.io/") && key != "kubernetes.io/metadata.name");
     json!([labels, object["spec"], object["data"], object["rules"]])
 }
 

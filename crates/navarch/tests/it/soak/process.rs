@@ -27,11 +27,18 @@ pub struct Process {
 }
 
 impl Process {
+    /// One that is not started yet.
+    pub fn new(fleet: &Fleet, name: &str, args: Vec<String>) -> Self {
+        let log = fleet.dir.join(format!("logs/{name}.log"));
+        Self { args, dir: fleet.dir.clone(), log, pid: None, keeper: None, is_frozen: false }
+    }
+
     pub fn adopt(fleet: &Fleet, name: &str) -> Self {
         let pid = fleet.pids()[name];
         let args = fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap();
-        let (args, log) = (args.split_terminator('\0').map(str::to_owned).collect(), format!("logs/{name}.log"));
-        Self { args, dir: fleet.dir.clone(), log: fleet.dir.join(log), pid: Some(pid), keeper: None, is_frozen: false }
+        let mut process = Self::new(fleet, name, args.split_terminator('\0').map(str::to_owned).collect());
+        process.pid = Some(pid);
+        process
     }
 
     pub fn is_running(&self) -> bool {
@@ -71,7 +78,7 @@ impl Process {
         command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
-            .stderr(File::options().append(true).open(&self.log).unwrap());
+            .stderr(File::options().create(true).append(true).open(&self.log).unwrap());
         let mut keeper = command.spawn().unwrap();
         let pid = BufReader::new(keeper.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         (self.pid, self.keeper) = (Some(pid.parse().unwrap()), Some(keeper));
