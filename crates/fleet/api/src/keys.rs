@@ -108,6 +108,8 @@ pub mod annotation {
     pub const RELEASED: &str = "navarch.io/released";
     /// On the system Namespace: how many objects one edit may take out of one cluster without being confirmed.
     pub const REMOVAL_LIMIT: &str = "navarch.io/removal-limit";
+    /// On the Work of a StatefulSet that deletes claims when it is scaled: how many replicas its template had.
+    pub const TOTAL_REPLICAS: &str = "navarch.io/total-replicas";
     /// On a binding: the clusters that it leaves once someone confirms.
     pub const HELD_REMOVALS: &str = "navarch.io/held-removals";
     /// On a policy, a Cluster or a binding: the codes of the held removals that may go ahead, separated by commas.

@@ -17,6 +17,7 @@ mod quotas;
 mod removal;
 mod revisions;
 mod rollout;
+mod scale_down;
 mod snapshot;
 mod staging;
 mod unbound;

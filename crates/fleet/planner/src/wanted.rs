@@ -14,7 +14,7 @@ use crate::stored::StoredWork;
 use crate::tolerance::Tolerance;
 
 /// The labels and annotations of a Work that are ours to remove when they no longer apply.
-const OWN_KEYS: [&str; 9] = [
+const OWN_KEYS: [&str; 10] = [
     label::BINDING_ID,
     label::CLUSTER_BINDING_ID,
     annotation::BINDING_NAMESPACE,
@@ -23,6 +23,7 @@ const OWN_KEYS: [&str; 9] = [
     annotation::CONFLICT_RESOLUTION,
     annotation::APPLIED_OVERRIDES,
     annotation::APPLIED_CLUSTER_OVERRIDES,
+    annotation::TOTAL_REPLICAS,
     PART_ANNOTATION,
 ];
 

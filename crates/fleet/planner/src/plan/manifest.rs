@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::claiming::is_unclaimed;
 use super::dependencies::Awaited;
+use super::scale_down::spare_claims;
 use super::snapshot::Snapshot;
 use super::staging::{Source, Staging};
 use super::unbound::is_synced_namespace;
@@ -186,6 +187,7 @@ impl<'a> Renderer<'a> {
             existing.and_then(|work| work.id.clone()).unwrap_or_else(|| self.snapshot.pass.new_id(&key.to_string()));
         let binding_id = binding.permanent_id().unwrap_or_default();
         let (mut annotations, mut manifest) = (rendered.work_annotations(), rendered.manifest);
+        spare_claims(&mut manifest, &mut annotations, existing.map(|it| &*it.work), binding.spec.replicas);
         let marks = Stamp {
             work_namespace: &key.namespace,
             work_name: &key.name,

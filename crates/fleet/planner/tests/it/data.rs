@@ -6,6 +6,7 @@ use navarch_api::removal::Removal;
 use navarch_api::work::ResourceHealth::Healthy;
 use navarch_planner::{Pass, plan_cluster_removal};
 
+use crate::fixture::EVEN;
 use crate::hub::{Hub, check, claim, config_map, deployment};
 
 const TAINT: &str = "taints: [{key: drain, effect: NoExecute, timeAdded: NOW}]";
@@ -138,4 +139,25 @@ fn a_work_that_awaits_a_late_write_stays_until_a_successor_needs_its_name() {
     place(&mut hub, "a", true);
     hub.reconcile(&db);
     assert!(may_go(&hub));
+}
+
+#[test]
+fn a_stateful_set_loses_claims_when_it_is_scaled_down_but_not_when_its_replicas_move() {
+    let (mut hub, db) = (Hub::new(), ObjectRef { kind: "StatefulSet".into(), ..deployment("db") });
+    let mut step = |clusters: &str, replicas: u32| {
+        let selectors = "resourceSelectors: [{apiVersion: apps/v1, kind: StatefulSet}]";
+        hub.set_policy(
+            "shop/p",
+            &format!("{selectors}, placement: {{clusterAffinity: {{clusterNames: [{clusters}]}}, {EVEN}}}"),
+        );
+        hub.apply(
+            &db,
+            &format!("spec: {{replicas: {replicas}, persistentVolumeClaimRetentionPolicy: {{whenScaled: Delete}}}}"),
+        );
+        hub.settle(Healthy);
+        let spec = &hub.work(&db, "a").unwrap().full().spec.workload.manifests[0]["spec"];
+        format!("{} {}", spec["replicas"], spec["persistentVolumeClaimRetentionPolicy"]["whenScaled"].as_str().unwrap())
+    };
+    let seen = [step("a", 6), step("a", 4), step("a, b", 4), step("a, b", 6), step("a, b", 2)];
+    assert_eq!(seen, ["6 Delete", "4 Delete", "2 Retain", "3 Retain", "1 Delete"]);
 }

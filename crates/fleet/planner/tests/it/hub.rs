@@ -21,7 +21,8 @@ use crate::fixture::{cluster, merge, policy, yaml};
 pub const NAMESPACE: &str = "shop";
 pub const CLUSTERS: [&str; 3] = ["a", "b", "c"];
 /// The `apiVersion` and name of each kind that is watched.
-const KINDS: [(&str, &str); 4] = [("apps/v1", "Deployment"), ("v1", "ConfigMap"), ("v1", CLAIM), ("v1", "Namespace")];
+const KINDS: [(&str, &str); 5] =
+    [("apps/v1", "Deployment"), ("apps/v1", "StatefulSet"), ("v1", "ConfigMap"), ("v1", CLAIM), ("v1", "Namespace")];
 const CLAIM: &str = "PersistentVolumeClaim";
 
 pub fn deployment(name: &str) -> ObjectRef {
@@ -170,7 +171,7 @@ impl Hub {
             "conditions": [{"type": "Ready", "status": ready, "lastTransitionTime": since}],
             "apiEnablements": [
                 {"groupVersion": "v1", "resources": [{"kind": "ConfigMap"}, {"kind": CLAIM}, {"kind": "Namespace"}]},
-                {"groupVersion": "apps/v1", "resources": [{"kind": "Deployment"}]},
+                {"groupVersion": "apps/v1", "resources": [{"kind": "Deployment"}, {"kind": "StatefulSet"}]},
             ],
             "resourceSummary": {"allocatable": {"pods": 100, "cpu": 12}},
         });
@@ -287,9 +288,9 @@ impl Hub {
     }
 }
 
-/// Only Deployments have rules. Each replica requests `spec.cpu` cores, or one.
+/// Only Deployments and StatefulSets have rules. Each replica requests `spec.cpu` cores, or one.
 fn interpret(object: &Value, question: Question) -> Answer {
-    if object["kind"] != "Deployment" {
+    if object["kind"] != "Deployment" && object["kind"] != "StatefulSet" {
         return Answer::NoRule;
     }
     let spec = &object["spec"];
