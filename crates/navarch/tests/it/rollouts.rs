@@ -164,7 +164,10 @@ fn a_waiting_cluster_keeps_its_revision_when_scaled_repaired_or_newly_placed() {
 
     test.hub.delete("overridepolicy", "tag");
     test.wait_fields("deployment", "web", IMAGE, "app:1 app:2 app:2");
-    test.hub.delete("rolloutpolicy", "web");
+    test.hub.kubectl(&["delete", "rolloutpolicy/web"]).ok();
+    test.wait_phase("web", 3, "AwaitingApproval");
+    test.wait_fields("deployment", "web", IMAGE, "app:1 app:2 app:2");
+    test.rollout(&["approve", "deploy/web"]).ok();
     test.wait_fields("deployment", "web", IMAGE, "app:1 app:1 app:1");
     eventually_eq("all revisions to be pruned", 0, || Ok(test.stored_revisions("controllerrevisions")?.len()));
 }

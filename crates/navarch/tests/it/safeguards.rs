@@ -15,8 +15,8 @@ fn a_move_that_the_new_cluster_refuses_keeps_the_old_copy() {
 
     test.hub.apply(&policy("all", "ConfigMap", &only("member2")));
 
-    let binding = test.hub.wait_binding("settings-configmap", "FullyApplied", "False", "already exists");
-    assert!(binding["status"]["aggregatedStatus"][0]["appliedMessage"].as_str().unwrap().contains("its replacement"));
+    test.hub.wait_binding("settings-configmap", "FullyApplied", "False", "already exists");
+    test.hub.wait_binding("settings-configmap", "navarch.io/Settled", "False", "member2");
     test.member(1).get("configmap", "settings").unwrap();
     test.member(2).delete("configmap", "settings");
     test.wait_placed("configmap", "settings", "member2");
@@ -57,7 +57,7 @@ fn suspending_and_preserving_apply_while_the_policy_cannot() {
 }
 
 #[test]
-fn deleting_a_binding_removes_the_copies_only_if_no_policy_wants_them() {
+fn deleting_a_binding_removes_no_copy_until_it_is_pruned() {
     let test = shared().namespace("unbind");
     test.hub.apply(&policy("web", "Deployment", &only("member1")));
     test.hub.apply(&deployment("web", 1));
@@ -69,13 +69,11 @@ fn deleting_a_binding_removes_the_copies_only_if_no_policy_wants_them() {
     test.hub.wait_binding("web-deployment", "FullyApplied", "True", "");
     assert_eq!(test.member(1).get("deployment", "web").unwrap()["metadata"]["uid"], uid);
 
-    test.hub.wait_for("deployment", "web", |web| web["status"]["readyReplicas"] == 1);
     test.hub.kubectl(&["delete", "propagationpolicy/web"]).ok();
-    test.hub.delete("resourcebinding", "web-deployment");
+    test.hub.kubectl(&["delete", "resourcebinding/web-deployment"]).ok();
+    let pruned = test.fleet.navarch(&["prune", "member1", "deployment/web", "-n", &test.name, "--yes"]).ok();
+    assert!(pruned.contains("no policy claims it"), "{pruned}");
     test.wait_placed("deployment", "web", "");
-    test.hub.wait_for("deployment", "web", |web| {
-        web["status"]["readyReplicas"].is_null() && condition(web, "Available")["status"] != "True"
-    });
 }
 
 #[test]
