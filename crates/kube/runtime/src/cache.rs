@@ -193,6 +193,11 @@ impl<T: Send + Sync + 'static> Sink for Cache<T> {
         self.feed.lock().position
     }
 
+    fn newest(&self) -> u64 {
+        let held = self.entries.read().values().map(|entry| entry.version).max();
+        self.position().max(held.unwrap_or_default())
+    }
+
     fn version_of(&self, key: &Key) -> u64 {
         self.entries.read().get(key).map_or(0, |entry| entry.version)
     }
@@ -294,6 +299,15 @@ mod tests {
     fn a_write_is_heard_once_whichever_way_it_arrives_first() {
         check("put 5, watch 5", "5");
         check("watch 5, put 5", "5");
+    }
+
+    #[test]
+    fn a_write_that_the_watch_has_not_seen_counts_as_known() {
+        let cache = Cache::<Value>::new(Resource::NODES);
+        cache.reached(4);
+        let written = json!({"metadata": {"name": "a", "resourceVersion": "7"}});
+        cache.put(&serde_json::value::to_raw_value(&written).unwrap()).unwrap();
+        assert_eq!((cache.position(), cache.newest()), (4, 7));
     }
 
     #[test]

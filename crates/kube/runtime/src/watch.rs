@@ -116,6 +116,8 @@ pub(crate) fn ordinal(version: &str) -> u64 {
 pub(crate) trait Sink: Sync {
     /// The version up to which everything has been delivered.
     fn position(&self) -> u64;
+    /// The highest version that it knows of, from the watch or from the answer to a write.
+    fn newest(&self) -> u64;
     /// The version at which an object is held, or zero.
     fn version_of(&self, key: &Key) -> u64;
     /// The versions that are held are from a lost history, and say nothing about those to come.
@@ -297,6 +299,8 @@ impl<'a> Watch<'a> {
 
     async fn list_page(&self, next: &str, found: &mut Found) -> Result<PageMeta, Error> {
         let Source { resource, scope } = &*self.source;
+        // Read first, since a write that is answered meanwhile may come after the list.
+        let known = if next.is_empty() { self.sink.newest() } else { 0 };
         let body = match self.server_cache {
             // All in one page, since later ones would come from that cache.
             ServerCache::Suspect => {
@@ -315,9 +319,9 @@ impl<'a> Watch<'a> {
             {
                 return Err(Error::Malformed(STALE_CACHE.to_owned()));
             }
-            if version != 0 && version < self.sink.position() {
-                return Err(self.went_back());
-            }
+        }
+        if version != 0 && version < known {
+            return Err(self.went_back());
         }
         for object in page.items.into_iter().flatten() {
             let (identity, _) = Identity::of(object)?;
