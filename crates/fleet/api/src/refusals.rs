@@ -28,6 +28,14 @@ pub const ROLLOUT_EDIT: Refusal = Refusal {
     message: "navarch keeps this object; use `navarch rollout` to pause, resume, abort or approve it",
 };
 
+pub const ROLLOUT_DELETION: Refusal = Refusal {
+    path: "/refuse-rollout-deletion",
+    message: "this rollout has not completed, and holds changes back from some clusters; approve or abort it with \
+              `navarch rollout`, or delete its policy first to send them everywhere",
+};
+
 pub fn at(path: &str) -> Option<Refusal> {
-    [KARMADACTL_REGISTER, GATED_POLICY, APPROVAL, ROLLOUT_EDIT].into_iter().find(|refusal| refusal.path == path)
+    [KARMADACTL_REGISTER, GATED_POLICY, APPROVAL, ROLLOUT_EDIT, ROLLOUT_DELETION]
+        .into_iter()
+        .find(|refusal| refusal.path == path)
 }

@@ -45,7 +45,7 @@ pub enum Removal {
     TemplateDeleted,
     #[error("it is no longer placed or needed there")]
     Moved,
-    #[error("it was evicted with purgeMode: Directly")]
+    #[error("it left with purgeMode: Directly")]
     Purged,
     #[error("the cluster left the fleet")]
     ClusterRemoved,
@@ -73,6 +73,9 @@ impl Removal {
 pub struct Released {
     pub hub: String,
     pub reason: Removal,
+    /// For a claim that was not delivered: the StatefulSet that made it.
+    #[serde(default, rename = "statefulSet", skip_serializing_if = "Option::is_none")]
+    pub stateful_set: Option<String>,
 }
 
 impl Released {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use navarch_api::ObjectRef;
 use navarch_planner::Keep;
 use serde::Serialize;
 
@@ -108,7 +109,20 @@ pub fn changes(before: Option<&Story>, after: &Story, lost: &[String]) -> Vec<Ch
             fields: manifests.map(|(old, new)| fields::between(old, new)).unwrap_or_default(),
         })
     };
-    clusters.into_iter().filter_map(change).collect()
+    clusters.into_iter().filter_map(change).flat_map(|change| split_rename(change, before, after)).collect()
+}
+
+/// A copy that an override renames is another object, so the old one leaves.
+fn split_rename(change: Change, before: Option<&Story>, after: &Story) -> Vec<Change> {
+    let copy = |story: &Story| Some(ObjectRef::of(story.cluster(&change.cluster)?.manifest.as_ref()?));
+    let (Some(before), Action::Update) = (before, change.action) else { return vec![change] };
+    let Some((old, new)) = copy(before).zip(copy(after)).filter(|(old, new)| old != new) else { return vec![change] };
+    let (action, mut why) = departure(before, after, &change.cluster);
+    if action == Action::Delete {
+        why = Note::new("Renamed", format!("{old} is replaced by {new}"));
+    }
+    let gone = Change { action, why, replicas_after: None, fields: Vec::new(), ..change.clone() };
+    vec![Change { action: Action::Create, replicas_before: None, ..change }, gone]
 }
 
 /// A blocked copy as its cluster has it, which is what a change starts from once nothing blocks it.

@@ -30,6 +30,9 @@ pub struct Outlook {
     pub object: String,
     pub action: Verb,
     pub why: String,
+    /// Whether it should leave and cannot, so that a drain would not end.
+    #[serde(skip)]
+    pub is_stuck: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -74,7 +77,13 @@ pub async fn outlook(client: &Client, cluster: &str, leave: Leave, now: Timestam
             Some(Departure::Kept(why)) => (Verb::Keep, format!("it stays {why}")),
             None => (Verb::Keep, why_it_stays(stories.get(id), cluster)),
         };
-        outlooks.push(Outlook { object: object.to_string(), action, why });
+        let is_troubled = stories.get(id).is_some_and(|it| it.policy.is_some() && trouble(it).is_some());
+        outlooks.push(Outlook {
+            object: object.to_string(),
+            action,
+            why,
+            is_stuck: action == Verb::Keep && is_troubled,
+        });
     }
     outlooks.sort_by(|a, b| (a.action, &a.object).cmp(&(b.action, &b.object)));
     Ok(outlooks)
@@ -94,10 +103,13 @@ fn leaving(mut cluster: Value, leave: Leave, now: Timestamp) -> Value {
     cluster
 }
 
+fn trouble(story: &Story) -> Option<&String> {
+    story.warnings.iter().chain(story.why.iter().map(|why| &why.message)).next_back()
+}
+
 fn why_it_stays(story: Option<&Story>, cluster: &str) -> String {
     let Some(story) = story else { return "its template is not on the hub".into() };
-    let own = story.warnings.iter().chain(story.why.iter().map(|why| &why.message)).next_back();
-    match (own, story.cluster(cluster)) {
+    match (trouble(story), story.cluster(cluster)) {
         (Some(why), _) => why.clone(),
         (None, Some(placed)) if story.policy.is_none() && placed.why.reason == "Required" => placed.why.message.clone(),
         (None, _) if story.policy.is_none() => "no policy claims it".into(),

@@ -98,6 +98,7 @@ impl Member {
         let live = match live {
             Some(live) => live,
             None => {
+                self.take_claims_back(&manifest).await?;
                 let new = with(self.signed(manifest.clone(), delivery), "resourceVersion", NO_VERSION);
                 match self.write(cache, &key, new, copy).await {
                     Ok(()) => return Ok(Change::Created),

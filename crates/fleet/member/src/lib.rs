@@ -16,6 +16,7 @@ mod record;
 mod release;
 mod remove;
 mod replace;
+mod stateful_sets;
 mod undelivered;
 
 use std::collections::{HashMap, HashSet};

@@ -12,7 +12,7 @@ use crate::adopt::MEMBER_MANAGERS;
 
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 const CONCURRENCY: usize = 4;
-const CLAIMS: Resource = Resource::namespaced("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims");
+pub(crate) const CLAIMS: Resource = Resource::namespaced("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims");
 
 /// An object of a member, without its content.
 pub struct Listed {
@@ -107,7 +107,7 @@ pub async fn list_everything(
     stream::iter(resources).map(list_one).buffered(CONCURRENCY).try_concat().await
 }
 
-async fn list(client: &Client, resource: &Resource, scope: &Scope) -> Result<Vec<Listed>, Error> {
+pub(crate) async fn list(client: &Client, resource: &Resource, scope: &Scope) -> Result<Vec<Listed>, Error> {
     #[derive(Deserialize)]
     struct Page {
         metadata: Position,

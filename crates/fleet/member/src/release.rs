@@ -17,7 +17,7 @@ pub enum Fate {
     Delete,
     /// It stays as its owner's own, as a policy has asked.
     Preserve,
-    /// It stays, marked so that this hub can take it back. The text says what it holds.
+    /// It stays, marked so that this hub can take it back. The text says why.
     Release(String),
     /// Other copies in it are on their way out, and some may yet stay.
     Wait,
@@ -29,7 +29,7 @@ impl Member {
         let value = live.value();
         let (object, spares_data) = (ObjectRef::of(&value), delivery.removal != Removal::TemplateDeleted);
         if spares_data && removal::holds_data(&value) {
-            return Ok(Fate::Release("data".into()));
+            return Ok(Fate::Release("it holds data".into()));
         }
         if delivery.preserves {
             return Ok(Fate::Preserve);
@@ -40,7 +40,10 @@ impl Member {
         let may_own_claims =
             removal::may_own_claims(&object) && value["metadata"]["annotations"][annotation::HOLDS_DATA].is_null();
         if spares_data && may_own_claims && owns_claims(&self.client, &object.namespace, &live.uid).await? {
-            return Ok(Fate::Release("volume claims".into()));
+            return Ok(Fate::Release("it holds volume claims".into()));
+        }
+        if spares_data && let Some(user) = self.released_user_of(&object).await? {
+            return Ok(Fate::Release(format!("{user} needs it")));
         }
         if !object.is_namespace() && !object.is_crd() {
             return Ok(Fate::Delete);
@@ -52,7 +55,7 @@ impl Member {
         };
         // Its removal may have ended since it was listed.
         let is_there = self.client.get::<IgnoredAny>(&staying.resource, &staying.object.key()).await?.is_some();
-        Ok(if is_there { Fate::Release(staying.object.to_string()) } else { Fate::Wait })
+        Ok(if is_there { Fate::Release(format!("it holds {}", staying.object)) } else { Fate::Wait })
     }
 
     /// The template of a placed copy cannot outlast that of its Namespace or CRD.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use navarch_api::observation::{Observation, Outcome};
-use navarch_api::removal::Released;
+use navarch_api::removal::{Released, Removal};
 use navarch_api::{Gvk, ObjectRef};
 use navarch_runtime::{Next, Patch, Precondition};
 use serde::de::IgnoredAny;
@@ -92,6 +92,9 @@ impl Member {
             Fate::Wait => return Ok(Progress::UnderWay),
             Fate::Delete if live.terminating => return Ok(Progress::UnderWay),
             Fate::Delete => {
+                if delivery.removal != Removal::TemplateDeleted {
+                    self.release_claims(&live.value(), delivery.removal).await?;
+                }
                 self.count_write("delete");
                 self.client.delete(resource, &key, Precondition::Uid(&live.uid)).await?;
                 return Ok(Progress::UnderWay);
@@ -103,14 +106,14 @@ impl Member {
         if live.work_id.is_none() && live.work != delivery.key && live.released_by == hub {
             return Ok(Progress::Done);
         }
-        let patch = release::patch(&live, hub.map(|hub| Released { hub, reason: delivery.removal }));
+        let patch =
+            release::patch(&live, hub.map(|hub| Released { hub, reason: delivery.removal, stateful_set: None }));
         self.count_write("release");
         self.client.patch::<IgnoredAny>(&resource.path(&key), Patch::Merge, &patch).await?;
         if let Some(held) = held {
             let (cluster, why) = (&self.name, delivery.removal);
-            let message = format!(
-                "{object} stays in {cluster}, since it holds {held}, though {why}; see `navarch prune {cluster}`"
-            );
+            let message =
+                format!("{object} stays in {cluster}, since {held}, though {why}; see `navarch prune {cluster}`");
             self.context.events.note(delivery.subject.clone(), "Released", message);
         }
         Ok(Progress::Done)

@@ -101,7 +101,9 @@ pub(crate) async fn remove(hub: &Client, cluster: &Cluster, options: &UnjoinOpti
             Ok(Unjoined::Forced)
         }
         Err(error @ WaitError::TimedOut { .. }) => {
-            bail!("{error}; run this again to keep waiting, or add --force to abandon the objects in the cluster")
+            bail!(
+                "{error}; `navarch status` says what has yet to move. Run this again to keep waiting, or add --force to abandon the objects in the cluster"
+            )
         }
         Err(error) => Err(error.into()),
     }

@@ -70,6 +70,9 @@ pub fn plan(index: &Index, template: &ObjectRef, pass: &Pass, now: Timestamp) ->
     };
     let Some(mut draft) = draft else { return Ok(plan) };
     binding::add_bookkeeping(&snapshot, &mut draft.binding);
+    if let (None, Some(revived)) = (draft.stored, binding::revived(&snapshot, &draft.binding)) {
+        return Ok(Plan { binding: Some(BindingChange::Create(revived)), then: Then::PlanAgain, ..plan });
+    }
 
     // 4. The binding declares what the template depends on.
     let trimmed_declaration = dependencies::declare(&snapshot, &mut draft, &mut plan)?;

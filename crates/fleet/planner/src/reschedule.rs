@@ -25,6 +25,7 @@ use navarch_api::policy::PurgeMode;
 use navarch_api::taint::{self, TaintEffect};
 use navarch_api::work::ResourceHealth;
 
+pub(crate) use self::hold::{never_runs_twice, waits_for_health};
 pub(crate) use self::record::Record;
 pub use self::state::hand_over_state;
 pub use self::wait::{Move, Wait};
@@ -43,6 +44,8 @@ pub struct Observed<'a> {
     pub keeps_placement: bool,
     /// Whether something in a cluster may still need this object, as a workload needs its namespace.
     pub is_needed_in: &'a dyn Fn(&str) -> bool,
+    /// Whether a cluster's copy is given no replicas, as by an override. It is healthy, and serves nothing.
+    pub is_idle_in: &'a dyn Fn(&str) -> bool,
     /// The namespace's quotas, if it has any, and the spec that is counted against them so far.
     pub quota: Option<(&'a Allowance, Option<&'a BindingSpec>)>,
 }

@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Context;
+use navarch_api::cluster::Cluster;
 use navarch_api::keys::annotation::CONFIRM_REMOVAL;
 use navarch_api::keys::namespace;
 use navarch_api::{ObjectMeta, ObjectRef, kinds, names};
@@ -18,7 +19,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use crate::clusters;
+use crate::{BadArgument, clusters};
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -68,6 +69,8 @@ enum Handle {
     /// It goes when the workloads that need it have.
     Follow {
         work: Key,
+        /// The bindings of those that are held.
+        parents: Vec<Key>,
     },
     Work {
         key: Key,
@@ -93,10 +96,10 @@ pub enum Outcome {
 impl Pruner {
     /// `member` is a way to the cluster that does not go through the hub's proxy.
     pub async fn connect(hub: &Client, cluster: &str, member: Option<Client>) -> anyhow::Result<Self> {
-        if member.is_none()
-            && let Some(all) = clusters::list(hub).await?
-        {
-            clusters::find(&all, cluster)?;
+        match (&member, clusters::list(hub).await?) {
+            (None, Some(all)) => drop(clusters::find(&all, cluster)?),
+            (Some(member), Some(all)) => check_identity(member, cluster, &all).await?,
+            (_, None) => {}
         }
         let system: Value = hub
             .read(&Resource::NAMESPACES.path(&Key::cluster(namespace::SYSTEM)))
@@ -109,6 +112,24 @@ impl Pruner {
         };
         let hub_id = system["metadata"]["uid"].as_str().unwrap_or_default().to_owned();
         Ok(Self { hub: hub.clone(), hub_id, cluster: cluster.to_owned(), member, discovery, unreadable })
+    }
+
+    /// Why one of `chosen` would stay even though all of them are to go.
+    pub async fn obstacle(&self, leftover: &Leftover, chosen: &[&Leftover]) -> anyhow::Result<Option<String>> {
+        let object = &leftover.object;
+        if let Handle::Follow { parents, .. } = &leftover.handle {
+            let confirms =
+                |it: &&Leftover, parent| matches!(&it.handle, Handle::Confirm { binding, .. } if binding == parent);
+            if !parents.iter().all(|parent| chosen.iter().any(|it| confirms(it, parent))) {
+                return Ok(Some("workloads that are held need it; prune those too".into()));
+            }
+        }
+        let served = self.discovery.preferred(&object.group, &object.kind);
+        let Some(served) = served.filter(|_| object.is_namespace() || object.is_crd()) else { return Ok(None) };
+        let live = self.member.get::<Value>(&served.resource, &object.key()).await?.unwrap_or_default();
+        let going = BTreeSet::from_iter(chosen.iter().map(|it| &it.object));
+        let occupants = occupants(&self.member, &self.discovery, &live).await?;
+        Ok(occupants.iter().find(|it| !going.contains(&it.object)).map(|it| holds(&it.object)))
     }
 
     /// Each of `chosen` comes with whether it may be deleted if it holds data. What is held and may not is released.
@@ -174,7 +195,7 @@ impl Pruner {
         let key = leftover.object.key();
         let Some(live) = self.member.get::<Value>(resource, &key).await? else { return Ok(Outcome::Deleted) };
         if let Some(occupant) = occupants(&self.member, &self.discovery, &live).await?.first() {
-            return Ok(Outcome::Kept(format!("it holds {}; delete that first", occupant.object)));
+            return Ok(Outcome::Kept(holds(&occupant.object)));
         }
         // Its status may have changed since it was listed, but not whose it is.
         if live["metadata"]["uid"] != json!(listed.uid) || live["metadata"]["labels"] != json!(listed.labels) {
@@ -191,12 +212,34 @@ impl Pruner {
 }
 
 impl Leftover {
+    /// Whether it is held on its own account.
+    pub fn is_confirmable(&self) -> bool {
+        matches!(self.handle, Handle::Confirm { .. } | Handle::Work { .. })
+    }
+
     fn work(&self) -> Option<&Key> {
         match &self.handle {
-            Handle::Confirm { work, .. } | Handle::Follow { work } | Handle::Work { key: work, .. } => Some(work),
+            Handle::Confirm { work, .. } | Handle::Follow { work, .. } | Handle::Work { key: work, .. } => Some(work),
             Handle::Object { .. } => None,
         }
     }
+}
+
+fn holds(occupant: &ObjectRef) -> String {
+    format!("it holds {occupant}; delete that first")
+}
+
+/// A cluster that has left the fleet can be any but those that are in it.
+async fn check_identity(member: &Client, name: &str, all: &[Cluster]) -> anyhow::Result<()> {
+    let system = member.read::<Value>(&Resource::NAMESPACES.path(&Key::cluster("kube-system"))).await;
+    let system = system.with_context(|| format!("cannot read the namespace kube-system of {name}"))?;
+    let is_it = |cluster: &Cluster| system["metadata"]["uid"] == cluster.spec.id.as_str();
+    if all.iter().any(|it| !it.spec.id.is_empty() && is_it(it) != (it.name() == name)) {
+        let message =
+            format!("that kubeconfig leads to another cluster than {name}; choose its own with --cluster-context");
+        return Err(BadArgument(message).into());
+    }
+    Ok(())
 }
 
 fn resource(kind: &kinds::Kind) -> Resource {

@@ -104,12 +104,13 @@ impl Args {
     async fn foretell(&self, hub: &Client) -> anyhow::Result<()> {
         let cluster = &self.cluster;
         let copies = navarch_inspect::outlook(hub, cluster, Leave::Drain, Timestamp::now()).await?;
+        let result = if copies.iter().any(|it| it.is_stuck) { "is still draining" } else { "drained" };
         let Some(format) = self.output.format else {
-            return output::print(&format!("cluster/{cluster} drained (dry run)\n{}", report::outlook(&copies)));
+            return output::print(&format!("cluster/{cluster} {result} (dry run)\n{}", report::outlook(&copies)));
         };
         let entry = |it: &Outlook| json!({"object": it.object, "action": it.action, "stays": it.action == Verb::Keep, "why": it.why});
         let remaining = Vec::from_iter(copies.iter().map(entry));
-        format.print(&json!({"cluster": cluster, "result": "drained", "dryRun": true, "remaining": remaining}))
+        format.print(&json!({"cluster": cluster, "result": result, "dryRun": true, "remaining": remaining}))
     }
 
     fn report(&self, result: &str, remaining: &[Remaining]) -> anyhow::Result<()> {

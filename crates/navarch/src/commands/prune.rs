@@ -78,8 +78,16 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         (true, State::Held) => "release",
         (true, _) => "keep",
     };
-    let chosen: Vec<_> = found.iter().filter(|it| intent(it) != "keep").map(|it| (it.clone(), deletes_data)).collect();
+    let going = Vec::from_iter(found.iter().filter(|it| intent(it) == "delete"));
     let mut rows: Vec<_> = found.iter().map(|it| (it, intent(it), it.why.clone())).collect();
+    let mut kept = 0;
+    for (leftover, action, why) in rows.iter_mut().filter(|(_, action, _)| *action == "delete") {
+        if let Some(obstacle) = pruner.obstacle(leftover, &going).await? {
+            (*action, *why, kept) = (if leftover.is_confirmable() { "release" } else { "keep" }, obstacle, kept + 1);
+        }
+    }
+    let chosen = rows.iter().filter(|(_, action, _)| *action != "keep");
+    let chosen: Vec<_> = chosen.map(|(it, action, _)| ((*it).clone(), *action == "delete")).collect();
     if !args.dry_run && !chosen.is_empty() {
         if !args.yes {
             table(&rows).lines().for_each(output::note);
@@ -96,7 +104,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         }
     }
     args.report(&rows)?;
-    if rows.iter().any(|(_, action, _)| matches!(*action, "keep" | "release" | "released")) {
+    if !deletes_data && rows.iter().any(|(_, action, _)| matches!(*action, "keep" | "release" | "released")) {
         output::note("What holds data stays. To delete it, name it or add --data.");
     }
     if let Some(why) = &pruner.unreadable {
@@ -104,6 +112,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             "cannot look for released objects in {cluster}: {why}; if the hub cannot reach it, add --cluster-kubeconfig"
         );
     }
+    ensure!(kept == 0 || args.dry_run || args.objects.is_empty(), "{kept} of the named objects stay in {cluster}");
     let leaving = rows.iter().filter(|(_, action, _)| *action == "leaving").count();
     ensure!(
         leaving == 0,
@@ -161,7 +170,8 @@ impl Args {
             return format.print(&json!({"cluster": cluster, "dryRun": dry_run, "objects": objects}));
         }
         if rows.is_empty() {
-            output::note(&format!("Nothing is held or released in {cluster}."));
+            let within = self.namespace.as_ref().map(|name| format!("namespace {name} of ")).unwrap_or_default();
+            output::note(&format!("Nothing is held or released in {within}{cluster}."));
             return Ok(());
         }
         output::print(&table(rows))

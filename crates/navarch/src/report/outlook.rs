@@ -6,7 +6,7 @@ use crate::table::Table;
 
 pub fn outlook(outlooks: &[Outlook]) -> String {
     let mut table = Table::default().indented(2);
-    for Outlook { object, action, why } in outlooks {
+    for Outlook { object, action, why, .. } in outlooks {
         let verb = match action {
             Verb::Delete => "delete",
             Verb::Release => "release",

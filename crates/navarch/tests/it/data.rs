@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Api, Namespace, any_policy, bare, config_map, deployment_with, eventually_eq, only, policy, shared,
+    Api, Namespace, any_policy, bare, config_map, deployment_with, eventually_eq, only, policy, shared, yaml,
 };
 
 const CLAIM: &str = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: disk},
@@ -70,6 +70,50 @@ fn a_claim_is_released_taken_back_and_deleted_only_with_its_template_or_by_name(
 }
 
 #[test]
+fn a_stateful_set_that_moves_leaves_its_claims_and_what_they_need() {
+    let test = bare();
+    let test = test.namespace("stateful");
+    let place = |member: &str| {
+        let terms = format!("{{propagateDeps: true, placement: {{clusterAffinity: {{clusterNames: [{member}]}}}}}}");
+        test.hub.apply(&policy("sets", "apps/v1: StatefulSet", &terms))
+    };
+    let claim = |name: &str| CLAIM.replace("name: disk", &format!("name: {name}"));
+    for (name, when_deleted) in [("keeps", "Retain"), ("drops", "Delete")] {
+        let pod = format!("{{containers: [{{name: app, image: app, envFrom: [{{configMapRef: {{name: {name}}}}}]}}]}}");
+        let mut set = yaml(&deployment_with(name, 0, &pod));
+        set["kind"] = json!("StatefulSet");
+        set["spec"]["volumeClaimTemplates"] = json!([yaml(&claim("data"))]);
+        set["spec"]["persistentVolumeClaimRetentionPolicy"] = json!({"whenDeleted": when_deleted});
+        test.hub.apply(&config_map(name, "{}"));
+        test.hub.apply(&set.to_string());
+    }
+    let report_ready = |member| {
+        for name in ["keeps", "drops"] {
+            let copy = test.member(member).wait_for("statefulset", name, is_managed);
+            let status = json!({"replicas": 0, "observedGeneration": copy["metadata"]["generation"]});
+            test.member(member).patch_status("statefulset", name, status);
+        }
+    };
+    place("member1");
+    report_ready(1);
+    test.member(1).apply(&claim("data-keeps-0"));
+
+    place("member2");
+    report_ready(2);
+    let released = ["ConfigMap/drops", "PersistentVolumeClaim/data-keeps-0", "StatefulSet/drops"];
+    eventually_eq("what is released", released.map(|it| format!("{it} Released keep")), || {
+        let mut rows = prune(&test, &["member1", "--dry-run"]);
+        rows.sort();
+        Ok(rows)
+    });
+    test.member(1).wait_gone("configmap", "keeps");
+
+    place("member1");
+    report_ready(1);
+    assert!(!is_released(&test.member(1).get("persistentvolumeclaim", "data-keeps-0").unwrap()));
+}
+
+#[test]
 fn a_namespace_or_a_crd_stays_for_what_others_have_put_in_it() {
     let test = shared().namespace("occupied");
     let (group, kind) = (format!("{}.example.com", test.name), format!("widgets.{}.example.com", test.name));
@@ -102,7 +146,11 @@ fn a_namespace_or_a_crd_stays_for_what_others_have_put_in_it() {
         test.member(member).wait_for("namespace", &test.name, is_released);
     }
     wait_deleted(test.member(3), "namespace", &test.name);
-    assert_eq!(prune(&test, &["member2", "--data", "--yes"]), [format!("Namespace/{} Released kept", test.name)]);
+    assert_eq!(prune(&test, &["member2", "--data", "--yes"]), [format!("Namespace/{} Released keep", test.name)]);
+    let named = format!("namespace/{}", test.name);
+    assert_eq!(prune(&test, &["member2", &named, "--dry-run"]), [format!("Namespace/{} Released keep", test.name)]);
+    test.fleet.navarch(&["prune", "member2", &named, "--yes"]).fails(1, "1 of the named objects stay");
+    test.fleet.navarch(&["prune", "member2", "--cluster-context=member1"]).fails(2, "another cluster than member2");
     test.member(2).delete("configmap", "kept");
     assert_eq!(prune(&test, &["member2", "--data", "--yes"]), [format!("Namespace/{} Released deleted", test.name)]);
     test.member(1).get(&kind, "theirs").unwrap();
@@ -142,6 +190,8 @@ fn a_mistyped_label_is_held_until_it_is_undone_or_confirmed() {
         fleet.navarch(&["explain", "configmap/settings-0", "-n", &test.name]).ok().contains("navarch prune member1")
     );
     assert!(test.hub.within("default").wait_event("member1", "RemovalHeld").contains("22 objects"));
+    test.hub.kubectl(&["delete", "resourcebindings", "--all"]).ok();
+    wait_held(22);
     label("member1", "=prod").ok();
     wait_held(0);
     assert_eq!(versions(1).unwrap(), before);

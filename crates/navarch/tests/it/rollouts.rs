@@ -164,6 +164,7 @@ fn a_waiting_cluster_keeps_its_revision_when_scaled_repaired_or_newly_placed() {
 
     test.hub.delete("overridepolicy", "tag");
     test.wait_fields("deployment", "web", IMAGE, "app:1 app:2 app:2");
+    test.hub.kubectl(&["delete", "stagedrollout/web-deployment"]).fails(1, "has not completed");
     test.hub.kubectl(&["delete", "rolloutpolicy/web"]).ok();
     test.wait_phase("web", 3, "AwaitingApproval");
     test.wait_fields("deployment", "web", IMAGE, "app:1 app:2 app:2");

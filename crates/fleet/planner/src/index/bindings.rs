@@ -100,6 +100,9 @@ impl Index {
 
     pub fn set_binding(&mut self, key: &Key, new: Option<Arc<Binding>>, now: Timestamp) {
         let old = self.store_binding(key, new.clone());
+        if let (Some(old), None) = (&old, &new) {
+            self.works.deleted_bindings.insert(key.clone(), old.clone());
+        }
         let (old, new) = (old.as_deref(), new.as_deref());
         self.dirty.push(Dirty::Reservation(key.clone()));
         self.mark_autoscalers(&key.namespace);

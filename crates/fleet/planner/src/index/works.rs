@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use navarch_api::binding::Binding;
 use navarch_api::observation::Observation;
 use navarch_api::{Key, names};
 
@@ -20,6 +21,8 @@ pub(super) struct Works {
     by_binding: MultiMap<Key, Key>,
     /// The bindings that are gone or being deleted, and whose Works are not.
     unbound: BTreeSet<Key>,
+    /// What those that are gone said last.
+    pub deleted_bindings: HashMap<Key, Arc<Binding>>,
     /// When each cluster last answered for a Work.
     pub last_heard: HashMap<String, Timestamp>,
 }
@@ -62,7 +65,13 @@ impl Index {
             self.works.unbound.insert(key.clone());
         } else {
             self.works.unbound.remove(key);
+            self.works.deleted_bindings.remove(key);
         }
+    }
+
+    /// A binding that was deleted while this process watched, and whose Works stay.
+    pub(crate) fn deleted_binding(&self, key: &Key) -> Option<&Binding> {
+        self.works.deleted_bindings.get(key).map(Arc::as_ref)
     }
 
     /// Whether the Work's member can do no more until the finalizer is added, or waits for it to be removed.
@@ -180,7 +189,8 @@ impl Index {
         let Some(binding) = work.binding.as_ref().and_then(|binding| self.binding(binding)).cloned() else { return };
         self.dirty.push(Dirty::Status(binding.key()));
         let is_newly_applied = after == WorkState::Applied && after != before;
-        if follows_health(&binding) || is_newly_applied && self.awaits_member(&binding.key()) {
+        let is_renaming = || self.works_of_in(&binding.key(), work.cluster()).nth(1).is_some();
+        if follows_health(&binding) || (self.awaits_member(&binding.key()) && (is_newly_applied || is_renaming())) {
             self.mark_template(binding.template(), Urgency::Recheck);
         }
         if is_newly_answered {

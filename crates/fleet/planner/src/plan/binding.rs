@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use navarch_api::Key;
 use navarch_api::binding::{Binding, BindingSnapshot, BindingStatus};
 use navarch_api::interpretation::Division;
 use navarch_api::policy::Policy;
+use navarch_api::{Key, ObjectMeta};
 
 use super::claiming::Claimed;
 use super::deletion::has_preserving_parent;
@@ -88,6 +88,16 @@ pub fn draft_own<'a>(
     let skip = claimed.skip.clone().map(Reason::Skipped);
     let hold = failure.or(skip).or_else(|| why_outdated(snapshot, claimed, &binding));
     Ok(Some(Draft { binding, stored, hold }))
+}
+
+/// The template's binding as it was before someone deleted it. One that started afresh would forget its moves and the
+/// removals that it holds, and so take copies away.
+pub fn revived(snapshot: &Snapshot, draft: &Binding) -> Option<Binding> {
+    let deleted =
+        snapshot.index.deleted_binding(&draft.key()).filter(|it| it.spec.resource.uid == snapshot.facts().uid)?;
+    let ObjectMeta { namespace, name, labels, annotations, .. } = deleted.metadata.clone();
+    let metadata = ObjectMeta { namespace, name, labels, annotations, ..draft.metadata.clone() };
+    Some(Binding { metadata, ..without_status(deleted) })
 }
 
 /// The workloads that have lost their binding and kept their copies, as when someone deletes the binding by hand. Those

@@ -18,7 +18,7 @@ use crate::action::{Action, BindingChange, Placement, Plan, Progress, Step, Then
 use crate::index::TrackedWork;
 use crate::pass::Needs;
 use crate::reason::{Keep, Reason};
-use crate::reschedule::shares;
+use crate::reschedule::{shares, waits_for_health};
 use crate::schedule::{Outcome, Skipped};
 
 /// How the plan's steps leave a binding's clusters.
@@ -91,10 +91,14 @@ pub fn deliver(
     }
 
     let is_replaced = delivery.is_replacement_applied();
+    let serves_in = |cluster: &str| {
+        let mut renamed = index.works_of_in(&binding.key(), cluster).filter(|work| current.contains(&work.key));
+        !waits_for_health(&binding.spec) || renamed.any(|work| work.is_applied() && work.observation().is_healthy())
+    };
     for work in index.works_of(&binding.key()).filter(|work| !work.terminating && !current.contains(&work.key)) {
         let cause = match delivery.clusters.get(work.cluster()) {
             _ if is_purged(work) => Cause::Purged { binding },
-            Some(None) => Cause::Renamed { binding, is_replaced },
+            Some(None) => Cause::Renamed { binding, is_replaced: is_replaced && serves_in(work.cluster()) },
             Some(Some(_)) => Cause::Renamed { binding, is_replaced: false },
             None => Cause::Moved { binding, is_replaced, now: snapshot.now },
         };

@@ -74,6 +74,7 @@ pub fn place(
         is_undeliverable,
         keeps_placement: false,
         is_needed_in: &|cluster| is_needed_in(index, &binding, cluster),
+        is_idle_in: &|cluster| is_idle_in(index, &binding, cluster),
         quota: allowance.as_ref().map(|allowance| (allowance, stored.map(|stored| &stored.spec))),
     };
     let mut decision = reschedule(&request, &observed);
@@ -105,6 +106,12 @@ fn is_needed_in(index: &Index, binding: &Binding, cluster: &str) -> bool {
         Some(namespace) => others.any(|other| other.namespace() == Some(namespace) && other.spec.runs_pods()),
         None => others.any(|other| other.namespace().is_some()),
     }
+}
+
+/// Not for a workload that is itself scaled to zero.
+fn is_idle_in(index: &Index, binding: &Binding, cluster: &str) -> bool {
+    let mut manifests = index.works_of_in(&binding.key(), cluster).flat_map(|work| work.full().spec.workload.manifests);
+    binding.spec.replicas > 0 && manifests.any(|manifest| manifest["spec"]["replicas"] == 0)
 }
 
 /// Ties are broken by the template's UID, which only the hub can choose. For one that has none, this tries the other way.

@@ -21,6 +21,7 @@ use crate::dependency::declared_dependencies;
 use crate::index::{Index, TrackedWork};
 use crate::pass::Pass;
 use crate::reason::Keep;
+use crate::reschedule::never_runs_twice;
 use crate::stored::StoredWork;
 
 /// `helm uninstall` deletes a workload a moment before its volume claim, which must not count as dropped meanwhile.
@@ -61,11 +62,14 @@ pub fn decide(index: &Index, pass: &Pass, work: &TrackedWork, cause: Cause) -> A
             None => Action::Keep { work: stored, terms, why: Keep::Synced },
         };
     }
+    // A release that was ordered, and cut off before the Work's deletion, stands.
+    let ordered = work.removal.filter(|_| work.holds_data && work.preserves);
     let removal = match cause {
-        Cause::TemplateDeleted { .. } => Removal::TemplateDeleted,
+        Cause::TemplateDeleted { .. } => ordered.unwrap_or(Removal::TemplateDeleted),
         Cause::BindingDeleted { .. } => Removal::BindingDeleted,
         _ if index.open_cluster(work.cluster()).is_none() => Removal::ClusterRemoved,
         Cause::Purged { .. } => Removal::Purged,
+        Cause::Moved { binding, .. } if never_runs_twice(&binding.spec) => Removal::Purged,
         _ => Removal::Moved,
     };
     // Karmada's agent knows only whether to preserve, so that is set for data too.

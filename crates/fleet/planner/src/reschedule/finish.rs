@@ -106,6 +106,11 @@ impl Rescheduler<'_> {
 
     /// The clusters that are not healthy. One that does not gain is waited for only in an eviction, and while it is up.
     fn unready<'t>(&self, clusters: &'t [TargetCluster]) -> Vec<&'t String> {
+        let (is_idle, tasks) = (self.observed.is_idle_in, &self.plan.binding.spec.graceful_eviction_tasks);
+        let mut leaving = self.plan.record.held.keys().chain(tasks.iter().map(|task| &task.from_cluster));
+        if leaving.any(|name| !is_idle(name)) && clusters.iter().all(|target| is_idle(&target.name)) {
+            return clusters.iter().map(|target| &target.name).collect();
+        }
         let (gained, is_eviction) =
             (&self.plan.record.gained, !self.plan.binding.spec.graceful_eviction_tasks.is_empty());
         let is_down = |name: &String| self.request.fleet.get(name).is_some_and(|it| !it.is_ready());

@@ -104,8 +104,17 @@ pub(super) fn shrinks(old: &[TargetCluster], new: &[TargetCluster]) -> bool {
 
 /// Not for what must never run twice, nor for what is only released.
 fn waits_for_replacement(spec: &BindingSpec) -> bool {
+    !never_runs_twice(spec) && !is_data_kind(&spec.resource.object())
+}
+
+/// Whether it has pods that must serve before those that they replace may go.
+pub fn waits_for_health(spec: &BindingSpec) -> bool {
+    spec.runs_pods() && !is_job(spec) && !never_runs_twice(spec)
+}
+
+pub fn never_runs_twice(spec: &BindingSpec) -> bool {
     let failover = spec.failover.as_ref();
     let cluster = failover.and_then(|it| it.cluster.as_ref()).map(|terms| terms.purge_mode);
     let application = failover.and_then(|it| it.application.as_ref()).map(|terms| terms.purge_mode);
-    !cluster.into_iter().chain(application).any(|mode| mode.is_direct()) && !is_data_kind(&spec.resource.object())
+    cluster.into_iter().chain(application).any(|mode| mode.is_direct())
 }

@@ -4,7 +4,7 @@ use navarch_api::ObjectRef;
 use navarch_api::observation::{Observation, Outcome};
 use navarch_api::removal::Removal;
 use navarch_api::work::ResourceHealth::Healthy;
-use navarch_planner::{Pass, plan_cluster_removal};
+use navarch_planner::{Action, Keep, Pass, Plan, Step, Terms, plan_cluster_removal};
 
 use crate::fixture::EVEN;
 use crate::hub::{Hub, check, claim, config_map, deployment};
@@ -160,4 +160,15 @@ fn a_stateful_set_loses_claims_when_it_is_scaled_down_but_not_when_its_replicas_
     };
     let seen = [step("a", 6), step("a", 4), step("a, b", 4), step("a, b", 6), step("a, b", 2)];
     assert_eq!(seen, ["6 Delete", "4 Delete", "2 Retain", "3 Retain", "1 Delete"]);
+}
+
+#[test]
+fn a_release_that_was_cut_off_stands_when_the_template_is_deleted() {
+    let mut hub = running("", "");
+    let work = hub.work(&claim("disk"), "a").unwrap();
+    let terms = Terms { preserves: true, removal: Some(Removal::Moved), ..Terms::of(&work) };
+    let step = Step { cluster: "a".into(), action: Action::Keep { work, terms, why: Keep::InUse }, rendered: None };
+    hub.dry_run.carry_out(&Plan { clusters: vec![step], ..Plan::default() });
+    hub.delete(&claim("disk"));
+    assert_eq!(departure(&mut hub, &claim("disk")), (true, Some(Removal::Moved)));
 }

@@ -98,6 +98,7 @@ impl Scene {
             copies: is_current.then_some(&copies),
             is_undeliverable: false,
             is_needed_in: &|_| self.is_needed,
+            is_idle_in: &|_| false,
             quota: None,
         };
         let decision = reschedule(&self.world.request(&binding), &observed);

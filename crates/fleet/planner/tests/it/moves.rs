@@ -1,5 +1,6 @@
 //! Every move makes before it breaks, whatever has started it.
 
+use navarch_api::Key;
 use navarch_api::work::ResourceHealth::{Healthy, Unhealthy};
 use navarch_planner::{Pass, plan_cluster_removal};
 use serde_json::json;
@@ -110,4 +111,65 @@ fn a_cluster_that_leaves_the_fleet_is_emptied_once_its_workloads_are_healthy_els
     hub.set_cluster("a", true, "terminating: true");
     hub.settle(Healthy);
     assert_eq!(hub.counts(), "b=2");
+}
+
+fn place_in(hub: &mut Hub, cluster: &str) {
+    hub.set_policy("shop/p", &format!("placement: {{clusterAffinity: {{clusterNames: [{cluster}]}}}}"));
+}
+
+fn web_in_a() -> Hub {
+    let mut hub = Hub::new();
+    place_in(&mut hub, "a");
+    hub.apply(&deployment("web"), "spec: {replicas: 2}");
+    hub.settle(Healthy);
+    hub
+}
+
+/// Reconciles for a while, in which `b` is not healthy.
+fn without_b(hub: &mut Hub) {
+    for _ in 0..4 {
+        hub.reconcile(&deployment("web"));
+        hub.report("a", Healthy);
+        hub.report("b", Unhealthy);
+    }
+}
+
+fn set_override(hub: &mut Hub, cluster: &str, path: &str, value: &str) {
+    let overriders = format!("{{plaintext: [{{path: {path}, operator: replace, value: {value}}}]}}");
+    let rules = format!("overrideRules: [{{targetCluster: {{clusterNames: [{cluster}]}}, overriders: {overriders}}}]");
+    hub.set_override(Key::new("shop", "o"), Some(&rules));
+}
+
+#[test]
+fn a_move_outlasts_the_deletion_of_its_binding() {
+    let mut hub = web_in_a();
+    place_in(&mut hub, "b");
+    without_b(&mut hub);
+    hub.dry_run.delete_binding(&hub.binding(&deployment("web")).unwrap().key());
+    without_b(&mut hub);
+    assert_eq!(hub.counts(), "a=1 b=1");
+    hub.settle(Healthy);
+    assert_eq!(hub.counts(), "b=1");
+}
+
+#[test]
+fn a_copy_that_an_override_scales_to_zero_replaces_nothing() {
+    let mut hub = web_in_a();
+    set_override(&mut hub, "b", "/spec/replicas", "0");
+    place_in(&mut hub, "b");
+    hub.settle(Healthy);
+    assert_eq!(hub.counts(), "a=1 b=1");
+    hub.set_override(Key::new("shop", "o"), None);
+    hub.settle(Healthy);
+    assert_eq!(hub.counts(), "b=1");
+}
+
+#[test]
+fn a_renamed_workload_goes_once_its_successor_is_healthy() {
+    let mut hub = web_in_a();
+    set_override(&mut hub, "a", "/metadata/name", "oops");
+    hub.settle(Unhealthy);
+    assert_eq!(hub.counts(), "a=2");
+    hub.settle(Healthy);
+    assert_eq!(hub.counts(), "a=1");
 }

@@ -16,7 +16,14 @@ fn check(world: &mut World, limit: u32, expected: &str) {
     let quota = Some((&allowance, world.binding.as_ref().map(|it| &it.spec)));
     let decision = reschedule(
         &world.request(&binding),
-        &Observed { copies: None, is_undeliverable: false, keeps_placement: false, is_needed_in: &|_| false, quota },
+        &Observed {
+            copies: None,
+            is_undeliverable: false,
+            keeps_placement: false,
+            is_needed_in: &|_| false,
+            is_idle_in: &|_| false,
+            quota,
+        },
     );
     decision.apply(&mut binding);
     let outcome = match (&decision.schedule.outcome, &decision.withheld) {

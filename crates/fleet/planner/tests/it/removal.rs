@@ -208,6 +208,7 @@ fn a_dependency_keeps_its_copies_when_every_binding_is_deleted() {
     for template in [&env, &web(), &other] {
         check(hub.reconcile(template), "");
     }
+    hub.restart();
     hub.reconcile(&web());
     hub.reconcile(&env);
     hub.report("a", Healthy);

@@ -72,15 +72,15 @@ impl Pruner {
             return Some((why, Handle::Confirm { binding: binding.key(), confirmation, work: work.key() }));
         }
         // A parent that has a reason to stay lists the cluster, and holds no removal from it.
-        let (mut is_held, mut stays) = (false, binding.spec.clusters.iter().any(|target| target.name == *cluster));
+        let (mut parents, mut stays) = (Vec::new(), binding.spec.clusters.iter().any(|target| target.name == *cluster));
         for parent in &binding.spec.required_by {
             let bound = all.get(&Key::new(&parent.namespace, &parent.name));
             let holds = bound.is_some_and(|parent| HeldRemovals::of(parent).get(cluster).is_some());
-            is_held |= holds;
+            parents.extend(bound.filter(|_| holds).map(Binding::key));
             stays |= !holds && parent.clusters.iter().any(|target| target.name == *cluster);
         }
-        (is_held && !stays)
-            .then(|| ("only workloads that are held need it".into(), Handle::Follow { work: work.key() }))
+        (!parents.is_empty() && !stays)
+            .then(|| ("only workloads that are held need it".into(), Handle::Follow { work: work.key(), parents }))
     }
 
     /// A template that a policy claims is about to get its binding back.
@@ -98,9 +98,15 @@ impl Pruner {
         let mut found = Vec::new();
         for listed in self.labelled(label::RELEASED).await? {
             let released = listed.annotation(annotation::RELEASED).and_then(Released::decode);
-            if let Some(Released { reason, .. }) = released.filter(|released| released.hub == self.hub_id) {
-                found.push(leftover(listed, State::Released, true, reason.to_string()));
-            }
+            let Some(Released { reason, stateful_set, .. }) = released.filter(|it| it.hub == self.hub_id) else {
+                continue;
+            };
+            let why = match stateful_set {
+                Some(set) => format!("StatefulSet {set} has left it behind, since {reason}"),
+                None if listed.object.is("apps", "StatefulSet") => format!("{reason}; its claims may go with it"),
+                None => reason.to_string(),
+            };
+            found.push(leftover(listed, State::Released, true, why));
         }
         let copies = self.labelled(label::MANAGED).await?;
         // Read second: a Work exists before its copy, so a new copy cannot pass for an orphan.

@@ -8,6 +8,7 @@ use k8s_openapi::api::admissionregistration::v1::{
     MatchResources, RuleWithOperations, ValidatingAdmissionPolicy, ValidatingAdmissionPolicySpec, ValidatingWebhook,
     Variable,
 };
+use navarch_api::keys::HUB_USER;
 use navarch_api::refusals::{self, Refusal};
 use navarch_api::rollout::{APPROVE_VERB, CLUSTER_POLICY, GROUP, POLICY, STAGED_ROLLOUT};
 use navarch_controlplane::objects::{admission, rbac};
@@ -33,6 +34,8 @@ const CHANGES_ONLY_REQUESTS: &str = "variables.keepsOwners && object.spec.resour
     && has(object.status) == has(oldObject.status) && (!has(object.status) || object.status == oldObject.status)";
 const KEEPS_APPROVALS: &str =
     "request.operation != 'UPDATE' || object.spec.?approvals.orValue([]) == oldObject.spec.?approvals.orValue([])";
+const LOSES_NO_GATE: &str = "request.operation != 'DELETE' || oldObject.?status.?phase.orValue('Complete') == 'Complete' \
+    || oldObject.?status.?policy.?deletedAt.hasValue()";
 const HOME: &str = "has(request.namespace) ? request.namespace : ''";
 /// A webhook's conditions cannot see the namespace, so its end is known by who deletes.
 const IS_NAMESPACE_CONTROLLER: &str = "request.operation == 'DELETE' && request.userInfo.username == 'system:serviceaccount:kube-system:namespace-controller'";
@@ -75,6 +78,10 @@ fn all() -> [Guard; 2] {
     let rollouts = vec![
         (format!("{KEEPS_APPROVALS} || {this_one}"), refusals::APPROVAL),
         (format!("({CHANGES_ONLY_REQUESTS}) || ({IS_NAMESPACE_ENDING}) || {anywhere}"), refusals::ROLLOUT_EDIT),
+        (
+            format!("{LOSES_NO_GATE} || ({IS_NAMESPACE_ENDING}) || request.userInfo.username == '{HUB_USER}'"),
+            refusals::ROLLOUT_DELETION,
+        ),
     ];
     let operations = ["CREATE", "UPDATE", "DELETE"];
     let covered = |resources: [&str; 2]| webhooks::rule(&operations, GROUP, "*", &resources);

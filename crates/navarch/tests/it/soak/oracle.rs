@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
@@ -13,6 +13,8 @@ use super::slot::{CRD, MEMBERS, NAMESPACE, RIVAL, Role, identify};
 use crate::harness::{Api, condition, config_map, eventually, run, yaml};
 
 const DATA_KINDS: [&str; 3] = ["PersistentVolumeClaim", "CustomResourceDefinition", "Namespace"];
+/// How long a check waits before it says what for.
+const PATIENCE: Duration = Duration::from_secs(40);
 /// Leaves the processors to navarch.
 const PAUSE: Duration = Duration::from_millis(250);
 
@@ -98,16 +100,15 @@ impl Oracle {
     /// Waits until all is as it must be, and returns the number of copies.
     pub fn check(&mut self, model: &Model, rig: &Rig, allowing: Allowing) -> usize {
         self.planned = plan(model, rig);
+        let mut told = Instant::now();
         let held = eventually("the fleet to be as planned", || {
             std::thread::sleep(PAUSE);
-            self.check_records(model, &rig.hub.api, allowing)?;
-            let held = self.read_members(rig)?;
-            self.check_data(model, &held)?;
-            let checked = self.check_copies(&held);
-            if checked.is_err() && allowing == Allowing::Orphans {
-                self.prune_orphans(rig)?;
-            }
-            checked.map(|()| held)
+            self.look(model, rig, allowing).inspect_err(|error| {
+                if told.elapsed() > PATIENCE {
+                    println!("still waiting: {error:#}");
+                    told = Instant::now();
+                }
+            })
         });
         let data = held.into_iter().filter(|(place, _)| place.holds_data());
         let noted = |(place, copy): (Place, Value)| {
@@ -116,6 +117,17 @@ impl Oracle {
         self.data = data.map(noted).collect();
         assert!(!rig.pods[1..].iter().any(|pods| pods.has_seen_broken()), "a broken release has passed its canary");
         self.places().len()
+    }
+
+    fn look(&mut self, model: &Model, rig: &Rig, allowing: Allowing) -> anyhow::Result<BTreeMap<Place, Value>> {
+        self.check_records(model, &rig.hub.api, allowing)?;
+        let held = self.read_members(rig)?;
+        self.check_data(model, &held)?;
+        let checked = self.check_copies(&held);
+        if checked.is_err() && allowing == Allowing::Orphans {
+            self.prune_orphans(rig)?;
+        }
+        checked.map(|()| held)
     }
 
     /// All that the members hold, but for the objects of others, which must be as they were.
@@ -184,8 +196,10 @@ impl Oracle {
                 let (kind, name) = (orphan["kind"].as_str().unwrap(), orphan["name"].as_str().unwrap());
                 let place = Place::new(member, (kind.to_owned(), name.to_owned()));
                 assert!(!self.foreign.contains_key(&place), "{place:?} is not ours, and is listed as an orphan");
-                self.data.remove(&place);
-                self.pruned += usize::from(prune(&[&format!("{kind}/{name}"), "--yes"])?[0]["action"] == "deleted");
+                if !place.is_occupied() {
+                    self.data.remove(&place);
+                    self.pruned += prune(&[&format!("{kind}/{name}"), "--yes"])?.len();
+                }
             }
         }
         Ok(())
