@@ -6,7 +6,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use navarch_api::cluster::ClusterSyncMode;
@@ -31,6 +31,8 @@ use crate::works::Works;
 
 const STATUS_WORKERS: usize = 4;
 const RETRY: Duration = Duration::from_secs(1);
+/// How long an API server that has just started may refuse everyone.
+const STARTING: Duration = Duration::from_secs(5);
 
 pub struct Agent {
     pub cluster: String,
@@ -52,10 +54,12 @@ impl Agent {
 
     /// `None` if the hub has not given its agents the right to read it.
     async fn hub_id(&self) -> Option<String> {
+        let started = Instant::now();
         loop {
             match self.hub.get::<Value>(&Resource::NAMESPACES, &Key::cluster(namespace::SYSTEM)).await {
-                Err(error) if error.is_transient() => tokio::time::sleep(RETRY).await,
-                system => return system.ok()??["metadata"]["uid"].as_str().map(str::to_owned),
+                Ok(system) => return system?["metadata"]["uid"].as_str().map(str::to_owned),
+                Err(error) if error.code() == Some(403) && started.elapsed() > STARTING => return None,
+                Err(_) => tokio::time::sleep(RETRY).await,
             }
         }
     }

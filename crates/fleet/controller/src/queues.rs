@@ -80,8 +80,8 @@ impl Queues {
                 self.tasks.schedule(Task::TemplateStatus(binding), rank, STATUS_WINDOW);
             }
             Dirty::Checkpoint { work, is_urgent } => {
-                // A deleted Work loses its finalizer instead.
-                let Some(stored) = index.work(&work).filter(|work| !work.terminating) else { return };
+                // One that its member is done with loses its finalizer instead.
+                let Some(stored) = index.work(&work).filter(|it| !index.awaits_finalizer_change(it)) else { return };
                 let (class, delay) = if is_urgent { (Class::Status, NOW) } else { (Class::Checkpoint, STATUS_WINDOW) };
                 self.tasks.schedule(Task::Checkpoint(work), Rank::new(stored.object_namespace(), class), delay);
             }

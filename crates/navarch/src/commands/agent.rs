@@ -74,7 +74,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 async fn load(member: &Client, namespace: &str) -> anyhow::Result<AgentCredential> {
     loop {
         match AgentCredential::load(member, namespace).await {
-            Err(error) if error.downcast_ref().is_some_and(Error::is_transient) => tracing::warn!("{error:#}"),
+            Err(error) if error.downcast_ref().is_some_and(|it: &Error| it.is_transient() || it.is_inconclusive()) => {
+                tracing::warn!("{error:#}")
+            }
             loaded => {
                 return loaded?.ok_or_else(|| {
                     anyhow!("this cluster has no registration in namespace {namespace}; run `navarch register` first")
