@@ -107,31 +107,36 @@ impl Member {
                 }
             }
         };
-        self.update(delivery, manifest, cache, &live, copy).await
+        let change = self.update(delivery, &manifest, cache, &live, copy).await?;
+        // The cache may have been behind a release, whose mark only shows in the answer.
+        match cache.get(&key).filter(|written| written.is_marked_released()) {
+            Some(written) => self.update(delivery, &manifest, cache, &written, copy).await,
+            None => Ok(change),
+        }
     }
 
     async fn update(
         &self,
         delivery: &Delivery,
-        manifest: Value,
+        manifest: &Value,
         cache: &Cache<Observed>,
         live: &Observed,
         copy: &mut Delivered,
     ) -> Result<Change, Failure> {
-        let ours = is_ours(delivery, live, copy.uid.as_deref()) || self.inherits(&manifest, live, copy)?;
+        let ours = is_ours(delivery, live, copy.uid.as_deref()) || self.inherits(manifest, live, copy)?;
         if live.terminating {
             return Err(Failure::Terminating);
         }
-        if ours && copy.settled == Some(live.content) {
+        if ours && copy.settled == Some(live.content) && !live.is_marked_released() {
             return Ok(Change::None);
         }
         let (key, observed) = (key_in(cache.resource(), &copy.object), live.value());
-        let retained = aside(self.rules().retain(&manifest, &observed)).await?;
-        let retained = retained.filter(|retained| *retained != manifest && retained["metadata"].is_object());
-        let desired = retained.as_ref().unwrap_or(&manifest);
+        let retained = aside(self.rules().retain(manifest, &observed)).await?;
+        let retained = retained.filter(|retained| retained != manifest && retained["metadata"].is_object());
+        let desired = retained.as_ref().unwrap_or(manifest);
         // The late write of an earlier manifest may have brought back a field that only an apply removes.
         let may_be_overwritten = copy.outcome_unknown.is_some_and(|since| since.elapsed() < IN_FLIGHT);
-        let is_covered = ours && covers(&observed, desired);
+        let is_covered = ours && !live.is_marked_released() && covers(&observed, desired);
         if is_covered && copy.applied && !may_be_overwritten {
             (copy.uid, copy.settled) = (Some(live.uid.clone()), Some(live.content));
             return Ok(Change::None);

@@ -74,6 +74,11 @@ impl Observed {
         })
     }
 
+    /// By a release, and not by its manifest.
+    pub fn is_marked_released(&self) -> bool {
+        self.released_by.is_some() && self.replaced
+    }
+
     pub fn value(&self) -> Value {
         self.json.parse().unwrap_or_default()
     }

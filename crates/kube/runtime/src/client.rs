@@ -210,7 +210,9 @@ impl Client {
     ///
     /// The status is not examined and the body has no time limit, so this suits watches, proxies and upgrades.
     pub async fn send(&self, mut request: Request<Vec<u8>>) -> Result<Response<Body>, Error> {
-        if request.method() != Method::GET && self.fence.as_ref().is_some_and(|fence| !fence.is_open()) {
+        if let Some(fence) = self.fence.as_ref().filter(|_| request.method() != Method::GET)
+            && !fence.lets_pass().await
+        {
             return Err(Error::NotLeading);
         }
         if let Some(root) = &self.root {

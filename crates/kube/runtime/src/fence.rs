@@ -1,20 +1,29 @@
 //! Stops the writes of a process whose Lease has run out, even in the moment before its controllers are dropped.
+//!
+//! After a failed renewal, writes wait for the next. It shows whether the server has come back from a restore.
 
-use std::sync::Arc;
-
-use parking_lot::Mutex;
+use tokio::sync::watch::Sender;
 use tokio::time::Instant;
 
-/// Until when the holder may write. It starts closed.
+#[derive(Clone, Copy, Default)]
+pub(crate) enum State {
+    #[default]
+    Closed,
+    OpenUntil(Instant),
+    Paused,
+}
+
 #[derive(Clone, Default)]
-pub(crate) struct Fence(Arc<Mutex<Option<Instant>>>);
+pub(crate) struct Fence(Sender<State>);
 
 impl Fence {
-    pub fn open_until(&self, deadline: Option<Instant>) {
-        *self.0.lock() = deadline;
+    pub fn set(&self, state: State) {
+        self.0.send_replace(state);
     }
 
-    pub fn is_open(&self) -> bool {
-        self.0.lock().is_some_and(|deadline| Instant::now() < deadline)
+    pub async fn lets_pass(&self) -> bool {
+        let mut states = self.0.subscribe();
+        let state = states.wait_for(|state| !matches!(state, State::Paused)).await;
+        matches!(state.as_deref(), Ok(State::OpenUntil(deadline)) if Instant::now() < *deadline)
     }
 }

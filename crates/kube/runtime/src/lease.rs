@@ -11,7 +11,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use crate::fence::Fence;
+use crate::fence::{Fence, State};
 use crate::watch::ordinal;
 use crate::{Client, Error, Health, Key, Resource, stall};
 
@@ -29,6 +29,8 @@ pub(crate) struct Elector {
     seen: Option<(Value, Instant)>,
     /// The answer to the last renewal, which spares the next one a read. Its version guards that write.
     written: Option<Value>,
+    /// The Lease's latest known version, and the history's epoch at that time.
+    latest: (u64, u64),
     renewed: Instant,
     /// Until then, a process that the Lease no longer names may still be leading.
     contested_until: Instant,
@@ -47,7 +49,7 @@ impl<'a> Leading<'a> {
 
 impl Drop for Leading<'_> {
     fn drop(&mut self) {
-        self.1.open_until(None);
+        self.1.set(State::Closed);
         self.0.metrics.leading(-1);
     }
 }
@@ -60,6 +62,7 @@ impl Elector {
             identity,
             seen: None,
             written: None,
+            latest: (0, 0),
             renewed: Instant::now(),
             contested_until: Instant::now(),
             fence: Fence::default(),
@@ -74,7 +77,7 @@ impl Elector {
     /// Runs `controllers` under the Lease that was just acquired. Returns when it is lost, having dropped them.
     pub async fn lead(&mut self, health: &Health, controllers: impl Future<Output = Infallible>) {
         tracing::info!(lease = %self.key, identity = self.identity, "leading: the controllers are running");
-        self.fence.open_until(Some(self.renewed + RENEW_DEADLINE));
+        self.fence.set(State::OpenUntil(self.renewed + RENEW_DEADLINE));
         let _leading = Leading::begin(health, self.fence.clone());
         tokio::select! {
             // A process that wakes from a long pause learns of its loss before a controller can act.
@@ -115,14 +118,17 @@ impl Elector {
         let mut due = self.renewed + RENEW_EVERY;
         loop {
             let deadline = self.renewed + RENEW_DEADLINE;
-            self.fence.open_until(Some(deadline));
             let renewal = async {
                 sleep_until(due).await;
                 self.claim().await
             };
             due = match timeout_at(deadline, renewal).await {
-                Ok(Ok(true)) => self.renewed + RENEW_EVERY,
+                Ok(Ok(true)) => {
+                    self.fence.set(State::OpenUntil(self.renewed + RENEW_DEADLINE));
+                    self.renewed + RENEW_EVERY
+                }
                 Ok(Err(error)) => {
+                    self.fence.set(State::Paused);
                     tracing::warn!(lease = %self.key, %error, "cannot renew the Lease");
                     Instant::now() + RETRY_EVERY
                 }
@@ -152,6 +158,7 @@ impl Elector {
             self.renewed = started;
             return Ok(true);
         };
+        self.note_version(&lease);
         if self.seen.as_ref().is_some_and(|(seen, _)| forgets_holder(seen, &lease, &self.identity)) {
             self.contested_until = Instant::now() + DURATION;
         }
@@ -167,9 +174,19 @@ impl Elector {
         if is_anothers || Instant::now() < self.contested_until {
             return Ok(false);
         }
-        self.written = Some(self.client.replace(&Resource::LEASES.path(&self.key), &claimed).await?);
-        self.renewed = started;
+        let written = self.client.replace(&Resource::LEASES.path(&self.key), &claimed).await?;
+        self.note_version(&written);
+        (self.written, self.renewed) = (Some(written), started);
         Ok(true)
+    }
+
+    /// The Lease is written all the time, so it shows a restore even if etcd has caught up, or has been compacted.
+    fn note_version(&mut self, lease: &Value) {
+        let ((latest, epoch), history) = (self.latest, &self.client.history);
+        if version(lease) < latest {
+            history.end(epoch, &Resource::LEASES.kind);
+        }
+        self.latest = (version(lease), history.epoch());
     }
 
     fn holder(&self) -> &str {
@@ -198,9 +215,12 @@ impl Elector {
     }
 }
 
+fn version(lease: &Value) -> u64 {
+    ordinal(lease["metadata"]["resourceVersion"].as_str().unwrap_or_default())
+}
+
 /// Whether another process held the Lease when it was `seen`, and a restore has since undone that.
 fn forgets_holder(seen: &Value, current: &Value, identity: &str) -> bool {
-    let version = |lease: &Value| ordinal(lease["metadata"]["resourceVersion"].as_str().unwrap_or_default());
     let was_anothers = !["", identity].contains(&seen["spec"]["holderIdentity"].as_str().unwrap_or_default());
     was_anothers && version(current) < version(seen)
 }
