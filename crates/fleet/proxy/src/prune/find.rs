@@ -111,8 +111,12 @@ impl Pruner {
         let copies = self.labelled(label::MANAGED).await?;
         // Read second: a Work exists before its copy, so a new copy cannot pass for an orphan.
         let works = self.works().await?;
-        let delivered: BTreeSet<_> =
-            works.iter().flat_map(|work| &work.spec.workload.manifests).map(ObjectRef::of).collect();
+        let delivered: BTreeSet<_> = works
+            .iter()
+            .filter(|work| !work.is_terminating())
+            .flat_map(|work| &work.spec.workload.manifests)
+            .map(ObjectRef::of)
+            .collect();
         let ids: BTreeSet<_> = works.iter().filter_map(Work::permanent_id).collect();
         for listed in copies.into_iter().filter(|listed| !delivered.contains(&listed.object)) {
             let Some(id) = listed.label(label::WORK_ID).filter(|id| !ids.contains(id)) else { continue };
