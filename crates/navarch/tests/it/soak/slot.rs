@@ -173,8 +173,8 @@ impl Slot {
             Role::Staged => true,
             // It always has somewhere to go.
             Role::Resilient => *member != drawn || random.bool(),
-            // A move that every new cluster refuses keeps the old copies, so the rival always has one that does not.
-            Role::Rival => *member == 0 || random.bool(),
+            // A move to a cluster that refuses the copy never ends, so the rival never gains one.
+            Role::Rival => *member < 2 || random.bool(),
             _ => *member == drawn || random.bool(),
         };
         self.place((0..MEMBERS.len()).filter(is_chosen).map(|it| MEMBERS[it]).collect(), random, rig);
