@@ -205,7 +205,7 @@ impl Oracle {
         Ok(())
     }
 
-    fn check_records(&self, model: &Model, hub: &Api, allowing: Allowing) -> anyhow::Result<()> {
+    fn check_records(&mut self, model: &Model, hub: &Api, allowing: Allowing) -> anyhow::Result<()> {
         let lasting = |kinds: &[&str]| lasting(hub, kinds, allowing);
         lasting(&["namespace", "customresourcedefinition"])?;
         let policies = lasting(&["propagationpolicy", "clusterpropagationpolicy"])?;
@@ -239,6 +239,9 @@ impl Oracle {
                 let place = Place::new(work["metadata"]["namespace"].as_str().unwrap(), identify(manifest));
                 let applied = if self.foreign.contains_key(&place) { "False" } else { "True" };
                 ensure!(says(&work, "Applied", applied), "Applied is not {applied}: {work}");
+                if is_frozen(model, &bindings, &place) {
+                    self.planned.entry(place.clone()).and_modify(|planned| *planned = manifest.clone());
+                }
                 places.push(place);
             }
         }
@@ -256,6 +259,21 @@ fn plan(model: &Model, rig: &Rig) -> BTreeMap<Place, Value> {
     let namespaces = model.slots().iter().filter(|slot| slot.role == Role::Namespace).flat_map(|slot| &slot.template);
     let synced = namespaces.flat_map(|namespace| MEMBERS.map(|member| (member, namespace)));
     copies.chain(synced).map(|(member, manifest)| (Place::new(member, identify(manifest)), manifest.clone())).collect()
+}
+
+/// A dependency that only unclaimed workloads need stays as it was last delivered, which depends on timing.
+fn is_frozen(model: &Model, bindings: &[Value], place: &Place) -> bool {
+    let bound = |binding: &Value| binding["spec"]["resource"]["name"].clone();
+    let is_unclaimed = |parent: &Value| {
+        let workload = bindings.iter().find(|it| it["metadata"]["name"] == parent["name"]).map(bound);
+        model
+            .slots()
+            .iter()
+            .flat_map(|slot| &slot.unclaimed)
+            .any(|[it, _]| workload.as_ref() == Some(&it["metadata"]["name"]))
+    };
+    let binding = bindings.iter().find(|it| bound(it) == place.name && it["spec"]["placement"].is_null());
+    binding.and_then(|it| it["spec"]["requiredBy"].as_array()).is_some_and(|parents| parents.iter().all(is_unclaimed))
 }
 
 /// All objects of these kinds, unless one of them waits for a finalizer.
