@@ -104,6 +104,8 @@ pub mod annotation {
     pub const REMOVAL: &str = "navarch.io/removal";
     /// On a copy: the hub and the Work that wrote it.
     pub const DELIVERED_BY: &str = "navarch.io/delivered-by";
+    /// On a copy: the manifest that it was last written from.
+    pub const MANIFEST_DIGEST: &str = "navarch.io/manifest-digest";
     /// On a released object: the hub that released it, and why.
     pub const RELEASED: &str = "navarch.io/released";
     /// On the system Namespace: how many objects one edit may take out of one cluster without being confirmed.
@@ -146,7 +148,7 @@ pub const BOOKKEEPING_LABELS: [&str; 7] = [
 ];
 
 /// Every annotation that marks an object as propagated. A preserved object loses them all.
-pub const BOOKKEEPING_ANNOTATIONS: [&str; 15] = [
+pub const BOOKKEEPING_ANNOTATIONS: [&str; 16] = [
     annotation::POLICY_NAMESPACE,
     annotation::POLICY_NAME,
     annotation::CLUSTER_POLICY_NAME,
@@ -161,6 +163,7 @@ pub const BOOKKEEPING_ANNOTATIONS: [&str; 15] = [
     annotation::MANAGED_LABELS,
     annotation::MANAGED_ANNOTATIONS,
     annotation::DELIVERED_BY,
+    annotation::MANIFEST_DIGEST,
     annotation::RELEASED,
 ];
 

@@ -99,7 +99,7 @@ impl Member {
             Some(live) => live,
             None => {
                 self.take_claims_back(&manifest).await?;
-                let new = with(self.signed(manifest.clone(), delivery), "resourceVersion", NO_VERSION);
+                let new = with(self.signed(manifest.clone(), delivery, copy), "resourceVersion", NO_VERSION);
                 match self.write(cache, &key, new, copy).await {
                     Ok(()) => return Ok(Change::Created),
                     Err(error) if error.is_conflict() => self.read(cache, &key).await?.ok_or(error)?,
@@ -136,7 +136,9 @@ impl Member {
         let desired = retained.as_ref().unwrap_or(manifest);
         // The late write of an earlier manifest may have brought back a field that only an apply removes.
         let may_be_overwritten = copy.outcome_unknown.is_some_and(|since| since.elapsed() < IN_FLIGHT);
-        let is_covered = ours && !live.is_marked_released() && covers(&observed, desired);
+        // So may a restore of the hub or the member, after which the copy is of another manifest than the Work says.
+        let is_of_another = !live.manifest_digest.is_empty() && *live.manifest_digest != copy.manifest_digest();
+        let is_covered = ours && !is_of_another && !live.is_marked_released() && covers(&observed, desired);
         if is_covered && copy.applied && !may_be_overwritten {
             (copy.uid, copy.settled) = (Some(live.uid.clone()), Some(live.content));
             return Ok(Change::None);
@@ -144,7 +146,7 @@ impl Member {
         let mut desired = with(desired.clone(), "uid", &live.uid);
         // A copy that lacks the hub's mark gets it with its next real change.
         if !is_covered || !live.delivered_by.is_empty() {
-            desired = self.signed(desired, delivery);
+            desired = self.signed(desired, delivery, copy);
         }
         if !ours || live.replaced || live.inherited {
             // The patch that released it has replaced nothing, so what others have set since stays theirs.
@@ -158,11 +160,12 @@ impl Member {
         Ok(Change::Updated)
     }
 
-    fn signed(&self, mut manifest: Value, delivery: &Delivery) -> Value {
+    fn signed(&self, mut manifest: Value, delivery: &Delivery, copy: &Delivered) -> Value {
         if let (Some(hub), Some(id)) = (&self.context.hub, &delivery.id)
             && let Some(Value::Object(annotations)) = manifest.pointer_mut("/metadata/annotations")
         {
             annotations.insert(annotation::DELIVERED_BY.to_owned(), delivered_by(hub, id).into());
+            annotations.insert(annotation::MANIFEST_DIGEST.to_owned(), copy.manifest_digest().into());
         }
         manifest
     }

@@ -35,8 +35,9 @@ pub struct Observed {
     pub work_id: Option<String>,
     /// The namespace and name of that Work.
     pub work: Key,
-    /// Its annotation of that name, or nothing.
+    /// Its annotations of these names, or nothing.
     pub delivered_by: Box<str>,
+    pub manifest_digest: Box<str>,
     /// The hub that has released it, if one has.
     pub released_by: Option<String>,
     pub terminating: bool,
@@ -65,6 +66,7 @@ impl Observed {
             work_id: labels.remove(label::WORK_ID),
             work: Key::new(note(annotation::WORK_NAMESPACE), note(annotation::WORK_NAME)),
             delivered_by: note(annotation::DELIVERED_BY).into(),
+            manifest_digest: note(annotation::MANIFEST_DIGEST).into(),
             released_by: Released::decode(&note(annotation::RELEASED)).map(|released| released.hub),
             terminating: object.metadata::<Option<IgnoredAny>>("deletionTimestamp")?.is_some(),
             replaced,

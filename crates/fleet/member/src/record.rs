@@ -49,6 +49,11 @@ pub struct Delivered {
 }
 
 impl Delivered {
+    /// The value of its object's annotation `navarch.io/manifest-digest`.
+    pub fn manifest_digest(&self) -> String {
+        format!("v1:{}", self.manifest)
+    }
+
     pub fn gvk(&self) -> Gvk {
         self.object.group_kind().at(&self.version)
     }

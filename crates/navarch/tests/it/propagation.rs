@@ -47,6 +47,7 @@ fn a_copy_carries_karmadas_labels_and_annotations() {
     let mut annotations = copy["metadata"]["annotations"].as_object().unwrap().clone();
     assert!(annotations.remove("resourcetemplate.karmada.io/managed-labels").is_some());
     assert!(annotations.remove("resourcetemplate.karmada.io/managed-annotations").is_some());
+    assert!(annotations.remove("navarch.io/manifest-digest").is_some());
     let hub = test.hub.get("namespace", "karmada-system").unwrap()["metadata"]["uid"].take();
     let id = &work["metadata"]["labels"]["work.karmada.io/permanent-id"];
     let expected = json!({

@@ -43,9 +43,13 @@ fn a_fleet_converges_after_a_restore_or_a_rebuild() {
     assert!(fleet.navarch(&["status"]).ok().contains("it cannot be watched"));
 
     // The hub's revision is soon past where the watches were.
+    test.hub.apply(&config_map("settings", "{value: saved, added: later}"));
+    await_copies("saved");
     fleet.restore(&hub, ApiServers::Restart);
     advance(&test.hub);
-    await_copies("saved");
+    for member in &test.members {
+        member.wait_for("configmap", "settings", |copy| copy["data"] == json!({"value": "saved"}));
+    }
     deliver("anew");
 
     // member2 comes back empty at its old address.
