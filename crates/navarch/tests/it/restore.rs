@@ -42,9 +42,9 @@ fn a_fleet_converges_after_a_restore_or_a_rebuild() {
     eventually_eq("both members' stalls", ["failed edge watches", "failed member2 watches"], || trouble(fleet));
     assert!(fleet.navarch(&["status"]).ok().contains("it cannot be watched"));
 
-    // The hub's revision is soon past where the watches were.
     test.hub.apply(&config_map("settings", "{value: saved, added: later}"));
     await_copies("saved");
+    // The hub's revision is soon past where the watches were.
     fleet.restore(&hub, ApiServers::Restart);
     advance(&test.hub);
     for member in &test.members {
