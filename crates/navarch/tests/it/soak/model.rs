@@ -21,7 +21,7 @@ const ROLES: [Role; 16] = [
     Role::Resilient,
     Role::Staged,
     Role::ConfigMap,
-    Role::ClusterRole,
+    Role::ClusterScoped,
     Role::Rival,
     Role::Settings(0),
     Role::Settings(1),
@@ -111,7 +111,7 @@ impl Model {
                 slot.break_template(rig);
                 *turn = Turn::Closed;
             }
-            (7, Role::Deployment | Role::ConfigMap | Role::ClusterRole | Role::Rival | Role::Claim | Role::Crd)
+            (7, Role::Deployment | Role::ConfigMap | Role::ClusterScoped | Role::Rival | Role::Claim | Role::Crd)
                 if was_alone =>
             {
                 slot.unclaim(rig);

@@ -24,7 +24,7 @@ pub enum Role {
     /// A Deployment under a rollout policy, whose canary is the first member.
     Staged,
     ConfigMap,
-    ClusterRole,
+    ClusterScoped,
     Rival,
     /// A dependency. Only the first has a policy of its own.
     Settings(usize),
@@ -61,7 +61,7 @@ impl Role {
         match self {
             Self::Deployment | Self::Resilient | Self::Staged => ("apps/v1", "Deployment"),
             Self::ConfigMap | Self::Rival | Self::Settings(_) => ("v1", "ConfigMap"),
-            Self::ClusterRole => ("rbac.authorization.k8s.io/v1", "ClusterRole"),
+            Self::ClusterScoped => ("rbac.authorization.k8s.io/v1", "ClusterRole"),
             Self::Disk | Self::Claim => ("v1", "PersistentVolumeClaim"),
             Self::Crd => ("apiextensions.k8s.io/v1", "CustomResourceDefinition"),
             Self::Namespace => ("v1", "Namespace"),
@@ -129,7 +129,7 @@ impl Slot {
                 let pod = json!({"containers": [container], "volumes": Value::from_iter(disk)});
                 yaml(&deployment_with(&name, random.u32(1..8), &pod.to_string()))
             }
-            Role::ClusterRole => json!({"rules": [{"apiGroups": ["example.com"], "resources": [revision], "verbs": ["get"]}]}),
+            Role::ClusterScoped => json!({"rules": [{"apiGroups": ["example.com"], "resources": [revision], "verbs": ["get"]}]}),
             Role::Disk | Role::Claim => yaml("spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}"),
             Role::Crd => yaml(
                 "spec: {group: soak.example.com, scope: Cluster, names: {kind: Widget, plural: widgets},
@@ -233,7 +233,7 @@ impl Slot {
     }
 
     fn selecting(&self, kind: &str, name: &str, terms: Value) -> Value {
-        let scope = if matches!(self.role, Role::ClusterRole | Role::Crd) { "Cluster" } else { "" };
+        let scope = if matches!(self.role, Role::ClusterScoped | Role::Crd) { "Cluster" } else { "" };
         let (api_version, selected) = self.role.kind();
         let selector = format!("{api_version}: {selected}");
         let mut policy = yaml(&any_policy(&format!("{scope}{kind}"), name, &selector, &terms.to_string()));
