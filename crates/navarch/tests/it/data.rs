@@ -111,6 +111,10 @@ fn a_stateful_set_that_moves_leaves_its_claims_and_what_they_need() {
     place("member1");
     report_ready(1);
     assert!(!is_released(&test.member(1).get("persistentvolumeclaim", "data-keeps-0").unwrap()));
+
+    test.hub.delete("statefulset", "keeps");
+    test.member(1).wait_gone("statefulset", "keeps");
+    assert!(!is_released(&test.member(1).get("persistentvolumeclaim", "data-keeps-0").unwrap()));
 }
 
 #[test]

@@ -80,7 +80,8 @@ pub fn decide(index: &Index, pass: &Pass, work: &TrackedWork, cause: Cause) -> A
 
 /// Whether the member must be told why the copy goes, which costs a write.
 pub fn may_hold_data(work: &StoredWork) -> bool {
-    let is_holder = |object: &ObjectRef| object.is_namespace() || object.is_crd() || may_own_claims(object);
+    let is_holder =
+        |it: &ObjectRef| it.is_namespace() || it.is_crd() || it.is("apps", "StatefulSet") || may_own_claims(it);
     work.holds_data || work.object.as_ref().is_some_and(is_holder)
 }
 

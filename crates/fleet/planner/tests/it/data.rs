@@ -172,3 +172,15 @@ fn a_release_that_was_cut_off_stands_when_the_template_is_deleted() {
     hub.delete(&claim("disk"));
     assert_eq!(departure(&mut hub, &claim("disk")), (true, Some(Removal::Moved)));
 }
+
+#[test]
+fn a_member_is_told_that_a_stateful_set_goes_with_its_template() {
+    let (mut hub, db) = (Hub::new(), ObjectRef { kind: "StatefulSet".into(), ..deployment("db") });
+    hub.set_policy("shop/p", "resourceSelectors: [{apiVersion: apps/v1, kind: StatefulSet}], placement: {}");
+    hub.apply(&db, "spec: {replicas: 1}");
+    hub.settle(Healthy);
+    hub.delete(&db);
+    (0..3).for_each(|_| drop(hub.reconcile(&db)));
+    let work = hub.work(&db, "a").unwrap();
+    assert_eq!((work.terminating, work.preserves, work.removal), (true, false, Some(Removal::TemplateDeleted)));
+}
