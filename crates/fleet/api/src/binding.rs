@@ -29,6 +29,13 @@ object! {
 }
 
 impl Binding {
+    /// Whether a policy, or whoever wrote it by hand, has it scheduled.
+    pub fn is_claimed(&self) -> bool {
+        [label::POLICY_ID, label::CLUSTER_POLICY_ID, label::BINDING_MANAGED_BY]
+            .iter()
+            .any(|key| self.label(key).is_some())
+    }
+
     /// The label that holds the permanent id, on this binding and on its Works.
     pub fn id_label(&self) -> &'static str {
         if self.namespace().is_some() { label::BINDING_ID } else { label::CLUSTER_BINDING_ID }

@@ -33,13 +33,13 @@ impl Member {
     pub(crate) async fn remove_all(&self, delivery: &Delivery, record: &Record) -> anyhow::Result<Next> {
         let copies = record.copies.iter().map(|copy| (&copy.object, &copy.version, copy.uid.as_deref()));
         let dropped = record.dropped.iter().map(|(object, version)| (object, version, None));
-        let mut all = Vec::new();
+        let mut is_under_way = false;
         for (object, version, uid) in copies.chain(dropped) {
             let progress = self.remove(delivery, object, version, uid).await;
-            all.push(progress.with_context(|| format!("cannot remove {object}"))?);
+            is_under_way |= progress.with_context(|| format!("cannot remove {object}"))? == Progress::UnderWay;
         }
         let is_leaving = self.leaving.load(Ordering::SeqCst);
-        if all.contains(&Progress::UnderWay) && !is_leaving {
+        if is_under_way && !is_leaving {
             // The watch usually brings the news first.
             return Ok(Next::Retry);
         }

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use navarch_api::binding::Binding;
 use navarch_api::cluster::Cluster;
 use navarch_api::keys::condition::SETTLED;
-use navarch_api::keys::{annotation, label, reason, taint as key};
+use navarch_api::keys::{annotation, reason, taint as key};
 use navarch_api::taint::{self, Taint, TaintEffect};
 use navarch_api::{ObjectMeta, condition, kinds, names};
 use navarch_runtime::wait::{self, Progress};
@@ -127,13 +127,10 @@ fn describe(binding: &Binding, cluster: &str, is_being_removed: bool) -> (Remain
     let is_target = spec.clusters.iter().any(|target| target.name == cluster);
     let is_evicted = spec.graceful_eviction_tasks.iter().any(|task| task.from_cluster == cluster);
     let tolerates_drain = taint::evicts_at(tolerations, &own_taint(key::DRAINING, TaintEffect::NoExecute)).is_none();
-    let is_claimed = [label::POLICY_ID, label::CLUSTER_POLICY_ID, label::BINDING_MANAGED_BY]
-        .iter()
-        .any(|key| binding.label(key).is_some());
     let (stays, need, why) = match condition::find(&binding.status.conditions, SETTLED) {
         _ if is_being_removed => (false, Need::Own, "its copy is being deleted"),
         _ if is_target && tolerates_drain => (true, Need::Own, "it stays, since its policy tolerates the taint"),
-        _ if is_target && !is_claimed => (true, Need::Own, "it stays, since no policy claims it"),
+        _ if is_target && !binding.is_claimed() => (true, Need::Own, "it stays, since no policy claims it"),
         _ if !is_target && !is_evicted && !spec.required_by.is_empty() => {
             (true, Need::Others, "it stays while a workload needs it")
         }

@@ -1,7 +1,7 @@
 //! A binding as the scheduler reads it: its strategy, its affinity terms, and what it holds now.
 
 use navarch_api::binding::{Binding, BindingSpec, TargetCluster};
-use navarch_api::keys::{DEFAULT_SCHEDULER, label};
+use navarch_api::keys::DEFAULT_SCHEDULER;
 use navarch_api::policy::{Placement, ReplicaDivisionPreference, ReplicaSchedulingType, StaticClusterWeight};
 
 use super::spread::Spread;
@@ -174,9 +174,7 @@ fn placement(binding: &Binding) -> Result<&Placement, Skipped> {
     if spec.suspension.as_ref().is_some_and(|suspension| suspension.scheduling) {
         return Err(Skipped::Suspended);
     }
-    let owners = [label::POLICY_ID, label::CLUSTER_POLICY_ID, label::BINDING_MANAGED_BY];
-    let claimed = owners.iter().any(|key| binding.label(key).is_some());
-    spec.placement.as_ref().filter(|_| claimed).ok_or(Skipped::NoPolicy)
+    spec.placement.as_ref().filter(|_| binding.is_claimed()).ok_or(Skipped::NoPolicy)
 }
 
 impl<'a> Strategy<'a> {
