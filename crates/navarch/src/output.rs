@@ -4,7 +4,9 @@ use std::borrow::Cow;
 use std::io::{ErrorKind, Write};
 
 use anyhow::Context;
+use navarch_api::mask::Secrets;
 use serde::Serialize;
+use serde_json::Value;
 
 use crate::style::{self, Stream};
 
@@ -16,6 +18,27 @@ pub struct Output {
     /// Print data in this format instead of text
     #[arg(short = 'o', long = "output", value_name = "FORMAT")]
     pub format: Option<Format>,
+}
+
+/// The flag of every command that can print a Secret.
+#[derive(clap::Args)]
+pub struct ShowSecrets {
+    /// Print the values of Secrets, which are otherwise shown as ***
+    #[arg(long)]
+    show_secrets: bool,
+}
+
+impl ShowSecrets {
+    pub fn secrets(&self) -> Secrets {
+        if self.show_secrets { Secrets::Shown } else { Secrets::Masked }
+    }
+
+    /// For objects that are printed whole, and that someone may mean to apply.
+    pub fn mask<'a>(&self, objects: impl IntoIterator<Item = &'a mut Value>) {
+        if objects.into_iter().map(|object| self.secrets().apply(object)).filter(|masked| *masked).count() > 0 {
+            note("The values of Secrets are masked. To print them, add --show-secrets.");
+        }
+    }
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]

@@ -1,10 +1,12 @@
 //! Cluster: a member of the fleet, how to reach it, and what it has room for.
 
+mod access;
 mod capacity;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::access::LimitedAccess;
 pub use self::capacity::*;
 use crate::condition::{self, Condition};
 use crate::object;

@@ -11,6 +11,8 @@ pub enum Question {
     Shape(Division),
     Replicas,
     Dependencies,
+    /// The pods that a member would run for this manifest.
+    Pods,
     /// The object with this count of replicas written into it.
     ReviseReplicas(i32),
 }
@@ -21,6 +23,7 @@ pub enum Answer {
     Shape(Shape),
     Replicas(i32),
     Dependencies(Vec<DependentObjectReference>),
+    Pods(Vec<PodSet>),
     ReviseReplicas(Value),
     /// The kind has no rule for it.
     NoRule,
@@ -48,4 +51,17 @@ pub struct Shape {
     pub requirements: Option<ReplicaRequirements>,
     /// If there are any, they take the place of the other two.
     pub components: Vec<Component>,
+}
+
+/// Pods that are all alike.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodSet {
+    pub count: PodCount,
+    pub requirements: ReplicaRequirements,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PodCount {
+    Exactly(i32),
+    OnEachNode,
 }

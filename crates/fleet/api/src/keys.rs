@@ -30,6 +30,7 @@ pub mod webhook {
     pub const MUTATE: &str = "/mutate";
     pub const VALIDATE: &str = "/validate";
     pub const PROTECT: &str = "/validate-deletion";
+    pub const AUTHORIZE: &str = "/authorize";
     pub const CONVERT: &str = "/convert";
 }
 
@@ -116,6 +117,20 @@ pub mod annotation {
     pub const HELD_REMOVALS: &str = "navarch.io/held-removals";
     /// On a policy, a Cluster or a binding: the codes of the held removals that may go ahead, separated by commas.
     pub const CONFIRM_REMOVAL: &str = "navarch.io/confirm-removal";
+    /// On an override policy without selectors: the kinds that its author may write. Admission keeps it.
+    pub const REACH: &str = "navarch.io/reach";
+    /// On a binding: what its copies count against the namespace's quotas. Only the controllers can write it.
+    pub const QUOTA_USAGE: &str = "navarch.io/quota-usage";
+    /// On a Secret: the key of the digest in its binding. So only those who can read a Secret can test a guess of it.
+    pub const DIGEST_KEY: &str = "navarch.io/digest-key";
+    /// On a ServiceAccount's manifest: the Secrets that earlier manifests named, and that the member is to let go of.
+    pub const DROPPED_SECRETS: &str = "navarch.io/dropped-secrets";
+    /// On what `navarch get` prints: the cluster that it is from.
+    pub const READ_FROM: &str = "navarch.io/read-from";
+    /// On a Pull Cluster: the registration whose agent may act for it.
+    pub const REGISTRATION: &str = "navarch.io/registration";
+    /// On a Cluster that navarch is not an administrator of: a [`crate::cluster::LimitedAccess`].
+    pub const ACCESS: &str = "navarch.io/access";
 }
 
 pub mod finalizer {
@@ -173,6 +188,8 @@ pub mod condition {
     pub const COMPLETE_API_ENABLEMENTS: &str = "CompleteAPIEnablements";
     /// Present on a Cluster, and False, while a watch of it is stalled.
     pub const WATCHED: &str = "navarch.io/Watched";
+    /// Whether a Pull cluster's agent has the rights that it was registered with.
+    pub const AUTHORIZED: &str = "navarch.io/Authorized";
     pub const SCHEDULED: &str = "Scheduled";
     pub const FULLY_APPLIED: &str = "FullyApplied";
     /// Present, and False, while a binding is on the move or ought to be.
@@ -197,6 +214,8 @@ pub mod reason {
     pub const EMPTY: &str = "Empty";
 
     pub const WATCH_STALLED: &str = "WatchStalled";
+    pub const RIGHTS_HELD: &str = "RightsHeld";
+    pub const RIGHTS_MISSING: &str = "RightsMissing";
 
     pub const SUCCESS: &str = "Success";
     pub const NO_CLUSTER_FIT: &str = "NoClusterFit";

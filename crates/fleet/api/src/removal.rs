@@ -93,6 +93,11 @@ pub fn delivered_by(hub: &str, work_id: &str) -> String {
     format!("{VERSION}{hub}/{work_id}")
 }
 
+/// Whether the pods of a StatefulSet that stays in a member could need the object.
+pub fn may_serve_stateful_set(object: &ObjectRef) -> bool {
+    ["ConfigMap", "Secret", "ServiceAccount", "Service"].iter().any(|kind| object.is("", kind))
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;

@@ -1,5 +1,7 @@
 //! The admission webhooks of the fleet's kinds. None of them writes anything.
 
+mod authors;
+mod kinds;
 mod mutate;
 mod protection;
 mod rollouts;
@@ -20,7 +22,7 @@ use navarch_runtime::admission::{self, Answer, Request};
 use navarch_runtime::serving::Failure;
 use serde_json::json;
 
-use self::selectors::Selectable;
+use self::kinds::Kinds;
 use self::validate::Findings;
 
 /// Well within the time that the hub gives a webhook.
@@ -29,6 +31,7 @@ const HUB_TIME_LIMIT: Duration = Duration::from_secs(3);
 pub enum Stage {
     Mutate,
     Validate,
+    Authorize,
     Protect,
     Refuse(Refusal),
 }
@@ -39,19 +42,30 @@ pub type Warn = Box<dyn Fn(&Edit) -> Vec<String> + Send + Sync>;
 pub struct Admission {
     warn: Warn,
     hub: Client,
-    selectable: Selectable,
+    skips: Skips,
+    kinds: Kinds,
 }
 
 impl Admission {
     pub fn new(hub: &Client, skips: Skips, warn: Warn) -> Self {
         let hub = hub.with_timeout(HUB_TIME_LIMIT);
-        Self { selectable: Selectable::new(hub.clone(), skips), hub, warn }
+        Self { kinds: Kinds::new(hub.clone()), skips, hub, warn }
     }
 
     pub async fn review(&self, stage: Stage, body: Body) -> Result<Response, Failure> {
         let judge = |request| async move {
             Ok(match stage {
-                Stage::Mutate => Answer::complete(&request, &mutate::complete(&request, jiff::Timestamp::now().into())),
+                Stage::Mutate => {
+                    let mut object = mutate::complete(&request, jiff::Timestamp::now().into());
+                    if request.kind.kind.ends_with("OverridePolicy") {
+                        self.record_reach(&request, &mut object).await.map_err(unchecked)?;
+                    }
+                    Answer::complete(&request, &object)
+                }
+                Stage::Authorize => match self.overreach(&request).await.map_err(unchecked)? {
+                    Some(objection) => forbidden(&objection),
+                    None => Answer::allow([]),
+                },
                 Stage::Validate => response(&request, validate::check(self, &request).await?),
                 Stage::Protect => match protection::objection(&self.hub, &request).await? {
                     Some(objection) => forbidden(&objection),
@@ -80,6 +94,10 @@ fn protected(request: &Request) -> Answer {
     let (kind, name, label) = (&request.kind.kind, &metadata["name"], label::DELETION_PROTECTED);
     let message = format!("This resource is protected: to delete {kind} {name}, remove its label {label} first");
     forbidden(&message)
+}
+
+fn unchecked(error: navarch_runtime::Error) -> Failure {
+    Failure::unavailable(format!("cannot check the author's rights: {error}"))
 }
 
 fn forbidden(message: &str) -> Answer {

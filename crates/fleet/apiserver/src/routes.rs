@@ -47,6 +47,7 @@ impl Routes {
         let answer = match (request.method(), request.uri().path()) {
             (&Method::POST, webhook::MUTATE) => self.admission.review(Stage::Mutate, request.into_body()).await,
             (&Method::POST, webhook::VALIDATE) => self.admission.review(Stage::Validate, request.into_body()).await,
+            (&Method::POST, webhook::AUTHORIZE) => self.admission.review(Stage::Authorize, request.into_body()).await,
             (&Method::POST, webhook::PROTECT) => self.admission.review(Stage::Protect, request.into_body()).await,
             (&Method::POST, webhook::CONVERT) => conversion::review(request.into_body()).await,
             (&Method::POST, path) if let Some(refusal) = navarch_api::refusals::at(path) => {

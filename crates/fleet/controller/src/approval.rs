@@ -12,16 +12,15 @@ use navarch_api::keys::namespace;
 use navarch_membership::pull::bootstrap::APPROVAL_SUBRESOURCE;
 use navarch_membership::pull::csr::{self, AgentCsr, Denial, Registration};
 use navarch_membership::pull::request::CSRS;
-use navarch_membership::pull::{Identity, rights};
+use navarch_membership::pull::{Identity, rights, token};
 use navarch_runtime::{
-    Cache, Client, Controller, Health, Key, Next, Patch, Precondition, Queue, Resource, Scope, drive,
+    Action, Cache, Client, Controller, Health, Key, Next, Patch, Precondition, Queue, Resource, Scope, User, drive,
 };
+use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::resources::CLUSTERS;
-
-const ACCESS_REVIEWS: &str = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
 
 type Verdict = Result<(), Denial>;
 
@@ -55,7 +54,7 @@ async fn answer(approver: Arc<Approver>, key: Key) -> anyhow::Result<Next> {
         Some(Err(denial)) => Err(denial),
         Some(Ok(AgentCsr::Renew(agent))) => renew(&approver, agent).await?,
         Some(Ok(AgentCsr::RenewKarmadas(cluster))) => renew_karmadas(&approver, cluster).await?,
-        Some(Ok(AgentCsr::Register(cluster))) => register(&approver, &cluster, &request["spec"]).await?,
+        Some(Ok(AgentCsr::Register(cluster))) => register(&approver, &cluster, &request).await?,
     };
     let (type_, reason, message) = match verdict {
         Ok(()) => ("Approved", "AutoApproved", "it is for the agent of its Cluster".to_owned()),
@@ -82,17 +81,24 @@ async fn renew_karmadas(approver: &Approver, name: String) -> anyhow::Result<Ver
     Ok(if is_current { Ok(()) } else { Err(Denial::Ended(name)) })
 }
 
-async fn register(approver: &Approver, wanted: &Cluster, asker: &Value) -> anyhow::Result<Verdict> {
+async fn register(approver: &Approver, wanted: &Cluster, request: &Value) -> anyhow::Result<Verdict> {
+    let asker = &request["spec"];
     if !may_register(approver, asker).await? {
         return Ok(Err(Denial::NotAllowed(asker["username"].to_string())));
     }
     let twin = approver.clusters.values().into_iter().find(|cluster| cluster.spec.id == wanted.spec.id);
     let existing = stored(approver, wanted.name()).await?;
-    match (Registration::decide(wanted, existing.as_deref(), twin.as_deref(), asker), existing) {
-        (Err(denial), _) => return Ok(Err(denial)),
-        (Ok(Registration::Repeat), _) => {}
-        (Ok(Registration::Replace), Some(existing)) => replace_agent(approver, &existing, wanted).await?,
-        (Ok(_), _) => {
+    let registration = match Registration::decide(wanted, existing.as_deref(), twin.as_deref(), asker) {
+        Ok(Registration::Repeat) => return Ok(Ok(())),
+        Ok(registration) => registration,
+        Err(denial) => return Ok(Err(denial)),
+    };
+    if let Err(denial) = token::spend(&approver.client, request, wanted.name()).await? {
+        return Ok(Err(denial));
+    }
+    match (registration, existing) {
+        (Registration::Replace, Some(existing)) => replace_agent(approver, &existing, wanted).await?,
+        _ => {
             let created = approver.client.create::<Box<RawValue>>(&CLUSTERS, "", wanted).await;
             approver.clusters.put(&created.context("cannot create the Cluster")?)?;
         }
@@ -126,20 +132,7 @@ async fn stored(approver: &Approver, name: &str) -> anyhow::Result<Option<Arc<Cl
 
 /// `asker` is the request's spec, in which the API server has recorded who made it.
 async fn may_register(approver: &Approver, asker: &Value) -> anyhow::Result<bool> {
-    let action = json!({
-        "verb": "create",
-        "group": CSRS.group,
-        "resource": CSRS.plural,
-        "subresource": APPROVAL_SUBRESOURCE,
-    });
-    let review = json!({"spec": {
-        "user": asker["username"],
-        "uid": asker["uid"],
-        "groups": asker["groups"],
-        "extra": asker["extra"],
-        "resourceAttributes": action,
-    }});
-    let answer: Value =
-        approver.client.post(ACCESS_REVIEWS, &review).await.context("cannot check the asker's rights")?;
-    Ok(answer["status"]["allowed"] == true)
+    let (group, resource) = (&*CSRS.group, &*CSRS.plural);
+    let action = Action { verb: "create", group, resource, subresource: APPROVAL_SUBRESOURCE, namespace: "" };
+    approver.client.allows(&User::deserialize(asker)?, action).await.context("cannot check the asker's rights")
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use futures::{StreamExt, stream};
+use navarch_api::mask;
 use navarch_api::policy::Policy;
 use navarch_api::{Key, ObjectMeta, ObjectRef};
 use navarch_planner::{Action, Event, Existence, Index, Need, Needs, Pass, Plan, Reason};
@@ -108,7 +109,11 @@ impl Executor {
                 if error.is_transient() || error.is_not_found() {
                     return Err(error).with_context(|| format!("cannot write Work {work}"));
                 }
-                let reason = Reason::WorkRejected(Box::new(work.clone()), error.to_string());
+                let message = match manifest.work.spec.workload.manifests.iter().any(mask::is_secret) {
+                    true => mask::refusal(&error.to_string()),
+                    false => error.to_string(),
+                };
+                let reason = Reason::WorkRejected(Box::new(work.clone()), message);
                 return Ok(Some(Rejection { work, reason }));
             }
             Action::Blocked(_) => {}

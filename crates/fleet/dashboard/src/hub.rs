@@ -23,7 +23,7 @@ use serde_json::Value;
 use crate::access::{Access, Rights};
 use crate::feed::Feed;
 use crate::heartbeat::Heartbeat;
-use crate::{Options, Reading, secrets};
+use crate::{Options, Reading};
 
 /// A person is waiting for these calls.
 const PROMPT: Duration = Duration::from_secs(5);
@@ -200,7 +200,6 @@ fn decode_rule(resource: &Resource, json: &str) -> serde_json::Result<Value> {
 fn decode_binding(_: &Resource, json: &str) -> serde_json::Result<Binding> {
     let mut binding: Binding = serde_json::from_str(json)?;
     binding.metadata.managed_fields = None;
-    secrets::screen_reports(&mut binding);
     // Of a copy's status only the counts are shown, but failover may preserve any part of it.
     if binding.spec.failover.is_none() {
         let statuses = binding.status.aggregated_status.iter_mut().filter_map(|it| it.status.as_mut()?.as_object_mut());

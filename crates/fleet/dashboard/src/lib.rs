@@ -3,7 +3,7 @@
 //! `hub` keeps watch caches of whatever the user may read. [`views`] turns one [`Reading`] of them into a page's worth
 //! of JSON, and the scripts in `assets` draw that. Nothing here writes to a cluster.
 //!
-//! An answer is made of chosen fields, never of whole objects, and `secrets` has the rules for what a Secret may show.
+//! An answer is made of chosen fields, never of whole objects.
 
 mod access;
 mod api;
@@ -13,7 +13,6 @@ mod guard;
 mod heartbeat;
 mod hub;
 mod reading;
-mod secrets;
 mod server;
 pub mod views;
 mod workload_state;

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use navarch_api::ObjectRef;
+use navarch_api::mask::Secrets;
 use navarch_planner::Keep;
 use serde::Serialize;
 
@@ -37,7 +38,7 @@ pub enum Action {
 }
 
 /// The stories of `after` and of what is gone from it, each with its changes and whether anything about it is new.
-pub fn compare(before: Settled, after: Settled, lost: &[String]) -> Vec<(Story, bool)> {
+pub fn compare(before: Settled, after: Settled, lost: &[String], secrets: Secrets) -> Vec<(Story, bool)> {
     let (mut before, Settled { stories: mut after, deleted: mut departures, .. }) = (before.stories, after);
     for (id, story) in &before {
         let gone = || Story { departures: departures.remove(id).unwrap_or_default(), ..deleted(story) };
@@ -45,7 +46,7 @@ pub fn compare(before: Settled, after: Settled, lost: &[String]) -> Vec<(Story, 
     }
     let with_changes = |mut story: Story| {
         let old = before.remove(&story.id);
-        let changes = changes(old.as_ref(), &story, lost);
+        let changes = changes(old.as_ref(), &story, lost, secrets);
         let differs = !changes.is_empty() || old.is_none_or(|old| summary(&old) != summary(&story));
         story.changes = Some(changes);
         (story, differs)
@@ -71,7 +72,7 @@ fn deleted(story: &Story) -> Story {
     Story { policy: story.policy.clone(), replicas: story.replicas, ..gone }
 }
 
-pub fn changes(before: Option<&Story>, after: &Story, lost: &[String]) -> Vec<Change> {
+pub fn changes(before: Option<&Story>, after: &Story, lost: &[String], secrets: Secrets) -> Vec<Change> {
     let copies = before.into_iter().chain([after]).flat_map(|story| &story.clusters);
     let mut clusters: BTreeSet<_> = copies.map(|placed| &placed.name).collect();
     let was_kept =
@@ -106,7 +107,7 @@ pub fn changes(before: Option<&Story>, after: &Story, lost: &[String]) -> Vec<Ch
             replicas_before: old.map(|it| it.replicas),
             replicas_after: new.map(|it| it.replicas),
             why,
-            fields: manifests.map(|(old, new)| fields::between(old, new)).unwrap_or_default(),
+            fields: manifests.map(|(old, new)| fields::between(old, new, secrets)).unwrap_or_default(),
         })
     };
     clusters.into_iter().filter_map(change).flat_map(|change| split_rename(change, before, after)).collect()

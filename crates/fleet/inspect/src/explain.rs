@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use navarch_api::binding::AggregatedStatusItem;
 use navarch_api::keys::condition::APPLIED;
+use navarch_api::mask::Secrets;
 use navarch_api::rollout::RolloutStatus;
 use navarch_api::work::Work;
 use navarch_api::{ObjectRef, condition, kinds, names};
@@ -32,13 +33,14 @@ pub struct Explanation {
     pub progress: Option<RolloutStatus>,
 }
 
-/// `kind` is spelt as for `kubectl`. `namespace` is ignored for a cluster-scoped kind. Secret values are masked.
+/// `kind` is spelt as for `kubectl`. `namespace` is ignored for a cluster-scoped kind.
 pub async fn explain(
     client: &Client,
     kind: &str,
     namespace: &str,
     name: &str,
     skips: &Skips,
+    secrets: Secrets,
     now: Timestamp,
 ) -> Result<Explanation, Error> {
     let mut hub = Hub::connect(client).await?;
@@ -57,11 +59,11 @@ pub async fn explain(
     let rules = snapshot.clone();
     hub.read_templates(&reach, &mut snapshot, &rules, skips).await?;
 
-    let world = World::of(&snapshot, skips);
+    let world = World::of(&snapshot, skips).showing(secrets);
     let mut stories = settle(&world).await.stories;
     let mut story = stories.remove(&id).ok_or_else(|| Error::NotFound(format!("{id} is not on the hub")))?;
     find_nearest(&mut story, &world);
-    story.mask_secrets();
+    story.mask_manifests(secrets);
     let reports = match world.bindings.get(&id) {
         _ if story.state == State::Synced => namespace_reports(&mut hub, name).await?,
         binding => binding.map(|it| it.status.aggregated_status.clone()).unwrap_or_default(),

@@ -1,11 +1,10 @@
-//! The difference between two manifests, field by field. It never holds a Secret's values.
+//! The difference between two manifests, field by field.
 
 use std::collections::BTreeSet;
 
+use navarch_api::mask::{self, Secrets, is_secret};
 use serde::Serialize;
 use serde_json::{Map, Value};
-
-use crate::secret::is_secret;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct FieldChange {
@@ -17,11 +16,11 @@ pub struct FieldChange {
     pub after: Option<Value>,
 }
 
-pub fn between(before: &Value, after: &Value) -> Vec<FieldChange> {
+pub fn between(before: &Value, after: &Value, secrets: Secrets) -> Vec<FieldChange> {
     let mut changes = Vec::new();
-    if is_secret(before) || is_secret(after) {
+    if secrets == Secrets::Masked && (is_secret(before) || is_secret(after)) {
         let (mut before, mut after) = (before.clone(), after.clone());
-        navarch_planner::mask_pair(&mut before, &mut after);
+        mask::pair(&mut before, &mut after);
         compare("", &before, &after, &mut changes);
     } else {
         compare("", before, after, &mut changes);
@@ -93,7 +92,7 @@ mod tests {
     fn check(before: Value, after: Value, expected: &[&str]) {
         let side = |value: Option<Value>| value.map_or("-".to_owned(), |value| value.to_string());
         let describe = |it: FieldChange| format!("{} {} {}", it.path, side(it.before), side(it.after));
-        assert_eq!(between(&before, &after).into_iter().map(describe).collect::<Vec<_>>(), expected);
+        assert_eq!(between(&before, &after, Secrets::Masked).into_iter().map(describe).collect::<Vec<_>>(), expected);
     }
 
     #[test]

@@ -280,7 +280,7 @@ fn differences(world: &World, settled: &Settled, copies: &Copies, story: &Story)
         }
     }
 
-    let mut changes = changes(Some(&before), &after, &[]);
+    let mut changes = changes(Some(&before), &after, &[], world.secrets);
     changes
         .iter_mut()
         .for_each(|change| change.fields.retain(|it| it.after.is_some() || !is_members_choice(template, &it.path)));

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use navarch_api::kinds;
+use navarch_api::mask::Secrets;
 use navarch_manifests::{Input, suggest};
 use navarch_planner::{Skips, Template};
 use navarch_runtime::Client;
@@ -27,6 +28,7 @@ pub struct Options {
     /// Clusters to take out of the fleet once everything is placed.
     pub without: Vec<String>,
     pub skips: Skips,
+    pub secrets: Secrets,
     pub now: Timestamp,
 }
 
@@ -51,7 +53,7 @@ pub async fn plan_files(input: Input, options: &Options) -> Result<Plan, Error> 
         snapshot.insert(admit::admit(document, None, options.now, &mut plan.warnings)?);
     }
     admit::check_rivals(&files, &snapshot)?;
-    let world = World::of(&snapshot, &options.skips);
+    let world = World::of(&snapshot, &options.skips).showing(options.secrets);
     if world.clusters.is_empty() {
         plan.warnings
             .push("the files hold no Cluster; add the output of `kubectl get clusters -o yaml`, or use --live".into());
@@ -63,13 +65,13 @@ pub async fn plan_files(input: Input, options: &Options) -> Result<Plan, Error> 
         plan.add(settled.stories.into_values(), &world);
     } else {
         let reduced = lose(&snapshot, &mut trial, options).await?;
-        let compared = compare(settled, reduced, &options.without);
+        let compared = compare(settled, reduced, &options.without, options.secrets);
         plan.add(compared.into_iter().map(|(story, _)| story), &world);
     }
     Ok(plan)
 }
 
-/// Plans what would change if these files were applied to the hub. Secret values are masked throughout.
+/// Plans what would change if these files were applied to the hub.
 pub async fn plan_live(client: &Client, input: Input, prune: Option<Prune>, options: &Options) -> Result<Plan, Error> {
     let mut plan = Plan { warnings: input.warnings.iter().map(ToString::to_string).collect(), ..Plan::default() };
     let mut hub = Hub::connect(client).await?;
@@ -92,7 +94,8 @@ pub async fn plan_live(client: &Client, input: Input, prune: Option<Prune>, opti
     }
     admit::check_rivals(&files, &after)?;
 
-    let (old_world, world) = (World::of(&before, &options.skips), World::of(&after, &options.skips));
+    let (old_world, world) =
+        (World::of(&before, &options.skips), World::of(&after, &options.skips).showing(options.secrets));
     let mut old = settle(&old_world).await;
     held::add_running(&mut old, &before);
     let mut trial = Trial::new(&world);
@@ -105,9 +108,8 @@ pub async fn plan_live(client: &Client, input: Input, prune: Option<Prune>, opti
         only.is_none_or(|namespace| story.id.namespace == *namespace)
             && (differs || (story.has_failed() && applied.touches(&story.id)))
     };
-    let compared = compare(old, new, &options.without);
+    let compared = compare(old, new, &options.without, options.secrets);
     plan.add(compared.into_iter().filter(|(story, differs)| is_news(story, *differs)).map(|(story, _)| story), &world);
-    plan.workloads.iter_mut().chain(&mut plan.unclaimed).for_each(Story::mask_secrets);
     plan.hub = Some(changes);
     Ok(plan)
 }
@@ -148,6 +150,7 @@ impl Plan {
     fn add(&mut self, stories: impl Iterator<Item = Story>, world: &World) {
         for mut story in stories {
             find_nearest(&mut story, world);
+            story.mask_manifests(world.secrets);
             if story.policy.is_some() { &mut self.workloads } else { &mut self.unclaimed }.push(story);
         }
     }

@@ -2,11 +2,8 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use navarch_api::mask::is_secret;
 use serde_json::{Map, Value};
-
-pub fn is_secret(object: &Value) -> bool {
-    object["apiVersion"] == "v1" && object["kind"] == "Secret"
-}
 
 /// Moves `stringData` into `data`. Other kinds are left alone.
 pub fn store(object: &mut Value) {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use navarch_api::ObjectRef;
 use navarch_api::binding::ReasonCode;
+use navarch_api::mask::Secrets;
 use navarch_planner::{Nearest, PolicyRef, RuleRef};
 use serde::Serialize;
 use serde_json::Value;
@@ -173,8 +174,11 @@ impl Story {
         }
     }
 
-    pub(crate) fn mask_secrets(&mut self) {
-        self.clusters.iter_mut().flat_map(|placed| &mut placed.manifest).for_each(navarch_planner::mask);
+    /// The last step, since comparing two stories needs the values.
+    pub(crate) fn mask_manifests(&mut self, secrets: Secrets) {
+        for manifest in self.clusters.iter_mut().flat_map(|placed| &mut placed.manifest) {
+            secrets.apply(manifest);
+        }
     }
 }
 

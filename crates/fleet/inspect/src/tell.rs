@@ -6,6 +6,7 @@ use std::sync::Arc;
 use navarch_api::binding::{Binding, ReasonCode};
 use navarch_api::config::DependentObjectReference;
 use navarch_api::keys::{BOOKKEEPING_ANNOTATIONS, BOOKKEEPING_LABELS, annotation};
+use navarch_api::mask::Secrets;
 use navarch_api::{Key, ObjectRef};
 use navarch_manifests::suggest;
 use navarch_planner::annotation::AWAITING_CHANGE;
@@ -39,9 +40,10 @@ pub fn tell(world: &World, index: &Index, all: &mut BTreeMap<ObjectRef, Findings
             continue;
         };
         let binding = findings.placement.as_ref().and_then(|placement| index.binding(&placement.binding.key()));
-        let mut story = story(index, id, template.facts.gvk.api_version(), binding.map(Arc::as_ref), findings);
+        let mut story =
+            story(index, id, template.facts.gvk.api_version(), binding.map(Arc::as_ref), findings, world.secrets);
         if id.is_namespace() {
-            add_synced_copies(index, &mut story);
+            add_synced_copies(index, &mut story, world.secrets);
         }
         if let Some(binding) = binding {
             warn_of_unknown_clusters(world, binding, &mut story);
@@ -54,7 +56,14 @@ pub fn tell(world: &World, index: &Index, all: &mut BTreeMap<ObjectRef, Findings
     settled
 }
 
-fn story(index: &Index, id: &ObjectRef, api_version: String, binding: Option<&Binding>, found: Findings) -> Story {
+fn story(
+    index: &Index,
+    id: &ObjectRef,
+    api_version: String,
+    binding: Option<&Binding>,
+    found: Findings,
+    secrets: Secrets,
+) -> Story {
     let Findings { claim, explanation, placement, mut copies, departures, warnings, .. } = found;
     let (Some(claim), Some(explanation)) = (claim, explanation) else {
         let why = Note::new("Terminating", "it or its namespace is being deleted");
@@ -82,7 +91,7 @@ fn story(index: &Index, id: &ObjectRef, api_version: String, binding: Option<&Bi
             if let Some(reason) = &copy.blocker {
                 placed.block(reason.code(), note(reason, Some(&explanation)));
             }
-            add_manifest(&mut story, &mut placed, copy.rendered);
+            add_manifest(&mut story, &mut placed, copy.rendered, secrets);
         }
         story.clusters.push(placed);
     }
@@ -192,7 +201,7 @@ fn add_dependencies(index: &Index, story: &mut Story, binding: &Binding) {
 }
 
 /// A policy can add clusters to those of a synced Namespace, and takes none away.
-fn add_synced_copies(index: &Index, story: &mut Story) {
+fn add_synced_copies(index: &Index, story: &mut Story, secrets: Secrets) {
     let exemption = index.synced_namespace(&story.id.name).err().map(|why| match &why {
         NotSynced::Default => Note::new("DefaultNamespace", why),
         NotSynced::OptedOut => Note::new("OptedOut", why),
@@ -213,22 +222,29 @@ fn add_synced_copies(index: &Index, story: &mut Story) {
             _ => {
                 let why = Note::new("Synced", "namespaces go to every cluster");
                 let mut placed = Placed { is_synced: true, ..Placed::new(&step.cluster, 0, why) };
-                add_manifest(story, &mut placed, step.rendered);
+                add_manifest(story, &mut placed, step.rendered, secrets);
                 story.add_copy(placed);
             }
         }
     }
 }
 
-fn add_manifest(story: &mut Story, placed: &mut Placed, rendered: Option<Result<Box<Rendered>, Reason>>) {
+fn add_manifest(
+    story: &mut Story,
+    placed: &mut Placed,
+    rendered: Option<Result<Box<Rendered>, Reason>>,
+    secrets: Secrets,
+) {
     let Rendered { mut manifest, warnings, trace, .. } = match rendered {
         Some(Ok(rendered)) => *rendered,
         Some(Err(reason)) => return placed.block(reason.code(), note(&reason, None)),
         None => return,
     };
     warnings.iter().for_each(|warning| story.warn(warning));
-    let describe =
-        |step: TraceStep| AppliedOverride { fields: fields::between(&step.before, &step.after), rule: step.rule };
+    let describe = |step: TraceStep| AppliedOverride {
+        fields: fields::between(&step.before, &step.after, secrets),
+        rule: step.rule,
+    };
     placed.overrides = trace.into_iter().map(describe).collect();
     drop_bookkeeping(&mut manifest);
     placed.manifest = Some(manifest);
@@ -253,7 +269,11 @@ fn note(reason: &Reason, explanation: Option<&Explanation>) -> Note {
 pub fn drop_bookkeeping(manifest: &mut Value) {
     let Some(Value::Object(metadata)) = manifest.get_mut("metadata") else { return };
     let is_bookkeeping = |key: &str| {
-        let listed = [&BOOKKEEPING_LABELS[..], &BOOKKEEPING_ANNOTATIONS, &[AWAITING_CHANGE, LAST_APPLIED]];
+        let listed = [
+            &BOOKKEEPING_LABELS[..],
+            &BOOKKEEPING_ANNOTATIONS,
+            &[AWAITING_CHANGE, LAST_APPLIED, annotation::DIGEST_KEY, annotation::DROPPED_SECRETS],
+        ];
         key != annotation::CONFLICT_RESOLUTION && listed.iter().any(|keys| keys.contains(&key))
     };
     metadata.retain(|field, value| match (field.as_str(), value) {

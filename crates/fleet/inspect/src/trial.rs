@@ -259,6 +259,9 @@ fn without_webhook(question: Question, stored: Option<&Binding>) -> Option<(Answ
             Answer::NoRule,
             "a webhook sets its replicas and was not called, so the manifests keep the template's",
         )),
+        Question::Pods => {
+            Some((Answer::NoRule, "a webhook counts its pods and was not called, so no quota counts them here"))
+        }
         Question::Replicas => None,
     }
 }

@@ -52,7 +52,7 @@ impl Watched {
         let world = World::with(&snapshot, skips, clusters.clone(), self.bearing_on(&id, has_quota, now));
         let mut story = settle(&world).await.stories.remove(&id)?;
         story.dependencies.clear();
-        story.mask_secrets();
+        story.mask_manifests(world.secrets);
         Some(story)
     }
 

@@ -9,6 +9,7 @@ use navarch_api::binding::Binding;
 use navarch_api::cluster::Cluster;
 use navarch_api::config::WebhookClientConfig;
 use navarch_api::keys::{annotation, label};
+use navarch_api::mask::Secrets;
 use navarch_api::overrides::Override;
 use navarch_api::policy::Policy;
 use navarch_api::quota::Quota;
@@ -38,6 +39,7 @@ pub struct World<'a> {
     /// One for each template that has any.
     pub bindings: BTreeMap<ObjectRef, Arc<Binding>>,
     pub interpreter: Interpreter,
+    pub secrets: Secrets,
 }
 
 impl<'a> World<'a> {
@@ -63,7 +65,12 @@ impl<'a> World<'a> {
             bindings: all_bindings.iter().map(|binding| (binding.template(), binding.clone())).collect(),
             all_bindings,
             interpreter: interpreter(snapshot),
+            secrets: Secrets::Masked,
         }
+    }
+
+    pub fn showing(self, secrets: Secrets) -> Self {
+        Self { secrets, ..self }
     }
 
     /// Every object that is not one of navarch's own.

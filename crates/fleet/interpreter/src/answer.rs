@@ -18,6 +18,7 @@ impl Interpreter {
                 Some(_) => Some(Answer::Dependencies(self.dependencies(object).await?)),
                 None => None,
             },
+            Question::Pods => Some(Answer::Pods(self.pod_sets(object).await?)),
             Question::ReviseReplicas(count) => self.revise_replicas(object, count).await?.map(Answer::ReviseReplicas),
         };
         Ok(answer.unwrap_or(Answer::NoRule))

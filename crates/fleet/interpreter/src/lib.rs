@@ -17,6 +17,7 @@ mod lua;
 mod native;
 mod operations;
 mod pod;
+mod pod_sets;
 mod rules;
 #[cfg(test)]
 mod testing;

@@ -78,17 +78,26 @@ pub(crate) fn named(kind: &str, namespace: &str, name: &str) -> Option<Dependenc
     })
 }
 
-/// The containers together or the largest init container, whichever is more, plus the overhead.
+/// As kube-scheduler counts: the containers with their sidecars, or an init container with the sidecars before it if that
+/// is more. What the pod asks for as a whole takes the place of that, and the overhead comes on top.
 fn request(spec: &Value) -> Result<ResourceList, Cause> {
-    let mut total = ResourceList::new();
+    let (mut total, mut while_starting) = (ResourceList::new(), ResourceList::new());
+    for container in json::list(spec, "/initContainers") {
+        let mut with_sidecars = total.clone();
+        add(&mut with_sidecars, container_request(container)?);
+        raise(&mut while_starting, with_sidecars.clone());
+        if container["restartPolicy"] == "Always" {
+            total = with_sidecars;
+        }
+    }
     for container in json::list(spec, "/containers") {
         add(&mut total, container_request(container)?);
     }
-    for container in json::list(spec, "/initContainers") {
-        for (resource, amount) in container_request(container)? {
-            total.entry(resource).and_modify(|most| *most = amount.max(*most)).or_insert(amount);
-        }
+    raise(&mut total, while_starting);
+    for (resource, limit) in read::<ResourceList>(spec, "/resources/limits")? {
+        total.entry(resource).or_insert(limit);
     }
+    raise(&mut total, read(spec, "/resources/requests")?);
     add(&mut total, read(spec, "/overhead")?);
     total.retain(|_, amount| !amount.is_zero() && !amount.is_negative());
     Ok(total)
@@ -104,6 +113,12 @@ fn container_request(container: &Value) -> Result<ResourceList, Cause> {
 fn add(total: &mut ResourceList, more: ResourceList) {
     for (resource, amount) in more {
         total.entry(resource).and_modify(|sum| *sum += amount).or_insert(amount);
+    }
+}
+
+fn raise(total: &mut ResourceList, least: ResourceList) {
+    for (resource, amount) in least {
+        total.entry(resource).and_modify(|most| *most = amount.max(*most)).or_insert(amount);
     }
 }
 

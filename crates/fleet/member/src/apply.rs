@@ -8,6 +8,7 @@ use std::sync::Arc;
 use navarch_api::keys::{annotation, label};
 use navarch_api::policy::ConflictResolution;
 use navarch_api::removal::delivered_by;
+use navarch_api::{ObjectRef, mask};
 use navarch_runtime::{Cache, Error, Key, Patch, aside, covers};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
@@ -56,6 +57,25 @@ pub enum Failure {
 }
 
 impl Failure {
+    /// In words that those may read who cannot read the object.
+    pub fn describe(&self, object: &ObjectRef) -> String {
+        let cause = match self {
+            Self::Create(error @ Error::Refused { .. }) | Self::Api(error @ Error::Refused { .. })
+                if object.is("", "Secret") =>
+            {
+                mask::refusal(&error.to_string())
+            }
+            _ => self.to_string(),
+        };
+        let fix =
+            if self.lacks_right() { "; give navarch that right in the cluster, or place it elsewhere" } else { "" };
+        format!("cannot apply {object}: {cause}{fix}")
+    }
+
+    pub fn lacks_right(&self) -> bool {
+        matches!(self, Self::Create(error) | Self::Api(error) if error.lacks_right())
+    }
+
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Create(error) | Self::Api(error) if error.is_transient())
     }
@@ -75,15 +95,20 @@ impl Member {
         if copy.object.name.is_empty() || mark(&mut manifest, delivery).is_none() {
             return Err(Failure::Incomplete);
         }
-        let gvk = &copy.gvk();
-        let cache = self.objects.start_watching(gvk).await?.ok_or_else(|| Failure::NotServed(gvk.to_string()))?;
+        let (gvk, namespace) = (&copy.gvk(), &copy.object.namespace.clone());
         // A change does not wait for the listing of its whole kind. Its report does.
-        if copy.applied {
-            cache.try_synced().await?;
+        let cache = match copy.applied {
+            true => self.objects.watch(gvk, namespace).await?,
+            false => self.objects.start_watching(gvk, namespace).await?,
+        };
+        let cache = cache.ok_or_else(|| Failure::NotServed(gvk.to_string()))?;
+        let change = self.create_or_update(delivery, manifest, &cache, copy).await;
+        // This also ends a watch that the member forbids.
+        if change.as_ref().err().is_none_or(Failure::lacks_right) {
+            let watched = self.objects.watch(gvk, namespace).await;
+            return change.and_then(|change| Ok(watched.map(|_| change)?));
         }
-        let change = self.create_or_update(delivery, manifest, &cache, copy).await?;
-        cache.try_synced().await?;
-        Ok(change)
+        change
     }
 
     async fn create_or_update(

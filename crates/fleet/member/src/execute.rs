@@ -61,7 +61,7 @@ impl Member {
     /// A suspended delivery writes nothing, but the status of its objects is still collected.
     async fn only_watch(&self, record: &mut Record) -> anyhow::Result<Next> {
         for copy in &record.copies {
-            self.objects.watch(&copy.gvk()).await?;
+            self.objects.watch(&copy.gvk(), &copy.object.namespace).await?;
         }
         if record.copies.iter().all(|copy| copy.applied) {
             record.conclude(Outcome::Applied { recreated: false });
@@ -98,7 +98,7 @@ impl Member {
         let is_out_of_reach = was_applied && failures.iter().all(|(_, failure)| failure.is_transient());
         if !is_out_of_reach {
             let recreating = was_applied && failures.iter().all(|(_, failure)| matches!(failure, Failure::Create(_)));
-            let messages = failures.iter().map(|(object, failure)| format!("cannot apply {object}: {failure}"));
+            let messages = failures.iter().map(|(object, failure)| failure.describe(object));
             record.conclude(Outcome::Failed { recreating, message: messages.collect::<Vec<_>>().join("; ") });
         }
         Ok(Next::Retry)
@@ -120,9 +120,11 @@ impl Member {
     }
 
     fn measure(&self, delivery: &Delivery, failures: &[(ObjectRef, Failure)]) {
-        // A namespace that the member had before is used as it is.
+        // A namespace that the member had before is used as it is, and one that it keeps us from making is its own affair.
         let is_harmless = |(object, failure): &(ObjectRef, Failure)| {
-            matches!(failure, Failure::Foreign) && object.is_namespace() && !delivery.is_placed
+            (matches!(failure, Failure::Foreign) || failure.lacks_right())
+                && object.is_namespace()
+                && !delivery.is_placed
         };
         let (metrics, name) = (&self.context.metrics, &delivery.key.name);
         if failures.is_empty() {

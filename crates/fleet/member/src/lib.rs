@@ -25,6 +25,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use navarch_api::cluster::LimitedAccess;
 use navarch_api::names;
 use navarch_interpreter::Interpreter;
 use navarch_runtime::{Class, Client, Controller, Key, Queue, Rank, Recorder, drive};
@@ -73,6 +74,7 @@ pub struct Member {
     tombstone_added: Notify,
     /// The UIDs of the deliveries that an earlier process began to remove, and whose objects it had never seen.
     inherited_removals: Mutex<HashSet<String>>,
+    limit: Mutex<Option<LimitedAccess>>,
     reachable: AtomicBool,
     leaving: AtomicBool,
     /// Notified when a CRD has been written, which changes the APIs that the member serves.
@@ -98,6 +100,7 @@ impl Member {
             tombstones: Mutex::default(),
             tombstone_added: Notify::new(),
             inherited_removals: Mutex::default(),
+            limit: Mutex::default(),
             reachable: AtomicBool::new(false),
             leaving: AtomicBool::new(false),
             wrote_crd: Notify::new(),
@@ -143,6 +146,11 @@ impl Member {
         if !self.reachable.swap(reachable, Ordering::SeqCst) && reachable {
             self.recheck();
         }
+    }
+
+    /// What the cluster's owner has put out of our reach is left there when its delivery ends.
+    pub fn set_limit(&self, limit: Option<LimitedAccess>) {
+        *self.limit.lock() = limit;
     }
 
     /// The Cluster is being deleted, so removal no longer waits for objects that are slow to go.

@@ -1,4 +1,6 @@
 //! Our objects in one member: one watch for each kind in use, narrowed to the objects that carry our label.
+//!
+//! A kind that the member lets us watch only in some namespaces gets one watch for each namespace in use.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -93,7 +95,21 @@ pub struct Objects {
     to_apply: Arc<Queue<String>>,
     to_observe: Arc<Queue<String>>,
     discovery: tokio::sync::Mutex<Option<(Arc<Discovery>, Instant)>>,
-    watches: Mutex<HashMap<Gvk, Watch>>,
+    watches: Mutex<HashMap<Gvk, Watches>>,
+}
+
+#[derive(Default)]
+struct Watches {
+    /// Whether the member has refused to let us watch the kind in all namespaces at once.
+    is_confined: bool,
+    /// By namespace, or under the empty name for all.
+    running: HashMap<String, Watch>,
+}
+
+impl Watches {
+    fn covering<'a>(&self, namespace: &'a str) -> &'a str {
+        if self.is_confined { namespace } else { "" }
+    }
 }
 
 struct Watch {
@@ -126,35 +142,66 @@ impl Objects {
         Ok(discovery)
     }
 
-    /// The synced cache of a kind, which is watched from now on. `None` if the member does not serve it.
-    pub(crate) async fn watch(&self, gvk: &Gvk) -> Result<Option<Arc<Cache<Observed>>>, Error> {
-        let Some(cache) = self.start_watching(gvk).await? else { return Ok(None) };
-        cache.try_synced().await?;
-        Ok(Some(cache))
+    /// The synced cache that holds a kind's objects in a namespace, which are watched from now on. `None` if the member
+    /// does not serve the kind.
+    pub(crate) async fn watch(&self, gvk: &Gvk, namespace: &str) -> Result<Option<Arc<Cache<Observed>>>, Error> {
+        loop {
+            let Some(cache) = self.start_watching(gvk, namespace).await? else { return Ok(None) };
+            match cache.try_synced().await {
+                Err(error) if error.lacks_right() && self.narrow(gvk, namespace, &cache) => {}
+                synced => return synced.map(|()| Some(cache)),
+            }
+        }
+    }
+
+    /// Ends a watch that is forbidden. Returns whether there is a narrower one to try.
+    fn narrow(&self, gvk: &Gvk, namespace: &str, refused: &Arc<Cache<Observed>>) -> bool {
+        let mut watches = self.watches.lock();
+        let watches = watches.entry(gvk.clone()).or_default();
+        let covering = watches.covering(namespace);
+        if !watches.running.get(covering).is_some_and(|watch| Arc::ptr_eq(&watch.cache, refused)) {
+            // Another delivery has ended it.
+            return true;
+        }
+        watches.running.remove(covering);
+        let can_narrow = !watches.is_confined && refused.resource().namespaced && !namespace.is_empty();
+        watches.is_confined |= can_narrow;
+        can_narrow
     }
 
     /// The same, without waiting for the listing.
-    pub(crate) async fn start_watching(&self, gvk: &Gvk) -> Result<Option<Arc<Cache<Observed>>>, Error> {
-        if let Some(cache) = self.watched(gvk) {
+    pub(crate) async fn start_watching(
+        &self,
+        gvk: &Gvk,
+        namespace: &str,
+    ) -> Result<Option<Arc<Cache<Observed>>>, Error> {
+        if let Some(cache) = self.watched(gvk, namespace) {
             return Ok(Some(cache));
         }
         let discovery = self.discover(REDISCOVER_AFTER).await?;
         let Some(served) = discovery.find(&gvk.group, &gvk.version, &gvk.kind) else { return Ok(None) };
-        Ok(Some(self.watches.lock().entry(gvk.clone()).or_insert_with(|| self.start(&served.resource)).cache.clone()))
+        let mut watches = self.watches.lock();
+        let watches = watches.entry(gvk.clone()).or_default();
+        let covering = watches.covering(namespace);
+        let watch =
+            watches.running.entry(covering.to_owned()).or_insert_with(|| self.start(&served.resource, covering));
+        Ok(Some(watch.cache.clone()))
     }
 
-    pub(crate) fn watched(&self, gvk: &Gvk) -> Option<Arc<Cache<Observed>>> {
-        self.watches.lock().get(gvk).map(|watch| watch.cache.clone())
+    pub(crate) fn watched(&self, gvk: &Gvk, namespace: &str) -> Option<Arc<Cache<Observed>>> {
+        let watches = self.watches.lock();
+        let watches = watches.get(gvk)?;
+        Some(watches.running.get(watches.covering(namespace))?.cache.clone())
     }
 
     /// Stops the watches that hold nothing and that no delivery is using.
     pub fn stop_idle_watches(&self) {
         // An idle cache is held by this map and by its own task.
         let in_use = |watch: &Watch| !watch.cache.is_empty() || Arc::strong_count(&watch.cache) > 2;
-        self.watches.lock().retain(|_, watch| in_use(watch));
+        self.watches.lock().values_mut().for_each(|watches| watches.running.retain(|_, watch| in_use(watch)));
     }
 
-    fn start(&self, resource: &Resource) -> Watch {
+    fn start(&self, resource: &Resource, within: &str) -> Watch {
         let decoded = resource.clone();
         let cache = Arc::new(Cache::decoding(resource.clone(), move |json| Observed::decode(&decoded, json)));
         let (namespace, to_apply, to_observe) =
@@ -169,7 +216,7 @@ impl Objects {
             }
         });
         let (client, running) = (self.client.clone(), cache.clone());
-        let scope = Scope::all().labels(format!("{}=true", label::MANAGED));
+        let scope = Scope::namespace(within).labels(format!("{}=true", label::MANAGED));
         Watch { cache, _task: AbortOnDropHandle::new(tokio::spawn(async move { running.run(&client, &scope).await })) }
     }
 }

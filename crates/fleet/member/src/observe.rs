@@ -92,7 +92,8 @@ impl Member {
     }
 
     fn look_up(&self, delivery: &Delivery, copy: &Delivered) -> Seen {
-        let Some(cache) = self.objects.watched(&copy.gvk()).filter(|cache| cache.is_synced()) else {
+        let Some(cache) = self.objects.watched(&copy.gvk(), &copy.object.namespace).filter(|cache| cache.is_synced())
+        else {
             return Seen::Unwatched;
         };
         match cache.get(&key_in(cache.resource(), &copy.object)) {

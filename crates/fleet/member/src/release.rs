@@ -26,6 +26,13 @@ pub enum Fate {
 impl Member {
     /// Only the hub's word that the template is deleted lets data go, so a Work that anyone else deletes takes none.
     pub(crate) async fn fate(&self, delivery: &Delivery, live: &Observed) -> anyhow::Result<Fate> {
+        match self.look_closely(delivery, live).await {
+            Err(error) if lacks_right(&error) => Ok(Fate::Release("navarch may not list what it holds".into())),
+            fate => fate,
+        }
+    }
+
+    async fn look_closely(&self, delivery: &Delivery, live: &Observed) -> anyhow::Result<Fate> {
         let value = live.value();
         let (object, spares_data) = (ObjectRef::of(&value), delivery.removal != Removal::TemplateDeleted);
         if spares_data && removal::holds_data(&value) {
@@ -67,6 +74,10 @@ impl Member {
         };
         !delivery.preserves && (delivery.intent == Intent::Remove || (delivery.is_placed && !has_template))
     }
+}
+
+pub fn lacks_right(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(navarch_runtime::Error::lacks_right)
 }
 
 /// Takes our bookkeeping off the object, and puts `mark` on it if there is one.

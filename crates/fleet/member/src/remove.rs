@@ -5,11 +5,11 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use navarch_api::observation::{Observation, Outcome};
 use navarch_api::removal::{Released, Removal};
-use navarch_api::{Gvk, ObjectRef};
-use navarch_runtime::{Next, Patch, Precondition};
+use navarch_api::{Gvk, ObjectRef, mask};
+use navarch_runtime::{Error, Next, Patch, Precondition};
 use serde::de::IgnoredAny;
 use tokio::time::Instant;
 
@@ -19,7 +19,7 @@ use crate::delivery::{Delivery, Intent};
 use crate::late_writes::{IN_FLIGHT, POLL, Tombstone};
 use crate::objects::key_in;
 use crate::record::Record;
-use crate::release::{self, Fate};
+use crate::release::{self, Fate, lacks_right};
 
 #[derive(PartialEq)]
 enum Progress {
@@ -35,8 +35,14 @@ impl Member {
         let dropped = record.dropped.iter().map(|(object, version)| (object, version, None));
         let mut is_under_way = false;
         for (object, version, uid) in copies.chain(dropped) {
-            let progress = self.remove(delivery, object, version, uid).await;
-            is_under_way |= progress.with_context(|| format!("cannot remove {object}"))? == Progress::UnderWay;
+            match self.remove(delivery, object, version, uid).await {
+                Err(error) if lacks_right(&error) && uid.is_none() && self.was_always_refused(delivery) => {}
+                Err(error) if lacks_right(&error) && self.is_off_limits(object) => {
+                    let message = format!("{object} stays in {}, where navarch may no longer delete it", self.name);
+                    self.context.events.warn(delivery.subject.clone(), "LeftBehind", message);
+                }
+                progress => is_under_way |= progress.map_err(|error| failure(object, error))? == Progress::UnderWay,
+            }
         }
         let is_leaving = self.leaving.load(Ordering::SeqCst);
         if is_under_way && !is_leaving {
@@ -53,6 +59,17 @@ impl Member {
         Ok(next)
     }
 
+    /// Otherwise a right has been lost by accident, and the removal waits for it.
+    fn is_off_limits(&self, object: &ObjectRef) -> bool {
+        self.limit.lock().as_ref().is_some_and(|limit| !limit.namespaces.contains(&object.namespace))
+    }
+
+    /// Whether the member has never been seen to hold any object of it.
+    fn was_always_refused(&self, delivery: &Delivery) -> bool {
+        let observation = self.context.deliveries.observation(&delivery.key.name);
+        observation.objects.is_empty() && !observation.outcome.as_ref().is_some_and(Outcome::is_applied)
+    }
+
     fn awaits_late_write(&self, delivery: &Delivery, record: &Record) -> bool {
         let mut unknown = record.copies.iter().filter_map(|copy| copy.outcome_unknown);
         let is_inherited = self.inherited_removals.lock().contains(&delivery.uid);
@@ -62,7 +79,7 @@ impl Member {
     /// Removes the objects that earlier generations of the delivery held and this one does not.
     pub(crate) async fn remove_dropped(&self, delivery: &Delivery, record: &mut Record) -> anyhow::Result<Next> {
         while let Some((object, version)) = record.dropped.last() {
-            self.remove(delivery, object, version, None).await.with_context(|| format!("cannot remove {object}"))?;
+            self.remove(delivery, object, version, None).await.map_err(|error| failure(object, error))?;
             record.dropped.pop();
         }
         Ok(Next::Done)
@@ -78,8 +95,11 @@ impl Member {
         if object.name.is_empty() {
             return Ok(Progress::Done);
         }
-        let Some(gvk) = self.served_version(&object.group_kind().at(version)).await? else { return Ok(Progress::Done) };
-        let cache = self.objects.watch(&gvk).await?.context("the cluster no longer serves its kind")?;
+        let Some(gvk) = self.served_version(&object.group_kind().at(version), &object.namespace).await? else {
+            return Ok(Progress::Done);
+        };
+        let cache =
+            self.objects.watch(&gvk, &object.namespace).await?.context("the cluster no longer serves its kind")?;
         let (resource, key) = (cache.resource(), key_in(cache.resource(), object));
         let Some(live) = self.read(&cache, &key).await?.filter(|live| is_ours(delivery, live, written_uid)) else {
             if let (Some(id), Intent::Remove, false) = (&delivery.id, delivery.intent, delivery.preserves) {
@@ -120,8 +140,8 @@ impl Member {
     }
 
     /// A version in which the member would show an object of the kind. `None` if no such object can exist there.
-    async fn served_version(&self, gvk: &Gvk) -> anyhow::Result<Option<Gvk>> {
-        if self.objects.watched(gvk).is_some_and(|cache| cache.is_synced()) {
+    async fn served_version(&self, gvk: &Gvk, namespace: &str) -> anyhow::Result<Option<Gvk>> {
+        if self.objects.watched(gvk, namespace).is_some_and(|cache| cache.is_synced()) {
             return Ok(Some(gvk.clone()));
         }
         // A server that is still starting does not list its custom kinds yet.
@@ -132,4 +152,14 @@ impl Member {
         ensure!(served.is_some() || !silent, "API group {} of the cluster does not answer", gvk.group);
         Ok(served.map(|served| Gvk { version: served.resource.version.to_string(), ..gvk.clone() }))
     }
+}
+
+fn failure(object: &ObjectRef, error: anyhow::Error) -> anyhow::Error {
+    let error = match error.downcast_ref() {
+        Some(refusal @ Error::Refused { .. }) if object.is("", "Secret") => {
+            anyhow!(mask::refusal(&refusal.to_string()))
+        }
+        _ => error,
+    };
+    error.context(format!("cannot remove {object}"))
 }

@@ -1,7 +1,7 @@
 //! What stays in a member when a StatefulSet leaves it: the claims that it has made, and what it needs if it stays too.
 
 use navarch_api::keys::{annotation, label};
-use navarch_api::removal::{Released, Removal, holds_data};
+use navarch_api::removal::{Released, Removal, holds_data, may_serve_stateful_set};
 use navarch_api::{Key, ObjectRef};
 use navarch_runtime::{Error, Patch, Resource, Scope, aside};
 use serde::de::IgnoredAny;
@@ -38,10 +38,10 @@ impl Member {
 
     /// The StatefulSet that is released, or about to be, and whose pods cannot run without the object.
     pub(crate) async fn released_user_of(&self, object: &ObjectRef) -> anyhow::Result<Option<ObjectRef>> {
-        if !["ConfigMap", "Secret", "ServiceAccount", "Service"].iter().any(|kind| object.is("", kind)) {
+        if !may_serve_stateful_set(object) {
             return Ok(None);
         }
-        for listed in list(&self.client, &Resource::STATEFUL_SETS, &Scope::namespace(&object.namespace)).await? {
+        for listed in self.visible(&Resource::STATEFUL_SETS, &object.namespace).await? {
             let delivery = listed.annotation(annotation::WORK_NAME).and_then(|it| self.context.deliveries.get(it));
             let is_leaving =
                 delivery.is_some_and(|it| it.intent == Intent::Remove && it.removal != Removal::TemplateDeleted);
@@ -65,7 +65,7 @@ impl Member {
         let Some(templates) = templates.filter(|_| object.is("apps", "StatefulSet")) else { return Ok(Vec::new()) };
         let names = templates.iter().filter_map(|template| template["metadata"]["name"].as_str());
         let prefixes = Vec::from_iter(names.map(|name| format!("{name}-{}-", object.name)));
-        let mut claims = list(&self.client, &CLAIMS, &Scope::namespace(&object.namespace)).await?;
+        let mut claims = self.visible(&CLAIMS, &object.namespace).await?;
         claims.retain(|it| {
             prefixes
                 .iter()
@@ -73,6 +73,14 @@ impl Member {
                 .any(|ordinal| ordinal.parse::<u32>().is_ok())
         });
         Ok(claims)
+    }
+
+    /// What we may not list, we have neither delivered nor marked.
+    async fn visible(&self, resource: &Resource, namespace: &str) -> Result<Vec<Listed>, Error> {
+        match list(&self.client, resource, &Scope::namespace(namespace)).await {
+            Err(error) if error.lacks_right() => Ok(Vec::new()),
+            listed => listed,
+        }
     }
 
     async fn mark_claim(&self, claim: &Listed, mark: Option<Released>) -> Result<(), Error> {

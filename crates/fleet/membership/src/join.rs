@@ -7,11 +7,12 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use navarch_api::cluster::{Cluster, ClusterSpec, ClusterSyncMode, LocalSecretReference};
+use navarch_api::cluster::{Cluster, ClusterSpec, ClusterSyncMode, LimitedAccess, LocalSecretReference};
+use navarch_api::keys::annotation::ACCESS;
 use navarch_api::keys::{self, secret};
 use navarch_api::{Labels, ObjectMeta, defaults, kinds, names, validate};
 use navarch_runtime::wait::{self, Progress};
-use navarch_runtime::{Client, Key, Patch, Resource, Scope, TokenAccess};
+use navarch_runtime::{Client, Key, Patch, Precondition, Resource, Scope, TokenAccess};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
@@ -35,6 +36,8 @@ pub struct JoinOptions {
     pub zones: Vec<String>,
     /// How long each token lasts. The hub renews them.
     pub token_lifetime: Duration,
+    /// What the hub may do in the member. `None` is for what it could before, or else everything.
+    pub access: Option<LimitedAccess>,
     /// Check everything, and write nothing.
     pub dry_run: bool,
 }
@@ -49,6 +52,7 @@ impl JoinOptions {
             region: String::new(),
             zones: Vec::new(),
             token_lifetime: account_token::DEFAULT_LIFETIME,
+            access: None,
             dry_run: false,
         }
     }
@@ -71,6 +75,12 @@ pub async fn join(hub: &Client, member: &Member, options: &JoinOptions) -> anyho
         None => Joined::Now,
         Some(existing) => rejoining(existing, &cluster.spec.id, &member.endpoint())?,
     };
+    let chosen = member::hubs_grant(&options.name, &options.namespace).choose(member, options.access.as_ref()).await?;
+    let limit = chosen.or_else(|| LimitedAccess::of(existing.as_ref()?)).filter(|access| !access.is_full());
+    if let Some(limit) = &limit {
+        cluster.metadata.annotations.get_or_insert_default().insert(ACCESS.to_owned(), limit.encode());
+        cluster.spec.impersonator_secret_ref = None;
+    }
     if options.dry_run {
         return Ok(outcome);
     }
@@ -79,12 +89,12 @@ pub async fn join(hub: &Client, member: &Member, options: &JoinOptions) -> anyho
     }
 
     let held = if outcome == Joined::Already { held_tokens(hub, options).await? } else { [None, None] };
-    let credentials = member.grant_hub_access(options, held).await?;
+    let credentials = member.grant_hub_access(options, limit.as_ref(), held).await?;
     objects::ensure_namespace(hub, &options.namespace).await?;
     store(hub, options, &credentials, existing.as_ref()).await?;
     connect(&mut cluster.spec, &credentials.access);
     match existing {
-        Some(existing) => reconnect(hub, &existing, &cluster.spec).await?,
+        Some(existing) => reconnect(hub, &existing, &cluster).await?,
         None => {
             let created = hub.create(&CLUSTERS, "", &cluster).await.context("cannot create the Cluster")?;
             store(hub, options, &credentials, Some(&created)).await?;
@@ -236,7 +246,7 @@ pub fn decode_cluster(json: &str) -> Result<Cluster, serde_json::Error> {
     Ok(cluster)
 }
 
-/// Writes the hub's two Secrets. With an owner, they are deleted together with it.
+/// Writes the hub's Secrets. With an owner, they are deleted together with it.
 async fn store(
     hub: &Client,
     options: &JoinOptions,
@@ -245,14 +255,21 @@ async fn store(
 ) -> anyhow::Result<()> {
     let Credentials { access, impersonator_token } = credentials;
     let data = [
-        json!({secret::TOKEN: STANDARD.encode(&access.token), secret::CA_BUNDLE: STANDARD.encode(&access.ca_bundle)}),
-        json!({secret::TOKEN: STANDARD.encode(impersonator_token)}),
+        Some(
+            json!({secret::TOKEN: STANDARD.encode(&access.token), secret::CA_BUNDLE: STANDARD.encode(&access.ca_bundle)}),
+        ),
+        impersonator_token.as_ref().map(|token| json!({secret::TOKEN: STANDARD.encode(token)})),
     ];
     let owners: Value = owner.into_iter().map(objects::owner_reference).collect();
     let annotations = json!({account_token::LIFETIME_ANNOTATION: account_token::annotation(options.token_lifetime)});
     let metadata = json!({"ownerReferences": owners, "annotations": annotations});
     for (key, data) in secret_keys(options).iter().zip(data) {
-        Object::new(Resource::SECRETS, key, json!({"metadata": metadata, "data": data})).ensure(hub).await?;
+        match data {
+            Some(data) => {
+                Object::new(Resource::SECRETS, key, json!({"metadata": metadata, "data": data})).ensure(hub).await?
+            }
+            None => hub.delete(&Resource::SECRETS, key, Precondition::None).await?,
+        }
     }
     Ok(())
 }
@@ -262,14 +279,15 @@ fn connect(spec: &mut ClusterSpec, access: &TokenAccess) {
     spec.proxy_url = access.proxy_url.clone().unwrap_or_default();
 }
 
-async fn reconnect(hub: &Client, existing: &Cluster, desired: &ClusterSpec) -> anyhow::Result<()> {
+async fn reconnect(hub: &Client, existing: &Cluster, desired: &Cluster) -> anyhow::Result<()> {
     let connection = |spec: &ClusterSpec| {
         let spec = json!(spec);
         let fields = ["apiEndpoint", "secretRef", "impersonatorSecretRef", "insecureSkipTLSVerification", "proxyURL"];
         fields.into_iter().map(|field| (field, spec[field].clone())).collect::<Value>()
     };
-    if connection(&existing.spec) != connection(desired) {
-        let patch = json!({"metadata": {"uid": existing.metadata.uid}, "spec": connection(desired)});
+    let (access, spec) = (desired.annotation(ACCESS), connection(&desired.spec));
+    if connection(&existing.spec) != spec || existing.annotation(ACCESS) != access {
+        let patch = json!({"metadata": {"uid": existing.metadata.uid, "annotations": {ACCESS: access}}, "spec": spec});
         let path = CLUSTERS.path(&Key::cluster(existing.name()));
         hub.patch::<Value>(&path, Patch::Merge, &patch).await.context("cannot update the Cluster")?;
     }

@@ -4,6 +4,7 @@
 
 pub mod account_token;
 mod address;
+pub mod grant;
 mod join;
 pub mod maintenance;
 mod member;

@@ -9,12 +9,14 @@ use anyhow::{Context, bail};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use kube::config::Kubeconfig;
+use navarch_api::cluster::LimitedAccess;
 use navarch_api::keys::{self, label};
 use navarch_runtime::{Client, ConnectError, Key, Precondition, Resource, Scope, TokenAccess};
 use serde_json::{Value, json};
 
 use crate::JoinOptions;
 use crate::account_token::AccountToken;
+use crate::grant::Grant;
 use crate::objects::{self, Object};
 use navarch_runtime::wait::{self, Progress};
 
@@ -29,7 +31,8 @@ pub struct Member {
 /// What the hub keeps to reach a member.
 pub(crate) struct Credentials {
     pub access: TokenAccess,
-    pub impersonator_token: String,
+    /// `None` with limited rights, which whoever can impersonate could pass.
+    pub impersonator_token: Option<String>,
 }
 
 impl Member {
@@ -66,23 +69,20 @@ impl Member {
     pub(crate) async fn grant_hub_access(
         &self,
         options: &JoinOptions,
+        limit: Option<&LimitedAccess>,
         [held, held_impersonator]: [Option<AccountToken>; 2],
     ) -> anyhow::Result<Credentials> {
         let JoinOptions { name, namespace, token_lifetime, .. } = options;
         objects::ensure_namespace(&self.client, namespace).await?;
-        let (account, impersonator) =
-            (Key::new(namespace, account_name(name)), Key::new(namespace, keys::IMPERSONATOR));
-        let everything = json!([
-            {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]},
-            {"nonResourceURLs": ["*"], "verbs": ["get"]},
-        ]);
-        let (role, subject) =
-            (role_name(name), json!({"kind": "ServiceAccount", "namespace": namespace, "name": account.name}));
+        let (grant, impersonator) = (hubs_grant(name, namespace), Key::new(namespace, keys::IMPERSONATOR));
         // The account goes first, since it is what `revoke_hub_access` looks for.
-        let token = self.account(&account, held, *token_lifetime).await?;
-        Object::cluster_role(&role, everything).ensure(&self.client).await?;
-        Object::cluster_role_binding(&role, &role, subject).ensure(&self.client).await?;
-        let impersonator_token = self.account(&impersonator, held_impersonator, *token_lifetime).await?;
+        let token = self.account(&grant.account, held, *token_lifetime).await?;
+        grant.give(self, limit).await?;
+        let impersonator_token = match limit {
+            None => Some(self.account(&impersonator, held_impersonator, *token_lifetime).await?),
+            Some(_) if self.has_account_besides(&grant.account.name, namespace).await? => None,
+            Some(_) => self.delete_account(&impersonator).await.map(|()| None)?,
+        };
 
         let trusted = self.config.root_cert.as_deref().unwrap_or_default();
         let mut access = TokenAccess {
@@ -152,9 +152,7 @@ impl Member {
 
     /// Removes what [`Self::grant_hub_access`] created, except what another registration of this cluster shares.
     pub(crate) async fn revoke_hub_access(&self, name: &str, namespace: &str) -> anyhow::Result<()> {
-        for resource in [Resource::CLUSTER_ROLE_BINDINGS, Resource::CLUSTER_ROLES] {
-            self.delete(&resource, &Key::cluster(role_name(name))).await?;
-        }
+        hubs_grant(name, namespace).revoke(self).await?;
         self.delete_account(&Key::new(namespace, account_name(name))).await?;
 
         if self.has_account_besides(&account_name(name), namespace).await? {
@@ -202,8 +200,13 @@ pub(crate) fn account_name(cluster: &str) -> String {
     format!("{ACCOUNT_PREFIX}{cluster}")
 }
 
-fn role_name(cluster: &str) -> String {
-    format!("karmada-controller-manager:{}", account_name(cluster))
+pub(crate) fn hubs_grant(cluster: &str, namespace: &str) -> Grant {
+    let account = account_name(cluster);
+    Grant {
+        name: format!("karmada-controller-manager:{account}"),
+        upkeep: json!([objects::rule("", &["serviceaccounts/token"], &[&account], &["create"])]),
+        account: Key::new(namespace, account),
+    }
 }
 
 async fn verify(access: &TokenAccess) -> anyhow::Result<()> {

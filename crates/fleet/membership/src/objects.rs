@@ -101,6 +101,10 @@ pub(crate) fn base64_text(value: &Value) -> Option<String> {
     String::from_utf8(STANDARD.decode(value.as_str()?).ok()?).ok()
 }
 
+pub(crate) fn rule(group: &str, resources: &[&str], names: &[&str], verbs: &[&str]) -> Value {
+    json!({"apiGroups": [group], "resources": resources, "resourceNames": names, "verbs": verbs})
+}
+
 /// A `User` or a `Group`, as a binding names it.
 pub fn subject(kind: &str, name: &str) -> Value {
     json!({"apiGroup": Resource::ROLES.group, "kind": kind, "name": name})

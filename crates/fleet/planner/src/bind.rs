@@ -150,7 +150,7 @@ fn set_metadata(binding: &mut Binding, template: &Template, policy: &Policy, new
     let mut changes = MetadataChanges::claiming(Some(policy));
     let id = binding.permanent_id().filter(|id| !id.is_empty()).unwrap_or(new_id);
     changes.labels.insert(binding.id_label(), Some(id.into()));
-    changes.annotations.insert(TEMPLATE_DIGEST, Some(template.stored_digest()));
+    changes.annotations.insert(TEMPLATE_DIGEST, Some(template.mark(template.digest)));
     changes.annotations.insert(STRICT_SPREAD, is_on(&policy.metadata, STRICT_SPREAD).then(|| "true".into()));
     changes.annotations.insert(FAILBACK_AFTER, policy.annotation(FAILBACK_AFTER).map(Into::into));
     if Tolerance::of(binding, template) != Tolerance::Claim {

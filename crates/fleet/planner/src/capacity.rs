@@ -19,7 +19,7 @@ use navarch_api::ResourceList;
 use navarch_api::cluster::{Cluster, NodeCapacity, QuotaRoom, ResourceSummary};
 use serde::Serialize;
 
-pub(crate) use self::demand::Demand;
+pub(crate) use self::demand::{Demand, matching_nodes};
 pub use self::facts::{NodeFacts, PodFacts};
 use self::nodes::Nodes;
 pub use self::quotas::{QuotaFacts, quota_room};

@@ -17,7 +17,7 @@ use crate::allowed::AllowedClusters;
 use crate::bind::add_finalizer;
 use crate::index::{Dirty, Index};
 use crate::pass::{Needs, Pass};
-use crate::plan::{place, plan, work_key};
+use crate::plan::{place_stored, plan, work_key};
 use crate::reschedule::shares;
 use crate::stored::{StoredTemplate, StoredWork};
 use crate::tolerance::Tolerance;
@@ -77,7 +77,7 @@ impl DryRun {
         let allowed = namespace.map_or(&anywhere, |namespace| &namespace.allowed);
         let mut codes = binding.status.aggregated_status.iter().filter_map(|item| item.reason);
         let is_undeliverable = codes.any(|code| code.is_undeliverable());
-        let placement = place(&self.index, binding.clone(), Some(binding), allowed, is_undeliverable, false, self.now);
+        let placement = place_stored(&self.index, binding, allowed, is_undeliverable, self.now);
         self.store_binding(&placement.binding);
         placement
     }

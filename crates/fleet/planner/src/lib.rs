@@ -17,6 +17,7 @@
 //! have observed. [`summarize`] is the members' side: it turns nodes and pods into the capacity that step 4 reads.
 
 mod action;
+pub mod affected;
 mod affinity;
 mod allowed;
 pub mod annotation;
@@ -26,12 +27,12 @@ pub mod brake;
 mod capacity;
 mod claim;
 mod dependency;
+mod digest_key;
 mod dry_run;
 mod fleet;
 mod hub_choices;
 mod index;
 mod json;
-mod mask;
 mod overrides;
 mod pass;
 mod plan;
@@ -44,6 +45,7 @@ mod render;
 mod reschedule;
 pub mod rollout;
 mod schedule;
+mod secret_copies;
 mod selector;
 mod skips;
 mod stamp;
@@ -76,7 +78,6 @@ pub use crate::dry_run::DryRun;
 pub use crate::fleet::Fleet;
 pub use crate::hub_choices::forget_hub_choices;
 pub use crate::index::{Dirty, Index, NotSynced, TrackedWork, Urgency};
-pub use crate::mask::{mask, mask_pair};
 pub use crate::overrides::{AppliedRule, Cause, OverrideError, Overrides, RuleRef, TraceStep, Warning, WarningKind};
 pub use crate::pass::{Document, Existence, Need, Needs, Pass};
 pub use crate::plan::{

@@ -6,8 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
+use aws_lc_rs::hmac;
 use navarch_api::config::DependentObjectReference;
-use navarch_api::interpretation::{Answer, Division, Question, RuleError, Shape};
+use navarch_api::interpretation::{Answer, Division, PodSet, Question, RuleError, Shape};
 use navarch_api::{Digest, Key, ObjectRef};
 use serde_json::Value;
 
@@ -147,10 +148,11 @@ impl Pass {
         self.listed_policies.contains(namespace)
     }
 
-    /// A UUID that is the same for the same `purpose` throughout the pass.
+    /// A UUID that is the same for the same `purpose` throughout the pass, and says nothing of those for others.
     pub(crate) fn new_id(&self, purpose: &str) -> String {
-        let digest = Digest::of_bytes(&[&self.seed.to_le_bytes()[..], purpose.as_bytes()].concat());
-        uuid::Builder::from_random_bytes(digest.to_bytes()).into_uuid().to_string()
+        let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &self.seed.to_le_bytes()), purpose.as_bytes());
+        let bytes = *tag.as_ref().first_chunk().expect("SHA-256 has 32 bytes");
+        uuid::Builder::from_random_bytes(bytes).into_uuid().to_string()
     }
 
     pub(crate) fn lookup(&self, object: &ObjectRef) -> Result<&Existence, Needs> {
@@ -168,6 +170,13 @@ impl Pass {
         self.ask(object, Question::Replicas, |answer| match answer {
             Answer::Replicas(count) => Some(*count),
             _ => None,
+        })
+    }
+
+    pub(crate) fn pods(&self, manifest: &Document) -> Answered<&[PodSet]> {
+        self.ask(manifest, Question::Pods, |answer| match answer {
+            Answer::Pods(sets) => sets.as_slice(),
+            _ => &[],
         })
     }
 

@@ -10,6 +10,7 @@ mod copies;
 mod deletion;
 mod delivery;
 mod dependencies;
+mod dropped_secrets;
 mod leaving;
 mod manifest;
 mod placement;
@@ -21,6 +22,7 @@ mod scale_down;
 mod snapshot;
 mod staging;
 mod unbound;
+mod usage;
 
 use std::sync::Arc;
 
@@ -32,7 +34,7 @@ use self::binding::Draft;
 pub use self::deletion::{plan_cluster_removal, plan_orphans};
 pub(crate) use self::delivery::is_scaled;
 pub(crate) use self::leaving::{is_workload, policy_of};
-pub(crate) use self::placement::place;
+pub(crate) use self::placement::place_stored;
 pub use self::quotas::{plan_quota, quota_status};
 pub use self::revisions::NewPart;
 pub use self::rollout::{RolloutChange, RolloutPlan, plan_rollout};
@@ -43,7 +45,6 @@ use crate::action::{BindingChange, Plan, Then};
 use crate::bind::{is_own, only_follows_edit};
 use crate::index::Index;
 use crate::pass::{Needs, Pass};
-use crate::reason::Reason;
 
 /// Plans the next step for a template. Carry the plan out, and call this again while [`Pass::advance`] says so.
 pub fn plan(index: &Index, template: &ObjectRef, pass: &Pass, now: Timestamp) -> Result<Plan, Needs> {
@@ -78,9 +79,8 @@ pub fn plan(index: &Index, template: &ObjectRef, pass: &Pass, now: Timestamp) ->
     let trimmed_declaration = dependencies::declare(&snapshot, &mut draft, &mut plan)?;
 
     // 5. The scheduler chooses its clusters, with failover, failback, quota and the brake.
-    let Draft { binding, stored, hold } = draft;
-    let placement = placement::schedule(&snapshot, binding, stored, hold.is_some(), &mut plan);
-    let hold = hold.or_else(|| placement.decision.withheld.clone().map(|it| Reason::QuotaExceeded(Box::new(it))));
+    let stored = draft.stored;
+    let (placement, hold) = placement::schedule(&snapshot, draft, &mut plan)?;
     if let Some(explanation) = &mut plan.explanation {
         explanation.hold.clone_from(&hold);
     }

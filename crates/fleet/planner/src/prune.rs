@@ -2,9 +2,11 @@
 //!
 //! Pruning is idempotent, goes by group and kind, and accepts any JSON value.
 
+use navarch_api::keys::annotation::DIGEST_KEY;
 use serde_json::Value;
 
 use crate::json::{remove, text};
+use crate::secret_copies;
 
 const HUB_METADATA: [&str; 10] = [
     "creationTimestamp",
@@ -31,10 +33,7 @@ pub fn prune(manifest: &mut Value) {
         ("batch", "Job") => job(manifest),
         ("", "Service") => service(manifest),
         ("", "ServiceAccount") => service_account(manifest),
-        ("", "Secret") if manifest["type"] == "kubernetes.io/service-account-token" => {
-            remove(manifest, &[], &["data"]);
-            remove_annotations(manifest, &["kubernetes.io/service-account.uid"]);
-        }
+        ("", "Secret") => secret(manifest),
         ("", "PersistentVolumeClaim") => remove_annotations(manifest, &["volume.kubernetes.io/selected-node"]),
         _ => {}
     }
@@ -53,6 +52,15 @@ fn job(manifest: &mut Value) {
         remove(manifest, &["spec", "selector", "matchLabels"], &UID);
         remove(manifest, &POD_LABELS, &UID);
         remove(manifest, &POD_LABELS, &["job-name", "batch.kubernetes.io/job-name"]);
+    }
+}
+
+fn secret(manifest: &mut Value) {
+    secret_copies::withhold(manifest);
+    remove_annotations(manifest, &[DIGEST_KEY]);
+    if manifest["type"] == "kubernetes.io/service-account-token" {
+        remove(manifest, &[], &["data"]);
+        remove_annotations(manifest, &["kubernetes.io/service-account.uid"]);
     }
 }
 

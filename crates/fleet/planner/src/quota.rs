@@ -2,16 +2,30 @@
 //!
 //! Only growth is ever refused, so a quota that is lowered below what runs takes nothing away.
 
-use navarch_api::binding::BindingSpec;
+use navarch_api::binding::{Binding, BindingSpec};
+use navarch_api::keys::annotation::QUOTA_USAGE;
 use navarch_api::quota::Quota;
 use navarch_api::{Quantity, ResourceList};
 use serde::Serialize;
+
+use crate::MetadataChanges;
 
 /// A namespace's quotas, and what its other bindings use.
 #[derive(Clone, Debug, Default)]
 pub struct Allowance {
     limits: Vec<(String, ResourceList)>,
     others: ResourceList,
+}
+
+/// What the scheduler must keep one binding within.
+#[derive(Clone, Copy)]
+pub struct Budget<'a> {
+    pub allowance: &'a Allowance,
+    /// What the binding counts for so far, and the spec with which it does.
+    pub allowed: &'a ResourceList,
+    pub stored: Option<&'a BindingSpec>,
+    /// What it would count for with another spec.
+    pub usage: &'a dyn Fn(&BindingSpec) -> ResourceList,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
@@ -47,12 +61,29 @@ impl Allowance {
     }
 }
 
-/// The requests of a binding's placed replicas, or of its components in each of its clusters.
+/// What a binding counts for. One that has not been planned since its namespace got a quota has only an estimate.
+pub fn counted(binding: &Binding) -> ResourceList {
+    recorded_usage(binding).unwrap_or_else(|| usage(&binding.spec))
+}
+
+pub(crate) fn recorded_usage(binding: &Binding) -> Option<ResourceList> {
+    serde_json::from_str(binding.annotation(QUOTA_USAGE)?.strip_prefix("v1:")?).ok()
+}
+
+/// `None` is for a namespace without quotas. What runs no pods needs no record either.
+pub(crate) fn record_usage(binding: &mut Binding, counted: Option<&ResourceList>) {
+    let counted = counted.filter(|counted| !counted.is_empty() || !usage(&binding.spec).is_empty());
+    let record = counted.map(|counted| format!("v1:{}", serde_json::json!(counted)));
+    MetadataChanges { annotations: [(QUOTA_USAGE, record)].into(), labels: [].into() }.apply_to(&mut binding.metadata);
+}
+
+pub(crate) fn times(requests: &ResourceList, count: i64) -> ResourceList {
+    let positive = requests.iter().filter(|(_, amount)| count > 0 && !amount.is_negative());
+    positive.map(|(name, amount)| (name.clone(), *amount * count)).collect()
+}
+
+/// The requests of a binding's placed replicas, or of its components in each of its clusters, before any override.
 pub fn usage(spec: &BindingSpec) -> ResourceList {
-    let times = |requests: &ResourceList, count: i64| {
-        let positive = requests.iter().filter(|(_, amount)| count > 0 && !amount.is_negative());
-        positive.map(|(name, amount)| (name.clone(), *amount * count)).collect()
-    };
     if spec.components.is_empty() {
         let replicas = spec.clusters.iter().map(|target| i64::from(target.replicas.max(0))).sum();
         return total(spec.replica_requirements.iter().map(|needs| times(&needs.resource_request, replicas)));

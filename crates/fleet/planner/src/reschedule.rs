@@ -30,7 +30,7 @@ pub(crate) use self::record::Record;
 pub use self::state::hand_over_state;
 pub use self::wait::{Move, Wait};
 use crate::annotation::{FAILBACK_AFTER, MOVES};
-use crate::quota::{Allowance, Exceeded, usage};
+use crate::quota::{Budget, Exceeded};
 use crate::{Failure, Fleet, Outcome, Request, Schedule, Share, Trigger, Verdict, schedule};
 
 /// What is known of a binding beyond its [`Request`].
@@ -46,8 +46,8 @@ pub struct Observed<'a> {
     pub is_needed_in: &'a dyn Fn(&str) -> bool,
     /// Whether a cluster's copy is given no replicas, as by an override. It is healthy, and serves nothing.
     pub is_idle_in: &'a dyn Fn(&str) -> bool,
-    /// The namespace's quotas, if it has any, and the spec that is counted against them so far.
-    pub quota: Option<(&'a Allowance, Option<&'a BindingSpec>)>,
+    /// `None` if the namespace has no quota.
+    pub quota: Option<Budget<'a>>,
 }
 
 /// What to do with a binding now.
@@ -110,13 +110,17 @@ fn within_quota(request: &Request, observed: &Observed) -> Decision {
         true => Rescheduler::new(request, observed).run(unmoved),
         false => plain(request, unmoved),
     };
-    let Some((allowance, counted)) = observed.quota else { return decision };
-    let before = counted.map(usage).unwrap_or_default();
+    let Some(Budget { allowance, allowed, stored, usage }) = observed.quota else { return decision };
     let after = usage(&BindingSpec { clusters: decision.schedule.clusters.clone(), ..request.binding.spec.clone() });
-    let Err(exceeded) = allowance.admit(&before, &after) else { return decision };
-    let mut refused = plain(request, Schedule::keeping(request, Outcome::Failed(Failure::Quota(exceeded))));
-    refused.withheld = allowance.admit(&before, &usage(&request.binding.spec)).err();
-    if let Some(counted) = counted.filter(|_| refused.withheld.is_some()) {
+    let Err(exceeded) = allowance.admit(allowed, &after) else { return decision };
+    // Clusters that someone else chooses are not the scheduler's to refuse, but they get nothing.
+    let outcome = match decision.schedule.outcome {
+        skipped @ Outcome::Skipped(_) => skipped,
+        _ => Outcome::Failed(Failure::Quota(exceeded)),
+    };
+    let mut refused = plain(request, Schedule::keeping(request, outcome));
+    refused.withheld = allowance.admit(allowed, &usage(&request.binding.spec)).err();
+    if let Some(counted) = stored.filter(|_| refused.withheld.is_some()) {
         let spec = &mut refused.basis.insert(request.binding.clone()).spec;
         (spec.replica_requirements, spec.components) =
             (counted.replica_requirements.clone(), counted.components.clone());

@@ -1,6 +1,7 @@
 //! Matches a policy's resource selectors against an object, and says which part missed.
 
 use navarch_api::Labels;
+use navarch_api::overrides::Override;
 use navarch_api::policy::ResourceSelector;
 use serde::Serialize;
 use serde_json::Value;
@@ -33,6 +34,8 @@ pub enum SelectorMiss {
     Name { wanted: String, found: String },
     #[error("it selects the labels {wanted}, which the object does not have")]
     Labels { wanted: String },
+    #[error("the Secret is Helm's record of a release, which is selected only by its name")]
+    HelmRelease,
     #[error("it matches, but is being deleted")]
     Terminating,
 }
@@ -109,11 +112,22 @@ impl<'a> Subject<'a> {
         }
         if !self.has_identity(selector) {
             misses.push(match &selector.label_selector {
+                _ if selector.name.is_empty() && self.is_helm_release() => SelectorMiss::HelmRelease,
                 Some(labels) if selector.name.is_empty() => SelectorMiss::Labels { wanted: labels.to_string() },
                 _ => SelectorMiss::Name { wanted: selector.name.clone(), found: self.name.into() },
             });
         }
         misses
+    }
+
+    /// Whether a policy without selectors applies to the object.
+    pub(crate) fn is_reached_by(&self, policy: &Override) -> bool {
+        self.is_in(policy.namespace()) && policy.reaches(self.group, self.kind)
+    }
+
+    /// It holds the whole release, with its values and every Secret, whichever clusters those are meant for.
+    fn is_helm_release(&self) -> bool {
+        (self.group, self.kind) == ("", "Secret") && self.name.starts_with("sh.helm.release.v1.")
     }
 
     fn has_api_version(&self, selector: &ResourceSelector) -> bool {
@@ -127,6 +141,9 @@ impl<'a> Subject<'a> {
     fn has_identity(&self, selector: &ResourceSelector) -> bool {
         if !selector.name.is_empty() {
             return selector.name == self.name;
+        }
+        if self.is_helm_release() {
+            return false;
         }
         selector.label_selector.as_ref().is_none_or(|wanted| match self.labels {
             SubjectLabels::Typed(labels) => wanted.matches(labels),

@@ -7,9 +7,12 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use navarch_api::binding::{AggregatedStatusItem, Binding, BindingStatus, ReasonCode};
+use navarch_api::cluster::ClusterSyncMode;
 use navarch_api::condition::{self, Condition};
+use navarch_api::keys::annotation::REGISTRATION;
 use navarch_api::keys::condition::{FULLY_APPLIED, SCHEDULED};
 use navarch_api::keys::reason;
+use navarch_api::mask::WITHHELD;
 use navarch_api::observation::Outcome;
 use navarch_api::work::ResourceHealth;
 
@@ -76,12 +79,21 @@ fn items(index: &Index, binding: &Binding, counts: impl Fn(&Reason) -> bool) -> 
     let mut works: BTreeMap<&str, _> = progress.clusters.iter().map(|(cluster, _)| (cluster.as_str(), None)).collect();
     works.extend(index.works_of(&binding.key()).filter(|work| !work.terminating).map(|it| (it.cluster(), Some(it))));
     let describe = |(cluster, work)| {
-        item(cluster, work, progress.reason_in(cluster).filter(|reason| counts(reason)), index.is_ready(cluster))
+        let reason = progress.reason_in(cluster).filter(|reason| counts(reason));
+        let may_quote = binding.spec.resource.kind == "Secret" && has_foreign_agent(index, cluster);
+        item(cluster, work, reason, index.is_ready(cluster), may_quote)
     };
     Some(works.into_iter().map(describe).collect())
 }
 
-fn item(cluster: &str, work: Option<&TrackedWork>, reason: Option<&Reason>, is_ready: bool) -> AggregatedStatusItem {
+/// `may_quote` says that the cluster's words could hold a Secret's content.
+fn item(
+    cluster: &str,
+    work: Option<&TrackedWork>,
+    reason: Option<&Reason>,
+    is_ready: bool,
+    may_quote: bool,
+) -> AggregatedStatusItem {
     let observation = work.map(TrackedWork::observation).unwrap_or_default();
     let is_applied = observation.outcome.as_ref().is_some_and(Outcome::is_applied);
     // A cluster that a rollout keeps on an earlier revision has what it should, and its health is its own.
@@ -92,6 +104,7 @@ fn item(cluster: &str, work: Option<&TrackedWork>, reason: Option<&Reason>, is_r
     };
     let problem = match (blocker, refusal, reason) {
         (Some(reason), ..) | (None, None, Some(reason)) => Some((reason.code(), reason.to_string())),
+        (None, Some(_), _) if may_quote => Some((ReasonCode::ApplyFailed, WITHHELD.to_owned())),
         (None, Some(refusal), _) => Some((ReasonCode::ApplyFailed, refusal.clone())),
         _ if is_applied => None,
         _ if work.is_some_and(|work| work.suspended) => Some((ReasonCode::Suspended, SUSPENDED.to_owned())),
@@ -109,6 +122,12 @@ fn item(cluster: &str, work: Option<&TrackedWork>, reason: Option<&Reason>, is_r
         reason: code,
         health: Some(health.unwrap_or(ResourceHealth::Unknown)),
     }
+}
+
+/// navarch's own members and agents mask what they report of a Secret. Karmada's agent does not.
+fn has_foreign_agent(index: &Index, cluster: &str) -> bool {
+    let cluster = index.fleet().get(cluster);
+    cluster.is_some_and(|it| it.spec.sync_mode == ClusterSyncMode::Pull && it.annotation(REGISTRATION).is_none())
 }
 
 fn fully_applied(items: &[AggregatedStatusItem]) -> Condition {

@@ -11,7 +11,8 @@ use crate::annotation::{AWAITING_CHANGE, TEMPLATE_DIGEST};
 use crate::json::{entries, owned, text};
 use crate::prune::DEPLOYMENT_REVISIONS;
 
-const KEPT_ANNOTATIONS: [&str; 5] = [
+const KEPT_ANNOTATIONS: [&str; 6] = [
+    annotation::DIGEST_KEY,
     annotation::POLICY_NAMESPACE,
     annotation::POLICY_NAME,
     annotation::CLUSTER_POLICY_NAME,
@@ -31,7 +32,7 @@ pub struct Template {
     pub resource_version: u64,
     pub generation: i64,
     pub labels: Labels,
-    /// Only the claim, the conflict resolution and [`AWAITING_CHANGE`].
+    /// Only the claim, the conflict resolution, the key of its digest and [`AWAITING_CHANGE`].
     pub annotations: Labels,
     /// Changes when a user changes the object, and not when the hub or navarch does.
     pub digest: Digest,
@@ -56,10 +57,10 @@ impl Template {
 
     /// Whether the binding was made from the template as it is now.
     pub fn is_bound_in(&self, binding: &Binding) -> bool {
-        binding.annotation(TEMPLATE_DIGEST) == Some(&self.stored_digest())
+        binding.annotation(TEMPLATE_DIGEST).is_some_and(|mark| self.is_marked_by(mark, self.digest))
     }
 
-    /// The digest as annotations store it, behind the version of its definition.
+    /// The digest as its own annotations store it, behind the version of its definition.
     pub(crate) fn stored_digest(&self) -> String {
         format!("v1:{}", self.digest)
     }
@@ -71,7 +72,7 @@ fn digest(object: &Value) -> Digest {
         .filter(|(key, _)| !key.contains(".karmada.io") || *key == label::SKIP_AUTO_PROPAGATION)
         .collect();
     let annotations: BTreeMap<_, _> = entries(&metadata["annotations"])
-        .filter(|(key, _)| !key.contains(".karmada.io") && *key != AWAITING_CHANGE)
+        .filter(|(key, _)| !key.contains(".karmada.io") && ![AWAITING_CHANGE, annotation::DIGEST_KEY].contains(key))
         .filter(|(key, _)| !DEPLOYMENT_REVISIONS.contains(key))
         .collect();
     // Some lists leave the type fields out of their items, so those cannot count.

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::annotation::{COUNT_BY_RULE_ONLY, INHERITED, INHERITED_PLACEMENT, TEMPLATE_DIGEST, is_on};
 use crate::json::remove;
 use crate::tracking::{is_tracked, withhold_tracking};
-use crate::{Request, Template, record_managed_keys};
+use crate::{Request, Template, record_managed_keys, secret_copies};
 
 /// What follows a template's claim, and so can change without its author.
 const CLAIM_LABELS: [&str; 2] = [label::POLICY_ID, label::CLUSTER_POLICY_ID];
@@ -26,7 +26,7 @@ const CLAIM_ANNOTATIONS: [&str; 4] = [
 /// What a stored manifest may differ in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tolerance {
-    /// It may still have its template's GitOps tracking marks.
+    /// It may still have its template's GitOps tracking marks, and a Secret its harmless copies of itself.
     Tracking,
     /// It may also show an earlier claim and generation of its template, which Karmada does not always pass on.
     Claim,
@@ -36,20 +36,23 @@ impl Tolerance {
     /// [`Self::Claim`] lasts while the template is as it was at the takeover.
     pub fn of(binding: &Binding, template: &Template) -> Self {
         match binding.annotation(INHERITED) {
-            Some(mark) if mark == inherited_mark(template) => Self::Claim,
+            Some(mark) if template.is_marked_by(mark, inherited_state(template)) => Self::Claim,
             _ => Self::Tracking,
         }
     }
 
     /// Whether there can be any such difference, which spares a look at the stored manifest.
     pub fn matters(self, template: &Value) -> bool {
-        self == Self::Claim || is_tracked(template)
+        self == Self::Claim || is_tracked(template) || secret_copies::has_any(template)
     }
 
     /// Whether `stored` can stand in for `wanted`. Both are stamped.
     pub fn allows(self, stored: &Value, wanted: &Value, template: &Value) -> bool {
         let (mut stored, mut wanted) = (stored.clone(), wanted.clone());
         withhold_tracking(&mut stored, template);
+        if secret_copies::are_harmless(&stored) {
+            secret_copies::withhold(&mut stored);
+        }
         for manifest in [&mut stored, &mut wanted] {
             if self == Self::Claim {
                 remove(manifest, &["metadata", "labels"], &CLAIM_LABELS);
@@ -70,12 +73,13 @@ pub fn shows_claim(manifest: &Value, template: &Template) -> bool {
 
 /// The annotation that gives a binding's Works [`Tolerance::Claim`].
 pub fn inherited(template: &Template) -> (&'static str, String) {
-    (INHERITED, inherited_mark(template))
+    (INHERITED, template.mark(inherited_state(template)))
 }
 
 /// The annotation that says which state of its template a binding was made from. `None` is some earlier one.
 pub fn bound_from(template: Option<&Template>) -> (&'static str, String) {
-    (TEMPLATE_DIGEST, template.cloned().unwrap_or_default().stored_digest())
+    let template = template.cloned().unwrap_or_default();
+    (TEMPLATE_DIGEST, template.mark(template.digest))
 }
 
 /// The annotation that keeps a binding in its clusters until they, its replicas or the fleet's description change.
@@ -101,7 +105,7 @@ pub fn counts_by_rule_only(binding: &Binding) -> bool {
     is_on(&binding.metadata, COUNT_BY_RULE_ONLY)
 }
 
-fn inherited_mark(template: &Template) -> String {
+pub(crate) fn inherited_state(template: &Template) -> Digest {
     let claim = CLAIM_LABELS.map(|key| template.labels.get(key));
-    format!("v1:{}", Digest::of(&json!([template.stored_digest(), template.generation, claim])))
+    Digest::of(&json!([template.stored_digest(), template.generation, claim]))
 }

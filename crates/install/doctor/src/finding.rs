@@ -13,6 +13,7 @@ pub enum Check {
     Crds,
     ApiService,
     Webhooks,
+    Policies,
     Leader,
     Watches,
     Certificates,
@@ -26,7 +27,7 @@ pub enum Outcome {
     Ok,
     /// The check could not be made from here, or with the caller's rights.
     Skipped,
-    /// It works now, and will not for long.
+    /// It works now, but will not for long, or someone should look it over.
     Warning,
     Failed,
 }
@@ -50,6 +51,7 @@ impl Check {
             Self::Crds => "CRDs",
             Self::ApiService => "APIService",
             Self::Webhooks => "webhooks",
+            Self::Policies => "policies",
             Self::Leader => "leader",
             Self::Watches => "watches",
             Self::Certificates => "certificates",

@@ -7,6 +7,7 @@ mod certificates;
 mod finding;
 mod hub;
 mod members;
+mod policies;
 mod watches;
 
 use std::time::Duration;
@@ -31,14 +32,17 @@ pub async fn examine(hub: &Client, own_certificate: Option<&str>, now: Timestamp
             return findings;
         }
     }
-    let (cluster_api, webhooks, leader, watches, certificates, members) = tokio::join!(
+    let (cluster_api, webhooks, leader, watches, certificates, policies, members) = tokio::join!(
         hub::cluster_api(hub),
         hub::webhooks(hub),
         hub::leader(hub),
         watches::of_hub(hub),
         certificates::of_hub(hub, now),
+        policies::all(hub),
         members::all(hub, now)
     );
-    findings.extend([cluster_api, webhooks, leader, watches].into_iter().chain(certificates).chain(members));
+    findings.extend(
+        [cluster_api, webhooks, leader, watches].into_iter().chain(certificates).chain(policies).chain(members),
+    );
     findings
 }

@@ -6,13 +6,14 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
-use navarch_api::cluster::{Cluster, ClusterSyncMode, LocalSecretReference};
+use navarch_api::cluster::{Cluster, ClusterSyncMode, LimitedAccess, LocalSecretReference};
 use navarch_api::keys::{self, secret};
 use navarch_api::{condition, kinds};
 use navarch_membership::account_token::{self, AccountToken};
+use navarch_membership::grant;
 use navarch_membership::objects::resource;
 use navarch_runtime::{Client, Key, Resource, Scope, TokenAccess};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::certificates::is_overdue;
 use crate::finding::relative;
@@ -20,8 +21,6 @@ use crate::{Check, Finding, Outcome, watches};
 
 const AT_ONCE: usize = 16;
 const MEMBER_TIME_LIMIT: Duration = Duration::from_secs(5);
-const REVIEWS: Resource =
-    Resource::cluster("authorization.k8s.io", "v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews");
 
 pub async fn all(hub: &Client, now: Timestamp) -> Vec<Finding> {
     let clusters: Vec<Cluster> = match hub.list(&resource(&kinds::CLUSTER), &Scope::all()).await {
@@ -35,9 +34,10 @@ pub async fn all(hub: &Client, now: Timestamp) -> Vec<Finding> {
 async fn one(hub: &Client, cluster: &Cluster, now: Timestamp) -> Vec<Finding> {
     let mut findings = vec![reachability(cluster)];
     findings.extend(watches::of_member(cluster));
-    if cluster.spec.sync_mode == ClusterSyncMode::Push {
-        findings.push(rights(hub, cluster, now).await.unwrap_or_else(|finding| finding));
-    }
+    findings.push(match cluster.spec.sync_mode {
+        ClusterSyncMode::Push => rights(hub, cluster, now).await.unwrap_or_else(|finding| finding),
+        ClusterSyncMode::Pull => agents_rights(cluster),
+    });
     findings.into_iter().map(|finding| Finding { cluster: Some(cluster.name().to_owned()), ..finding }).collect()
 }
 
@@ -69,6 +69,18 @@ fn rejoin(cluster: &Cluster) -> String {
     format!("run `navarch join {} --cluster-kubeconfig FILE` again", cluster.name())
 }
 
+/// The hub has no way into a Pull cluster, so its agent asks, and reports the answer.
+fn agents_rights(cluster: &Cluster) -> Finding {
+    match condition::find(&cluster.status.conditions, keys::condition::AUTHORIZED).filter(|_| cluster.is_ready()) {
+        None => Check::Rights.skipped("its agent does not report its rights"),
+        Some(reported) if reported.is_true() => Check::Rights.ok(&reported.message),
+        Some(reported) => Check::Rights.failed(
+            &reported.message,
+            format!("register it again, with a token from `navarch token create --replace-agent {}`", cluster.name()),
+        ),
+    }
+}
+
 /// Asks the member, with the hub's own tokens. The first finding that is not `Ok` ends it.
 async fn rights(hub: &Client, cluster: &Cluster, now: Timestamp) -> Result<Finding, Finding> {
     let failed = |message: &str| Check::Rights.failed(message, rejoin(cluster));
@@ -78,8 +90,8 @@ async fn rights(hub: &Client, cluster: &Cluster, now: Timestamp) -> Result<Findi
     if life.outcome == Outcome::Failed {
         return Err(life);
     }
-    if !review(cluster, &own, &own, "the hub's token").await? {
-        return Err(failed("the hub's account may not do everything there, so some objects cannot be delivered"));
+    if let Some(lack) = review(cluster, &own, &own, "the hub's token").await? {
+        return Err(failed(&format!("the hub's account {lack}")));
     }
     if let Some(reference) = &cluster.spec.impersonator_secret_ref {
         review(cluster, &read_secret(hub, cluster, reference).await?, &own, "the proxy's token").await?;
@@ -95,9 +107,10 @@ async fn read_secret(hub: &Client, cluster: &Cluster, reference: &LocalSecretRef
 }
 
 fn life(cluster: &Cluster, secret: &Value, now: Timestamp) -> Finding {
+    let held = grant::describe(LimitedAccess::of(cluster).as_ref());
     let Some(token) = AccountToken::stored(secret) else {
         let fix = format!("{}, to get one that the hub renews", rejoin(cluster));
-        return Check::Rights.warning("the hub has full rights, with a token that never expires", fix);
+        return Check::Rights.warning(format!("the hub has {held}, with a token that never expires"), fix);
     };
     let end = relative(token.expires, now);
     match account_token::lifetime(secret) {
@@ -106,12 +119,12 @@ fn life(cluster: &Cluster, secret: &Value, now: Timestamp) -> Finding {
             format!("the hub's token expires {end}, and has not been renewed"),
             format!("`kubectl describe cluster {}` says why; or {}", cluster.name(), rejoin(cluster)),
         ),
-        _ => Check::Rights.ok(format!("the hub has full rights, with a token that expires {end}")),
+        _ => Check::Rights.ok(format!("the hub has {held}, with a token that expires {end}")),
     }
 }
 
-/// Whether the token in `secret` may do everything. `own` has the member's certificate authority.
-async fn review(cluster: &Cluster, secret: &Value, own: &Value, token_name: &str) -> Result<bool, Finding> {
+/// What the token in `secret` lacks of the rights that the hub should have. `own` has the member's certificate authority.
+async fn review(cluster: &Cluster, secret: &Value, own: &Value, token_name: &str) -> Result<Option<String>, Finding> {
     let entry = |secret: &Value, name| {
         secret["data"][name].as_str().and_then(|it| STANDARD.decode(it).ok()).unwrap_or_default()
     };
@@ -121,9 +134,8 @@ async fn review(cluster: &Cluster, secret: &Value, own: &Value, token_name: &str
         ..navarch_membership::address(&cluster.spec)
     };
     let member = Client::from_token(&access).map_err(|error| Check::Rights.failed(error, rejoin(cluster)))?;
-    let everything = json!({"spec": {"resourceAttributes": {"group": "*", "resource": "*", "verb": "*"}}});
-    match member.with_timeout(MEMBER_TIME_LIMIT).create::<Value>(&REVIEWS, "", &everything).await {
-        Ok(review) => Ok(review["status"]["allowed"] == true),
+    match grant::lacking(&member.with_timeout(MEMBER_TIME_LIMIT), LimitedAccess::of(cluster).as_ref()).await {
+        Ok(lack) => Ok(lack),
         Err(error) if matches!(error.code(), Some(401 | 403)) => {
             Err(Check::Rights.failed(format!("the member does not accept {token_name}"), rejoin(cluster)))
         }

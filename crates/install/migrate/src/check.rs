@@ -8,9 +8,9 @@ use navarch_hub::hub::API_SERVICE;
 use navarch_inspect::Difference;
 use navarch_planner::Skips;
 use navarch_planner::annotation::COUNT_BY_RULE_ONLY;
-use navarch_runtime::{Client, Key, Resource, Scope};
+use navarch_runtime::{Action, Client, Key, Resource, Scope};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::hub::text;
 use crate::inventory::Inventory;
@@ -104,9 +104,7 @@ async fn platform(hub: &Client) -> anyhow::Result<Vec<Finding>> {
         let message = format!("it is {}; upgrade it to 1.{OLDEST_MINOR} or later first", text(&version["gitVersion"]));
         findings.push(Severity::Blocker.of("The hub's kube-apiserver", message));
     }
-    let everything = json!({"spec": {"resourceAttributes": {"verb": "*", "group": "*", "resource": "*"}}});
-    let review = hub.post::<Value>("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &everything).await;
-    if review.context("cannot ask for your rights")?["status"]["allowed"] != true {
+    if !hub.may(Action::everything_in("")).await.context("cannot ask for your rights")? {
         findings.push(Severity::Blocker.of("Your user", "it lacks full rights on the hub; use the admin's kubeconfig"));
     }
     let services = hub.list::<Value>(&Resource::API_SERVICES, &Scope::all()).await;

@@ -6,15 +6,15 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, bail};
+use navarch_api::keys::annotation;
 use navarch_api::{kinds, rollout};
 use navarch_hub::pods::Beside;
 use navarch_local::{Note, Standalone, shell};
 use navarch_membership::InvalidRequest;
 use navarch_membership::account_token;
 use navarch_membership::objects::resource;
-use navarch_membership::pull::Identity;
-use navarch_runtime::{Client, Key, Resource, Scope};
-use serde_json::Value;
+use navarch_runtime::{Client, Key, Patch, Resource, Scope};
+use serde_json::{Value, json};
 
 use crate::backup::Backup;
 use crate::hub::text;
@@ -64,6 +64,7 @@ pub async fn roll_back(mut hub: Hub, request: Rollback<'_>) -> anyhow::Result<Ro
         note("Stopping navarch");
         let cleanup = stop(&hub, record.progress.place.as_ref(), &request).await?;
         leases::stop_navarch(&client).await?;
+        drop_digest_keys(&client).await?;
         note("Restoring Karmada's Cluster API, webhooks, CRDs and roles");
         for saved in record.replaced.iter().rev().filter(|it| it.name != kinds::CLUSTER.crd_name()) {
             saved.restore(&client).await?;
@@ -99,6 +100,20 @@ async fn stop(hub: &Hub, place: Option<&Place>, request: &Rollback<'_>) -> anyho
     })
 }
 
+/// Karmada would send the annotation on to the members.
+async fn drop_digest_keys(hub: &Client) -> anyhow::Result<()> {
+    let secrets = hub.list::<Value>(&Resource::SECRETS, &Scope::all()).await.context("cannot list the Secrets")?;
+    let patch = json!({"metadata": {"annotations": {annotation::DIGEST_KEY: null}}});
+    for secret in secrets.iter().filter(|it| it["metadata"]["annotations"][annotation::DIGEST_KEY].is_string()) {
+        let key = Key::of(secret);
+        match hub.patch::<Value>(&Resource::SECRETS.path(&key), Patch::Merge, &patch).await {
+            Err(error) if !error.is_not_found() => return Err(error).context(format!("cannot edit Secret {key}")),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
 /// What has come into use since the takeover that only navarch can keep going.
 async fn losses(hub: &Client) -> anyhow::Result<Vec<Finding>> {
     let list = async |resource: Resource| match hub.list::<Value>(&resource, &Scope::all()).await {
@@ -117,7 +132,7 @@ async fn losses(hub: &Client) -> anyhow::Result<Vec<Finding>> {
     for cluster in list(resource(&kinds::CLUSTER)).await? {
         let reference = &cluster["spec"]["secretRef"];
         let key = Key::new(text(&reference["namespace"]), text(&reference["name"]));
-        if cluster["metadata"]["annotations"][Identity::ANNOTATION].is_string() {
+        if cluster["metadata"]["annotations"][annotation::REGISTRATION].is_string() {
             find(&cluster, "navarch's agent cannot work with Karmada, so nothing more would be delivered there");
         } else if !key.name.is_empty() {
             let secret = hub.get::<Value>(&Resource::SECRETS, &key).await;

@@ -8,6 +8,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::User;
 use crate::serving::{Failure, MIB, read_json, reply};
 
 /// Room for an object and its previous version, each as large as an API server accepts.
@@ -39,13 +40,6 @@ pub struct Kind {
     pub group: String,
     pub version: String,
     pub kind: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct User {
-    pub username: String,
-    pub groups: Vec<String>,
 }
 
 /// A webhook's verdict.

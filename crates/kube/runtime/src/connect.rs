@@ -3,6 +3,7 @@
 //! Only a kubeconfig that the user names can run an exec plug-in. [`TokenAccess`], which is what stored credentials
 //! become, has no way to express one.
 
+use std::io::ErrorKind;
 use std::path::Path;
 
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
@@ -45,7 +46,12 @@ pub async fn load_config(path: Option<&Path>, context: Option<&str>) -> Result<C
         }
         Err(error) if path.is_some() => return Err(ConnectError(format!("cannot read {source}: {error}"))),
         Err(error) => {
-            return Config::incluster().map_err(|_| {
+            // A pod's own cluster must never stand in for another one that was asked for.
+            let is_absent = matches!(&error, KubeconfigError::ReadConfig(cause, _) if cause.kind() == ErrorKind::NotFound)
+                || matches!(error, KubeconfigError::FindPath);
+            let is_named = context.is_some() || std::env::var_os("KUBECONFIG").is_some_and(|it| !it.is_empty());
+            let own = (is_absent && !is_named).then(Config::incluster).and_then(Result::ok);
+            return own.ok_or_else(|| {
                 ConnectError(format!("found no kubeconfig ({error}); set KUBECONFIG or pass --kubeconfig"))
             });
         }

@@ -33,6 +33,11 @@ impl Error {
         self.code() == Some(404)
     }
 
+    /// The caller's rights do not cover the request. Admission refuses with the same code, in other words.
+    pub fn lacks_right(&self) -> bool {
+        matches!(self, Self::Refused { code: 403, message, .. } if message.contains(r#"orbidden: User ""#))
+    }
+
     /// The object changed since it was read, or already exists.
     pub fn is_conflict(&self) -> bool {
         self.code() == Some(409)

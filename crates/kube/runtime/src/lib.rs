@@ -4,6 +4,7 @@
 //! This crate knows no kind of navarch's. Every remote call has a timeout, and every loop ends when its future is
 //! dropped.
 
+mod access;
 pub mod admission;
 mod apply;
 mod aside;
@@ -35,6 +36,7 @@ mod together;
 pub mod wait;
 mod watch;
 
+pub use access::{Action, User};
 pub use apply::{Applier, Ensured, ensure};
 pub use aside::aside;
 pub use cache::Cache;

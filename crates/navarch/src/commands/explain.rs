@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use crate::connection::Connection;
 use crate::object::ObjectArgs;
-use crate::output::Output;
+use crate::output::{Output, ShowSecrets};
 use crate::report;
 use crate::skips::SkipFlags;
 
@@ -22,6 +22,9 @@ pub struct Args {
     output: Output,
 
     #[command(flatten)]
+    show: ShowSecrets,
+
+    #[command(flatten)]
     hub: Connection,
 
     #[command(flatten)]
@@ -32,6 +35,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let (kind, name) = args.object.kind_and_name()?;
     let (skips, client) = (args.skips.parse()?, args.hub.client().await?);
     let namespace = args.object.namespace(&client);
-    let explanation = navarch_inspect::explain(&client, &kind, &namespace, &name, &skips, Timestamp::now()).await;
+    let explanation =
+        navarch_inspect::explain(&client, &kind, &namespace, &name, &skips, args.show.secrets(), Timestamp::now())
+            .await;
     report::print(&args.output, &explanation.map_err(report::error)?, &[], report::explanation)
 }

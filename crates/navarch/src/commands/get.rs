@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{anyhow, bail, ensure};
+use navarch_api::keys::annotation::READ_FROM;
 use navarch_proxy::BadArgument;
 use navarch_proxy::get::{self, Answer, Form, Found, Query, Side, TableOptions, Wanted};
 use navarch_runtime::Scope;
@@ -11,7 +12,7 @@ use serde_json::{Value, json};
 use crate::connection::Connection;
 use crate::duration;
 use crate::exit::bad_input;
-use crate::output::{self, Format, printable};
+use crate::output::{self, Format, ShowSecrets, printable};
 use crate::table::Table;
 
 const EXAMPLES: &str = "Members are read through the hub's proxy, with your own rights. If one cannot be read, the \
@@ -21,9 +22,6 @@ Examples:
   navarch get pods -A
   navarch get deploy,svc -n shop -l app=web --clusters eu-1,eu-2 -o wide
   navarch get deploy/web -n shop --operation-scope all -o yaml";
-
-/// Tells, in JSON and YAML, which cluster an object is from.
-const READ_FROM: &str = "navarch.io/read-from";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -80,6 +78,9 @@ pub struct Args {
     #[arg(long, visible_alias = "request-timeout", value_name = "DURATION", default_value = "10s")]
     #[arg(value_parser = duration::positive)]
     timeout: Duration,
+
+    #[command(flatten)]
+    show: ShowSecrets,
 
     #[command(flatten)]
     hub: Connection,
@@ -175,7 +176,8 @@ impl Args {
             Some(Layout::Name) => return output::print(&names(&found)),
             Some(Layout::Wide) | None => return output::print(&self.tables(&found)),
         };
-        let items: Vec<_> = found.into_iter().flat_map(|found| self.objects_of(found)).collect();
+        let mut items: Vec<_> = found.into_iter().flat_map(|found| self.objects_of(found)).collect();
+        self.show.mask(&mut items);
         match &items[..] {
             [] if is_single => Ok(()),
             [only] if is_single => format.print(only),

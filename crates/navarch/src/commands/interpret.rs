@@ -14,7 +14,7 @@ use serde_json::{Map, Value, json};
 use self::objects::Objects;
 use self::rules::RuleFiles;
 use crate::exit::bad_input;
-use crate::output::{self, Format, Output};
+use crate::output::{self, Format, Output, ShowSecrets};
 use crate::table::Table;
 
 const EXAMPLES: &str = "Examples:
@@ -47,6 +47,9 @@ pub struct Args {
 
     #[command(flatten)]
     output: Output,
+
+    #[command(flatten)]
+    show: ShowSecrets,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
@@ -55,7 +58,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let Some(operation) = args.operation else { return check(&rules, args.output.format) };
     let objects = args.objects.read(operation).map_err(bad_input)?;
     let (interpreter, gvk) = (rules.interpreter(), Gvk::of(&objects.subject));
-    let results = ask(&interpreter, operation, &objects).await.map_err(|error| rules.locate(error))?;
+    let mut results = ask(&interpreter, operation, &objects).await.map_err(|error| rules.locate(error))?;
+    args.show.mask(results.iter_mut().map(|(_, result)| result));
     let (layer, rule) = (interpreter.layer(&gvk, operation), interpreter.rule_name(&gvk, operation));
     if rule.is_none() && !rules.customizations.is_empty() {
         output::note(&format!("warning: no customization in these files defines {operation} for {gvk}"));

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context;
+use clap::builder::NonEmptyStringValueParser;
 use jiff::Timestamp;
+use navarch_api::cluster::LimitedAccess;
 use navarch_api::keys;
 use navarch_inspect::{Leave, Outlook};
 use navarch_membership::{InvalidRequest, JoinOptions, Joined, Member};
@@ -18,6 +20,7 @@ use crate::{duration, report};
 
 const EXAMPLES: &str = "Examples:
   navarch join eu-1 --cluster-kubeconfig eu-1.yaml --cluster-region eu-west
+  navarch join shared-1 --cluster-kubeconfig shared-1.yaml --namespaces shop,billing
   navarch join eu-2 --context hub --cluster-context eu-2 --dry-run";
 
 #[derive(clap::Args)]
@@ -28,6 +31,9 @@ pub struct Args {
 
     #[command(flatten)]
     location: Location,
+
+    #[command(flatten)]
+    rights: Rights,
 
     /// How long each of the hub's tokens lasts. The hub renews it after a third of that
     #[arg(long, value_name = "DURATION", default_value = "720h", value_parser = duration::lifetime)]
@@ -48,6 +54,26 @@ pub struct Location {
     /// The zones that the cluster spans, separated by commas
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub cluster_zones: Vec<String>,
+}
+
+/// What navarch may do in a cluster.
+#[derive(clap::Args)]
+pub struct Rights {
+    /// Give navarch rights only in these namespaces of the cluster, separated by commas. Missing ones are created
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    namespaces: Vec<String>,
+
+    /// The cluster's ClusterRole that navarch gets, in those namespaces or else in all [default: admin with
+    /// --namespaces; else what it had before, or cluster-admin]
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    cluster_role: Option<String>,
+}
+
+impl Rights {
+    pub fn access(&self) -> Option<LimitedAccess> {
+        let cluster_role = self.cluster_role.clone().or_else(|| self.namespaces.first().map(|_| "admin".into()))?;
+        Some(LimitedAccess { cluster_role, namespaces: self.namespaces.iter().cloned().collect() })
+    }
 }
 
 /// A hub, and one of its members.
@@ -92,6 +118,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         region: args.location.cluster_region.unwrap_or_default(),
         zones: args.location.cluster_zones,
         token_lifetime: args.token_lifetime,
+        access: args.rights.access(),
         dry_run: target.dry_run,
         ..JoinOptions::new(&target.name)
     };
@@ -101,7 +128,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         Joined::Rebuilt => ("Rejoined", "joined in the place of the earlier cluster at that address"),
         Joined::Already => (
             "AlreadyJoined",
-            "had already joined; its endpoint and credentials are now current, and the rest is unchanged",
+            "had already joined; its endpoint, credentials and rights are now current, and the rest is unchanged",
         ),
     })
 }

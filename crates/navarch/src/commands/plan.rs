@@ -9,7 +9,7 @@ use navarch_manifests::Folders;
 
 use crate::connection::Connection;
 use crate::exit::bad_input;
-use crate::output::Output;
+use crate::output::{Output, ShowSecrets};
 use crate::report;
 use crate::skips::SkipFlags;
 
@@ -62,6 +62,9 @@ pub struct Args {
     output: Output,
 
     #[command(flatten)]
+    show: ShowSecrets,
+
+    #[command(flatten)]
     hub: Connection,
 
     #[command(flatten)]
@@ -92,6 +95,7 @@ async fn make(args: &Args) -> anyhow::Result<Plan> {
         validation: if args.validate { Validation::Strict } else { Validation::Off },
         without: args.without.clone(),
         skips: args.skips.parse()?,
+        secrets: args.show.secrets(),
         now: Timestamp::now(),
     };
     if !args.live {

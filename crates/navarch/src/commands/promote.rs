@@ -13,7 +13,7 @@ use super::get::classify;
 use crate::connection::Connection;
 use crate::duration;
 use crate::object::ObjectArgs;
-use crate::output::{self, Format, Output, printable};
+use crate::output::{self, Format, Output, ShowSecrets, printable};
 use crate::skips::SkipFlags;
 
 const EXAMPLES: &str = "The object keeps its UID and its pods. As with karmadactl, -o alone prints the manifests and \
@@ -57,7 +57,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     cluster_context: Option<String>,
 
-    /// Check everything, print the manifests, Secrets included, and change nothing [default: true with -o]
+    /// Check everything, print the manifests, and change nothing [default: true with -o]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     dry_run: Option<bool>,
 
@@ -67,6 +67,9 @@ pub struct Args {
 
     #[command(flatten)]
     output: Output,
+
+    #[command(flatten)]
+    show: ShowSecrets,
 
     #[command(flatten)]
     hub: Connection,
@@ -96,7 +99,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             Some(_) => "Nothing was changed (dry run).",
             None => "Nothing was changed, since -o implies --dry-run. To promote it, add --dry-run=false.",
         });
-        let new = Vec::from_iter(promotion.steps.iter().filter(|step| !step.exists).map(|step| &step.object));
+        let mut new = Vec::from_iter(promotion.steps.iter().filter(|it| !it.exists).map(|it| it.object.clone()));
+        args.show.mask(&mut new);
         return args.output.format.unwrap_or(Format::Yaml).print_manifests(&new);
     }
     let made = promotion.apply(|step| output::note(&format!("{} created on the hub", step.name()))).await;

@@ -9,7 +9,7 @@ use navarch_membership::Member;
 use navarch_membership::pull::{self, AgentPods, HubAddress, Pin, RegisterOptions, Trust};
 use serde_json::json;
 
-use crate::commands::join::{Location, classify};
+use crate::commands::join::{Location, Rights, classify};
 use crate::connection::Connection;
 use crate::duration;
 use crate::exit::bad_input;
@@ -54,6 +54,9 @@ pub struct Args {
 
     #[command(flatten)]
     location: Location,
+
+    #[command(flatten)]
+    rights: Rights,
 
     /// navarch's image, for the agent's Deployment
     #[arg(long, visible_alias = "karmada-agent-image", required_unless_present_any = ["no_deploy", "dry_run"])]
@@ -127,6 +130,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         provider: args.location.cluster_provider.unwrap_or_default(),
         region: args.location.cluster_region.unwrap_or_default(),
         zones: args.location.cluster_zones,
+        access: args.rights.access(),
         pods: args.image.map(|image| AgentPods {
             image,
             pull_secrets: args.image_pull_secret,
@@ -141,7 +145,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let registered = pull::register(&member, &options, output::note).await;
     registered.map_err(classify).with_context(|| format!("cannot register {}", options.name))?;
     if args.no_deploy && !args.dry_run {
-        output::note("The cluster turns Ready once you run `navarch agent` with the same kubeconfig and context.");
+        let signed_in = match options.access {
+            Some(_) => format!("as the ServiceAccount {}/karmada-agent-sa", options.namespace),
+            None => "with the same kubeconfig and context".to_owned(),
+        };
+        output::note(&format!("The cluster turns Ready once you run `navarch agent` {signed_in}."));
     }
     report(&options, &args.output)
 }

@@ -13,7 +13,7 @@ use crate::commands::join::classify;
 use crate::connection::Connection;
 use crate::duration;
 use crate::exit::bad_input;
-use crate::output::{self, Output};
+use crate::output::{self, Output, ShowSecrets};
 use crate::table::Table;
 
 const EXAMPLES: &str = "Examples:
@@ -30,12 +30,18 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Make a token that can register new clusters, and print it
+    /// Make a token that can register a new cluster, and print it
     #[command(after_help = "Example:\n  navarch token create --ttl 1h --print-register-command")]
     Create(Create),
     /// Show the hub's tokens
     #[command(after_help = "Example:\n  navarch token list -o json")]
-    List(Common),
+    List {
+        #[command(flatten)]
+        show: ShowSecrets,
+
+        #[command(flatten)]
+        common: Common,
+    },
     /// Delete tokens. The clusters that they registered stay
     #[command(after_help = "Example:\n  navarch token delete abcdef")]
     Delete {
@@ -62,6 +68,10 @@ struct Create {
     #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = ttl)]
     ttl: Duration,
 
+    /// How many clusters it may register. With 0 it registers any number
+    #[arg(long, value_name = "COUNT", default_value_t = 1)]
+    uses: usize,
+
     /// What the token is for, as `token list` will show it
     #[arg(long, value_name = "TEXT")]
     description: Option<String>,
@@ -71,7 +81,7 @@ struct Create {
     groups: Vec<String>,
 
     /// How it may be used, separated by commas
-    #[arg(long, value_name = "USES", value_delimiter = ',', default_values = token::USAGES)]
+    #[arg(long, value_name = "USAGES", value_delimiter = ',', default_values = token::USAGES)]
     #[arg(value_parser = PossibleValuesParser::new(token::USAGES))]
     usages: Vec<String>,
 
@@ -91,19 +101,19 @@ struct Common {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     match args.command {
         Command::Create(flags) => create(flags).await,
-        Command::List(common) => list(&common).await,
+        Command::List { show, common } => list(&show, &common).await,
         Command::Delete { tokens, common } => delete(&tokens, &common).await,
     }
 }
 
 async fn create(flags: Create) -> anyhow::Result<()> {
-    let Create { print_register_command, replace_agent, ttl, description, mut groups, usages, common } = flags;
+    let Create { print_register_command, replace_agent, ttl, uses, description, mut groups, usages, common } = flags;
     let hub = common.hub.client().await?;
     if let Some(cluster) = &replace_agent {
         replacement::ensure_pull_member(&hub, cluster).await.map_err(classify)?;
         groups.push(replacement::token_group(cluster));
     }
-    let options = TokenOptions { ttl, usages, groups, description: description.unwrap_or_default() };
+    let options = TokenOptions { ttl, uses, usages, groups, description: description.unwrap_or_default() };
     let created = token::create(&hub, &options).await;
     let mut created = created.map_err(classify).context("cannot create a token")?;
     if let Some(cluster) = &replace_agent {
@@ -119,8 +129,8 @@ async fn create(flags: Create) -> anyhow::Result<()> {
     }
 }
 
-async fn list(common: &Common) -> anyhow::Result<()> {
-    let tokens = token::list(&common.hub.client().await?).await?;
+async fn list(show: &ShowSecrets, common: &Common) -> anyhow::Result<()> {
+    let tokens = token::list(&common.hub.client().await?, show.secrets()).await?;
     if let Some(format) = common.output.format {
         return format.print(&json!({"tokens": tokens}));
     }
@@ -128,10 +138,17 @@ async fn list(common: &Common) -> anyhow::Result<()> {
         output::note("No tokens. Make one with `navarch token create`.");
         return Ok(());
     }
-    let mut table = Table::new(&["TOKEN", "EXPIRES", "USAGES", "GROUPS", "DESCRIPTION"]);
-    for Listed { token, expires, usages, groups, description, .. } in tokens {
+    let mut table = Table::new(&["TOKEN", "EXPIRES", "USES LEFT", "USAGES", "GROUPS", "DESCRIPTION"]);
+    for Listed { token, expires, usages, groups, description, uses_left, .. } in tokens {
         let expires = expires.map_or_else(|| "never".to_owned(), |time| time.to_string());
-        table.row([token, expires, usages.join(","), groups.join(","), description]);
+        table.row([
+            token,
+            expires,
+            uses_left.map_or_else(|| "any".to_owned(), |left| left.to_string()),
+            usages.join(","),
+            groups.join(","),
+            description,
+        ]);
     }
     output::print(&table.to_string())
 }

@@ -4,7 +4,7 @@
 
 use navarch_api::binding::Binding;
 use navarch_api::cluster::Cluster;
-use navarch_api::keys::label;
+use navarch_api::keys::{annotation, label};
 use navarch_api::overrides::Override;
 use navarch_api::policy::Policy;
 use navarch_api::work::Work;
@@ -31,6 +31,7 @@ pub(super) fn complete(request: &Request, now: Time) -> Value {
         "ResourceBinding" | "ClusterResourceBinding" => edit(&mut object, |binding: &mut Binding| {
             let key = binding.id_label();
             identify(&mut binding.metadata, key, old);
+            keep_usage(&mut binding.metadata, old);
         }),
         "Work" => edit(&mut object, |it| work(it, old)),
         "Cluster" if old.is_null() => edit::<Cluster>(&mut object, |it| defaults::new_cluster(it, now)),
@@ -64,6 +65,15 @@ fn work(work: &mut Work, old: &Value) {
         navarch_planner::prune(manifest);
         json_patch::merge(manifest, &json!({"metadata": {"labels": {label::WORK_ID: id}}}));
         navarch_planner::record_managed_keys(manifest);
+    }
+}
+
+/// Whoever could lower it would make room in the namespace's quotas.
+fn keep_usage(metadata: &mut ObjectMeta, old: &Value) {
+    if let Some(usage) = old["metadata"]["annotations"][annotation::QUOTA_USAGE].as_str() {
+        metadata.annotations.get_or_insert_default().insert(annotation::QUOTA_USAGE.into(), usage.into());
+    } else if let Some(annotations) = &mut metadata.annotations {
+        annotations.remove(annotation::QUOTA_USAGE);
     }
 }
 

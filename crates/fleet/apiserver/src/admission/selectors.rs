@@ -1,32 +1,19 @@
 //! Warns of resource selectors that cannot match anything on this hub. Policies have no status in which to say so.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use navarch_api::Gvk;
 use navarch_api::policy::ResourceSelector;
 use navarch_api::validate::Fault;
 use navarch_planner::Skips;
-use navarch_runtime::{Client, Discovery};
-use parking_lot::Mutex;
+use navarch_runtime::Discovery;
 
-/// How old the list of kinds may be to pass a selector, and to warn of one. A CRD often arrives just before its policy.
-const AGE_TO_PASS: Duration = Duration::from_secs(60);
-const AGE_TO_WARN: Duration = Duration::from_millis(500);
+use super::Admission;
+use super::kinds::{AGE_TO_OBJECT, AGE_TO_PASS};
 
-pub(super) struct Selectable {
-    hub: Client,
-    skips: Skips,
-    known: Mutex<Option<(Instant, Arc<Discovery>)>>,
-}
-
-impl Selectable {
-    pub fn new(hub: Client, skips: Skips) -> Self {
-        Self { hub, skips, known: Mutex::default() }
-    }
-
+impl Admission {
     /// `namespace` is the policy's own.
-    pub async fn check(&self, selectors: &[ResourceSelector], namespace: Option<&str>) -> Vec<Fault> {
+    pub(super) async fn idle_selectors(&self, selectors: &[ResourceSelector], namespace: Option<&str>) -> Vec<Fault> {
         let warnings = |discovery: Option<Arc<Discovery>>| -> Vec<_> {
             let warning = |(index, selector)| {
                 let problem =
@@ -38,20 +25,11 @@ impl Selectable {
             };
             selectors.iter().enumerate().filter_map(warning).collect()
         };
-        if warnings(self.discovery(AGE_TO_PASS).await).is_empty() {
+        // A warning is not worth failing a request for.
+        if warnings(self.kinds.as_of(AGE_TO_PASS).await.ok()).is_empty() {
             return Vec::new();
         }
-        warnings(self.discovery(AGE_TO_WARN).await)
-    }
-
-    /// A warning is not worth failing a request for, so errors give `None`.
-    async fn discovery(&self, max_age: Duration) -> Option<Arc<Discovery>> {
-        if let Some((_, known)) = self.known.lock().as_ref().filter(|(read, _)| read.elapsed() < max_age) {
-            return Some(known.clone());
-        }
-        let fresh = Arc::new(Discovery::read(&self.hub).await.ok()?);
-        *self.known.lock() = Some((Instant::now(), fresh.clone()));
-        Some(fresh)
+        warnings(self.kinds.as_of(AGE_TO_OBJECT).await.ok())
     }
 }
 

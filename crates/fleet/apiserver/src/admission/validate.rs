@@ -34,9 +34,7 @@ pub(super) async fn check(admission: &Admission, request: &Request) -> Result<Fi
                 found.faults.extend(validate::policy_update(&old, &policy));
             }
             found.warnings = warnings::policy(&policy);
-            found
-                .warnings
-                .extend(admission.selectable.check(&policy.spec.resource_selectors, policy.namespace()).await);
+            found.warnings.extend(admission.idle_selectors(&policy.spec.resource_selectors, policy.namespace()).await);
             if found.faults.is_empty() {
                 found.held = (admission.warn)(&Edit::Policy(policy.into()));
             }
@@ -44,9 +42,7 @@ pub(super) async fn check(admission: &Admission, request: &Request) -> Result<Fi
         "OverridePolicy" | "ClusterOverridePolicy" => {
             let Some::<Override>(policy) = found.read(request, validate::overrides) else { return Ok(found) };
             found.warnings = warnings::overrides(&policy);
-            found
-                .warnings
-                .extend(admission.selectable.check(&policy.spec.resource_selectors, policy.namespace()).await);
+            found.warnings.extend(admission.idle_selectors(&policy.spec.resource_selectors, policy.namespace()).await);
         }
         "ResourceBinding" | "ClusterResourceBinding" => drop(found.read(request, validate::binding)),
         "FederatedResourceQuota" => {
@@ -54,7 +50,7 @@ pub(super) async fn check(admission: &Admission, request: &Request) -> Result<Fi
         }
         "RolloutPolicy" | "ClusterRolloutPolicy" => {
             let Some(policy) = found.read(request, navarch_api::rollout::faults) else { return Ok(found) };
-            found.warnings = admission.selectable.check(&policy.spec.resource_selectors, policy.namespace()).await;
+            found.warnings = admission.idle_selectors(&policy.spec.resource_selectors, policy.namespace()).await;
             found.warnings.extend(super::rollouts::without_health_rule(&admission.hub, &policy).await);
         }
         "ClusterTaintPolicy" => {

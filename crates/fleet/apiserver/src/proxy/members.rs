@@ -91,7 +91,9 @@ impl Members {
     async fn access(&self, spec: &ClusterSpec) -> Result<TokenAccess, Failure> {
         let Some(impersonator) = &spec.impersonator_secret_ref else {
             return Err(Failure::unavailable(match spec.sync_mode {
-                ClusterSyncMode::Push => "the proxy needs spec.impersonatorSecretRef; `navarch join` sets it",
+                ClusterSyncMode::Push => {
+                    "the proxy needs spec.impersonatorSecretRef, which `navarch join` sets only with full rights"
+                }
                 ClusterSyncMode::Pull => {
                     "it is in Pull mode, and without spec.impersonatorSecretRef the hub holds no credential of it; \
                      use the cluster's own kubeconfig"

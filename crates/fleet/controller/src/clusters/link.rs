@@ -7,7 +7,7 @@ use std::sync::Arc;
 use base64::Engine;
 use futures::FutureExt;
 use navarch_api::Labels;
-use navarch_api::cluster::{Cluster, ClusterSyncMode};
+use navarch_api::cluster::{Cluster, ClusterSyncMode, LimitedAccess};
 use navarch_api::keys::{namespace, secret};
 use navarch_member::{Context, Member};
 use navarch_membership::pull::Identity;
@@ -42,6 +42,7 @@ pub struct Address {
     uid: Option<String>,
     mode: ClusterSyncMode,
     agent: Option<Identity>,
+    limit: Option<LimitedAccess>,
     secret: Option<Key>,
     /// Without the credentials.
     access: TokenAccess,
@@ -54,6 +55,7 @@ impl Address {
             uid: cluster.metadata.uid.clone(),
             mode: spec.sync_mode,
             agent: Identity::of(cluster),
+            limit: LimitedAccess::of(cluster),
             secret: spec.secret_ref.as_ref().map(|secret| Key::new(&secret.namespace, &secret.name)),
             access: navarch_membership::address(spec),
         }

@@ -8,11 +8,12 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use futures::FutureExt;
-use navarch_api::cluster::{ApiEnablement, ApiResource, Cluster, ClusterStatus, ClusterSyncMode};
+use navarch_api::cluster::{ApiEnablement, ApiResource, Cluster, ClusterStatus, ClusterSyncMode, LimitedAccess};
 use navarch_api::condition::{self, Condition};
-use navarch_api::keys::condition::{COMPLETE_API_ENABLEMENTS, READY, WATCHED};
+use navarch_api::keys::condition::{AUTHORIZED, COMPLETE_API_ENABLEMENTS, READY, WATCHED};
 use navarch_api::keys::reason;
 use navarch_member::Member;
+use navarch_membership::grant;
 use navarch_runtime::{Client, Discovery, Error};
 use serde_json::Value;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -47,7 +48,9 @@ impl Monitor {
 
     /// Probes the member, and publishes what it serves and has room for.
     pub async fn follow(&mut self, client: &Client, member: &Member) -> Infallible {
-        let (capacity, prober) = (Capacity::new(), client.with_timeout(PROBE_TIMEOUT));
+        let limit = self.entry.cluster().ok().and_then(|cluster| LimitedAccess::of(&cluster));
+        member.set_limit(limit.clone());
+        let (capacity, prober) = (Capacity::new(limit.as_ref()), client.with_timeout(PROBE_TIMEOUT));
         let probes = async {
             loop {
                 let pause = match self.check(&prober, member, &capacity).await {
@@ -94,6 +97,10 @@ impl Monitor {
             if !self.entry.cluster()?.is_ready() {
                 let _ = timeout(CAPACITY_WAIT, capacity.synced()).await;
             }
+            let rights = match self.mode {
+                ClusterSyncMode::Pull => agents_rights(client, &*self.entry.cluster()?).await,
+                ClusterSyncMode::Push => None,
+            };
             let apis = self.entry.cluster()?.status.api_enablements.clone();
             self.entry
                 .update(|cluster, status| {
@@ -102,6 +109,9 @@ impl Monitor {
                     }
                     describe_apis(discovery.as_deref(), status);
                     describe_watches(client.stalled_watch(), status);
+                    if let Some(rights) = &rights {
+                        condition::set(&mut status.conditions, rights.clone(), now());
+                    }
                     capacity.describe(cluster, status);
                 })
                 .await?;
@@ -164,6 +174,16 @@ async fn probe(client: &Client, mode: ClusterSyncMode) -> Condition {
         }
         Err(error) => Condition::new(READY, false, reason::CLUSTER_NOT_REACHABLE, error.to_string()),
     }
+}
+
+/// The hub can ask a Push member itself.
+async fn agents_rights(client: &Client, cluster: &Cluster) -> Option<Condition> {
+    let limit = LimitedAccess::of(cluster);
+    let (holds, reason, rest) = match grant::lacking(client, limit.as_ref()).await.ok()? {
+        Some(lack) => (false, reason::RIGHTS_MISSING, lack),
+        None => (true, reason::RIGHTS_HELD, format!("has {}", grant::describe(limit.as_ref()))),
+    };
+    Some(Condition::new(AUTHORIZED, holds, reason, format!("its agent {rest}")))
 }
 
 /// The member still takes writes, so it stays Ready, and nothing fails over.

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use navarch_api::binding::ObjectReference;
+use navarch_api::keys::annotation::DIGEST_KEY;
 use navarch_api::keys::{BOOKKEEPING_ANNOTATIONS, BOOKKEEPING_LABELS};
+use navarch_api::mask::{Secrets, WITHHELD};
 use navarch_planner::annotation::AWAITING_CHANGE;
 use navarch_runtime::{Discovery, Error, Key, Resource, Scope};
 use serde::Serialize;
@@ -13,7 +15,6 @@ use serde_json::Value;
 
 use super::overrides::text;
 use crate::hub::Hub;
-use crate::secrets::{HIDDEN, WITHHELD, is_secret};
 
 const EVENTS: usize = 20;
 /// Tools keep a copy of the whole object in these.
@@ -55,7 +56,8 @@ pub async fn read(hub: &Hub, object: &ObjectReference) -> Result<(Option<Value>,
 }
 
 impl Facts {
-    pub fn of(template: &Value, object: &ObjectReference) -> Self {
+    pub fn of(mut template: Value) -> Self {
+        Secrets::Masked.apply(&mut template);
         let metadata = &template["metadata"];
         let entries = |field: &str, hidden: &[&str]| -> BTreeMap<_, _> {
             let entries = metadata[field].as_object().into_iter().flatten();
@@ -64,9 +66,8 @@ impl Facts {
                 .map(|(key, value)| (key.clone(), text(value)))
                 .collect()
         };
-        let mut annotations =
-            entries("annotations", &[&BOOKKEEPING_ANNOTATIONS[..], &COPIES, &[AWAITING_CHANGE]].concat());
-        annotations.values_mut().filter(|_| is_secret(object)).for_each(|value| *value = HIDDEN.into());
+        let annotations =
+            entries("annotations", &[&BOOKKEEPING_ANNOTATIONS[..], &COPIES, &[AWAITING_CHANGE, DIGEST_KEY]].concat());
         let containers = template["spec"]["template"]["spec"]["containers"].as_array().into_iter().flatten();
         Self {
             created: metadata["creationTimestamp"].clone(),
@@ -87,7 +88,7 @@ pub async fn events(hub: &Hub, object: &ObjectReference) -> Result<Vec<Event>, E
     let event = |event: &Value| Event {
         warning: event["type"] == "Warning",
         reason: event["reason"].as_str().unwrap_or_default().into(),
-        message: if is_secret(object) { WITHHELD } else { event["message"].as_str().unwrap_or_default() }.into(),
+        message: if object.kind == "Secret" { WITHHELD } else { event["message"].as_str().unwrap_or_default() }.into(),
         count: event["count"].as_i64().or(event["series"]["count"].as_i64()).unwrap_or(1),
         time: [&event["series"]["lastObservedTime"], &event["lastTimestamp"], &event["metadata"]["creationTimestamp"]]
             .into_iter()

@@ -20,10 +20,10 @@ use super::page::Page;
 use super::row::Row;
 use super::template::{self, Facts};
 use super::{overrides, terms};
+use crate::Reading;
 use crate::access::Notice;
 use crate::hub::Hub;
 use crate::reading::Workload;
-use crate::{Reading, secrets};
 
 const NO_STORY: &str = "the reasons and the overrides are not shown";
 
@@ -103,7 +103,7 @@ async fn investigate(hub: &Hub, reading: &Reading, workload: &Workload) -> Findi
     let (template, events) = tokio::join!(template::read(hub, object), template::events(hub, object));
     match template {
         Ok((Some(template), crd)) => {
-            findings.facts = Some(Facts::of(&template, object));
+            findings.facts = Some(Facts::of(template.clone()));
             let story = reading.watched.story(template, crd, &hub.skips, Timestamp::now()).await;
             findings.judge(story, reading, workload);
         }
@@ -124,12 +124,9 @@ impl Findings {
         if story.iter().flat_map(|story| &story.why).any(|why| why.reason == "MissingOverride") {
             essential.extend([OVERRIDE_POLICY.plural, CLUSTER_OVERRIDE_POLICY.plural]);
         }
-        let Some(mut story) = story.filter(|_| !essential.iter().any(|plural| rights.is_blind_to(plural))) else {
+        let Some(story) = story.filter(|_| !essential.iter().any(|plural| rights.is_blind_to(plural))) else {
             return self.notices.extend(rights.notices(&essential, NO_STORY));
         };
-        if secrets::is_secret(&workload.status.binding.spec.resource) {
-            secrets::screen_story(&mut story);
-        }
         let others = [
             OVERRIDE_POLICY.plural,
             CLUSTER_OVERRIDE_POLICY.plural,

@@ -48,6 +48,10 @@ pub enum Denial {
     Invalid(String),
     #[error("{0} may not register clusters; use a token that `navarch token create` makes by default")]
     NotAllowed(String),
+    #[error(
+        "token {0} has registered as many clusters as it may; make another with `navarch token create --uses COUNT`"
+    )]
+    TokenSpent(String),
     #[error("another cluster already has the name {0}; choose another name, or remove that one")]
     NameTaken(String),
     #[error("it is a member as {0}; to replace its agent, use a token from `navarch token create --replace-agent {0}`")]

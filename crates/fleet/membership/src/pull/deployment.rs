@@ -3,7 +3,9 @@
 use navarch_runtime::{Client, Key, Resource, Scope};
 use serde_json::{Value, json};
 
-use crate::objects::Object;
+use super::credential;
+use crate::grant::Grant;
+use crate::objects::{Object, rule};
 
 /// Of the Deployment, the ClusterRole and its binding.
 pub(super) const NAME: &str = "karmada-agent";
@@ -19,24 +21,18 @@ pub struct AgentPods {
     pub replicas: u16,
 }
 
+pub(super) fn grant(namespace: &str) -> Grant {
+    let upkeep = json!([rule("", &["secrets"], &[credential::SECRET], &["get", "list", "watch", "patch", "update"])]);
+    Grant { name: NAME.to_owned(), account: Key::new(namespace, ACCOUNT), upkeep }
+}
+
 impl AgentPods {
-    pub(super) fn objects(&self, namespace: &str, lifetime_seconds: Option<u32>) -> [Object; 4] {
-        // Any kind may be delivered, roles included.
-        let everything = json!([
-            {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]},
-            {"nonResourceURLs": ["*"], "verbs": ["get"]},
-        ]);
-        let account = json!({"kind": "ServiceAccount", "namespace": namespace, "name": ACCOUNT});
+    pub(super) fn deployment(&self, namespace: &str, lifetime_seconds: Option<u32>) -> Object {
         let labels = json!({"app": NAME});
         let template = json!({"metadata": {"labels": labels}, "spec": self.pod(namespace, lifetime_seconds)});
         let spec = json!({"replicas": self.replicas, "selector": {"matchLabels": labels}, "template": template});
         let deployment = json!({"metadata": {"labels": labels}, "spec": spec});
-        [
-            Object::new(Resource::SERVICE_ACCOUNTS, &Key::new(namespace, ACCOUNT), json!({})),
-            Object::cluster_role_binding(NAME, NAME, account),
-            Object::cluster_role(NAME, everything),
-            Object::new(Resource::DEPLOYMENTS, &Key::new(namespace, NAME), deployment),
-        ]
+        Object::new(Resource::DEPLOYMENTS, &Key::new(namespace, NAME), deployment)
     }
 
     fn pod(&self, namespace: &str, lifetime_seconds: Option<u32>) -> Value {

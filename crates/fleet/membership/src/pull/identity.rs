@@ -4,6 +4,7 @@
 //! agent's user, but to a group that names one registration and ends with it.
 
 use navarch_api::cluster::{Cluster, ClusterSyncMode};
+use navarch_api::keys::annotation::REGISTRATION;
 use navarch_pki::Holder;
 
 pub(super) const USER_PREFIX: &str = "system:karmada:agent:";
@@ -19,12 +20,9 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// On a Cluster: the registration whose agent may act for it.
-    pub const ANNOTATION: &str = "navarch.io/registration";
-
     /// That of the Cluster's agent, if `navarch register` gave it one.
     pub fn of(cluster: &Cluster) -> Option<Self> {
-        let registration = cluster.annotation(Self::ANNOTATION)?.to_owned();
+        let registration = cluster.annotation(REGISTRATION)?.to_owned();
         let is_pull = cluster.spec.sync_mode == ClusterSyncMode::Pull;
         is_pull.then(|| Self { cluster: cluster.name().to_owned(), registration })
     }

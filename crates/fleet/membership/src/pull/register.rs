@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use navarch_api::cluster::Cluster;
+use navarch_api::cluster::{Cluster, LimitedAccess};
 use navarch_api::keys::taint;
 use navarch_api::names;
 use navarch_controlplane::Access;
@@ -24,7 +24,7 @@ use super::identity::Identity;
 use super::replacement;
 use super::request::{CertificateRequest, ClusterDescription, Denied};
 use super::token::Token;
-use crate::objects::{self, secret_text};
+use crate::objects::{self, Object, secret_text};
 use crate::{InvalidRequest, Member};
 
 /// The Secret of a registration that is under way.
@@ -41,6 +41,8 @@ pub struct RegisterOptions {
     pub provider: String,
     pub region: String,
     pub zones: Vec<String>,
+    /// What the agent may do in the member. `None` is for what it could before, or else everything.
+    pub access: Option<LimitedAccess>,
     /// `None` leaves it to the caller to run the agent.
     pub pods: Option<AgentPods>,
     pub lifetime_seconds: Option<u32>,
@@ -92,6 +94,13 @@ pub async fn register(member: &Member, options: &RegisterOptions, note: fn(&str)
     if options.replace_agent {
         replacement::take_over(&credential.client, name, cluster.is_ready(), options.wait).await?;
     }
+    // The hub remembers the limit of a member that was rebuilt.
+    let limit = description.access.or_else(|| LimitedAccess::of(&cluster)).filter(|access| !access.is_full());
+    if options.pods.is_some() || limit.is_some() {
+        let grant = deployment::grant(namespace);
+        Object::new(Resource::SERVICE_ACCOUNTS, &grant.account, json!({})).ensure(&member.client).await?;
+        grant.give(member, limit.as_ref()).await?;
+    }
     if let Some(pods) = &options.pods {
         note("Waiting for the agent to report");
         deploy(member, pods, &credential, options).await?;
@@ -103,9 +112,11 @@ pub async fn register(member: &Member, options: &RegisterOptions, note: fn(&str)
 async fn describe(member: &Member, options: &RegisterOptions) -> anyhow::Result<ClusterDescription> {
     check_namespace(&options.namespace)?;
     let (provider, region, zones) = (options.provider.clone(), options.region.clone(), options.zones.clone());
-    let description = ClusterDescription { id: String::new(), provider, region, zones };
+    let description = ClusterDescription { id: String::new(), provider, region, zones, access: None };
     description.cluster(&Identity::first(&options.name, ""))?;
-    Ok(ClusterDescription { id: member.id().await?, ..description })
+    let id = member.id().await?;
+    let access = deployment::grant(&options.namespace).choose(member, options.access.as_ref()).await?;
+    Ok(ClusterDescription { id, access, ..description })
 }
 
 pub(super) fn check_namespace(name: &str) -> Result<(), InvalidRequest> {
@@ -113,13 +124,16 @@ pub(super) fn check_namespace(name: &str) -> Result<(), InvalidRequest> {
     names::is_dns_label(name).then_some(()).ok_or_else(fault)
 }
 
-async fn preflight(member: &Member, RegisterOptions { namespace, pods, .. }: &RegisterOptions) -> anyhow::Result<()> {
+async fn preflight(member: &Member, options: &RegisterOptions) -> anyhow::Result<()> {
+    let namespace = &options.namespace;
     let mut objects = vec![
         (Resource::SECRETS, Key::new(namespace, credential::SECRET)),
         (Resource::SERVICE_ACCOUNTS, Key::new(namespace, deployment::ACCOUNT)),
         (Resource::DEPLOYMENTS, Key::new(namespace, deployment::NAME)),
     ];
-    objects.extend(pods.iter().map(|_| (Resource::CLUSTER_ROLE_BINDINGS, Key::cluster(deployment::NAME))));
+    if options.pods.is_some() || options.access.is_some() {
+        objects.push((Resource::CLUSTER_ROLE_BINDINGS, Key::cluster(deployment::NAME)));
+    }
     let mut found = Vec::new();
     for (resource, key) in objects {
         let name = format!("{} {key}", resource.kind);
@@ -177,9 +191,7 @@ async fn deploy(
 ) -> anyhow::Result<()> {
     // A Cluster is still Ready for a while after its old agent has stopped.
     let renewed_before = credential.lease_renewal().await?;
-    for object in pods.objects(&options.namespace, options.lifetime_seconds) {
-        object.ensure(&member.client).await?;
-    }
+    pods.deployment(&options.namespace, options.lifetime_seconds).ensure(&member.client).await?;
     let is_tainted = |cluster: &Cluster| {
         cluster.spec.taints.iter().any(|it| [taint::NOT_READY, taint::UNREACHABLE].contains(&it.key.as_str()))
     };

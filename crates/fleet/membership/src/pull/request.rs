@@ -5,8 +5,9 @@ use std::time::Duration;
 use anyhow::Context;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use navarch_api::cluster::{Cluster, ClusterSpec, ClusterSyncMode};
-use navarch_api::{ObjectMeta, defaults, validate};
+use navarch_api::cluster::{Cluster, ClusterSpec, ClusterSyncMode, LimitedAccess};
+use navarch_api::keys::annotation;
+use navarch_api::{Labels, ObjectMeta, defaults, validate};
 use navarch_pki::{Credential, Request};
 use navarch_runtime::wait::{self, Progress};
 use navarch_runtime::{Client, Key, Resource};
@@ -35,6 +36,8 @@ pub struct ClusterDescription {
     pub provider: String,
     pub region: String,
     pub zones: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub access: Option<LimitedAccess>,
 }
 
 pub struct CertificateRequest<'a> {
@@ -102,11 +105,13 @@ fn answer(request: &Value) -> Progress<Result<String, Denied>> {
 impl ClusterDescription {
     /// The Cluster to create, as admission would complete it: navarch's own user bypasses admission.
     pub(super) fn cluster(&self, identity: &Identity) -> Result<Cluster, InvalidRequest> {
-        let Self { id, provider, region, zones } = self.clone();
+        let Self { id, provider, region, zones, access } = self.clone();
+        let mut annotations = Labels::from([(annotation::REGISTRATION.to_owned(), identity.registration.clone())]);
+        annotations.extend(access.map(|access| (annotation::ACCESS.to_owned(), access.encode())));
         let mut cluster = Cluster {
             metadata: ObjectMeta {
                 name: Some(identity.cluster.clone()),
-                annotations: Some([(Identity::ANNOTATION.to_owned(), identity.registration.clone())].into()),
+                annotations: Some(annotations),
                 ..ObjectMeta::default()
             },
             spec: ClusterSpec { id, sync_mode: ClusterSyncMode::Pull, provider, region, zones, ..Default::default() },

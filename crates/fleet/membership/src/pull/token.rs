@@ -1,5 +1,6 @@
 //! Kubernetes' bootstrap tokens, each of which is a Secret in the hub's `kube-system`.
 
+use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -9,11 +10,13 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use jiff::Timestamp;
 use navarch_api::Time;
+use navarch_api::mask::{HIDDEN, Secrets};
 use navarch_runtime::wait::{self, Progress};
-use navarch_runtime::{Client, Key, Precondition, Resource, Scope};
-use serde::Serialize;
+use navarch_runtime::{Client, Key, Patch, Precondition, Resource, Scope};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::csr::Denial;
 use super::discovery::ClusterInfo;
 use crate::InvalidRequest;
 use crate::objects::secret_text;
@@ -25,6 +28,8 @@ const TYPE: &str = "bootstrap.kubernetes.io/token";
 const ALPHABET: &[u8; 36] = b"abcdefghijklmnopqrstuvwxyz0123456789";
 const ID_LENGTH: usize = 6;
 const SECRET_LENGTH: usize = 16;
+/// The entry of a token's Secret that holds its [`Uses`]. A token without it registers any number of clusters.
+const USES: &str = "navarch-uses";
 const SIGNING_LIMIT: Duration = Duration::from_secs(10);
 
 /// `ID.SECRET`. It has no `Display` or `Debug`, so that it is never printed by accident.
@@ -40,17 +45,30 @@ pub struct TokenOptions {
     pub usages: Vec<String>,
     pub groups: Vec<String>,
     pub description: String,
+    /// How many clusters it may register. Zero for any number.
+    pub uses: usize,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+struct Uses {
+    limit: usize,
+    /// The name of each cluster that it has registered, by the UID of the certificate request.
+    spent: BTreeMap<String, String>,
 }
 
 /// A token as the hub holds it.
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Listed {
     pub id: String,
+    /// With its secret part masked, unless that was asked for.
     pub token: String,
     pub expires: Option<Time>,
     pub usages: Vec<&'static str>,
     pub groups: Vec<String>,
     pub description: String,
+    /// `None` for any number.
+    pub uses_left: Option<usize>,
 }
 
 /// A new token, and the command that registers a cluster with it.
@@ -85,13 +103,17 @@ pub async fn create(hub: &Client, options: &TokenOptions) -> anyhow::Result<Crea
         info.pins().join(","),
     );
     let register_command = format!("navarch register {arguments}");
-    Ok(Created { listed: listed(&stored).context("the hub changed the token's Secret")?, register_command, arguments })
+    Ok(Created {
+        listed: listed(&stored, Secrets::Shown).context("the hub changed the token's Secret")?,
+        register_command,
+        arguments,
+    })
 }
 
-pub async fn list(hub: &Client) -> anyhow::Result<Vec<Listed>> {
+pub async fn list(hub: &Client, shown: Secrets) -> anyhow::Result<Vec<Listed>> {
     let scope = Scope::namespace(NAMESPACE).fields(format!("type={TYPE}"));
     let secrets: Vec<Value> = hub.list(&Resource::SECRETS, &scope).await.context("cannot list the hub's tokens")?;
-    Ok(secrets.iter().filter_map(listed).collect())
+    Ok(secrets.iter().filter_map(|secret| listed(secret, shown)).collect())
 }
 
 /// The id of a token that is given whole, or by its id alone.
@@ -104,6 +126,36 @@ pub async fn delete(hub: &Client, id: &str) -> anyhow::Result<()> {
     let found = hub.get::<Value>(&Resource::SECRETS, &key).await?;
     ensure!(found.is_some(), "the hub has no such token; `navarch token list` shows those that it has");
     Ok(hub.delete(&Resource::SECRETS, &key, Precondition::None).await?)
+}
+
+/// Counts the certificate `request` that registers `cluster` against the token that made it, if a token did.
+pub async fn spend(hub: &Client, request: &Value, cluster: &str) -> anyhow::Result<Result<(), Denial>> {
+    let user = request["spec"]["username"].as_str().unwrap_or_default();
+    let Some(id) = user.strip_prefix("system:bootstrap:") else { return Ok(Ok(())) };
+    let secret = hub.get::<Value>(&Resource::SECRETS, &key(id)).await.context("cannot read the token")?;
+    let Some(secret) = secret else { return Ok(Err(Denial::NotAllowed(user.to_owned()))) };
+    let uid = request["metadata"]["uid"].as_str().unwrap_or_default();
+    let Some(mut uses) = Uses::of(&secret).filter(|uses| !uses.spent.contains_key(uid)) else { return Ok(Ok(())) };
+    if uses.spent.len() >= uses.limit {
+        return Ok(Err(Denial::TokenSpent(id.to_owned())));
+    }
+    uses.spent.insert(uid.to_owned(), cluster.to_owned());
+    let metadata = json!({"resourceVersion": secret["metadata"]["resourceVersion"]});
+    let patch = json!({"metadata": metadata, "data": {USES: STANDARD.encode(uses.encode())}});
+    let patched = hub.patch::<Value>(&Resource::SECRETS.path(&key(id)), Patch::Merge, &patch).await;
+    patched.map(|_| Ok(())).context("cannot count the token's use")
+}
+
+impl Uses {
+    /// An entry that cannot be read leaves no use.
+    fn of(secret: &Value) -> Option<Self> {
+        let text = secret_text(secret, USES)?;
+        Some(text.strip_prefix("v1:").and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default())
+    }
+
+    fn encode(&self) -> String {
+        format!("v1:{}", json!(self))
+    }
 }
 
 impl Token {
@@ -150,6 +202,9 @@ fn secret(token: &Token, options: &TokenOptions) -> Result<Value, InvalidRequest
         ("description".to_owned(), options.description.clone()),
     ];
     entries.extend(options.usages.iter().map(|usage| (usage_entry(usage), "true".to_owned())));
+    if options.uses > 0 {
+        entries.push((USES.to_owned(), Uses { limit: options.uses, ..Uses::default() }.encode()));
+    }
     if !options.ttl.is_zero() {
         let end = Timestamp::now().checked_add(options.ttl);
         let end =
@@ -161,16 +216,17 @@ fn secret(token: &Token, options: &TokenOptions) -> Result<Value, InvalidRequest
     Ok(json!({"metadata": {"name": key(&token.id).name}, "type": TYPE, "data": data}))
 }
 
-fn listed(secret: &Value) -> Option<Listed> {
+fn listed(secret: &Value, shown: Secrets) -> Option<Listed> {
     let text = |name: &str| secret_text(secret, name);
     let token = Token { id: text("token-id")?, secret: text("token-secret")? };
     Some(Listed {
-        token: token.text(),
+        token: if shown == Secrets::Shown { token.text() } else { format!("{}.{HIDDEN}", token.id) },
         id: token.id,
         expires: text("expiration").and_then(|it| it.parse::<Timestamp>().ok()).map(Time::from),
         usages: USAGES.into_iter().filter(|usage| text(&usage_entry(usage)).is_some_and(|it| it == "true")).collect(),
         groups: text("auth-extra-groups").iter().flat_map(|it| it.split(',')).map(str::to_owned).collect(),
         description: text("description").unwrap_or_default(),
+        uses_left: Uses::of(secret).map(|uses| uses.limit.saturating_sub(uses.spent.len())),
     })
 }
 

@@ -97,8 +97,7 @@ async fn delete_agent(member: &Member, namespace: &str) -> anyhow::Result<()> {
     let binding = member.client.get::<Value>(&Resource::CLUSTER_ROLE_BINDINGS, &role).await?;
     // Another hub's agent, in another namespace, may be the one that has them.
     if binding.is_some_and(|binding| binding["subjects"][0]["namespace"] == namespace) {
-        member.delete(&Resource::CLUSTER_ROLES, &role).await?;
-        member.delete(&Resource::CLUSTER_ROLE_BINDINGS, &role).await?;
+        deployment::grant(namespace).revoke(member).await?;
     }
     member.delete(&Resource::SERVICE_ACCOUNTS, &Key::new(namespace, deployment::ACCOUNT)).await?;
     for secret in [register::UNFINISHED, credential::SECRET] {

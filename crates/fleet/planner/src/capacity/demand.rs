@@ -5,6 +5,9 @@ use navarch_api::cluster::NodeCapacity;
 use navarch_api::taint::{Taint, TaintEffect, tolerates};
 use navarch_api::{Digest, Labels, ResourceList};
 
+use navarch_api::binding::ReplicaRequirements;
+use navarch_api::cluster::{Cluster, NodePool, NodeRoom};
+
 use super::resources::Resources;
 
 pub(crate) struct Demand<'a> {
@@ -40,6 +43,19 @@ impl<'a> Demand<'a> {
         parts.iter().for_each(|part| total += &part.pod.times(part.count));
         (!parts.is_empty()).then_some(Self { parts, total, namespace: &spec.resource.namespace })
     }
+}
+
+/// On how many of the cluster's nodes a DaemonSet runs such a pod. Where the nodes are not known, that is all of them.
+pub(crate) fn matching_nodes(cluster: &Cluster, pod: &ReplicaRequirements) -> i64 {
+    let status = &cluster.status;
+    let all = status.node_summary.as_ref().map_or(1, |nodes| i64::from(nodes.total_num));
+    let Some(capacity) = status.capacity.as_ref().filter(|it| it.version == NodeCapacity::VERSION) else { return all };
+    let part = Part::new(1, Some((&pod.resource_request, pod.node_claim.as_ref())));
+    let runs_on =
+        |pool: &NodePool, node: &NodeRoom| part.tolerates(&pool.taints) && part.selects(&node.name, &pool.labels);
+    // Only nodes that take new pods are published, and a DaemonSet's pods stay on the others.
+    let excluded = capacity.pools.iter().flat_map(|pool| pool.nodes.iter().filter(move |node| !runs_on(pool, node)));
+    (all - excluded.count() as i64).max(0)
 }
 
 impl<'a> Part<'a> {

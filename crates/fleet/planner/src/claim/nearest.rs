@@ -33,7 +33,7 @@ pub fn nearest(template: &Template, policies: &Policies) -> Option<Nearest> {
 /// How unlikely it is that a selector with this miss was written for the object.
 fn distance(miss: &SelectorMiss) -> u32 {
     match miss {
-        SelectorMiss::Terminating => 0,
+        SelectorMiss::Terminating | SelectorMiss::HelmRelease => 0,
         SelectorMiss::Kind { wanted, found } if wanted.eq_ignore_ascii_case(found) => 1,
         SelectorMiss::ApiVersion { .. } => 1,
         SelectorMiss::Labels { .. } => 2,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use navarch_api::binding::Binding;
 use navarch_api::cluster::Cluster;
-use navarch_api::keys::annotation::CONFIRM_REMOVAL;
+use navarch_api::keys::annotation::{ACCESS, CONFIRM_REMOVAL};
 use navarch_api::keys::condition::READY;
 use navarch_api::{Gvk, ObjectRef, condition};
 
@@ -46,6 +46,11 @@ impl Index {
         self.dirty.push(Dirty::Cluster(name.to_owned()));
         self.mark_unplaced();
         self.mark_newly_unschedulable(old, new);
+
+        let nodes = |cluster: &Cluster| cluster.status.node_summary.as_ref().map(|nodes| nodes.total_num);
+        if old.and_then(nodes) != new.and_then(nodes) {
+            self.mark_counted_daemon_sets();
+        }
 
         let is_retargeted = !old.zip(new).is_some_and(|(old, new)| is_same_target(old, new));
         let has_flipped = old.map(Cluster::is_ready) != new.map(Cluster::is_ready);
@@ -102,6 +107,7 @@ impl Index {
 fn is_same_target(old: &Cluster, new: &Cluster) -> bool {
     old.labels() == new.labels()
         && old.annotation(CONFIRM_REMOVAL) == new.annotation(CONFIRM_REMOVAL)
+        && old.annotation(ACCESS) == new.annotation(ACCESS)
         && old.spec == new.spec
         && old.is_terminating() == new.is_terminating()
         && old.status.api_enablements == new.status.api_enablements

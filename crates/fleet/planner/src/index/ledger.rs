@@ -14,7 +14,7 @@ use navarch_api::{Key, ObjectRef, ResourceList};
 use super::{Dirty, Index, Urgency, in_namespace, replace};
 use crate::action::Placement;
 use crate::capacity::{InFlight, Reservations, in_flight, reservation_expiry};
-use crate::quota::{Allowance, larger, total, usage};
+use crate::quota::{Allowance, counted, larger, total};
 use crate::schedule::{Neighbours, Outcome};
 
 #[derive(Default)]
@@ -69,14 +69,20 @@ impl Index {
     pub fn set_quota(&mut self, key: &Key, new: Option<Arc<Quota>>) {
         let old = replace(&mut self.quotas, key, new.clone());
         self.dirty.push(Dirty::Quota(key.clone()));
+        let had_quota = self.ledger.usage.contains_key(&key.namespace);
         if in_namespace(&self.quotas, &key.namespace).next().is_none() {
             self.ledger.usage.remove(&key.namespace);
         } else if !self.ledger.usage.contains_key(&key.namespace) {
-            let mut counted = Usage::default();
+            let mut usage = Usage::default();
             for binding in self.bindings_in(&key.namespace) {
-                counted.set(binding.name(), usage(&binding.spec));
+                usage.set(binding.name(), counted(binding));
             }
-            self.ledger.usage.insert(key.namespace.clone(), counted);
+            self.ledger.usage.insert(key.namespace.clone(), usage);
+        }
+        // Only in a namespace with a quota does a binding record what it uses.
+        if had_quota != self.ledger.usage.contains_key(&key.namespace) {
+            let templates = Vec::from_iter(self.bindings_in(&key.namespace).map(|binding| binding.template()));
+            self.mark_templates(templates, Urgency::Recheck);
         }
         if old.as_ref().map(|it| &it.spec) != new.as_ref().map(|it| &it.spec) {
             self.mark_unplaced();
@@ -128,10 +134,13 @@ impl Index {
             }
             Outcome::Unchanged | Outcome::Skipped(_) => {}
         }
+        if decision.withheld.is_some() {
+            self.ledger.unplaced.insert(binding.template());
+        }
         // Until the write has ended, either the old or the new binding may be the one that counts.
-        if let Some(counted) = binding.namespace().and_then(|namespace| self.ledger.usage.get_mut(namespace)) {
-            let before = counted.by_binding.get(binding.name()).cloned().unwrap_or_default();
-            counted.set(binding.name(), larger(before, &usage(&binding.spec)));
+        if let Some(usage) = binding.namespace().and_then(|namespace| self.ledger.usage.get_mut(namespace)) {
+            let before = usage.by_binding.get(binding.name()).cloned().unwrap_or_default();
+            usage.set(binding.name(), larger(before, &counted(binding)));
         }
     }
 
@@ -149,9 +158,8 @@ impl Index {
             (Some(deleted), None) => drop(self.ledger.unplaced.remove(&deleted.template())),
             _ => {}
         }
-        let counted = self.ledger.usage.get_mut(&key.namespace);
-        let frees_quota =
-            counted.is_some_and(|it| it.set(&key.name, new.map(|it| usage(&it.spec)).unwrap_or_default()));
+        let usage = self.ledger.usage.get_mut(&key.namespace);
+        let frees_quota = usage.is_some_and(|it| it.set(&key.name, new.map(counted).unwrap_or_default()));
         let group_and_clusters = |it: &Binding| (it.spec.workload_affinity_groups.clone(), it.spec.clusters.clone());
         let moves_group = old.is_some_and(|old| old.spec.workload_affinity_groups.is_some())
             && old.map(group_and_clusters) != new.map(group_and_clusters);
@@ -164,6 +172,13 @@ impl Index {
     pub(super) fn mark_unplaced(&mut self) {
         let unplaced = std::mem::take(&mut self.ledger.unplaced);
         self.mark_templates(unplaced, Urgency::Recheck);
+    }
+
+    /// What a DaemonSet uses follows its clusters' nodes.
+    pub(super) fn mark_counted_daemon_sets(&mut self) {
+        let bindings = self.ledger.usage.keys().flat_map(|namespace| self.bindings_in(namespace));
+        let templates = bindings.filter(|it| it.spec.resource.kind == "DaemonSet").map(|binding| binding.template());
+        self.mark_templates(Vec::from_iter(templates), Urgency::Recheck);
     }
 
     pub(super) fn mark_quotas(&mut self, namespace: &str) {

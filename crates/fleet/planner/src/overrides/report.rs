@@ -1,7 +1,7 @@
 //! What applying overrides has to say.
 //!
 //! Errors and warnings name policies, paths and keys, and never quote a value, so they are safe in any log or
-//! condition. A [`TraceStep`] holds whole manifests, and must pass [`crate::mask_pair`] before it is shown.
+//! condition. A [`TraceStep`] holds whole manifests, and must pass [`navarch_api::mask::pair`] before it is shown.
 
 use std::fmt;
 use std::sync::Arc;

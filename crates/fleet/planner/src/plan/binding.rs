@@ -15,6 +15,7 @@ use crate::annotation::TEMPLATE_DIGEST;
 use crate::bind::{add_finalizer, alternative_name, attached, bind, safeguard};
 use crate::claim::Activation;
 use crate::dependency::record_parents;
+use crate::digest_key::rekey;
 use crate::index::Index;
 use crate::pass::Needs;
 use crate::reason::Reason;
@@ -69,6 +70,7 @@ pub fn draft_own<'a>(
         }
         (None, None) => return Ok(None),
     };
+    rekey(&mut binding, snapshot.facts());
     if stored.is_none() && snapshot.index.binding(&binding.key()).is_some() {
         binding.metadata.name = Some(alternative_name(snapshot.facts()));
     }

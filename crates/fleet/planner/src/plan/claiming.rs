@@ -32,10 +32,16 @@ pub fn claim_template(snapshot: &Snapshot, own: Option<&Arc<Binding>>, plan: &mu
         None => await_policies(snapshot, &chosen)?,
     }
     let activation = chosen.activation(facts, own.map(Arc::as_ref));
-    let changes = chosen.template_changes(facts, activation);
+    let mut changes = chosen.template_changes(facts, activation);
+    if !changes.is_empty() {
+        report_claim(snapshot, &chosen, own.is_some(), plan);
+    }
+    if chosen.policy.is_some() || own.is_some_and(|own| own.annotation(TEMPLATE_DIGEST).is_some()) {
+        let key = facts.missing_digest_key(|| snapshot.pass.new_id("digest key"));
+        changes.annotations.extend(key.map(|(name, value)| (name, Some(value))));
+    }
     if !changes.is_empty() {
         plan.claim = Some(ClaimChange { template: snapshot.template().clone(), changes });
-        report_claim(snapshot, &chosen, own.is_some(), plan);
     }
     if snapshot.pass.explains {
         plan.explanation = Some(Explanation {

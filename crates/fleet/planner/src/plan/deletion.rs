@@ -11,7 +11,7 @@ use navarch_api::keys::{annotation, finalizer, label};
 use navarch_api::{Key, ObjectRef, kinds};
 
 use super::binding::unbound_parents;
-use super::placement::place;
+use super::placement::place_stored;
 use super::removal::{self, Cause};
 use super::snapshot::{Snapshot, local_bindings};
 use crate::action::{Action, BindingChange, Plan, Progress, Step, Then};
@@ -89,7 +89,7 @@ fn is_moving_from(index: &Index, binding: &Binding, cluster: &str, now: Timestam
     }
     let pass = Pass::over(index, &reference, 0);
     let Some(snapshot) = Snapshot::of(index, &reference, &pass, now) else { return false };
-    let placed = place(index, binding.clone(), Some(binding), snapshot.allowed, false, false, now).binding;
+    let placed = place_stored(index, binding, snapshot.allowed, false, now).binding;
     let is_held = Record::of(&placed).held.contains_key(cluster);
     is_held || removal::is_evicted_gracefully(&placed, cluster)
 }

@@ -1,6 +1,6 @@
 //! Makes a binding's Work for one cluster, or finds what blocks it.
 
-use navarch_api::binding::Binding;
+use navarch_api::binding::{Binding, BindingSpec};
 use navarch_api::cluster::Cluster;
 use navarch_api::keys::annotation;
 use navarch_api::rollout::PART_ANNOTATION;
@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::claiming::is_unclaimed;
 use super::dependencies::Awaited;
+use super::dropped_secrets::name_dropped_secrets;
 use super::scale_down::spare_claims;
 use super::snapshot::Snapshot;
 use super::staging::{Source, Staging};
@@ -74,7 +75,7 @@ impl<'a> Renderer<'a> {
             Ok(source) => source,
             Err(reason) => return Ok(blocked(obstacle.unwrap_or(reason))),
         };
-        let rendered = self.render(cluster, replicas, &source)?;
+        let rendered = render_for(self.snapshot, &self.binding.spec, cluster, replicas, &source)?;
         let shown = explains.then(|| rendered.clone().map(Box::new));
         let manifest = match obstacle {
             Some(reason) => Err(reason),
@@ -85,35 +86,6 @@ impl<'a> Renderer<'a> {
             Err(reason) => Action::Blocked(reason),
         };
         Ok(Step { rendered: shown, ..Step::new(name, action) })
-    }
-
-    fn render(
-        &self,
-        cluster: &Cluster,
-        share: Option<i32>,
-        source: &Source,
-    ) -> Result<Result<Rendered, Reason>, Needs> {
-        let (pass, live) = (self.snapshot.pass, self.snapshot.document());
-        let object = source.older.as_ref().unwrap_or(live);
-        let replicas = match share.filter(|_| self.binding.spec.has_replicas()) {
-            // Scaling is never staged, so an older revision follows the template's count even where it has no share.
-            None if source.older.is_some() => pass.replicas(live)?.unwrap_or_default(),
-            share => share,
-        };
-        let revised = match replicas.map(|replicas| pass.revised(object, replicas)).transpose()? {
-            Some(Ok(revised)) => revised,
-            Some(Err(error)) => return Ok(Err(Reason::InterpreterFailed { event: "SyncWorkFailed", error })),
-            None => None,
-        };
-        let revision = Revision { template: revised.unwrap_or(&object.value), overrides: &source.overrides };
-        let make = if pass.explains { render_traced } else { render };
-        Ok(match make(&revision, cluster, Share::of(&self.binding.spec)) {
-            Ok(mut rendered) => {
-                hand_over_state(&mut rendered.manifest, &self.binding.spec, cluster.name());
-                Ok(rendered)
-            }
-            Err(error) => Err(Reason::OverrideFailed(Box::new(error))),
-        })
     }
 
     fn work(&self, cluster: &str, rendered: Rendered, source: Source) -> Result<Manifest, Reason> {
@@ -188,6 +160,7 @@ impl<'a> Renderer<'a> {
         let binding_id = binding.permanent_id().unwrap_or_default();
         let (mut annotations, mut manifest) = (rendered.work_annotations(), rendered.manifest);
         spare_claims(&mut manifest, &mut annotations, existing.map(|it| &*it.work), binding.spec.replicas);
+        name_dropped_secrets(&mut manifest, existing.map(|it| &*it.work));
         let marks = Stamp {
             work_namespace: &key.namespace,
             work_name: &key.name,
@@ -213,6 +186,37 @@ impl<'a> Renderer<'a> {
     fn works_in(&self, cluster: &str) -> impl Iterator<Item = &'a TrackedWork> + use<'a> {
         self.snapshot.index.works_of_in(&self.key, cluster)
     }
+}
+
+/// The manifest of one cluster of `spec`, before it is stamped.
+pub fn render_for(
+    snapshot: &Snapshot,
+    spec: &BindingSpec,
+    cluster: &Cluster,
+    share: Option<i32>,
+    source: &Source,
+) -> Result<Result<Rendered, Reason>, Needs> {
+    let (pass, live) = (snapshot.pass, snapshot.document());
+    let object = source.older.as_ref().unwrap_or(live);
+    let replicas = match share.filter(|_| spec.has_replicas()) {
+        // Scaling is never staged, so an older revision follows the template's count even where it has no share.
+        None if source.older.is_some() => pass.replicas(live)?.unwrap_or_default(),
+        share => share,
+    };
+    let revised = match replicas.map(|replicas| pass.revised(object, replicas)).transpose()? {
+        Some(Ok(revised)) => revised,
+        Some(Err(error)) => return Ok(Err(Reason::InterpreterFailed { event: "SyncWorkFailed", error })),
+        None => None,
+    };
+    let revision = Revision { template: revised.unwrap_or(&object.value), overrides: &source.overrides };
+    let make = if pass.explains { render_traced } else { render };
+    Ok(match make(&revision, cluster, Share::of(spec)) {
+        Ok(mut rendered) => {
+            hand_over_state(&mut rendered.manifest, spec, cluster.name());
+            Ok(rendered)
+        }
+        Err(error) => Err(Reason::OverrideFailed(Box::new(error))),
+    })
 }
 
 fn is_deeper(value: &Value, levels: usize) -> bool {

@@ -3,30 +3,29 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use navarch_api::binding::{Binding, TargetCluster};
+use navarch_api::binding::{Binding, BindingSpec, TargetCluster};
 use navarch_api::condition;
 use navarch_api::keys::condition::SETTLED;
 
+use super::binding::Draft;
 use super::snapshot::Snapshot;
+use super::usage::Meter;
 use crate::action::{Placement, Plan};
 use crate::allowed::AllowedClusters;
 use crate::brake;
 use crate::index::Index;
+use crate::pass::Needs;
+use crate::quota::{Budget, record_usage, usage};
+use crate::reason::Reason;
 use crate::reschedule::{Observed, may_move, reschedule};
 use crate::schedule::{self, Outcome, Request, Schedule};
 use crate::status;
 
-/// Schedules the template's binding, and adds the Events and the timer that follow from that to `plan`.
-pub fn schedule(
-    snapshot: &Snapshot,
-    binding: Binding,
-    stored: Option<&Arc<Binding>>,
-    is_undeliverable: bool,
-    plan: &mut Plan,
-) -> Placement {
-    let Snapshot { index, allowed, now, .. } = *snapshot;
-    let stored = stored.map(Arc::as_ref);
-    let placement = place(index, binding, stored, allowed, is_undeliverable, snapshot.pass.explains, now);
+/// Schedules the template's binding, and adds the Events and the timer that follow from that to `plan`. Also returns what
+/// holds back every cluster now: the draft's own reason, or a quota.
+pub fn schedule(snapshot: &Snapshot, draft: Draft, plan: &mut Plan) -> Result<(Placement, Option<Reason>), Needs> {
+    let (index, stored) = (snapshot.index, draft.stored.map(Arc::as_ref));
+    let (placement, hold) = place_within_quota(snapshot, draft)?;
     let (decision, subject) = (&placement.decision, snapshot.template().subject());
     if let Outcome::Failed(failure) = &decision.schedule.outcome {
         plan.warn(subject.clone(), "ScheduleBindingFailed", failure);
@@ -45,20 +44,58 @@ pub fn schedule(
         }
     }
     plan.requeue_at = decision.again;
-    placement
+    Ok((placement, hold))
+}
+
+fn place_within_quota(snapshot: &Snapshot, draft: Draft) -> Result<(Placement, Option<Reason>), Needs> {
+    let (&Snapshot { index, allowed, now, .. }, Draft { mut binding, stored, hold }) = (snapshot, draft);
+    let stored = stored.map(Arc::as_ref);
+    let terms = Terms { allowed, is_undeliverable: hold.is_some(), explains: snapshot.pass.explains, quota: None };
+    let Some(allowance) = index.allowance(&binding) else {
+        record_usage(&mut binding, None);
+        return Ok((place(index, binding, stored, terms, now), hold));
+    };
+    // Its clusters get nothing, so it counts as it did.
+    if hold.is_some() {
+        return Ok((place(index, binding, stored, terms, now), hold));
+    }
+    let meter = Meter::new(snapshot, &binding)?;
+    let (before, usage) = (meter.allowed(stored), |spec: &BindingSpec| meter.usage(spec));
+    let quota =
+        Some(Budget { allowance: &allowance, allowed: &before, stored: stored.map(|it| &it.spec), usage: &usage });
+    let mut placement = place(index, binding.clone(), stored, Terms { quota, ..terms }, now);
+    let withheld = placement.decision.withheld.clone().map(|it| Reason::QuotaExceeded(Box::new(it)));
+    let uncountable = meter.finish(&mut placement.binding, before, withheld.is_some())?;
+    Ok((placement, withheld.or(uncountable)))
+}
+
+/// What a binding is placed under, besides its own spec.
+#[derive(Clone, Copy)]
+struct Terms<'a> {
+    allowed: &'a AllowedClusters,
+    is_undeliverable: bool,
+    explains: bool,
+    quota: Option<Budget<'a>>,
+}
+
+/// For a stored binding whose template is not at hand. Its quota goes by what the binding says.
+pub fn place_stored(
+    index: &Index,
+    binding: &Binding,
+    allowed: &AllowedClusters,
+    is_undeliverable: bool,
+    now: Timestamp,
+) -> Placement {
+    let (allowance, before) = (index.allowance(binding), usage(&binding.spec));
+    let budget = |allowance| Budget { allowance, allowed: &before, stored: Some(&binding.spec), usage: &usage };
+    let terms = Terms { allowed, is_undeliverable, explains: false, quota: allowance.as_ref().map(budget) };
+    place(index, binding.clone(), Some(binding), terms, now)
 }
 
 /// Each binding sees the choices that were reserved before it, even those not stored yet. That is what keeps capacity
 /// and quotas exact in a burst.
-pub fn place(
-    index: &Index,
-    mut binding: Binding,
-    stored: Option<&Binding>,
-    allowed: &AllowedClusters,
-    is_undeliverable: bool,
-    explains: bool,
-    now: Timestamp,
-) -> Placement {
+fn place(index: &Index, mut binding: Binding, stored: Option<&Binding>, terms: Terms, now: Timestamp) -> Placement {
+    let Terms { allowed, is_undeliverable, explains, quota } = terms;
     if let Some(stored) = stored {
         binding.status = index.scheduling_of(stored);
         binding.status.aggregated_status.clone_from(&stored.status.aggregated_status);
@@ -67,7 +104,6 @@ pub fn place(
     let request = Request { binding: &binding, fleet, reservations, neighbours, allowed, now };
     let watched = stored.filter(|_| may_move(&request));
     let copies = watched.and_then(|stored| status::copies(index, stored));
-    let allowance = index.allowance(&binding);
     let observed = Observed {
         // They describe the stored binding, and say nothing of one that differs.
         copies: copies.as_deref().filter(|_| stored.is_some_and(|stored| stored.spec == binding.spec)),
@@ -75,7 +111,7 @@ pub fn place(
         keeps_placement: false,
         is_needed_in: &|cluster| is_needed_in(index, &binding, cluster),
         is_idle_in: &|cluster| is_idle_in(index, &binding, cluster),
-        quota: allowance.as_ref().map(|allowance| (allowance, stored.map(|stored| &stored.spec))),
+        quota,
     };
     let mut decision = reschedule(&request, &observed);
     let review = stored.map(|stored| brake::review(index, stored, &binding, &decision, now)).unwrap_or_default();

@@ -13,7 +13,7 @@ use super::unbound::{Unbound, apply, work_key};
 use crate::action::{Plan, Step};
 use crate::index::{Index, TrackedWork};
 use crate::pass::{Existence, Needs, Pass};
-use crate::quota::{larger, total, usage};
+use crate::quota::{counted, larger, total};
 
 const KIND: &str = "ResourceQuota";
 
@@ -55,7 +55,7 @@ pub fn quota_status(index: &Index, quota: &Quota) -> QuotaStatus {
     let assigned = index.fleet().clusters().filter(|it| !it.is_terminating() && assignment(quota, it.name()).is_some());
     let works = assigned.filter_map(|cluster| work_in(index, &key, cluster.name()));
     let reports: Vec<_> = works.filter(|work| work.quota.is_some()).filter_map(report).collect();
-    let placed = total(index.bindings_in(&key.namespace).map(|binding| usage(&binding.spec)));
+    let placed = total(index.bindings_in(&key.namespace).map(|binding| counted(binding)));
     let mut overall_used = larger(placed, &total(reports.iter().map(|report| report.used.clone())));
     overall_used.retain(|name, _| quota.spec.overall.contains_key(name));
     QuotaStatus { overall: quota.spec.overall.clone(), overall_used, aggregated_status: reports }

@@ -8,13 +8,13 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use navarch_api::binding::Binding;
 use navarch_api::policy::PurgeMode;
-use navarch_api::removal::{Removal, may_own_claims};
+use navarch_api::removal::{Removal, may_own_claims, may_serve_stateful_set};
 use navarch_api::{Key, ObjectRef};
 
 use super::copies::is_held_by_rollout;
 use super::deletion::is_claimed;
 use super::leaving::has_leaving_workload;
-use super::unbound::{is_synced_namespace, namespace_manifest};
+use super::unbound::{is_confined, is_synced_namespace, namespace_manifest};
 use crate::action::{Action, Terms};
 use crate::brake::HeldRemovals;
 use crate::dependency::declared_dependencies;
@@ -55,7 +55,7 @@ pub fn decide(index: &Index, pass: &Pass, work: &TrackedWork, cause: Cause) -> A
     // A synced Namespace is in every cluster, so its Work goes back to namespace sync.
     if let Some(object) = work.object.as_ref().filter(|_| is_synced_namespace(work))
         && let Ok(namespace) = index.synced_namespace(&object.name)
-        && let Some(cluster) = index.open_cluster(work.cluster())
+        && let Some(cluster) = index.open_cluster(work.cluster()).filter(|cluster| !is_confined(cluster))
     {
         return match namespace_manifest(index, pass, namespace, cluster) {
             Some(manifest) => Action::Apply(Box::new(manifest)),
@@ -82,7 +82,7 @@ pub fn decide(index: &Index, pass: &Pass, work: &TrackedWork, cause: Cause) -> A
 pub fn may_hold_data(work: &StoredWork) -> bool {
     let is_holder =
         |it: &ObjectRef| it.is_namespace() || it.is_crd() || it.is("apps", "StatefulSet") || may_own_claims(it);
-    work.holds_data || work.object.as_ref().is_some_and(is_holder)
+    work.holds_data || work.object.as_ref().is_some_and(|it| is_holder(it) || may_serve_stateful_set(it))
 }
 
 fn reason_to_keep(index: &Index, pass: &Pass, work: &StoredWork, cause: Cause) -> Option<Keep> {

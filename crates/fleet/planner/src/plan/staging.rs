@@ -104,6 +104,11 @@ impl<'a> Staging<'a> {
         Ok(Source { older: Some(Document::of(object)), overrides: content.overrides(), part })
     }
 
+    /// The template as it is now, which every cluster gets in the end.
+    pub fn latest(&self) -> Source {
+        Source { older: None, overrides: self.overrides.clone(), part: None }
+    }
+
     /// Why a cluster whose Work is as it should be does not have the template's latest state.
     pub fn lag(&self, cluster: &str) -> Option<Reason> {
         if let Some(status) = self.own.map(|own| &own.status)

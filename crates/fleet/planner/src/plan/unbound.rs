@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use navarch_api::cluster::Cluster;
+use navarch_api::cluster::{Cluster, LimitedAccess};
 use navarch_api::keys::IMPERSONATOR;
 use navarch_api::policy::ConflictResolution;
 use navarch_api::{Key, Labels, ObjectRef, Subject, names};
@@ -52,6 +52,10 @@ pub fn plan_namespace(index: &Index, name: &str, cluster: &str, pass: &Pass) -> 
     if !has_execution_namespace || is_bound {
         return plan;
     }
+    if is_confined(cluster) {
+        plan.clusters.extend(work.and_then(let_go));
+        return plan;
+    }
     if let Err(why) = namespace.allowed.check(cluster) {
         plan.clusters.push(Step::new(cluster.name(), Action::Blocked(Reason::NotAllowed(why))));
         return plan;
@@ -70,6 +74,17 @@ pub fn plan_namespace(index: &Index, name: &str, cluster: &str, pass: &Pass) -> 
     plan
 }
 
+/// A member that grants only some namespaces has made those itself.
+pub fn is_confined(cluster: &Cluster) -> bool {
+    LimitedAccess::of(cluster).is_some_and(|access| !access.namespaces.is_empty())
+}
+
+/// Ends a Work from the time when navarch had full rights in the member, and leaves its object there.
+fn let_go(work: &TrackedWork) -> Option<Step> {
+    let terms = Terms { suspended: false, preserves: true, removal: None };
+    (!work.terminating).then(|| Step::new(work.cluster(), Action::Release(work.work.clone(), terms)))
+}
+
 /// Gives a Work the terms on which it is to go, since the garbage collector gives none.
 fn announce_deletion(index: &Index, pass: &Pass, work: &TrackedWork) -> Step {
     let action = match removal::decide(index, pass, work, Cause::TemplateDeleted { is_preserved: false }) {
@@ -84,7 +99,14 @@ fn announce_deletion(index: &Index, pass: &Pass, work: &TrackedWork) -> Step {
 pub fn plan_unified_auth(index: &Index, cluster: &str, allowed: &ProxyUsers, pass: &Pass) -> Plan {
     let mut plan = Plan::default();
     let Some(cluster) = index.open_cluster(cluster) else { return plan };
-    let Some(secret) = &cluster.spec.impersonator_secret_ref else { return plan };
+    let object = |kind| json!({"apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": {"name": IMPERSONATOR}});
+    let (mut role, mut binding) = (object("ClusterRole"), object("ClusterRoleBinding"));
+    let Some(secret) = &cluster.spec.impersonator_secret_ref else {
+        let works = [role, binding].map(|it| index.work(&work_key(cluster.name(), &ObjectRef::of(&it))));
+        plan.clusters
+            .extend(works.into_iter().flatten().filter(|_| LimitedAccess::of(cluster).is_some()).filter_map(let_go));
+        return plan;
+    };
     if index.namespace(&names::execution_namespace(cluster.name())).is_none() {
         return plan;
     }
@@ -98,8 +120,6 @@ pub fn plan_unified_auth(index: &Index, cluster: &str, allowed: &ProxyUsers, pas
             );
         }
     }
-    let object = |kind| json!({"apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": {"name": IMPERSONATOR}});
-    let (mut role, mut binding) = (object("ClusterRole"), object("ClusterRoleBinding"));
     role["rules"] = rules.into();
     binding["roleRef"] = json!({"apiGroup": RBAC, "kind": "ClusterRole", "name": IMPERSONATOR});
     binding["subjects"] = json!([{"kind": "ServiceAccount", "name": IMPERSONATOR, "namespace": secret.namespace}]);

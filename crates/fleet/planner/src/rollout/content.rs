@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use navarch_api::ObjectMeta;
-use navarch_api::keys::annotation::{CLUSTER_VARIABLES, CONFLICT_RESOLUTION};
+use navarch_api::keys::annotation::{CLUSTER_VARIABLES, CONFLICT_RESOLUTION, REACH};
 use navarch_api::keys::{BOOKKEEPING_ANNOTATIONS, BOOKKEEPING_LABELS};
 use navarch_api::overrides::Override;
 use serde::{Deserialize, Serialize};
@@ -59,7 +59,7 @@ fn bare(policy: &Override) -> Override {
     let metadata = ObjectMeta {
         name: policy.metadata.name.clone(),
         namespace: policy.metadata.namespace.clone(),
-        annotations: Some([ALL_CONTAINERS, CLUSTER_VARIABLES].into_iter().filter_map(switch).collect()),
+        annotations: Some([ALL_CONTAINERS, CLUSTER_VARIABLES, REACH].into_iter().filter_map(switch).collect()),
         ..ObjectMeta::default()
     };
     Override { metadata, spec: policy.spec.clone() }

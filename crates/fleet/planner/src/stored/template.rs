@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::autoscaled::has_our_mark;
 use crate::hub_choices::forget_hub_choices;
-use crate::json::remove;
+use crate::json::{group_kind, remove};
 use crate::template::Template;
 
 static PACKER: Packer = Packer::new();
@@ -20,6 +20,8 @@ pub struct StoredTemplate {
     /// Whether it retains its replicas only because an autoscaler targets it.
     pub is_marked: bool,
     pub holds_data: bool,
+    /// Whether it is a Job that has ended, and so runs no pods any more.
+    pub has_finished: bool,
     /// Of all its annotations, some of which the facts leave out.
     annotations: Digest,
     json: Packed,
@@ -39,6 +41,7 @@ impl StoredTemplate {
             awaits_dependents: finalizers.iter().any(|it| it == "foregroundDeletion"),
             is_marked,
             holds_data: holds_data(&object),
+            has_finished: has_finished(&object),
             annotations: Digest::of(&object["metadata"]["annotations"]),
             json: PACKER.pack(&facts.gvk.kind, &json),
             facts,
@@ -49,7 +52,7 @@ impl StoredTemplate {
     pub fn delivers_like(&self, other: &Self) -> bool {
         let versionless =
             |it: &Self| (Template { resource_version: 0, ..it.facts.clone() }, it.annotations, it.terminating);
-        versionless(self) == versionless(other)
+        versionless(self) == versionless(other) && self.has_finished == other.has_finished
     }
 
     pub fn value(&self) -> Value {
@@ -67,4 +70,10 @@ impl StoredTemplate {
     pub fn subject(&self) -> Subject {
         Subject::new(self.facts.gvk.clone(), self.key(), &self.facts.uid)
     }
+}
+
+fn has_finished(object: &Value) -> bool {
+    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+    let is_final = |it: &Value| (it["type"] == "Complete" || it["type"] == "Failed") && it["status"] == "True";
+    group_kind(object) == ("batch", "Job") && conditions.any(is_final)
 }

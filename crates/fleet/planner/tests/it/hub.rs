@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::SignedDuration;
 use navarch_api::binding::Binding;
-use navarch_api::interpretation::{Answer, Question};
+use navarch_api::interpretation::{Answer, PodCount, PodSet, Question};
 use navarch_api::keys::annotation::{ALLOWED_CLUSTERS, REMOVAL_LIMIT};
 use navarch_api::keys::namespace::SYSTEM;
 use navarch_api::overrides::Override;
@@ -295,13 +295,14 @@ fn interpret(object: &Value, question: Question) -> Answer {
     }
     let spec = &object["spec"];
     let replicas = spec["replicas"].as_i64().unwrap_or(1) as i32;
+    let requests = json!({"resourceRequest": {"cpu": spec["cpu"].as_i64().unwrap_or(1)}});
+    let requirements = serde_json::from_value(requests).expect("requirements");
     match question {
         Question::Replicas => Answer::Replicas(replicas),
         Question::Shape(_) => {
-            let requests = json!({"resourceRequest": {"cpu": spec["cpu"].as_i64().unwrap_or(1)}});
-            let requirements = Some(serde_json::from_value(requests).expect("requirements"));
-            Answer::Shape(Shape { replicas: Some(replicas), requirements, ..Shape::default() })
+            Answer::Shape(Shape { replicas: Some(replicas), requirements: Some(requirements), ..Shape::default() })
         }
+        Question::Pods => Answer::Pods(vec![PodSet { count: PodCount::Exactly(replicas), requirements }]),
         Question::Dependencies => {
             let reference = |(kind, field): (&str, &str)| {
                 Some(json!({"apiVersion": "v1", "kind": kind, "name": spec[field].as_str()?}))

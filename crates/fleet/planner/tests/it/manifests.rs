@@ -1,8 +1,9 @@
 //! Pruning, stamping, masking and Job completions.
 
 use navarch_api::binding::TargetCluster;
+use navarch_api::mask::{self, Secrets};
 use navarch_api::policy::ConflictResolution;
-use navarch_planner::{BindingStamp, Revision, Share, Stamp, mask, mask_pair, prune, render, stamp};
+use navarch_planner::{BindingStamp, Revision, Share, Stamp, prune, render, stamp};
 use serde_json::{Value, json};
 
 use crate::fixture::{cluster, merge, object, yaml};
@@ -111,7 +112,7 @@ fn malformed_objects_cause_no_panic() {
         [json!(null), json!([1]), json!({"metadata": 3}), object("metadata: {labels: [], annotations: x}")]
     {
         prune(&mut manifest);
-        mask(&mut manifest);
+        Secrets::Masked.apply(&mut manifest);
         stamp(&mut manifest, &STAMP);
         assert_eq!(navarch_planner::Template::of(&manifest).labels["karmada.io/managed"], "true");
     }
@@ -124,11 +125,11 @@ fn masking_hides_a_secrets_values_but_not_which_changed() {
         object(&format!("apiVersion: v1, kind: Secret, data: {{{data}}}, metadata: {{annotations: {{{annotations}}}}}"))
     };
     let (mut before, mut after) = (secret("a: s1, b: s2", "s1"), secret("a: s1, b: s3, c: s4", "s1"));
-    mask_pair(&mut before, &mut after);
+    mask::pair(&mut before, &mut after);
     assert_eq!(before, secret("a: '***', b: '*** (before)'", "***"));
     assert_eq!(after, secret("a: '***', b: '*** (after)', c: '***'", "***"));
     let mut config = object("apiVersion: v1, kind: ConfigMap, data: {a: b}");
-    mask(&mut config);
+    Secrets::Masked.apply(&mut config);
     assert_eq!(config["data"]["a"], "b");
 }
 

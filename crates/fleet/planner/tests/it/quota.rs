@@ -1,7 +1,7 @@
 //! FederatedResourceQuota, as scheduling enforces it.
 
 use navarch_api::quota::Quota;
-use navarch_planner::quota::{Allowance, usage};
+use navarch_planner::quota::{Allowance, Budget, usage};
 use navarch_planner::{Observed, Outcome, reschedule};
 use serde_json::json;
 
@@ -13,7 +13,9 @@ fn check(world: &mut World, limit: u32, expected: &str) {
     let quota: Quota =
         yaml(&format!("metadata: {{name: team}}, spec: {{overall: {{cpu: {limit}, requests.memory: 0}}}}"));
     let (allowance, mut binding) = (Allowance::new([&quota], [yaml("cpu: 2")]), world.bound());
-    let quota = Some((&allowance, world.binding.as_ref().map(|it| &it.spec)));
+    let stored = world.binding.as_ref().map(|it| &it.spec);
+    let allowed = stored.map(usage).unwrap_or_default();
+    let quota = Some(Budget { allowance: &allowance, allowed: &allowed, stored, usage: &usage });
     let decision = reschedule(
         &world.request(&binding),
         &Observed {

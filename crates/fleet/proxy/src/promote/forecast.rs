@@ -12,6 +12,8 @@ pub async fn check(promotion: &mut Promotion, request: &Request) -> anyhow::Resu
     let list = json!({"apiVersion": "v1", "kind": "List", "items": new}).to_string();
     let input = navarch_manifests::parse(&request.cluster, list.as_bytes())?.into_objects()?;
     let options = Options {
+        // The manifests are compared with what runs, and only the paths that differ are told.
+        secrets: navarch_api::mask::Secrets::Shown,
         namespace: None,
         default_namespace: request.key.namespace.clone(),
         validation: Validation::Off,

@@ -82,7 +82,11 @@ pub fn other_tool(live: &Value) -> Option<String> {
 
 /// The first few fields outside the metadata in which two objects differ. It names no value.
 pub fn differences(a: &Value, b: &Value) -> Option<String> {
-    some_of(navarch_inspect::changed_fields(a, b).iter().map(|change| change.path.as_str()))
+    some_of(
+        navarch_inspect::changed_fields(a, b, navarch_api::mask::Secrets::Masked)
+            .iter()
+            .map(|change| change.path.as_str()),
+    )
 }
 
 /// The first few of these paths that are outside the metadata, if any is.

@@ -35,6 +35,7 @@ pub async fn join_token(client: &Client, tenant: &TenantControlPlane, ttl: Durat
     admin.access.server = public_access(&secret)?.server;
     let options = TokenOptions {
         ttl,
+        uses: 0,
         usages: token::USAGES.map(String::from).into(),
         groups: vec![BOOTSTRAPPERS.into()],
         description: "made by navarch cluster join-command".into(),

@@ -1,6 +1,7 @@
 //! What Kubernetes' own roles `view`, `edit` and `admin` may do with navarch's kinds.
 //!
 //! None of them reaches Works. A Work holds a whole manifest, which may be a Secret's, and is applied with full rights.
+//! `view` does not reach OverridePolicies either, which hold the values that a Secret has in each cluster.
 
 use k8s_openapi::api::rbac::v1::{ClusterRole, PolicyRule};
 use navarch_api::kinds::{self, Kind};
@@ -10,7 +11,7 @@ use navarch_membership::objects::Object;
 use navarch_runtime::{Key, Resource};
 use serde_json::json;
 
-const KINDS: [Kind; 4] = [kinds::PROPAGATION_POLICY, kinds::OVERRIDE_POLICY, kinds::RESOURCE_BINDING, rollout::POLICY];
+const KINDS: [Kind; 3] = [kinds::PROPAGATION_POLICY, kinds::RESOURCE_BINDING, rollout::POLICY];
 const READ: [&str; 3] = ["get", "list", "watch"];
 const WRITE: [&str; 5] = ["create", "update", "patch", "delete", "deletecollection"];
 
@@ -31,7 +32,8 @@ fn rules(verbs: &[&str]) -> Vec<PolicyRule> {
     let read_and_patch: Vec<&str> =
         verbs.iter().copied().filter(|verb| READ.contains(verb) || *verb == "patch").collect();
     let others = [rule(&kinds::QUOTA, &READ[..]), rule(&STAGED_ROLLOUT, &read_and_patch)];
-    KINDS.iter().map(|kind| rule(kind, verbs)).chain(others).collect()
+    let overrides = verbs.contains(&"create").then_some(&kinds::OVERRIDE_POLICY);
+    KINDS.iter().chain(overrides).map(|kind| rule(kind, verbs)).chain(others).collect()
 }
 
 #[cfg(test)]

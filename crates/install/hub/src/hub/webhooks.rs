@@ -14,10 +14,11 @@ use serde_json::json;
 
 use crate::hub::{API_SERVICE, HubOptions};
 
-const MUTATED_AND_VALIDATED: [Kind; 6] = [
+const MUTATED_AND_VALIDATED: [Kind; 7] = [
     kinds::PROPAGATION_POLICY,
     kinds::CLUSTER_PROPAGATION_POLICY,
     kinds::OVERRIDE_POLICY,
+    kinds::CLUSTER_OVERRIDE_POLICY,
     kinds::RESOURCE_BINDING,
     kinds::CLUSTER_RESOURCE_BINDING,
     kinds::CLUSTER,
@@ -25,7 +26,15 @@ const MUTATED_AND_VALIDATED: [Kind; 6] = [
 
 /// Lets an administrator remove a finalizer while navarch is down.
 const NOT_JUST_FINALIZING: &str = "oldObject == null || !has(oldObject.metadata.deletionTimestamp) \
-                                   || !has(object.spec) || object.spec != oldObject.spec";
+                                   || !has(object.spec) || object.spec != oldObject.spec \
+                                   || object.metadata.?annotations.orValue({}) != oldObject.metadata.?annotations.orValue({})";
+
+/// They delete an object only after its owner or its namespace.
+const COLLECTORS: [&str; 3] = [
+    "system:kube-controller-manager",
+    "system:serviceaccount:kube-system:generic-garbage-collector",
+    "system:serviceaccount:kube-system:namespace-controller",
+];
 
 /// `karmadactl register` overlooks a denial, and would wait five minutes for its certificate. It names its requests itself.
 const IS_FROM_KARMADACTL: &str =
@@ -33,7 +42,6 @@ const IS_FROM_KARMADACTL: &str =
 
 pub fn configurations(options: &HubOptions, further_validating: Vec<ValidatingWebhook>) -> Vec<Object> {
     let only_validated = [
-        kinds::CLUSTER_OVERRIDE_POLICY,
         kinds::INTERPRETER_CUSTOMIZATION,
         kinds::INTERPRETER_WEBHOOK_CONFIGURATION,
         rollout::POLICY,
@@ -46,6 +54,7 @@ pub fn configurations(options: &HubOptions, further_validating: Vec<ValidatingWe
         vec![admission::mutating(on_writes("defaults.navarch.io", options, webhook::MUTATE, &[kinds::WORK]))];
     let mut validating = vec![
         on_writes("validation.navarch.io", options, webhook::VALIDATE, &only_validated),
+        on_authors(options),
         on_protected_deletion(options),
         on_own_deletion(options),
         refusing(
@@ -68,6 +77,38 @@ fn on_writes(name: &str, options: &HubOptions, path: &str, further_kinds: &[Kind
     let rules = MUTATED_AND_VALIDATED.iter().chain(further_kinds);
     let rules = rules.map(|kind| rule(&["CREATE", "UPDATE"], kind.group, kind.version, &[kind.plural])).collect();
     hook(name, options, path, rules, &[("not-just-finalizing", NOT_JUST_FINALIZING)])
+}
+
+/// The API server itself lets through whoever may do everything in the namespace, so they never wait for navarch.
+fn on_authors(options: &HubOptions) -> ValidatingWebhook {
+    let kinds = [
+        kinds::PROPAGATION_POLICY,
+        kinds::CLUSTER_PROPAGATION_POLICY,
+        kinds::OVERRIDE_POLICY,
+        kinds::CLUSTER_OVERRIDE_POLICY,
+        kinds::RESOURCE_BINDING,
+        kinds::CLUSTER_RESOURCE_BINDING,
+        rollout::POLICY,
+        rollout::CLUSTER_POLICY,
+        rollout::STAGED_ROLLOUT,
+    ];
+    let rules = kinds.map(|kind| rule(&["CREATE", "UPDATE", "DELETE"], kind.group, kind.version, &[kind.plural]));
+    let here = "namespace(has(request.namespace) ? request.namespace : '')";
+    let staged = rollout::STAGED_ROLLOUT.plural;
+    let not_collector = format!("!(request.userInfo.username in {})", json!(COLLECTORS));
+    let not_approver = format!(
+        "request.resource.resource != '{staged}' || !authorizer.group('{}').resource('{staged}').{here}\
+         .name(has(request.name) ? request.name : '').check('{}').allowed()",
+        rollout::GROUP,
+        rollout::APPROVE_VERB,
+    );
+    let not_administrator = format!("!authorizer.group('*').resource('*').{here}.check('*').allowed()");
+    let conditions = [
+        ("not-collector", &*not_collector),
+        ("not-administrator", &not_administrator),
+        ("not-approver", &not_approver),
+    ];
+    hook("rights.navarch.io", options, webhook::AUTHORIZE, rules.into(), &conditions)
 }
 
 fn on_protected_deletion(options: &HubOptions) -> ValidatingWebhook {

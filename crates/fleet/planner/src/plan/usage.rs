@@ -1,0 +1,123 @@
+//! What a binding's copies would request once they are delivered: after overrides, and whatever their kind.
+//!
+//! The result is recorded in the binding before any Work is written, and a namespace's usage is the sum of those records.
+//! Nothing else that a binding says is believed, since a namespace's editors can write it.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+
+use navarch_api::ResourceList;
+use navarch_api::binding::{Binding, BindingSpec};
+use navarch_api::cluster::Cluster;
+use navarch_api::interpretation::{PodCount, PodSet};
+use serde_json::Value;
+
+use super::manifest::render_for;
+use super::snapshot::Snapshot;
+use super::staging::Staging;
+use crate::capacity::matching_nodes;
+use crate::pass::{Document, Need, Needs};
+use crate::quota::{larger, record_usage, recorded_usage, times, total};
+use crate::reason::Reason;
+use crate::reschedule::shares;
+
+/// Counts for the scheduler, which cannot stop to ask the interpreter. So what is unanswered counts as nothing, and
+/// [`Meter::finish`] then says that the decision must be made again.
+pub struct Meter<'a> {
+    snapshot: &'a Snapshot<'a>,
+    binding: &'a Binding,
+    staging: Staging<'a>,
+    needs: RefCell<Vec<Need>>,
+    failure: RefCell<Option<Reason>>,
+    /// Whether some cluster may go on running an earlier manifest, which could be larger.
+    may_lag: Cell<bool>,
+}
+
+impl<'a> Meter<'a> {
+    pub fn new(snapshot: &'a Snapshot<'a>, binding: &'a Binding) -> Result<Self, Needs> {
+        let staging = Staging::of(snapshot)?;
+        let may_lag = Cell::new(staging.is_under_way());
+        Ok(Self { snapshot, binding, staging, needs: RefCell::default(), failure: RefCell::default(), may_lag })
+    }
+
+    /// What the binding has been allowed so far. Without a record, as when the quota is new, that is what runs.
+    pub fn allowed(&self, stored: Option<&Binding>) -> ResourceList {
+        stored.and_then(recorded_usage).unwrap_or_else(|| {
+            let index = self.snapshot.index;
+            let works = index.works_of(&self.binding.key()).filter(|work| !work.terminating);
+            total(works.filter_map(|work| {
+                let manifest = work.full().spec.workload.manifests.pop()?;
+                Some(self.requests(manifest, index.fleet().get(work.cluster())?))
+            }))
+        })
+    }
+
+    /// What the latest version takes in the clusters of `spec`. The copies that a move is leaving are not counted, or a
+    /// full quota would block the move.
+    pub fn usage(&self, spec: &BindingSpec) -> ResourceList {
+        let (index, key) = (self.snapshot.index, self.binding.key());
+        let held = shares(self.binding).into_iter().filter(|it| {
+            !self.binding.spec.clusters.contains(it) && index.works_of_in(&key, &it.name).next().is_none()
+        });
+        let held = Vec::from_iter(held);
+        let mut targets = BTreeMap::new();
+        targets.extend(spec.required_by.iter().flat_map(|it| &it.clusters).map(|it| (it.name.as_str(), None)));
+        targets.extend(spec.clusters.iter().chain(&held).map(|it| (it.name.as_str(), Some(it.replicas))));
+        total(targets.into_iter().filter_map(|(name, share)| self.usage_in(spec, index.fleet().get(name)?, share)))
+    }
+
+    fn usage_in(&self, spec: &BindingSpec, cluster: &Cluster, share: Option<i32>) -> Option<ResourceList> {
+        if self.snapshot.template().has_finished {
+            return None;
+        }
+        let given = self.staging.source(cluster.name(), std::iter::empty());
+        if spec.suspends(cluster.name()) || !given.is_ok_and(|source| source.older.is_none()) {
+            self.may_lag.set(true);
+        }
+        let rendered = self.answered(render_for(self.snapshot, spec, cluster, share, &self.staging.latest()))?;
+        let rendered = rendered.inspect_err(|_| self.may_lag.set(true)).ok()?;
+        Some(self.requests(rendered.manifest, cluster))
+    }
+
+    fn requests(&self, manifest: Value, cluster: &Cluster) -> ResourceList {
+        let sets = match self.answered(self.snapshot.pass.pods(&Document::of(manifest))) {
+            Some(Ok(sets)) => sets,
+            Some(Err(error)) => {
+                self.failure.replace(Some(Reason::InterpreterFailed { event: "GetReplicasFailed", error }));
+                &[]
+            }
+            None => &[],
+        };
+        total(sets.iter().map(|PodSet { count, requirements }| {
+            let count = match count {
+                PodCount::Exactly(count) => i64::from(*count),
+                PodCount::OnEachNode => matching_nodes(cluster, requirements),
+            };
+            times(&requirements.resource_request, count)
+        }))
+    }
+
+    fn answered<T>(&self, result: Result<T, Needs>) -> Option<T> {
+        result.map_err(|Needs(needs)| self.needs.borrow_mut().extend(needs)).ok()
+    }
+
+    /// Records in `placed` what it counts for from now on. If it `is_withheld`, its clusters keep what they have.
+    /// Returns why its pods cannot be counted, and so must not be delivered, if that is so.
+    pub fn finish(
+        self,
+        placed: &mut Binding,
+        allowed: ResourceList,
+        is_withheld: bool,
+    ) -> Result<Option<Reason>, Needs> {
+        let usage = self.usage(&placed.spec);
+        Needs::gather(self.needs.take().into_iter().map(|need| Err::<(), _>(Needs(vec![need]))))?;
+        let failure = self.failure.take();
+        let counted = match (is_withheld || failure.is_some(), self.may_lag.get()) {
+            (true, _) => allowed,
+            (false, true) => larger(usage, &allowed),
+            (false, false) => usage,
+        };
+        record_usage(placed, Some(&counted));
+        Ok(failure)
+    }
+}

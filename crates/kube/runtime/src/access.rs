@@ -1,0 +1,64 @@
+//! Asks an API server what someone may do.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::{Client, Error};
+
+const API: &str = "/apis/authorization.k8s.io/v1";
+
+/// Someone who has signed in, as admission reviews and certificate requests name them.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct User {
+    pub username: String,
+    pub uid: String,
+    pub groups: Vec<String>,
+    pub extra: BTreeMap<String, Vec<String>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Action<'a> {
+    pub verb: &'a str,
+    pub group: &'a str,
+    pub resource: &'a str,
+    pub subresource: &'a str,
+    /// Empty for all namespaces, and for a kind that has none.
+    pub namespace: &'a str,
+}
+
+impl<'a> Action<'a> {
+    pub fn everything_in(namespace: &'a str) -> Self {
+        Self { verb: "*", group: "*", resource: "*", subresource: "", namespace }
+    }
+}
+
+impl Client {
+    /// Whether this client itself may.
+    pub async fn may(&self, action: Action<'_>) -> Result<bool, Error> {
+        let status = self.review("selfsubjectaccessreviews", json!({"resourceAttributes": action})).await?;
+        Ok(status["allowed"] == true)
+    }
+
+    pub async fn allows(&self, user: &User, action: Action<'_>) -> Result<bool, Error> {
+        let User { username, uid, groups, extra } = user;
+        let spec =
+            json!({"user": username, "uid": uid, "groups": groups, "extra": extra, "resourceAttributes": action});
+        Ok(self.review("subjectaccessreviews", spec).await?["allowed"] == true)
+    }
+
+    /// Whether this client may apply objects of any kind in a namespace. An authorizer that cannot list rules is taken
+    /// to allow it.
+    pub async fn may_apply_in(&self, namespace: &str) -> Result<bool, Error> {
+        let status = self.review("selfsubjectrulesreviews", json!({"namespace": namespace})).await?;
+        let rules = status["resourceRules"].as_array().into_iter().flatten();
+        let mut verbs = rules.flat_map(|rule| rule["verbs"].as_array()).flatten();
+        Ok(status["incomplete"] == true || verbs.any(|verb| verb == "patch" || verb == "*"))
+    }
+
+    async fn review(&self, resource: &str, spec: Value) -> Result<Value, Error> {
+        Ok(self.post::<Value>(&format!("{API}/{resource}"), &json!({"spec": spec})).await?["status"].take())
+    }
+}
