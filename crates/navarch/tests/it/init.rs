@@ -122,7 +122,13 @@ fn versions_outlast_a_reset_and_an_empty_dir_keeps_its_pod() {
     let always = ["init", "--image=a", "--reset", "--config", config.path().to_str().unwrap()];
     let init = |flags: &[&str]| against(&fleet, &host, &[&always, flags].concat());
 
-    init(&["--kube-image-tag=v1.32.0"]).fails(1, "gave up");
+    let earlier = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&earlier, "{storage: {emptyDir: {}}, images: {etcdTag: 3.6.5-0}}").unwrap();
+    let first = ["init", "--image=a", "--kube-image-tag=v1.32.0", "--config", earlier.path().to_str().unwrap()];
+    against(&fleet, &host, &first).fails(1, "gave up");
+    let etcd_pod = || host.get("statefulset", "etcd").unwrap()["spec"]["template"].clone();
+    let before = etcd_pod();
+    assert!(before.to_string().contains("etcd:3.6.5-0"), "{before}");
     // As an earlier release left it.
     host.patch(
         "statefulset",
@@ -132,6 +138,7 @@ fn versions_outlast_a_reset_and_an_empty_dir_keeps_its_pod() {
     init(&[]).fails(1, "gave up");
     assert!(host.get("deployment", "karmada-apiserver").unwrap().to_string().contains("kube-apiserver:v1.32.0"));
     assert_eq!(host.get("statefulset", "etcd").unwrap()["spec"]["updateStrategy"], json!({"type": "OnDelete"}));
+    assert_eq!(etcd_pod(), before, "a newer default must not restart etcd");
     init(&["--kube-image-tag=v1.34.0"]).fails(2, "upgrade to 1.33 first");
     init(&["--etcd-image=etcd:3.5.0"]).fails(2, "cannot downgrade etcd from 3.6 to 3.5");
 

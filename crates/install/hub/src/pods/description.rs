@@ -126,7 +126,7 @@ impl Hub {
                 navarch: image.into(),
                 kube_registry: "registry.k8s.io".into(),
                 kube_tag: "v1.34.3".into(),
-                etcd_tag: "3.6.5-0".into(),
+                etcd_tag: "3.6.17-0".into(),
                 pull_secrets: Vec::new(),
             },
             etcd: Settings::default(),

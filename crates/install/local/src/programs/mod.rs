@@ -27,7 +27,7 @@ const API_SERVER: &str = Program::ApiServer.command();
 
 /// What is fetched when nothing on PATH fits.
 const KUBERNETES_VERSION: &str = "1.34.3";
-const ETCD_VERSION: &str = "3.6.5";
+const ETCD_VERSION: &str = "3.6.17";
 
 /// Without this variable, etcd 3.4 refuses to run on Arm, even to print its version.
 pub const ETCD_ON_ARM: Option<(&str, &str)> =

@@ -113,18 +113,18 @@ async fn answer(stream: TcpStream, server: Arc<Mutex<Server>>) {
 fn published(path: &str) -> Vec<u8> {
     let sum = |path| release::hex(digest::digest(&digest::SHA256, &published(path)).as_ref());
     match path {
-        "/v3.6.5/etcd-v3.6.5-linux-amd64.tar.gz" => {
+        "/v3.6.17/etcd-v3.6.17-linux-amd64.tar.gz" => {
             let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
-            for (name, text) in [("etcdctl", "other"), ("etcd", "#!/bin/sh\necho etcd Version: 3.6.5\n")] {
+            for (name, text) in [("etcdctl", "other"), ("etcd", "#!/bin/sh\necho etcd Version: 3.6.17\n")] {
                 let mut header = tar::Header::new_gnu();
                 header.set_size(text.len() as u64);
-                archive.append_data(&mut header, format!("etcd-v3.6.5-linux-amd64/{name}"), text.as_bytes()).unwrap();
+                archive.append_data(&mut header, format!("etcd-v3.6.17-linux-amd64/{name}"), text.as_bytes()).unwrap();
             }
             archive.into_inner().unwrap().finish().unwrap()
         }
-        "/v3.6.5/SHA256SUMS" => {
-            let (other, own) = ("0".repeat(64), sum("/v3.6.5/etcd-v3.6.5-linux-amd64.tar.gz"));
-            format!("{other}  etcd-v3.6.5-linux-arm64.tar.gz\n{own}  etcd-v3.6.5-linux-amd64.tar.gz\n").into()
+        "/v3.6.17/SHA256SUMS" => {
+            let (other, own) = ("0".repeat(64), sum("/v3.6.17/etcd-v3.6.17-linux-amd64.tar.gz"));
+            format!("{other}  etcd-v3.6.17-linux-arm64.tar.gz\n{own}  etcd-v3.6.17-linux-amd64.tar.gz\n").into()
         }
         _ => path.strip_suffix(".sha256").map_or("#!/bin/sh\necho Kubernetes v1.34.3\n".into(), sum).into(),
     }

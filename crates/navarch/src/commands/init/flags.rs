@@ -42,7 +42,7 @@ struct Programs {
     #[arg(long, value_name = "IMAGE")]
     image: Option<String>,
 
-    /// etcd's image [default: etcd:3.6.5-0 of --kube-image-registry]
+    /// etcd's image [default: etcd:3.6.17-0 of --kube-image-registry]
     #[arg(long, value_name = "IMAGE")]
     etcd_image: Option<String>,
 
