@@ -3,6 +3,7 @@
 //! A write that leaves the spec as it is, such as the removal of a finalizer, does not call them, and so works while
 //! navarch is down.
 
+mod joining;
 mod protection;
 mod rules;
 
@@ -17,6 +18,7 @@ use navarch_runtime::{Client, Error, Key, Resource};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
+pub use self::joining::joiner_role;
 use self::rules::fault;
 use crate::api::{TENANT, TenantControlPlane};
 use crate::datastore::DATA_STORES;
@@ -46,8 +48,14 @@ pub fn webhooks(callback: &Callback) -> Vec<Value> {
         vec![admission::rule(&["DELETE"], &Resource::CRDS.group, "*", &[&Resource::CRDS.plural])],
         vec![admission::condition("protected", &protection::condition())],
     );
+    let joining = admission::webhook(
+        "join.hosted.navarch.io",
+        client(joining::PATH),
+        vec![admission::rule(&["CREATE", "UPDATE"], TENANT.group, "*", &[TENANT.plural])],
+        vec![admission::condition("joins-without-the-right", &joining::condition())],
+    );
     let mutating = MutatingWebhookConfiguration { metadata: metadata.clone(), webhooks: Some(vec![mutating]) };
-    let validating = ValidatingWebhookConfiguration { metadata, webhooks: Some(vec![validating, protecting]) };
+    let validating = ValidatingWebhookConfiguration { metadata, webhooks: Some(vec![validating, protecting, joining]) };
     vec![json!(mutating), json!(validating)]
 }
 
@@ -57,6 +65,7 @@ pub fn routes(client: Client, default_store: String) -> Router {
     Router::new()
         .route(MUTATE, route(mutate))
         .route(protection::PATH, route(move |request| protection::review(reader.clone(), request)))
+        .route(joining::PATH, route(|request| std::future::ready(Ok(joining::refuse(&request)))))
         .route(VALIDATE, route(move |request| validate(client.clone(), request)))
 }
 

@@ -34,7 +34,7 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 pub use self::access::Route;
-pub use self::admission::{routes, webhooks};
+pub use self::admission::{joiner_role, routes, webhooks};
 use self::host::Host;
 use self::metrics::Metrics;
 

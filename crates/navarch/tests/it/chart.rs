@@ -30,8 +30,8 @@ fn the_generated_files_are_current() {
         ..Part::default()
     };
     let hosted = Part { part: "hosted", rules: navarch_hosted::rights(), ..Part::default() };
-    let files =
-        [("hub", installer()), ("operator", operator.workload()), ("hosted", alone(hosted)), ("mesh", alone(mesh))];
+    let hosted = [alone(hosted), vec![navarch_hosted::joiner_role(&Site::default())]].concat();
+    let files = [("hub", installer()), ("operator", operator.workload()), ("hosted", hosted), ("mesh", alone(mesh))];
     for (name, objects) in files {
         check_page(&format!("../charts/navarch/generated/{name}.json"), &format!("{:#}\n", json!(objects)));
     }

@@ -63,7 +63,9 @@ fn controller(hub: &Hub) -> Vec<Value> {
     };
     let Site { namespace, labels, pull_secrets } = site(hub);
     let (image, rules) = (hub.navarch_image().to_owned(), navarch_hosted::rights());
-    Part { name, namespace, image, part: "hosted", rules, labels, settings, ports: Vec::new(), pull_secrets }.objects()
+    let part =
+        Part { name, namespace, image, part: "hosted", rules, labels, settings, ports: Vec::new(), pull_secrets };
+    [vec![navarch_hosted::joiner_role(&site(hub))], part.objects()].concat()
 }
 
 /// It can be written only once the controller has installed its kind.

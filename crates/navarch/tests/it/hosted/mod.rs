@@ -4,5 +4,6 @@ mod admission;
 mod certificates;
 mod exposure;
 mod inside;
+mod joining;
 mod objects;
 pub mod tenant;
