@@ -5,6 +5,7 @@
 
 mod connection;
 mod controller;
+mod isolation;
 mod kind;
 mod metrics;
 mod pods;
@@ -25,6 +26,7 @@ use tokio::sync::watch::Sender;
 
 pub use self::connection::Credentials;
 use self::connection::{Connection, ProbeOutcome};
+pub use self::isolation::{AUTHENTICATION_DISABLED, ISOLATED};
 pub use self::kind::{DATA_STORES, DataStore, ENABLE_AUTHENTICATION, crd};
 pub use self::metrics::Metrics;
 pub use self::status::{Phase, StorageStatus};
@@ -86,6 +88,7 @@ impl Wait {
         use navarch_etcd::Error::*;
         let (reason, advice) = match &error {
             Taken(_) => ("StorageTaken", "; see \"Names\" in docs/datastores.md"),
+            Occupied => ("DataStoreNotIsolated", isolation::ADVICE),
             TooFarBehind { .. } => ("RevisionTooFarBehind", ""),
             NoUpload => ("BackupMissing", ", or remove the annotation navarch.io/restore"),
             Misconfigured(_) | Unreachable(_) | Refused(_) => ("DataStoreNotReady", ""),

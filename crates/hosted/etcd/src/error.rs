@@ -12,6 +12,10 @@ pub enum Error {
     #[error(transparent)]
     Taken(#[from] Taken),
     #[error(
+        "its etcd has no authentication and holds another cluster's data, so each could read and change the other's"
+    )]
+    Occupied,
+    #[error(
         "its etcd is at revision {current} and must pass {floor}, which is more than the limit of {limit} away; stop \
          that etcd and restore a snapshot of it with `etcdutl snapshot restore --bump-revision {} --mark-compacted`",
         .floor.saturating_sub(*.current).saturating_add(*.limit)

@@ -86,6 +86,11 @@ impl Etcd {
         Ok(Self { members: members.collect::<Result<_, Error>>()?, preferred: Arc::default() })
     }
 
+    /// A client for each address alone, over the same connections.
+    pub(crate) fn each_endpoint(&self) -> Vec<Self> {
+        self.members.iter().map(|member| Self { members: [member.clone()].into(), preferred: Arc::default() }).collect()
+    }
+
     pub(crate) async fn call<Q, A>(&self, method: &'static str, request: Q) -> Result<A, Error>
     where
         Q: Message + Clone + 'static,

@@ -14,6 +14,7 @@ mod proto;
 mod revision;
 mod share;
 mod upload;
+mod version;
 
 pub use auth::Access;
 pub use error::{Error, Taken};
@@ -21,5 +22,6 @@ pub use etcd::{Address, Dial, Etcd, Stream, Tls, direct};
 pub use keys::{Entry, Lease, Reader, Writer};
 pub use members::Member;
 pub use revision::{RAISE_LIMIT, Raised};
-pub use share::{Existing, Share, check_name};
+pub use share::{Existing, Share, Sharing, check_name};
 pub use upload::Upload;
+pub use version::{FIXED_VERSIONS, Versions, enforces_roles, member_versions};

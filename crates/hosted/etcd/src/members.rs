@@ -7,6 +7,7 @@ use crate::{Error, Etcd};
 pub struct Member {
     pub id: u64,
     pub peer_urls: Vec<String>,
+    pub client_urls: Vec<String>,
     /// False from its addition until it first joins.
     pub has_joined: bool,
 }
@@ -21,6 +22,7 @@ impl Etcd {
             id: member.id,
             has_joined: !member.client_urls.is_empty(),
             peer_urls: member.peer_urls,
+            client_urls: member.client_urls,
         }));
         members.sort_by_key(|member| member.id);
         Ok(members)

@@ -8,6 +8,9 @@ pub struct Empty {}
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Header {
+    /// The member that answers.
+    #[prost(uint64, tag = "2")]
+    pub member_id: u64,
     #[prost(int64, tag = "3")]
     pub revision: i64,
 }
@@ -41,6 +44,8 @@ pub struct Range {
     pub limit: i64,
     #[prost(int64, tag = "4")]
     pub revision: i64,
+    #[prost(bool, tag = "8")]
+    pub keys_only: bool,
 }
 
 impl Range {
@@ -78,19 +83,31 @@ pub struct Put {
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Compare {
+    #[prost(int32, tag = "1")]
+    result: i32,
     #[prost(int32, tag = "2")]
     target: i32,
     #[prost(bytes = "vec", tag = "3")]
     key: Vec<u8>,
     #[prost(int64, optional, tag = "6")]
     mod_revision: Option<i64>,
+    #[prost(bytes = "vec", tag = "64")]
+    range_end: Vec<u8>,
 }
 
 impl Compare {
+    const MOD_REVISION: i32 = 2;
+    const LESS: i32 = 2;
+
     /// Holds while `key` is as it was `seen`, which may be absent.
     pub fn unchanged(key: &str, seen: Option<&KeyValue>) -> Self {
-        const MOD_REVISION: i32 = 2;
-        Self { target: MOD_REVISION, key: key.into(), mod_revision: Some(seen.map_or(0, |seen| seen.mod_revision)) }
+        let mod_revision = Some(seen.map_or(0, |seen| seen.mod_revision));
+        Self { target: Self::MOD_REVISION, key: key.into(), mod_revision, ..Self::default() }
+    }
+
+    /// Holds while no key in `range` is newer than `revision`.
+    pub fn none_written_after(Range { key, range_end, .. }: Range, revision: i64) -> Self {
+        Self { result: Self::LESS, target: Self::MOD_REVISION, key, range_end, mod_revision: Some(revision + 1) }
     }
 }
 
@@ -226,4 +243,12 @@ pub struct MemberAdd {
 pub struct MemberId {
     #[prost(uint64, tag = "1")]
     pub id: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct MemberStatus {
+    #[prost(message, required, tag = "1")]
+    pub header: Header,
+    #[prost(string, tag = "2")]
+    pub version: String,
 }

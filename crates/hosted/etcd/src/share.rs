@@ -10,6 +10,7 @@ use crate::{Access, Error, Etcd, Taken};
 const LONGEST_NAME: usize = 253;
 /// etcd's own names, and the folder in which a Kubernetes cluster keeps its keys by default.
 const RESERVED: [&str; 3] = [ROOT, "guest", "registry"];
+const SCHEMAS: &str = "navarch/v1/schemas/";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Share {
@@ -27,6 +28,14 @@ pub enum Existing {
     Adopt,
     /// Take them even from the schema's last owner.
     TakeOver,
+}
+
+/// Whether a claim may be made in an etcd that others use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sharing {
+    Allowed,
+    /// Of two tenants that race for an empty etcd, exactly one gets it.
+    Refused,
 }
 
 /// Whether `name` can be a schema or a user. Without a slash, no schema's folder lies inside another's.
@@ -62,9 +71,13 @@ impl Share {
     }
 
     /// Makes the schema and the user this tenant's, or says who is in the way.
-    pub async fn claim(&self, etcd: &Etcd, existing: Existing) -> Result<(), Error> {
+    pub async fn claim(&self, etcd: &Etcd, existing: Existing, sharing: Sharing) -> Result<(), Error> {
         let (schema_key, user_key) = (self.schema_key(), self.user_key());
         loop {
+            let mut unchanged = Vec::new();
+            if sharing == Sharing::Refused {
+                unchanged.push(self.check_alone(etcd).await?);
+            }
             let (schema, user) = (etcd.get(&schema_key).await?, etcd.get(&user_key).await?);
             let (schema, user) = (schema.as_ref(), user.as_ref());
             if self.owns(schema) && self.owns(user) {
@@ -82,7 +95,7 @@ impl Share {
                 return Err(Taken::User(self.user.clone()).into());
             }
             self.check_unclaimed(etcd, existing).await?;
-            let unchanged = vec![Compare::unchanged(&schema_key, schema), Compare::unchanged(&user_key, user)];
+            unchanged.extend([Compare::unchanged(&schema_key, schema), Compare::unchanged(&user_key, user)]);
             let claims = vec![Operation::put(&schema_key, &self.owner), Operation::put(&user_key, &self.owner)];
             if etcd.txn(unchanged, claims).await? {
                 return Ok(());
@@ -140,6 +153,23 @@ impl Share {
         Ok(())
     }
 
+    /// Fails if anyone else has a claim or keys here. The result holds until someone makes a claim.
+    async fn check_alone(&self, etcd: &Etcd) -> Result<Compare, Error> {
+        let claims = etcd.range(Range::folder(SCHEMAS)).await?;
+        if claims.kvs.iter().any(|claim| !self.owns(Some(claim))) {
+            return Err(Error::Occupied);
+        }
+        // Kamaji's tenants and other clusters have keys and no claim.
+        let (all, own) = (Range::folder("/"), Range::folder(&self.folder()));
+        for (key, range_end) in [(all.key, own.key), (own.range_end, all.range_end)] {
+            let first = Range { key, range_end, limit: 1, keys_only: true, ..Range::default() };
+            if !etcd.range(first).await?.kvs.is_empty() {
+                return Err(Error::Occupied);
+            }
+        }
+        Ok(Compare::none_written_after(Range::folder(SCHEMAS), claims.header.revision))
+    }
+
     /// A user or role that reaches further than this tenant's would is never taken.
     async fn check_unclaimed(&self, etcd: &Etcd, existing: Existing) -> Result<(), Error> {
         let (folder, refuse) = (Range::folder(&self.folder()), existing == Existing::Refuse);
@@ -169,7 +199,7 @@ impl Share {
     }
 
     fn schema_key(&self) -> String {
-        format!("navarch/v1/schemas/{}", self.schema)
+        format!("{SCHEMAS}{}", self.schema)
     }
 
     fn user_key(&self) -> String {

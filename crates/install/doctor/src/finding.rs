@@ -16,6 +16,7 @@ pub enum Check {
     Leader,
     Watches,
     Certificates,
+    DataStores,
     Reachability,
     Rights,
 }
@@ -53,6 +54,7 @@ impl Check {
             Self::Leader => "leader",
             Self::Watches => "watches",
             Self::Certificates => "certificates",
+            Self::DataStores => "DataStores",
             Self::Reachability => "reachability",
             Self::Rights => "rights",
         }

@@ -4,6 +4,7 @@
 //! reported as skipped, and never as passed.
 
 mod certificates;
+mod datastores;
 mod finding;
 mod hub;
 mod members;
@@ -24,6 +25,12 @@ pub async fn examine(hub: &Client, own_certificate: Option<&str>, now: Timestamp
     let hub = &hub.with_timeout(TIME_LIMIT);
     let mut findings = Vec::from_iter(own_certificate.and_then(|pem| certificates::own(pem, now)));
     for gate in [hub::api_server(hub).await, hub::definitions(hub).await] {
+        if gate.check == Check::Crds {
+            findings.extend(datastores::all(hub).await);
+            if datastores::is_only_a_host(hub).await {
+                return findings;
+            }
+        }
         let is_closed = gate.outcome == Outcome::Failed;
         findings.push(gate);
         // Every other check would fail for the same reason.

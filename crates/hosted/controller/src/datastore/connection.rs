@@ -8,15 +8,15 @@ use anyhow::{Context, anyhow, bail};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use jiff::{SignedDuration, Timestamp};
-use navarch_etcd::{Address, Dial, Etcd, Tls};
+use navarch_etcd::{Address, Dial, Etcd, Tls, Versions};
 use navarch_pki::{Authority, Credential, Leaf};
 use navarch_runtime::{Client, Key, Resource};
 use parking_lot::Mutex;
 use serde_json::Value;
 use x509_parser::pem::parse_x509_pem;
 
-use super::Wait;
 use super::kind::{Content, DataStore};
+use super::{Wait, isolation};
 
 const CERTIFICATE_LIFETIME: SignedDuration = SignedDuration::from_hours(10 * 365 * 24);
 /// No tenant can have this user, because of its slash.
@@ -126,7 +126,8 @@ pub(super) struct Connection {
     pub authority: Authority,
     /// Has a certificate like a tenant's, and no rights.
     stranger: Etcd,
-    isolates: AtomicBool,
+    authenticates: AtomicBool,
+    pub versions: Mutex<Versions>,
     /// The UIDs of the tenants that are known to have their user and role, with the right to write.
     pub admitted: Mutex<HashSet<String>>,
 }
@@ -142,7 +143,16 @@ impl Connection {
         let dial = navarch_etcd::direct();
         let stranger = Etcd::new(addresses, &Tls { certificate, key, ..tls.clone() }, &dial)?;
         let etcd = credentials.etcd(&dial)?;
-        Ok(Self { name, credentials, etcd, authority, stranger, isolates: false.into(), admitted: Mutex::default() })
+        Ok(Self {
+            name,
+            credentials,
+            etcd,
+            authority,
+            stranger,
+            authenticates: false.into(),
+            versions: Mutex::default(),
+            admitted: Mutex::default(),
+        })
     }
 
     /// Tries both certificates.
@@ -153,17 +163,29 @@ impl Connection {
             }
             result => result?,
         }
-        let isolates = self.stranger.is_restricted().await.context("a certificate like a tenant's does not work")?;
+        let authenticates =
+            self.stranger.is_restricted().await.context("a certificate like a tenant's does not work")?;
         // An etcd that has lost its data has lost its authentication too.
-        if self.isolates.swap(isolates, Ordering::Relaxed) && !isolates {
+        if self.authenticates.swap(authenticates, Ordering::Relaxed) && !authenticates {
             self.admitted.lock().clear();
         }
         Ok(())
     }
 
-    /// Whether etcd enforced its permissions at the last probe.
-    pub fn isolates(&self) -> bool {
-        self.isolates.load(Ordering::Relaxed)
+    /// Brings `versions` up to date. Tenants need no version to run, so a failure leaves what was known.
+    pub async fn read_versions(&self) {
+        match navarch_etcd::member_versions(&self.etcd, &self.credentials.tls, &navarch_etcd::direct()).await {
+            Ok(told) => {
+                let mut versions = self.versions.lock();
+                *versions = isolation::updated(&versions, told);
+            }
+            Err(error) => tracing::warn!(store = self.name, %error, "cannot list etcd's members"),
+        }
+    }
+
+    /// Whether etcd's authentication was on at the last probe.
+    pub fn authenticates(&self) -> bool {
+        self.authenticates.load(Ordering::Relaxed)
     }
 
     pub fn urls(&self) -> Vec<String> {

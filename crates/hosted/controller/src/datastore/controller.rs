@@ -15,13 +15,12 @@ use serde_json::value::RawValue;
 
 use super::connection::{Connection, Credentials, ProbeOutcome};
 use super::kind::{DataStoreStatus, Departed};
-use super::{DATA_STORES, DataStore, ENABLE_AUTHENTICATION, Storage, Wait};
+use super::{DATA_STORES, DataStore, ENABLE_AUTHENTICATION, Storage, Wait, isolation};
 use crate::api::TenantControlPlane;
 use crate::names::annotation;
 
 pub(super) const VALID: &str = "kamaji.clastix.io/DataStoreValidation";
 const DELETABLE: &str = "kamaji.clastix.io/DataStoreAllowedDeletion";
-const ISOLATED: &str = "navarch.io/Isolated";
 const FINALIZER: &str = "kamaji.clastix.io/TenantControlPlane";
 
 const PROBE_WORKING: Duration = Duration::from_secs(10);
@@ -90,6 +89,7 @@ impl Storage {
     /// `probed` is the version that `outcome` describes.
     async fn report(&self, key: &Key, probed: &DataStore, outcome: &ProbeOutcome) -> anyhow::Result<()> {
         let removed = if let ProbeOutcome::Working(connection) = outcome {
+            aside(connection.read_versions()).await;
             remove_departed(probed, connection).await
         } else {
             Vec::new()
@@ -102,6 +102,9 @@ impl Storage {
         status.used_by = users.map(|tenant| tenant.key().to_string()).collect();
         status.used_by.sort();
         status.departed.retain(|departed| !removed.contains(departed));
+        if let ProbeOutcome::Working(connection) = outcome {
+            status.versions = isolation::distinct(&connection.versions.lock());
+        }
         (status.observed_generation, status.ready) = (probed.metadata.generation, outcome.fault().is_none());
         for new in conditions(outcome, needed) {
             let (reason, message) = (if new.type_ == VALID { "NotReady" } else { "NotIsolated" }, new.message.clone());
@@ -126,7 +129,7 @@ impl Storage {
             return Ok(store.clone());
         }
         let mut status = json!(status);
-        for list in ["usedBy", "navarch.io/departed"] {
+        for list in ["usedBy", "navarch.io/departed", "navarch.io/versions"] {
             // A merge patch empties a list only if it says null.
             status[list] = status[list].take();
         }
@@ -152,7 +155,7 @@ async fn enable_authentication(store: &DataStore, connection: &Connection) -> an
     connection.probe().await?;
     let asked =
         store.annotation(ENABLE_AUTHENTICATION) == Some("true") && store.annotation(annotation::PAUSED).is_none();
-    if asked && !connection.isolates() {
+    if asked && !connection.authenticates() {
         let user = connection.credentials.user().context("the client certificate has no common name")?;
         connection.etcd.enable_authentication(&user).await.context("cannot turn authentication on")?;
         connection.probe().await?;
@@ -182,18 +185,13 @@ fn conditions(outcome: &ProbeOutcome, needed: bool) -> Vec<Condition> {
     } else {
         Condition::new(DELETABLE, true, "DataStoreUnused", "no tenant keeps its state here")
     };
-    if let Some(fault) = outcome.fault() {
-        return vec![Condition::new(VALID, false, fault.reason, &fault.message), deletable];
-    }
-    let isolated = if outcome.connection().is_some_and(|connection| connection.isolates()) {
-        Condition::new(ISOLATED, true, "AuthenticationEnabled", "etcd keeps each tenant to its own keys")
-    } else {
-        let message = format!(
-            "etcd's authentication is off, so every tenant can read and change the keys of all others; \
-             run etcd with --client-cert-auth, and annotate this DataStore {ENABLE_AUTHENTICATION}=true"
-        );
-        Condition::new(ISOLATED, false, "AuthenticationDisabled", message)
+    let connection = match outcome {
+        ProbeOutcome::Working(connection) => connection,
+        ProbeOutcome::Unreachable(_, fault) | ProbeOutcome::Invalid(fault) => {
+            return vec![Condition::new(VALID, false, fault.reason, &fault.message), deletable];
+        }
     };
+    let isolated = isolation::condition(connection.authenticates(), &connection.versions.lock());
     vec![Condition::new(VALID, true, "DataStoreIsValid", "etcd answers"), deletable, isolated]
 }
 

@@ -13,6 +13,8 @@ pub const DATA_STORES: Resource = navarch_membership::objects::resource(&KIND);
 
 /// With the value `true`, navarch turns authentication on in the store's etcd.
 pub const ENABLE_AUTHENTICATION: &str = "navarch.io/enable-authentication";
+/// With the value `true`, new tenants may share an etcd that has no authentication.
+pub(super) const SHARE_WITHOUT_AUTHENTICATION: &str = "navarch.io/share-without-authentication";
 /// By how many revisions a move or a restore may raise the store's etcd.
 pub(super) const RAISE_LIMIT: &str = "navarch.io/revision-raise-limit";
 /// Tenants, as `NAMESPACE/NAME=SCHEMA,...`, that may take over a schema whose keys they did not write.
@@ -135,6 +137,9 @@ pub struct DataStoreStatus {
     /// Tenants that were deleted while the database was away. Their keys are removed when it is back.
     #[serde(default, skip_serializing_if = "is_default", rename = "navarch.io/departed")]
     pub departed: Vec<Departed>,
+    /// The versions that the database's members run.
+    #[serde(default, skip_serializing_if = "is_default", rename = "navarch.io/versions")]
+    pub versions: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

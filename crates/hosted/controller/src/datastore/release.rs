@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use navarch_etcd::{Share, Upload};
+use navarch_etcd::{Existing, Share, Sharing, Upload};
 use navarch_runtime::{Key, Precondition, Resource, aside};
 
 use super::connection::Connection;
@@ -25,7 +25,8 @@ impl Storage {
             let _ = self.last_probe(name).await;
         }
         let working = self.working();
-        if working.iter().any(|store| !store.isolates() && owed.contains(&store.name)) && !self.end_pods(tenant).await?
+        if working.iter().any(|store| !store.authenticates() && owed.contains(&store.name))
+            && !self.end_pods(tenant).await?
         {
             return Ok(Err(Wait::new("PodsStopping", "the API servers must stop before their keys are deleted")));
         }
@@ -72,7 +73,7 @@ async fn remove(
     let storage = &tenant.status.storage;
     // A tenant that Kamaji set up may be deleted before it has been given its claims.
     if storage.stores.is_empty() && storage.data_store_name == store.name {
-        match share.claim(&store.etcd, navarch_etcd::Existing::Adopt).await {
+        match share.claim(&store.etcd, Existing::Adopt, Sharing::Allowed).await {
             Ok(()) | Err(navarch_etcd::Error::Taken(_)) => {}
             Err(error) => return Err(error),
         }

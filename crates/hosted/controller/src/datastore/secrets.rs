@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use navarch_controlplane::identity::SUPERUSERS;
-use navarch_pki::{Credential, Leaf, Validity};
+use navarch_pki::{Credential, Leaf, Usage, Validity, certificates};
 use navarch_runtime::finalizers::new_id;
 
 use super::StorageStatus;
@@ -18,6 +18,9 @@ use crate::stored::{Content, Files, Lifecycle};
 const PASSWORD: &str = "DB_PASSWORD";
 /// Kamaji's name for the API server's client certificate and key.
 const CLIENT: &str = "server";
+/// etcd's peer port, where no role counts, often trusts the same authority. It lets in a certificate that names no
+/// host, and refuses one that names another than the caller's. No caller has this address.
+const NO_PEER: &str = "0.0.0.0";
 /// Bounds a wait that may be years long, over which a clock can be set.
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -29,16 +32,21 @@ impl Pass<'_> {
         status: &mut StorageStatus,
     ) -> anyhow::Result<Duration> {
         self.write_config(status).await?;
-        let (owned, leaf) = (&self.storage.owned, Leaf::client(self.share.user()).in_group(SUPERUSERS));
+        let (owned, user) = (&self.storage.owned, self.share.user());
+        let leaf = Leaf { usage: Usage::Client, ..Leaf::server(user, [NO_PEER]) }.in_group(SUPERUSERS);
+        // A certificate without that address stays until it is due, since a new one would restart the pods.
+        let accepted = [leaf.clone(), Leaf::client(user).in_group(SUPERUSERS)];
         let live = owned.secret(self.tenant, component::DATASTORE_CERTIFICATE).await?;
         let held = live.as_ref().filter(|live| !live.wants_rotation()).map(|live| Credential::read(&live.data, CLIENT));
         let credential = match held {
-            Some(held) if home.authority.check(&held, &leaf, Timestamp::now()).is_ok() => held,
+            Some(held) if accepted.iter().any(|leaf| home.authority.check(&held, leaf, Timestamp::now()).is_ok()) => {
+                held
+            }
             _ => home.issue(leaf).await?,
         };
         let renewal = Validity::of(&credential.certificate)?.renewal().duration_since(Timestamp::now());
         let mut data = credential.files(CLIENT);
-        data.insert("ca.crt".to_owned(), home.authority.certificate().to_owned());
+        data.insert("ca.crt".to_owned(), without_keys(home.authority.certificate()));
         let content = Content { data, lifecycle: Some(Lifecycle::X509), ..Content::default() };
         let stored = owned.put_secret(self.tenant, component::DATASTORE_CERTIFICATE, live.as_ref(), content).await?;
         stored.report(&mut status.certificate);
@@ -70,4 +78,22 @@ impl Pass<'_> {
 
 fn files<const N: usize>(pairs: [(&str, &str); N]) -> Files {
     pairs.into_iter().map(|(name, text)| (name.to_owned(), text.to_owned())).collect()
+}
+
+/// One file may hold an authority's certificate and its key. Any other is kept to the byte, so that no pod restarts.
+fn without_keys(pem: &str) -> String {
+    if pem.contains("PRIVATE KEY-----") { certificates(pem).collect() } else { pem.to_owned() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tenant_is_never_given_the_key_of_its_data_stores_authority() {
+        let block = |label: &str| format!("-----BEGIN {label}-----\nAAAA\n-----END {label}-----\n");
+        let (certificate, key) = (block("CERTIFICATE"), block("EC PRIVATE KEY"));
+        assert_eq!(without_keys(&format!("{certificate}{key}{certificate}{key}")), certificate.repeat(2));
+        assert_eq!(without_keys(certificate.trim()), certificate.trim());
+    }
 }

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use navarch_etcd::{Access, Existing, Share, Upload};
+use navarch_etcd::{Access, Existing, Share, Sharing, Upload};
 use navarch_runtime::{Key, aside};
 
 use super::connection::Connection;
-use super::kind::ADOPT;
+use super::kind::{ADOPT, SHARE_WITHOUT_AUTHENTICATION};
 use super::{Backend, Storage, StorageStatus, Wait};
 use crate::api::TenantControlPlane;
 
@@ -117,7 +117,11 @@ impl Pass<'_> {
             (false, true) => Existing::Adopt,
             (false, false) => existing,
         };
-        self.share.claim(&store.etcd, existing).await.map_err(store.fault())?;
+        // A tenant that is adopted, or that runs here already, exposes nothing that was not exposed before.
+        let is_new = !is_permitted && !(was_here && self.uses(name));
+        let is_shareable = store.authenticates() || object.annotation(SHARE_WITHOUT_AUTHENTICATION) == Some("true");
+        let sharing = if is_new && !is_shareable { Sharing::Refused } else { Sharing::Allowed };
+        self.share.claim(&store.etcd, existing, sharing).await.map_err(store.fault())?;
         status.remember(name);
         Ok(())
     }

@@ -10,7 +10,7 @@ use navarch_api::kinds;
 use navarch_controlplane::objects::{rbac, volume};
 use navarch_controlplane::pods::{EtcdCluster, SECRET_MODE, Settings, Site};
 use navarch_hosted::api::TENANTS;
-use navarch_hosted::datastore::{DATA_STORES, ENABLE_AUTHENTICATION};
+use navarch_hosted::datastore::{AUTHENTICATION_DISABLED, DATA_STORES, ENABLE_AUTHENTICATION, ISOLATED};
 use navarch_membership::InvalidRequest;
 use navarch_membership::objects::{self, Object};
 use navarch_runtime::{Client, Key, Patch, Resource, Scope};
@@ -114,7 +114,9 @@ pub async fn await_data_store(host: &Client, hub: &Hub) -> anyhow::Result<Option
     }
     navarch_runtime::ensure(host, &DATA_STORES, &data_store(hub)).await.context("cannot write it")?;
     let live = host::get(host, &DATA_STORES, &key).await?.unwrap_or_default();
-    if live["status"]["ready"] == true && host::condition(&live, "navarch.io/Isolated")["status"] == "True" {
+    // etcd's version is the user's choice, and no wait would change it.
+    let reason = text(&host::condition(&live, ISOLATED)["reason"]);
+    if live["status"]["ready"] == true && !["", AUTHENTICATION_DISABLED].contains(&reason) {
         return Ok(None);
     }
     let failed = items(&live["status"]["conditions"]).find(|condition| condition["status"] != "True");

@@ -22,6 +22,8 @@ const LIFETIME: SignedDuration = SignedDuration::from_hours(24);
 pub struct Server {
     pub address: Address,
     pub authority: Arc<Authority>,
+    /// Where it is to listen for peers over TLS, with the clients' authority.
+    pub peer_port: Option<u16>,
     program: PathBuf,
     folder: TempDir,
     process: Option<Child>,
@@ -44,7 +46,14 @@ impl Server {
         for (name, text) in [("ca.crt", authority.certificate()), ("own.crt", &certificate), ("own.key", &key)] {
             fs::write(folder.path().join(name), text).unwrap();
         }
-        Self { address: Address { host: host.into(), port: free_port() }, authority, program, folder, process: None }
+        Self {
+            address: Address { host: host.into(), port: free_port() },
+            authority,
+            peer_port: None,
+            program,
+            folder,
+            process: None,
+        }
     }
 
     pub fn started(mut self) -> Self {
@@ -57,7 +66,13 @@ impl Server {
         let mut command = Command::new(&self.program);
         command.current_dir(self.folder.path()).stderr(File::create(&log).unwrap());
         command.args(["--listen-client-urls", &url, "--advertise-client-urls", &url]);
-        command.args(["--listen-peer-urls=http://127.0.0.1:0", "--enable-grpc-gateway=false", "--client-cert-auth"]);
+        if let Some(port) = self.peer_port {
+            command.args([&format!("--listen-peer-urls=https://127.0.0.1:{port}"), "--peer-client-cert-auth"]);
+            command.args(["--peer-trusted-ca-file=ca.crt", "--peer-cert-file=own.crt", "--peer-key-file=own.key"]);
+        } else {
+            command.arg("--listen-peer-urls=http://127.0.0.1:0");
+        }
+        command.args(["--enable-grpc-gateway=false", "--client-cert-auth"]);
         command.args(["--trusted-ca-file=ca.crt", "--cert-file=own.crt", "--key-file=own.key"]);
         self.process = Some(command.args(["--heartbeat-interval=20", "--election-timeout=100"]).spawn().unwrap());
         eventually("etcd to answer", || {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use navarch_etcd::{
-    Access, Address, Entry, Error, Etcd, Existing, Lease, Raised, Reader, Share, Taken, Upload, Writer,
+    Access, Address, Entry, Error, Etcd, Existing, Lease, Raised, Reader, Share, Sharing, Taken, Upload, Writer,
 };
 use serde_json::json;
 
@@ -31,7 +31,7 @@ fn share(schema: &str, user: &str, owner: &str) -> Share {
 fn a_name_goes_to_one_tenant_and_nobody_removes_what_is_not_theirs() {
     let (server, root) = secured();
     let rivals: Vec<_> = (0..8).map(|n| share("shop", &format!("user{n}"), &format!("owner{n}"))).collect();
-    let claims = block_on(join_all(rivals.iter().map(|rival| rival.claim(&root, Existing::Adopt))));
+    let claims = block_on(join_all(rivals.iter().map(|rival| rival.claim(&root, Existing::Adopt, Sharing::Allowed))));
     let (winners, losers): (Vec<_>, Vec<_>) = rivals.iter().zip(claims).partition(|(_, claim)| claim.is_ok());
     let [(winner, _)] = winners[..] else { panic!("{winners:?}") };
     block_on(winner.allow(&root, Access::ReadWrite)).unwrap();
@@ -43,7 +43,7 @@ fn a_name_goes_to_one_tenant_and_nobody_removes_what_is_not_theirs() {
     assert_eq!(read(&server.user(winner.user()), "/shop/").unwrap(), json!({"a": "1"}));
 
     put(&root, "/left/", "a", "1").unwrap();
-    let taken = |share: Share, existing| match block_on(share.claim(&root, existing)) {
+    let taken = |share: Share, existing| match block_on(share.claim(&root, existing, Sharing::Allowed)) {
         Err(Error::Taken(taken)) => Some(taken),
         other => other.map(|()| None).unwrap(),
     };
@@ -59,6 +59,25 @@ fn a_name_goes_to_one_tenant_and_nobody_removes_what_is_not_theirs() {
     block_on(heir.remove(&root)).unwrap();
     assert_eq!(read(&root, "/shop/").unwrap(), json!({}));
     assert_denied(put(&server.user(winner.user()), "/shop/", "a", "2"));
+}
+
+#[test]
+fn of_tenants_that_must_be_alone_one_gets_an_empty_etcd_and_none_a_used_one() {
+    let server = host::etcd(authority()).started();
+    let root = server.root();
+    let rivals: Vec<_> = (0..8).map(|n| share(&format!("s{n}"), &format!("user{n}"), &format!("owner{n}"))).collect();
+    let claims = block_on(join_all(rivals.iter().map(|it| it.claim(&root, Existing::Refuse, Sharing::Refused))));
+    let winners = Vec::from_iter(rivals.iter().zip(claims).filter(|(_, claim)| !matches!(claim, Err(Error::Occupied))));
+    let [(winner, Ok(()))] = winners[..] else { panic!("{winners:?}") };
+    put(&root, &winner.folder(), "a", "1").unwrap();
+    block_on(winner.claim(&root, Existing::Refuse, Sharing::Refused)).unwrap();
+    block_on(winner.remove(&root)).unwrap();
+
+    put(&root, "/registry/", "a", "1").unwrap();
+    for name in ["before", "taller"] {
+        let claim = block_on(share(name, name, name).claim(&root, Existing::Refuse, Sharing::Refused));
+        assert!(matches!(claim, Err(Error::Occupied)), "{claim:?}");
+    }
 }
 
 #[test]

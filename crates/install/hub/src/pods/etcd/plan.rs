@@ -97,7 +97,7 @@ mod tests {
     fn check(health: &str, members: &str, gate: Gate, expected: &str) {
         let member = |word: &str| {
             let id = word.trim_end_matches('+').parse().unwrap();
-            Member { id, peer_urls: vec![format!("u{id}")], has_joined: !word.ends_with('+') }
+            Member { id, peer_urls: vec![format!("u{id}")], client_urls: Vec::new(), has_joined: !word.ends_with('+') }
         };
         let members = Vec::from_iter(members.split(' ').map(member));
         let seats = health.chars().enumerate().map(|(number, health)| {
