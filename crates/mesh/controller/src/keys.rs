@@ -21,6 +21,10 @@ pub mod annotation {
     pub const PROTOCOL_SUFFIX: &str = ".service.dubbo.io/protocol";
     /// Where other zones reach a Service.
     pub const MESH_ADDRESS: &str = "navarch.io/mesh-address";
+    /// On a Namespace: the Meshes that it may use besides its own.
+    pub const ALLOWED_MESHES: &str = "navarch.io/allowed-meshes";
+    /// On a Namespace: the services, of those whose names hold no namespace, that its Dataplanes may offer.
+    pub const ALLOWED_SERVICES: &str = "navarch.io/allowed-mesh-services";
 }
 
 pub mod tag {

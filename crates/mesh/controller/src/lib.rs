@@ -11,6 +11,7 @@ pub mod global;
 mod keys;
 mod kinds;
 mod leader;
+mod namespace;
 mod rights;
 mod spec;
 mod summary;

@@ -49,7 +49,8 @@ pub fn on_hub() -> Value {
 
 /// What a zone may write in its execution namespace. The names bound how much that can be.
 pub fn in_execution_namespace() -> Value {
-    let names = (0..summary::SHARDS).map(summary::shard_name).chain([summary::CLIENTS.to_owned()]);
+    let names =
+        (0..summary::SHARDS).map(summary::shard_name).chain([summary::CLIENTS, summary::HEARTBEAT].map(str::to_owned));
     json!([named(&SUMMARIES, names.collect(), &["create", "patch", "delete"])])
 }
 

@@ -4,8 +4,9 @@
 //! |---|---|---|
 //! | A zone's execution namespace on the hub | `endpoints-N` | The services that hash to that shard |
 //! | | `clients` | The streams of all its replicas |
+//! | | `heartbeat` | When its leader last wrote this, by its own clock |
 //! | A zone's own namespace | `ZONE.endpoints-N` | A copy of another zone's shard |
-//! | | `ZONE.region` | That zone's region |
+//! | | `ZONE.region` | That zone's region, and whether it is silent |
 //! | | `clients-HASH` | The streams of one replica |
 //!
 //! The content never names its zone, so no zone can speak for another.
@@ -29,6 +30,7 @@ use crate::kinds::SUMMARIES;
 const VERSION: u32 = 1;
 pub const SHARDS: u32 = 32;
 pub const CLIENTS: &str = "clients";
+pub const HEARTBEAT: &str = "heartbeat";
 pub const REGION: &str = "region";
 /// Half of what etcd stores in one object.
 const SHARD_BYTES: usize = 768 << 10;
@@ -46,6 +48,16 @@ pub struct Summary {
     pub services: Vec<Service>,
     #[serde(skip_serializing_if = "is_default")]
     pub renewed: Option<Timestamp>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub silence: Option<Silence>,
+}
+
+/// The verdict on a zone whose heartbeat has stopped. It stands for as long as that heartbeat is the zone's last.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Silence {
+    pub heartbeat: Timestamp,
+    /// Whether its endpoints are dropped. Until then they are a last resort.
+    pub dropped: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -103,7 +115,7 @@ pub fn shard_name(shard: u32) -> String {
     format!("endpoints-{shard}")
 }
 
-/// The hub's summaries of endpoints.
+/// The hub's summaries of endpoints, and the heartbeats.
 pub fn without_clients() -> Scope {
     Scope::all().fields(format!("metadata.name!={CLIENTS}"))
 }

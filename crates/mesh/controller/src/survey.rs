@@ -15,6 +15,7 @@ use serde_json::Value;
 pub use crate::global::Zone;
 use crate::kinds::Kind;
 pub use crate::kinds::SUMMARIES;
+use crate::namespace::Namespace;
 pub use crate::summary::Stored as ZoneSummary;
 use crate::{Announcement, convert, keys, summary, zone};
 
@@ -49,6 +50,27 @@ pub async fn services(client: &Client) -> anyhow::Result<Vec<Service>> {
     Ok(services.0.into_values().collect())
 }
 
+/// On the hub, the zones whose heartbeat is overdue. In a zone, those that it takes for silent.
+pub async fn silent_zones(client: &Client) -> anyhow::Result<BTreeSet<String>> {
+    let mut silent = BTreeSet::new();
+    if let Announcement::Zone { namespace, .. } = Announcement::read(client).await? {
+        for stored in list::<ZoneSummary>(client, &SUMMARIES, &Scope::namespace(namespace)).await? {
+            if stored.summary.is_some_and(|summary| summary.silence.is_some()) {
+                silent.extend(summary::copied_from(&stored.key.name).map(|(zone, _)| zone.to_owned()));
+            }
+        }
+        return Ok(silent);
+    }
+    let heartbeats = Scope::all().fields(format!("metadata.name={}", summary::HEARTBEAT));
+    for stored in list::<ZoneSummary>(client, &SUMMARIES, &heartbeats).await? {
+        let sent = stored.summary.and_then(|summary| summary.renewed);
+        if sent.is_some_and(|sent| zone::heartbeat::is_overdue(sent, Timestamp::now())) {
+            silent.extend(names::cluster_of_namespace(&stored.key.namespace).map(str::to_owned));
+        }
+    }
+    Ok(silent)
+}
+
 /// Where the hub serves its Zones.
 pub fn zones() -> Resource {
     Kind::Zone.resource()
@@ -70,8 +92,15 @@ pub fn published(zones: &[Arc<Zone>], summaries: &[Arc<ZoneSummary>]) -> Vec<Ser
 impl Services {
     async fn read_dataplanes(&mut self, client: &Client, zone: &str) -> anyhow::Result<()> {
         let mut addresses = BTreeMap::<ServiceId, BTreeSet<_>>::new();
+        let namespaces = list::<Namespace>(client, &Resource::NAMESPACES, &Scope::all()).await?;
+        let namespaces = BTreeMap::from_iter(namespaces.iter().map(|namespace| (&namespace.name, namespace)));
         for stored in list::<zone::Stored>(client, &Kind::Dataplane.resource(), &Scope::all()).await? {
-            for (id, offers) in zone::offers(&stored.mesh, stored.dataplane().unwrap_or_default(), |_, _| None) {
+            let (dataplane, namespace) =
+                (stored.dataplane().unwrap_or_default(), namespaces.get(&stored.key.namespace));
+            if namespace.is_none_or(|namespace| namespace.check_dataplane(&stored.mesh, &dataplane).is_err()) {
+                continue;
+            }
+            for (id, offers) in zone::offers(&stored.mesh, dataplane, |_, _| None) {
                 addresses.entry(id).or_default().extend(offers.into_iter().filter_map(|it| Some(it.local?.address)));
             }
         }

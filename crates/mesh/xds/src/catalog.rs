@@ -18,7 +18,7 @@ use self::watch::View;
 pub(crate) use self::watch::{Inbox, Watch};
 use crate::memo::{Digest, Memo};
 use crate::rules::{self, Kind, Rule};
-use crate::translate::{self, ClusterName, Regions, Resource, RuleSet, Table, Zones};
+use crate::translate::{self, ClusterName, Resource, RuleSet, Table, Topology, Zones};
 use crate::{Endpoint, ServiceId};
 
 #[derive(Clone, Default)]
@@ -38,7 +38,7 @@ struct Shared {
 struct State {
     /// Those that have endpoints or watchers.
     services: HashMap<ServiceId, Service>,
-    regions: Arc<Regions>,
+    topology: Arc<Topology>,
     rules: HashMap<(Kind, String), StoredRule>,
     /// By Mesh, made when first needed.
     rule_sets: HashMap<String, Arc<RuleSet>>,
@@ -79,13 +79,27 @@ impl Catalog {
     /// An empty region is none.
     pub fn set_region(&self, zone: &str, region: &str) {
         let mut state = self.0.state.lock();
-        if state.regions.get(zone).map_or("", String::as_str) == region {
+        if state.topology.regions.get(zone).map_or("", String::as_str) == region {
             return;
         }
-        let regions = Arc::make_mut(&mut state.regions);
+        let regions = &mut Arc::make_mut(&mut state.topology).regions;
         match region {
             "" => regions.remove(zone),
             region => regions.insert(zone.to_owned(), region.to_owned()),
+        };
+        state.services.iter_mut().for_each(|(id, service)| service.changed(id));
+    }
+
+    /// A silent zone's endpoints are called only when no others can be.
+    pub fn set_silent(&self, zone: &str, is_silent: bool) {
+        let mut state = self.0.state.lock();
+        if state.topology.silent.contains(zone) == is_silent {
+            return;
+        }
+        let silent = &mut Arc::make_mut(&mut state.topology).silent;
+        match is_silent {
+            true => silent.insert(zone.to_owned()),
+            false => silent.remove(zone),
         };
         state.services.iter_mut().for_each(|(id, service)| service.changed(id));
     }
@@ -188,11 +202,11 @@ impl State {
     }
 
     fn view(&mut self, id: &ServiceId) -> Arc<View> {
-        let Self { services, regions, rules, rule_sets } = self;
+        let Self { services, topology, rules, rule_sets } = self;
         let Service { zones, view, .. } = services.entry(id.clone()).or_default();
         let make = || {
             let rules = rule_sets.entry(id.mesh.clone()).or_insert_with(|| rule_set(rules, &id.mesh));
-            Arc::new(View::new(zones.clone(), regions.clone(), rules.clone()))
+            Arc::new(View::new(zones.clone(), topology.clone(), rules.clone()))
         };
         view.get_or_insert_with(make).clone()
     }

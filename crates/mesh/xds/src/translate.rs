@@ -34,14 +34,21 @@ const MAX_STATIC_TAGS: usize = 32;
 
 /// A service's endpoints in each zone.
 pub type Zones = BTreeMap<String, Arc<[Endpoint]>>;
-/// Each zone's region.
-pub type Regions = BTreeMap<String, String>;
+
+/// What makes one zone a better choice than another.
+#[derive(Clone, Default)]
+pub struct Topology {
+    /// By zone.
+    pub regions: BTreeMap<String, String>,
+    /// The zones whose endpoints may be out of date.
+    pub silent: BTreeSet<String>,
+}
 
 /// Where a client is.
 #[derive(Clone, Copy)]
 pub struct Home<'a> {
     pub zone: &'a str,
-    pub regions: &'a Regions,
+    pub topology: &'a Topology,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,13 +56,16 @@ enum Distance {
     Zone,
     Region,
     Elsewhere,
+    Silent,
 }
 
 impl Home<'_> {
     fn distance(self, zone: &str) -> Distance {
-        match self.regions.get(zone) {
+        let Topology { regions, silent } = self.topology;
+        match regions.get(zone) {
             _ if zone == self.zone => Distance::Zone,
-            Some(region) if self.regions.get(self.zone) == Some(region) => Distance::Region,
+            _ if silent.contains(zone) => Distance::Silent,
+            Some(region) if regions.get(self.zone) == Some(region) => Distance::Region,
             _ => Distance::Elsewhere,
         }
     }

@@ -9,6 +9,7 @@ use crate::kinds::Side;
 #[derive(Debug, PartialEq)]
 pub enum Refusal {
     BadRequest(String),
+    Forbidden(String),
     Internal(String),
     WrongSide { here: Side, there: Side },
     Invalid(Vec<Fault>),
@@ -25,6 +26,9 @@ impl Refusal {
         let kind = &request.kind.kind;
         match self {
             Self::BadRequest(message) => json!({"code": 400, "message": message}),
+            Self::Forbidden(message) => {
+                json!({"status": "Failure", "reason": "Forbidden", "code": 403, "message": message})
+            }
             Self::Internal(message) => json!({"code": 500, "message": message}),
             Self::WrongSide { here, there } => {
                 let fix = if *there == Side::Global { "do this on the hub" } else { "do this in a member" };

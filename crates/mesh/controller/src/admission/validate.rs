@@ -3,7 +3,7 @@
 use navarch_api::names;
 use navarch_api::validate::Fault;
 use navarch_runtime::admission::{Answer, Request};
-use navarch_runtime::{Client, Error, Key, Scope};
+use navarch_runtime::{Client, Error, Key, Resource, Scope};
 use navarch_xds::rules;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::{Admission, Mode, Object, Refusal, kind_of};
 use crate::keys;
 use crate::kinds::{Kind, SUMMARIES};
+use crate::namespace::Namespace;
 use crate::spec::dataplane::Dataplane;
 use crate::spec::mesh::Mesh;
 use crate::{spec, summary};
@@ -48,6 +49,7 @@ impl Admission {
             let unmet = unmet.map_err(|error| Refusal::Internal(format!("cannot read related objects: {error}")))?;
             unmet.map_or(Ok(()), Err)?;
         }
+        check_namespace(client, request).await?;
         Ok(Answer::allow(warnings))
     }
 
@@ -130,6 +132,20 @@ impl Admission {
         let mut users = summaries.iter().filter(|it| it.services().iter().any(|service| service.mesh == mesh));
         Ok(users.find_map(|it| names::cluster_of_namespace(&it.key.namespace)).map(|zone| format!("in {zone}")))
     }
+}
+
+/// Refuses a Dataplane that reaches beyond its namespace. One that is stored can still be labelled and deleted.
+async fn check_namespace(client: &Client, request: &Request) -> Result<(), Refusal> {
+    let (new, old) = (&request.object, &request.old_object);
+    let is_unchanged = new["mesh"] == old["mesh"] && new["spec"] == old["spec"];
+    if kind_of(request) != Some(Kind::Dataplane) || request.operation == "DELETE" || is_unchanged {
+        return Ok(());
+    }
+    let dataplane = spec::read(&new["spec"]).map_err(Refusal::BadRequest)?;
+    let namespace = client.read::<Namespace>(&Resource::NAMESPACES.path(&Key::cluster(&request.namespace))).await;
+    let namespace = namespace.map_err(|error| Refusal::Internal(format!("cannot read its Namespace: {error}")))?;
+    let verdict = namespace.check_dataplane(Object::read(new)?.mesh(), &dataplane);
+    verdict.map_err(|forbidden| Refusal::Forbidden(forbidden.to_string()))
 }
 
 /// Fails if the object's content cannot be read.

@@ -166,7 +166,10 @@ const ZONE: Fields = &[("enabled", "false keeps other zones' calls out of it. Th
 const SUMMARY: Fields = &[
     ("version", "The version of this format, 1."),
     ("region", "The zone's region."),
-    ("renewed", "When the counts of clients were last confirmed."),
+    ("renewed", "When the heartbeat was sent, or the counts of clients were last confirmed."),
+    ("silence", "Present while the zone sends no heartbeat."),
+    ("silence.heartbeat", "The last one that it sent."),
+    ("silence.dropped", "Whether its endpoints are dropped. Until then they are a last resort."),
     ("services[]", "The services that this part tells of."),
     ("services[].mesh", "The service's Mesh."),
     ("services[].tag", "Its value of dubbo.io/service."),

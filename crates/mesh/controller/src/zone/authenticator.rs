@@ -23,6 +23,7 @@ use x509_parser::extensions::GeneralName;
 
 use super::state::Zone;
 use crate::keys;
+use crate::namespace::Namespace;
 
 /// A token for this audience opens nothing but the xDS server.
 pub const TOKEN_AUDIENCE: &str = "navarch-mesh";
@@ -115,25 +116,29 @@ impl ZoneAuthenticator {
         std::mem::take(&mut self.ended.lock())
     }
 
-    /// Whether the client's pod or namespace has gone to another Mesh since its stream began.
+    /// Whether the client's pod or namespace has gone to another Mesh, or lost the right to its own, since its stream
+    /// began.
     pub fn has_moved(&self, client: &Client) -> bool {
         let follows = self.following.lock().contains(&client.id);
         follows && self.is_in_own_mesh(client) == Some(false)
     }
 
     fn is_in_own_mesh(&self, client: &Client) -> Option<bool> {
-        self.mesh_of(&client.identity.name).map(|mesh| mesh == client.identity.mesh)
+        let (namespace, mesh) = self.mesh_of(&client.identity.name)?;
+        Some(mesh == client.identity.mesh && namespace.check_mesh(&mesh).is_ok())
     }
 
-    /// The Mesh of the pod that an identity's name stands for, or else of its namespace.
-    fn mesh_of(&self, name: &str) -> Option<String> {
+    /// The Namespace of the pod that an identity's name stands for, and the Mesh that it asks for.
+    fn mesh_of(&self, name: &str) -> Option<(Arc<Namespace>, String)> {
         let key = key_of(name)?;
         let own = self.zone.pods.get(&key).map(|pod| pod.mesh.clone()).unwrap_or_default();
-        self.zone.mesh_in(&key.namespace, &own)
+        let namespace = self.zone.namespace_of(&key)?;
+        let mesh = namespace.mesh_for(&own).to_owned();
+        Some((namespace, mesh))
     }
 
     fn trust_node(&self, node: &Node) -> Authenticated {
-        let of_pod = || self.mesh_of(&node.id);
+        let of_pod = || self.mesh_of(&node.id).map(|(_, mesh)| mesh);
         let mesh = claimed_mesh(node).cloned().or_else(of_pod).unwrap_or_else(|| keys::DEFAULT_MESH.to_owned());
         Authenticated { name: node.id.clone(), mesh, valid_for: None }
     }
@@ -157,7 +162,9 @@ impl ZoneAuthenticator {
             }
             None => (format!("serviceaccount:{}.{}", account.name, account.namespace), Box::default()),
         };
-        let mesh = self.zone.mesh_in(&account.namespace, &own).ok_or_else(not_yet)?;
+        let namespace = self.zone.namespace_of(&account).ok_or_else(not_yet)?;
+        let mesh = namespace.mesh_for(&own).to_owned();
+        namespace.check_mesh(&mesh).map_err(|forbidden| Refusal::Forbidden(forbidden.to_string()))?;
         Ok(Authenticated { name, mesh, valid_for: Some(session_length()) })
     }
 

@@ -79,7 +79,11 @@ pub async fn run(zone: &Zone) -> Infallible {
 }
 
 /// The Mesh and spec that the Dataplane at `key` has, or will have once the leader has written it.
+///
+/// Admission sees neither what was stored earlier nor a right that is withdrawn later, so the namespace is asked here
+/// too. What other zones are told comes from the same result.
 fn current(zone: &Zone, key: &Key) -> Option<(String, Dataplane)> {
+    let namespace = zone.namespace_of(key)?;
     let (pod, stored) = (zone.pods.get(key), zone.dataplanes.get(key));
     let is_taken = stored.as_ref().is_some_and(|it| it.other_controller().is_some());
     match pod.as_ref().map(|pod| (pod, pod.member())) {
@@ -89,15 +93,19 @@ fn current(zone: &Zone, key: &Key) -> Option<(String, Dataplane)> {
                 return None;
             }
             // The workload's name matters only to a pod without Services, which offers nothing.
-            let converted = zone.conversion.dataplane(member, &zone.selecting(member), &key.name).ok();
-            if let Some(converted) = zone.mesh_in(&key.namespace, &pod.mesh).zip(converted) {
-                return Some(converted);
+            let mesh = namespace.mesh_for(&pod.mesh);
+            if let Ok(dataplane) = zone.conversion.dataplane(member, &zone.selecting(member), &key.name)
+                && namespace.check_dataplane(mesh, &dataplane).is_ok()
+            {
+                return Some((mesh.to_owned(), dataplane));
             }
         }
         _ => {}
     }
     let stored = stored?;
-    Some((stored.mesh.clone(), stored.dataplane()?))
+    let dataplane = stored.dataplane()?;
+    namespace.check_dataplane(&stored.mesh, &dataplane).ok()?;
+    Some((stored.mesh.clone(), dataplane))
 }
 
 /// Finds where other zones reach an inbound, given its tags and its own address.

@@ -13,10 +13,10 @@ const SOURCE: &str = "k8s.dubbo.io/dataplane-generator";
 /// Shorter than the hour for which an API server keeps an Event, so that a lasting fault stays visible.
 const REPEAT_AFTER: Duration = Duration::from_secs(30 * 60);
 
-/// A Pod or a Service.
+/// A Pod, a Service or a Dataplane.
 #[derive(Clone, Copy)]
 pub struct About<'a> {
-    pub kind: &'static str,
+    pub resource: &'a Resource,
     pub key: &'a Key,
     pub uid: &'a str,
 }
@@ -50,11 +50,12 @@ impl Events {
         self.write(about, "Warning", reason, message).await;
     }
 
-    async fn write(&self, About { kind, key, uid }: About<'_>, severity: &str, reason: &str, message: &str) {
+    async fn write(&self, About { resource, key, uid }: About<'_>, severity: &str, reason: &str, message: &str) {
+        let (api_version, kind) = (resource.api_version(), &*resource.kind);
         let now = format!("{:.0}", jiff::Timestamp::now());
         let event = json!({
             "metadata": {"generateName": format!("{}-", key.name)},
-            "involvedObject": {"apiVersion": "v1", "kind": kind, "namespace": key.namespace, "name": key.name, "uid": uid},
+            "involvedObject": {"apiVersion": api_version, "kind": kind, "namespace": key.namespace, "name": key.name, "uid": uid},
             "source": {"component": SOURCE},
             "reportingComponent": SOURCE,
             "type": severity,

@@ -9,12 +9,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 use navarch_api::names;
 use navarch_runtime::{Cache, Client, Controller, Health, Key, Next, Queue, Scope, drive};
+use parking_lot::Mutex;
 use tokio::time::sleep;
 
+use super::heartbeat::{self, Heartbeats};
 use super::state::Zone;
 use crate::global;
 use crate::kinds::{Kind, SUMMARIES};
-use crate::summary::{self, CLIENTS, REGION, SHARDS, Stored, Summary};
+use crate::summary::{self, CLIENTS, HEARTBEAT, REGION, SHARDS, Silence, Stored, Summary};
 
 /// A shard's first change goes out at once. Those that follow within this time go together.
 const COALESCE: Duration = Duration::from_millis(250);
@@ -29,11 +31,13 @@ struct Exchange {
     endpoints: Cache<Stored>,
     /// Only this zone's.
     clients: Cache<Stored>,
+    heartbeats: Mutex<Heartbeats>,
 }
 
 pub async fn run(zone: &Arc<Zone>, own: Client, hub: Client, health: &Health) -> Infallible {
     let (zones, endpoints, clients) = (Cache::new(Kind::Zone.resource()), Cache::new(SUMMARIES), Cache::new(SUMMARIES));
-    let exchange = Arc::new(Exchange { zone: zone.clone(), own, hub, zones, endpoints, clients });
+    let exchange =
+        Arc::new(Exchange { zone: zone.clone(), own, hub, zones, endpoints, clients, heartbeats: Mutex::default() });
     let (shards, copies) = (zone.shard_queue.open(), zone.copy_queue.open());
     exchange.subscribe(&copies);
     let work = async {
@@ -45,6 +49,7 @@ pub async fn run(zone: &Arc<Zone>, own: Client, hub: Client, health: &Health) ->
             never = drive(named("mesh-publish"), health, &shards, all_shards, |it| exchange.clone().publish(it)) => never,
             never = drive(named("mesh-copy"), health, &copies, COPY_WORKERS, |it| exchange.clone().copy(it)) => never,
             never = exchange.publish_clients() => never,
+            never = exchange.send_heartbeats() => never,
         }
     };
     let scopes = (Scope::all(), summary::without_clients(), Scope::object(&exchange.key_on_hub(CLIENTS)));
@@ -58,13 +63,11 @@ pub async fn run(zone: &Arc<Zone>, own: Client, hub: Client, health: &Health) ->
 
 impl Exchange {
     fn subscribe(self: &Arc<Self>, copies: &Arc<Queue<String>>) {
-        let zone = self.zone.clone();
-        self.endpoints.subscribe(move |key, _, _| match names::cluster_of_namespace(&key.namespace) {
-            Some(own) if own == zone.name() => {
-                shard_named(&key.name).into_iter().for_each(|it| zone.shard_queue.add(it))
+        let exchange = Arc::downgrade(self);
+        self.endpoints.subscribe(move |key, _, new| {
+            if let Some((exchange, from)) = exchange.upgrade().zip(names::cluster_of_namespace(&key.namespace)) {
+                exchange.summary_changed(from, &key.name, new.and_then(|it| it.summary.as_ref()));
             }
-            Some(other) => zone.copy_queue.add(format!("{other}.{}", key.name)),
-            None => {}
         });
         let (exchange, copies) = (Arc::downgrade(self), copies.clone());
         self.zones.subscribe(move |key, _, _| {
@@ -76,6 +79,24 @@ impl Exchange {
                 names.for_each(|name| copies.add(format!("{zone}.{name}")));
             }
         });
+    }
+
+    fn summary_changed(&self, from: &str, name: &str, new: Option<&Summary>) {
+        let (zone, heartbeat) = (&self.zone, new.and_then(|summary| summary.renewed));
+        let judge = |other: &str| zone.copy_queue.add(format!("{other}.{REGION}"));
+        match (from == zone.name(), name) {
+            (true, HEARTBEAT) => {
+                let Some(heartbeat) = heartbeat else { return };
+                let changed = self.heartbeats.lock().record_own(heartbeat);
+                changed.iter().for_each(|other| judge(other));
+            }
+            (false, HEARTBEAT) => {
+                self.heartbeats.lock().record(from, heartbeat);
+                judge(from);
+            }
+            (true, _) => shard_named(name).into_iter().for_each(|shard| zone.shard_queue.add(shard)),
+            (false, _) => zone.copy_queue.add(format!("{from}.{name}")),
+        }
     }
 
     async fn listed(&self) {
@@ -127,12 +148,51 @@ impl Exchange {
         }
     }
 
+    /// The hub's answers are kept out of the cache: a heartbeat counts only once the watch has brought it back.
+    async fn send_heartbeats(&self) -> Infallible {
+        let mut has_failed = false;
+        loop {
+            if !self.is_a_zone() {
+                sleep(CLIENTS_EVERY).await;
+                continue;
+            }
+            let heartbeat = Summary { renewed: Some(Timestamp::now()), ..Summary::default() };
+            let sent = summary::write(&self.hub, &self.key_on_hub(HEARTBEAT), Some(&heartbeat)).await;
+            if !has_failed && let Err(error) = &sent {
+                tracing::warn!("other zones may take this one for silent: {error:#}");
+            }
+            has_failed = sent.is_err();
+            sleep(heartbeat::INTERVAL).await;
+        }
+    }
+
+    /// The verdict that this cluster holds on another zone.
+    fn stored_silence(&self, other: &str) -> Option<Silence> {
+        let stored = self.zone.summaries.get(&Key::new(&self.zone.namespace, format!("{other}.{REGION}")))?;
+        stored.summary.as_ref()?.silence
+    }
+
+    fn judge(&self, other: &str) -> Option<Silence> {
+        let stored = self.stored_silence(other);
+        let silence = self.heartbeats.lock().silence(other, stored);
+        match silence {
+            _ if silence == stored => {}
+            Some(Silence { dropped: true, .. }) => tracing::warn!(zone = other, "still silent; dropping its endpoints"),
+            Some(_) => tracing::warn!(zone = other, "it sends no heartbeat; its endpoints are now a last resort"),
+            None => tracing::info!(zone = other, "it is no longer silent"),
+        }
+        silence
+    }
+
     async fn copy(self: Arc<Self>, name: String) -> anyhow::Result<Next> {
         let Some((from, part)) = summary::copied_from(&name) else { return Ok(Next::Done) };
         // A cluster that has left the fleet will hear no more of the others, so it forgets them.
         let zone = if self.is_a_zone() { self.zones.get(&Key::cluster(from)) } else { None };
         let wanted = match zone {
-            Some(zone) if part == REGION => Some(Summary { region: zone.region.clone(), ..Summary::default() }),
+            Some(zone) if part == REGION => {
+                Some(Summary { region: zone.region.clone(), silence: self.judge(from), ..Summary::default() })
+            }
+            Some(_) if self.stored_silence(from).is_some_and(|silence| silence.dropped) => None,
             Some(zone) if zone.is_enabled && from != self.zone.name() && shard_named(part).is_some() => {
                 match self.endpoints.get(&Key::new(names::execution_namespace(from), part)) {
                     Some(stored) if stored.summary.is_none() => {

@@ -10,6 +10,7 @@ mod clients;
 mod directory;
 mod events;
 mod exchange;
+pub(crate) mod heartbeat;
 mod insight;
 mod link;
 mod reconcile;

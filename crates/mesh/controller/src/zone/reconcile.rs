@@ -15,6 +15,7 @@ use super::state::{Stored, Zone};
 use crate::convert::pod::{Member, Metadata, Owner};
 use crate::convert::{self, proxy};
 use crate::kinds::Kind;
+use crate::namespace::Namespace;
 
 const WORKERS: usize = 10;
 /// Nodes are not watched, so an ingress that advertises one looks again after this long.
@@ -38,6 +39,7 @@ pub async fn run(zone: &Arc<Zone>, client: Client, health: &Health) -> Infallibl
     let generator = Arc::new(Generator { zone: zone.clone(), events: Events::new(client.clone()), client });
     let (pods, services) = (zone.pod_queue.open(), zone.service_queue.open());
     zone.pods.values().iter().filter(|pod| pod.member != Ok(None)).for_each(|pod| pods.add(pod.key.clone()));
+    zone.dataplanes.values().iter().for_each(|dataplane| pods.add(dataplane.key.clone()));
     zone.services.values().iter().for_each(|service| services.add(Key::new(&service.namespace, &service.name)));
     let named = Controller::named;
     tokio::select! {
@@ -48,6 +50,7 @@ pub async fn run(zone: &Arc<Zone>, client: Client, health: &Health) -> Infallibl
 
 impl Generator {
     async fn reconcile(self: Arc<Self>, key: Key) -> anyhow::Result<Next> {
+        self.check_handwritten(&key).await;
         // The garbage collector removes what a deleted pod owned.
         let Some(pod) = self.zone.pods.get(&key) else { return Ok(Next::Done) };
         let Some(member) = pod.member.as_ref().map_err(|error| (**error).clone())? else { return Ok(Next::Done) };
@@ -62,8 +65,8 @@ impl Generator {
             }
             return Ok(Next::Done);
         }
-        let mesh = self.zone.mesh_in(&key.namespace, &pod.mesh).context("its Namespace is not known")?;
-        let generated = self.generate(member, mesh).await;
+        let namespace = self.zone.namespace_of(&key).context("its Namespace is not known")?;
+        let generated = self.generate(member, &namespace, namespace.mesh_for(&pod.mesh).to_owned()).await;
         if let Some(error) = generated.as_ref().err().filter(|error| !is_stale_cache(error)) {
             let message = format!("Cannot write the pod's {}: {error:#}", member.kind.name());
             self.events.warn(about(member), "FailedToGenerateDubboDataplane", &message).await;
@@ -71,11 +74,12 @@ impl Generator {
         generated
     }
 
-    async fn generate(&self, pod: &Member, mesh: String) -> anyhow::Result<Next> {
+    async fn generate(&self, pod: &Member, namespace: &Namespace, mesh: String) -> anyhow::Result<Next> {
         let (conversion, services) = (&self.zone.conversion, self.zone.selecting(pod));
         let stored = self.zone.objects_for(pod).get(&pod.key);
         let needs_node = proxy::needs_node(pod, &services);
         let wanted = if pod.kind == Kind::Dataplane {
+            namespace.check_mesh(&mesh)?;
             let owners_of = |owner| self.owners_of(&pod.key.namespace, owner);
             let workload = if services.is_empty() { convert::workload(pod, owners_of).await? } else { String::new() };
             Wanted { mesh, spec: json!(conversion.dataplane(pod, &services, &workload)?) }
@@ -153,10 +157,24 @@ impl Generator {
         Ok(self.client.read::<Value>(&path).await.context("cannot list nodes")?["items"][0].clone())
     }
 
+    /// Says why a Dataplane that stands for no pod is not served. A pod's own Event says that of the others.
+    async fn check_handwritten(&self, key: &Key) {
+        let (Some(stored), Some(namespace)) = (self.zone.dataplanes.get(key), self.zone.namespace_of(key)) else {
+            return;
+        };
+        let has_pod = stored.is_of_its_pod() && self.zone.pods.get(key).is_some_and(|pod| pod.member().is_some());
+        if !has_pod
+            && let Err(forbidden) = namespace.check_dataplane(&stored.mesh, &stored.dataplane().unwrap_or_default())
+        {
+            let about = About { resource: self.zone.dataplanes.resource(), key, uid: &stored.uid };
+            self.events.warn(about, "DataplaneNotServed", &format!("No client is sent to it: {forbidden}")).await;
+        }
+    }
+
     async fn check_service(self: Arc<Self>, key: Key) -> anyhow::Result<Next> {
         let Some(service) = self.zone.services.get(&key) else { return Ok(Next::Done) };
         if let Some(error) = service.spec.ports.iter().find_map(|port| service.advertised(port).err()) {
-            let about = About { kind: "Service", key: &key, uid: &service.uid };
+            let about = About { resource: &Resource::SERVICES, key: &key, uid: &service.uid };
             self.events.warn(about, "InvalidMeshAddress", &format!("Other zones cannot call it: {error}")).await;
         }
         Ok(Next::Done)
@@ -164,7 +182,8 @@ impl Generator {
 }
 
 fn about(pod: &Member) -> About<'_> {
-    About { kind: "Pod", key: &pod.key, uid: &pod.uid }
+    static PODS: Resource = Resource::PODS;
+    About { resource: &PODS, key: &pod.key, uid: &pod.uid }
 }
 
 /// Whether a cache was behind, which the next attempt mends.

@@ -13,12 +13,13 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::directory::Directory;
-use crate::convert::pod::{Member, Metadata, Pod};
+use crate::convert::pod::{Member, Pod};
 use crate::convert::service::Service;
-use crate::convert::{Conversion, Selecting, mesh_name};
+use crate::convert::{Conversion, Selecting};
 use crate::kinds::{Kind, SUMMARIES};
+use crate::namespace::Namespace;
 use crate::spec::dataplane::Dataplane;
-use crate::{keys, spec, summary};
+use crate::{spec, summary};
 
 /// What a zone without a name is called where one is needed.
 const UNNAMED: &str = "local";
@@ -32,8 +33,7 @@ pub struct Zone {
     pub directory: Directory,
     pub pods: Cache<Pod>,
     pub services: Cache<Service>,
-    /// Each one's Mesh annotation, which may be empty.
-    pub namespaces: Cache<String>,
+    pub namespaces: Cache<Namespace>,
     pub meshes: Cache<()>,
     pub dataplanes: Cache<Stored>,
     pub ingresses: Cache<Stored>,
@@ -129,7 +129,7 @@ impl Zone {
             directory: Directory::default(),
             pods: Cache::decoding(Resource::PODS, Pod::decode),
             services: Cache::decoding(Resource::SERVICES, Service::decode),
-            namespaces: Cache::decoding(Resource::NAMESPACES, mesh_annotation),
+            namespaces: Cache::new(Resource::NAMESPACES),
             meshes: Cache::decoding(Kind::Mesh.resource(), |_| Ok(())),
             dataplanes: Cache::new(Kind::Dataplane.resource()),
             ingresses: Cache::new(Kind::ZoneIngress.resource()),
@@ -185,9 +185,9 @@ impl Zone {
         }
     }
 
-    /// The Mesh of something in `namespace` whose own annotation is `own`. `None` while the Namespace is not known.
-    pub fn mesh_in(&self, namespace: &str, own: &str) -> Option<String> {
-        Some(mesh_name(own, &self.namespaces.get(&Key::cluster(namespace))?).to_owned())
+    /// The Namespace of the object at `key`, once it is known.
+    pub fn namespace_of(&self, key: &Key) -> Option<Arc<Namespace>> {
+        self.namespaces.get(&Key::cluster(&key.namespace))
     }
 
     pub fn selecting(&self, pod: &Member) -> Vec<Selecting> {
@@ -200,12 +200,4 @@ async fn listed<T: Send + Sync + 'static>(cache: &Cache<T>) {
         tracing::info!(kind = %cache.resource().kind, %error, "waiting for the first listing");
     }
     cache.synced().await;
-}
-
-fn mesh_annotation(json: &str) -> Result<String, serde_json::Error> {
-    #[derive(Deserialize)]
-    struct Namespace {
-        metadata: Metadata,
-    }
-    Ok(serde_json::from_str::<Namespace>(json)?.metadata.annotations.remove(keys::MESH).unwrap_or_default())
 }

@@ -9,7 +9,7 @@ use navarch_xds::ServiceId;
 use super::state::Zone;
 use crate::convert::pod::Pod;
 use crate::convert::service::Service;
-use crate::summary::{self, REGION};
+use crate::summary::{self, REGION, SHARDS, Summary};
 
 pub fn subscribe(zone: &Arc<Zone>, is_federated: bool) {
     on(zone, &zone.pods, pod_changed);
@@ -17,6 +17,7 @@ pub fn subscribe(zone: &Arc<Zone>, is_federated: bool) {
     on(zone, &zone.namespaces, |zone, key, old, new| {
         if old != new {
             touch_all(zone, zone.pods.in_namespace(&key.name), |_| true);
+            zone.dataplanes.in_namespace(&key.name).iter().for_each(|dataplane| touch(zone, &dataplane.key));
         }
     });
     // A Dataplane is refused while its Mesh is missing.
@@ -83,7 +84,7 @@ fn copy_changed(zone: &Zone, key: &Key, old: Option<&summary::Stored>, new: Opti
     let Some((other, name)) = summary::copied_from(&key.name) else { return };
     zone.copy_queue.add(key.name.clone());
     if name == REGION {
-        return zone.catalog.set_region(other, new.and_then(|it| it.summary.as_ref()).map_or("", |it| &it.region));
+        return region_changed(zone, other, new.and_then(|it| it.summary.as_ref()));
     }
     if other == zone.name() {
         return;
@@ -95,6 +96,13 @@ fn copy_changed(zone: &Zone, key: &Key, old: Option<&summary::Stored>, new: Opti
     for (id, service) in after.iter().filter(|(id, service)| before.get(id) != Some(service)) {
         zone.catalog.set_endpoints(other, id, service.endpoints(other));
     }
+}
+
+fn region_changed(zone: &Zone, other: &str, new: Option<&Summary>) {
+    zone.catalog.set_region(other, new.map_or("", |it| &it.region));
+    zone.catalog.set_silent(other, new.is_some_and(|it| it.silence.is_some()));
+    // Whether its endpoints are copied at all depends on how long it has been silent.
+    (0..SHARDS).for_each(|shard| zone.copy_queue.add(format!("{other}.{}", summary::shard_name(shard))));
 }
 
 fn by_id(stored: Option<&summary::Stored>) -> BTreeMap<ServiceId, &summary::Service> {

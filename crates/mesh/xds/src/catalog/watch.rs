@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 
 use super::Catalog;
 use crate::memo::{Digest, Memo};
-use crate::translate::{self, Home, Profile, Program, Regions, Resource, Routes, RuleSet, Subset, Table, Zones};
+use crate::translate::{self, Home, Profile, Program, Resource, Routes, RuleSet, Subset, Table, Topology, Zones};
 use crate::{Identity, ServiceId};
 
 /// A client may still ask for the clusters of routes that were replaced while they were on their way.
@@ -39,7 +39,7 @@ impl Inbox {
 /// A service at one moment, with its resources as they are encoded for any client.
 pub(super) struct View {
     zones: Zones,
-    regions: Arc<Regions>,
+    topology: Arc<Topology>,
     rules: Arc<RuleSet>,
     profile: OnceLock<Profile>,
     /// By the digest of the client's program, and its zone.
@@ -49,8 +49,8 @@ pub(super) struct View {
 }
 
 impl View {
-    pub(super) fn new(zones: Zones, regions: Arc<Regions>, rules: Arc<RuleSet>) -> Self {
-        Self { zones, regions, rules, profile: OnceLock::new(), routes: Memo::default(), assignments: Memo::default() }
+    pub(super) fn new(zones: Zones, topology: Arc<Topology>, rules: Arc<RuleSet>) -> Self {
+        Self { zones, topology, rules, profile: OnceLock::new(), routes: Memo::default(), assignments: Memo::default() }
     }
 
     fn profile(&self) -> &Profile {
@@ -58,7 +58,7 @@ impl View {
     }
 
     fn routes(&self, service: &ServiceId, (program, table): &(Digest, Arc<Table>), zone: &str) -> Arc<Routes> {
-        let home = Home { zone, regions: &self.regions };
+        let home = Home { zone, topology: &self.topology };
         self.routes.get((*program, zone.to_owned()), || translate::routes(&service.tag, table, &self.zones, home))
     }
 }
@@ -122,7 +122,8 @@ impl Watch {
 
     pub fn assignment(&self, name: &str, subset: &Subset) -> Arc<Resource> {
         let (view, zone) = (&self.view, &self.client.zone);
-        let encode = || translate::assignment(name, subset.select(&view.zones), Home { zone, regions: &view.regions });
+        let encode =
+            || translate::assignment(name, subset.select(&view.zones), Home { zone, topology: &view.topology });
         view.assignments.get((name.to_owned(), zone.clone()), encode)
     }
 }

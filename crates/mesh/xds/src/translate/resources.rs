@@ -84,7 +84,7 @@ fn least_request_where_known() -> cds::LoadBalancingPolicy {
     list(vec![packed(&WrrLocality { endpoint_picking_policy: Some(within_a_zone) })])
 }
 
-/// The client's own zone comes first, then its region, then the rest.
+/// The client's own zone comes first, then its region, then the rest, and silent zones last.
 pub fn assignment(name: &str, mut providers: Vec<Provider>, home: Home) -> Resource {
     providers.sort_by_cached_key(|(zone, _)| home.distance(zone));
     // A client rejects an address that appears twice, so it goes to the nearest zone that has it.
@@ -102,7 +102,7 @@ pub fn assignment(name: &str, mut providers: Vec<Provider>, home: Home) -> Resou
     let mut priorities = BTreeMap::new();
     let placed = |((distance, zone), endpoints): ((Distance, &str), _)| {
         let next = priorities.values().max().map_or(0, |last| last + 1);
-        let region = home.regions.get(zone).cloned().unwrap_or_default();
+        let region = home.topology.regions.get(zone).cloned().unwrap_or_default();
         let locality = Some(base::Locality { region, zone: zone.to_owned(), sub_zone: String::new() });
         eds::LocalityLbEndpoints { locality, priority: *priorities.entry(distance).or_insert(next), ..endpoints }
     };

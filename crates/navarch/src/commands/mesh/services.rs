@@ -29,14 +29,22 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let mut services = survey::services(&args.cluster.client().await?).await?;
+    let client = args.cluster.client().await?;
+    let mut services = survey::services(&client).await?;
+    let silent = survey::silent_zones(&client).await?;
+    for zone in &silent {
+        output::note(&format!(
+            "warning: zone {zone} sends no heartbeat, so other zones call it last or not at all; check its navarch and \
+             its way to the hub"
+        ));
+    }
     let namespace = args.namespace.as_deref().filter(|name| !args.all_namespaces && !name.is_empty());
     services.retain(|service| {
         args.mesh.as_ref().is_none_or(|mesh| service.mesh == *mesh)
             && namespace.is_none_or(|namespace| service.tag.split('_').nth(1) == Some(namespace))
     });
     match args.output.format {
-        Some(format) => format.print(&json!({"services": services})),
+        Some(format) => format.print(&json!({"services": services, "silentZones": silent})),
         None if services.is_empty() => {
             output::note(
                 "No services. A Service appears once it selects a pod annotated dubbo.io/xds-enable: enabled.",

@@ -32,6 +32,7 @@ fn a_client_needs_an_identity_and_sees_only_its_own_mesh() {
     let write = |name: &str, content: &str| fs::write(folder.path().join(name), content).unwrap();
     test.hub.apply("{apiVersion: dubbo.io/v1alpha1, kind: Mesh, metadata: {name: $NAMESPACE}}");
     member.wait_for("mesh", mesh, |_| true);
+    test.hub.patch("namespace", mesh, json!({"metadata": {"annotations": {"navarch.io/allowed-meshes": mesh}}}));
     let mut servers = Peer::for_servers();
     service(member, "cart");
     pod(member, "public", servers.serve("public"), json!({"labels": {"app": "cart"}}));

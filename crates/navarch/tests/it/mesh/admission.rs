@@ -32,6 +32,41 @@ fn each_side_refuses_what_is_not_its_own_or_not_sound() {
 }
 
 #[test]
+fn a_dataplane_is_admitted_and_served_only_within_its_namespaces_rights() {
+    let fleet = meshed();
+    let test = fleet.namespace("bounds");
+    let (member, plain) = (test.member(1), test.name.as_str());
+    let dataplane = |name: &str, service: &str| {
+        object("Dataplane", name, &format!("mesh: default, {}", DATAPLANE.replace("vm", service)))
+    };
+    let annotate = |key: &str, value: &str| {
+        test.hub.patch("namespace", &test.name, json!({"metadata": {"annotations": {key: value}}}));
+        member.wait_for("namespace", &test.name, |it| it["metadata"]["annotations"][key] == value);
+    };
+    let wait_served = |service: &str, expected: &str| {
+        ["member1", "member2"].into_iter().for_each(|zone| wait_told(&fleet, zone, service, expected));
+    };
+    check_refused(member.try_apply(&dataplane("foreign", "pay_bank_svc_80")), 403, "belongs to namespace bank");
+    check_refused(member.try_apply(&dataplane("plain", plain)), 403, "navarch.io/allowed-mesh-services");
+    annotate("navarch.io/allowed-mesh-services", plain);
+    member.apply(&dataplane("plain", plain));
+    member.apply(&dataplane("own", &tag(plain)));
+    wait_served(plain, "member1=127.0.1.1");
+
+    annotate("navarch.io/allowed-mesh-services", "other");
+    wait_served(plain, "");
+    wait_served(&tag(plain), "member1=127.0.1.1");
+    assert!(member.wait_event("plain", "DataplaneNotServed").contains("may not offer"));
+    assert_eq!(listed(&fleet, "member1", plain).unwrap()["endpoints"]["member1"], Value::Null);
+    member.patch("dataplane", "plain", json!({"metadata": {"labels": {"still": "editable"}}}));
+
+    annotate("dubbo.io/mesh", "another");
+    wait_served(&tag(plain), "");
+    check_refused(member.try_apply(&dataplane("late", &tag(plain))), 403, "may not use Mesh \"default\"");
+    ["plain", "own"].into_iter().for_each(|name| member.delete("dataplane", name));
+}
+
+#[test]
 fn a_mesh_and_its_rules_reach_every_zone_and_leave_together() {
     let fleet = meshed();
     let test = fleet.namespace("retail");

@@ -37,6 +37,8 @@ fn alone(fleet: &Fleet, member: &Api, tag: &str) {
     assert_eq!(mesh["metadata"]["labels"], json!({"dubbo.io/origin": "zone"}));
     member.apply(&object("Mesh", "other", "spec: {}"));
     start_pod(member, "b", "127.0.1.2", json!({"annotations": {"dubbo.io/mesh": "other"}}));
+    assert!(member.wait_event("b", "FailedToGenerateDubboDataplane").contains("may not use Mesh \"other\""));
+    allow_meshes(member, "other");
     member.wait_for("dataplane", "b", |dataplane| dataplane["mesh"] == "other");
     check_refused(member.try_delete("mesh", "other"), 400, "still has Dataplanes (such as default/b)");
 
@@ -58,5 +60,14 @@ fn alone(fleet: &Fleet, member: &Api, tag: &str) {
     for token in [None, Some(token("--duration=10m").trim())] {
         assert_eq!(told(token).unwrap_err().downcast::<tonic::Status>().unwrap().code(), tonic::Code::Unauthenticated);
     }
+    allow_meshes(member, "");
+    let token = of_pod("b");
+    eventually_eq("the pod's token to be refused", Some(tonic::Code::PermissionDenied), || {
+        Ok(told(Some(token.trim())).err().and_then(|error| Some(error.downcast::<tonic::Status>().ok()?.code())))
+    });
     member.delete("pod", "b");
+}
+
+fn allow_meshes(member: &Api, meshes: &str) {
+    member.patch("namespace", "default", json!({"metadata": {"annotations": {"navarch.io/allowed-meshes": meshes}}}));
 }

@@ -78,6 +78,43 @@ fn a_zone_that_is_cut_off_serves_what_it_knew_even_after_a_restart() {
 }
 
 #[test]
+fn a_silent_zone_becomes_a_last_resort_and_is_then_dropped_until_it_is_heard_again() {
+    let fleet = meshed();
+    let test = fleet.namespace("silent");
+    let tag = spread(&test);
+    let of = |zone: &str| test.hub.within(&format!("karmada-es-{zone}"));
+    for zone in ["member1", "member2", "member3"] {
+        of(zone).wait_for("zonesummary", "heartbeat", |it| it["spec"]["renewed"].is_string());
+    }
+    // A zone counts time in its own heartbeats, so sending them for it makes the minutes pass.
+    let beat =
+        |zone: &str| of(zone).patch("zonesummary", "heartbeat", json!({"spec": {"renewed": jiff::Timestamp::now()}}));
+    let told_after = |beats: usize| {
+        for zone in ["member3", "member1"].repeat(beats) {
+            beat(zone);
+        }
+        client::plain(fleet.port("member1-xds"), "a.default", &tag)?.endpoints()
+    };
+    let silent_zones = |context: &str| {
+        fleet.navarch(&["mesh", "services", "--context", context, "-o", "json"]).json()["silentZones"].clone()
+    };
+    assert_eq!(json!([silent_zones("hub"), silent_zones("member1")]), json!([[], []]));
+    fleet.freeze("member2-mesh");
+    let earlier = jiff::Timestamp::now() - jiff::SignedDuration::from_mins(2);
+    of("member2").patch("zonesummary", "heartbeat", json!({"spec": {"renewed": earlier}}));
+    eventually_eq("a last resort", "member1=127.0.1.1 member3=127.0.3.1 member2=127.0.2.1", || told_after(2));
+    assert_eq!(json!([silent_zones("hub"), silent_zones("member1")]), json!([["member2"], ["member2"]]));
+    eventually_eq("its endpoints to go", "member1=127.0.1.1 member3=127.0.3.1", || told_after(30));
+    beat("member2");
+    wait_told(&fleet, "member1", &tag, EVERYWHERE);
+
+    // Without a heartbeat it is like a zone of an earlier version, which sends none.
+    eventually_eq("a last resort", "member1=127.0.1.1 member3=127.0.3.1 member2=127.0.2.1", || told_after(2));
+    of("member2").delete("zonesummary", "heartbeat");
+    wait_told(&fleet, "member1", &tag, EVERYWHERE);
+}
+
+#[test]
 fn a_replica_that_does_not_lead_follows_pods_by_itself() {
     let fleet = meshed();
     let test = fleet.namespace("replica");
