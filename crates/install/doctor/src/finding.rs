@@ -17,6 +17,7 @@ pub enum Check {
     Leader,
     Watches,
     Certificates,
+    DataStores,
     Reachability,
     Rights,
 }
@@ -55,6 +56,7 @@ impl Check {
             Self::Leader => "leader",
             Self::Watches => "watches",
             Self::Certificates => "certificates",
+            Self::DataStores => "DataStores",
             Self::Reachability => "reachability",
             Self::Rights => "rights",
         }
