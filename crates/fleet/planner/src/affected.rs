@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use navarch_api::Gvk;
 use navarch_api::binding::{Binding, ObjectReference};
 use navarch_api::overrides::{Override, Overriders};
 use navarch_api::policy::ResourceSelector;
-use navarch_api::{GroupKind, Gvk};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -58,7 +58,7 @@ pub fn affected_by(kind: &str, object: &Value) -> BTreeSet<Affected> {
 }
 
 /// A write in a member passes by the checks that the hub makes of whoever writes a role or binds one.
-pub fn rights_over(kind: &GroupKind) -> Vec<Right> {
+pub fn rights_over(kind: &Gvk) -> Vec<Right> {
     let own = |verbs| Right { verbs, resource: None };
     let bind = |resource| Right { verbs: &["bind"], resource: Some(resource) };
     let mut rights = vec![own(&["create"]), own(&["patch", "update"]), own(&["get"])];

@@ -52,6 +52,7 @@ mod restore;
 mod rollouts;
 mod safeguards;
 mod scale;
+mod security;
 mod simulated_nodes;
 mod soak;
 mod success_events;

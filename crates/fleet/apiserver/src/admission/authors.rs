@@ -55,7 +55,7 @@ impl Admission {
         // Its CRD may yet arrive, and then no one is asked again.
         let plural = served.as_ref().map_or_else(|| guess_plural(&gvk.kind), |resource| resource.plural.to_string());
         let namespace = if has_namespace { namespace.as_str() } else { "" };
-        let Some(action) = self.lacking(author, &gvk.group_kind(), &plural, namespace).await? else { return Ok(None) };
+        let Some(action) = self.lacking(author, gvk, &plural, namespace).await? else { return Ok(None) };
         let place = if namespace.is_empty() { "cluster-wide".to_owned() } else { format!("in namespace {namespace}") };
         let fix = match served {
             Some(_) => "ask for that right, or leave this to someone who has it",
@@ -65,13 +65,7 @@ impl Admission {
     }
 
     /// The first right over a kind that the author lacks, such as `create resourcequotas`.
-    async fn lacking(
-        &self,
-        author: &User,
-        kind: &GroupKind,
-        plural: &str,
-        namespace: &str,
-    ) -> Result<Option<String>, Error> {
+    async fn lacking(&self, author: &User, kind: &Gvk, plural: &str, namespace: &str) -> Result<Option<String>, Error> {
         'rights: for Right { verbs, resource } in rights_over(kind) {
             let (group, resource) = (kind.group.as_str(), resource.unwrap_or(plural));
             for verb in verbs {
@@ -114,8 +108,8 @@ impl Admission {
             let gvk = Gvk::new(&resource.api_version(), &resource.kind);
             if kinds.preferred(&gvk.group, &gvk.kind) == Some(served) && self.skips.api(&gvk).is_none() {
                 checks.push(async move {
-                    let lacking = self.lacking(author, &gvk.group_kind(), &resource.plural, namespace).await?;
-                    Ok::<_, Error>(lacking.is_none().then(|| gvk.group_kind()))
+                    let lacking = self.lacking(author, &gvk, &resource.plural, namespace).await?;
+                    Ok::<_, Error>(lacking.is_none().then_some(GroupKind { group: gvk.group, kind: gvk.kind }))
                 });
             }
         }

@@ -2,6 +2,7 @@
 
 use anyhow::{bail, ensure};
 use jiff::Timestamp;
+use navarch_api::mask::Secrets;
 use navarch_inspect::{Options, Plan, Story, Validation};
 use serde_json::{Value, json};
 
@@ -12,8 +13,7 @@ pub async fn check(promotion: &mut Promotion, request: &Request) -> anyhow::Resu
     let list = json!({"apiVersion": "v1", "kind": "List", "items": new}).to_string();
     let input = navarch_manifests::parse(&request.cluster, list.as_bytes())?.into_objects()?;
     let options = Options {
-        // The manifests are compared with what runs, and only the paths that differ are told.
-        secrets: navarch_api::mask::Secrets::Shown,
+        secrets: Secrets::Masked,
         namespace: None,
         default_namespace: request.key.namespace.clone(),
         validation: Validation::Off,

@@ -3,7 +3,6 @@
 mod browser;
 mod guards;
 mod rights;
-mod secrets;
 mod webdriver;
 
 use std::io::{BufRead, BufReader, Read, Write};
@@ -19,7 +18,7 @@ use crate::harness::{Fleet, eventually};
 const DIVIDED: &str = "{placement: {replicaScheduling: {replicaSchedulingType: Divided}}}";
 
 /// A `navarch dashboard` of the test's own, which ends with it.
-struct Dashboard {
+pub struct Dashboard {
     process: Child,
     url: String,
     port: u16,
@@ -28,7 +27,7 @@ struct Dashboard {
 }
 
 impl Dashboard {
-    fn start(fleet: &Fleet, flags: &[&str]) -> Self {
+    pub fn start(fleet: &Fleet, flags: &[&str]) -> Self {
         Self::spawn(fleet.navarch_command().args(["dashboard", "--no-open"]).args(flags))
     }
 
@@ -39,14 +38,14 @@ impl Dashboard {
         Self { process, port: port.parse().unwrap(), root: format!("/{token}"), url: url.clone() }
     }
 
-    fn view(&self, path: &str) -> anyhow::Result<Value> {
+    pub fn view(&self, path: &str) -> anyhow::Result<Value> {
         let reply = request(self.port, &format!("GET {}api/{path}", self.root), "Host: localhost\r\n", "")?;
         ensure!(reply.status == 200, "{} {}", reply.status, reply.body);
         Ok(serde_json::from_str(&reply.body)?)
     }
 
     #[track_caller]
-    fn wait_view(&self, path: &str, holds: impl Fn(&Value) -> bool) -> Value {
+    pub fn wait_view(&self, path: &str, holds: impl Fn(&Value) -> bool) -> Value {
         eventually(path, || {
             let view = self.view(path)?;
             ensure!(holds(&view), "{view:#}");

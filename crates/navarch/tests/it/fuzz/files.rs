@@ -41,6 +41,7 @@ fn a_file_is_read_or_refused_by_its_name() {
 #[test]
 fn a_hub_is_planned_or_refused() {
     let options = Options {
+        secrets: navarch_api::mask::Secrets::Masked,
         namespace: None,
         default_namespace: "default".into(),
         validation: Validation::Off,

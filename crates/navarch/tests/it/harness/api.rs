@@ -8,7 +8,7 @@ use std::process::Command;
 use std::sync::{Arc, LazyLock, Mutex};
 
 use anyhow::{Context, bail, ensure};
-use navarch_runtime::{Client, Discovery, Key, Precondition, Resource, Scope, Served};
+use navarch_runtime::{Client, Discovery, Key, Precondition, Resource, Scope, Served, load_config};
 use serde_json::Value;
 use tokio::runtime::Runtime;
 
@@ -54,6 +54,13 @@ impl Api {
     /// The same cluster with another default namespace. In the empty one, `list` covers all namespaces.
     pub fn within(&self, namespace: &str) -> Self {
         Self { namespace: namespace.into(), ..self.clone() }
+    }
+
+    /// The same cluster and namespace, as another user. `kubectl` stays the administrator's.
+    pub fn acting_as(&self, user: &str) -> Self {
+        let mut config = block_on(load_config(Some(&self.kubeconfig), Some(&self.name))).unwrap();
+        config.auth_info.impersonate = Some(user.to_owned());
+        Self { client: block_on(async { Client::from_config(config) }).unwrap(), ..self.clone() }
     }
 
     /// Fails if the object does not exist.

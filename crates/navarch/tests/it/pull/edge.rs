@@ -46,9 +46,13 @@ impl Edge {
     }
 
     pub fn agent(&self) -> Agent {
+        self.agent_with(&[])
+    }
+
+    pub fn agent_with(&self, flags: &[&str]) -> Agent {
         let log = NamedTempFile::new().unwrap();
         let mut command = self.fleet.navarch_command();
-        command.args(["agent", "--context=member1", "--metrics-listen=127.0.0.1:0", "--identity=test"]);
+        command.args(["agent", "--context=member1", "--metrics-listen=127.0.0.1:0", "--identity=test"]).args(flags);
         Agent { process: command.stdout(Stdio::null()).stderr(log.reopen().unwrap()).spawn().unwrap(), log }
     }
 

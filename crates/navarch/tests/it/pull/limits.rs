@@ -50,6 +50,10 @@ fn register_says_what_is_wrong_and_leaves_nothing() {
     });
     let listed = fleet.navarch(&["token", "list"]).ok();
     assert!(listed.lines().any(|line| line.starts_with(id) && line.ends_with("for a test")), "{listed}");
+    assert!(
+        !listed.contains(&good.token) && !fleet.navarch(&["token", "list", "-o", "json"]).ok().contains(&good.token)
+    );
+    assert!(fleet.navarch(&["token", "list", "--show-secrets"]).ok().contains(&good.token));
     fleet.navarch(&["token", "delete", "abcdef", &good.token]).fails(1, "no such token");
     eventually_eq("the token's deletion", Some(1), || Ok(register(&good, &["--dry-run"]).code));
     fleet.navarch(&["token", "create", "--groups=system:masters"]).fails(2, "cannot be in group");
@@ -58,7 +62,7 @@ fn register_says_what_is_wrong_and_leaves_nothing() {
 #[test]
 fn a_token_registers_a_new_cluster_and_does_nothing_else() {
     let fleet = bare();
-    let token = Bearer::new(&fleet);
+    let token = Bearer::new(&fleet, &[]);
     for (method, path) in [
         ("GET", CLUSTERS),
         ("POST", CLUSTERS),
@@ -93,14 +97,16 @@ fn a_token_registers_a_new_cluster_and_does_nothing_else() {
     assert!(answers[1 - winner].as_ref().unwrap_err().to_string().contains("already has the name"));
     token.admit(&rivals[winner]);
     denied(rivals[1 - winner].request(), "already has the name");
+    denied(Applicant::new("second").request(), "as many clusters as it may");
     assert_eq!(fleet.hub().list("cluster").unwrap().len(), 4);
     fleet.navarch(&["unregister", "contested"]).ok();
+    denied(rivals[winner].request(), "as many clusters as it may");
 }
 
 #[test]
 fn an_agent_acts_for_its_own_registration_alone() {
     let fleet = bare();
-    let (hub, token, applicant) = (fleet.hub(), Bearer::new(&fleet), Applicant::new("mine"));
+    let (hub, token, applicant) = (fleet.hub(), Bearer::new(&fleet, &["--uses=2"]), Applicant::new("mine"));
     let agent = token.admit(&applicant).client;
     let works = |cluster| format!("/apis/work.karmada.io/v1alpha1/namespaces/karmada-es-{cluster}/works");
     let own = [works("mine"), format!("{CLUSTERS}/mine"), format!("{LEASES}/mine")];
@@ -142,7 +148,16 @@ fn an_agent_acts_for_its_own_registration_alone() {
     assert_denied(&agent, &Applicant::new("another").request(), "only renew its own");
     block_on(request::submit(&agent, &applicant.request(), LIMIT)).unwrap();
 
+    let watches = [works("mine") + "?", format!("{CLUSTERS}?fieldSelector=metadata.name%3Dmine&")].map(|path| {
+        let request = http::Request::get(format!("{path}watch=true&timeoutSeconds=86400")).body(Vec::new());
+        let answer = block_on(agent.send(request.unwrap())).unwrap();
+        assert_eq!(answer.status(), 200);
+        answer.into_body()
+    });
     assert_eq!(fleet.navarch(&["unregister", "mine", "-o", "json"]).json()["outcome"], "Abandoned");
+    for watch in watches {
+        drop(block_on(async { tokio::time::timeout(LIMIT, watch.collect_bytes()).await }).expect("the watch goes on"));
+    }
     let heir = token.admit(&Applicant::new("mine")).client;
     for path in &own {
         eventually_eq(path, 200, || Ok(status(&heir, "GET", path)));
@@ -167,8 +182,8 @@ struct Applicant {
 }
 
 impl Bearer {
-    fn new(fleet: &Fleet) -> Self {
-        let Invitation { address, token, .. } = Invitation::new(fleet, &[]);
+    fn new(fleet: &Fleet, flags: &[&str]) -> Self {
+        let Invitation { address, token, .. } = Invitation::new(fleet, flags);
         let config = block_on(load_config(Some(&fleet.kubeconfig()), Some("hub"))).unwrap();
         let der = STANDARD.encode(&config.root_cert.unwrap()[0]);
         let authority = format!("-----BEGIN CERTIFICATE-----\n{der}\n-----END CERTIFICATE-----\n");
