@@ -96,7 +96,7 @@ fn a_hub_works_within_the_namespaces_that_it_is_given() {
 fn an_agent_works_within_the_namespaces_that_it_is_given() {
     let edge = Edge::up(&[]);
     let (fleet, account) = (&edge.fleet, "system:serviceaccount:karmada-system:karmada-agent-sa");
-    edge.register(fleet.port("hub"), &["--no-deploy", "--namespaces=shop"]).ok();
+    edge.register(fleet.port("hub-apiserver"), &["--no-deploy", "--namespaces=shop"]).ok();
     let mut kubeconfig = yaml(&fleet.member(1).kubectl(&["config", "view", "--minify", "--flatten"]).ok());
     kubeconfig["users"][0]["user"]["as"] = account.into();
     let file = tempfile::NamedTempFile::new().unwrap();

@@ -68,7 +68,7 @@ fn plant(test: &Namespace) {
     test.hub.apply(&replacing("login", "/data/password"));
     test.hub.apply(&replacing("broken", "/data/password/deeper"));
     test.hub.apply(
-        "{apiVersion: rollout.navarch.io/v1alpha1, kind: RolloutPolicy, metadata: {name: staged}, spec: {
+        "{apiVersion: navarch.io/v1alpha1, kind: RolloutPolicy, metadata: {name: staged}, spec: {
           resourceSelectors: [{apiVersion: v1, kind: Secret, name: staged}],
           stages: [{name: first, clusters: {clusterNames: [member1]}}, {name: rest}]}}",
     );

@@ -6,7 +6,7 @@ use super::holder_of;
 use crate::harness::*;
 
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
-const ROLLOUTS: &str = "rollout.navarch.io/v1alpha1";
+const ROLLOUTS: &str = "navarch.io/v1alpha1";
 
 /// What the platform's team gives a namespace, and keeps from it.
 const GOVERNED: &str = "
