@@ -34,7 +34,7 @@ pub fn affected_by(kind: &str, object: &Value) -> BTreeSet<Affected> {
     let home = object["metadata"]["namespace"].as_str().unwrap_or_default();
     let of = |api_version: &str, kind: &str, namespace: &str| Affected::Kind {
         gvk: Gvk::new(api_version, kind),
-        namespace: namespace.to_owned(),
+        namespace: if namespace.is_empty() { home } else { namespace }.to_owned(),
     };
     let spec = &object["spec"];
     let Ok(selectors) = Option::<Vec<ResourceSelector>>::deserialize(&spec["resourceSelectors"]) else {
@@ -51,7 +51,7 @@ pub fn affected_by(kind: &str, object: &Value) -> BTreeSet<Affected> {
     if let Ok(named) = ObjectReference::deserialize(&spec["resource"]) {
         affected.insert(of(&named.api_version, &named.kind, &named.namespace));
         for it in Binding::deserialize(object).iter().flat_map(listed_dependencies) {
-            affected.insert(of(&it.api_version, &it.kind, if it.namespace.is_empty() { home } else { &it.namespace }));
+            affected.insert(of(&it.api_version, &it.kind, &it.namespace));
         }
     }
     affected
@@ -71,9 +71,12 @@ pub fn rights_over(kind: &Gvk) -> Vec<Right> {
     rights
 }
 
-/// Whether the kind gives a team its rights or its limits.
+/// The kinds that give a team its rights or its limits.
+pub const GOVERNING_KINDS: [&str; 6] =
+    ["Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding", "ResourceQuota", "LimitRange"];
+
 pub fn governs(gvk: &Gvk) -> bool {
-    gvk.group == RBAC || (gvk.group.is_empty() && ["ResourceQuota", "LimitRange"].contains(&gvk.kind.as_str()))
+    [RBAC, ""].contains(&gvk.group.as_str()) && GOVERNING_KINDS.contains(&gvk.kind.as_str())
 }
 
 /// How far a ClusterOverridePolicy moves an object. A namespaced one is kept from that when it is applied.

@@ -96,9 +96,12 @@ fn on_authors(options: &HubOptions) -> ValidatingWebhook {
     let here = "namespace(has(request.namespace) ? request.namespace : '')";
     let staged = rollout::STAGED_ROLLOUT.plural;
     let not_collector = format!("!(request.userInfo.username in {})", json!(COLLECTORS));
+    // Whoever may patch a rollout may pause and abort it, unless that would hold back a change of their own limits.
     let not_approver = format!(
-        "request.resource.resource != '{staged}' || !authorizer.group('{}').resource('{staged}').{here}\
+        "request.resource.resource != '{staged}' \
+         || (oldObject == null ? object : oldObject).spec.resource.kind in {} && !authorizer.group('{}').resource('{staged}').{here}\
          .name(has(request.name) ? request.name : '').check('{}').allowed()",
+        json!(navarch_planner::affected::GOVERNING_KINDS),
         rollout::GROUP,
         rollout::APPROVE_VERB,
     );

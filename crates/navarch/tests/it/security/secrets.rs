@@ -113,7 +113,7 @@ fn a_planted_marker_shows_in_no_output_page_log_or_object_of_a_viewers() {
         let binding = test.hub.get("resourcebinding", binding).unwrap();
         binding["metadata"]["annotations"]["navarch.io/template-digest"].as_str().unwrap().to_owned()
     };
-    assert!(digest("taken-secret").starts_with("v2:") && digest("login-secret").starts_with("v2:"));
+    assert!(digest("taken-secret").starts_with("v2:") && digest("staged-secret").starts_with("v2:"));
 
     let overridden = test.member(1).get("secret", "login").unwrap().to_string();
     let original = STANDARD.encode(format!("{MARKER}hub"));
