@@ -295,7 +295,7 @@ pub fn check_gate(fleet: &Fleet) {
          [{apiGroups: ['*'], resources: ['*'], verbs: [get, list, create, update, patch, delete]}]}",
     );
     grant("editor", json!({"kind": "Role", "name": "editor"}));
-    grant("developer", json!({"kind": "ClusterRole", "name": "edit"}));
+    grant("developer", json!({"kind": "ClusterRole", "name": "karmada-edit"}));
     grant("viewer", json!({"kind": "ClusterRole", "name": "karmada-view"}));
     grant("approver", json!({"kind": "ClusterRole", "name": "navarch-rollout-approver"}));
     let refusal = test.hub.try_apply(&rollout_policy("web", "stages: [{name: a}, {name: b}]")).unwrap_err();
