@@ -107,6 +107,8 @@ fn state(state: DeliveryState) -> &'static str {
         DeliveryState::Failed => "Failed",
         DeliveryState::ClusterNotReady => "ClusterNotReady",
         DeliveryState::Unhealthy => "Unhealthy",
+        DeliveryState::Stuck => "Stuck",
+        DeliveryState::Updating => "Updating",
         DeliveryState::Pending => "Pending",
         DeliveryState::Held => "Held",
         DeliveryState::Applied => "Applied",

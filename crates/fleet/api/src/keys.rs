@@ -31,6 +31,8 @@ pub mod webhook {
     pub const VALIDATE: &str = "/validate";
     pub const PROTECT: &str = "/validate-deletion";
     pub const AUTHORIZE: &str = "/authorize";
+    pub const SILENCE: &str = "/silence";
+    pub const RELABEL: &str = "/convert-alike";
     pub const CONVERT: &str = "/convert";
 }
 
@@ -125,6 +127,12 @@ pub mod annotation {
     pub const DIGEST_KEY: &str = "navarch.io/digest-key";
     /// On a ServiceAccount's manifest: the Secrets that earlier manifests named, and that the member is to let go of.
     pub const DROPPED_SECRETS: &str = "navarch.io/dropped-secrets";
+    /// On a binding and its Works, as `"true"`: the object has run to its end, and is never made again.
+    pub const FINISHED: &str = "navarch.io/finished";
+    /// On a copy: the `spec.replicas` that the hub last asked for.
+    pub const REPLICAS: &str = "navarch.io/replicas";
+    /// On a copy: the digest of what its first manifest said of the fields that cannot change.
+    pub const IMMUTABLE_DIGEST: &str = "navarch.io/immutable-digest";
     /// On what `navarch get` prints: the cluster that it is from.
     pub const READ_FROM: &str = "navarch.io/read-from";
     /// On a Pull Cluster: the registration whose agent may act for it.
@@ -163,7 +171,7 @@ pub const BOOKKEEPING_LABELS: [&str; 7] = [
 ];
 
 /// Every annotation that marks an object as propagated. A preserved object loses them all.
-pub const BOOKKEEPING_ANNOTATIONS: [&str; 16] = [
+pub const BOOKKEEPING_ANNOTATIONS: [&str; 18] = [
     annotation::POLICY_NAMESPACE,
     annotation::POLICY_NAME,
     annotation::CLUSTER_POLICY_NAME,
@@ -179,6 +187,8 @@ pub const BOOKKEEPING_ANNOTATIONS: [&str; 16] = [
     annotation::MANAGED_ANNOTATIONS,
     annotation::DELIVERED_BY,
     annotation::MANIFEST_DIGEST,
+    annotation::REPLICAS,
+    annotation::IMMUTABLE_DIGEST,
     annotation::RELEASED,
 ];
 

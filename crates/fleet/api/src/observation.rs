@@ -7,6 +7,7 @@ use crate::Time;
 use crate::condition::{self, Condition};
 use crate::keys::condition::{APPLIED, DISPATCHING, RELEASED};
 use crate::keys::reason;
+use crate::ending::Ending;
 use crate::work::{ManifestStatus, ResourceHealth, WorkStatus};
 
 /// The ordinal of an object that its Work has dropped, and that is not removed yet.
@@ -85,6 +86,11 @@ impl Observation {
 
     pub fn is_healthy(&self) -> bool {
         self.objects.iter().all(|object| object.health == Some(ResourceHealth::Healthy))
+    }
+
+    /// How the object of its first manifest has ended, if it is of a kind that does.
+    pub fn ending(&self) -> Option<Ending> {
+        self.first()?.ending()
     }
 
     pub fn has_dropped_objects(&self) -> bool {

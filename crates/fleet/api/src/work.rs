@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::ending::{Ending, Sign};
 use crate::condition::Condition;
 use crate::keys::label;
 use crate::object;
@@ -113,4 +114,28 @@ pub enum ResourceHealth {
     Unhealthy,
     #[default]
     Unknown,
+}
+
+impl ManifestStatus {
+    pub fn ending(&self) -> Option<Ending> {
+        let ResourceIdentifier { group, kind, .. } = &self.identifier;
+        Sign::of(group, kind)?.read(self.status.as_ref()?)
+    }
+}
+
+/// How an update of a workload that is not healthy stands. It is an entry of the status that a member reports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Update {
+    /// Whether as many pods are available as the workload's own strategy asks for meanwhile.
+    pub serving: bool,
+    /// Whether its controller has given up, or cannot create pods.
+    pub stuck: bool,
+}
+
+impl Update {
+    pub const KEY: &str = "navarch.io/update";
+
+    pub fn of(status: Option<&Value>) -> Option<Self> {
+        Self::deserialize(status?.get(Self::KEY)?).ok()
+    }
 }

@@ -13,6 +13,8 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::response::Response;
 use navarch_api::keys::label;
+use navarch_api::members_only;
+use navarch_membership::services;
 use navarch_api::refusals::Refusal;
 use navarch_api::validate::Fault;
 use navarch_planner::Skips;
@@ -32,6 +34,7 @@ pub enum Stage {
     Mutate,
     Validate,
     Authorize,
+    Silence,
     Protect,
     Refuse(Refusal),
 }
@@ -59,6 +62,15 @@ impl Admission {
                     let mut object = mutate::complete(&request, jiff::Timestamp::now().into());
                     if request.kind.kind.ends_with("OverridePolicy") {
                         self.record_reach(&request, &mut object).await.map_err(unchecked)?;
+                    }
+                    Answer::complete(&request, &object)
+                }
+                Stage::Silence => {
+                    let mut object = request.object.clone();
+                    members_only::restore(&mut object);
+                    if members_only::is_marked(&request.object) {
+                        let stand_in = services::stand_in(&self.hub).await;
+                        members_only::silence(&mut object, &stand_in.map_err(|it| Failure::unavailable(format!("{it:#}")))?);
                     }
                     Answer::complete(&request, &object)
                 }

@@ -1,4 +1,4 @@
-//! The conversion webhook of the two binding kinds.
+//! The conversion webhooks: of the two binding kinds, and the one that stands in for a webhook which only members have.
 
 use axum::body::Body;
 use axum::response::Response;
@@ -42,9 +42,11 @@ struct Outcome {
     converted_objects: Vec<Box<RawValue>>,
 }
 
-pub async fn review(body: Body) -> Result<Response, Failure> {
+type Conversion = fn(&mut Map<String, Value>, &str) -> anyhow::Result<()>;
+
+pub async fn review(body: Body, conversion: Conversion) -> Result<Response, Failure> {
     let Review { request } = serving::read_json(body, BODY_LIMIT).await?;
-    let converted = request.objects.into_iter().map(|object| convert(&object, &request.desired_api_version));
+    let converted = request.objects.into_iter().map(|object| convert(&object, &request.desired_api_version, conversion));
     let (result, converted_objects) = match converted.collect() {
         Ok(objects) => (json!({"status": "Success"}), objects),
         Err(error) => (json!({"status": "Failure", "message": format!("{error}")}), Vec::new()),
@@ -53,8 +55,17 @@ pub async fn review(body: Body) -> Result<Response, Failure> {
     Ok(serving::reply(Answer { api_version: "apiextensions.k8s.io/v1", kind: "ConversionReview", response }))
 }
 
-fn convert(object: &RawValue, api_version: &str) -> anyhow::Result<Box<RawValue>> {
+fn convert(object: &RawValue, api_version: &str, conversion: Conversion) -> anyhow::Result<Box<RawValue>> {
     let mut object: Map<String, Value> = serde_json::from_str(object.get())?;
-    legacy::convert(&mut object, api_version)?;
+    conversion(&mut object, api_version)?;
     Ok(to_raw_value(&object)?)
+}
+
+pub fn of_binding(object: &mut Map<String, Value>, api_version: &str) -> anyhow::Result<()> {
+    Ok(legacy::convert(object, api_version)?)
+}
+
+pub fn relabel(object: &mut Map<String, Value>, api_version: &str) -> anyhow::Result<()> {
+    object.insert("apiVersion".to_owned(), api_version.into());
+    Ok(())
 }

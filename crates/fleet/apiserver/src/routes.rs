@@ -12,6 +12,7 @@ use navarch_api::keys::webhook;
 use navarch_planner::Skips;
 use navarch_runtime::Client;
 use percent_encoding::percent_decode_str;
+use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use crate::admission::{Admission, Stage, Warn};
@@ -49,7 +50,9 @@ impl Routes {
             (&Method::POST, webhook::VALIDATE) => self.admission.review(Stage::Validate, request.into_body()).await,
             (&Method::POST, webhook::AUTHORIZE) => self.admission.review(Stage::Authorize, request.into_body()).await,
             (&Method::POST, webhook::PROTECT) => self.admission.review(Stage::Protect, request.into_body()).await,
-            (&Method::POST, webhook::CONVERT) => conversion::review(request.into_body()).await,
+            (&Method::POST, webhook::SILENCE) => self.admission.review(Stage::Silence, request.into_body()).await,
+            (&Method::POST, webhook::CONVERT) => conversion::review(request.into_body(), conversion::of_binding).await,
+            (&Method::POST, webhook::RELABEL) => conversion::review(request.into_body(), conversion::relabel).await,
             (&Method::POST, path) if let Some(refusal) = navarch_api::refusals::at(path) => {
                 self.admission.review(Stage::Refuse(refusal), request.into_body()).await
             }
@@ -64,6 +67,9 @@ impl Routes {
         let path = request.uri().path().to_owned();
         let response = match Route::of(&path)? {
             Route::Resources => reply(describe::resources()),
+            Route::Nothing { group_version } => {
+                reply(json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": group_version, "resources": []}))
+            }
             Route::OpenApiV2 => reply(describe::openapi_v2()),
             Route::OpenApiV3Index => reply(describe::openapi_v3_index()),
             Route::OpenApiV3 => reply(describe::openapi_v3()),
@@ -90,6 +96,10 @@ impl Routes {
 #[derive(Debug, PartialEq)]
 enum Route<'a> {
     Resources,
+    /// An API that only the members serve, and for which navarch stands in.
+    Nothing {
+        group_version: &'a str,
+    },
     OpenApiV2,
     OpenApiV3Index,
     OpenApiV3,
@@ -115,6 +125,10 @@ impl<'a> Route<'a> {
             "/openapi/v2" => return Ok(Self::OpenApiV2),
             "/openapi/v3" => return Ok(Self::OpenApiV3Index),
             _ if path.strip_prefix("/openapi/v3") == Some(clusters::PUBLIC_ROOT) => return Ok(Self::OpenApiV3),
+            clusters::PUBLIC_ROOT => {}
+            _ if let Some(group_version) = path.strip_prefix("/apis/").filter(|rest| rest.split('/').count() == 2) => {
+                return Ok(Self::Nothing { group_version });
+            }
             _ => {}
         }
         let path = path.strip_prefix(clusters::PUBLIC_ROOT).ok_or_else(unknown)?;

@@ -189,7 +189,7 @@ impl<'a> Hub<'a> {
         let controllers: Vec<BoxFuture<'_, Infallible>> = vec![
             self.propagate().boxed(),
             self.rollouts.clone().run(health, &queues.rollouts, &queues.revisions).boxed(),
-            self.policies.clone().run(health, &self.kinds.discovered).boxed(),
+            self.policies.clone().run(health).boxed(),
             self.reactions.clone().run(health).boxed(),
             self.rebalancers.clone().run(health).boxed(),
             drive(named("namespace"), health, &queues.namespaces, 4, sync_namespace).boxed(),
@@ -200,6 +200,7 @@ impl<'a> Hub<'a> {
             drive(named("quota"), health, &queues.quotas, 2, quota).boxed(),
             drive(named("autoscalers"), health, &queues.autoscalers, 2, |it| autoscalers.clone().reconcile(it)).boxed(),
             approval::run(client, &caches.clusters, health).boxed(),
+            crate::members_only::run(client, health).boxed(),
             profiles::run(client, &caches.clusters, rules, events, health).boxed(),
             rules.follow(|changes| index.update(|index| index.rules_changed(|gvk| changes.covers(gvk)))).boxed(),
         ];

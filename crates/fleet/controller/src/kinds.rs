@@ -10,7 +10,6 @@ use navarch_api::{GroupKind, Gvk, ObjectRef};
 use navarch_planner::StoredTemplate;
 use navarch_runtime::{Cache, Client, Discovery, Next, Queue, Scope, Served};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
@@ -36,8 +35,6 @@ pub struct Kinds {
     apis_changed: Arc<Mutex<Option<Instant>>>,
     /// Cancelled once the hub's other objects are listed.
     pub hub_synced: CancellationToken,
-    /// Notified when the hub serves something else than it did.
-    pub discovered: Notify,
 }
 
 struct Watch {
@@ -56,8 +53,8 @@ impl Kinds {
         queue: Arc<Queue<All>>,
     ) -> Arc<Self> {
         queue.add(All);
-        let (watches, apis_changed, hub_synced, discovered) = Default::default();
-        Arc::new(Self { client, index, templates, queue, watches, apis_changed, hub_synced, discovered })
+        let (watches, apis_changed, hub_synced) = Default::default();
+        Arc::new(Self { client, index, templates, queue, watches, apis_changed, hub_synced })
     }
 
     /// Has each change of a CRD or an APIService start a new discovery.
@@ -78,12 +75,16 @@ impl Kinds {
                 discovery.served.iter().map(|it| GroupKind::new(&it.resource.api_version(), &it.resource.kind));
             let listable = listable.filter(|kind| self.listable(&discovery, kind).is_some()).collect();
             self.index.update(|index| index.set_listable_kinds(listable));
-            self.discovered.notify_one();
         }
         let wanted = self.index.read().wanted_kinds();
-        self.stop_outdated(&discovery, &wanted);
+        let versions = self.index.read().versions_in_use();
+        let to_read = |kind: &GroupKind| {
+            let served = discovery.versions(&kind.group, &kind.kind);
+            served.min_by_key(|it| versions.rank(&it.resource.api_version(), &kind.kind))
+        };
+        self.stop_outdated(&discovery, &wanted, to_read);
         for kind in &wanted {
-            if let Some(served) = self.listable(&discovery, kind) {
+            if let Some(served) = self.listable(&discovery, kind).and(to_read(kind)) {
                 let mut watches = self.watches.lock();
                 watches.entry(kind.clone()).or_insert_with(|| self.start(kind, served)).wanted = Instant::now();
             }
@@ -100,12 +101,12 @@ impl Kinds {
         self.index.read().skips().api(&gvk).is_none().then_some(served)
     }
 
-    fn stop_outdated(&self, discovery: &Discovery, wanted: &BTreeSet<GroupKind>) {
+    fn stop_outdated<'a>(&self, discovery: &Discovery, wanted: &BTreeSet<GroupKind>, to_read: impl Fn(&GroupKind) -> Option<&'a Served>) {
         let is_outdated = |kind: &GroupKind, watch: &mut Watch| {
             let is_silent = discovery.unavailable.contains(&watch.served.resource.api_version());
-            let is_preferred = discovery.preferred(&kind.group, &kind.kind) == Some(&watch.served);
+            let is_chosen = to_read(kind) == Some(&watch.served);
             let is_unwanted = !wanted.contains(kind) && watch.wanted.elapsed() >= LINGER;
-            is_unwanted || !is_preferred && !is_silent
+            is_unwanted || !is_chosen && !is_silent
         };
         let outdated: Vec<_> = self.watches.lock().extract_if(is_outdated).map(|(kind, _)| kind).collect();
         for kind in outdated {

@@ -21,6 +21,7 @@ mod hub;
 mod index;
 mod kinds;
 mod members;
+mod members_only;
 mod metrics;
 mod namespaces;
 mod pipeline;

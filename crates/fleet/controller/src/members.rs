@@ -107,6 +107,7 @@ fn as_delivery(work: &TrackedWork) -> Option<Delivery> {
         intent,
         preserves: work.preserves,
         removal: work.removal.unwrap_or(Removal::WorkDeleted),
+        has_finished: work.has_finished,
         is_placed: work.binding.is_some(),
         namespace: work.object_namespace().to_owned(),
         answer,

@@ -1,13 +1,10 @@
-//! Looks after propagation policies themselves: their finalizer, and selectors that can match nothing.
+//! Holds a propagation policy by its finalizer until its claims are released.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 
 use anyhow::Context;
-use navarch_api::Gvk;
-use navarch_api::policy::ResourceSelector;
-use navarch_runtime::{Controller, Discovery, Health, Key, Next, Queue, drive, finalizers};
-use tokio::sync::Notify;
+use navarch_runtime::{Controller, Health, Key, Next, Queue, drive, finalizers};
 
 use crate::executor::Executor;
 
@@ -25,22 +22,12 @@ impl Policies {
         Arc::new(Self { executor, queue })
     }
 
-    /// `discovered` is notified when the hub serves other kinds or versions than it did.
-    pub async fn run(self: Arc<Self>, health: &Health, discovered: &Notify) -> Infallible {
-        let follow_discovery = async {
-            loop {
-                discovered.notified().await;
-                self.executor.policies.values().iter().for_each(|policy| self.queue.add(policy.key()));
-            }
-        };
-        tokio::select! {
-            never = drive(Controller::named("policy"), health, &self.queue, 2, |key| self.clone().reconcile(key)) => never,
-            never = follow_discovery => never,
-        }
+    pub async fn run(self: Arc<Self>, health: &Health) -> Infallible {
+        drive(Controller::named("policy"), health, &self.queue, 2, |key| self.clone().reconcile(key)).await
     }
 
     async fn reconcile(self: Arc<Self>, key: Key) -> anyhow::Result<Next> {
-        let Executor { client, index, policies, templates, events, .. } = &*self.executor;
+        let Executor { client, index, policies, .. } = &*self.executor;
         let Some(policy) = policies.get(&key) else { return Ok(Next::Done) };
         let (cache, metadata) = (policies.cache(&key), &policy.metadata);
         if policy.is_terminating() {
@@ -53,24 +40,6 @@ impl Policies {
         }
         let held = finalizers::hold(client, cache, metadata, policy.finalizer(), Some(policy.id_label())).await;
         held.context("cannot add the policy's finalizer")?;
-        let discovery = templates.discovery();
-        for problem in policy.spec.resource_selectors.iter().filter_map(|selector| wrong_version(&discovery, selector))
-        {
-            events.warn(policy.subject(), "SelectorMatchesNothing", problem);
-        }
         Ok(Next::Done)
     }
-}
-
-fn wrong_version(discovery: &Discovery, selector: &ResourceSelector) -> Option<String> {
-    let Gvk { group, version, kind } = Gvk::new(&selector.api_version, &selector.kind);
-    let preferred = &discovery.preferred(&group, &kind)?.resource;
-    (preferred.version != version).then(|| {
-        format!(
-            "the selector for {} {kind} matches nothing, because only the hub's preferred version is propagated; \
-             set its apiVersion to {}",
-            selector.api_version,
-            preferred.api_version()
-        )
-    })
 }

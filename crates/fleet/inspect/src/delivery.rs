@@ -4,7 +4,7 @@ use navarch_api::binding::{AggregatedStatusItem, ReasonCode, Severity};
 use navarch_api::cluster::{Cluster, ClusterSyncMode};
 use navarch_api::condition;
 use navarch_api::keys::condition::READY;
-use navarch_api::work::ResourceHealth;
+use navarch_api::work::{ResourceHealth, Update};
 use navarch_planner::status::PENDING;
 use serde::Serialize;
 
@@ -23,8 +23,12 @@ pub enum DeliveryState {
     /// The member refused the manifest, the object there is someone else's, or no manifest could be made.
     Failed,
     ClusterNotReady,
-    /// Applied, and not healthy. A rollout passes through this state.
+    /// Applied, and too few of its pods serve. A first start passes through this state.
     Unhealthy,
+    /// Its old pods serve, and the new ones do not come.
+    Stuck,
+    /// It serves while its pods are being replaced.
+    Updating,
     /// The cluster has not answered for the current manifest yet.
     Pending,
     /// The cluster keeps what it has, on purpose.
@@ -81,9 +85,11 @@ fn applied(report: &AggregatedStatusItem) -> (DeliveryState, String) {
     let ready = count("replicas").map(|all| format!("{} of {all} pods ready", count("readyReplicas").unwrap_or(0)));
     match report.health {
         Some(ResourceHealth::Healthy) => (DeliveryState::Healthy, ready.unwrap_or_default()),
-        Some(ResourceHealth::Unhealthy) => {
-            (DeliveryState::Unhealthy, ready.unwrap_or("applied, but not healthy".into()))
-        }
+        Some(ResourceHealth::Unhealthy) => match Update::of(report.status.as_ref()).filter(|update| update.serving) {
+            Some(Update { stuck: true, .. }) => (DeliveryState::Stuck, "its update is stuck, and the old pods serve".into()),
+            Some(_) => (DeliveryState::Updating, ready.unwrap_or("its pods are being replaced".into())),
+            None => (DeliveryState::Unhealthy, ready.unwrap_or("applied, but not healthy".into())),
+        },
         _ => (DeliveryState::Applied, "its health is not known".into()),
     }
 }

@@ -10,8 +10,8 @@ use navarch_api::ObjectRef;
 use navarch_api::binding::Binding;
 use navarch_api::kinds::{self, Kind};
 use navarch_api::policy::Policy;
-use navarch_planner::{Skips, Template};
-use navarch_runtime::{Client, Discovery, Key, Resource, Scope};
+use navarch_planner::{VersionsInUse, Skips, Template};
+use navarch_runtime::{Served, Client, Discovery, Key, Resource, Scope};
 use serde_json::Value;
 
 use crate::Error;
@@ -152,6 +152,11 @@ impl<'a> Hub<'a> {
         self.read_kinds(reach, &(&needed - &selected), snapshot, skips).await
     }
 
+    /// The version of a kind that the controllers read.
+    pub fn to_read(&self, group: &str, kind: &str, in_use: &VersionsInUse) -> Option<&Served> {
+        self.discovery.versions(group, kind).min_by_key(|it| in_use.rank(&it.resource.api_version(), kind))
+    }
+
     async fn read_kinds(
         &mut self,
         reach: &Reach,
@@ -159,9 +164,9 @@ impl<'a> Hub<'a> {
         snapshot: &mut Snapshot,
         skips: &Skips,
     ) -> Result<(), Error> {
-        let mut lists = Vec::new();
+        let (mut lists, versions) = (Vec::new(), versions_in_use(snapshot));
         for (gvk, namespace) in kinds.iter().filter(|(gvk, _)| skips.api(gvk).is_none()) {
-            let served = self.discovery.preferred(&gvk.group, &gvk.kind).filter(|served| served.watchable);
+            let served = self.to_read(&gvk.group, &gvk.kind, &versions).filter(|served| served.watchable);
             let covered = !namespace.is_empty() && kinds.contains(&(gvk.clone(), String::new()));
             if let Some(served) = served.filter(|_| !covered) {
                 let places =
@@ -220,6 +225,13 @@ impl<'a> Hub<'a> {
 
 pub fn is_forbidden(error: &Error) -> bool {
     matches!(error, Error::Hub { source, .. } if source.code() == Some(403))
+}
+
+pub fn versions_in_use(snapshot: &Snapshot) -> VersionsInUse {
+    let mut versions = VersionsInUse::default();
+    snapshot.decoded::<Policy>(&POLICIES).for_each(|policy| versions.add_policy(&policy));
+    snapshot.decoded::<Binding>(&BINDINGS).for_each(|binding| versions.add_binding(&binding));
+    versions
 }
 
 /// Each kind that a policy selects or a binding names, with its namespace or an empty one for all.

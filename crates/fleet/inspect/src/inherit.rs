@@ -258,6 +258,7 @@ fn differences(world: &World, settled: &Settled, copies: &Copies, story: &Story)
     let delivered = |(cluster, work): (&String, &Work)| {
         let mut manifest = manifest(work).clone();
         navarch_planner::withhold_tracking(&mut manifest, template);
+        manifest = navarch_planner::HubValues::of(template).without(&manifest).unwrap_or(manifest);
         drop_bookkeeping(&mut manifest);
         let replicas = shares.iter().find(|it| it.name == *cluster).map_or(0, |it| it.replicas);
         let why = Note::new("Delivered", "Karmada has delivered it");

@@ -1,13 +1,10 @@
 //! Leaves the replica count to an autoscaler in the member, for any kind that has a count.
 
-use navarch_api::keys::annotation::TEMPLATE_GENERATION;
+use navarch_api::keys::annotation::{REPLICAS, TEMPLATE_GENERATION};
 use navarch_api::keys::label::RETAIN_REPLICAS;
 use serde_json::Value;
 
 use crate::{Error, Interpreter, json};
-
-/// The field managers under which the HorizontalPodAutoscaler (on GKE, too) and KEDA scale a workload.
-const AUTOSCALERS: [&str; 3] = ["kube-controller-manager", "vpa-recommender", "keda"];
 
 impl Interpreter {
     /// `desired` with the count of `observed`, if that is the member's to decide.
@@ -30,13 +27,16 @@ pub(crate) fn keeps_member_replicas(object: &Value) -> bool {
     object["metadata"]["labels"][RETAIN_REPLICAS] == "true"
 }
 
-/// Without the label, an autoscaler's count stands until the template next changes, as under `kubectl apply`. Its
-/// entry in `managedFields` outlives the autoscaler, so it cannot stand for ever.
+/// Without the label, an autoscaler's count stands until the hub asks for another than it did. Autoscalers go by many
+/// names, and all write the scale subresource. So does `kubectl scale`, which is drift.
 fn was_autoscaled(desired: &Value, observed: &Value) -> bool {
-    let generations = [desired, observed].map(|object| &object["metadata"]["annotations"][TEMPLATE_GENERATION]);
-    let is_autoscaler =
-        |entry: &Value| entry["subresource"] == "scale" && AUTOSCALERS.contains(&json::text(entry, "/manager"));
+    let annotations = [desired, observed].map(|object| &object["metadata"]["annotations"]);
+    let asks_the_same = match annotations[1][REPLICAS].as_str() {
+        Some(last) => last == format!("v1:{}", desired["spec"]["replicas"]),
+        None => annotations[0][TEMPLATE_GENERATION] == annotations[1][TEMPLATE_GENERATION],
+    };
+    let is_autoscaler = |entry: &Value| entry["subresource"] == "scale" && !json::text(entry, "/manager").starts_with("kubectl");
     desired["metadata"]["labels"][RETAIN_REPLICAS] != "false"
-        && generations[0] == generations[1]
+        && asks_the_same
         && json::list(observed, "/metadata/managedFields").iter().any(is_autoscaler)
 }

@@ -48,6 +48,7 @@ impl<'a> Builder<'a> {
 
     pub fn crd(mut self, facts: &CrdFacts) -> Self {
         self.next.crds.extend(facts.versions.iter().cloned());
+        self.next.alike.extend(facts.alike.iter().cloned());
         self
     }
 

@@ -1,6 +1,6 @@
 //! Which rule answers for a kind and an operation.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -21,6 +21,7 @@ pub struct Interpreter {
     /// In the order of their names.
     pub(crate) hooks: Vec<Arc<Hook>>,
     pub(crate) crds: BTreeMap<Gvk, Inferred>,
+    pub(crate) alike: BTreeSet<Gvk>,
 }
 
 /// Where a rule comes from, strongest first.
@@ -72,7 +73,9 @@ impl Interpreter {
     }
 
     pub(crate) fn scripts(&self, gvk: &Gvk, operation: Operation) -> impl Iterator<Item = &Script> + use<'_> {
-        let scripts = self.scripts.get(gvk).into_iter().flatten();
+        // A kind that has no script for this version has those of its others.
+        let of_kind = || self.scripts.iter().find(|(other, _)| (&other.group, &other.kind) == (&gvk.group, &gvk.kind));
+        let scripts = self.scripts.get(gvk).or_else(|| Some(of_kind()?.1)).into_iter().flatten();
         scripts.map(Arc::as_ref).filter(move |script| script.operation == operation)
     }
 

@@ -18,6 +18,7 @@ pub struct Changes {
 impl Interpreter {
     pub fn changes_since(&self, previous: &Interpreter) -> Changes {
         let kinds = differing(&self.scripts, &previous.scripts).chain(differing(&self.crds, &previous.crds));
+        let kinds = kinds.chain(self.alike.symmetric_difference(&previous.alike));
         let in_both = |hook: &&Arc<Hook>| self.hooks.contains(hook) && previous.hooks.contains(hook);
         let hooks = self.hooks.iter().chain(&previous.hooks).filter(|hook| !in_both(hook));
         Changes { kinds: kinds.cloned().collect(), hooks: hooks.cloned().collect() }
@@ -31,7 +32,7 @@ impl Changes {
 
     pub fn covers(&self, gvk: &Gvk) -> bool {
         let is_hooked = |operation| self.hooks.iter().any(|hook| hook.covers(gvk, operation));
-        self.kinds.contains(gvk) || Operation::ALL.into_iter().any(is_hooked)
+        self.kinds.iter().any(|it| (&it.group, &it.kind) == (&gvk.group, &gvk.kind)) || Operation::ALL.into_iter().any(is_hooked)
     }
 }
 

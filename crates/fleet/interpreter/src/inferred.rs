@@ -16,6 +16,8 @@ const USUAL_COUNTERS: [&str; 4] = ["readyReplicas", "availableReplicas", "update
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CrdFacts {
     pub(crate) versions: Vec<(Gvk, Inferred)>,
+    /// Its versions, if it has several and no conversion webhook.
+    pub(crate) alike: Vec<Gvk>,
 }
 
 impl CrdFacts {
@@ -23,7 +25,9 @@ impl CrdFacts {
         let (group, kind) = (json::text(crd, "/spec/group"), json::text(crd, "/spec/names/kind"));
         let gvk = |version| Gvk::new(&format!("{group}/{}", json::text(version, "/name")), kind);
         let versions = json::list(crd, "/spec/versions").iter().map(|version| (gvk(version), Inferred::of(version)));
-        CrdFacts { versions: versions.filter(|(_, inferred)| inferred != Inferred::WITHOUT_CRD).collect() }
+        let are_alike = versions.len() > 1 && crd["spec"]["conversion"]["strategy"] != "Webhook";
+        let alike = json::list(crd, "/spec/versions").iter().filter(|_| are_alike).map(gvk).collect();
+        CrdFacts { versions: versions.filter(|(_, inferred)| inferred != Inferred::WITHOUT_CRD).collect(), alike }
     }
 }
 
@@ -61,6 +65,11 @@ impl Inferred {
 }
 
 impl Interpreter {
+    /// Whether an object of one version of a kind becomes one of the other by its `apiVersion` alone.
+    pub fn are_alike(&self, a: &Gvk, b: &Gvk) -> bool {
+        self.alike.contains(a) && self.alike.contains(b)
+    }
+
     /// The path and value of the field that the object's scale subresource writes, if it is set.
     pub(crate) fn scale_field<'a>(&self, object: &'a Value) -> Option<(&str, &'a Value)> {
         let path = self.crds.get(&Gvk::of(object))?.spec_replicas.as_deref()?;

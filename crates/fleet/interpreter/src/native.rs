@@ -12,6 +12,7 @@ mod storage;
 mod summary;
 #[cfg(test)]
 mod tests;
+pub(crate) mod updates;
 mod workloads;
 
 use navarch_api::Gvk;

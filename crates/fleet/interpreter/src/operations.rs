@@ -4,10 +4,11 @@ use navarch_api::Gvk;
 use navarch_api::binding::{AggregatedStatusItem, Component, ReplicaRequirements};
 use navarch_api::config::DependentObjectReference as Dependency;
 use navarch_api::interpretation::Division;
+use navarch_api::work::Update;
 use serde_json::Value;
 
 use crate::chain::Rule;
-use crate::{Cause, Error, Interpreter, Layer, Operation, Replicas, json};
+use crate::{Cause, Error, Interpreter, Layer, Operation, Replicas, json, native};
 
 /// What the scheduler needs to know of a workload: its components, or else its replicas.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -142,6 +143,12 @@ impl Interpreter {
             Rule::BuiltIn(rules, _) => rules.health(observed),
         };
         answer.map_err(|cause| rule.error(operation, observed, cause))
+    }
+
+    /// How the update of a copy that is not healthy stands. A user's own rule for health has the last word.
+    pub fn update(&self, observed: &Value) -> Option<Update> {
+        let is_native = self.layer(&Gvk::of(observed), Operation::InterpretHealth) == Some(Layer::Native);
+        is_native.then(|| native::updates::update(observed))?
     }
 
     /// Sorted and without repeats. Here alone, every customization's script runs.

@@ -1,6 +1,6 @@
 //! What a pod needs: room on a node, and other objects. Both functions take a pod's `spec`.
 
-use navarch_api::ResourceList;
+use navarch_api::pod_requests::PodSpec;
 use navarch_api::binding::{NodeClaim, ReplicaRequirements};
 use navarch_api::config::DependentObjectReference as Dependency;
 use serde::de::DeserializeOwned;
@@ -36,8 +36,9 @@ pub(crate) fn requirements(spec: &Value) -> Result<Option<ReplicaRequirements>, 
         node_selector: read(spec, "/nodeSelector")?,
         tolerations: read(spec, "/tolerations")?,
     };
+    let resource_request = read::<PodSpec>(spec, "")?.requests();
     let node_claim = (claim != NodeClaim::default()).then_some(claim);
-    let requirements = ReplicaRequirements { node_claim, resource_request: request(spec)?, ..Default::default() };
+    let requirements = ReplicaRequirements { node_claim, resource_request, ..Default::default() };
     Ok((requirements != ReplicaRequirements::default()).then_some(requirements))
 }
 
@@ -78,51 +79,10 @@ pub(crate) fn named(kind: &str, namespace: &str, name: &str) -> Option<Dependenc
     })
 }
 
-/// As kube-scheduler counts: the containers with their sidecars, or an init container with the sidecars before it if that
-/// is more. What the pod asks for as a whole takes the place of that, and the overhead comes on top.
-fn request(spec: &Value) -> Result<ResourceList, Cause> {
-    let (mut total, mut while_starting) = (ResourceList::new(), ResourceList::new());
-    for container in json::list(spec, "/initContainers") {
-        let mut with_sidecars = total.clone();
-        add(&mut with_sidecars, container_request(container)?);
-        raise(&mut while_starting, with_sidecars.clone());
-        if container["restartPolicy"] == "Always" {
-            total = with_sidecars;
-        }
-    }
-    for container in json::list(spec, "/containers") {
-        add(&mut total, container_request(container)?);
-    }
-    raise(&mut total, while_starting);
-    for (resource, limit) in read::<ResourceList>(spec, "/resources/limits")? {
-        total.entry(resource).or_insert(limit);
-    }
-    raise(&mut total, read(spec, "/resources/requests")?);
-    add(&mut total, read(spec, "/overhead")?);
-    total.retain(|_, amount| !amount.is_zero() && !amount.is_negative());
-    Ok(total)
-}
-
-/// A limit stands in for a missing request, as kube-apiserver will make it do.
-fn container_request(container: &Value) -> Result<ResourceList, Cause> {
-    let mut amounts: ResourceList = read(container, "/resources/limits")?;
-    amounts.extend(read::<ResourceList>(container, "/resources/requests")?);
-    Ok(amounts)
-}
-
-fn add(total: &mut ResourceList, more: ResourceList) {
-    for (resource, amount) in more {
-        total.entry(resource).and_modify(|sum| *sum += amount).or_insert(amount);
-    }
-}
-
-fn raise(total: &mut ResourceList, least: ResourceList) {
-    for (resource, amount) in least {
-        total.entry(resource).and_modify(|most| *most = amount.max(*most)).or_insert(amount);
-    }
-}
-
 fn read<T: DeserializeOwned + Default>(value: &Value, path: &str) -> Result<T, Cause> {
-    let malformed = |error| Cause::Malformed(format!("{} in the pod template: {error}", json::dotted(path)));
+    let malformed = |error| Cause::Malformed(match path {
+        "" => format!("resources in the pod template: {error}"),
+        path => format!("{} in the pod template: {error}", json::dotted(path)),
+    });
     json::get(value, path).map_or_else(|| Ok(T::default()), |found| T::deserialize(found).map_err(malformed))
 }

@@ -36,7 +36,7 @@ pub fn is_karmadas(entry: &Value) -> bool {
             || holds("f:annotations", annotation::TEMPLATE_GENERATION))
 }
 
-fn is_members(entry: &Value) -> bool {
+pub fn is_members(entry: &Value) -> bool {
     !entry["subresource"].is_null() || MEMBER_MANAGERS.iter().any(|name| entry["manager"] == *name)
 }
 
@@ -78,7 +78,9 @@ fn transferred(live: &Value, desired: &Value, taking: Taking) -> Vec<Value> {
     for mut entry in entries().cloned() {
         let (is_ours, is_spent) = (entry["manager"] == FIELD_MANAGER, is_karmadas(&entry));
         let is_later = taking == Taking::Karmadas && !is_ours && entry["time"].as_str() > last_whole;
-        let stays = is_members(&entry) || is_later;
+        // Whoever reports the object's status is its controller, whatever the member's distribution calls it.
+        let reports = |other: &Value| other["manager"] == entry["manager"] && other["subresource"] == "status";
+        let stays = is_members(&entry) || is_later || (!is_ours && !is_spent && entries().any(reports));
         let Some(Value::Object(fields)) = entry.get_mut("fieldsV1").filter(|_| !stays) else {
             managers.push(entry);
             continue;
@@ -119,7 +121,7 @@ fn take_content(fields: &mut Map<String, Value>, live: &Value, desired: &Value) 
     taken
 }
 
-fn merge(into: &mut Map<String, Value>, from: Map<String, Value>) {
+pub fn merge(into: &mut Map<String, Value>, from: Map<String, Value>) {
     for (key, value) in from {
         match (into.get_mut(&key), value) {
             (Some(Value::Object(into)), Value::Object(from)) => merge(into, from),

@@ -5,10 +5,11 @@
 
 use std::sync::Arc;
 
+use navarch_api::ending::Sign;
 use navarch_api::keys::{annotation, label};
 use navarch_api::policy::ConflictResolution;
 use navarch_api::removal::delivered_by;
-use navarch_api::{ObjectRef, mask};
+use navarch_api::{Gvk, ObjectRef, mask};
 use navarch_runtime::{Cache, Error, Key, Patch, aside, covers};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
@@ -16,9 +17,9 @@ use serde_json::{Map, Value, json};
 use crate::adopt::Taking;
 use crate::delivery::Delivery;
 use crate::late_writes::IN_FLIGHT;
-use crate::objects::{Observed, key_in};
+use crate::objects::{Observed, REDISCOVER_AFTER, key_in};
 use crate::record::Delivered;
-use crate::{Member, replace};
+use crate::{Member, immutable, replace};
 
 /// An apply that names a version creates an object that is absent, but conflicts with one that is there unless it has
 /// that version, and none has this one. So an object that someone else creates at the same moment is never touched.
@@ -37,6 +38,11 @@ pub enum Failure {
     Incomplete,
     #[error("the cluster does not serve {0}; install its CRD there, or propagate it")]
     NotServed(String),
+    #[error(
+        "the cluster serves its kind only as {0}, to which the hub cannot convert it; serve the same version there, or \
+         name that one in the policy"
+    )]
+    OtherVersion(String),
     #[error(
         "it already exists in the cluster and was not created by this hub; delete it there, or adopt it with \
          conflictResolution: Overwrite in the policy"
@@ -67,8 +73,13 @@ impl Failure {
             }
             _ => self.to_string(),
         };
-        let fix =
-            if self.lacks_right() { "; give navarch that right in the cluster, or place it elsewhere" } else { "" };
+        let fix = match self {
+            _ if self.lacks_right() => "; give navarch that right in the cluster, or place it elsewhere",
+            Self::Api(error) if immutable::is_refusal(error) => {
+                "; the cluster cannot change that in place, so undo the edit, or delete the copy there to have it made anew"
+            }
+            _ => "",
+        };
         format!("cannot apply {object}: {cause}{fix}")
     }
 
@@ -95,7 +106,10 @@ impl Member {
         if copy.object.name.is_empty() || mark(&mut manifest, delivery).is_none() {
             return Err(Failure::Incomplete);
         }
-        let (gvk, namespace) = (&copy.gvk(), &copy.object.namespace.clone());
+        let namespace = &copy.object.namespace.clone();
+        let gvk = &self.version_for(Gvk::of(&manifest), namespace).await?;
+        manifest["apiVersion"] = gvk.api_version().into();
+        copy.version.clone_from(&gvk.version);
         // A change does not wait for the listing of its whole kind. Its report does.
         let cache = match copy.applied {
             true => self.objects.watch(gvk, namespace).await?,
@@ -111,6 +125,32 @@ impl Member {
         change
     }
 
+    /// The manifest's own version, or else one that the member serves and that differs from it only in name.
+    async fn version_for(&self, own: Gvk, namespace: &str) -> Result<Gvk, Failure> {
+        if self.objects.watched(&own, namespace).is_some() {
+            return Ok(own);
+        }
+        let discovery = self.objects.discover(REDISCOVER_AFTER).await?;
+        let served = discovery.versions(&own.group, &own.kind);
+        let served = Vec::from_iter(served.map(|it| Gvk { version: it.resource.version.to_string(), ..own.clone() }));
+        match served.first() {
+            Some(preferred) if !served.contains(&own) => {
+                let alike = served.iter().find(|other| self.rules().are_alike(&own, other));
+                alike.cloned().ok_or_else(|| Failure::OtherVersion(preferred.api_version()))
+            }
+            _ => Ok(own),
+        }
+    }
+
+    /// Work that has ended would be done again.
+    fn has_finished(&self, delivery: &Delivery, object: &ObjectRef) -> bool {
+        let has_ended = || {
+            let observed = self.context.deliveries.observation(&delivery.key.name).objects;
+            observed.iter().any(|it| it.identifier.name == object.name && it.ending().is_some())
+        };
+        delivery.has_finished || (Sign::of(&object.group, &object.kind).is_some() && has_ended())
+    }
+
     async fn create_or_update(
         &self,
         delivery: &Delivery,
@@ -122,9 +162,13 @@ impl Member {
         let live = if cache.is_synced() && !copy.failed { cache.get(&key) } else { self.read(cache, &key).await? };
         let live = match live {
             Some(live) => live,
+            None if self.has_finished(delivery, &copy.object) => {
+                copy.applied = true;
+                return Ok(Change::None);
+            }
             None => {
                 self.take_claims_back(&manifest).await?;
-                let new = with(self.signed(manifest.clone(), delivery, copy), "resourceVersion", NO_VERSION);
+                let new = with(self.signed(manifest.clone(), &manifest, delivery, copy), "resourceVersion", NO_VERSION);
                 match self.write(cache, &key, new, copy).await {
                     Ok(()) => return Ok(Change::Created),
                     Err(error) if error.is_conflict() => self.read(cache, &key).await?.ok_or(error)?,
@@ -159,6 +203,8 @@ impl Member {
         let retained = aside(self.rules().retain(manifest, &observed)).await?;
         let retained = retained.filter(|retained| retained != manifest && retained["metadata"].is_object());
         let desired = retained.as_ref().unwrap_or(manifest);
+        let fixed = immutable::retained(manifest, desired, &observed);
+        let (is_retained, desired) = (retained.is_some() || fixed.is_some(), fixed.as_ref().unwrap_or(desired));
         // The late write of an earlier manifest may have brought back a field that only an apply removes.
         let may_be_overwritten = copy.outcome_unknown.is_some_and(|since| since.elapsed() < IN_FLIGHT);
         // So may a restore of the hub or the member, after which the copy is of another manifest than the Work says.
@@ -171,28 +217,37 @@ impl Member {
         let mut desired = with(desired.clone(), "uid", &live.uid);
         // A copy that lacks the hub's mark gets it with its next real change.
         if !is_covered || !live.delivered_by.is_empty() {
-            desired = self.signed(desired, delivery, copy);
+            desired = self.signed(desired, manifest, delivery, copy);
         }
         if !ours || live.replaced || live.inherited {
             // The patch that released it has replaced nothing, so what others have set since stays theirs.
             let spares_others = ours && (!live.replaced || live.released_by.is_some());
             self.adopt(cache, &key, &desired, if spares_others { Taking::Karmadas } else { Taking::All }).await?;
-        } else if let (Some(_), Some(version)) = (retained, observed["metadata"]["resourceVersion"].as_str()) {
+        } else if let (true, Some(version)) = (is_retained, observed["metadata"]["resourceVersion"].as_str()) {
             // Values copied from the member must not undo a change that it made since.
             desired = with(desired, "resourceVersion", version);
         }
-        self.write(cache, &key, desired, copy).await?;
+        if let Err(refusal) = self.write(cache, &key, desired.clone(), copy).await {
+            if !self.take_intrusions(cache.resource(), &key, &refusal).await? {
+                return Err(refusal.into());
+            }
+            desired["metadata"].as_object_mut().map(|metadata| metadata.remove("resourceVersion"));
+            self.write(cache, &key, desired, copy).await?;
+        }
         Ok(Change::Updated)
     }
 
-    fn signed(&self, mut manifest: Value, delivery: &Delivery, copy: &Delivered) -> Value {
-        if let (Some(hub), Some(id)) = (&self.context.hub, &delivery.id)
-            && let Some(Value::Object(annotations)) = manifest.pointer_mut("/metadata/annotations")
-        {
-            annotations.insert(annotation::DELIVERED_BY.to_owned(), delivered_by(hub, id).into());
-            annotations.insert(annotation::MANIFEST_DIGEST.to_owned(), copy.manifest_digest().into());
+    /// `desired` with the marks by which a later pass knows the `manifest` that it was made from.
+    fn signed(&self, mut desired: Value, manifest: &Value, delivery: &Delivery, copy: &Delivered) -> Value {
+        let Some(Value::Object(annotations)) = desired.pointer_mut("/metadata/annotations") else { return desired };
+        let mut mark = |key: &str, value: Option<String>| annotations.extend(value.map(|it| (key.to_owned(), it.into())));
+        if let (Some(hub), Some(id)) = (&self.context.hub, &delivery.id) {
+            mark(annotation::DELIVERED_BY, Some(delivered_by(hub, id)));
+            mark(annotation::MANIFEST_DIGEST, Some(copy.manifest_digest()));
         }
-        manifest
+        mark(annotation::REPLICAS, manifest["spec"]["replicas"].as_i64().map(|count| format!("v1:{count}")));
+        mark(annotation::IMMUTABLE_DIGEST, immutable::digest(manifest));
+        desired
     }
 
     /// Whether this hub has released the object, or wrote it for a Work that it has lost, as by a restore.
@@ -246,8 +301,20 @@ impl Member {
     }
 
     async fn write(&self, cache: &Cache<Observed>, key: &Key, body: Value, copy: &mut Delivered) -> Result<(), Error> {
-        self.count_write("apply");
-        let stored: Box<RawValue> = match self.client.patch(&cache.resource().path(key), Patch::Apply, &body).await {
+        let path = cache.resource().path(key);
+        let apply = async |body: &Value| {
+            self.count_write("apply");
+            self.client.patch::<Box<RawValue>>(&path, Patch::Apply, body).await
+        };
+        let mut applied = apply(&body).await;
+        if applied.as_ref().is_err_and(replace::is_needed) {
+            let mut plain = body.clone();
+            replace::remove_shadowed(&mut plain);
+            if plain != body {
+                applied = apply(&plain).await;
+            }
+        }
+        let stored = match applied {
             Err(refusal) if replace::is_needed(&refusal) => {
                 self.count_write("replace");
                 replace::write(&self.client, cache.resource(), key, body).await?

@@ -20,6 +20,8 @@ pub struct Delivery {
     pub removal: Removal,
     /// Whether a policy places it. A namespace that is only synced is not placed.
     pub is_placed: bool,
+    /// Whether the hub has seen its object run to its end.
+    pub has_finished: bool,
     /// The namespace of its objects, in whose turn it is applied.
     pub namespace: String,
     pub answer: LastAnswer,

@@ -7,6 +7,8 @@ mod adopt;
 mod apply;
 mod delivery;
 mod execute;
+mod immutable;
+mod intrusions;
 mod late_writes;
 mod metrics;
 mod objects;

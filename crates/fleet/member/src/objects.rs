@@ -23,7 +23,7 @@ use crate::adopt;
 static PACKER: Packer = Packer::new();
 
 /// However many Works ask for a kind that is missing, the member is asked no more often than this.
-const REDISCOVER_AFTER: Duration = Duration::from_millis(250);
+pub const REDISCOVER_AFTER: Duration = Duration::from_millis(250);
 
 /// A manifest may name a namespace even for a kind that has none.
 pub fn key_in(resource: &Resource, object: &ObjectRef) -> Key {

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use navarch_api::observation::{DROPPED, Observation, Outcome};
-use navarch_api::work::{ManifestStatus, ResourceHealth};
+use navarch_api::work::{ManifestStatus, ResourceHealth, Update};
 use navarch_runtime::{Next, aside};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use crate::Member;
@@ -73,7 +73,7 @@ impl Member {
             let earlier = earlier.objects.iter().find(|status| status.identifier == identifier);
             match self.look_up(delivery, copy) {
                 Seen::Unwatched => statuses.extend(earlier.cloned()),
-                Seen::Absent => {}
+                Seen::Absent => statuses.extend(earlier.filter(|earlier| earlier.ending().is_some()).cloned()),
                 Seen::Object(object) => {
                     let (status, health) = self.interpret(delivery, &object, earlier, &mut next).await;
                     statuses.push(ManifestStatus { identifier, status, health: Some(health) });
@@ -115,7 +115,7 @@ impl Member {
             self.context.events.warn(delivery.subject.clone(), reason, error.to_string());
             *next = Next::Retry;
         };
-        let status = match aside(rules.status(object)).await {
+        let mut status = match aside(rules.status(object)).await {
             Ok(status) => status.filter(Value::is_object),
             Err(error) => {
                 failed("ReflectStatusFailed", error);
@@ -130,6 +130,10 @@ impl Member {
                 ResourceHealth::Unknown
             }
         };
+        let update = rules.update(object).filter(|_| health == ResourceHealth::Unhealthy);
+        if let Some((Value::Object(status), update)) = status.as_mut().zip(update) {
+            status.insert(Update::KEY.to_owned(), json!(update));
+        }
         (status, health)
     }
 }

@@ -67,7 +67,7 @@ impl Record {
         let copy = |manifest: &Value| {
             let (object, version, manifest) =
                 (ObjectRef::of(manifest), Gvk::of(manifest).version, Digest::of(manifest));
-            let earlier = earlier_copies.iter().find(|copy| copy.object == object && copy.version == version);
+            let earlier = earlier_copies.iter().find(|copy| copy.object == object);
             // Suspending or preserving a delivery makes a new generation of the same manifests.
             let is_unchanged = earlier.is_some_and(|copy| copy.manifest == manifest && copy.applied && !copy.failed);
             Delivered {

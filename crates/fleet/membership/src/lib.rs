@@ -10,6 +10,7 @@ pub mod maintenance;
 mod member;
 pub mod objects;
 pub mod pull;
+pub mod services;
 mod unjoin;
 
 pub use crate::address::address;

@@ -4,6 +4,8 @@ pub use navarch_api::keys::annotation::FAILBACK_AFTER;
 
 /// On a binding: the timers and the progress of its failover and failback.
 pub const MOVES: &str = "navarch.io/moves";
+/// On the binding of a divided Job: each cluster's completions, which a member cannot change.
+pub const COMPLETIONS: &str = "navarch.io/completions";
 /// On a binding: the [`crate::Template::digest`] that was last bound.
 pub const TEMPLATE_DIGEST: &str = "navarch.io/template-digest";
 /// On a binding that was taken over from Karmada: the state of its template for which its Works stand as they are.

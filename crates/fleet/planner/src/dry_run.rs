@@ -127,7 +127,7 @@ impl DryRun {
                 manifest: manifest.clone(),
                 terms: Terms::for_cluster(binding, &cluster),
             };
-            self.store_work(wanted.over(None, &manifest, Tolerance::Tracking).work);
+            self.store_work(wanted.over(None, &manifest, Tolerance::Tracking, None).work);
             self.answer(&key, ResourceHealth::Unknown);
         }
     }

@@ -71,10 +71,14 @@ impl Member {
         Self { capacity: Capacity::of(&cluster), apis, cluster }
     }
 
+    /// Another version of a custom kind will do, since its copy is then sent in that one, or says why it cannot be.
     pub(crate) fn serves(&self, api_version: &str, kind: &str) -> bool {
+        let group = api_version.rfind('/').map(|slash| &api_version[..=slash]);
+        let custom = group.filter(|group| group.contains('.'));
+        let is_it = |served: &str| custom.map_or(served == api_version, |group| served.starts_with(group));
         let api = |index: &usize| &self.cluster.status.api_enablements[*index];
-        let first = self.apis.partition_point(|index| api(index).group_version.as_str() < api_version);
-        let versions = self.apis[first..].iter().map(api).take_while(|api| api.group_version == api_version);
+        let first = self.apis.partition_point(|index| api(index).group_version.as_str() < custom.unwrap_or(api_version));
+        let versions = self.apis[first..].iter().map(api).take_while(|api| is_it(&api.group_version));
         versions.flat_map(|api| &api.resources).any(|resource| resource.kind == kind)
     }
 }

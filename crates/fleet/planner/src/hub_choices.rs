@@ -5,10 +5,12 @@ use serde_json::{Value, json};
 use crate::json::{descend, remove, text};
 
 /// Removes what the hub allocated rather than the user: a Service's node ports that no field manager owns, and the
-/// rules of an aggregated ClusterRole. Each member then chooses its own.
+/// rules of an aggregated ClusterRole. Each member then chooses its own. Also undoes what keeps the template from acting
+/// on the hub.
 ///
 /// Call it while the template still has its `managedFields`. Without them, every port counts as the user's.
 pub fn forget_hub_choices(template: &mut Value) {
+    navarch_api::members_only::restore(template);
     match (text(&template["apiVersion"]), text(&template["kind"])) {
         ("v1", "Service") => forget_node_ports(template),
         ("rbac.authorization.k8s.io/v1", "ClusterRole") if !template["aggregationRule"].is_null() => {

@@ -31,6 +31,7 @@ mod digest_key;
 mod dry_run;
 mod fleet;
 mod hub_choices;
+mod hub_values;
 mod index;
 mod json;
 mod overrides;
@@ -54,6 +55,7 @@ mod stored;
 mod template;
 pub mod tolerance;
 mod tracking;
+mod versions;
 mod wanted;
 mod webster;
 
@@ -77,6 +79,7 @@ pub use crate::dependency::{Dependency, declared_dependencies, listed_dependenci
 pub use crate::dry_run::DryRun;
 pub use crate::fleet::Fleet;
 pub use crate::hub_choices::forget_hub_choices;
+pub use crate::hub_values::HubValues;
 pub use crate::index::{Dirty, Index, NotSynced, TrackedWork, Urgency};
 pub use crate::overrides::{AppliedRule, Cause, OverrideError, Overrides, RuleRef, TraceStep, Warning, WarningKind};
 pub use crate::pass::{Document, Existence, Need, Needs, Pass};
@@ -102,3 +105,4 @@ pub use crate::stamp::{BindingStamp, Stamp, record_managed_keys, stamp, template
 pub use crate::stored::{StoredNamespace, StoredPart, StoredTemplate, StoredWork};
 pub use crate::template::Template;
 pub use crate::tracking::withhold_tracking;
+pub use crate::versions::VersionsInUse;

@@ -11,6 +11,7 @@ mod deletion;
 mod delivery;
 mod dependencies;
 mod dropped_secrets;
+mod finishing;
 mod leaving;
 mod manifest;
 mod placement;
@@ -80,7 +81,9 @@ pub fn plan(index: &Index, template: &ObjectRef, pass: &Pass, now: Timestamp) ->
 
     // 5. The scheduler chooses its clusters, with failover, failback, quota and the brake.
     let stored = draft.stored;
-    let (placement, hold) = placement::schedule(&snapshot, draft, &mut plan)?;
+    finishing::note_progress(&snapshot, &mut draft.binding);
+    let (mut placement, hold) = placement::schedule(&snapshot, draft, &mut plan)?;
+    finishing::note_shares(&snapshot, &mut placement.binding);
     if let Some(explanation) = &mut plan.explanation {
         explanation.hold.clone_from(&hold);
     }

@@ -71,6 +71,8 @@ pub enum Reason {
     /// The text is [`crate::brake::HeldRemoval::describe`]'s.
     #[error("{0}")]
     RemovalHeld(String),
+    #[error("it has finished, so it is not run there again")]
+    Finished,
 }
 
 /// Why a copy that is no longer wanted is not removed.
@@ -135,6 +137,7 @@ impl Reason {
             Self::Purging(_) => ReasonCode::Purging,
             Self::Leaving(_) => ReasonCode::Leaving,
             Self::RemovalHeld(_) => ReasonCode::RemovalHeld,
+            Self::Finished => ReasonCode::Finished,
         }
     }
 
@@ -172,7 +175,7 @@ impl Reason {
 
     /// Whether the cluster can still be expected to take the copy, which makes it too early to remove others.
     pub(crate) fn is_temporary(&self) -> bool {
-        !matches!(self, Self::ClusterNotFound | Self::NotAllowed(_) | Self::RemovalHeld(_))
+        !matches!(self, Self::ClusterNotFound | Self::NotAllowed(_) | Self::RemovalHeld(_) | Self::Finished)
     }
 
     /// Whether no Work can hold the object.

@@ -14,7 +14,8 @@ use serde_json::Value;
 
 use crate::json::{descend, group_kind, text};
 use crate::overrides::{self, Tracing};
-use crate::{AppliedRule, OverrideError, TraceStep, Warning, prune, webster, withhold_tracking};
+use crate::schedule::Completions;
+use crate::{AppliedRule, OverrideError, TraceStep, Warning, prune, withhold_tracking};
 
 /// A template with its overrides.
 #[derive(Clone, Copy, Debug)]
@@ -79,15 +80,10 @@ fn run(revision: &Revision, cluster: &Cluster, share: Share, tracing: Tracing) -
     Ok(rendered)
 }
 
-/// Completions follow the replicas. A Job paused at parallelism zero has none to follow, and divides evenly.
 fn divide_completions(job: &mut Value, cluster: &str, assignment: &[TargetCluster]) {
     let Some(total) = job["spec"]["completions"].as_i64().and_then(|total| i32::try_from(total).ok()) else { return };
-    let paused = assignment.iter().all(|target| target.replicas <= 0);
-    let weight = |target: &TargetCluster| if paused { 1 } else { target.replicas.into() };
-    let parties: Vec<_> = assignment.iter().map(|target| (target.name.as_str(), weight(target))).collect();
-    let shares = webster::divide(total, &parties, text(&job["metadata"]["uid"]));
-    let own = assignment.iter().zip(shares).find(|(target, _)| target.name == cluster);
-    if let Some(((_, share), completions)) = own.zip(descend(job, &["spec", "completions"])) {
+    let own = Completions::divided(total, assignment, text(&job["metadata"]["uid"])).share_of(cluster);
+    if let Some((share, completions)) = own.zip(descend(job, &["spec", "completions"])) {
         *completions = share.into();
     }
 }

@@ -23,7 +23,7 @@ use navarch_api::keys::condition::{SCHEDULED, SETTLED};
 use navarch_api::keys::reason;
 use navarch_api::policy::PurgeMode;
 use navarch_api::taint::{self, TaintEffect};
-use navarch_api::work::ResourceHealth;
+use navarch_api::work::{ResourceHealth, Update};
 
 pub(crate) use self::hold::{never_runs_twice, waits_for_health};
 pub(crate) use self::record::Record;
@@ -300,6 +300,12 @@ impl<'a> Rescheduler<'a> {
         self.copy(cluster).and_then(|copy| copy.health).unwrap_or(ResourceHealth::Unknown)
     }
 
+    /// A copy that serves while it is being updated has not failed, even if the update never ends.
+    fn is_failing(&self, cluster: &str) -> bool {
+        let update = self.copy(cluster).and_then(|copy| Update::of(copy.status.as_ref()));
+        self.health(cluster) == ResourceHealth::Unhealthy && !update.is_some_and(|update| update.serving)
+    }
+
     /// Whether `moment` has come. If not, the next step is due by then.
     fn is_past(&mut self, moment: Timestamp) -> bool {
         let is_past = moment <= self.request.now;
@@ -317,7 +323,7 @@ impl<'a> Rescheduler<'a> {
     }
 }
 
-fn is_job(spec: &BindingSpec) -> bool {
+pub(crate) fn is_job(spec: &BindingSpec) -> bool {
     spec.resource.api_version == "batch/v1" && spec.resource.kind == "Job"
 }
 

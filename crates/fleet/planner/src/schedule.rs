@@ -4,6 +4,7 @@
 //! `Unchanged`, and a change of capacity alone never moves what runs. A failure keeps the previous clusters.
 
 mod assign;
+mod completions;
 mod failure;
 mod filter;
 mod groups;
@@ -17,15 +18,18 @@ mod workload;
 use jiff::Timestamp;
 use navarch_api::binding::{Binding, TargetCluster};
 use navarch_api::condition::{self, Condition};
+use navarch_api::taint::evicts_at;
 use navarch_api::{Time, keys};
 use serde::Serialize;
 
+pub(crate) use self::completions::Completions;
 pub use self::failure::Failure;
 pub use self::filter::Rejection;
 pub use self::neighbours::Neighbours;
 pub use self::trigger::Trigger;
 pub use self::verdict::{Verdict, VerdictReason};
 use self::workload::{Term, Workload};
+use crate::annotation::is_on;
 use crate::{AllowedClusters, Fleet, Reservations, tolerance};
 
 /// How often a choice that depends on the previous one is repeated in search of a fixed point.
@@ -60,6 +64,8 @@ pub struct Schedule {
     #[serde(skip)]
     pub applied_placement: Option<String>,
     #[serde(skip)]
+    completions: Option<Completions>,
+    #[serde(skip)]
     at: Time,
 }
 
@@ -89,6 +95,8 @@ pub enum Skipped {
     NoPolicy,
     #[error("its new placement takes too many objects out of a cluster, and waits to be confirmed")]
     RemovalHeld,
+    #[error("it has finished, and is not run again")]
+    Finished,
 }
 
 /// A term of `clusterAffinities` that could not take the workload.
@@ -106,6 +114,12 @@ pub fn schedule(request: &Request) -> Schedule {
         Ok(workload) => workload,
         Err(why) => return Schedule::keeping(request, Outcome::Skipped(why)),
     };
+    if has_finished(request.binding) {
+        return Schedule::finished(&workload);
+    }
+    if let Some(completions) = Completions::of(request.binding) {
+        return completions.schedule(&workload);
+    }
     match trigger::find(&workload) {
         None | Some(Trigger::ClusterLost { .. } | Trigger::ReplicasChanged) if tolerance::is_pinned(request) => {
             Schedule::keeping(request, Outcome::Unchanged)
@@ -115,11 +129,18 @@ pub fn schedule(request: &Request) -> Schedule {
     }
 }
 
+pub(crate) fn has_finished(binding: &Binding) -> bool {
+    is_on(&binding.metadata, keys::annotation::FINISHED)
+}
+
 impl Schedule {
     /// Writes the clusters, the applied placement, the `Scheduled` condition, the affinity name and the time.
     /// `status.schedulerObservedGeneration` is left to the caller, who learns the generation by writing.
     pub fn apply(&self, binding: &mut Binding) {
         binding.spec.clusters.clone_from(&self.clusters);
+        if let Some(completions) = &self.completions {
+            completions.store(binding);
+        }
         if let Some(placement) = &self.applied_placement {
             let annotations = binding.metadata.annotations.get_or_insert_default();
             annotations.insert(keys::annotation::APPLIED_PLACEMENT.into(), placement.clone());
@@ -149,7 +170,17 @@ impl Schedule {
             clusters.retain(|target| request.fleet.get(&target.name).is_some_and(|it| !it.is_terminating()));
         }
         let affinity_name = request.binding.status.scheduler_observed_affinity_name.clone();
-        Self { outcome, clusters, affinity_name, passed_over: vec![], applied_placement: None, at: request.now.into() }
+        Self { outcome, clusters, affinity_name, passed_over: vec![], applied_placement: None, completions: None, at: request.now.into() }
+    }
+
+    /// Its copies stay for their logs, except in a cluster that is being drained.
+    fn finished(Workload { request, placement, .. }: &Workload) -> Self {
+        let mut kept = Self::keeping(request, Outcome::Skipped(Skipped::Finished));
+        kept.clusters.retain(|target| {
+            let mut taints = request.fleet.get(&target.name).into_iter().flat_map(|cluster| &cluster.spec.taints);
+            !taints.any(|it| it.key == keys::taint::DRAINING && evicts_at(&placement.cluster_tolerations, it).is_some())
+        });
+        kept
     }
 
     fn placed(workload: &Workload, term: &Term, clusters: Vec<TargetCluster>, trigger: Trigger) -> Self {
@@ -159,6 +190,7 @@ impl Schedule {
             affinity_name: term.name.into(),
             passed_over: vec![],
             applied_placement: Some(serde_json::to_string(workload.placement).expect("a placement serializes")),
+            completions: None,
             at: workload.request.now.into(),
         }
     }

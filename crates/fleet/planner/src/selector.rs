@@ -89,7 +89,7 @@ impl<'a> Subject<'a> {
     pub(crate) fn matched_by(&self, scope: Option<&str>, selectors: &[ResourceSelector]) -> Option<Specificity> {
         let matching = selectors.iter().filter(|selector| {
             selector.kind == self.kind
-                && self.has_api_version(selector)
+                && self.has_group(selector)
                 && self.has_namespace(scope, selector)
                 && self.has_identity(selector)
         });
@@ -102,7 +102,7 @@ impl<'a> Subject<'a> {
         if selector.kind != self.kind {
             misses.push(SelectorMiss::Kind { wanted: selector.kind.clone(), found: self.kind.into() });
         }
-        if !self.has_api_version(selector) {
+        if !self.has_group(selector) {
             let found = format!("{}/{}", self.group, self.version).trim_start_matches('/').to_owned();
             misses.push(SelectorMiss::ApiVersion { wanted: selector.api_version.clone(), found });
         }
@@ -130,8 +130,8 @@ impl<'a> Subject<'a> {
         (self.group, self.kind) == ("", "Secret") && self.name.starts_with("sh.helm.release.v1.")
     }
 
-    fn has_api_version(&self, selector: &ResourceSelector) -> bool {
-        split(&selector.api_version) == (self.group, self.version)
+    fn has_group(&self, selector: &ResourceSelector) -> bool {
+        split(&selector.api_version).0 == self.group
     }
 
     fn has_namespace(&self, scope: Option<&str>, selector: &ResourceSelector) -> bool {

@@ -10,11 +10,12 @@ use serde_json::Value;
 
 use crate::action::{Manifest, Terms};
 use crate::bind::add_finalizer;
+use crate::hub_values::HubValues;
 use crate::stored::StoredWork;
 use crate::tolerance::Tolerance;
 
 /// The labels and annotations of a Work that are ours to remove when they no longer apply.
-const OWN_KEYS: [&str; 10] = [
+const OWN_KEYS: [&str; 11] = [
     label::BINDING_ID,
     label::CLUSTER_BINDING_ID,
     annotation::BINDING_NAMESPACE,
@@ -24,6 +25,7 @@ const OWN_KEYS: [&str; 10] = [
     annotation::APPLIED_OVERRIDES,
     annotation::APPLIED_CLUSTER_OVERRIDES,
     annotation::TOTAL_REPLICAS,
+    annotation::FINISHED,
     PART_ANNOTATION,
 ];
 
@@ -40,15 +42,19 @@ pub struct WantedWork {
 
 impl WantedWork {
     /// `existing` with everything wanted in place, and other people's metadata kept. It also keeps its manifest, if
-    /// that differs by no more than `tolerance` from what `template` gives.
-    pub fn over(self, existing: Option<&Arc<StoredWork>>, template: &Value, tolerance: Tolerance) -> Manifest {
+    /// that differs by no more than `tolerance` and `hub_values` from what `template` gives.
+    pub fn over(self, existing: Option<&Arc<StoredWork>>, template: &Value, tolerance: Tolerance, hub_values: Option<&HubValues>) -> Manifest {
         let Self { key, id, labels, annotations, owner, mut manifest, terms } = self;
         let before = existing.map(|work| work.full());
         if let Some([stored]) = before.as_ref().map(|work| work.spec.workload.manifests.as_slice())
-            && tolerance.matters(template)
-            && tolerance.allows(stored, &manifest, template)
+            && *stored != manifest
         {
-            manifest = stored.clone();
+            let without = hub_values.and_then(|values| values.without(stored));
+            if (without.is_some() || tolerance.matters(template))
+                && tolerance.allows(without.as_ref().unwrap_or(stored), &manifest, template)
+            {
+                manifest = stored.clone();
+            }
         }
         let mut metadata = match &before {
             Some(work) => work.metadata.clone(),

@@ -49,7 +49,18 @@ impl Role {
 
     pub(crate) fn disabled_admission_plugins(self) -> &'static [&'static str] {
         match self {
-            Self::Hub => &["ServiceAccount", "StorageObjectInUseProtection"],
+            // Each of these judges or completes an object by others, which only the members need have.
+            Self::Hub => &[
+                "DefaultIngressClass",
+                "DefaultStorageClass",
+                "DefaultTolerationSeconds",
+                "LimitRanger",
+                "PersistentVolumeClaimResize",
+                "Priority",
+                "RuntimeClass",
+                "ServiceAccount",
+                "StorageObjectInUseProtection",
+            ],
             // It taints each new node as not ready, and only the node lifecycle controller would lift that.
             Self::SimulatedNodes | Self::NoNodes => &["TaintNodesByCondition"],
             Self::Tenant => &[],

@@ -5,6 +5,7 @@
 
 mod certificates;
 mod datastores;
+mod extensions;
 mod finding;
 mod hub;
 mod members;
@@ -39,17 +40,18 @@ pub async fn examine(hub: &Client, own_certificate: Option<&str>, now: Timestamp
             return findings;
         }
     }
-    let (cluster_api, webhooks, leader, watches, certificates, policies, members) = tokio::join!(
+    let (cluster_api, webhooks, leader, watches, certificates, extensions, policies, members) = tokio::join!(
         hub::cluster_api(hub),
         hub::webhooks(hub),
         hub::leader(hub),
         watches::of_hub(hub),
         certificates::of_hub(hub, now),
+        extensions::all(hub),
         policies::all(hub),
         members::all(hub, now)
     );
     findings.extend(
-        [cluster_api, webhooks, leader, watches].into_iter().chain(certificates).chain(policies).chain(members),
+        [cluster_api, webhooks, leader, watches].into_iter().chain(certificates).chain(extensions).chain(policies).chain(members),
     );
     findings
 }

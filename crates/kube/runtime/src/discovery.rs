@@ -82,7 +82,7 @@ impl Discovery {
         self.versions(group, kind).next()
     }
 
-    fn versions<'a>(&'a self, group: &str, kind: &str) -> impl Iterator<Item = &'a Served> {
+    pub fn versions<'a>(&'a self, group: &str, kind: &str) -> impl Iterator<Item = &'a Served> {
         self.served.iter().filter(move |served| served.resource.kind == kind && served.resource.group == group)
     }
 

@@ -17,6 +17,7 @@ pub enum ReasonCode {
     EarlierRevision,
     Leaving,
     RemovalHeld,
+    Finished,
 
     ApplyFailed,
     TemplateNotFound,
@@ -60,7 +61,8 @@ impl ReasonCode {
             | Self::AwaitingRollout
             | Self::EarlierRevision
             | Self::Leaving
-            | Self::RemovalHeld => Severity::Held,
+            | Self::RemovalHeld
+            | Self::Finished => Severity::Held,
             _ => Severity::Failed,
         }
     }

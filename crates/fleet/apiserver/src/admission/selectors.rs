@@ -44,11 +44,5 @@ fn unserved(discovery: &Discovery, selector: &ResourceSelector, namespace: Optio
         let unknown = discovery.unavailable.contains(&selector.api_version);
         return (!unknown).then(|| format!("the hub does not serve {gvk}; check the spelling, or install its CRD"));
     };
-    if preferred.version != gvk.version {
-        Some(format!("objects are matched at the version that the hub prefers; write {}", preferred.api_version()))
-    } else if namespace.is_some() && !preferred.namespaced {
-        Some(format!("{} is cluster-scoped; use a cluster-scoped policy", gvk.kind))
-    } else {
-        None
-    }
+    (namespace.is_some() && !preferred.namespaced).then(|| format!("{} is cluster-scoped; use a cluster-scoped policy", gvk.kind))
 }

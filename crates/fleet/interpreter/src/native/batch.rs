@@ -3,7 +3,7 @@
 //! kube-apiserver accepts a Job's status only if its counters never fall, its start time never moves, a final
 //! condition comes with its interim one, and a finished Job has a start time and no active pod.
 
-use navarch_api::binding::AggregatedStatusItem;
+use navarch_api::binding::{AggregatedStatusItem, ReasonCode};
 use serde_json::Value;
 
 use super::summary::{self, Condition, name_some, report, reports, times, write};
@@ -61,7 +61,7 @@ fn aggregate_job(template: &mut Value, items: &[AggregatedStatusItem]) -> Outcom
     if !failed.is_empty() {
         let message = format!("The Job failed in {}{}", name_some(failed), first_failure(items));
         finish(template, items, [("FailureTarget", "JobFailed"), ("Failed", "JobFailed")], &message)
-    } else if everywhere("Complete") {
+    } else if everywhere("Complete") && items.iter().all(|item| item.reason != Some(ReasonCode::Unscaled)) {
         let conditions = [("SuccessCriteriaMet", "CompletionsReached"), ("Complete", "Completed")];
         finish(template, items, conditions, "The Job completed in every cluster.")?;
         // Members' clocks differ, and a Job may not complete before it starts.

@@ -160,13 +160,13 @@ pub(super) fn deployment_done(status: &Value, asked_for: i64) -> bool {
     updated >= asked_for && int(status, "/replicas") <= updated && int(status, "/availableReplicas") >= updated
 }
 
-fn deadline_exceeded(report: &Value) -> bool {
+pub(super) fn deadline_exceeded(report: &Value) -> bool {
     json::condition(report, "Progressing").is_some_and(|condition| condition["reason"] == "ProgressDeadlineExceeded")
 }
 
 /// A member says Available with no pod at all while it is scaled to zero, or when `maxUnavailable` covers every
 /// replica, so its word counts only together with a pod.
-fn is_available(report: &Value) -> bool {
+pub(super) fn is_available(report: &Value) -> bool {
     let (available, asked_for) = (int(report, "/availableReplicas"), asked_for(report));
     match json::condition(report, "Available") {
         Some(condition) => condition["status"] == "True" && available >= asked_for.min(1),

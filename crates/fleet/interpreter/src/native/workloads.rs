@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::rollout::{self, Rollout};
 use super::summary::{self, Counters};
+use super::updates::{self, is_current};
 use super::{Kind, NO_RULES, Outcome};
 use crate::json::{self, int};
 use crate::{Replicas, pod};
@@ -16,14 +17,14 @@ const SCALABLE: Kind =
 pub(super) static DEPLOYMENT: Kind = Kind {
     status: Some(deployment_status),
     aggregate: Some(aggregate_deployment),
-    health: Some(is_updated_and_available),
+    health: Some(updates::is_deployment_healthy),
     ..SCALABLE
 };
 
 pub(super) static STATEFUL_SET: Kind = Kind {
     status: Some(|observed| Some(rollout::reflect(observed, &STATEFUL_SET_COUNTERS, &REVISIONS))),
     aggregate: Some(aggregate_stateful_set),
-    health: Some(is_updated_and_available),
+    health: Some(updates::is_stateful_set_healthy),
     dependencies: Some(stateful_set_dependencies),
     ..SCALABLE
 };
@@ -40,7 +41,7 @@ pub(super) static REPLICA_SET: Kind = Kind {
 pub(super) static DAEMON_SET: Kind = Kind {
     status: Some(|observed| Some(rollout::reflect(observed, &DAEMON_SET_COUNTERS, &[]))),
     aggregate: Some(|template, items| aggregate(template, items, &DAEMON_SET_COUNTERS, daemon_set_done)),
-    health: Some(is_daemon_set_healthy),
+    health: Some(updates::is_daemon_set_healthy),
     dependencies: Some(dependencies),
     ..NO_RULES
 };
@@ -128,22 +129,4 @@ fn replica_set_done(status: &Value, asked_for: i64) -> bool {
 fn daemon_set_done(status: &Value, _: i64) -> bool {
     int(status, "/updatedNumberScheduled").min(int(status, "/numberAvailable"))
         >= int(status, "/desiredNumberScheduled")
-}
-
-fn is_current(observed: &Value) -> bool {
-    int(observed, "/status/observedGeneration") == int(observed, "/metadata/generation")
-}
-
-fn is_updated_and_available(observed: &Value) -> bool {
-    let updated = int(observed, "/status/updatedReplicas");
-    is_current(observed)
-        && updated >= int(observed, "/spec/replicas")
-        && int(observed, "/status/availableReplicas") >= updated
-}
-
-fn is_daemon_set_healthy(observed: &Value) -> bool {
-    let updated = int(observed, "/status/updatedNumberScheduled");
-    is_current(observed)
-        && updated >= int(observed, "/status/desiredNumberScheduled")
-        && int(observed, "/status/numberAvailable") >= updated
 }

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use navarch_api::cluster::NodeCapacity;
+use navarch_api::pod_requests::PodSpec;
 use navarch_api::taint::{Taint, TaintEffect};
 use navarch_api::{Labels, ResourceList, Time, condition};
 use serde::Deserialize;
@@ -141,29 +142,6 @@ struct Owner {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct PodSpec {
-    node_name: Box<str>,
-    containers: Vec<Container>,
-    init_containers: Vec<Container>,
-    resources: Requirements,
-    overhead: ResourceList,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Container {
-    resources: Requirements,
-    restart_policy: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Requirements {
-    requests: ResourceList,
-}
-
-#[derive(Default, Deserialize)]
 #[serde(default)]
 struct PodStatus {
     phase: String,
@@ -171,11 +149,12 @@ struct PodStatus {
 }
 
 impl From<Pod> for PodFacts {
-    fn from(Pod { metadata, spec, status }: Pod) -> Self {
+    fn from(Pod { metadata, mut spec, status }: Pod) -> Self {
         if matches!(status.phase.as_str(), "Succeeded" | "Failed") {
             return Self::default();
         }
-        Self { requests: requests(&spec), node: spec.node_name, stuck: stuck(metadata, &status).map(Box::new) }
+        let node = spec.node_name.take().unwrap_or_default();
+        Self { requests: Resources::of_pod(&spec.requests()), node, stuck: stuck(metadata, &status).map(Box::new) }
     }
 }
 
@@ -186,22 +165,4 @@ fn stuck(metadata: PodMetadata, status: &PodStatus) -> Option<Stuck> {
     // A Deployment names its ReplicaSets after itself and a hash.
     let deployment = owner.name.rsplit_once('-')?.0.to_owned();
     Some(Stuck { namespace: metadata.namespace, deployment, since: waiting.last_transition_time? })
-}
-
-/// As kube-scheduler counts: the most that runs at any one time, sidecars included, plus the overhead.
-fn requests(spec: &PodSpec) -> Resources {
-    let (mut running, mut peak) = (Resources::default(), Resources::default());
-    for container in &spec.init_containers {
-        let mut starting = Resources::of(&container.resources.requests);
-        starting += &running;
-        peak.cover(&starting);
-        if container.restart_policy == "Always" {
-            running = starting;
-        }
-    }
-    spec.containers.iter().for_each(|container| running += &Resources::of(&container.resources.requests));
-    peak.cover(&running);
-    peak.cover(&Resources::of_pod(&spec.resources.requests));
-    peak += &Resources::of(&spec.overhead);
-    peak
 }

@@ -10,6 +10,7 @@ use navarch_api::policy::ResourceSelector;
 use navarch_api::{GroupKind, Gvk, Key, ObjectRef, condition};
 
 use super::{Dirty, Index, Urgency, in_namespace, replace};
+use crate::VersionsInUse;
 use crate::claim::claim;
 use crate::dependency::Dependency;
 use crate::reschedule::is_evicting;
@@ -77,6 +78,13 @@ impl Index {
         let selectors = self.policies.iter().flat_map(|policy| &policy.spec.resource_selectors);
         let selected = selectors.map(|selector| GroupKind::new(&selector.api_version, &selector.kind));
         selected.chain(self.referenced().map(ObjectRef::group_kind)).collect()
+    }
+
+    pub fn versions_in_use(&self) -> VersionsInUse {
+        let mut versions = VersionsInUse::default();
+        self.policies.iter().for_each(|policy| versions.add_policy(policy));
+        self.bindings().for_each(|binding| versions.add_binding(binding));
+        versions
     }
 
     pub fn set_listable_kinds(&mut self, listable: BTreeSet<GroupKind>) {

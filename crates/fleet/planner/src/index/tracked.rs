@@ -117,14 +117,18 @@ impl TrackedWork {
         }
     }
 
+    pub(crate) fn is_refused(&self) -> bool {
+        self.state() == WorkState::Refused
+    }
+
     fn current(&self) -> Option<&Ahead> {
         self.ahead.as_deref().filter(|ahead| ahead.generation == self.generation)
     }
 }
 
-/// A restart must not lose a failure or a dropped object, nor start from a verdict that is known to be wrong.
+/// A restart must not lose a failure, an end or a dropped object, nor start from a verdict that is known to be wrong.
 fn is_urgent(stored: &Observation, observed: &Observation) -> bool {
     let contradicts = stored.outcome.is_some()
         && (stored.outcome != observed.outcome || stored.is_healthy() != observed.is_healthy());
-    contradicts || observed.has_dropped_objects() || matches!(observed.outcome, Some(Outcome::Failed { .. }))
+    contradicts || stored.ending() != observed.ending() || observed.has_dropped_objects() || matches!(observed.outcome, Some(Outcome::Failed { .. }))
 }

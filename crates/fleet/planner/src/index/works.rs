@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use navarch_api::ending::Sign;
 use navarch_api::binding::Binding;
 use navarch_api::observation::Observation;
 use navarch_api::{Key, names};
@@ -180,6 +181,8 @@ impl Index {
     fn observation_changed(&mut self, key: &Key, before: WorkState, now: Timestamp) {
         let Some(tracked) = self.work(key) else { return };
         let (work, after) = (tracked.work.clone(), tracked.state());
+        let can_end = work.object.as_ref().is_some_and(|it| Sign::of(&it.group, &it.kind).is_some());
+        let is_ending_news = can_end && tracked.observation().ending().is_some() != work.has_finished;
         let is_newly_answered = before == WorkState::Unanswered && after != before;
         if is_newly_answered {
             self.works.last_heard.insert(work.cluster().to_owned(), now);
@@ -190,7 +193,7 @@ impl Index {
         self.dirty.push(Dirty::Status(binding.key()));
         let is_newly_applied = after == WorkState::Applied && after != before;
         let is_renaming = || self.works_of_in(&binding.key(), work.cluster()).nth(1).is_some();
-        if follows_health(&binding) || (self.awaits_member(&binding.key()) && (is_newly_applied || is_renaming())) {
+        if follows_health(&binding) || is_ending_news || (self.awaits_member(&binding.key()) && (is_newly_applied || is_renaming())) {
             self.mark_template(binding.template(), Urgency::Recheck);
         }
         if is_newly_answered {

@@ -144,8 +144,8 @@ impl Reporter<'_> {
     }
 }
 
-/// A Deployment's health rule counts the available pods of all its versions, so it calls a single replica healthy
-/// whose successor never starts.
+/// Karmada's agent counts a Deployment's available pods of all versions, so it calls a single replica healthy whose
+/// successor never starts.
 fn has_old_pods(observed: &ManifestStatus) -> bool {
     let count = |field: &str| observed.status.as_ref().and_then(|status| status[field].as_i64()).unwrap_or_default();
     let ResourceIdentifier { group, kind, .. } = &observed.identifier;

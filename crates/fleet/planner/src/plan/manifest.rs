@@ -21,6 +21,7 @@ use crate::pass::Needs;
 use crate::reason::{MAX_DEPTH, Reason};
 use crate::render::{Rendered, Revision, Share, render, render_traced};
 use crate::reschedule::hand_over_state;
+use crate::schedule::{Completions, has_finished};
 use crate::stamp::{BindingStamp, Stamp, stamp};
 use crate::tolerance::Tolerance;
 use crate::wanted::WantedWork;
@@ -44,6 +45,7 @@ pub struct Renderer<'a> {
     held: HeldRemovals,
     /// Whether no policy stands behind the copies any more, so that none may change.
     is_unclaimed: bool,
+    completions: Option<Completions>,
 }
 
 impl<'a> Renderer<'a> {
@@ -51,7 +53,8 @@ impl<'a> Renderer<'a> {
         let (staging, awaited) = (Staging::of(snapshot)?, Awaited::by(snapshot.index, binding));
         let (held, is_unclaimed) = (HeldRemovals::of(binding), is_unclaimed(snapshot, binding));
         let tolerance = if is_unclaimed { Tolerance::Claim } else { Tolerance::of(binding, snapshot.facts()) };
-        Ok(Self { snapshot, binding, key: binding.key(), staging, awaited, tolerance, held, is_unclaimed })
+        let (key, completions) = (binding.key(), Completions::of(binding));
+        Ok(Self { snapshot, binding, key, staging, awaited, tolerance, held, is_unclaimed, completions })
     }
 
     pub fn held_removal(&self, cluster: &str) -> Option<Reason> {
@@ -75,7 +78,12 @@ impl<'a> Renderer<'a> {
             Ok(source) => source,
             Err(reason) => return Ok(blocked(obstacle.unwrap_or(reason))),
         };
-        let rendered = render_for(self.snapshot, &self.binding.spec, cluster, replicas, &source)?;
+        let (spec, fixed) = (&self.binding.spec, self.completions.as_ref().map(Completions::as_assignment));
+        let division = fixed.as_deref().map_or(Share::of(spec), Share::Divided);
+        let mut rendered = render_for(self.snapshot, spec, division, cluster, replicas, &source)?;
+        if let Ok(Rendered { manifest, .. }) = &mut rendered {
+            self.snapshot.template().hub_values.withhold(manifest, || self.last_manifest(name));
+        }
         let shown = explains.then(|| rendered.clone().map(Box::new));
         let manifest = match obstacle {
             Some(reason) => Err(reason),
@@ -94,6 +102,9 @@ impl<'a> Renderer<'a> {
             return Err(Reason::TooDeep);
         }
         let (key, existing) = self.find_work(cluster, &ObjectRef::of(&rendered.manifest))?;
+        if existing.is_none() && self.has_finished_in(cluster) {
+            return Err(Reason::Finished);
+        }
         if let Some(rejection) = self.snapshot.pass.rejection(&key) {
             return Err(rejection.clone());
         }
@@ -108,6 +119,14 @@ impl<'a> Renderer<'a> {
             Some(dependency) => Err(Reason::AwaitingDependency(Box::new(dependency))),
             None => Ok(manifest),
         }
+    }
+
+    fn has_finished_in(&self, cluster: &str) -> bool {
+        has_finished(self.binding) || self.completions.as_ref().is_some_and(|it| it.done.contains(cluster))
+    }
+
+    fn last_manifest(&self, cluster: &str) -> Option<Value> {
+        self.works_in(cluster).find(|work| !work.terminating)?.full().spec.workload.manifests.pop()
     }
 
     /// A Work without an id is one that a dry run has only assumed, and says nothing of the copy.
@@ -177,10 +196,13 @@ impl<'a> Renderer<'a> {
             }
         }
         annotations.extend(source.part.map(|part| (PART_ANNOTATION.to_owned(), part)));
+        annotations.extend(self.has_finished_in(cluster).then(|| (annotation::FINISHED.to_owned(), "true".to_owned())));
         let labels = Labels::from([(binding.id_label().to_owned(), binding_id.to_owned())]);
         let terms = Terms::for_cluster(binding, cluster);
         let wanted = WantedWork { key, id, labels, annotations, owner: None, manifest, terms };
-        wanted.over(existing.map(|tracked| &tracked.work), template, self.tolerance)
+        // A copy that the member has refused gains nothing from being spared a write.
+        let hub_values = Some(&self.snapshot.template().hub_values).filter(|_| existing.is_some_and(|it| !it.is_refused()));
+        wanted.over(existing.map(|tracked| &tracked.work), template, self.tolerance, hub_values)
     }
 
     fn works_in(&self, cluster: &str) -> impl Iterator<Item = &'a TrackedWork> + use<'a> {
@@ -192,6 +214,7 @@ impl<'a> Renderer<'a> {
 pub fn render_for(
     snapshot: &Snapshot,
     spec: &BindingSpec,
+    division: Share,
     cluster: &Cluster,
     share: Option<i32>,
     source: &Source,
@@ -210,7 +233,7 @@ pub fn render_for(
     };
     let revision = Revision { template: revised.unwrap_or(&object.value), overrides: &source.overrides };
     let make = if pass.explains { render_traced } else { render };
-    Ok(match make(&revision, cluster, Share::of(spec)) {
+    Ok(match make(&revision, cluster, division) {
         Ok(mut rendered) => {
             hand_over_state(&mut rendered.manifest, spec, cluster.name());
             Ok(rendered)

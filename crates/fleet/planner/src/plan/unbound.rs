@@ -221,6 +221,7 @@ impl Unbound {
             existing,
             template,
             Tolerance::Tracking,
+            None,
         ))
     }
 }

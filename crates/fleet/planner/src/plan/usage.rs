@@ -19,7 +19,9 @@ use crate::capacity::matching_nodes;
 use crate::pass::{Document, Need, Needs};
 use crate::quota::{larger, record_usage, recorded_usage, times, total};
 use crate::reason::Reason;
+use crate::render::Share;
 use crate::reschedule::shares;
+use crate::schedule::has_finished;
 
 /// Counts for the scheduler, which cannot stop to ask the interpreter. So what is unanswered counts as nothing, and
 /// [`Meter::finish`] then says that the decision must be made again.
@@ -67,14 +69,14 @@ impl<'a> Meter<'a> {
     }
 
     fn usage_in(&self, spec: &BindingSpec, cluster: &Cluster, share: Option<i32>) -> Option<ResourceList> {
-        if self.snapshot.template().has_finished {
+        if has_finished(self.binding) {
             return None;
         }
         let given = self.staging.source(cluster.name(), std::iter::empty());
         if spec.suspends(cluster.name()) || !given.is_ok_and(|source| source.older.is_none()) {
             self.may_lag.set(true);
         }
-        let rendered = self.answered(render_for(self.snapshot, spec, cluster, share, &self.staging.latest()))?;
+        let rendered = self.answered(render_for(self.snapshot, spec, Share::of(spec), cluster, share, &self.staging.latest()))?;
         let rendered = rendered.inspect_err(|_| self.may_lag.set(true)).ok()?;
         Some(self.requests(rendered.manifest, cluster))
     }

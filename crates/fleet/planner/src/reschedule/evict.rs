@@ -7,7 +7,6 @@ use navarch_api::condition;
 use navarch_api::keys::condition::READY;
 use navarch_api::policy::{PurgeMode, StatePreservation};
 use navarch_api::taint::{self, Taint};
-use navarch_api::work::ResourceHealth;
 
 use super::{Move, Rescheduler, Wait, after, share_in, shares, state};
 use crate::{Fleet, Outcome, Schedule};
@@ -107,7 +106,7 @@ impl<'a> Rescheduler<'a> {
         let mut timers = std::mem::take(&mut self.plan.record.unhealthy);
         timers.retain(|name, _| is_timed && share_in(&spec.clusters, name).is_some());
         for target in spec.clusters.iter().filter(|_| is_timed && self.observed.copies.is_some()) {
-            if self.health(&target.name) == ResourceHealth::Unhealthy {
+            if self.is_failing(&target.name) {
                 timers.entry(target.name.clone()).or_insert(self.request.now.into());
             } else {
                 timers.remove(&target.name);
@@ -125,7 +124,7 @@ impl<'a> Rescheduler<'a> {
             self.waits.push(Wait::Countdown { cluster: cluster.name().to_owned(), at: due.into() });
             return None;
         }
-        (self.health(cluster.name()) == ResourceHealth::Unhealthy).then(|| Cause {
+        self.is_failing(cluster.name()).then(|| Cause {
             reason: APPLICATION_FAILURE,
             producer: match binding.namespace() {
                 Some(_) => "resource-binding-application-failover-controller",
@@ -171,7 +170,7 @@ impl<'a> Rescheduler<'a> {
 
     /// Whether the new placement has a cluster where the workload is not known to fail.
     fn promises_better(&self, schedule: &Schedule) -> bool {
-        schedule.clusters.iter().any(|target| self.health(&target.name) != ResourceHealth::Unhealthy)
+        schedule.clusters.iter().any(|target| !self.is_failing(&target.name))
     }
 }
 

@@ -25,6 +25,11 @@ pub enum Failure {
     TooLittleRoomInSpread { clusters: usize, wanted: i64, room: i64 },
     #[error("no choice of the eligible clusters meets all spread constraints together; raise a maxGroups")]
     SpreadConflict,
+    #[error(
+        "{completions} of its completions need a cluster that runs none of it yet, since a member cannot change its own; \
+         make another cluster eligible"
+    )]
+    NoHeir { completions: i32 },
     #[error(transparent)]
     Quota(Exceeded),
 }
@@ -35,7 +40,7 @@ impl Failure {
         match self {
             Self::NoClusterFit { .. } => reason::NO_CLUSTER_FIT,
             Self::Quota(_) => reason::QUOTA_EXCEEDED,
-            Self::TooLittleRoom { .. } => reason::UNSCHEDULABLE,
+            Self::TooLittleRoom { .. } | Self::NoHeir { .. } => reason::UNSCHEDULABLE,
             Self::TooFewGroups { .. } | Self::TooLittleRoomInSpread { .. } | Self::SpreadConflict => {
                 reason::SCHEDULER_ERROR
             }

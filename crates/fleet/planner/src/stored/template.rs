@@ -1,5 +1,6 @@
 //! A template as its JSON text, beside the facts that matching needs.
 
+use navarch_api::ending::{Ending, Sign};
 use navarch_api::removal::holds_data;
 use navarch_api::{Digest, Key, ObjectRef, Subject};
 use navarch_object::{Packed, Packer};
@@ -7,7 +8,8 @@ use serde_json::Value;
 
 use crate::autoscaled::has_our_mark;
 use crate::hub_choices::forget_hub_choices;
-use crate::json::{group_kind, remove};
+use crate::hub_values::HubValues;
+use crate::json::remove;
 use crate::template::Template;
 
 static PACKER: Packer = Packer::new();
@@ -20,8 +22,9 @@ pub struct StoredTemplate {
     /// Whether it retains its replicas only because an autoscaler targets it.
     pub is_marked: bool,
     pub holds_data: bool,
-    /// Whether it is a Job that has ended, and so runs no pods any more.
-    pub has_finished: bool,
+    /// How it has ended, if it is a Job or a Pod. Other kinds' status on the hub need not speak for every cluster.
+    pub ending: Option<Ending>,
+    pub hub_values: HubValues,
     /// Of all its annotations, some of which the facts leave out.
     annotations: Digest,
     json: Packed,
@@ -31,6 +34,7 @@ impl StoredTemplate {
     /// `object` is as the hub serves it, with its type and its `managedFields`.
     pub fn new(mut object: Value) -> Self {
         forget_hub_choices(&mut object);
+        let hub_values = HubValues::of(&object);
         let is_marked = has_our_mark(&object);
         remove(&mut object, &["metadata"], &["managedFields"]);
         let facts = Template::of(&object);
@@ -41,7 +45,8 @@ impl StoredTemplate {
             awaits_dependents: finalizers.iter().any(|it| it == "foregroundDeletion"),
             is_marked,
             holds_data: holds_data(&object),
-            has_finished: has_finished(&object),
+            ending: ending(&facts, &object),
+            hub_values,
             annotations: Digest::of(&object["metadata"]["annotations"]),
             json: PACKER.pack(&facts.gvk.kind, &json),
             facts,
@@ -52,7 +57,7 @@ impl StoredTemplate {
     pub fn delivers_like(&self, other: &Self) -> bool {
         let versionless =
             |it: &Self| (Template { resource_version: 0, ..it.facts.clone() }, it.annotations, it.terminating);
-        versionless(self) == versionless(other) && self.has_finished == other.has_finished
+        versionless(self) == versionless(other) && self.ending == other.ending && self.hub_values == other.hub_values
     }
 
     pub fn value(&self) -> Value {
@@ -72,8 +77,6 @@ impl StoredTemplate {
     }
 }
 
-fn has_finished(object: &Value) -> bool {
-    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
-    let is_final = |it: &Value| (it["type"] == "Complete" || it["type"] == "Failed") && it["status"] == "True";
-    group_kind(object) == ("batch", "Job") && conditions.any(is_final)
+fn ending(Template { gvk, .. }: &Template, object: &Value) -> Option<Ending> {
+    Sign::of(&gvk.group, &gvk.kind).filter(|_| !gvk.group.contains('.'))?.read(&object["status"])
 }

@@ -26,6 +26,8 @@ pub struct StoredWork {
     pub removal: Option<Removal>,
     /// Whether deleting the object of its first manifest takes data along.
     pub holds_data: bool,
+    /// Whether its object has run to its end.
+    pub has_finished: bool,
     /// Whether nobody else is recorded as having written to it.
     pub is_ours_alone: bool,
     /// Whether it has the finalizer and the id that it needs before anything is applied for it.
@@ -99,6 +101,7 @@ impl StoredWork {
             preserves: spec.preserve_resources_on_deletion,
             removal: work.annotation(annotation::REMOVAL).and_then(Removal::decode),
             holds_data: holds_data.unwrap_or_default(),
+            has_finished: work.annotation(annotation::FINISHED).is_some(),
             is_ours_alone,
             binding: namespaced.or(global).map(|(namespace, name)| Key::new(namespace, name)),
             quota: quota.map(|(namespace, name)| Key::new(namespace, name)),

@@ -51,7 +51,8 @@ pub fn configurations(options: &HubOptions, further_validating: Vec<ValidatingWe
         kinds::REMEDY,
     ];
     let mutating =
-        vec![admission::mutating(on_writes("defaults.navarch.io", options, webhook::MUTATE, &[kinds::WORK]))];
+        [on_writes("defaults.navarch.io", options, webhook::MUTATE, &[kinds::WORK]), on_members_only(options)];
+    let mutating = mutating.map(admission::mutating).into();
     let mut validating = vec![
         on_writes("validation.navarch.io", options, webhook::VALIDATE, &only_validated),
         on_authors(options),
@@ -112,6 +113,16 @@ fn on_authors(options: &HubOptions) -> ValidatingWebhook {
         ("not-approver", &not_approver),
     ];
     hook("rights.navarch.io", options, webhook::AUTHORIZE, rules.into(), &conditions)
+}
+
+/// navarch's own writes pass through this one too.
+fn on_members_only(options: &HubOptions) -> ValidatingWebhook {
+    let rules = [Resource::CRDS, Resource::API_SERVICES].map(|it| rule(&["CREATE", "UPDATE"], &it.group, "v1", &[&it.plural]));
+    ValidatingWebhook {
+        object_selector: Some(selector(string_map(&[(navarch_api::members_only::LABEL, "true")]))),
+        match_conditions: None,
+        ..hook("members-only.navarch.io", options, webhook::SILENCE, rules.into(), &[])
+    }
 }
 
 fn on_protected_deletion(options: &HubOptions) -> ValidatingWebhook {

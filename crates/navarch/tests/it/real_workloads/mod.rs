@@ -1,0 +1,6 @@
+//! The workloads and add-ons that people really have.
+
+mod add_ons;
+mod every_kind;
+mod jobs;
+mod members;
