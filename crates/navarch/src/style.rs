@@ -48,8 +48,10 @@ pub fn of_cell(heading: &str, cell: &str) -> Style {
     match cell.to_lowercase().as_str() {
         "ok" | "pass" | "yes" | "true" | "ready" | "healthy" | "applied" | "running" | "active" | "bound" | "done"
         | "complete" | "completed" | "create" => GOOD,
-        "warning" | "pending" | "held" | "unhealthy" | "stuck" | "updating" | "progressing" | "awaitingapproval" | "paused"
-        | "provisioning" | "upgrading" | "migrating" | "terminating" | "update" | "hold" | "release" => WAITING,
+        "warning" | "pending" | "held" | "unhealthy" | "stuck" | "updating" | "progressing" | "awaitingapproval"
+        | "paused" | "provisioning" | "upgrading" | "migrating" | "terminating" | "update" | "hold" | "release" => {
+            WAITING
+        }
         "failed" | "error" | "no" | "false" | "notready" | "clusternotready" | "crashloopbackoff"
         | "imagepullbackoff" | "rollingback" | "rolledback" | "delete" | "lose" => BAD,
         _ => Style::new(),

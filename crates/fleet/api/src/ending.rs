@@ -28,8 +28,12 @@ impl Sign {
             ("jobset.x-k8s.io", "JobSet") => either("Completed"),
             ("kubeflow.org", kind) if kind.ends_with("Job") => either("Succeeded"),
             ("ray.io", "RayJob") => Self::Field("/jobDeploymentStatus", "Complete", &["Failed"]),
-            ("sparkoperator.k8s.io", "SparkApplication") => Self::Field("/applicationState/state", "COMPLETED", &["FAILED"]),
-            ("tekton.dev", "PipelineRun" | "TaskRun") => Self::Conditions([("Succeeded", "True"), ("Succeeded", "False")]),
+            ("sparkoperator.k8s.io", "SparkApplication") => {
+                Self::Field("/applicationState/state", "COMPLETED", &["FAILED"])
+            }
+            ("tekton.dev", "PipelineRun" | "TaskRun") => {
+                Self::Conditions([("Succeeded", "True"), ("Succeeded", "False")])
+            }
             _ => return None,
         })
     }

@@ -64,9 +64,11 @@ pub fn silence(object: &mut Value, stand_in: &StandIn) {
         hook["matchConditions"] = others.chain([json!({"name": LABEL, "expression": "false"})]).collect();
     }
     let wanted: Vec<(String, Value)> = if object["spec"]["service"].is_object() {
-        let service = ["namespace", "name", "port"].map(|it| (format!("/spec/service/{it}"), stand_in.service[it].clone()));
+        let service =
+            ["namespace", "name", "port"].map(|it| (format!("/spec/service/{it}"), stand_in.service[it].clone()));
         // All that is ever asked there is an empty list of kinds.
-        let trust = [("/spec/caBundle".to_owned(), Value::Null), ("/spec/insecureSkipTLSVerify".to_owned(), json!(true))];
+        let trust =
+            [("/spec/caBundle".to_owned(), Value::Null), ("/spec/insecureSkipTLSVerify".to_owned(), json!(true))];
         service.into_iter().chain(trust).collect()
     } else if object.pointer(&format!("{CONVERSION}/service")).is_some() && can_be_silenced(object) {
         let fields = ["url", "service", "caBundle"];
@@ -81,7 +83,10 @@ pub fn silence(object: &mut Value, stand_in: &StandIn) {
 
 /// Undoes [`silence`]. A field that has been written since keeps its new value.
 pub fn restore(object: &mut Value) {
-    if !is_webhook_configuration(object) && object["kind"] != "APIService" && object["kind"] != "CustomResourceDefinition" {
+    if !is_webhook_configuration(object)
+        && object["kind"] != "APIService"
+        && object["kind"] != "CustomResourceDefinition"
+    {
         return;
     }
     set(object, &format!("/metadata/labels/{}", escaped(LABEL)), Value::Null);
@@ -130,7 +135,10 @@ mod tests {
     fn silenced(object: &Value) -> Value {
         let service = json!({"namespace": "hub", "name": "navarch", "port": 443});
         let mut object = object.clone();
-        silence(&mut object, &StandIn { service, converter: json!({"url": "https://navarch.test", "caBundle": "ours"}) });
+        silence(
+            &mut object,
+            &StandIn { service, converter: json!({"url": "https://navarch.test", "caBundle": "ours"}) },
+        );
         object
     }
 
@@ -142,12 +150,17 @@ mod tests {
     #[test]
     fn members_get_what_was_written_also_after_an_edit_on_the_hub() {
         let theirs = json!({"namespace": "a", "name": "b", "port": 6443});
-        let (config, own) = (json!({"service": theirs, "caBundle": "theirs"}), json!([{"name": "own", "expression": "true"}]));
+        let (config, own) =
+            (json!({"service": theirs, "caBundle": "theirs"}), json!([{"name": "own", "expression": "true"}]));
         let hooks = json!([{"clientConfig": config}, {"clientConfig": config, "matchConditions": own}]);
         let api = json!({"kind": "APIService", "metadata": {}, "spec": config});
         let conversion = json!({"conversion": {"webhook": {"clientConfig": config}}});
         let crd = json!({"kind": "CustomResourceDefinition", "metadata": {}, "spec": conversion});
-        for object in [json!({"kind": "MutatingWebhookConfiguration", "metadata": {}, "webhooks": hooks}), api.clone(), crd.clone()] {
+        for object in [
+            json!({"kind": "MutatingWebhookConfiguration", "metadata": {}, "webhooks": hooks}),
+            api.clone(),
+            crd.clone(),
+        ] {
             assert!(is_marked(&silenced(&object)));
             assert_eq!(restored(silenced(&object)), object);
         }

@@ -5,9 +5,9 @@
 
 use crate::Time;
 use crate::condition::{self, Condition};
+use crate::ending::Ending;
 use crate::keys::condition::{APPLIED, DISPATCHING, RELEASED};
 use crate::keys::reason;
-use crate::ending::Ending;
 use crate::work::{ManifestStatus, ResourceHealth, WorkStatus};
 
 /// The ordinal of an object that its Work has dropped, and that is not removed yet.

@@ -35,7 +35,8 @@ impl PodSpec {
     pub fn requests(self) -> ResourceList {
         let (mut total, mut while_starting) = (ResourceList::new(), ResourceList::new());
         for container in self.init_containers.into_iter().flatten() {
-            let (is_sidecar, mut with_sidecars) = (container.restart_policy.as_deref() == Some("Always"), total.clone());
+            let (is_sidecar, mut with_sidecars) =
+                (container.restart_policy.as_deref() == Some("Always"), total.clone());
             add(&mut with_sidecars, container.requests());
             raise(&mut while_starting, with_sidecars.clone());
             if is_sidecar {

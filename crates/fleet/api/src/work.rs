@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::ending::{Ending, Sign};
 use crate::condition::Condition;
+use crate::ending::{Ending, Sign};
 use crate::keys::label;
 use crate::object;
 use crate::{is_default, kinds, names};

@@ -14,9 +14,9 @@ use axum::body::Body;
 use axum::response::Response;
 use navarch_api::keys::label;
 use navarch_api::members_only;
-use navarch_membership::services;
 use navarch_api::refusals::Refusal;
 use navarch_api::validate::Fault;
+use navarch_membership::services;
 use navarch_planner::Skips;
 use navarch_planner::brake::Edit;
 use navarch_runtime::Client;
@@ -70,7 +70,10 @@ impl Admission {
                     members_only::restore(&mut object);
                     if members_only::is_marked(&request.object) {
                         let stand_in = services::stand_in(&self.hub).await;
-                        members_only::silence(&mut object, &stand_in.map_err(|it| Failure::unavailable(format!("{it:#}")))?);
+                        members_only::silence(
+                            &mut object,
+                            &stand_in.map_err(|it| Failure::unavailable(format!("{it:#}")))?,
+                        );
                     }
                     Answer::complete(&request, &object)
                 }

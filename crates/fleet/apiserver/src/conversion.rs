@@ -46,7 +46,8 @@ type Conversion = fn(&mut Map<String, Value>, &str) -> anyhow::Result<()>;
 
 pub async fn review(body: Body, conversion: Conversion) -> Result<Response, Failure> {
     let Review { request } = serving::read_json(body, BODY_LIMIT).await?;
-    let converted = request.objects.into_iter().map(|object| convert(&object, &request.desired_api_version, conversion));
+    let converted =
+        request.objects.into_iter().map(|object| convert(&object, &request.desired_api_version, conversion));
     let (result, converted_objects) = match converted.collect() {
         Ok(objects) => (json!({"status": "Success"}), objects),
         Err(error) => (json!({"status": "Failure", "message": format!("{error}")}), Vec::new()),

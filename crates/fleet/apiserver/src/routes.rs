@@ -67,9 +67,9 @@ impl Routes {
         let path = request.uri().path().to_owned();
         let response = match Route::of(&path)? {
             Route::Resources => reply(describe::resources()),
-            Route::Nothing { group_version } => {
-                reply(json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": group_version, "resources": []}))
-            }
+            Route::Nothing { group_version } => reply(
+                json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": group_version, "resources": []}),
+            ),
             Route::OpenApiV2 => reply(describe::openapi_v2()),
             Route::OpenApiV3Index => reply(describe::openapi_v3_index()),
             Route::OpenApiV3 => reply(describe::openapi_v3()),

@@ -101,7 +101,12 @@ impl Kinds {
         self.index.read().skips().api(&gvk).is_none().then_some(served)
     }
 
-    fn stop_outdated<'a>(&self, discovery: &Discovery, wanted: &BTreeSet<GroupKind>, to_read: impl Fn(&GroupKind) -> Option<&'a Served>) {
+    fn stop_outdated<'a>(
+        &self,
+        discovery: &Discovery,
+        wanted: &BTreeSet<GroupKind>,
+        to_read: impl Fn(&GroupKind) -> Option<&'a Served>,
+    ) {
         let is_outdated = |kind: &GroupKind, watch: &mut Watch| {
             let is_silent = discovery.unavailable.contains(&watch.served.resource.api_version());
             let is_chosen = to_read(kind) == Some(&watch.served);

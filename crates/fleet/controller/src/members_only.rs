@@ -58,9 +58,14 @@ async fn reconcile(hub: Client, key: Key) -> anyhow::Result<Next> {
             let is_marked = members_only::is_marked(&wanted);
             wanted = live;
             wanted["metadata"]["labels"][LABEL] = is_marked.then_some("true").into();
-            wanted["metadata"]["labels"].as_object_mut().into_iter().for_each(|it| it.retain(|_, value| !value.is_null()));
+            wanted["metadata"]["labels"]
+                .as_object_mut()
+                .into_iter()
+                .for_each(|it| it.retain(|_, value| !value.is_null()));
         }
-        hub.replace::<IgnoredAny>(&resource.path(&key), &wanted).await.context("cannot keep it from acting on the hub")?;
+        hub.replace::<IgnoredAny>(&resource.path(&key), &wanted)
+            .await
+            .context("cannot keep it from acting on the hub")?;
     }
     Ok(Next::After(RECHECK))
 }

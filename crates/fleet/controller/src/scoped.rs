@@ -30,10 +30,6 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Scoped<T> {
     pub fn get(&self, key: &Key) -> Option<Arc<T>> {
         self.cache(key).get(key)
     }
-
-    pub fn values(&self) -> Vec<Arc<T>> {
-        [self.namespaced.values(), self.global.values()].concat()
-    }
 }
 
 /// A cache of whole objects, less their `managedFields`.

@@ -86,7 +86,9 @@ fn applied(report: &AggregatedStatusItem) -> (DeliveryState, String) {
     match report.health {
         Some(ResourceHealth::Healthy) => (DeliveryState::Healthy, ready.unwrap_or_default()),
         Some(ResourceHealth::Unhealthy) => match Update::of(report.status.as_ref()).filter(|update| update.serving) {
-            Some(Update { stuck: true, .. }) => (DeliveryState::Stuck, "its update is stuck, and the old pods serve".into()),
+            Some(Update { stuck: true, .. }) => {
+                (DeliveryState::Stuck, "its update is stuck, and the old pods serve".into())
+            }
             Some(_) => (DeliveryState::Updating, ready.unwrap_or("its pods are being replaced".into())),
             None => (DeliveryState::Unhealthy, ready.unwrap_or("applied, but not healthy".into())),
         },

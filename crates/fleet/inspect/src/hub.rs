@@ -10,8 +10,8 @@ use navarch_api::ObjectRef;
 use navarch_api::binding::Binding;
 use navarch_api::kinds::{self, Kind};
 use navarch_api::policy::Policy;
-use navarch_planner::{VersionsInUse, Skips, Template};
-use navarch_runtime::{Served, Client, Discovery, Key, Resource, Scope};
+use navarch_planner::{Skips, Template, VersionsInUse};
+use navarch_runtime::{Client, Discovery, Key, Resource, Scope, Served};
 use serde_json::Value;
 
 use crate::Error;

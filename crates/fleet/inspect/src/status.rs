@@ -232,8 +232,10 @@ fn scheduling_failure(binding: &Binding) -> Option<&str> {
 fn workload_troubles(binding: &Binding, workload: &WorkloadStatus) -> Vec<Trouble> {
     let mut clusters = BTreeMap::<String, Vec<String>>::new();
     clusters.extend(scheduling_failure(binding).map(|why| (format!("not scheduled: {why}"), vec![])));
-    for delivery in
-        workload.delivery.iter().filter(|it| matches!(it.state, DeliveryState::Failed | DeliveryState::Unhealthy | DeliveryState::Stuck))
+    for delivery in workload
+        .delivery
+        .iter()
+        .filter(|it| matches!(it.state, DeliveryState::Failed | DeliveryState::Unhealthy | DeliveryState::Stuck))
     {
         clusters.entry(delivery.message.clone()).or_default().push(delivery.cluster.clone());
     }

@@ -35,7 +35,8 @@ fn was_autoscaled(desired: &Value, observed: &Value) -> bool {
         Some(last) => last == format!("v1:{}", desired["spec"]["replicas"]),
         None => annotations[0][TEMPLATE_GENERATION] == annotations[1][TEMPLATE_GENERATION],
     };
-    let is_autoscaler = |entry: &Value| entry["subresource"] == "scale" && !json::text(entry, "/manager").starts_with("kubectl");
+    let is_autoscaler =
+        |entry: &Value| entry["subresource"] == "scale" && !json::text(entry, "/manager").starts_with("kubectl");
     desired["metadata"]["labels"][RETAIN_REPLICAS] != "false"
         && asks_the_same
         && json::list(observed, "/metadata/managedFields").iter().any(is_autoscaler)

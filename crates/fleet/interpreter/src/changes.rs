@@ -32,7 +32,8 @@ impl Changes {
 
     pub fn covers(&self, gvk: &Gvk) -> bool {
         let is_hooked = |operation| self.hooks.iter().any(|hook| hook.covers(gvk, operation));
-        self.kinds.iter().any(|it| (&it.group, &it.kind) == (&gvk.group, &gvk.kind)) || Operation::ALL.into_iter().any(is_hooked)
+        self.kinds.iter().any(|it| (&it.group, &it.kind) == (&gvk.group, &gvk.kind))
+            || Operation::ALL.into_iter().any(is_hooked)
     }
 }
 

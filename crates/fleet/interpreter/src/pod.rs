@@ -1,8 +1,8 @@
 //! What a pod needs: room on a node, and other objects. Both functions take a pod's `spec`.
 
-use navarch_api::pod_requests::PodSpec;
 use navarch_api::binding::{NodeClaim, ReplicaRequirements};
 use navarch_api::config::DependentObjectReference as Dependency;
+use navarch_api::pod_requests::PodSpec;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -80,9 +80,11 @@ pub(crate) fn named(kind: &str, namespace: &str, name: &str) -> Option<Dependenc
 }
 
 fn read<T: DeserializeOwned + Default>(value: &Value, path: &str) -> Result<T, Cause> {
-    let malformed = |error| Cause::Malformed(match path {
-        "" => format!("resources in the pod template: {error}"),
-        path => format!("{} in the pod template: {error}", json::dotted(path)),
-    });
+    let malformed = |error| {
+        Cause::Malformed(match path {
+            "" => format!("resources in the pod template: {error}"),
+            path => format!("{} in the pod template: {error}", json::dotted(path)),
+        })
+    };
     json::get(value, path).map_or_else(|| Ok(T::default()), |found| T::deserialize(found).map_err(malformed))
 }

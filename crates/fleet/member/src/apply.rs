@@ -240,7 +240,8 @@ impl Member {
     /// `desired` with the marks by which a later pass knows the `manifest` that it was made from.
     fn signed(&self, mut desired: Value, manifest: &Value, delivery: &Delivery, copy: &Delivered) -> Value {
         let Some(Value::Object(annotations)) = desired.pointer_mut("/metadata/annotations") else { return desired };
-        let mut mark = |key: &str, value: Option<String>| annotations.extend(value.map(|it| (key.to_owned(), it.into())));
+        let mut mark =
+            |key: &str, value: Option<String>| annotations.extend(value.map(|it| (key.to_owned(), it.into())));
         if let (Some(hub), Some(id)) = (&self.context.hub, &delivery.id) {
             mark(annotation::DELIVERED_BY, Some(delivered_by(hub, id)));
             mark(annotation::MANIFEST_DIGEST, Some(copy.manifest_digest()));

@@ -39,7 +39,13 @@ fn fixed_part(manifest: &Value) -> Option<Value> {
     if let Value::Object(fields) = &mut part {
         fields.retain(|field, _| !mutable.contains(&field.as_str()) && field != "tolerations");
         for containers in fields.iter_mut().filter(|(field, _)| CONTAINERS.contains(&field.as_str())) {
-            containers.1.as_array_mut().into_iter().flatten().filter_map(Value::as_object_mut).for_each(|it| drop(it.remove("image")));
+            containers
+                .1
+                .as_array_mut()
+                .into_iter()
+                .flatten()
+                .filter_map(Value::as_object_mut)
+                .for_each(|it| drop(it.remove("image")));
         }
     }
     Some(part)
@@ -81,7 +87,10 @@ fn edit_pod(theirs: &mut Value, ours: &Value) {
     }
     let mut tolerations = theirs["tolerations"].as_array().cloned().unwrap_or_default();
     for own in items("tolerations") {
-        match tolerations.iter_mut().find(|it| ["key", "operator", "value", "effect"].iter().all(|at| it[at] == own[at])) {
+        match tolerations
+            .iter_mut()
+            .find(|it| ["key", "operator", "value", "effect"].iter().all(|at| it[at] == own[at]))
+        {
             Some(same) => same.clone_from(own),
             None => tolerations.push(own.clone()),
         }

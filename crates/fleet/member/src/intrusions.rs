@@ -57,7 +57,8 @@ fn take(fields: &mut Map<String, Value>, place: &[&str]) -> Map<String, Value> {
     let Some((first, rest)) = place.split_first() else { return std::mem::take(fields) };
     let mut taken = Map::new();
     fields.retain(|key, inner| {
-        let onward = if key.starts_with("k:") { Some(place) } else { (key.strip_prefix("f:") == Some(first)).then_some(rest) };
+        let onward =
+            if key.starts_with("k:") { Some(place) } else { (key.strip_prefix("f:") == Some(first)).then_some(rest) };
         let Some((onward, inner)) = onward.zip(inner.as_object_mut()) else { return true };
         let part = take(inner, onward);
         let is_taken = onward.is_empty() || !part.is_empty();
@@ -80,7 +81,8 @@ mod tests {
             json!([ours, {"manager": "kubectl", "operation": "Update", "fieldsV1": containers(theirs)}])
         };
         let before = managers(json!({"f:image": {}}), json!({"f:env": env("f:value"), "f:args": {}}));
-        let refusal = r#"Pod "a" is invalid: spec.containers[0].env[0].valueFrom: Invalid value: "": may not be, if so"#;
+        let refusal =
+            r#"Pod "a" is invalid: spec.containers[0].env[0].valueFrom: Invalid value: "": may not be, if so"#;
         let after = managers(json!({"f:image": {}, "f:env": env("f:value")}), json!({"f:args": {}}));
         assert_eq!(without_intrusions(before, refusal), Some(after.clone()));
         assert_eq!(without_intrusions(after, refusal), None);

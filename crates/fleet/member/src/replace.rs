@@ -12,7 +12,9 @@ use serde_json::{Map, Value};
 pub fn is_needed(refusal: &Error) -> bool {
     let message = refusal.to_string();
     // Any other write would drop an unknown field without a word.
-    refusal.code().is_some() && message.contains("duplicate entries for key") && !message.contains("not declared in schema")
+    refusal.code().is_some()
+        && message.contains("duplicate entries for key")
+        && !message.contains("not declared in schema")
 }
 
 /// Removes exact repeats, and each variable that a later one of its name replaces before anything refers to it.
@@ -33,7 +35,8 @@ pub fn remove_shadowed(value: &mut Value) {
                 _ => false,
             }
         };
-        let mut stays = Vec::from_iter((0..items.len()).map(|at| !is_shadowed(&items[at], &items[at + 1..]))).into_iter();
+        let mut stays =
+            Vec::from_iter((0..items.len()).map(|at| !is_shadowed(&items[at], &items[at + 1..]))).into_iter();
         items.retain(|_| stays.next().unwrap_or(true));
     }
 }

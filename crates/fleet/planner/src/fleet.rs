@@ -77,7 +77,8 @@ impl Member {
         let custom = group.filter(|group| group.contains('.'));
         let is_it = |served: &str| custom.map_or(served == api_version, |group| served.starts_with(group));
         let api = |index: &usize| &self.cluster.status.api_enablements[*index];
-        let first = self.apis.partition_point(|index| api(index).group_version.as_str() < custom.unwrap_or(api_version));
+        let first =
+            self.apis.partition_point(|index| api(index).group_version.as_str() < custom.unwrap_or(api_version));
         let versions = self.apis[first..].iter().map(api).take_while(|api| is_it(&api.group_version));
         versions.flat_map(|api| &api.resources).any(|resource| resource.kind == kind)
     }

@@ -39,11 +39,13 @@ impl HubValues {
             _ => return Self::default(),
         };
         // Admission and allocation come after a write's fields are recorded, so no manager has what they chose.
-        let is_unowned = |field: &&&str| managers.iter().all(|it| it["fieldsV1"]["f:spec"][format!("f:{field}")].is_null());
-        let chosen = chosen.iter().filter(is_unowned).map(|field| (format!("/spec/{field}"), template["spec"][field].clone()));
-        let defaults = defaults.into_iter().filter(|(path, default)| {
-            template.pointer(path) == Some(default) && !is_written(template, managers, path)
-        });
+        let is_unowned =
+            |field: &&&str| managers.iter().all(|it| it["fieldsV1"]["f:spec"][format!("f:{field}")].is_null());
+        let chosen =
+            chosen.iter().filter(is_unowned).map(|field| (format!("/spec/{field}"), template["spec"][field].clone()));
+        let defaults = defaults
+            .into_iter()
+            .filter(|(path, default)| template.pointer(path) == Some(default) && !is_written(template, managers, path));
         Self(chosen.filter(|(_, value)| !value.is_null()).chain(defaults).collect())
     }
 
@@ -149,9 +151,11 @@ mod tests {
 
     #[test]
     fn the_defaults_of_a_type_go_with_it() {
-        let (rolling, recreate) = (json!({"strategy": {"rollingUpdate": {}}}), json!({"strategy": {"type": "Recreate"}}));
+        let (rolling, recreate) =
+            (json!({"strategy": {"rollingUpdate": {}}}), json!({"strategy": {"type": "Recreate"}}));
         check("apps/v1/Deployment", json!({}), rolling, recreate.clone(), recreate);
-        let balanced = json!({"type": "LoadBalancer", "externalTrafficPolicy": "Cluster", "allocateLoadBalancerNodePorts": true});
+        let balanced =
+            json!({"type": "LoadBalancer", "externalTrafficPolicy": "Cluster", "allocateLoadBalancerNodePorts": true});
         check("v1/Service", json!({}), balanced, json!({"type": "ClusterIP"}), json!({"type": "ClusterIP"}));
     }
 }

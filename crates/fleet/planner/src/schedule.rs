@@ -170,7 +170,15 @@ impl Schedule {
             clusters.retain(|target| request.fleet.get(&target.name).is_some_and(|it| !it.is_terminating()));
         }
         let affinity_name = request.binding.status.scheduler_observed_affinity_name.clone();
-        Self { outcome, clusters, affinity_name, passed_over: vec![], applied_placement: None, completions: None, at: request.now.into() }
+        Self {
+            outcome,
+            clusters,
+            affinity_name,
+            passed_over: vec![],
+            applied_placement: None,
+            completions: None,
+            at: request.now.into(),
+        }
     }
 
     /// Its copies stay for their logs, except in a cluster that is being drained.

@@ -43,7 +43,13 @@ pub struct WantedWork {
 impl WantedWork {
     /// `existing` with everything wanted in place, and other people's metadata kept. It also keeps its manifest, if
     /// that differs by no more than `tolerance` and `hub_values` from what `template` gives.
-    pub fn over(self, existing: Option<&Arc<StoredWork>>, template: &Value, tolerance: Tolerance, hub_values: Option<&HubValues>) -> Manifest {
+    pub fn over(
+        self,
+        existing: Option<&Arc<StoredWork>>,
+        template: &Value,
+        tolerance: Tolerance,
+        hub_values: Option<&HubValues>,
+    ) -> Manifest {
         let Self { key, id, labels, annotations, owner, mut manifest, terms } = self;
         let before = existing.map(|work| work.full());
         if let Some([stored]) = before.as_ref().map(|work| work.spec.workload.manifests.as_slice())

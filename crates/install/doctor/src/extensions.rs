@@ -17,7 +17,8 @@ pub async fn all(hub: &Client) -> Vec<Finding> {
 
 async fn obstacles(hub: &Client) -> Result<Vec<Finding>, Error> {
     let mut findings = Vec::new();
-    for resource in [Resource::VALIDATING_WEBHOOKS, Resource::MUTATING_WEBHOOKS, Resource::API_SERVICES, Resource::CRDS] {
+    for resource in [Resource::VALIDATING_WEBHOOKS, Resource::MUTATING_WEBHOOKS, Resource::API_SERVICES, Resource::CRDS]
+    {
         for mut object in hub.list::<Value>(&resource, &Scope::all()).await? {
             let name = Key::of(&object).name;
             if members_only::is_marked(&object) || name == navarch_hub::hub::API_SERVICE {
@@ -33,11 +34,14 @@ async fn obstacles(hub: &Client) -> Result<Vec<Finding>, Error> {
             let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
             if let Some(down) = conditions.find(|it| it["type"] == "Available" && it["status"] == "False") {
                 let why = down["message"].as_str().unwrap_or_default();
-                findings.push(Check::Extensions.failed(format!("{kind} {name} keeps namespaces from being deleted: {why}"), fix));
+                findings.push(
+                    Check::Extensions.failed(format!("{kind} {name} keeps namespaces from being deleted: {why}"), fix),
+                );
             } else if let Some(service) = services::unreachable(hub, members_only::services(&object)).await? {
                 let message = format!("{kind} {name} calls Service {service}, which leads nowhere on the hub");
                 findings.push(match is_crd {
-                    true => Check::Extensions.warning(message, "write and select its objects only at the version that it stores"),
+                    true => Check::Extensions
+                        .warning(message, "write and select its objects only at the version that it stores"),
                     false => Check::Extensions.failed(message, fix),
                 });
             }

@@ -51,7 +51,12 @@ pub async fn examine(hub: &Client, own_certificate: Option<&str>, now: Timestamp
         members::all(hub, now)
     );
     findings.extend(
-        [cluster_api, webhooks, leader, watches].into_iter().chain(certificates).chain(extensions).chain(policies).chain(members),
+        [cluster_api, webhooks, leader, watches]
+            .into_iter()
+            .chain(certificates)
+            .chain(extensions)
+            .chain(policies)
+            .chain(members),
     );
     findings
 }

@@ -44,5 +44,6 @@ fn unserved(discovery: &Discovery, selector: &ResourceSelector, namespace: Optio
         let unknown = discovery.unavailable.contains(&selector.api_version);
         return (!unknown).then(|| format!("the hub does not serve {gvk}; check the spelling, or install its CRD"));
     };
-    (namespace.is_some() && !preferred.namespaced).then(|| format!("{} is cluster-scoped; use a cluster-scoped policy", gvk.kind))
+    (namespace.is_some() && !preferred.namespaced)
+        .then(|| format!("{} is cluster-scoped; use a cluster-scoped policy", gvk.kind))
 }

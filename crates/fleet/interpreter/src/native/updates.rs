@@ -29,7 +29,8 @@ pub(crate) fn update(observed: &Value) -> Option<Update> {
         "Deployment" => {
             let mut status = observed["status"].clone();
             json::set(&mut status, "/specReplicas", int(observed, "/spec/replicas")).ok()?;
-            let stuck = is_current(observed) && (deadline_exceeded(&status) || json::is_true(&status, "ReplicaFailure"));
+            let stuck =
+                is_current(observed) && (deadline_exceeded(&status) || json::is_true(&status, "ReplicaFailure"));
             let is_under_way = !is_current(observed) || int(&status, "/replicas") > int(&status, "/updatedReplicas");
             (is_under_way || stuck).then(|| Update { serving: is_under_way && is_available(&status), stuck })
         }
@@ -60,11 +61,15 @@ impl Pods {
     }
 
     fn of_daemon_set(observed: &Value) -> Self {
-        Self::of(observed, ["/status/desiredNumberScheduled", "/status/updatedNumberScheduled", "/status/numberAvailable"])
+        Self::of(
+            observed,
+            ["/status/desiredNumberScheduled", "/status/updatedNumberScheduled", "/status/numberAvailable"],
+        )
     }
 
     fn of(observed: &Value, paths: [&str; 3]) -> Self {
-        let ([wanted, updated, available], strategy) = (paths.map(|it| int(observed, it)), &observed["spec"]["updateStrategy"]);
+        let ([wanted, updated, available], strategy) =
+            (paths.map(|it| int(observed, it)), &observed["spec"]["updateStrategy"]);
         let held_back = if strategy["type"] == "OnDelete" { wanted } else { int(strategy, "/rollingUpdate/partition") };
         Self { wanted, to_update: wanted.saturating_sub(held_back), updated, available }
     }
@@ -124,7 +129,9 @@ mod tests {
     #[test]
     fn pods_that_a_strategy_holds_back_are_no_fault() {
         let set = |strategy: &str, counts: &str| {
-            format!("spec: {{replicas: 4, updateStrategy: {{{strategy}}}}}, status: {{currentRevision: a, updateRevision: b, {counts}}}")
+            format!(
+                "spec: {{replicas: 4, updateStrategy: {{{strategy}}}}}, status: {{currentRevision: a, updateRevision: b, {counts}}}"
+            )
         };
         let partition = "rollingUpdate: {partition: 3}";
         check("StatefulSet", &set("type: OnDelete", "availableReplicas: 4"), "healthy");
@@ -133,7 +140,9 @@ mod tests {
         check("StatefulSet", &set(partition, "availableReplicas: 3, updatedReplicas: 1"), "updating, serving");
         check("StatefulSet", &set("", "availableReplicas: 2, updatedReplicas: 1"), "updating, failing");
         let daemons = |strategy: &str, available: u8| {
-            format!("spec: {{updateStrategy: {{{strategy}}}}}, status: {{desiredNumberScheduled: 10, numberAvailable: {available}}}")
+            format!(
+                "spec: {{updateStrategy: {{{strategy}}}}}, status: {{desiredNumberScheduled: 10, numberAvailable: {available}}}"
+            )
         };
         check("DaemonSet", &daemons("type: OnDelete", 10), "healthy");
         check("DaemonSet", &daemons("rollingUpdate: {maxUnavailable: 25%}", 7), "updating, serving");

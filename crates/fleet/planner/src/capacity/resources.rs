@@ -71,11 +71,6 @@ impl Resources {
         self.iter().map(|(name, amount)| (name, amount.saturating_mul(factor))).collect()
     }
 
-    /// Raises each amount to at least the other's.
-    pub(super) fn cover(&mut self, other: &Self) {
-        self.combine(other, i64::max);
-    }
-
     /// How many times `request` fits in what `taken` leaves, and the resource that runs out first.
     pub(super) fn fits<'a>(&self, request: &'a Self, taken: Option<&Self>) -> (i64, &'a str) {
         static NOTHING: Resources = Resources { pods: 0, cpu: 0, memory: 0, others: BTreeMap::new() };

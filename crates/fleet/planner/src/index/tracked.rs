@@ -130,5 +130,8 @@ impl TrackedWork {
 fn is_urgent(stored: &Observation, observed: &Observation) -> bool {
     let contradicts = stored.outcome.is_some()
         && (stored.outcome != observed.outcome || stored.is_healthy() != observed.is_healthy());
-    contradicts || stored.ending() != observed.ending() || observed.has_dropped_objects() || matches!(observed.outcome, Some(Outcome::Failed { .. }))
+    contradicts
+        || stored.ending() != observed.ending()
+        || observed.has_dropped_objects()
+        || matches!(observed.outcome, Some(Outcome::Failed { .. }))
 }

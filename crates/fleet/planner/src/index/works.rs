@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use navarch_api::ending::Sign;
 use navarch_api::binding::Binding;
+use navarch_api::ending::Sign;
 use navarch_api::observation::Observation;
 use navarch_api::{Key, names};
 
@@ -193,7 +193,10 @@ impl Index {
         self.dirty.push(Dirty::Status(binding.key()));
         let is_newly_applied = after == WorkState::Applied && after != before;
         let is_renaming = || self.works_of_in(&binding.key(), work.cluster()).nth(1).is_some();
-        if follows_health(&binding) || is_ending_news || (self.awaits_member(&binding.key()) && (is_newly_applied || is_renaming())) {
+        if follows_health(&binding)
+            || is_ending_news
+            || (self.awaits_member(&binding.key()) && (is_newly_applied || is_renaming()))
+        {
             self.mark_template(binding.template(), Urgency::Recheck);
         }
         if is_newly_answered {

@@ -52,7 +52,8 @@ pub fn note_shares(snapshot: &Snapshot, binding: &mut Binding) {
 }
 
 fn fix_completions(snapshot: &Snapshot, binding: &mut Binding, divide: impl FnOnce(i32) -> Completions) {
-    let is_open = is_job(&binding.spec) && Share::of(&binding.spec) != Share::Whole && Completions::of(binding).is_none();
+    let is_open =
+        is_job(&binding.spec) && Share::of(&binding.spec) != Share::Whole && Completions::of(binding).is_none();
     if is_open && let Some(total) = snapshot.document().value["spec"]["completions"].as_i64() {
         divide(total.try_into().unwrap_or_default()).store(binding);
     }

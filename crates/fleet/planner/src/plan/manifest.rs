@@ -201,7 +201,8 @@ impl<'a> Renderer<'a> {
         let terms = Terms::for_cluster(binding, cluster);
         let wanted = WantedWork { key, id, labels, annotations, owner: None, manifest, terms };
         // A copy that the member has refused gains nothing from being spared a write.
-        let hub_values = Some(&self.snapshot.template().hub_values).filter(|_| existing.is_some_and(|it| !it.is_refused()));
+        let hub_values =
+            Some(&self.snapshot.template().hub_values).filter(|_| existing.is_some_and(|it| !it.is_refused()));
         wanted.over(existing.map(|tracked| &tracked.work), template, self.tolerance, hub_values)
     }
 

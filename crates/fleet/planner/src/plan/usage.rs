@@ -76,7 +76,8 @@ impl<'a> Meter<'a> {
         if spec.suspends(cluster.name()) || !given.is_ok_and(|source| source.older.is_none()) {
             self.may_lag.set(true);
         }
-        let rendered = self.answered(render_for(self.snapshot, spec, Share::of(spec), cluster, share, &self.staging.latest()))?;
+        let rendered =
+            self.answered(render_for(self.snapshot, spec, Share::of(spec), cluster, share, &self.staging.latest()))?;
         let rendered = rendered.inspect_err(|_| self.may_lag.set(true)).ok()?;
         Some(self.requests(rendered.manifest, cluster))
     }

@@ -7,8 +7,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use navarch_api::binding::{Binding, TargetCluster};
-use navarch_api::{Digest, condition};
 use navarch_api::keys::condition::SCHEDULED;
+use navarch_api::{Digest, condition};
 use serde::{Deserialize, Serialize};
 
 use super::workload::{Candidate, Strategy, Term, Workload};
@@ -72,7 +72,8 @@ impl Completions {
             // A cluster may wait for its turn with no replicas, or stay on with what it has done.
             let is_idle = |it: &Trigger| matches!(it, Trigger::ReplicasChanged | Trigger::ClusterLost { .. });
             let (clusters, trigger) = (moved.parallelism(workload), trigger::find(workload));
-            let placed = Schedule::placed(workload, &term, clusters, trigger.clone().unwrap_or(Trigger::ReplicasChanged));
+            let placed =
+                Schedule::placed(workload, &term, clusters, trigger.clone().unwrap_or(Trigger::ReplicasChanged));
             let is_scheduled = condition::is_true(&request.binding.status.conditions, SCHEDULED);
             return match is_scheduled && trigger.as_ref().is_none_or(is_idle) && !placed.moves(request.binding) {
                 true => Schedule::keeping(request, Outcome::Unchanged),
@@ -118,13 +119,15 @@ impl Completions {
             let cluster = workload.request.fleet.get(name).filter(|cluster| !cluster.is_terminating());
             held(name).is_some() && !is_evicted && cluster.is_some_and(|it| workload.request.allowed.keeps(it))
         };
-        let names = Vec::from_iter(self.shares.keys().map(String::as_str).filter(|it| self.is_open(it) || may_stay(it)));
+        let names =
+            Vec::from_iter(self.shares.keys().map(String::as_str).filter(|it| self.is_open(it) || may_stay(it)));
         let is_waiting = names.iter().any(|name| self.is_open(name) && held(name).unwrap_or_default() == 0);
         let is_wasted = is_waiting && names.iter().any(|name| !self.is_open(name) && held(name) > Some(0));
         let mut replicas = Vec::from_iter(names.iter().map(|name| held(name).unwrap_or_default()));
         if is_wasted || replicas.iter().sum::<i32>() != workload.whole() {
             let is_all_done = names.iter().all(|name| !self.is_open(name));
-            let weight = |name: &str| self.share_of(name).filter(|_| is_all_done || self.is_open(name)).unwrap_or_default();
+            let weight =
+                |name: &str| self.share_of(name).filter(|_| is_all_done || self.is_open(name)).unwrap_or_default();
             let parties = Vec::from_iter(names.iter().map(|name| (*name, weight(name).into())));
             replicas = webster::divide(workload.whole(), &parties, &workload.spec.resource.uid);
         }

@@ -117,7 +117,8 @@ fn on_authors(options: &HubOptions) -> ValidatingWebhook {
 
 /// navarch's own writes pass through this one too.
 fn on_members_only(options: &HubOptions) -> ValidatingWebhook {
-    let rules = [Resource::CRDS, Resource::API_SERVICES].map(|it| rule(&["CREATE", "UPDATE"], &it.group, "v1", &[&it.plural]));
+    let rules =
+        [Resource::CRDS, Resource::API_SERVICES].map(|it| rule(&["CREATE", "UPDATE"], &it.group, "v1", &[&it.plural]));
     ValidatingWebhook {
         object_selector: Some(selector(string_map(&[(navarch_api::members_only::LABEL, "true")]))),
         match_conditions: None,

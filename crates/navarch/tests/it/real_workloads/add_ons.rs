@@ -48,7 +48,8 @@ fn what_configures_an_api_server_reaches_the_members_and_leaves_the_hub_working(
     fleet.up(&["--members=2", "--no-nodes"]).ok();
     let (hub, doomed) = (fleet.hub(), fleet.namespace("doomed"));
     let apply = |api: &Api, flags: &[&str]| run(api.kubectl_command().args(["apply", "-f-"]).args(flags), ADD_ON).ok();
-    let ingress = || hub.kubectl(&["create", "ingress", "web", "--rule=web.example.com/=web:80", "--dry-run=server"]).result();
+    let ingress =
+        || hub.kubectl(&["create", "ingress", "web", "--rule=web.example.com/=web:80", "--dry-run=server"]).result();
     apply(&hub, &["--server-side"]);
     apply(&fleet.member(2), &["--server-side"]);
     eventually("doctor to find all three", || {
@@ -64,10 +65,13 @@ fn what_configures_an_api_server_reaches_the_members_and_leaves_the_hub_working(
     for again in [None, Some("--server-side"), Some("--server-side=false")] {
         again.map(|flag| apply(&hub, &[flag]));
         eventually("the hub to take an Ingress", ingress);
-        eventually("the hub to convert", || hub.try_apply("{apiVersion: example.com/v2, kind: Peer, metadata: {name: a}}"));
+        eventually("the hub to convert", || {
+            hub.try_apply("{apiVersion: example.com/v2, kind: Peer, metadata: {name: a}}")
+        });
         eventually("the hub's discovery", || hub.kubectl(&["api-resources"]).result());
         for (_, kind, name) in KINDS {
-            let content = |it: &Value| json!([it["spec"], it["webhooks"], it["metadata"]["labels"]["navarch.io/members-only"]]);
+            let content =
+                |it: &Value| json!([it["spec"], it["webhooks"], it["metadata"]["labels"]["navarch.io/members-only"]]);
             let direct = content(&fleet.member(2).get(kind, name).unwrap());
             fleet.member(1).wait_for(kind, name, |copy| content(copy) == direct);
         }
@@ -84,13 +88,21 @@ fn a_new_version_changes_nothing_and_each_member_gets_one_that_it_serves() {
     let (group, kind) = (format!("{}.example.com", test.name), format!("widgets.{}.example.com", test.name));
     let define = |api: &Api, versions: &[&str]| {
         let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-        let version = |name: &&str| json!({"name": name, "served": true, "storage": *name == versions[0], "schema": schema});
-        let (names, versions) = (json!({"kind": "Widget", "plural": "widgets"}), Value::from_iter(versions.iter().map(version)));
+        let version =
+            |name: &&str| json!({"name": name, "served": true, "storage": *name == versions[0], "schema": schema});
+        let (names, versions) =
+            (json!({"kind": "Widget", "plural": "widgets"}), Value::from_iter(versions.iter().map(version)));
         let spec = json!({"group": group, "scope": "Namespaced", "names": names, "versions": versions});
         api.apply(&json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": kind}, "spec": spec}).to_string());
     };
-    let widget = |colour: &str| test.hub.apply(&format!("{{apiVersion: {group}/v1, kind: Widget, metadata: {{name: w}}, spec: {{size: 1, colour: {colour}}}}}"));
-    let wait = |member: usize, colour: &str| test.member(member).wait_for(&kind, "w", |it| it["spec"] == json!({"size": 9, "colour": colour}));
+    let widget = |colour: &str| {
+        test.hub.apply(&format!(
+            "{{apiVersion: {group}/v1, kind: Widget, metadata: {{name: w}}, spec: {{size: 1, colour: {colour}}}}}"
+        ))
+    };
+    let wait = |member: usize, colour: &str| {
+        test.member(member).wait_for(&kind, "w", |it| it["spec"] == json!({"size": 9, "colour": colour}))
+    };
     define(&test.hub, &["v1"]);
     define(test.member(1), &["v1"]);
     define(test.member(2), &["v2"]);

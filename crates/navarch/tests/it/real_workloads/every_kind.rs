@@ -13,8 +13,20 @@ const OBJECTS: &str = include_str!("every_kind.yaml");
 
 /// Those that a cluster makes for itself, that are never propagated, or that have their own tests.
 const LEFT_OUT: [&str; 14] = [
-    "APIService", "CSINode", "CSIStorageCapacity", "CertificateSigningRequest", "ControllerRevision", "Event", "IPAddress", "Lease",
-    "Namespace", "Node", "ResourceClaim", "ResourceSlice", "ServiceCIDR", "VolumeAttachment",
+    "APIService",
+    "CSINode",
+    "CSIStorageCapacity",
+    "CertificateSigningRequest",
+    "ControllerRevision",
+    "Event",
+    "IPAddress",
+    "Lease",
+    "Namespace",
+    "Node",
+    "ResourceClaim",
+    "ResourceSlice",
+    "ServiceCIDR",
+    "VolumeAttachment",
 ];
 
 fn objects(stage: &str) -> Vec<Value> {
@@ -36,9 +48,12 @@ fn comparable(mut object: Value) -> Value {
     let uid = object["metadata"]["uid"].as_str().unwrap().to_owned();
     let own = ["kubectl.kubernetes.io/last-applied-configuration"];
     let mut metadata = json!({"labels": {}, "annotations": {}, "finalizers": object["metadata"]["finalizers"]});
-    for (part, marks) in [("labels", BOOKKEEPING_LABELS.to_vec()), ("annotations", [&BOOKKEEPING_ANNOTATIONS[..], &own].concat())] {
+    for (part, marks) in
+        [("labels", BOOKKEEPING_LABELS.to_vec()), ("annotations", [&BOOKKEEPING_ANNOTATIONS[..], &own].concat())]
+    {
         let entries = object["metadata"][part].as_object().into_iter().flatten();
-        metadata[part] = entries.filter(|(key, _)| !marks.contains(&key.as_str())).map(|(key, it)| (key, it.clone())).collect();
+        metadata[part] =
+            entries.filter(|(key, _)| !marks.contains(&key.as_str())).map(|(key, it)| (key, it.clone())).collect();
     }
     object["metadata"] = metadata;
     json_patch::merge(&mut object, &json!({"status": null}));
@@ -60,11 +75,13 @@ fn create_edit_drift_and_delete_end_as_a_direct_apply_does() {
     let names = Vec::from_iter(objects("a").iter().map(|it| (text(&it["kind"]), text(&it["metadata"]["name"]))));
     let served = block_on(Discovery::read(&test.hub.client)).unwrap().served;
     let is_built_in = |group: &str| !group.contains('.') || group.ends_with(".k8s.io");
-    let built_in = served.iter().filter(|it| it.watchable && is_built_in(&it.resource.group)).map(|it| &*it.resource.kind);
+    let built_in =
+        served.iter().filter(|it| it.watchable && is_built_in(&it.resource.group)).map(|it| &*it.resource.kind);
     let covered = BTreeSet::from_iter(names.iter().map(|(kind, _)| kind.as_str()).chain(LEFT_OUT));
     assert_eq!(Vec::from_iter(built_in.filter(|kind| !covered.contains(kind))), [] as [&str; 0]);
 
-    let selector = |it: &Value| json!({"apiVersion": it["apiVersion"], "kind": it["kind"], "name": it["metadata"]["name"]});
+    let selector =
+        |it: &Value| json!({"apiVersion": it["apiVersion"], "kind": it["kind"], "name": it["metadata"]["name"]});
     let terms = json!({"resourceSelectors": Value::from_iter(objects("a").iter().map(selector)), "placement": {"clusterAffinity": {"clusterNames": ["member1"]}}});
     test.hub.apply(&any_policy("ClusterPropagationPolicy", "all", "Pod", &terms.to_string()));
     let kubectl = |verb: &[&str], stage: &str| {

@@ -11,7 +11,9 @@ fn job(name: &str, spec: &str) -> String {
 }
 
 fn divided(members: &str) -> String {
-    format!("{{placement: {{clusterAffinity: {{clusterNames: [{members}]}}, replicaScheduling: {{replicaSchedulingType: Divided}}}}}}")
+    format!(
+        "{{placement: {{clusterAffinity: {{clusterNames: [{members}]}}, replicaScheduling: {{replicaSchedulingType: Divided}}}}}}"
+    )
 }
 
 fn complete(member: &Api, name: &str) {
@@ -26,10 +28,14 @@ fn complete(member: &Api, name: &str) {
 #[track_caller]
 fn wait_shares(test: &Namespace, name: &str, expected: &[&str]) {
     let shares = || {
-        let copies = test.members.iter().filter_map(|it| Some((&it.name, it.find("job", name).unwrap()?["spec"].take())));
-        Vec::from_iter(copies.map(|(member, spec)| format!("{member}={}/{}", spec["parallelism"], spec["completions"]))).join(" ")
+        let copies =
+            test.members.iter().filter_map(|it| Some((&it.name, it.find("job", name).unwrap()?["spec"].take())));
+        Vec::from_iter(copies.map(|(member, spec)| format!("{member}={}/{}", spec["parallelism"], spec["completions"])))
+            .join(" ")
     };
-    eventually("the shares", || Some(shares()).filter(|it| expected.contains(&it.as_str())).ok_or_else(|| anyhow::anyhow!(shares())));
+    eventually("the shares", || {
+        Some(shares()).filter(|it| expected.contains(&it.as_str())).ok_or_else(|| anyhow::anyhow!(shares()))
+    });
 }
 
 fn is_complete(job: &Value) -> bool {
@@ -87,7 +93,8 @@ fn what_has_finished_never_runs_again() {
     test.member(1).wait_for("pod", "once", |_| true);
     test.member(1).patch_status("pod", "once", json!({"phase": "Succeeded"}));
     for binding in ["once-job", "once-pod"] {
-        test.hub.wait_for("resourcebinding", binding, |it| it["metadata"]["annotations"]["navarch.io/finished"] == "true");
+        test.hub
+            .wait_for("resourcebinding", binding, |it| it["metadata"]["annotations"]["navarch.io/finished"] == "true");
     }
     let copies = || ["job", "pod"].map(|kind| test.copies(kind, "once").unwrap());
 
@@ -107,6 +114,7 @@ fn what_has_finished_never_runs_again() {
     test.hub.wait_binding("once-job", "FullyApplied", "False", "it has finished");
     test.hub.delete("resourcebinding", "once-job");
     probe("loss", 2);
-    test.hub.wait_for("resourcebinding", "once-job", |it| it["metadata"]["annotations"]["navarch.io/finished"] == "true");
+    test.hub
+        .wait_for("resourcebinding", "once-job", |it| it["metadata"]["annotations"]["navarch.io/finished"] == "true");
     assert_eq!(copies(), ["", ""]);
 }

@@ -12,7 +12,8 @@ fn container(workload: &Value) -> &Value {
 fn drift_that_makes_an_apply_invalid_is_repaired_and_other_additions_stay() {
     let test = shared().namespace("intruded");
     let env = "env: [{name: LEVEL, valueFrom: {configMapKeyRef: {name: settings, key: a, optional: true}}}]";
-    let web = |image: &str| deployment_with("web", 0, &format!("{{containers: [{{name: app, image: '{image}', {env}}}]}}"));
+    let web =
+        |image: &str| deployment_with("web", 0, &format!("{{containers: [{{name: app, image: '{image}', {env}}}]}}"));
     test.hub.apply("{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {ports: [{name: http, port: 80}]}}");
     test.hub.apply(&web("app:1"));
     for kind in ["Service", "Deployment"] {
@@ -21,7 +22,9 @@ fn drift_that_makes_an_apply_invalid_is_repaired_and_other_additions_stay() {
     }
     let member = test.member(1);
     member.patch("service", "web", json!([{"op": "replace", "path": "/spec/ports/0/port", "value": 83}]));
-    member.wait_for("service", "web", |it| it["spec"]["ports"].as_array().unwrap().len() == 1 && it["spec"]["ports"][0]["port"] == 80);
+    member.wait_for("service", "web", |it| {
+        it["spec"]["ports"].as_array().unwrap().len() == 1 && it["spec"]["ports"][0]["port"] == 80
+    });
 
     member.kubectl(&["rollout", "restart", "deployment/web"]).ok();
     member.kubectl(&["set", "env", "deployment/web", "LEVEL=debug"]).ok();
@@ -64,7 +67,10 @@ fn any_autoscalers_count_stands_until_the_hub_asks_for_another() {
     let scale = ["patch", "deployment/web", "--subresource=scale", "--field-manager=k3s", "--type=merge", "-p"];
     test.member(1).kubectl(&[&scale[..], &[r#"{"spec":{"replicas":3}}"#]].concat()).ok();
     test.hub.kubectl(&["set", "image", "deployment/web", "app=app:2"]).ok();
-    assert_eq!(test.member(1).wait_for("deployment", "web", |it| container(it)["image"] == "app:2")["spec"]["replicas"], 3);
+    assert_eq!(
+        test.member(1).wait_for("deployment", "web", |it| container(it)["image"] == "app:2")["spec"]["replicas"],
+        3
+    );
     test.hub.patch("deployment", "web", json!({"spec": {"replicas": 2}}));
     test.wait_placed("deployment", "web", "member1=2");
 }
@@ -73,7 +79,8 @@ fn any_autoscalers_count_stands_until_the_hub_asks_for_another() {
 fn a_stuck_update_is_told_and_not_failed_over_until_it_stops_serving() {
     let fleet = bare();
     let test = fleet.namespace("stuck");
-    let terms = "{propagateDeps: true, failover: {application: {decisionConditions: {tolerationSeconds: 1}}}, placement: {
+    let terms =
+        "{propagateDeps: true, failover: {application: {decisionConditions: {tolerationSeconds: 1}}}, placement: {
         clusterAffinities: [{affinityName: a, clusterNames: [member1]}, {affinityName: b, clusterNames: [member2]}]}}";
     test.hub.apply(&deployment("web", 1));
     test.hub.apply(&policy("web", "Deployment", &only("member1")));
@@ -90,11 +97,15 @@ fn a_stuck_update_is_told_and_not_failed_over_until_it_stops_serving() {
         test.member(1).patch_status("deployment", "web", status);
     };
     report(1);
-    let told = || Ok(fleet.navarch(&["explain", "deploy/web", "-n", &test.name, "-o", "json"]).json()["delivery"][0]["state"].take());
+    let told = || {
+        Ok(fleet.navarch(&["explain", "deploy/web", "-n", &test.name, "-o", "json"]).json()["delivery"][0]["state"]
+            .take())
+    };
     eventually_eq("its state", json!("Stuck"), told);
     test.hub.apply(&policy("web", "Deployment", terms));
     let binding = test.hub.wait_for("resourcebinding", "web-deployment", |it| {
-        it["spec"]["failover"].is_object() && it["status"]["schedulerObservedGeneration"] == it["metadata"]["generation"]
+        it["spec"]["failover"].is_object()
+            && it["status"]["schedulerObservedGeneration"] == it["metadata"]["generation"]
     });
     assert_eq!(binding["status"]["aggregatedStatus"][0]["health"], "Unhealthy");
     std::thread::sleep(std::time::Duration::from_secs(3));
