@@ -13,7 +13,7 @@ pub use self::requirements::*;
 pub use self::status::*;
 use crate::keys::{finalizer, label};
 use crate::object;
-use crate::policy::{ConflictResolution, FailoverBehavior, Placement, PurgeMode, SuspendClusters};
+use crate::policy::{ConflictResolution, FailoverBehavior, Placement, PurgeMode, SpreadFieldValue, SuspendClusters};
 use crate::{Gvk, Key, Labels, ObjectRef, Subject, Time, is_default, kinds};
 
 object! {
@@ -123,6 +123,19 @@ impl BindingSpec {
         self.has_replicas() || !self.components.is_empty()
     }
 
+    /// What a chosen cluster lists under `components`.
+    pub fn target_components(&self) -> Vec<TargetComponent> {
+        let mut constraints = self.placement.iter().flat_map(|placement| &placement.spread_constraints);
+        let is_in_one_cluster = constraints.any(|it| {
+            let is_by_cluster = it.spread_by_field.unwrap_or_default() == SpreadFieldValue::Cluster;
+            is_by_cluster && it.spread_by_label.is_empty() && (it.min_groups.max(1), it.max_groups) == (1, 1)
+        });
+        if self.components.len() < 2 || !is_in_one_cluster {
+            return Vec::new();
+        }
+        self.components.iter().map(|it| TargetComponent { name: it.name.clone(), replicas: it.replicas }).collect()
+    }
+
     /// Its own clusters, then those of the workloads that depend on it. A name may come more than once.
     pub fn target_names(&self) -> impl Iterator<Item = &str> {
         let required = self.required_by.iter().flat_map(|parent| &parent.clusters);
@@ -178,6 +191,24 @@ pub struct TargetCluster {
     pub name: String,
     /// How many replicas it runs.
     #[serde(default, skip_serializing_if = "is_default")]
+    pub replicas: i32,
+    /// How many replicas of each component it runs, if the workload has several and is kept to one cluster.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub components: Vec<TargetComponent>,
+}
+
+impl TargetCluster {
+    pub fn new(name: impl Into<String>, replicas: i32) -> Self {
+        Self { name: name.into(), replicas, components: Vec::new() }
+    }
+}
+
+/// A cluster's share of one component.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TargetComponent {
+    /// The component's name in spec.components.
+    pub name: String,
+    /// How many of its replicas the cluster runs.
     pub replicas: i32,
 }
 

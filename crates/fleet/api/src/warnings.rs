@@ -18,6 +18,12 @@ pub fn policy(policy: &Policy) -> Vec<Fault> {
         resource_selectors(field, &spec.resource_selectors);
         cluster_selectors(&field.at("placement"), &spec.placement);
         let Some(failover) = &spec.failover else { return };
+        if let Some(mode) = failover.application.as_ref().map(|it| it.purge_mode).filter(|it| it.respelled() != *it) {
+            field.at("failover.application.purgeMode").report(format_args!(
+                "{mode:?} is an old spelling that Karmada 1.19 refuses; write {:?}",
+                mode.respelled()
+            ));
+        }
         let application =
             failover.application.as_ref().map(|it| ("application", it.purge_mode, &it.state_preservation));
         let cluster = failover.cluster.as_ref().map(|it| ("cluster", it.purge_mode, &it.state_preservation));

@@ -129,6 +129,9 @@ fn set_terms(spec: &mut BindingSpec, policy: &Policy) {
     spec.propagate_deps = terms.propagate_deps;
     spec.scheduler_name.clone_from(&terms.scheduler_name);
     spec.failover.clone_from(&terms.failover);
+    if let Some(application) = spec.failover.as_mut().and_then(|failover| failover.application.as_mut()) {
+        application.purge_mode = application.purge_mode.respelled();
+    }
     spec.conflict_resolution = terms.conflict_resolution;
     safeguard(spec, policy);
 }

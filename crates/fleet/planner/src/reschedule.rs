@@ -163,7 +163,7 @@ pub fn shares(binding: &Binding) -> Vec<TargetCluster> {
         let replicas = held.min(binding.spec.replicas).max(0);
         match shares.iter_mut().find(|share| share.name == name) {
             Some(share) => share.replicas = share.replicas.max(replicas),
-            None => shares.push(TargetCluster { name, replicas }),
+            None => shares.push(TargetCluster::new(name, replicas)),
         }
     }
     shares

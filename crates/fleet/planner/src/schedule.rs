@@ -148,11 +148,20 @@ impl Schedule {
         if !matches!(outcome, Outcome::Skipped(Skipped::OtherScheduler { .. })) {
             clusters.retain(|target| request.fleet.get(&target.name).is_some_and(|it| !it.is_terminating()));
         }
+        // Only a placement adds the list, so an upgrade rewrites no binding.
+        if outcome == Outcome::Unchanged {
+            for target in clusters.iter_mut().filter(|target| !target.components.is_empty()) {
+                target.components = request.binding.spec.target_components();
+            }
+        }
         let affinity_name = request.binding.status.scheduler_observed_affinity_name.clone();
         Self { outcome, clusters, affinity_name, passed_over: vec![], applied_placement: None, at: request.now.into() }
     }
 
-    fn placed(workload: &Workload, term: &Term, clusters: Vec<TargetCluster>, trigger: Trigger) -> Self {
+    fn placed(workload: &Workload, term: &Term, mut clusters: Vec<TargetCluster>, trigger: Trigger) -> Self {
+        for target in &mut clusters {
+            target.components = workload.spec.target_components();
+        }
         Self {
             outcome: Outcome::Placed(trigger),
             clusters: workload.with_suspended(clusters),
@@ -167,7 +176,10 @@ impl Schedule {
         let before = &binding.spec.clusters;
         self.affinity_name != binding.status.scheduler_observed_affinity_name
             || self.clusters.len() != before.len()
-            || self.clusters.iter().any(|target| !before.contains(target))
+            || self
+                .clusters
+                .iter()
+                .any(|new| !before.iter().any(|old| (&old.name, old.replicas) == (&new.name, new.replicas)))
     }
 }
 

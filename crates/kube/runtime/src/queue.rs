@@ -279,6 +279,17 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
+    async fn a_retry_keeps_its_priority() {
+        let queue = queue("");
+        let rank = |priority| Rank { priority, ..Rank::default() };
+        queue.schedule('a', rank(9), Duration::ZERO);
+        // It is due with the retry, and has waited longer.
+        queue.schedule('b', rank(5), 30 * MS);
+        let react = |_: &Queue<char>, count| if count == 1 { Next::Retry } else { Next::Done };
+        assert_eq!(runs(queue, 1, react).await, "a@0 a@30 b@40");
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn the_earliest_delay_wins() {
         let queue = queue("");
         [500, 100, 300].into_iter().for_each(|delay| queue.add_after('a', delay * MS));

@@ -263,3 +263,40 @@ fn an_override_is_awaited_and_one_that_fails_keeps_the_last_good_manifest() {
     let recorded = |work: &Value| work["metadata"]["annotations"]["policy.karmada.io/applied-overrides"].is_string();
     assert!(!crate::propagation::works(&test).iter().any(recorded));
 }
+
+#[test]
+fn a_rebalancer_brings_a_workload_back_to_its_first_affinity() {
+    let fleet = bare();
+    let test = fleet.namespace("first-affinity");
+    let label = |value: Option<&str>| {
+        test.hub.patch("cluster", "member1", json!({"metadata": {"labels": {"example.com/first": value}}}))
+    };
+    let terms = "{placement: {clusterAffinities: [
+        {affinityName: group1, labelSelector: {matchLabels: {example.com/first: 'yes'}}},
+        {affinityName: group2, clusterNames: [member2]}]}}";
+    label(Some("yes"));
+    test.hub.apply(&policy("settings", "ConfigMap", terms));
+    test.hub.apply(&config_map("settings", "{}"));
+    test.wait_placed("configmap", "settings", "member1");
+    label(None);
+    test.wait_placed("configmap", "settings", "member2");
+
+    label(Some("yes"));
+    // A plan that is made after the label has returned moves nothing.
+    test.hub.apply(&config_map("settings", "{edited: 'yes'}"));
+    test.member(2).wait_for("configmap", "settings", |copy| copy["data"]["edited"] == "yes");
+    test.wait_placed("configmap", "settings", "member2");
+    // A request counts only if it is later, in whole seconds, than the last placement.
+    let placed = test.hub.get("resourcebinding", "settings-configmap").unwrap()["status"]["lastScheduledTime"].take();
+    let placed: jiff::Timestamp = placed.as_str().unwrap().parse().unwrap();
+    eventually("the next second", || {
+        anyhow::ensure!(jiff::Timestamp::now().as_second() > placed.as_second());
+        Ok(())
+    });
+    test.hub.apply(
+        "{apiVersion: apps.karmada.io/v1alpha1, kind: WorkloadRebalancer, metadata: {name: $NAMESPACE}, spec:
+          {ttlSecondsAfterFinished: 0, workloads: [{apiVersion: v1, kind: ConfigMap, namespace: $NAMESPACE, name: settings}]}}",
+    );
+    test.wait_placed("configmap", "settings", "member1");
+    label(None);
+}

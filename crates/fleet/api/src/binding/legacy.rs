@@ -7,7 +7,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::binding::TargetCluster;
 use crate::condition::Condition;
 use crate::{ResourceList, is_default, kinds};
 
@@ -53,12 +52,17 @@ struct NewerFields {
     /// By cluster.
     #[serde(skip_serializing_if = "is_default")]
     health: Object,
+    /// By cluster.
+    #[serde(skip_serializing_if = "is_default")]
+    components: Object,
 }
 
 fn downgrade(binding: &mut Object) {
     let mut newer = NewerFields::default();
     if let Some(Value::Object(spec)) = binding.get_mut("spec") {
         newer.spec = keep_only(spec, &["resource", "clusters"]);
+        newer.components =
+            targets(spec).filter_map(|(cluster, it)| Some((cluster, it.remove("components")?))).collect();
         let resource = child(spec, "resource");
         newer.resource = keep_only(resource, &["apiVersion", "kind", "namespace", "name", "resourceVersion"]);
         resource.extend(newer.spec.remove_entry("replicas"));
@@ -80,6 +84,9 @@ fn downgrade(binding: &mut Object) {
 fn upgrade(binding: &mut Object) -> Result<(), ConversionError> {
     let mut newer = take_newer_fields(child(binding, "metadata"))?;
     if let Some(Value::Object(spec)) = binding.get_mut("spec") {
+        for (cluster, target) in targets(spec) {
+            target.extend(newer.components.remove(&cluster).map(|components| ("components".into(), components)));
+        }
         let resource = child(spec, "resource");
         resource.append(&mut newer.resource);
         newer.spec.extend(resource.remove_entry("replicas"));
@@ -123,10 +130,17 @@ fn child<'a>(parent: &'a mut Object, key: &str) -> &'a mut Object {
 }
 
 fn reports(status: &mut Object) -> impl Iterator<Item = (String, &mut Object)> {
-    let items = status.get_mut("aggregatedStatus").and_then(Value::as_array_mut).into_iter().flatten();
-    items
-        .filter_map(Value::as_object_mut)
-        .filter_map(|item| Some((item.get("clusterName")?.as_str()?.to_owned(), item)))
+    by_cluster(status.get_mut("aggregatedStatus"), "clusterName")
+}
+
+fn targets(spec: &mut Object) -> impl Iterator<Item = (String, &mut Object)> {
+    by_cluster(spec.get_mut("clusters"), "name")
+}
+
+/// The items of a list, each with the cluster that its field `key` names.
+fn by_cluster<'a>(list: Option<&'a mut Value>, key: &'static str) -> impl Iterator<Item = (String, &'a mut Object)> {
+    let items = list.and_then(Value::as_array_mut).into_iter().flatten().filter_map(Value::as_object_mut);
+    items.filter_map(move |item| Some((item.get(key)?.as_str()?.to_owned(), item)))
 }
 
 /// Records which member clusters get one object of the hub. Version v1alpha2 says more.
@@ -149,6 +163,16 @@ pub struct BindingSpec {
     /// The clusters chosen, each with its share of the replicas.
     #[serde(default, skip_serializing_if = "is_default")]
     pub clusters: Vec<TargetCluster>,
+}
+
+/// A cluster, and its share of a workload.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TargetCluster {
+    /// The cluster's name.
+    pub name: String,
+    /// How many replicas it runs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub replicas: i32,
 }
 
 /// Identifies an object on the hub, and says how large it is.
@@ -228,7 +252,7 @@ mod tests {
                 "resource": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web", "uid": "u"},
                 "replicas": 3,
                 "replicaRequirements": {"resourceRequest": {"cpu": "1"}, "nodeClaim": {"nodeSelector": {"a": "b"}}},
-                "clusters": [{"name": "eu", "replicas": 3}],
+                "clusters": [{"name": "eu", "replicas": 3, "components": [{"name": "worker", "replicas": 2}]}],
                 "placement": {"clusterAffinity": {"clusterNames": ["eu"]}},
             },
             "status": {"schedulerObservedGeneration": 2, "aggregatedStatus": [{"clusterName": "eu", "health": "Healthy"}]},

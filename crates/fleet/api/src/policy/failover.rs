@@ -86,6 +86,15 @@ pub enum PurgeMode {
 }
 
 impl PurgeMode {
+    /// The spelling that Karmada 1.18 and 1.19 both know.
+    pub fn respelled(self) -> Self {
+        match self {
+            Self::Immediately => Self::Directly,
+            Self::Graciously => Self::Gracefully,
+            current => current,
+        }
+    }
+
     pub fn is_direct(self) -> bool {
         matches!(self, Self::Directly | Self::Immediately)
     }

@@ -273,6 +273,18 @@ fn fields_that_are_not_honoured_draw_warnings() {
 }
 
 #[test]
+fn an_old_purge_mode_is_accepted_with_a_warning_that_names_the_new_one() {
+    for (old, new) in [("Immediately", "Directly"), ("Graciously", "Gracefully")] {
+        let with = |mode| policy(json!({"propagateDeps": true, "failover": {"application": {"purgeMode": mode}}}));
+        check(validate::policy(&with(old)), "", &[]);
+        check(warnings::policy(&with(new)), "", &[]);
+        let warnings = warnings::policy(&with(old));
+        assert!(warnings[0].problem.ends_with(&format!("write {new}")), "{warnings:?}");
+        check(warnings, "spec.", &["failover.application.purgeMode"]);
+    }
+}
+
+#[test]
 fn faults_that_karmada_admits_draw_warnings() {
     let clusters = json!({"labelSelector": {"matchLabels": {"a": "b c"}}});
     let stray = json!({"fieldOverrider": [{"fieldPath": "/a", "json": [{"subPath": "/b", "operator": "remove"}]}]});

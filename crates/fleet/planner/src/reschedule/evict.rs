@@ -156,7 +156,7 @@ impl<'a> Rescheduler<'a> {
         let before = spec.clusters.iter().filter(|_| !rules.is_empty()).map(|target| target.name.clone());
         Some(GracefulEvictionTask {
             from_cluster: cluster,
-            purge_mode: Some(cause.mode),
+            purge_mode: Some(cause.mode.respelled()),
             replicas: share_in(&shares(self.request.binding), &target.name).filter(|replicas| *replicas > 0),
             reason: cause.reason.to_owned(),
             message: cause.message,

@@ -50,7 +50,7 @@ pub(super) fn static_weights(rules: &[StaticClusterWeight], clusters: &[Candidat
 
 fn targets(mut shares: Shares) -> Vec<TargetCluster> {
     shares.sort_unstable();
-    shares.into_iter().map(|(name, replicas)| TargetCluster { name: name.into(), replicas }).collect()
+    shares.into_iter().map(|(name, replicas)| TargetCluster::new(name, replicas)).collect()
 }
 
 /// Each tier takes all that it has room for before the next gets any.

@@ -159,7 +159,7 @@ impl<'a> Workload<'a> {
         let replicas = if self.is_divided() { 0 } else { self.whole() };
         for TargetCluster { name, .. } in self.current.iter().filter(|target| self.is_suspended_in(&target.name)) {
             if let Err(position) = clusters.binary_search_by(|target| target.name.cmp(name)) {
-                clusters.insert(position, TargetCluster { name: name.clone(), replicas });
+                clusters.insert(position, TargetCluster::new(name, replicas));
             }
         }
         clusters

@@ -69,3 +69,11 @@ fn a_released_claim_is_a_merge_patch_for_the_binding() {
         annotations: {clusterpropagationpolicy.karmada.io/name: null}";
     assert_eq!(json!(changes), yaml::<Value>(patch));
 }
+
+#[test]
+fn a_binding_has_only_the_new_spellings_of_purge_mode() {
+    for (old, new) in [("Immediately", "Directly"), ("Graciously", "Gracefully"), ("Never", "Never")] {
+        let binding = bound("", "shop/p", &format!("failover: {{application: {{purgeMode: {old}}}}}"), None);
+        assert_eq!(json!(binding.spec.failover)["application"]["purgeMode"], new);
+    }
+}

@@ -129,6 +129,23 @@ fn components_fit_as_whole_sets() {
     running.clusters("a: {room: 0}").request_reschedule().expect("a=0");
 }
 
+#[test]
+fn the_one_cluster_of_several_components_lists_them() {
+    let listed = |world: &mut World| {
+        Vec::from_iter(world.stored().spec.clusters[0].components.iter().map(|component| component.replicas))
+    };
+    assert!(listed(&mut check_components(&[(2, 1)], "a=0")).is_empty());
+    let mut world = check_components(&[(2, 1), (1, 1)], "a=0");
+    assert_eq!(listed(&mut world), [2, 1]);
+    world.shape.components[1].replicas = 3;
+    assert_eq!(listed(world.expect("a=0")), [2, 3]);
+
+    world.stored().spec.clusters[0].components.clear();
+    assert!(listed(world.expect("a=0")).is_empty(), "an older binding is rewritten");
+    assert_eq!(listed(world.request_reschedule().expect("a=0")), [2, 3]);
+    assert!(listed(world.placement("").expect("a=0")).is_empty());
+}
+
 /// Schedules one more workload, and reserves what it got.
 #[track_caller]
 fn burst(world: &mut World, name: &str, expected: &str) {

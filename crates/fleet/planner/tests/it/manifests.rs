@@ -137,8 +137,8 @@ fn masking_hides_a_secrets_values_but_not_which_changed() {
 fn a_divided_jobs_completions_follow_its_replicas() {
     let completions = |replicas: [i32; 2], divided: bool| -> Vec<Value> {
         let job = object("apiVersion: batch/v1, kind: Job, spec: {completions: 8}");
-        let assignment = [("a", replicas[0]), ("b", replicas[1])]
-            .map(|(name, replicas)| TargetCluster { name: name.into(), replicas });
+        let assignment =
+            [("a", replicas[0]), ("b", replicas[1])].map(|(name, replicas)| TargetCluster::new(name, replicas));
         let share = if divided { Share::Divided(&assignment) } else { Share::Whole };
         let render = |name| render(&Revision { template: &job, overrides: &[] }, &cluster(name, &json!({})), share);
         ["a", "b"].map(|name| render(name).unwrap().manifest["spec"]["completions"].take()).into()
