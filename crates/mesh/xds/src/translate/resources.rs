@@ -56,7 +56,8 @@ pub fn cluster(name: &ClusterName) -> Resource {
     let (policy, policies) = match name.balancer {
         Balancer::RoundRobin => (LbPolicy::RoundRobin, None),
         Balancer::RingHash => (LbPolicy::RingHash, None),
-        Balancer::LeastRequest => (LbPolicy::LeastRequest, Some(least_request_where_known())),
+        // grpc-go up to 1.72 rejects LEAST_REQUEST in the old field, before it reads the list that overrides it.
+        Balancer::LeastRequest => (LbPolicy::RoundRobin, Some(least_request_where_known())),
     };
     let cluster = cds::Cluster {
         name: name.to_string(),
@@ -138,4 +139,17 @@ fn same_stream() -> base::ConfigSource {
 
 fn packed<M: Name>(message: &M) -> Any {
     Any { type_url: format!("type.googleapis.com/{}", M::full_name()), value: message.encode_to_vec() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn least_request_is_only_in_the_list_of_policies() {
+        let encoded = cluster(&ClusterName::parse("cart~least-request").unwrap()).0;
+        let sent = cds::Cluster::decode(Any::decode(encoded).unwrap().value.as_slice()).unwrap();
+        assert_eq!(sent.lb_policy(), cds::cluster::LbPolicy::RoundRobin);
+        assert_eq!(sent.load_balancing_policy, Some(least_request_where_known()));
+    }
 }
