@@ -158,9 +158,12 @@ impl Pass<'_> {
         let backend = self.timed("datastore", self.storage(status)).await?;
         *is_migrating = backend.migrating;
         let Prepared { site, trust, secrets } = prepared;
+        let live = self.host.owned.deployments.get(&self.tenant.key());
+        let tag = deployment::image_tag(self.tenant, &live.map(|cached| cached.json()).unwrap_or_default());
         let inputs = Inputs {
             tenant: self.tenant,
             version: self.next_version(&backend)?,
+            tag,
             advertise: site.advertise,
             trust_file: trust.file(),
             backend: &backend,

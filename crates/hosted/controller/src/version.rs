@@ -15,8 +15,6 @@ pub struct Version {
 pub enum Refusal {
     #[error("{0:?} is not a Kubernetes version; write one such as v1.34.3")]
     Malformed(String),
-    #[error("this navarch supports Kubernetes up to 1.{NEWEST_MINOR}, not 1.{0}")]
-    TooNew(u32),
     #[error("cannot downgrade from 1.{from} to 1.{to}")]
     Downgrade { from: u32, to: u32 },
     #[error("cannot skip a minor version from 1.{from} to 1.{to}; upgrade to 1.{} first, and wait until it is installed", from + 1)]
@@ -32,7 +30,6 @@ impl FromStr for Version {
         let fits_a_tag = suffix.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
         let number = |part: &str| part.parse().ok().filter(|_| !part.starts_with('+'));
         match *Vec::from_iter(numbers.split('.').map(number)) {
-            [Some(1), Some(minor), Some(_)] if minor > NEWEST_MINOR => Err(Refusal::TooNew(minor)),
             [Some(1), Some(minor), Some(_)] if fits_a_tag => Ok(Self { minor }),
             _ => Err(Refusal::Malformed(text.to_owned())),
         }
@@ -44,10 +41,19 @@ impl Version {
     pub fn follows(self, earlier: &str) -> Result<Self, Refusal> {
         match earlier.parse::<Self>().map(|earlier| (earlier.minor, self.minor)) {
             Ok((from, to)) if to < from => Err(Refusal::Downgrade { from, to }),
-            Ok((from, to)) if to > from + 1 => Err(Refusal::Skip { from, to }),
+            Ok((from, to)) if to - from > 1 => Err(Refusal::Skip { from, to }),
             _ => Ok(self),
         }
     }
+}
+
+/// What to tell the author of a version that is newer than the known ones.
+pub fn warning(version: &str) -> Option<String> {
+    let minor = version.parse::<Version>().ok().filter(|it| it.minor > NEWEST_MINOR)?.minor;
+    Some(format!(
+        "this navarch knows Kubernetes up to 1.{NEWEST_MINOR}, and runs 1.{minor} with the same flags; if its pods do \
+         not start, upgrade navarch"
+    ))
 }
 
 /// As kubeadm and the official images' tags spell it.
@@ -71,7 +77,13 @@ mod tests {
         check("1.33.5", "v1.34.0-rc.1", Ok(34));
         check("v1.34.0", "v1.33.9", Err(Refusal::Downgrade { from: 34, to: 33 }));
         check("v1.32.0", "v1.34.0", Err(Refusal::Skip { from: 32, to: 34 }));
-        check("v1.36.0", "v1.37.0", Err(Refusal::TooNew(37)));
+        check("v1.36.0", "v1.37.0", Ok(37));
+    }
+
+    #[test]
+    fn only_a_version_beyond_the_known_ones_draws_a_warning() {
+        assert_eq!(warning(&format!("v1.{NEWEST_MINOR}.9")), None);
+        assert!(warning("1.99.0").unwrap().contains("runs 1.99 with"));
     }
 
     #[test]

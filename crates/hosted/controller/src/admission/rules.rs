@@ -205,7 +205,8 @@ pub fn warnings(spec: &TenantSpec) -> Vec<String> {
             "spec.networkProfile.podCidr has no effect while podCidrs is set",
         ),
     ];
-    warnings.into_iter().filter(|(applies, _)| *applies).map(|(_, warning)| warning.to_owned()).collect()
+    let too_new = crate::version::warning(&spec.kubernetes.version).map(|it| format!("spec.kubernetes.version: {it}"));
+    warnings.into_iter().filter(|(applies, _)| *applies).map(|(_, warning)| warning.to_owned()).chain(too_new).collect()
 }
 
 fn is_ip(text: &str) -> bool {

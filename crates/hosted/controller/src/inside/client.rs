@@ -148,7 +148,8 @@ impl TenantClient {
     }
 
     async fn write(&self, item: &Item, owners: &Option<Value>) -> anyhow::Result<Value> {
-        let (cache, mut wanted) = (self.watch(&item.resource), item.json.clone());
+        let cache = self.watch(&item.resource);
+        let mut wanted = item.wanted(|| cache.get(&item.key).map(|live| live.json())).clone();
         if item.is_owned
             && let Some(owners) = owners
         {

@@ -15,6 +15,7 @@ use navarch_runtime::Resource;
 use super::part::{Item, Part, linux_nodes};
 use super::{Cluster, SYSTEM};
 use crate::api::AddonImage;
+use crate::names::annotation;
 use crate::object::given;
 
 const NAME: &str = "coredns";
@@ -34,7 +35,7 @@ pub fn part(cluster: &Cluster<'_>) -> Part {
         Item::new(Resource::SERVICE_ACCOUNTS, NAME, ServiceAccount::default()),
         Item { is_create_only: true, ..Item::new(Resource::CONFIG_MAPS, NAME, corefile) },
         Item::new(Resource::SERVICES, "kube-dns", service(&network.dns_ips())),
-        Item::new(Resource::DEPLOYMENTS, NAME, deployment(&image(&addon.clone().unwrap_or_default(), cluster.minor))),
+        workload(&addon.clone().unwrap_or_default(), cluster.version, cluster.minor),
     ];
     Part {
         is_on: addon.is_some(),
@@ -43,13 +44,24 @@ pub fn part(cluster: &Cluster<'_>) -> Part {
     }
 }
 
+/// navarch 0.1 gave 1.36 the CoreDNS of 1.35. The annotation tells such a tenant from one that is being upgraded.
+fn workload(addon: &AddonImage, version: &str, minor: u32) -> Item {
+    let item = |minor| Item::new(Resource::DEPLOYMENTS, NAME, deployment(&image(addon, minor)));
+    let mut workload = Item { earlier: (minor == 36).then(|| item(35).json), ..item(minor) };
+    if minor >= 35 {
+        workload.json["metadata"]["annotations"][annotation::VERSION] = version.into();
+    }
+    workload
+}
+
 /// By default, the release that the same version of kubeadm installs.
 fn image(addon: &AddonImage, minor: u32) -> String {
     let usual = match minor {
         ..=32 => "v1.11.3",
         33 => "v1.12.0",
         34 => "v1.12.1",
-        _ => "v1.13.1",
+        35 => "v1.13.1",
+        _ => "v1.14.2",
     };
     let repository = match addon.image_repository.as_str() {
         "" | "registry.k8s.io" => "registry.k8s.io/coredns",
@@ -172,4 +184,33 @@ fn on_different_nodes() -> Affinity {
 
 fn pod_labels() -> Labels {
     string_map(&[("k8s-app", "kube-dns")])
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn at(minor: u32) -> Item {
+        workload(&AddonImage::default(), &format!("v1.{minor}.0"), minor)
+    }
+
+    #[track_caller]
+    fn check(minor: u32, live: Option<Value>, tag: &str) {
+        let wanted = at(minor).wanted(|| live).clone();
+        assert_eq!(
+            wanted["spec"]["template"]["spec"]["containers"][0]["image"],
+            format!("registry.k8s.io/coredns/coredns:{tag}")
+        );
+    }
+
+    #[test]
+    fn a_tenant_gets_its_versions_release_when_it_is_created_or_upgraded() {
+        let from_an_earlier_navarch = || Some(json!(deployment("registry.k8s.io/coredns/coredns:v1.13.1")));
+        check(36, None, "v1.14.2");
+        check(36, Some(at(35).json), "v1.14.2");
+        check(36, from_an_earlier_navarch(), "v1.13.1");
+        check(37, from_an_earlier_navarch(), "v1.14.2");
+    }
 }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::SYSTEM;
-use crate::names::label;
+use crate::names::{annotation, label};
 
 /// The group of machines that hold a token from `kubeadm token create`.
 pub const BOOTSTRAPPERS: &str = "system:bootstrappers:kubeadm:default-node-token";
@@ -28,6 +28,8 @@ pub struct Item {
     pub is_owned: bool,
     /// The object is only a starting point, and the user's from then on.
     pub is_create_only: bool,
+    /// A workload as navarch 0.1 rendered it, where that differs in its image.
+    pub earlier: Option<Value>,
 }
 
 impl Part {
@@ -54,7 +56,18 @@ impl Item {
             fields.remove("apiVersion");
             fields.remove("kind");
         }
-        Self { resource, key, json, is_owned: true, is_create_only: false }
+        Self { resource, key, json, is_owned: true, is_create_only: false, earlier: None }
+    }
+
+    /// What to write. Pods that an earlier navarch made stay until they change for some other reason.
+    pub fn wanted(&self, live: impl FnOnce() -> Option<Value>) -> &Value {
+        const IMAGE: &str = "/spec/template/spec/containers/0/image";
+        let Some(earlier) = &self.earlier else { return &self.json };
+        let is_kept = live().is_some_and(|live| {
+            live["metadata"]["annotations"][annotation::VERSION].is_null()
+                && live.pointer(IMAGE) == earlier.pointer(IMAGE)
+        });
+        if is_kept { earlier } else { &self.json }
     }
 
     pub fn cluster_binding(name: &str, role: &str, subject: Subject) -> Self {

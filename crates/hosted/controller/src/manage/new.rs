@@ -36,6 +36,9 @@ impl NewTenant {
             Some(version) => with_v(version),
             None => host_version(client).await?,
         };
+        if let Some(warning) = crate::version::warning(&spec.kubernetes.version) {
+            note(&format!("Warning: {warning}"));
+        }
         let deployment = &mut spec.control_plane.deployment;
         deployment.replicas = Some(self.replicas.into());
         if let Some(registry) = self.registry {

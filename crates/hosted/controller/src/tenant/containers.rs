@@ -135,7 +135,7 @@ impl Configured<'_> {
     fn render(self, inputs: &Inputs<'_>) -> Container {
         let (spec, program) = (&inputs.tenant.spec, self.component.program);
         let registry = &spec.control_plane.deployment.registry_settings;
-        let image = format!("{}/{}:{}{}", registry.registry, self.image, spec.kubernetes.version, registry.tag_suffix);
+        let image = format!("{}/{}:{}{}", registry.registry, self.image, inputs.tag, registry.tag_suffix);
 
         let (live_path, ready_path, ready_timing) = match program {
             Program::ApiServer => ("/livez", "/readyz", API_SERVER_READINESS),

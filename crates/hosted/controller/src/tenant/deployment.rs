@@ -18,13 +18,15 @@ use crate::names::{annotation, label};
 use crate::object::{given, without_nulls};
 use crate::owned::{self, Place};
 use crate::stored::checksum;
-use crate::version::{NEWEST_MINOR, Version};
+use crate::version::{NEWEST_MINOR, Version, with_v};
 
 const COMPONENT: &str = "deployment";
 
 pub struct Inputs<'a> {
     pub tenant: &'a TenantControlPlane,
     pub version: Version,
+    /// Of Kubernetes' images, before any suffix.
+    pub tag: String,
     pub advertise: IpAddr,
     pub trust_file: &'static str,
     pub backend: &'a Backend,
@@ -66,6 +68,17 @@ pub(super) async fn ensure(Pass { host, tenant, .. }: Pass<'_>, inputs: &Inputs<
     host.owned.apply(&host.owned.deployments, tenant, place, &extra, spec(inputs)).await.map(drop)
 }
 
+/// The official images have a `v`. A tenant that has come up on a registry's tags without one keeps them for as long
+/// as it keeps its version.
+pub(super) fn image_tag(tenant: &TenantControlPlane, live: &Value) -> String {
+    let (version, registry) =
+        (&tenant.spec.kubernetes.version, &tenant.spec.control_plane.deployment.registry_settings);
+    let as_written = format!("{}/{}:{version}{}", registry.registry, registry.api_server_image, registry.tag_suffix);
+    let mut containers = live["spec"]["template"]["spec"]["containers"].as_array().into_iter().flatten();
+    let is_installed = tenant.status.kubernetes_resources.version.version == *version;
+    if is_installed && containers.any(|it| it["image"] == as_written) { version.clone() } else { with_v(version) }
+}
+
 /// Copies the Deployment's status, if there is a Deployment.
 pub(super) fn observe(Pass { host, tenant, .. }: Pass<'_>, status: &mut TenantStatus) -> Option<Rollout> {
     let reported = &mut status.kubernetes_resources.deployment;
@@ -103,6 +116,7 @@ pub fn sample(tenant: &TenantControlPlane) -> Value {
     let inputs = Inputs {
         tenant,
         version: Version { minor: NEWEST_MINOR },
+        tag: image_tag(tenant, &Value::Null),
         advertise: Ipv4Addr::LOCALHOST.into(),
         trust_file: "ca.crt",
         backend: &Backend::default(),
@@ -210,6 +224,19 @@ mod tests {
         let spec = format!("{{kubernetes: {{version: v1.34.3}}, controlPlane: {{deployment: {options}}}}}");
         let tenant = format!("{{metadata: {{name: eu}}, spec: {spec}}}");
         sample(&serde_saphyr::from_str(&tenant).unwrap())["spec"].take()
+    }
+
+    #[test]
+    fn a_tag_gains_its_v_unless_the_tenant_has_come_up_without() {
+        let tenant = "{metadata: {name: eu}, spec: {kubernetes: {version: 1.34.3}}}";
+        let mut tenant: TenantControlPlane = serde_saphyr::from_str(tenant).unwrap();
+        let new = sample(&tenant);
+        assert_eq!(new["spec"]["template"]["spec"]["containers"][0]["image"], "registry.k8s.io/kube-apiserver:v1.34.3");
+        let old = serde_json::from_str(&new.to_string().replace(":v1.34.3", ":1.34.3")).unwrap();
+        assert_eq!(image_tag(&tenant, &old), "v1.34.3");
+        tenant.status.kubernetes_resources.version.version = "1.34.3".into();
+        assert_eq!(image_tag(&tenant, &old), "1.34.3");
+        assert_eq!(image_tag(&tenant, &new), "v1.34.3");
     }
 
     #[test]
