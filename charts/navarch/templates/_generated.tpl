@@ -28,6 +28,10 @@ Takes `root`, `name`, and optionally `args`, which are added to the container's.
 {{- $container := first .pod.containers }}
 {{- $_ := set $container "args" (concat $container.args .args .values.args) }}
 {{- $_ = set $container "imagePullPolicy" .root.Values.imagePullPolicy }}
+{{- /* OpenShift chooses the user and the groups, and refuses any other. */}}
+{{- if .root.Capabilities.APIVersions.Has "security.openshift.io/v1" }}
+  {{- $_ = set .pod "securityContext" (omit .pod.securityContext "runAsUser" "runAsGroup" "fsGroup") }}
+{{- end }}
 {{- range $field, $value := pick .values "resources" "volumeMounts" }}
   {{- if $value }}{{ $_ = set $container $field $value }}{{ end }}
 {{- end }}

@@ -1,15 +1,18 @@
 //! What every long-running command has: a log, health endpoints, clients that follow their kubeconfig, and a clean stop.
 
 use std::convert::Infallible;
-use std::net::SocketAddr;
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 
 use anyhow::Context;
 use navarch_pki::Validity;
 use navarch_runtime::kubeconfig::Following;
 use navarch_runtime::{Client, Health};
+use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::net::TcpListener;
+use socket2::SockRef;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -91,11 +94,46 @@ pub fn publish_expiry(health: &Health, credential: &str, certificate: &str) {
     health.expires(credential, Validity::of(certificate).ok().map(|validity| validity.end));
 }
 
+/// As in Kubernetes' own programs, `0.0.0.0` and `::` both stand for every address of either family.
 pub async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} (choose another with {flag})"))
+    let listener = match address.ip().is_unspecified() {
+        true => any_address(address.port()).and_then(|socket| socket.listen(1024)),
+        false => TcpListener::bind(address).await,
+    };
+    listener.with_context(|| format!("cannot listen on {address} (choose another with {flag})"))
+}
+
+fn any_address(port: u16) -> io::Result<TcpSocket> {
+    let (socket, address) = match TcpSocket::new_v6() {
+        // A kernel that was started without IPv6.
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::AFNOSUPPORT) => {
+            (TcpSocket::new_v4()?, SocketAddr::from((Ipv4Addr::UNSPECIFIED, port)))
+        }
+        socket => {
+            let socket = socket?;
+            SockRef::from(&socket).set_only_v6(false)?;
+            (socket, (Ipv6Addr::UNSPECIFIED, port).into())
+        }
+    };
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    Ok(socket)
 }
 
 /// In a pod, its name.
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The socket never listens, so nothing can reach it.
+    #[test]
+    fn any_address_is_of_both_families() {
+        let socket = any_address(0).unwrap();
+        assert_eq!(socket.local_addr().unwrap().is_ipv6(), TcpSocket::new_v6().is_ok());
+        assert!(!SockRef::from(&socket).only_v6().unwrap_or(false));
+    }
 }

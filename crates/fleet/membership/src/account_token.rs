@@ -1,7 +1,7 @@
 //! The expiring tokens with which a hub reaches a Push member, and their renewal.
 //!
-//! A token is renewed once a third of its life has passed, which leaves the rest for an outage of the hub or the
-//! member. Only Secrets that carry [`LIFETIME_ANNOTATION`] are ever renewed, so tokens that others manage stay theirs.
+//! A token is renewed early in its life, which leaves the rest for an outage of the hub or the member.
+//! Only Secrets that carry [`LIFETIME_ANNOTATION`] are ever renewed, so tokens that others manage stay theirs.
 
 use std::time::Duration;
 
@@ -14,11 +14,38 @@ use navarch_runtime::{Client, Key, Patch, Resource};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-/// On a hub's Secret: the lifetime that each renewal asks for, as `v1:SECONDS`.
+/// On a hub's Secret: the lifetime that each renewal asks for, as `v1:SECONDS`, or `v1:never`.
 pub const LIFETIME_ANNOTATION: &str = "navarch.io/token-lifetime";
 pub const DEFAULT_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
 /// Kubernetes issues no shorter token. One that should be shorter is renewed as often as if it were.
 const SHORTEST: Duration = Duration::from_secs(600);
+const HOUR: SignedDuration = SignedDuration::from_hours(1);
+const UNLIMITED: &str = "v1:never";
+
+/// How long the hub's tokens last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TokenLifetime {
+    Renewed(Duration),
+    /// Until the token's Secret in the member is deleted.
+    Unlimited,
+}
+
+impl TokenLifetime {
+    /// What `join` chose for the token in a hub's Secret.
+    pub fn of(secret: &Value) -> Option<Self> {
+        match secret["metadata"]["annotations"][LIFETIME_ANNOTATION].as_str()? {
+            UNLIMITED => Some(Self::Unlimited),
+            _ => lifetime(secret).map(Self::Renewed),
+        }
+    }
+
+    pub(crate) fn annotation(self) -> String {
+        match self {
+            Self::Renewed(lifetime) => format!("v1:{}", lifetime.as_secs()),
+            Self::Unlimited => UNLIMITED.to_owned(),
+        }
+    }
+}
 
 /// A ServiceAccount's token that expires.
 #[derive(Clone)]
@@ -70,11 +97,21 @@ impl AccountToken {
         &self.text
     }
 
-    /// When to renew a token for which `lifetime` was wanted.
+    /// When to renew a token for which `lifetime` was wanted: hourly for one of a day, which is all that EKS grants.
     pub fn renewal(&self, lifetime: Duration) -> Timestamp {
         let granted = self.expires.duration_since(self.issued);
         let life = SignedDuration::try_from(lifetime).map_or(granted, |wanted| wanted.min(granted));
-        self.issued.checked_add(life / 3).unwrap_or(self.issued)
+        self.issued.checked_add((life / 24).max(HOUR).min(life / 3)).unwrap_or(self.issued)
+    }
+
+    /// Says what is left for an outage, if the member granted less than `lifetime`.
+    pub fn shortfall(&self, lifetime: Duration) -> Option<String> {
+        let granted = self.expires.duration_since(self.issued);
+        let margin = self.expires.duration_since(self.renewal(lifetime));
+        // The two ends may have been rounded differently.
+        (granted.unsigned_abs() + Duration::from_secs(1) < lifetime).then(|| {
+            format!("the member grants tokens for only {granted:#}, so the hub loses it after an outage of {margin:#}")
+        })
     }
 }
 
@@ -82,10 +119,6 @@ impl AccountToken {
 pub fn lifetime(secret: &Value) -> Option<Duration> {
     let seconds = secret["metadata"]["annotations"][LIFETIME_ANNOTATION].as_str()?.strip_prefix("v1:")?;
     seconds.parse().ok().map(Duration::from_secs)
-}
-
-pub(crate) fn annotation(lifetime: Duration) -> String {
-    format!("v1:{}", lifetime.as_secs())
 }
 
 /// Replaces `token`, which `secret` holds, unless the Secret has changed since it was read.
@@ -128,6 +161,17 @@ mod tests {
         check(3000, 9000, 1000);
         check(600, 60, 20);
         check(600, u64::MAX, 200);
+    }
+
+    #[test]
+    fn a_long_token_is_renewed_early_and_a_capped_one_tells_its_margin() {
+        const DAY: i64 = 24 * 3600;
+        check(DAY, DEFAULT_LIFETIME.as_secs(), 3600);
+        check(30 * DAY, DEFAULT_LIFETIME.as_secs(), 30 * 3600);
+        let token = |life: i64| token(json!({"sub": "system:serviceaccount:a:b", "iat": 0, "exp": life})).unwrap();
+        assert_eq!(token(30 * DAY).shortfall(DEFAULT_LIFETIME), None);
+        let told = token(DAY).shortfall(DEFAULT_LIFETIME).unwrap();
+        assert!(told.contains("only 24h") && told.ends_with("outage of 23h"), "{told}");
     }
 
     #[test]

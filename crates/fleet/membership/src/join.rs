@@ -17,7 +17,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::InvalidRequest;
-use crate::account_token::{self, AccountToken};
+use crate::account_token::{self, AccountToken, TokenLifetime};
 use crate::member::{self, Credentials, Member};
 use crate::objects::{self, Object};
 
@@ -34,8 +34,7 @@ pub struct JoinOptions {
     pub provider: String,
     pub region: String,
     pub zones: Vec<String>,
-    /// How long each token lasts. The hub renews them.
-    pub token_lifetime: Duration,
+    pub token_lifetime: TokenLifetime,
     /// What the hub may do in the member. `None` is for what it could before, or else everything.
     pub access: Option<LimitedAccess>,
     /// Check everything, and write nothing.
@@ -51,7 +50,7 @@ impl JoinOptions {
             provider: String::new(),
             region: String::new(),
             zones: Vec::new(),
-            token_lifetime: account_token::DEFAULT_LIFETIME,
+            token_lifetime: TokenLifetime::Renewed(account_token::DEFAULT_LIFETIME),
             access: None,
             dry_run: false,
         }
@@ -100,17 +99,27 @@ pub async fn join(hub: &Client, member: &Member, options: &JoinOptions) -> anyho
             store(hub, options, &credentials, Some(&created)).await?;
         }
     }
-    member.revoke_legacy_tokens(&options.name, &options.namespace).await?;
+    if options.token_lifetime != TokenLifetime::Unlimited {
+        member.revoke_legacy_tokens(&options.name, &options.namespace).await?;
+    }
     Ok(outcome)
+}
+
+/// After a join: what it means if the member has granted a shorter token than was asked for.
+pub async fn token_shortfall(hub: &Client, options: &JoinOptions) -> Option<String> {
+    let [own, _] = secret_keys(options);
+    let secret: Value = hub.get(&Resource::SECRETS, &own).await.ok()??;
+    AccountToken::stored(&secret)?.shortfall(account_token::lifetime(&secret)?)
 }
 
 /// The tokens that the hub has from an earlier join, as far as they are not due for renewal.
 async fn held_tokens(hub: &Client, options: &JoinOptions) -> anyhow::Result<[Option<AccountToken>; 2]> {
     let mut held = [None, None];
+    let TokenLifetime::Renewed(lifetime) = options.token_lifetime else { return Ok(held) };
     for (key, held) in secret_keys(options).iter().zip(&mut held) {
         let secret = hub.get(&Resource::SECRETS, key).await.with_context(|| format!("cannot read Secret {key}"))?;
-        let secret = secret.filter(|secret| account_token::lifetime(secret) == Some(options.token_lifetime));
-        let is_fresh = |token: &AccountToken| jiff::Timestamp::now() < token.renewal(options.token_lifetime);
+        let secret = secret.filter(|secret| account_token::lifetime(secret) == Some(lifetime));
+        let is_fresh = |token: &AccountToken| jiff::Timestamp::now() < token.renewal(lifetime);
         *held = secret.as_ref().and_then(AccountToken::stored).filter(is_fresh);
     }
     Ok(held)
@@ -261,7 +270,7 @@ async fn store(
         impersonator_token.as_ref().map(|token| json!({secret::TOKEN: STANDARD.encode(token)})),
     ];
     let owners: Value = owner.into_iter().map(objects::owner_reference).collect();
-    let annotations = json!({account_token::LIFETIME_ANNOTATION: account_token::annotation(options.token_lifetime)});
+    let annotations = json!({account_token::LIFETIME_ANNOTATION: options.token_lifetime.annotation()});
     let metadata = json!({"ownerReferences": owners, "annotations": annotations});
     for (key, data) in secret_keys(options).iter().zip(data) {
         match data {

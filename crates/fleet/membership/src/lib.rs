@@ -13,7 +13,7 @@ pub mod pull;
 mod unjoin;
 
 pub use crate::address::address;
-pub use crate::join::{JoinOptions, Joined, decode_cluster, join};
+pub use crate::join::{JoinOptions, Joined, decode_cluster, join, token_shortfall};
 pub use crate::member::Member;
 pub use crate::unjoin::{UnjoinOptions, Unjoined, unjoin};
 

@@ -6,26 +6,29 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use kube::config::Kubeconfig;
 use navarch_api::cluster::LimitedAccess;
-use navarch_api::keys::{self, label};
+use navarch_api::keys::{self, label, secret};
+use navarch_pki::Anchor;
 use navarch_runtime::{Client, ConnectError, Key, Precondition, Resource, Scope, TokenAccess};
 use serde_json::{Value, json};
 
 use crate::JoinOptions;
-use crate::account_token::AccountToken;
+use crate::account_token::{AccountToken, TokenLifetime};
 use crate::grant::Grant;
 use crate::objects::{self, Object};
 use navarch_runtime::wait::{self, Progress};
 
 const ACCOUNT_PREFIX: &str = "karmada-";
 const VERIFY_LIMIT: Duration = Duration::from_secs(5);
+const TOKEN_CONTROLLER_LIMIT: Duration = Duration::from_secs(30);
+const TOKEN_SECRET: &str = "kubernetes.io/service-account-token";
 
 pub struct Member {
     pub(crate) client: Client,
     config: kube::Config,
+    /// The kubeconfig's `proxy-url`. This machine's `HTTPS_PROXY` says nothing about the hub's network.
+    own_proxy: Option<String>,
 }
 
 /// What the hub keeps to reach a member.
@@ -38,7 +41,8 @@ pub(crate) struct Credentials {
 impl Member {
     pub async fn from_kubeconfig(path: Option<&Path>, context: Option<&str>) -> Result<Self, ConnectError> {
         let config = navarch_runtime::load_config(path, context).await?;
-        Ok(Self { client: Client::from_config(config.clone())?, config })
+        let own_proxy = navarch_runtime::context_cluster(path, context).and_then(|named| named.cluster?.proxy_url);
+        Ok(Self { client: Client::from_config(config.clone())?, config, own_proxy })
     }
 
     /// From the text of a kubeconfig that navarch has rendered itself. Anyone else's could name a program to run.
@@ -46,14 +50,12 @@ impl Member {
         let kubeconfig = Kubeconfig::from_yaml(kubeconfig)?;
         let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await?;
         config.proxy_url = None;
-        Ok(Self { client: Client::from_config(config.clone())?, config })
+        Ok(Self { client: Client::from_config(config.clone())?, config, own_proxy: None })
     }
 
     /// What a kubeconfig calls the cluster of a context.
     pub fn name_in_kubeconfig(path: Option<&Path>, context: Option<&str>) -> Option<String> {
-        let kubeconfig = path.map_or_else(Kubeconfig::read, Kubeconfig::read_from).ok()?;
-        let context = context.or(kubeconfig.current_context.as_deref())?;
-        Some(kubeconfig.contexts.iter().find(|named| named.name == context)?.context.as_ref()?.cluster.clone())
+        navarch_runtime::context_cluster(path, context).map(|named| named.name)
     }
 
     pub fn endpoint(&self) -> String {
@@ -93,24 +95,45 @@ impl Member {
             proxy_url: self.config.proxy_url.as_ref().map(|url| url.to_string().trim_end_matches('/').to_owned()),
             proxy_headers: Vec::new(),
         };
-        verify(&access).await.context(
+        let mut verified = verify(&access).await;
+        // A kubeconfig without an authority trusts the system's, and the endpoint may have a public certificate.
+        if verified.is_err() && trusted.is_empty() && !access.ca_bundle.is_empty() {
+            access.ca_bundle.clear();
+            verified = verify(&access).await;
+        }
+        verified.context(
             "the hub's new token does not work at this endpoint; \
              use a kubeconfig that points straight at the API server and names its certificate authority",
         )?;
-        // This machine's own proxy says nothing about the hub's network.
-        access.proxy_url.take_if(|url| is_proxy_of_environment(url));
+        access.proxy_url =
+            self.own_proxy.as_ref().map(|url| url.trim_end_matches('/').to_owned()).filter(|it| !it.is_empty());
         Ok(Credentials { access, impersonator_token })
     }
 
     /// Creates a ServiceAccount, and returns a token of it.
-    async fn account(&self, key: &Key, held: Option<AccountToken>, lifetime: Duration) -> anyhow::Result<String> {
+    async fn account(&self, key: &Key, held: Option<AccountToken>, lifetime: TokenLifetime) -> anyhow::Result<String> {
         Object::new(Resource::SERVICE_ACCOUNTS, key, json!({})).ensure(&self.client).await?;
+        let TokenLifetime::Renewed(lifetime) = lifetime else { return self.unlimited_token(key).await };
         if let Some(held) = held.filter(|held| held.account == *key)
             && self.accepts(&held, key).await?
         {
             return Ok(held.text().to_owned());
         }
         Ok(AccountToken::request(&self.client, key, lifetime).await?.text().to_owned())
+    }
+
+    /// A token that lives in a Secret of the account's name, as karmadactl's do.
+    async fn unlimited_token(&self, key: &Key) -> anyhow::Result<String> {
+        let metadata = json!({"annotations": {"kubernetes.io/service-account.name": key.name}});
+        let fields = json!({"type": TOKEN_SECRET, "metadata": metadata});
+        Object::new(Resource::SECRETS, key, fields).ensure(&self.client).await?;
+        let filled = || async {
+            let stored = self.client.get::<Value>(&Resource::SECRETS, key).await?.unwrap_or_default();
+            let waiting = || Progress::Waiting(format!("the cluster has put no token into Secret {key}"));
+            Ok(objects::secret_text(&stored, secret::TOKEN).map_or_else(waiting, Progress::Done))
+        };
+        let token = wait::until(TOKEN_CONTROLLER_LIMIT, filled).await;
+        token.context("cannot get a token that never expires; join without --token-lifetime never")
     }
 
     async fn accepts(&self, token: &AccountToken, account: &Key) -> anyhow::Result<bool> {
@@ -130,9 +153,9 @@ impl Member {
         Ok(published["data"]["ca.crt"].as_str().unwrap_or_default().to_owned())
     }
 
-    /// Deletes the tokens without expiry that karmadactl keeps in Secrets.
+    /// Deletes the tokens without expiry that karmadactl and [`Self::unlimited_token`] keep in Secrets.
     pub(crate) async fn revoke_legacy_tokens(&self, name: &str, namespace: &str) -> anyhow::Result<()> {
-        let secrets = Scope::namespace(namespace).fields("type=kubernetes.io/service-account-token");
+        let secrets = Scope::namespace(namespace).fields(format!("type={TOKEN_SECRET}"));
         let secrets: Vec<Value> = self.client.list(&Resource::SECRETS, &secrets).await?;
         let is_shared = self.has_account_besides(&account_name(name), namespace).await?;
         for key in secrets.iter().map(Key::of) {
@@ -223,38 +246,26 @@ async fn verify(access: &TokenAccess) -> anyhow::Result<()> {
 
 /// The cluster's own bundle, unless it lacks an authority that the kubeconfig trusts, as behind a load balancer.
 fn choose_ca(own: String, trusted: &[Vec<u8>]) -> String {
-    let unwrapped: String = own.split_whitespace().collect();
-    let trusted: Vec<_> = trusted.iter().map(|der| STANDARD.encode(der)).collect();
-    if trusted.iter().all(|certificate| unwrapped.contains(certificate)) {
-        return own;
-    }
-    let pem = |base64: &String| {
-        let lines: Vec<_> = base64.as_bytes().chunks(64).map(String::from_utf8_lossy).collect();
-        format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
-    };
-    trusted.iter().map(pem).collect()
-}
-
-fn is_proxy_of_environment(url: &str) -> bool {
-    ["HTTPS_PROXY", "https_proxy"]
-        .iter()
-        .any(|name| std::env::var(name).is_ok_and(|it| it.trim_end_matches('/') == url))
+    let anchors = Anchor::all(&own);
+    let is_complete = trusted.iter().all(|der| anchors.iter().any(|anchor| anchor.der == *der));
+    if is_complete { own } else { navarch_pki::bundle(trusted) }
 }
 
 #[cfg(test)]
 mod tests {
+    use jiff::{SignedDuration, Timestamp};
+    use navarch_pki::Authority;
+
     use super::*;
 
     #[test]
     fn the_kubeconfigs_authority_wins_only_where_the_clusters_own_bundle_lacks_it() {
-        let (old, new) = (vec![1; 100], vec![2; 100]);
-        let own = choose_ca(String::new(), &[old.clone(), new.clone()]);
-        assert_eq!(own.matches("-----BEGIN CERTIFICATE-----\n").count(), 2);
-        assert_eq!(choose_ca(own.clone(), &[new]), own);
+        let authority = || Authority::generate("ca", Timestamp::UNIX_EPOCH, SignedDuration::from_hours(1)).unwrap();
+        let [old, new, outer] = [(); 3].map(|()| authority().certificate().to_owned());
+        let der = |pem: &str| Anchor::all(pem).remove(0).der;
+        let own = format!("{old}{new}");
+        assert_eq!(choose_ca(own.clone(), &[der(&new)]), own);
         assert_eq!(choose_ca(own.clone(), &[]), own);
-        assert_eq!(
-            choose_ca(own, &[b"abc".to_vec()]),
-            "-----BEGIN CERTIFICATE-----\nYWJj\n-----END CERTIFICATE-----\n"
-        );
+        assert_eq!(choose_ca(own, &[der(&outer)]), outer);
     }
 }

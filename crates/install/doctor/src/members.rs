@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use navarch_api::cluster::{Cluster, ClusterSyncMode, LimitedAccess, LocalSecretReference};
 use navarch_api::keys::{self, secret};
 use navarch_api::{condition, kinds};
-use navarch_membership::account_token::{self, AccountToken};
+use navarch_membership::account_token::{self, AccountToken, TokenLifetime};
 use navarch_membership::grant;
 use navarch_membership::objects::resource;
 use navarch_runtime::{Client, Key, Resource, Scope, TokenAccess};
@@ -109,8 +109,11 @@ async fn read_secret(hub: &Client, cluster: &Cluster, reference: &LocalSecretRef
 fn life(cluster: &Cluster, secret: &Value, now: Timestamp) -> Finding {
     let held = grant::describe(LimitedAccess::of(cluster).as_ref());
     let Some(token) = AccountToken::stored(secret) else {
-        let fix = format!("{}, to get one that the hub renews", rejoin(cluster));
-        return Check::Rights.warning(format!("the hub has {held}, with a token that never expires"), fix);
+        let message = format!("the hub has {held}, with a token that never expires");
+        if TokenLifetime::of(secret) == Some(TokenLifetime::Unlimited) {
+            return Check::Rights.ok(message);
+        }
+        return Check::Rights.warning(message, format!("{}, to get one that the hub renews", rejoin(cluster)));
     };
     let end = relative(token.expires, now);
     match account_token::lifetime(secret) {
@@ -119,7 +122,11 @@ fn life(cluster: &Cluster, secret: &Value, now: Timestamp) -> Finding {
             format!("the hub's token expires {end}, and has not been renewed"),
             format!("`kubectl describe cluster {}` says why; or {}", cluster.name(), rejoin(cluster)),
         ),
-        _ => Check::Rights.ok(format!("the hub has {held}, with a token that expires {end}")),
+        lifetime => {
+            let shortfall = lifetime.and_then(|lifetime| token.shortfall(lifetime));
+            let shortfall = shortfall.map(|it| format!("; {it}")).unwrap_or_default();
+            Check::Rights.ok(format!("the hub has {held}, with a token that expires {end}{shortfall}"))
+        }
     }
 }
 

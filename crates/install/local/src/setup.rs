@@ -8,6 +8,7 @@ use navarch_api::keys::HUB_USER;
 use navarch_api::kinds::CLUSTER;
 use navarch_controlplane::ADMIN_USER;
 use navarch_hub::hub::{self, Endpoint, HubOptions};
+use navarch_membership::account_token::TokenLifetime;
 use navarch_membership::objects::{self, Object};
 use navarch_membership::{JoinOptions, Joined, Member};
 use navarch_runtime::{Client, Key, Resource, Scope};
@@ -194,7 +195,7 @@ impl<'a> Setup<'a> {
             provider: profile.provider.to_owned(),
             region: profile.region.to_owned(),
             zones: profile.zones(),
-            token_lifetime: self.layout.token_lifetime,
+            token_lifetime: TokenLifetime::Renewed(self.layout.token_lifetime),
             ..JoinOptions::new(&profile.name)
         };
         if navarch_membership::join(&self.hub, member, &options).await? != Joined::Already {

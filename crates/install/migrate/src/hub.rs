@@ -3,8 +3,6 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, bail};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use navarch_api::kinds;
 use navarch_membership::InvalidRequest;
 use navarch_runtime::{Client, Key, Resource};
@@ -47,7 +45,7 @@ impl Hub {
     pub async fn open(config: kube::Config) -> anyhow::Result<Self> {
         let address = Address {
             url: config.cluster_url.to_string().trim_end_matches('/').to_owned(),
-            authority: config.root_cert.iter().flatten().map(|der| pem(der)).collect(),
+            authority: navarch_pki::bundle(config.root_cert.as_deref().unwrap_or_default()),
             server_name: config.tls_server_name.clone(),
             proxy: config.proxy_url.as_ref().map(ToString::to_string),
             is_insecure: config.accept_invalid_certs,
@@ -88,12 +86,6 @@ impl Hub {
     pub fn serve_flags(&self) -> BTreeMap<String, String> {
         self.record.as_ref().map(|record| record.progress.flags.clone()).unwrap_or_default()
     }
-}
-
-fn pem(der: &[u8]) -> String {
-    let text = STANDARD.encode(der);
-    let lines: String = text.as_bytes().chunks(64).map(|line| format!("{}\n", String::from_utf8_lossy(line))).collect();
-    format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
 }
 
 pub fn items(list: &Value) -> impl Iterator<Item = &Value> {

@@ -25,7 +25,6 @@ fn defaults(karmada: &Karmada) -> Value {
     let workload = |defaults: &mut Value, repository: &str, tag: Option<&str>| {
         defaults["replicas"] = json!(1);
         defaults["imagePullPolicy"] = json!("IfNotPresent");
-        defaults["priorityClassName"] = json!("system-node-critical");
         if let Some(tag) = tag.filter(|_| crate::describe::version_of(repository).is_none()) {
             defaults["imageTag"] = json!(tag);
         }
@@ -95,6 +94,14 @@ pub mod tests {
         check(server, "/components/karmadaAPIServer/replicas", json!(0));
         check(server, "/components/karmadaAPIServer/serviceType", json!("ClusterIP"));
         check("hostCluster: {secretRef: {name: far}}", "/components/karmadaAPIServer/serviceType", json!("NodePort"));
+    }
+
+    #[test]
+    fn no_priority_class_is_chosen_and_a_stored_one_stays() {
+        let class = "/components/karmadaAPIServer/priorityClassName";
+        check("{}", class, Value::Null);
+        let stored = "components: {karmadaAPIServer: {priorityClassName: system-node-critical}}";
+        check(stored, class, json!("system-node-critical"));
     }
 
     #[test]

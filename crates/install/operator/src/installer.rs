@@ -6,7 +6,7 @@ use anyhow::Context;
 use navarch_hub::pods::{self, BUDGETS};
 use navarch_membership::InvalidRequest;
 use navarch_runtime::wait::{self, Progress};
-use navarch_runtime::{Client, Ensured, Key, Patch, Precondition, Resource, Scope};
+use navarch_runtime::{Client, Ensured, Key, Patch, Precondition, Resource, Scope, openshift};
 use serde_json::{Value, json};
 
 use crate::karmada::{FINALIZER, KARMADAS, crd};
@@ -28,7 +28,11 @@ impl Installation {
         self.refuse_a_second(client).await?;
         navarch_membership::objects::ensure_namespace(client, &self.namespace).await?;
         let mut outcomes = vec![define(client).await?];
-        let objects = self.workload();
+        let mut objects = self.workload();
+        for object in objects.iter_mut().filter(|object| object["kind"] == "Deployment") {
+            let fitted = openshift::fit(client, &Resource::DEPLOYMENTS, object).await;
+            fitted.with_context(|| format!("cannot write Deployment {NAME}"))?;
+        }
         for resource in KINDS.iter().rev() {
             match objects.iter().find(|object| object["kind"] == *resource.kind) {
                 Some(object) => {

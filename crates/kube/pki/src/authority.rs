@@ -163,6 +163,12 @@ pub fn certificates(bundle: &str) -> impl Iterator<Item = String> {
     blocks.filter_map(|block| Some(format!("{}\n", &block[block.find("-----BEGIN CERTIFICATE-----")?..])))
 }
 
+/// DER certificates as one PEM text.
+pub fn bundle(certificates: &[Vec<u8>]) -> String {
+    let unix = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+    certificates.iter().map(|der| pem::encode_config(&pem::Pem::new("CERTIFICATE", der.as_slice()), unix)).collect()
+}
+
 fn authority_params(now: Timestamp, lifetime: SignedDuration) -> Result<CertificateParams, Error> {
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();

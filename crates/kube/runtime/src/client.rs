@@ -1,4 +1,5 @@
-//! JSON calls to one API server, each bounded by a timeout.
+//! JSON calls to one API server, each bounded by a timeout. A call that the server throttles is sent again when the
+//! server says, and may spend as long as that timeout waiting.
 //!
 //! Results decode into any type: a struct, a `Value`, a `Box<RawValue>` for a [`crate::Cache`], or
 //! `serde::de::IgnoredAny`.
@@ -19,7 +20,7 @@ use crate::history::History;
 use crate::resource::escape;
 use crate::stall::Stalls;
 use crate::watch::ordinal;
-use crate::{Error, FIELD_MANAGER, Key, Resource, Scope};
+use crate::{Error, FIELD_MANAGER, Key, Resource, Scope, throttling};
 
 /// Nobody reads the warnings about unknown fields, and looking for them makes the server parse an apply twice.
 const NO_WARNINGS: &str = "fieldValidation=Ignore";
@@ -125,13 +126,36 @@ impl Client {
         resource: &Resource,
         scope: &Scope,
     ) -> Result<(Vec<T>, u64), Error> {
-        let (mut items, mut next) = (Vec::new(), String::new());
+        let pages = self.pages::<Page<T>>(resource, scope, JSON, |page| page.metadata.r#continue.as_str()).await?;
+        let version = pages.last().map_or(0, |page| ordinal(&page.metadata.resource_version));
+        Ok((pages.into_iter().flat_map(|page| page.items.unwrap_or_default()).collect(), version))
+    }
+
+    /// Every page of one list, in the media type `accept`. `next_of` finds a page's `continue`.
+    pub async fn pages<P: DeserializeOwned>(
+        &self,
+        resource: &Resource,
+        scope: &Scope,
+        accept: &str,
+        next_of: fn(&P) -> &str,
+    ) -> Result<Vec<P>, Error> {
+        let (mut pages, mut limit) = (Vec::new(), PAGE_SIZE);
         loop {
-            let page: Page<T> = serde_json::from_slice(&self.page(resource, scope, &next).await?)?;
-            items.extend(page.items.unwrap_or_default());
-            next = page.metadata.r#continue;
-            if next.is_empty() {
-                return Ok((items, ordinal(&page.metadata.resource_version)));
+            let next = pages.last().map_or("", next_of).to_owned();
+            let path = format!("{}limit={limit}&continue={}", scope.query(resource), escape(&next));
+            let body = match self.fetch(&path, accept).await {
+                // etcd has compacted the revision of the earlier pages. A list without a limit cannot expire.
+                Err(Error::Refused { code: 410, .. }) if !pages.is_empty() && limit != 0 => {
+                    (pages, limit) = (Vec::new(), 0);
+                    continue;
+                }
+                body => body?,
+            };
+            let page = serde_json::from_slice(&body)?;
+            let is_last = next_of(&page).is_empty();
+            pages.push(page);
+            if is_last {
+                return Ok(pages);
             }
         }
     }
@@ -232,21 +256,31 @@ impl Client {
 
     /// The same, with the response's head.
     pub(crate) async fn exchange(&self, request: Request<Vec<u8>>) -> Result<Response<Bytes>, Error> {
-        self.within_timeout(async {
-            let (head, body) = self.open(request).await?.into_parts();
-            Ok(Response::from_parts(head, body.collect_bytes().await.map_err(|error| Error::unreachable(&error))?))
-        })
-        .await
+        let (head, body) = self.open(request).await?.into_parts();
+        let body =
+            self.within_timeout(async { body.collect_bytes().await.map_err(|error| Error::unreachable(&error)) });
+        Ok(Response::from_parts(head, body.await?))
     }
 
     /// A successful response, with its body still streaming.
     pub(crate) async fn open(&self, request: Request<Vec<u8>>) -> Result<Response<Body>, Error> {
-        let (head, body) = self.send(request).await?.into_parts();
-        if head.status.is_success() {
-            return Ok(Response::from_parts(head, body));
+        let mut waited = Duration::ZERO;
+        loop {
+            let (head, body) = self.send(request.clone()).await?.into_parts();
+            if head.status.is_success() {
+                return Ok(Response::from_parts(head, body));
+            }
+            let text = self.within_timeout(async { Ok(body.collect_bytes().await.unwrap_or_default()) }).await?;
+            let refusal = Error::refused(head.status.as_u16(), &text);
+            let Some(pause) = throttling::pause(&refusal, &head.headers, waited) else { return Err(refusal) };
+            // A pause that is too long is still begun, or the caller's own retry would come at once.
+            let left = self.timeout.saturating_sub(waited);
+            tokio::time::sleep(pause.min(left)).await;
+            if pause > left {
+                return Err(refusal);
+            }
+            waited += pause;
         }
-        let text = self.within_timeout(async { Ok(body.collect_bytes().await.unwrap_or_default()) }).await?;
-        Err(Error::refused(head.status.as_u16(), &text))
     }
 
     async fn write(&self, method: Method, path: String, content_type: &str, body: Vec<u8>) -> Result<Bytes, Error> {
@@ -276,7 +310,51 @@ fn yaml_safe(json: String) -> String {
 
 #[cfg(test)]
 mod tests {
+    use std::convert::Infallible;
+
+    use parking_lot::Mutex;
+    use tokio::time::Instant;
+
     use super::*;
+
+    /// Lists numbers from a server that gives these answers in turn, each with a `Retry-After` of 3 s. Also returns
+    /// the second and the paging of each request.
+    async fn list(answers: &[(u16, &'static str)]) -> (Result<Vec<u32>, Error>, Vec<String>) {
+        let (answers, log, start) = (answers.to_vec(), Arc::new(Mutex::new(Vec::new())), Instant::now());
+        let requests = log.clone();
+        let server = tower::service_fn(move |request: Request<Body>| {
+            let mut log = log.lock();
+            let (code, body) = answers[log.len().min(answers.len() - 1)];
+            let uri = request.uri().to_string();
+            log.push(format!("{} {}", start.elapsed().as_secs(), uri.split_once("limit=").unwrap().1));
+            let response = Response::builder().status(code).header(header::RETRY_AFTER, "3");
+            std::future::ready(Ok::<_, Infallible>(response.body(Body::from(body.as_bytes().to_vec())).unwrap()))
+        });
+        let client = Client::new(kube::Client::new(server, "default")).with_timeout(Duration::from_secs(7));
+        let listed = client.list(&Resource::PODS, &Scope::all()).await;
+        let requests = requests.lock().clone();
+        (listed, requests)
+    }
+
+    const WHOLE: (u16, &str) = (200, r#"{"metadata": {}, "items": [1, 2]}"#);
+
+    #[tokio::test(start_paused = true)]
+    async fn a_throttled_request_is_sent_again_when_the_server_says_but_not_for_ever() {
+        let (listed, requests) = list(&[(429, ""), WHOLE]).await;
+        assert_eq!(listed.unwrap(), [1, 2]);
+        assert_eq!(requests, ["0 250&continue=", "3 250&continue="]);
+
+        let (listed, requests) = list(&[(429, "")]).await;
+        assert_eq!((listed.unwrap_err().code(), requests.len()), (Some(429), 3));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_list_whose_continue_token_expires_is_read_again_whole() {
+        let first = (200, r#"{"metadata": {"continue": "next"}, "items": [1]}"#);
+        let (listed, requests) = list(&[first, (410, ""), WHOLE]).await;
+        assert_eq!(listed.unwrap(), [1, 2]);
+        assert_eq!(requests, ["0 250&continue=", "0 250&continue=next", "0 0&continue="]);
+    }
 
     #[test]
     fn an_apply_patch_escapes_what_yaml_would_misread() {

@@ -4,18 +4,16 @@
 //! become, has no way to express one.
 
 use std::io::ErrorKind;
-use std::path::Path;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
 
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
-use hyper_util::client::legacy::connect::{HttpConnector, proxy::Tunnel};
-use hyper_util::rt::TokioExecutor;
 use kube::Config;
-use kube::client::ConfigExt;
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError, NamedCluster};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
-use tower::{BoxError, ServiceBuilder};
+use serde_json::json;
 
-use crate::Client;
+use crate::{Client, transport};
 
 /// Why no client could be built. The text never quotes a credential.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -27,7 +25,7 @@ pub struct ConnectError(String);
 pub struct TokenAccess {
     pub endpoint: String,
     pub token: String,
-    /// PEM certificates that sign the server's. Required unless `insecure`.
+    /// PEM certificates that sign the server's. Without any, the system's authorities are trusted.
     pub ca_bundle: Vec<u8>,
     pub insecure: bool,
     pub proxy_url: Option<String>,
@@ -38,7 +36,7 @@ pub struct TokenAccess {
 /// Finds a kubeconfig as `kubectl` does: `path`, else `KUBECONFIG`, else `~/.kube/config`, else the pod's own account.
 pub async fn load_config(path: Option<&Path>, context: Option<&str>) -> Result<Config, ConnectError> {
     let source = path.map_or_else(|| "the kubeconfig".to_owned(), |path| format!("kubeconfig {}", path.display()));
-    let kubeconfig = match path.map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
+    let kubeconfig = match read(path) {
         Ok(kubeconfig) => kubeconfig,
         // A parser's message quotes the text around the fault, which may be a key or a token.
         Err(KubeconfigError::Parse(_)) => {
@@ -57,14 +55,57 @@ pub async fn load_config(path: Option<&Path>, context: Option<&str>) -> Result<C
         }
     };
     let contexts: Vec<_> = kubeconfig.contexts.iter().map(|context| context.name.clone()).collect();
-    let names_proxy = kubeconfig.clusters.iter().flat_map(|named| &named.cluster).any(|it| it.proxy_url.is_some());
+    let own_proxy = cluster_of(&kubeconfig, context).and_then(|named| named.cluster?.proxy_url);
     let options = KubeConfigOptions { context: context.map(str::to_owned), ..KubeConfigOptions::default() };
-    let mut config = Config::from_custom_kubeconfig(kubeconfig, &options).await.map_err(|error| {
+    let config = Config::from_custom_kubeconfig(kubeconfig, &options).await.map_err(|error| {
         ConnectError(format!("cannot use {source}: {error} (its contexts are: {})", contexts.join(", ")))
     })?;
-    // As in kubectl, `HTTPS_PROXY` does not apply to a server on this machine.
-    if !names_proxy && matches!(config.cluster_url.host(), Some("127.0.0.1" | "localhost" | "[::1]")) {
-        config.proxy_url = None;
+    choose_proxy(config, own_proxy.as_deref())
+}
+
+/// The cluster of a context, as the kubeconfig that [`load_config`] finds has it written.
+pub fn context_cluster(path: Option<&Path>, context: Option<&str>) -> Option<NamedCluster> {
+    cluster_of(&read(path).ok()?, context)
+}
+
+/// What a kubeconfig that names nothing but this server gives, which includes the environment's proxy.
+pub fn config_for(server: &Uri) -> Result<Config, ConnectError> {
+    let kubeconfig = json!({
+        "clusters": [{"name": "only", "cluster": {"server": server.to_string()}}],
+        "contexts": [{"name": "only", "context": {"cluster": "only"}}],
+        "current-context": "only",
+    });
+    let kubeconfig: Kubeconfig = serde_json::from_value(kubeconfig).map_err(|error| cannot_connect(server, error))?;
+    choose_proxy(Config::try_from(kubeconfig).map_err(|error| cannot_connect(server, error))?, None)
+}
+
+fn read(path: Option<&Path>) -> Result<Kubeconfig, KubeconfigError> {
+    match path {
+        Some(path) => Kubeconfig::read_from(path),
+        None => read_list(std::env::split_paths(&std::env::var_os("KUBECONFIG").unwrap_or_default())),
+    }
+}
+
+/// Merges the files that exist. With none, kube says which is missing, or reads `~/.kube/config` if none was listed.
+fn read_list(paths: impl Iterator<Item = PathBuf>) -> Result<Kubeconfig, KubeconfigError> {
+    let files = paths.filter(|path| path.try_exists().unwrap_or(true)).map(Kubeconfig::read_from);
+    files.reduce(|merged, next| merged?.merge(next?)).unwrap_or_else(Kubeconfig::read)
+}
+
+fn cluster_of(kubeconfig: &Kubeconfig, context: Option<&str>) -> Option<NamedCluster> {
+    let name = context.or(kubeconfig.current_context.as_deref())?;
+    let context = kubeconfig.contexts.iter().find(|named| named.name == name)?.context.as_ref()?;
+    kubeconfig.clusters.iter().find(|named| named.name == context.cluster).cloned()
+}
+
+/// As in kubectl, a cluster's own `proxy-url` always applies, and `HTTPS_PROXY` never to a server on this machine.
+fn choose_proxy(mut config: Config, own_proxy: Option<&str>) -> Result<Config, ConnectError> {
+    let host = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']);
+    let is_local = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
+    match own_proxy.filter(|url| !url.is_empty()) {
+        Some(url) => config.proxy_url = Some(parse_url("kubeconfig's proxy-url", url)?),
+        None if is_local => config.proxy_url = None,
+        None => {}
     }
     Ok(config)
 }
@@ -74,54 +115,29 @@ impl Client {
         Self::from_config(load_config(path, context).await?)
     }
 
-    pub fn from_config(mut config: Config) -> Result<Self, ConnectError> {
-        // Queues retry with their own back-off. Retrying here as well would hide a struggling server from them.
-        config.default_retry = false;
-        let server = config.cluster_url.clone();
-        kube::Client::try_from(config).map(Self::new).map_err(|error| cannot_connect(&server, &error))
+    pub fn from_config(config: Config) -> Result<Self, ConnectError> {
+        Self::connect(config, HeaderMap::new())
     }
 
     pub fn from_token(access: &TokenAccess) -> Result<Self, ConnectError> {
         let mut config = Config::new(parse_url("API endpoint", &access.endpoint)?);
         config.auth_info.token = Some(access.token.trim().to_owned().into());
         config.accept_invalid_certs = access.insecure;
-        config.root_cert = (!access.insecure).then(|| parse_certificates(&access.ca_bundle)).transpose()?;
-        config.proxy_url = access.proxy_url.as_deref().map(|url| parse_url("proxy URL", url)).transpose()?;
-        match config.proxy_url.clone() {
-            Some(proxy) if !access.proxy_headers.is_empty() && matches!(proxy.scheme_str(), Some("http" | "https")) => {
-                let headers = parse_headers(&access.proxy_headers)?;
-                tunnelled(&config, proxy, headers).map_err(|error| cannot_connect(&config.cluster_url, &error))
-            }
-            _ => Self::from_config(config),
+        if !access.insecure && !access.ca_bundle.is_empty() {
+            config.root_cert = Some(parse_certificates(&access.ca_bundle)?);
         }
+        config.proxy_url = access.proxy_url.as_deref().map(|url| parse_url("proxy URL", url)).transpose()?;
+        let headers = if config.proxy_url.is_some() { parse_headers(&access.proxy_headers)? } else { HeaderMap::new() };
+        Self::connect(config, headers)
+    }
+
+    fn connect(config: Config, proxy_headers: HeaderMap) -> Result<Self, ConnectError> {
+        let server = config.cluster_url.clone();
+        transport::open(config, proxy_headers).map(Self::new).map_err(|error| cannot_connect(&server, error))
     }
 }
 
-/// kube's own proxy support cannot add headers to the CONNECT request.
-fn tunnelled(config: &Config, proxy: Uri, mut headers: HeaderMap) -> Result<Client, kube::Error> {
-    if let Some(credentials) = basic_credentials(&proxy) {
-        headers.entry(http::header::PROXY_AUTHORIZATION).or_insert(credentials);
-    }
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    let tunnel = Tunnel::new(proxy, config.rustls_https_connector_with_connector(tcp)?).with_headers(headers);
-    let connector = config.rustls_https_connector_with_connector(tunnel)?;
-    let service = ServiceBuilder::new()
-        .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer()?)
-        .map_err(BoxError::from)
-        .service(hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(connector));
-    Ok(Client::new(kube::Client::new(service, config.default_namespace.clone())))
-}
-
-fn basic_credentials(proxy: &Uri) -> Option<HeaderValue> {
-    use base64::Engine;
-    let (userinfo, _) = proxy.authority()?.as_str().split_once('@')?;
-    let plain: Vec<u8> = percent_encoding::percent_decode_str(userinfo).collect();
-    HeaderValue::try_from(format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(plain))).ok()
-}
-
-fn cannot_connect(server: &Uri, error: &kube::Error) -> ConnectError {
+fn cannot_connect(server: &Uri, error: impl std::fmt::Display) -> ConnectError {
     ConnectError(format!("cannot set up a connection to {server}: {error}"))
 }
 
@@ -143,4 +159,38 @@ fn parse_headers(headers: &[(String, String)]) -> Result<HeaderMap, ConnectError
         header.ok_or_else(|| ConnectError(format!("proxy header {name:?} is not a valid HTTP header")))
     };
     headers.iter().map(parse).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_file_in_a_list_is_skipped_and_a_damaged_one_is_not() {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, text) in [("a", "current-context: first"), ("b", "current-context: second"), ("damaged", "users: 1")]
+        {
+            std::fs::write(folder.path().join(name), text).unwrap();
+        }
+        let read = |names: &str| read_list(names.split(' ').map(|name| folder.path().join(name)));
+        assert_eq!(read("missing a missing b").unwrap().current_context.unwrap(), "first");
+        assert!(matches!(read("a damaged"), Err(KubeconfigError::Parse(_))));
+    }
+
+    #[track_caller]
+    fn check_proxy(server: &'static str, own: Option<&str>, expected: Option<&str>) {
+        let mut config = Config::new(Uri::from_static(server));
+        config.proxy_url = Some(Uri::from_static("http://environment.test"));
+        assert_eq!(choose_proxy(config, own).unwrap().proxy_url.as_ref().and_then(Uri::host), expected);
+    }
+
+    #[test]
+    fn the_environments_proxy_is_for_other_machines_and_yields_to_the_kubeconfigs() {
+        check_proxy("https://eu.test", None, Some("environment.test"));
+        check_proxy("https://eu.test", Some("socks5://own.test"), Some("own.test"));
+        check_proxy("https://127.0.0.1:1", Some("http://own.test"), Some("own.test"));
+        for server in ["https://localhost", "https://127.0.0.2:1", "https://[::1]:1"] {
+            check_proxy(server, Some(""), None);
+        }
+    }
 }

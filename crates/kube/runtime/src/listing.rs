@@ -4,16 +4,14 @@ use std::time::Duration;
 
 use http::Request;
 use http_body_util::BodyExt;
+use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::timeout;
 
-use crate::client::{Page, PageMeta, build};
+use crate::client::{PageMeta, build};
 use crate::{Client, Error};
 
 const MAX_SILENCE: Duration = Duration::from_secs(90);
-const ITEMS: &[u8] = br#""items":["#;
-/// Only a list's type and version can come before its items.
-const LONGEST_HEAD: usize = 512;
 
 /// Calls `each` with every item of the list at `path`.
 pub(crate) async fn stream(
@@ -27,46 +25,92 @@ pub(crate) async fn stream(
         let Ok(data) = frame.map_err(|error| Error::unreachable(&error))?.into_data() else { continue };
         listing.feed(&data, &mut each)?;
     }
-    let page: Page<&RawValue> = serde_json::from_slice(listing.rest())?;
-    page.items.into_iter().flatten().try_for_each(each)?;
-    Ok(page.metadata)
+    listing.finish()
 }
 
 #[derive(Default)]
 struct Listing {
-    /// What has arrived, less the items that were handed on.
+    /// What has arrived, and is not read yet.
     text: Vec<u8>,
-    /// Where the next item starts.
-    next: Option<usize>,
+    position: Position,
+    metadata: Option<PageMeta>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Position {
+    #[default]
+    Start,
+    Fields,
+    Items,
+    End,
 }
 
 impl Listing {
     /// Calls `each` with every item that `data` completes.
-    pub fn feed(&mut self, data: &[u8], mut each: impl FnMut(&RawValue) -> Result<(), Error>) -> Result<(), Error> {
-        self.text.extend_from_slice(data);
-        let find = || self.text.windows(ITEMS.len()).take(LONGEST_HEAD).position(|it| it == ITEMS);
-        let Some(start) = self.next.or_else(|| Some(find()? + ITEMS.len())) else { return Ok(()) };
-        let mut end = start;
-        loop {
-            end += self.text[end..].iter().take_while(|byte| **byte == b',' || byte.is_ascii_whitespace()).count();
-            if self.text.get(end) != Some(&b'{') {
-                break;
-            }
-            let mut items = serde_json::Deserializer::from_slice(&self.text[end..]).into_iter::<&RawValue>();
-            // An item that is malformed, and not just incomplete, stays in the rest, and fails there.
-            let Some(Ok(item)) = items.next() else { break };
-            each(item)?;
-            end += items.byte_offset();
+    fn feed(&mut self, data: &[u8], mut each: impl FnMut(&RawValue) -> Result<(), Error>) -> Result<(), Error> {
+        let mut text = std::mem::take(&mut self.text);
+        text.extend_from_slice(data);
+        let mut rest = text.as_slice();
+        while let Some(after) = self.step(rest.trim_ascii_start(), &mut each)? {
+            rest = after;
         }
-        self.text.drain(start..end);
-        self.next = Some(start);
+        let read = text.len() - rest.len();
+        text.drain(..read);
+        self.text = text;
         Ok(())
     }
 
-    /// The list without the items that were handed on. One that is laid out in another way still has them all.
-    pub fn rest(&self) -> &[u8] {
-        &self.text
+    /// Reads one bracket, field or item, and returns what follows it, or `None` if it is not all there.
+    fn step<'a>(
+        &mut self,
+        text: &'a [u8],
+        each: &mut impl FnMut(&RawValue) -> Result<(), Error>,
+    ) -> Result<Option<&'a [u8]>, Error> {
+        let (position, rest) = match (self.position, text) {
+            (Position::Start, [b'{', rest @ ..]) | (Position::Items, [b']', rest @ ..]) => (Position::Fields, rest),
+            (Position::Fields, [b'}', rest @ ..]) => (Position::End, rest),
+            (Position::Start | Position::End, _) => return Ok(None),
+            (position, [b',', rest @ ..]) => (position, rest),
+            (Position::Fields, _) => return Ok(self.field(text)),
+            (Position::Items, _) => {
+                let Some((item, rest)) = value(text) else { return Ok(None) };
+                each(item)?;
+                (Position::Items, rest)
+            }
+        };
+        self.position = position;
+        Ok(Some(rest))
     }
+
+    fn field<'a>(&mut self, text: &'a [u8]) -> Option<&'a [u8]> {
+        let (name, rest) = value::<String>(text)?;
+        match (name.as_str(), rest.trim_ascii_start().strip_prefix(b":")?.trim_ascii_start()) {
+            ("items", [b'[', items @ ..]) => {
+                self.position = Position::Items;
+                Some(items)
+            }
+            ("metadata", rest) => {
+                let (metadata, rest) = value(rest)?;
+                self.metadata = Some(metadata);
+                Some(rest)
+            }
+            (_, rest) => value::<&RawValue>(rest).map(|(_, rest)| rest),
+        }
+    }
+
+    /// What is malformed, and not just incomplete, was never read, and fails here.
+    fn finish(self) -> Result<PageMeta, Error> {
+        let metadata = self.metadata.filter(|_| self.position == Position::End);
+        metadata.ok_or_else(|| Error::Malformed("the list is cut short, or is not JSON".to_owned()))
+    }
+}
+
+/// The value at the start of `text`, and what follows it. Something must follow, or a number might go on.
+fn value<'a, T: Deserialize<'a>>(text: &'a [u8]) -> Option<(T, &'a [u8])> {
+    let mut values = serde_json::Deserializer::from_slice(text).into_iter();
+    let value = values.next()?.ok()?;
+    let rest = &text[values.byte_offset()..];
+    (!rest.is_empty()).then_some((value, rest))
 }
 
 #[cfg(test)]
@@ -75,25 +119,34 @@ mod tests {
 
     use super::*;
 
+    /// The items and the version of a list that arrives in pieces of `size`.
+    fn read(text: &str, size: usize) -> Result<(Value, String), Error> {
+        let (mut listing, mut found) = (Listing::default(), Vec::<Value>::new());
+        for piece in text.as_bytes().chunks(size) {
+            listing.feed(piece, |item| {
+                found.push(serde_json::from_str(item.get())?);
+                Ok(())
+            })?;
+        }
+        Ok((found.into(), listing.finish()?.resource_version))
+    }
+
     #[test]
-    fn no_item_is_lost_wherever_the_text_is_cut() {
+    fn no_item_is_lost_however_the_text_is_laid_out_and_cut() {
         let items = json!([{"a": "\"items\":[{é\\", "items": [{}], "n": [-1.5e-3, true, null]}, {}, {"b": "],\u{1}"}]);
-        let list = json!({"apiVersion": "v1", "items": items, "metadata": {"resourceVersion": "7"}});
-        for (text, handed_on) in [(list.to_string(), 3), (format!("{list:#}"), 0)] {
+        let list = json!({"a": {"items": [{}]}, "count": 125, "items": items, "metadata": {"resourceVersion": "7"}});
+        for text in [list.to_string(), format!("{list:#}")] {
             for size in 1..=text.len() {
-                let (mut listing, mut found) = (Listing::default(), Vec::<Value>::new());
-                for piece in text.as_bytes().chunks(size) {
-                    let keep = |item: &RawValue| {
-                        found.push(serde_json::from_str(item.get())?);
-                        Ok(())
-                    };
-                    listing.feed(piece, keep).unwrap();
-                }
-                assert_eq!(found.len(), handed_on);
-                let rest: Value = serde_json::from_slice(listing.rest()).unwrap();
-                found.extend(rest["items"].as_array().unwrap().clone());
-                assert_eq!((json!(found), &rest["metadata"]), (items.clone(), &list["metadata"]));
+                assert_eq!(read(&text, size).unwrap(), (items.clone(), "7".into()));
             }
+        }
+        assert_eq!(read(r#"{"metadata":{},"items":null}"#, 5).unwrap().0, json!([]));
+    }
+
+    #[test]
+    fn a_list_that_is_damaged_is_not_taken_for_a_short_one() {
+        for text in [r#"{"metadata":{},"items":[{}"#, r#"{"metadata":{},"items":[{]}"#, r#"{"items":[]}"#, "<html>"] {
+            assert!(read(text, 3).is_err(), "{text}");
         }
     }
 }

@@ -1,7 +1,6 @@
 //! `navarch join` and what it shares with `navarch unjoin`. The flags are karmadactl's.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::Context;
 use clap::builder::NonEmptyStringValueParser;
@@ -9,6 +8,7 @@ use jiff::Timestamp;
 use navarch_api::cluster::LimitedAccess;
 use navarch_api::keys;
 use navarch_inspect::{Leave, Outlook};
+use navarch_membership::account_token::TokenLifetime;
 use navarch_membership::{InvalidRequest, JoinOptions, Joined, Member};
 use navarch_runtime::Client;
 use serde_json::json;
@@ -35,9 +35,16 @@ pub struct Args {
     #[command(flatten)]
     rights: Rights,
 
-    /// How long each of the hub's tokens lasts. The hub renews it after a third of that
-    #[arg(long, value_name = "DURATION", default_value = "720h", value_parser = duration::lifetime)]
-    token_lifetime: Duration,
+    /// How long each of the hub's tokens lasts, or `never` for tokens that do not expire
+    #[arg(long, value_name = "DURATION", default_value = "720h", value_parser = token_lifetime)]
+    token_lifetime: TokenLifetime,
+}
+
+fn token_lifetime(text: &str) -> Result<TokenLifetime, String> {
+    match text {
+        "never" => Ok(TokenLifetime::Unlimited),
+        _ => duration::lifetime(text).map(TokenLifetime::Renewed).map_err(|fix| format!("{fix}, or never")),
+    }
 }
 
 /// Where a cluster runs.
@@ -122,8 +129,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         dry_run: target.dry_run,
         ..JoinOptions::new(&target.name)
     };
-    let joined = navarch_membership::join(&target.hub().await?, &member, &options).await;
-    target.report(match joined.map_err(classify).with_context(|| format!("cannot join {}", target.name))? {
+    let hub = target.hub().await?;
+    let joined = navarch_membership::join(&hub, &member, &options).await;
+    let joined = joined.map_err(classify).with_context(|| format!("cannot join {}", target.name))?;
+    if let Some(shortfall) = navarch_membership::token_shortfall(&hub, &options).await {
+        output::note(&format!("Warning: {shortfall}. To avoid that, join with --token-lifetime never."));
+    }
+    target.report(match joined {
         Joined::Now => ("Joined", "joined"),
         Joined::Rebuilt => ("Rejoined", "joined in the place of the earlier cluster at that address"),
         Joined::Already => (

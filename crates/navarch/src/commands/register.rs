@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use navarch_api::keys::namespace;
 use navarch_membership::Member;
@@ -72,8 +72,12 @@ pub struct Args {
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     replicas: u16,
 
+    /// The proxy through which the agent's pods reach the hub, as their HTTPS_PROXY
+    #[arg(long, value_name = "URL")]
+    agent_proxy: Option<String>,
+
     /// Create no Deployment, and leave it to you to run `navarch agent`
-    #[arg(long, conflicts_with_all = ["image", "image_pull_secret", "replicas"])]
+    #[arg(long, conflicts_with_all = ["image", "image_pull_secret", "replicas", "agent_proxy"])]
     no_deploy: bool,
 
     /// Take the place of the cluster's agent, Karmada's or navarch's, and keep the cluster in the fleet. This needs a
@@ -117,6 +121,8 @@ pub struct Lifetime {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
+    // clap's own refusal would quote the password.
+    args.agent_proxy.as_deref().map(check_proxy).transpose().map_err(bad_input)?;
     let (path, context) = (args.member.kubeconfig.as_deref(), args.member.context.as_deref());
     let member = Member::from_kubeconfig(path, context).await.map_err(bad_input)?;
     let name = args.cluster_name.or_else(|| Member::name_in_kubeconfig(path, context));
@@ -135,6 +141,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             image,
             pull_secrets: args.image_pull_secret,
             replicas: args.replicas,
+            https_proxy: args.agent_proxy,
         }),
         lifetime_seconds: args.lifetime.seconds,
         replace_agent: args.replace_agent,
@@ -152,6 +159,18 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         output::note(&format!("The cluster turns Ready once you run `navarch agent` {signed_in}."));
     }
     report(&options, &args.output)
+}
+
+fn check_proxy(url: &str) -> anyhow::Result<()> {
+    let address = ["http://", "https://", "socks5://"].iter().find_map(|scheme| url.strip_prefix(scheme));
+    let address = address.filter(|address| !address.is_empty());
+    let address = address.context("--agent-proxy is not a URL such as http://proxy.example.com:3128")?;
+    ensure!(
+        !address.contains('@'),
+        "--agent-proxy would put a password into the Deployment; leave the flag out, and set HTTPS_PROXY from a Secret \
+         with `kubectl set env --from`"
+    );
+    Ok(())
 }
 
 fn report(

@@ -94,6 +94,15 @@ fn helm_shapes_a_parts_pods_by_its_values() {
 
 #[test]
 #[ignore = "needs helm; .ci/run has it"]
+fn helm_leaves_the_user_to_openshift() {
+    let all = "--set=image=a.io/n:1,operator.enabled=true,hosted.enabled=true,mesh.enabled=true";
+    assert_eq!(helm(&["template", all]).ok().matches("runAsUser").count(), 4);
+    let rendered = helm(&["template", all, "--api-versions=security.openshift.io/v1"]).ok();
+    assert!(!rendered.contains("65532") && rendered.matches("runAsNonRoot: true").count() == 4, "{rendered}");
+}
+
+#[test]
+#[ignore = "needs helm; .ci/run has it"]
 fn helm_refuses_values_that_cannot_work() {
     helm(&["lint", "--strict", "--set=image=a.io/n:1"]).ok();
     helm(&["template"]).fails(1, "pass --set image=IMAGE");

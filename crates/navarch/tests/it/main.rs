@@ -47,6 +47,7 @@ mod propagation;
 mod proxy;
 mod pull;
 mod quota;
+mod real_clusters;
 mod renewal;
 mod restore;
 mod rollouts;

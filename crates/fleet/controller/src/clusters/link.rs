@@ -91,15 +91,30 @@ impl Linker {
                 }
             });
             loop {
+                let first = secrets.get(key);
+                let client = connect(&address, key, first.as_deref());
                 let session = async {
-                    match connect(&address, key, secrets.get(key).as_deref()) {
-                        Ok(client) => self.serve(&name, client, &mut monitor).await,
-                        Err(problem) => monitor.without_client(&problem).await,
+                    match &client {
+                        Ok(client) => self.serve(&name, client.clone(), &mut monitor).await,
+                        Err(problem) => monitor.without_client(problem).await,
+                    }
+                };
+                // A working member takes a new token in place, and keeps its watches. Any other change starts afresh.
+                let outdated = async {
+                    loop {
+                        changed.notified().await;
+                        let latest = secrets.get(key);
+                        let keeps_authority = authority(first.as_deref()) == authority(latest.as_deref());
+                        let is_ready = self.entry(&name).cluster().is_ok_and(|cluster| cluster.is_ready());
+                        match (&client, connect(&address, key, latest.as_deref())) {
+                            (Ok(client), Ok(renewed)) if keeps_authority && is_ready => client.renew(&renewed),
+                            _ => return,
+                        }
                     }
                 };
                 tokio::select! {
                     never = session => match never {},
-                    () = changed.notified() => {}
+                    () = outdated => {}
                 }
             }
         };
@@ -131,6 +146,10 @@ impl Linker {
         let tokens = tokens::rotate(&entry, &client, &self.events, &self.metrics.health).boxed();
         together(vec![member.clone().run().boxed(), monitor.follow(&client, &member).boxed(), tokens]).await
     }
+}
+
+fn authority(secret: Option<&Secret>) -> Option<&String> {
+    secret?.data.get(secret::CA_BUNDLE)
 }
 
 fn connect(address: &Address, key: &Key, secret: Option<&Secret>) -> Result<Client, String> {

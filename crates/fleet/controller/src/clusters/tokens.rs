@@ -22,7 +22,6 @@ pub async fn rotate(entry: &Entry, member: &Client, events: &Recorder, health: &
     loop {
         let mut pause = RECHECK;
         if let Ok(cluster) = entry.cluster() {
-            // The member's own token comes last, because its renewal starts the link afresh.
             let references = [&cluster.spec.impersonator_secret_ref, &cluster.spec.secret_ref];
             for (reference, published) in references.into_iter().zip(&published) {
                 let Some(reference) = reference else { continue };

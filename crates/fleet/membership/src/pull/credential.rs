@@ -33,7 +33,7 @@ impl AgentCredential {
     pub fn new(access: Access) -> anyhow::Result<Self> {
         let Credential { certificate, key } = &access.credential;
         let identity = Identity::held_by(&Holder::of(certificate)?).context("it is not a navarch agent's")?;
-        let mut config = access.server.parse::<HubAddress>().map_err(anyhow::Error::msg)?.config();
+        let mut config = access.server.parse::<HubAddress>().map_err(anyhow::Error::msg)?.config()?;
         config.root_cert = Some(Anchor::all(&access.authority).into_iter().map(|anchor| anchor.der).collect());
         config.auth_info.client_certificate_data = Some(STANDARD.encode(certificate));
         config.auth_info.client_key_data = Some(STANDARD.encode(key).into());

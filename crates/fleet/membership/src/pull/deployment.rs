@@ -1,6 +1,7 @@
 //! The agent as pods of its member.
 
-use navarch_runtime::{Client, Key, Resource, Scope};
+use anyhow::Context;
+use navarch_runtime::{Client, Key, Resource, Scope, openshift};
 use serde_json::{Value, json};
 
 use super::credential;
@@ -19,6 +20,8 @@ pub struct AgentPods {
     /// Secrets in the agent's namespace.
     pub pull_secrets: Vec<String>,
     pub replicas: u16,
+    /// Through which they reach the hub.
+    pub https_proxy: Option<String>,
 }
 
 pub(super) fn grant(namespace: &str) -> Grant {
@@ -27,12 +30,21 @@ pub(super) fn grant(namespace: &str) -> Grant {
 }
 
 impl AgentPods {
-    pub(super) fn deployment(&self, namespace: &str, lifetime_seconds: Option<u32>) -> Object {
+    pub(super) async fn deploy(
+        &self,
+        member: &Client,
+        namespace: &str,
+        lifetime_seconds: Option<u32>,
+    ) -> anyhow::Result<()> {
         let labels = json!({"app": NAME});
         let template = json!({"metadata": {"labels": labels}, "spec": self.pod(namespace, lifetime_seconds)});
         let spec = json!({"replicas": self.replicas, "selector": {"matchLabels": labels}, "template": template});
-        let deployment = json!({"metadata": {"labels": labels}, "spec": spec});
-        Object::new(Resource::DEPLOYMENTS, &Key::new(namespace, NAME), deployment)
+        let key = Key::new(namespace, NAME);
+        let mut deployment =
+            json!({"metadata": {"namespace": namespace, "name": NAME, "labels": labels}, "spec": spec});
+        let fitted = openshift::fit(member, &Resource::DEPLOYMENTS, &mut deployment).await;
+        fitted.with_context(|| format!("cannot write Deployment {key}"))?;
+        Object::new(Resource::DEPLOYMENTS, &key, deployment).ensure(member).await
     }
 
     fn pod(&self, namespace: &str, lifetime_seconds: Option<u32>) -> Value {
@@ -40,7 +52,7 @@ impl AgentPods {
             vec!["agent".to_owned(), format!("--namespace={namespace}"), format!("--metrics-listen=0.0.0.0:{PORT}")];
         args.extend(lifetime_seconds.map(|seconds| format!("--cert-expiration-seconds={seconds}")));
         let probe = |path: &str| json!({"httpGet": {"path": path, "port": "metrics"}, "timeoutSeconds": 5});
-        let container = json!({
+        let mut container = json!({
             "name": NAME,
             "image": self.image,
             "imagePullPolicy": "IfNotPresent",
@@ -57,6 +69,9 @@ impl AgentPods {
                 "capabilities": {"drop": ["ALL"]},
             },
         });
+        if let Some(proxy) = &self.https_proxy {
+            container["env"] = json!([{"name": "HTTPS_PROXY", "value": proxy}]);
+        }
         json!({
             "serviceAccountName": ACCOUNT,
             "imagePullSecrets": Vec::from_iter(self.pull_secrets.iter().map(|name| json!({"name": name}))),

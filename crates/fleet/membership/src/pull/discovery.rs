@@ -9,7 +9,7 @@ use anyhow::{Context, bail, ensure};
 use http::Uri;
 use navarch_pki::Anchor;
 use navarch_runtime::wait::{self, Progress};
-use navarch_runtime::{Client, Key, Resource, TokenAccess};
+use navarch_runtime::{Client, ConnectError, Key, Resource};
 use serde_json::Value;
 
 use super::bootstrap::cluster_info;
@@ -64,9 +64,10 @@ pub(super) async fn discover(
         format!("cannot verify the server at {}; use an address that its certificate names", hub.url())
     })?;
 
-    let ca_bundle = info.authority.clone().into_bytes();
-    let access = TokenAccess { endpoint: hub.url(), token: token.text(), ca_bundle, ..TokenAccess::default() };
-    let client = Client::from_token(&access)?;
+    let mut config = hub.config()?;
+    config.root_cert = Some(Anchor::all(&info.authority).into_iter().map(|anchor| anchor.der).collect());
+    config.auth_info.token = Some(token.text().into());
+    let client = Client::from_config(config)?;
     match client.get::<Value>(&CSRS, &Key::cluster("none")).await {
         Ok(_) => Ok(Discovered { authority: info.authority, client }),
         Err(error) if error.code() == Some(401) => bail!(refusal(token)),
@@ -128,7 +129,7 @@ pub(super) fn server_of(kubeconfig: &Value) -> Option<(String, String)> {
 
 /// Without `trusted`, the server is not verified.
 fn anonymous(hub: &HubAddress, trusted: Option<Vec<Vec<u8>>>) -> anyhow::Result<Client> {
-    let mut config = hub.config();
+    let mut config = hub.config()?;
     config.accept_invalid_certs = trusted.is_none();
     config.root_cert = trusted;
     Ok(Client::from_config(config)?)
@@ -151,8 +152,9 @@ impl HubAddress {
         self.0.to_string().trim_end_matches('/').to_owned()
     }
 
-    pub(super) fn config(&self) -> kube::Config {
-        kube::Config::new(self.0.clone())
+    /// It follows `HTTPS_PROXY` and `NO_PROXY`.
+    pub(super) fn config(&self) -> Result<kube::Config, ConnectError> {
+        navarch_runtime::config_for(&self.0)
     }
 }
 

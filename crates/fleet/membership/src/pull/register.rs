@@ -191,7 +191,7 @@ async fn deploy(
 ) -> anyhow::Result<()> {
     // A Cluster is still Ready for a while after its old agent has stopped.
     let renewed_before = credential.lease_renewal().await?;
-    pods.deployment(&options.namespace, options.lifetime_seconds).ensure(&member.client).await?;
+    pods.deploy(&member.client, &options.namespace, options.lifetime_seconds).await?;
     let is_tainted = |cluster: &Cluster| {
         cluster.spec.taints.iter().any(|it| [taint::NOT_READY, taint::UNREACHABLE].contains(&it.key.as_str()))
     };

@@ -70,15 +70,12 @@ async fn read(client: &Client, resource: &Resource, names: &[String], query: &Qu
         };
         return Ok(try_join_all(names.iter().map(one)).await?.into_iter().flatten().collect());
     }
-    let (mut pages, mut next) = (Vec::new(), String::new());
-    loop {
-        let body: Value = serde_json::from_slice(&client.page_as(resource, &query.scope, &next, accept).await?)?;
-        next = body["metadata"]["continue"].as_str().unwrap_or_default().to_owned();
-        pages.push(Page::decode(resource, body, Asked::List)?);
-        if next.is_empty() {
-            return Ok(pages);
-        }
-    }
+    let pages = client.pages::<Value>(resource, &query.scope, accept, next_page).await?;
+    pages.into_iter().map(|body| Page::decode(resource, body, Asked::List)).collect()
+}
+
+fn next_page(body: &Value) -> &str {
+    body["metadata"]["continue"].as_str().unwrap_or_default()
 }
 
 enum Asked {

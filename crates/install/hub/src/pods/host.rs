@@ -3,7 +3,7 @@
 use anyhow::Context;
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use navarch_controlplane::objects::rbac;
-use navarch_runtime::{Client, Key, Precondition, Resource, Scope};
+use navarch_runtime::{Client, Key, Precondition, Resource, Scope, openshift};
 use serde_json::Value;
 
 pub const BUDGETS: Resource = Resource::namespaced("policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets");
@@ -54,8 +54,11 @@ pub fn is_workload(object: &Value) -> bool {
 
 pub async fn ensure(host: &Client, object: &Value) -> anyhow::Result<()> {
     let resource = resource_of(object);
-    let written = navarch_runtime::ensure(host, &resource, object).await;
-    written.map(drop).with_context(|| format!("cannot write {} {}", resource.kind, Key::of(object)))
+    let (failed, mut object) = (|| format!("cannot write {} {}", resource.kind, Key::of(object)), object.clone());
+    if is_workload(&object) {
+        openshift::fit(host, &resource, &mut object).await.with_context(failed)?;
+    }
+    navarch_runtime::ensure(host, &resource, &object).await.map(drop).with_context(failed)
 }
 
 pub async fn get(host: &Client, resource: &Resource, key: &Key) -> anyhow::Result<Option<Value>> {

@@ -42,7 +42,7 @@ fn an_empty_spec_is_a_durable_hub_under_karmadas_names() {
         names: {namespace: shop, prefix: demo-karmada}
         labels: {app.kubernetes.io/managed-by: karmada-operator, app.kubernetes.io/instance: demo}
         storage: {claim: {accessModes: [ReadWriteOnce]}}
-        navarch: {replicas: 1, priorityClassName: system-node-critical}";
+        navarch: {replicas: 1}";
     check("{}", expected, &[]);
 }
 

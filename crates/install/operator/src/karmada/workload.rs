@@ -32,7 +32,7 @@ pub struct Workload {
     /// What the container asks for and may use.
     #[serde(default, skip_serializing_if = "is_default")]
     pub resources: Resources,
-    /// The pods' PriorityClass. The default is system-node-critical.
+    /// The pods' PriorityClass. By default they have none.
     #[serde(default, skip_serializing_if = "is_default")]
     pub priority_class_name: String,
     /// Make a PodDisruptionBudget with one of these limits.
