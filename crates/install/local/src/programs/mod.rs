@@ -143,6 +143,17 @@ impl Sources {
     }
 
     async fn fetch(&self, package: Package, entry: &Entry) -> anyhow::Result<()> {
+        if package != Package::Etcd {
+            return if self.install(package, entry).await? { Ok(()) } else { self.download(package, entry).await };
+        }
+        // conda-forge's etcd is years older than the official one.
+        let Err(why) = self.download(package, entry).await else { return Ok(()) };
+        (self.note)(&format!("That failed: {why:#}"));
+        if self.install(package, entry).await? { Ok(()) } else { Err(why) }
+    }
+
+    /// Returns whether some installer got the package from conda-forge.
+    async fn install(&self, package: Package, entry: &Entry) -> anyhow::Result<bool> {
         for (installer, program) in
             conda::INSTALLERS.iter().filter_map(|i| Some((i, self.which(i.command()).into_iter().next()?)))
         {
@@ -153,10 +164,14 @@ impl Sources {
                 verify(package, &prefix).await.map(|()| prefix)
             };
             match installed.await {
-                Ok(prefix) => return entry.publish(&prefix),
+                Ok(prefix) => return entry.publish(&prefix).map(|()| true),
                 Err(why) => (self.note)(&format!("That failed: {why:#}")),
             }
         }
+        Ok(false)
+    }
+
+    async fn download(&self, package: Package, entry: &Entry) -> anyhow::Result<()> {
         let staging = entry.staging()?;
         let prefix = release::download(self, package, staging.path()).await?;
         verify(package, &prefix).await?;

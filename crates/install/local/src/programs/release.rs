@@ -25,8 +25,10 @@ pub async fn download(sources: &Sources, package: Package, staging: &Path) -> an
         let program = prefix.join("bin").join(command);
         if package == Package::Etcd {
             let base = format!("{}/v{ETCD_VERSION}", sources.etcd_releases);
-            let (name, archive) = (format!("etcd-v{ETCD_VERSION}-{os}-{arch}"), staging.join("etcd.tar.gz"));
-            downloader.save(&format!("{base}/{name}.tar.gz"), &format!("{base}/SHA256SUMS"), &archive).await?;
+            let name = format!("etcd-v{ETCD_VERSION}-{os}-{arch}");
+            let (extension, extract): (_, Extract) = if os == "darwin" { ("zip", unzip) } else { ("tar.gz", untar) };
+            let archive = staging.join(format!("etcd.{extension}"));
+            downloader.save(&format!("{base}/{name}.{extension}"), &format!("{base}/SHA256SUMS"), &archive).await?;
             extract(&archive, &format!("{name}/etcd"), &program).context("cannot unpack etcd")?;
         } else {
             let url = format!("{}/v{KUBERNETES_VERSION}/bin/{os}/{arch}/{command}", sources.kubernetes_releases);
@@ -43,8 +45,9 @@ fn platform((os, arch): (&str, &str), package: Package) -> anyhow::Result<(&'sta
         ("linux", "x86_64", _) => ("linux", "amd64"),
         ("linux", "aarch64", _) => ("linux", "arm64"),
         ("linux", "s390x", _) => ("linux", "s390x"),
-        ("macos", "x86_64", Package::Client) => ("darwin", "amd64"),
-        ("macos", "aarch64", Package::Client) => ("darwin", "arm64"),
+        ("macos", "x86_64", Package::Client | Package::Etcd) => ("darwin", "amd64"),
+        ("macos", "aarch64", Package::Client | Package::Etcd) => ("darwin", "arm64"),
+        ("macos", ..) => bail!("Kubernetes publishes no servers for macOS; run navarch in a Linux virtual machine"),
         _ => bail!(
             "there is no official build to download for {os} on {arch}; install micromamba, mamba, conda or pixi so \
              that conda-forge can be tried, or run navarch in a Linux virtual machine"
@@ -114,8 +117,16 @@ impl Downloader {
     }
 }
 
-/// Copies one member out of the archive, whose own paths are never used as destinations.
-fn extract(archive: &Path, member: &str, to: &Path) -> anyhow::Result<()> {
+/// Copies one member out of an archive, whose own paths are never used as destinations.
+type Extract = fn(&Path, &str, &Path) -> anyhow::Result<()>;
+
+fn unzip(archive: &Path, member: &str, to: &Path) -> anyhow::Result<()> {
+    let (mut archive, mut file) = (zip::ZipArchive::new(File::open(archive)?)?, File::create(to)?);
+    io::copy(&mut archive.by_name(member).with_context(|| format!("the archive has no {member}"))?, &mut file)?;
+    Ok(file.sync_all()?)
+}
+
+fn untar(archive: &Path, member: &str, to: &Path) -> anyhow::Result<()> {
     for entry in tar::Archive::new(GzDecoder::new(File::open(archive)?)).entries()? {
         let mut entry = entry?;
         if entry.path()?.ends_with(member) {

@@ -1,6 +1,7 @@
 //! The search for programs, against a release server on loopback. The programs are scripts that print a version.
 
 use std::fs::{self, Permissions};
+use std::io::{Cursor, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::sync::{Arc, Mutex};
 
@@ -122,9 +123,17 @@ fn published(path: &str) -> Vec<u8> {
             }
             archive.into_inner().unwrap().finish().unwrap()
         }
+        "/v3.6.17/etcd-v3.6.17-darwin-arm64.zip" => {
+            let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
+            let options = zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Deflated);
+            archive.start_file("etcd-v3.6.17-darwin-arm64/etcd", options).unwrap();
+            archive.write_all(b"#!/bin/sh\necho etcd Version: 3.6.17 for a Mac\n").unwrap();
+            archive.finish().unwrap().into_inner()
+        }
         "/v3.6.17/SHA256SUMS" => {
             let (other, own) = ("0".repeat(64), sum("/v3.6.17/etcd-v3.6.17-linux-amd64.tar.gz"));
-            format!("{other}  etcd-v3.6.17-linux-arm64.tar.gz\n{own}  etcd-v3.6.17-linux-amd64.tar.gz\n").into()
+            let mac = format!("{}  etcd-v3.6.17-darwin-arm64.zip", sum("/v3.6.17/etcd-v3.6.17-darwin-arm64.zip"));
+            format!("{other}  etcd-v3.6.17-linux-arm64.tar.gz\n{own}  etcd-v3.6.17-linux-amd64.tar.gz\n{mac}\n").into()
         }
         _ => path.strip_suffix(".sha256").map_or("#!/bin/sh\necho Kubernetes v1.34.3\n".into(), sum).into(),
     }
@@ -198,8 +207,8 @@ async fn the_first_program_on_path_that_runs_and_fits_is_used() {
 async fn each_installer_is_tried_before_a_download() {
     let machine = Machine::new().await;
     machine.install("first/micromamba", "echo no such package >&2; exit 1");
-    machine.find(Package::Etcd).await.unwrap();
-    assert_eq!(machine.downloads().len(), 1);
+    machine.find(Package::Servers).await.unwrap();
+    assert_eq!(machine.downloads().len(), 3);
 
     let packaged = machine.install("packaged/bin/kubectl", "echo v1.34.3 from conda");
     let copy = format!(r#"mkdir -p "$5/bin" && cp '{}' "$5/bin""#, packaged.display());
@@ -209,9 +218,32 @@ async fn each_installer_is_tried_before_a_download() {
 }
 
 #[tokio::test]
+async fn etcd_comes_from_conda_forge_only_if_its_own_release_cannot_be_had() {
+    for (fault, expected) in [(Fault::None, "3.6.17"), (Fault::Missing, "3.4.16")] {
+        let machine = Machine::new().await;
+        let packaged = machine.install("packaged/bin/etcd", "echo etcd Version: 3.4.16");
+        machine.install("first/conda", &format!(r#"mkdir -p "$5/bin" && cp '{}' "$5/bin""#, packaged.display()));
+        machine.fail_with(fault);
+        let found = machine.find(Package::Etcd).await.unwrap();
+        assert!(fs::read_to_string(&found["etcd"]).unwrap().contains(expected));
+    }
+}
+
+#[tokio::test]
+async fn a_mac_gets_etcd_from_its_zip() {
+    let mut machine = Machine::new().await;
+    machine.sources.platform = ("macos", "aarch64");
+    let found = machine.find(Package::Etcd).await.unwrap();
+    assert!(fs::read_to_string(&found["etcd"]).unwrap().contains("for a Mac"));
+}
+
+#[tokio::test]
 async fn a_platform_without_a_build_is_told_what_to_do() {
     let mut machine = Machine::new().await;
     machine.sources.platform = ("macos", "aarch64");
     let error = machine.find(Package::Servers).await.unwrap_err();
-    assert!(error.contains("no official build to download for macos on aarch64; install micromamba"), "{error}");
+    assert!(error.contains("no servers for macOS; run navarch in a Linux virtual machine"), "{error}");
+    machine.sources.platform = ("linux", "powerpc64");
+    let error = machine.find(Package::Servers).await.unwrap_err();
+    assert!(error.contains("no official build to download for linux on powerpc64; install micromamba"), "{error}");
 }
