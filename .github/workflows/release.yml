@@ -18,10 +18,9 @@ jobs:
   build:
     strategy:
       matrix:
-        # The oldest glibc that the image can use, so that the binaries run on the most systems.
         include:
-          - { architecture: amd64, runner: ubuntu-22.04 }
-          - { architecture: arm64, runner: ubuntu-22.04-arm }
+          - { architecture: amd64, runner: ubuntu-24.04 }
+          - { architecture: arm64, runner: ubuntu-24.04-arm }
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 60
     env:
@@ -37,14 +36,20 @@ jobs:
           rustup default "$version"
       - name: Build the binary and the image
         run: |
-          cargo build --release --locked --package navarch
+          # The oldest glibc that the image can use, so that the binaries run on the most systems.
+          docker run --detach --name builder --volume "$PWD:/src" --workdir /src \
+            --volume "$(rustc --print sysroot):/opt/rust:ro" --env PATH=/opt/rust/bin:/usr/sbin:/usr/bin:/sbin:/bin \
+            ubuntu:22.04 sleep infinity
+          docker exec builder sh -c 'apt-get update -qq && apt-get install -y -qq build-essential ca-certificates'
+          mkdir dist
+          docker exec builder cargo build --release --locked --package navarch
           tag=v$(target/release/navarch version -o json | jq -r .version)
           if [ "$GITHUB_REF_TYPE" = tag ] && [ "$GITHUB_REF_NAME" != "$tag" ]; then
             echo "::error::the tag is $GITHUB_REF_NAME, but Cargo.toml says $tag"
             exit 1
           fi
           image=ghcr.io/${GITHUB_REPOSITORY,,}:$tag
-          cargo xtask image --binary target/release/navarch --name "$image" \
+          docker exec builder cargo xtask image --binary target/release/navarch --name "$image" \
             --output "dist/navarch-image-$ARCHITECTURE.tar"
           tar -czf "dist/navarch-linux-$ARCHITECTURE.tar.gz" LICENSE -C target/release navarch
           docker load --input "dist/navarch-image-$ARCHITECTURE.tar"
