@@ -19,8 +19,9 @@ use crate::fence::Fence;
 use crate::history::History;
 use crate::resource::escape;
 use crate::stall::Stalls;
+use crate::throttling::{self, Filling};
 use crate::watch::ordinal;
-use crate::{Error, FIELD_MANAGER, Key, Resource, Scope, throttling};
+use crate::{Error, FIELD_MANAGER, Key, Resource, Scope};
 
 /// Nobody reads the warnings about unknown fields, and looking for them makes the server parse an apply twice.
 const NO_WARNINGS: &str = "fieldValidation=Ignore";
@@ -256,7 +257,7 @@ impl Client {
 
     /// The same, with the response's head.
     pub(crate) async fn exchange(&self, request: Request<Vec<u8>>) -> Result<Response<Bytes>, Error> {
-        let (head, body) = self.open(request).await?.into_parts();
+        let (head, body) = self.admitted(request, Filling::Wait).await?.into_parts();
         let body =
             self.within_timeout(async { body.collect_bytes().await.map_err(|error| Error::unreachable(&error)) });
         Ok(Response::from_parts(head, body.await?))
@@ -264,6 +265,11 @@ impl Client {
 
     /// A successful response, with its body still streaming.
     pub(crate) async fn open(&self, request: Request<Vec<u8>>) -> Result<Response<Body>, Error> {
+        self.admitted(request, Filling::Fail).await
+    }
+
+    /// Sends the request until the server stops throttling it.
+    async fn admitted(&self, request: Request<Vec<u8>>, filling: Filling) -> Result<Response<Body>, Error> {
         let mut waited = Duration::ZERO;
         loop {
             let (head, body) = self.send(request.clone()).await?.into_parts();
@@ -272,7 +278,7 @@ impl Client {
             }
             let text = self.within_timeout(async { Ok(body.collect_bytes().await.unwrap_or_default()) }).await?;
             let refusal = Error::refused(head.status.as_u16(), &text);
-            let Some(pause) = throttling::pause(&refusal, &head.headers, waited) else { return Err(refusal) };
+            let Some(pause) = throttling::pause(&refusal, &head.headers, waited, filling) else { return Err(refusal) };
             // A pause that is too long is still begun, or the caller's own retry would come at once.
             let left = self.timeout.saturating_sub(waited);
             tokio::time::sleep(pause.min(left)).await;
