@@ -3,6 +3,8 @@
 use std::fs;
 use std::process::Command;
 
+use procfs_core::FromRead;
+use procfs_core::process::{Stat, Status};
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
@@ -47,27 +49,21 @@ fn observe(pid: u32) -> Option<(String, Liveness)> {
 }
 
 fn from_procfs(pid: u32) -> Option<(String, Liveness)> {
-    let read = |file| fs::read(format!("/proc/{pid}/{file}")).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    let (ticks, liveness) = parse_procfs(&read("stat").ok()?, &read("status").ok()?)?;
+    let stat = Stat::from_file(format!("/proc/{pid}/stat")).ok()?;
+    let pending = Status::from_file(format!("/proc/{pid}/status")).map_or(0, |status| status.shdpnd);
     // The start is counted from boot, so it means nothing without the boot's id.
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    Some((format!("{}/{ticks}", boot.trim()), liveness))
+    Some((format!("{}/{}", boot.trim(), stat.starttime), liveness(stat.state, stat.num_threads, pending)))
 }
 
-fn parse_procfs(stat: &str, status: &str) -> Option<(u64, Liveness)> {
-    // The fields are numbered as in proc(5). The second is a name, which may hold spaces and brackets.
-    let fields: Vec<&str> = stat.rsplit_once(')')?.1.split_whitespace().collect();
-    let field = |number: usize| fields.get(number - 3).copied();
-    let (state, threads, ticks) = (field(3)?, field(20)?, field(22)?.parse().ok()?);
-    let pending = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("ShdPnd:")?.trim(), 16).ok());
-    let killed = pending.is_some_and(|mask| mask & (1 << (Signal::KILL.as_raw() - 1)) != 0);
-    let liveness = match state {
-        "Z" | "X" if matches!(threads, "0" | "1") => Liveness::Gone,
-        "Z" | "X" => Liveness::Dying,
-        _ if killed => Liveness::Dying,
+/// `pending` is the mask of the signals that the process has yet to take.
+fn liveness(state: char, threads: i64, pending: u64) -> Liveness {
+    match state {
+        'Z' | 'X' if threads <= 1 => Liveness::Gone,
+        'Z' | 'X' => Liveness::Dying,
+        _ if pending & (1 << (Signal::KILL.as_raw() - 1)) != 0 => Liveness::Dying,
         _ => Liveness::Running,
-    };
-    Some((ticks, liveness))
+    }
 }
 
 fn from_ps(pid: u32) -> Option<(String, Liveness)> {
@@ -82,19 +78,19 @@ fn from_ps(pid: u32) -> Option<(String, Liveness)> {
 mod tests {
     use super::*;
 
-    #[track_caller]
-    fn check(state: &str, threads: u32, pending: &str, expected: Liveness) {
-        let stat = format!("7 (a) b) {state} 1 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 {threads} 0 4242 0 0");
-        assert_eq!(parse_procfs(&stat, &format!("Name:\ta) b\nShdPnd:\t{pending}\n")), Some((4242, expected)));
+    #[test]
+    fn a_killed_process_is_dying_until_its_last_thread_ends() {
+        assert_eq!(liveness('S', 4, 0), Liveness::Running);
+        assert_eq!(liveness('T', 4, 0x4000), Liveness::Running);
+        assert_eq!(liveness('R', 4, 0x100), Liveness::Dying);
+        assert_eq!(liveness('Z', 3, 0x100), Liveness::Dying);
+        assert_eq!(liveness('Z', 1, 0x100), Liveness::Gone);
     }
 
     #[test]
-    fn a_killed_process_is_dying_until_its_last_thread_ends() {
-        check("S", 4, "0000000000000000", Liveness::Running);
-        check("T", 4, "0000000000004000", Liveness::Running);
-        check("R", 4, "0000000000000100", Liveness::Dying);
-        check("Z", 3, "0000000000000100", Liveness::Dying);
-        check("Z", 1, "0000000000000100", Liveness::Gone);
+    #[cfg(target_os = "linux")]
+    fn this_kernels_status_file_can_be_read() {
+        assert_eq!(Status::from_file("/proc/self/status").unwrap().tgid.unsigned_abs(), std::process::id());
     }
 
     #[test]
