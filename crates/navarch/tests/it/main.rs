@@ -48,6 +48,7 @@ mod proxy;
 mod pull;
 mod quota;
 mod real_workloads;
+mod real_clusters;
 mod renewal;
 mod restore;
 mod rollouts;

@@ -56,7 +56,7 @@ impl Completions {
 
     /// As an assignment that [`Self::divided`] turns into these very shares.
     pub fn as_assignment(&self) -> Vec<TargetCluster> {
-        self.shares.iter().map(|(name, share)| TargetCluster { name: name.clone(), replicas: *share }).collect()
+        self.shares.iter().map(|(name, share)| TargetCluster::new(name, *share)).collect()
     }
 
     pub(super) fn schedule(&self, workload: &Workload) -> Schedule {
@@ -131,7 +131,7 @@ impl Completions {
             let parties = Vec::from_iter(names.iter().map(|name| (*name, weight(name).into())));
             replicas = webster::divide(workload.whole(), &parties, &workload.spec.resource.uid);
         }
-        names.into_iter().zip(replicas).map(|(name, replicas)| TargetCluster { name: name.into(), replicas }).collect()
+        names.into_iter().zip(replicas).map(|(name, replicas)| TargetCluster::new(name, replicas)).collect()
     }
 }
 

@@ -136,8 +136,8 @@ fn the_nearest_policy_names_the_part_that_missed() {
     check(&[kind, ("other/c", "", "")], "c: it selects only in namespace other");
     check(&[kind, labels], "b: it selects the labels app=z, which the object does not have");
     check(
-        &[labels, ("c", "v1", "v1beta1")],
-        "c: it selects apiVersion apps/v1beta1, but the object is read as apps/v1",
+        &[labels, ("c", "apps/v1", "extensions/v1")],
+        "c: it selects apiVersion extensions/v1, but the object is read as apps/v1",
     );
     assert_eq!(nearest(&Template::of(&web()), &Policies::default()), None);
 }
