@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use crate::admit::own_kind;
 use crate::delivery::unreadiness;
-use crate::hub::{Hub, Reach, is_forbidden, versions_in_use};
+use crate::hub::{Hub, Reach, is_forbidden};
 use crate::plan::find_nearest;
 use crate::trial::settle;
 use crate::world::World;
@@ -54,7 +54,7 @@ pub async fn explain(
     }
     let reach = Reach::Namespaces([id.namespace.clone()].into_iter().filter(|it| !it.is_empty()).collect());
     let mut snapshot = hub.read_rules(&reach, now).await?;
-    let served = hub.to_read(&id.group, &id.kind, &versions_in_use(&snapshot));
+    let served = hub.to_read(&id.group, &id.kind);
     snapshot.insert(fetch(&hub, served.map_or(&resource, |served| &served.resource), &id).await?);
     let rules = snapshot.clone();
     hub.read_templates(&reach, &mut snapshot, &rules, skips).await?;

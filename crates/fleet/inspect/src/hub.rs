@@ -60,6 +60,8 @@ pub struct Hub<'a> {
     pub discovery: Discovery,
     /// What the user may not read, and what that means for the answer.
     pub warnings: Vec<String>,
+    /// Known once the rules are read.
+    pub versions: VersionsInUse,
 }
 
 /// What a hub serves. Any other cluster is an error.
@@ -82,7 +84,7 @@ pub fn locate(discovery: &Discovery, kind: &Kind) -> Resource {
 
 impl<'a> Hub<'a> {
     pub async fn connect(client: &'a Client) -> Result<Self, Error> {
-        Ok(Self { client, discovery: discover(client).await?, warnings: vec![] })
+        Ok(Self { client, discovery: discover(client).await?, warnings: vec![], versions: VersionsInUse::default() })
     }
 
     pub fn scopes(&self) -> Scopes {
@@ -132,6 +134,8 @@ impl<'a> Hub<'a> {
             };
             self.tolerate(listed)?.into_iter().for_each(|it| snapshot.insert(it));
         }
+        snapshot.decoded::<Policy>(&POLICIES).for_each(|policy| self.versions.add_policy(&policy));
+        snapshot.decoded::<Binding>(&BINDINGS).for_each(|binding| self.versions.add_binding(&binding));
         Ok(snapshot)
     }
 
@@ -153,8 +157,8 @@ impl<'a> Hub<'a> {
     }
 
     /// The version of a kind that the controllers read.
-    pub fn to_read(&self, group: &str, kind: &str, in_use: &VersionsInUse) -> Option<&Served> {
-        self.discovery.versions(group, kind).min_by_key(|it| in_use.rank(&it.resource.api_version(), kind))
+    pub fn to_read(&self, group: &str, kind: &str) -> Option<&Served> {
+        self.discovery.versions(group, kind).min_by_key(|it| self.versions.rank(&it.resource.api_version(), kind))
     }
 
     async fn read_kinds(
@@ -164,9 +168,9 @@ impl<'a> Hub<'a> {
         snapshot: &mut Snapshot,
         skips: &Skips,
     ) -> Result<(), Error> {
-        let (mut lists, versions) = (Vec::new(), versions_in_use(snapshot));
+        let mut lists = Vec::new();
         for (gvk, namespace) in kinds.iter().filter(|(gvk, _)| skips.api(gvk).is_none()) {
-            let served = self.to_read(&gvk.group, &gvk.kind, &versions).filter(|served| served.watchable);
+            let served = self.to_read(&gvk.group, &gvk.kind).filter(|served| served.watchable);
             let covered = !namespace.is_empty() && kinds.contains(&(gvk.clone(), String::new()));
             if let Some(served) = served.filter(|_| !covered) {
                 let places =
@@ -225,13 +229,6 @@ impl<'a> Hub<'a> {
 
 pub fn is_forbidden(error: &Error) -> bool {
     matches!(error, Error::Hub { source, .. } if source.code() == Some(403))
-}
-
-pub fn versions_in_use(snapshot: &Snapshot) -> VersionsInUse {
-    let mut versions = VersionsInUse::default();
-    snapshot.decoded::<Policy>(&POLICIES).for_each(|policy| versions.add_policy(&policy));
-    snapshot.decoded::<Binding>(&BINDINGS).for_each(|binding| versions.add_binding(&binding));
-    versions
 }
 
 /// Each kind that a policy selects or a binding names, with its namespace or an empty one for all.

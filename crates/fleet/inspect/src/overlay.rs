@@ -198,10 +198,10 @@ impl Overlay<'_> {
         Ok(serde_json::from_slice(&self.hub.client.call(request).await?)?)
     }
 
-    /// Policies select the version that the hub prefers, and only a stored object can be read in that one.
+    /// The controllers read a kind at one version, and only a stored object can be read in that one.
     fn relabel(&self, file: &Document, outcome: &mut Outcome) {
         let gvk = Gvk::of(&file.value);
-        let preferred = self.hub.discovery.preferred(&gvk.group, &gvk.kind).map(|it| it.resource.api_version());
+        let preferred = self.hub.to_read(&gvk.group, &gvk.kind).map(|it| it.resource.api_version());
         let Some(preferred) = preferred.filter(|it| *it != gvk.api_version()) else { return };
         let cause = format!("the hub delivers it as {preferred}; its fields are shown unconverted");
         if !outcome.is_unchanged() {

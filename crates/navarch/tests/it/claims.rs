@@ -127,10 +127,14 @@ fn a_lazy_policy_acts_at_the_templates_next_change_even_across_a_restart() {
 }
 
 #[test]
-fn a_selector_that_cannot_work_is_reported() {
+fn a_selector_matches_any_version_and_one_that_cannot_work_is_reported() {
     let test = shared().namespace("selectors");
     test.hub.apply(&policy("old-version", "autoscaling/v1: HorizontalPodAutoscaler", "{}"));
-    assert!(test.hub.wait_event("old-version", "SelectorMatchesNothing").contains("autoscaling/v2"));
+    test.hub.apply(
+        "{apiVersion: autoscaling/v1, kind: HorizontalPodAutoscaler, metadata: {name: web},
+          spec: {maxReplicas: 2, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}}}",
+    );
+    test.wait_placed("hpa", "web", "member1 member2 member3");
 
     let skipped = test.hub.within(&format!("kube-{}", test.name));
     skipped.apply("{apiVersion: v1, kind: Namespace, metadata: {name: $NAMESPACE}}");

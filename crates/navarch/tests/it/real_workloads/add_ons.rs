@@ -63,7 +63,10 @@ fn what_configures_an_api_server_reaches_the_members_and_leaves_the_hub_working(
         hub.apply(&any_policy("ClusterPropagationPolicy", &kind.to_lowercase(), &selector, &only("member1")));
     }
     for again in [None, Some("--server-side"), Some("--server-side=false")] {
-        again.map(|flag| apply(&hub, &[flag]));
+        if let Some(flag) = again {
+            apply(&hub, &[flag]);
+            run(hub.kubectl_command().args(["diff", flag, "-f-"]), ADD_ON).ok();
+        }
         eventually("the hub to take an Ingress", ingress);
         eventually("the hub to convert", || {
             hub.try_apply("{apiVersion: example.com/v2, kind: Peer, metadata: {name: a}}")
@@ -76,7 +79,6 @@ fn what_configures_an_api_server_reaches_the_members_and_leaves_the_hub_working(
             fleet.member(1).wait_for(kind, name, |copy| content(copy) == direct);
         }
     }
-    run(hub.kubectl_command().args(["diff", "--server-side", "-f-"]), ADD_ON).ok();
     fleet.navarch(&["doctor"]).ok();
     hub.delete("namespace", &doomed.name);
     hub.wait_gone("namespace", &doomed.name);
