@@ -3,7 +3,7 @@
 //! What may be shown is its name, its labels, its type and its keys. Tools keep copies of it in annotations, and an
 //! admission webhook may quote it, so those are hidden whatever they look like.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::keys::{BOOKKEEPING_ANNOTATIONS, annotation};
 
@@ -63,10 +63,17 @@ fn hide(secret: &mut Value, other: &Value, changed: &str) {
     let hide_one = |value: &mut Value, counterpart: &Value| {
         *value = if counterpart.is_null() || counterpart == value { HIDDEN } else { changed }.into();
     };
-    for path in ["/data", "/stringData", "/metadata/annotations"] {
-        let counterparts = other.pointer(path).unwrap_or(&Value::Null);
-        match secret.pointer_mut(path) {
+    // A mistyped `data` holds the same values. A Work's other fields hold none.
+    let fields = secret.as_object().filter(|_| secret["kind"] != "Work").into_iter().flat_map(Map::keys);
+    let fields =
+        fields.filter(|field| !["apiVersion", "kind", "metadata", "type", "immutable"].contains(&field.as_str()));
+    let paths = fields.map(|field| format!("/{}", field.replace('~', "~0").replace('/', "~1")));
+    for path in Vec::from_iter(paths.chain(["/metadata/annotations".to_owned()])) {
+        let counterparts = other.pointer(&path).unwrap_or(&Value::Null);
+        match secret.pointer_mut(&path) {
             Some(Value::Object(values)) => {
+                // YAML takes `key:value` without its space for a key.
+                values.retain(|key, _| !key.contains([':', '=', ' ']));
                 let hidden = values.iter_mut().filter(|(key, _)| !is_harmless(key));
                 hidden.for_each(|(key, value)| hide_one(value, &counterparts[key]));
             }
@@ -92,6 +99,14 @@ pub fn refusal(message: &str) -> String {
         " is invalid: type: Invalid value: ",
         " is invalid: data: Too long: ",
     ];
+    const CAUSES: [(&str, &str); 6] = [
+        ("illegal base64 data", "a value in data is not base64"),
+        ("not declared in schema", "it has a field that a Secret does not have"),
+        ("expected string", "a value is not text"),
+        ("cannot unmarshal", "a value is of the wrong type"),
+        ("a valid config key must", "a key has other characters than letters, digits, '-', '_' and '.'"),
+        ("Required value", "it lacks a key or an annotation that its type requires"),
+    ];
     if let Some(end) = OTHERS_WORDS.iter().filter_map(|words| Some(message.find(words)? + words.len())).min() {
         return format!("{}; {WITHHELD}", &message[..end]);
     }
@@ -100,7 +115,10 @@ pub fn refusal(message: &str) -> String {
     let is_absent = message.starts_with("namespaces \"") && message.ends_with("\" not found");
     match is_absent || (names_object && OWN_WORDS.iter().any(|words| rest.starts_with(words))) {
         true => message.to_owned(),
-        false => format!("the API server refuses it; {WITHHELD}"),
+        false => match CAUSES.iter().find(|(words, _)| message.contains(words)) {
+            Some((_, cause)) => format!("the API server refuses it, since {cause}"),
+            None => format!("the API server refuses it; {WITHHELD}"),
+        },
     }
 }
 
@@ -115,7 +133,7 @@ mod tests {
             "kapp.k14s.io/original": value, "note": value, annotation::MANIFEST_DIGEST: value, annotation::WORK_NAME: "db",
         });
         let metadata = json!({"name": "db", "annotations": annotations});
-        json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": {"a": value}, "stringData": value})
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": {"a": value}, "stringData": value, "dta": {"a": value}})
     }
 
     #[test]
@@ -144,6 +162,10 @@ mod tests {
         let policy = r#"secrets "db" is forbidden: ValidatingAdmissionPolicy 'p' with binding 'b' denied request"#;
         check(&format!("{policy}: hunter2 denied the request"), policy);
         check("failed to create typed patch object: .data.a: got hunter2", "the API server refuses it");
+        check(
+            "data[pw:hunter2]: Invalid value: a valid config key must consist",
+            "the API server refuses it, since a key",
+        );
         check(r#"Internal error: hunter2 x is forbidden: User "a""#, "the API server refuses it");
         for safe in [r#"namespaces "shop" not found"#, r#"secrets "db" is forbidden: User "hub" cannot patch"#] {
             check(safe, safe);

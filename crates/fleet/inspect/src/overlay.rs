@@ -151,7 +151,7 @@ impl Overlay<'_> {
             stored = match answer {
                 Ok(stored) => stored,
                 Err(error) if matches!(error.code(), Some(400 | 422)) => {
-                    return Err(file.problem("", format!("the hub would refuse it: {error}")).into());
+                    return Err(file.problem("", format!("the hub would refuse it: {}", quoted(id, &error))).into());
                 }
                 Err(error) => {
                     warnings.push(unchecked(id, &error));
@@ -213,11 +213,15 @@ impl Overlay<'_> {
     }
 }
 
+fn quoted(id: &ObjectRef, error: &ApiError) -> String {
+    if id.is("", "Secret") { navarch_api::mask::refusal(&error.to_string()) } else { error.to_string() }
+}
+
 fn unchecked(id: &ObjectRef, error: &ApiError) -> String {
     let cause = match error.code() {
         Some(404) => format!("namespace {} does not exist yet", id.namespace),
         Some(403) if error.to_string().contains(" cannot ") => "you have no right to a dry run".to_owned(),
-        _ => format!("the dry run of {id} failed ({error})"),
+        _ => format!("the dry run of {id} failed ({})", quoted(id, error)),
     };
     format!("{cause}, so {} objects were not validated by the hub, and their defaults are guessed", id.kind)
 }

@@ -41,6 +41,11 @@ impl Member {
                     let message = format!("{object} stays in {}, where navarch may no longer delete it", self.name);
                     self.context.events.warn(delivery.subject.clone(), "LeftBehind", message);
                 }
+                Err(error) if lacks_right(&error) => {
+                    let error = failure(object, error);
+                    self.context.events.warn(delivery.subject.clone(), "RemovalRefused", format!("{error:#}"));
+                    return Err(error);
+                }
                 progress => is_under_way |= progress.map_err(|error| failure(object, error))? == Progress::UnderWay,
             }
         }
@@ -59,9 +64,10 @@ impl Member {
         Ok(next)
     }
 
-    /// Otherwise a right has been lost by accident, and the removal waits for it.
+    /// Otherwise a right may have been lost by accident, and the removal waits for it.
     fn is_off_limits(&self, object: &ObjectRef) -> bool {
-        self.limit.lock().as_ref().is_some_and(|limit| !limit.namespaces.contains(&object.namespace))
+        let is_leaving = self.leaving.load(Ordering::SeqCst);
+        self.limit.lock().as_ref().is_some_and(|limit| is_leaving || !limit.namespaces.contains(&object.namespace))
     }
 
     /// Whether the member has never been seen to hold any object of it.

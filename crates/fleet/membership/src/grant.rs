@@ -10,6 +10,8 @@ use serde_json::{Value, json};
 use crate::objects::{Object, rule};
 use crate::{InvalidRequest, Member};
 
+const VERBS: [&str; 6] = ["get", "list", "watch", "create", "patch", "delete"];
+
 /// The roles and bindings of one ServiceAccount.
 pub(crate) struct Grant {
     /// Of its own roles and their bindings.
@@ -42,9 +44,21 @@ impl Grant {
                 )));
             }
         }
-        let role = &asked.cluster_role;
-        if role.contains(['/', '%']) || read(member, &Resource::CLUSTER_ROLES, &Key::cluster(role)).await?.is_none() {
-            bail!(InvalidRequest(format!("the cluster has no ClusterRole {role:?}; create it there, or name another")));
+        let name = &asked.cluster_role;
+        let role = if name.contains(['/', '%']) {
+            None
+        } else {
+            read(member, &Resource::CLUSTER_ROLES, &Key::cluster(name)).await?
+        };
+        let Some(role) = role else {
+            bail!(InvalidRequest(format!("the cluster has no ClusterRole {name:?}; create it there, or name another")));
+        };
+        let verbs = || role["rules"].as_array().into_iter().flatten().filter_map(|it| it["verbs"].as_array()).flatten();
+        if let Some(verb) = VERBS.iter().find(|verb| !verbs().any(|it| it == "*" || it == **verb)) {
+            let all = VERBS.join(", ");
+            bail!(InvalidRequest(format!(
+                "ClusterRole {name} may not {verb} anything; give it {all} on each kind to deliver"
+            )));
         }
         Ok(Some(asked.clone()))
     }
@@ -148,12 +162,15 @@ pub fn describe(limit: Option<&LimitedAccess>) -> String {
     limit.map_or_else(|| "full rights".to_owned(), ToString::to_string)
 }
 
-/// What `account` lacks of the rights that it was given, as the rest of a sentence about it.
-pub async fn lacking(account: &Client, limit: Option<&LimitedAccess>) -> Result<Option<String>, Error> {
+/// How the rights of `account` differ from those that it was given, as the rest of a sentence about it.
+pub async fn mismatch(account: &Client, limit: Option<&LimitedAccess>) -> Result<Option<String>, Error> {
     let Some(limit) = limit else {
         let may = account.may(Action::everything_in("")).await?;
         return Ok((!may).then(|| "may not do everything there, so some objects cannot be delivered".to_owned()));
     };
+    if account.may(Action::everything_in("")).await? {
+        return Ok(Some(format!("should have only {limit}, but may do everything")));
+    }
     let anywhere = limit.namespaces.is_empty().then_some("default");
     let mut closed = Vec::new();
     for namespace in limit.namespaces.iter().map(String::as_str).chain(anywhere) {

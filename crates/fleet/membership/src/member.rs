@@ -81,7 +81,7 @@ impl Member {
         let impersonator_token = match limit {
             None => Some(self.account(&impersonator, held_impersonator, *token_lifetime).await?),
             Some(_) if self.has_account_besides(&grant.account.name, namespace).await? => None,
-            Some(_) => self.delete_account(&impersonator).await.map(|()| None)?,
+            Some(_) => self.delete_impersonator(namespace).await.map(|()| None)?,
         };
 
         let trusted = self.config.root_cert.as_deref().unwrap_or_default();
@@ -158,7 +158,7 @@ impl Member {
         if self.has_account_besides(&account_name(name), namespace).await? {
             return Ok(());
         }
-        self.delete_account(&Key::new(namespace, keys::IMPERSONATOR)).await?;
+        self.delete_impersonator(namespace).await?;
         // A member may be a hub as well, and keep its own members' credentials here.
         let secrets: Vec<Value> = self.client.list(&Resource::SECRETS, &Scope::namespace(namespace)).await?;
         if secrets.iter().any(|secret| secret["type"] == "Opaque") {
@@ -170,6 +170,17 @@ impl Member {
             self.delete(&Resource::NAMESPACES, &key).await?;
         }
         Ok(())
+    }
+
+    /// With its role, which a hub that has lost its rights cannot take back.
+    async fn delete_impersonator(&self, namespace: &str) -> anyhow::Result<()> {
+        let role = Key::cluster(keys::IMPERSONATOR);
+        let binding = self.client.get::<Value>(&Resource::CLUSTER_ROLE_BINDINGS, &role).await?;
+        if binding.is_some_and(|binding| binding["subjects"][0]["namespace"] == namespace) {
+            self.delete(&Resource::CLUSTER_ROLES, &role).await?;
+            self.delete(&Resource::CLUSTER_ROLE_BINDINGS, &role).await?;
+        }
+        self.delete_account(&Key::new(namespace, keys::IMPERSONATOR)).await
     }
 
     async fn delete_account(&self, key: &Key) -> anyhow::Result<()> {

@@ -13,6 +13,7 @@ mod variables;
 use std::sync::Arc;
 
 use navarch_api::cluster::Cluster;
+use navarch_api::mask::is_secret;
 use navarch_api::overrides::{LabelAnnotationOverrider, Override, OverriderOperator, Overriders};
 use navarch_api::policy::{ClusterAffinity, Policy};
 use serde_json::Value;
@@ -122,7 +123,9 @@ pub(crate) fn apply(
             for (index, _, overriders) in aimed {
                 let applied = AppliedRule { policy: policy.clone(), index };
                 let before = (tracing == Tracing::On).then(|| rendered.manifest.clone());
+                let is_secret = is_secret(&rendered.manifest);
                 let warnings = apply_rule(&mut rendered.manifest, policy, overriders, cluster)
+                    .map_err(|(overrider, cause)| (overrider, if is_secret { cause.masked() } else { cause }))
                     .map_err(|(overrider, cause)| OverrideError { rule: Box::new(applied.rule()), overrider, cause })?;
                 rendered.warnings.extend(warnings.into_iter().map(|kind| Warning { rule: applied.rule(), kind }));
                 let after = || rendered.manifest.clone();

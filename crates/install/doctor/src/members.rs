@@ -8,7 +8,8 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use navarch_api::cluster::{Cluster, ClusterSyncMode, LimitedAccess, LocalSecretReference};
 use navarch_api::keys::{self, secret};
-use navarch_api::{condition, kinds};
+use navarch_api::work::Work;
+use navarch_api::{ObjectRef, condition, kinds, names};
 use navarch_membership::account_token::{self, AccountToken};
 use navarch_membership::grant;
 use navarch_membership::objects::resource;
@@ -19,6 +20,7 @@ use crate::certificates::is_overdue;
 use crate::finding::relative;
 use crate::{Check, Finding, Outcome, watches};
 
+const DELETION_PATIENCE: Duration = Duration::from_secs(60);
 const AT_ONCE: usize = 16;
 const MEMBER_TIME_LIMIT: Duration = Duration::from_secs(5);
 
@@ -38,6 +40,9 @@ async fn one(hub: &Client, cluster: &Cluster, now: Timestamp) -> Vec<Finding> {
         ClusterSyncMode::Push => rights(hub, cluster, now).await.unwrap_or_else(|finding| finding),
         ClusterSyncMode::Pull => agents_rights(cluster),
     });
+    if LimitedAccess::of(cluster).is_some() {
+        findings.extend(unreported(hub, cluster, now).await);
+    }
     findings.into_iter().map(|finding| Finding { cluster: Some(cluster.name().to_owned()), ..finding }).collect()
 }
 
@@ -69,6 +74,26 @@ fn rejoin(cluster: &Cluster) -> String {
     format!("run `navarch join {} --cluster-kubeconfig FILE` again", cluster.name())
 }
 
+/// What a limit keeps from a cluster where no binding can say so: a quota's assignment, and a deletion.
+async fn unreported(hub: &Client, cluster: &Cluster, now: Timestamp) -> Vec<Finding> {
+    let scope = Scope::namespace(names::execution_namespace(cluster.name()));
+    let works: Vec<Work> = hub.list(&resource(&kinds::WORK), &scope).await.unwrap_or_default();
+    let problem = |work: &Work| {
+        let object = ObjectRef::of(work.spec.workload.manifests.first()?);
+        if let Some(deleted) = &work.metadata.deletion_timestamp {
+            let since = relative(deleted.0, now);
+            return (now > deleted.0 + DELETION_PATIENCE).then(|| format!("{object} was to be deleted {since}"));
+        }
+        let applied = condition::find(&work.status.conditions, keys::condition::APPLIED)?;
+        (!applied.is_true() && work.label(keys::label::QUOTA_NAME).is_some()).then(|| applied.message.clone())
+    };
+    let fix = format!(
+        "give navarch the right that `kubectl get events -n {}` names",
+        names::execution_namespace(cluster.name())
+    );
+    works.iter().filter_map(problem).map(|problem| Check::Rights.failed(problem, &fix)).collect()
+}
+
 /// The hub has no way into a Pull cluster, so its agent asks, and reports the answer.
 fn agents_rights(cluster: &Cluster) -> Finding {
     match condition::find(&cluster.status.conditions, keys::condition::AUTHORIZED).filter(|_| cluster.is_ready()) {
@@ -76,7 +101,7 @@ fn agents_rights(cluster: &Cluster) -> Finding {
         Some(reported) if reported.is_true() => Check::Rights.ok(&reported.message),
         Some(reported) => Check::Rights.failed(
             &reported.message,
-            format!("register it again, with a token from `navarch token create --replace-agent {}`", cluster.name()),
+            format!("run it as its own ServiceAccount; or register it again, with a token from `navarch token create --replace-agent {}`", cluster.name()),
         ),
     }
 }
@@ -134,7 +159,7 @@ async fn review(cluster: &Cluster, secret: &Value, own: &Value, token_name: &str
         ..navarch_membership::address(&cluster.spec)
     };
     let member = Client::from_token(&access).map_err(|error| Check::Rights.failed(error, rejoin(cluster)))?;
-    match grant::lacking(&member.with_timeout(MEMBER_TIME_LIMIT), LimitedAccess::of(cluster).as_ref()).await {
+    match grant::mismatch(&member.with_timeout(MEMBER_TIME_LIMIT), LimitedAccess::of(cluster).as_ref()).await {
         Ok(lack) => Ok(lack),
         Err(error) if matches!(error.code(), Some(401 | 403)) => {
             Err(Check::Rights.failed(format!("the member does not accept {token_name}"), rejoin(cluster)))

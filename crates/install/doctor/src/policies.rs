@@ -28,10 +28,8 @@ pub async fn all(hub: &Client) -> Vec<Finding> {
             let Some(touched) = governing_kinds(kind, object) else { continue };
             let message = format!("{} {} affects {touched}", kind.kind, Key::of(object));
             findings.push(match kind.namespaced {
-                true => Check::Policies.warning(
-                    message,
-                    "check that an administrator wrote it, and move it to a cluster-scoped policy; or else delete it",
-                ),
+                true => Check::Policies
+                    .warning(message, "check who wrote it, and delete it unless they may write that kind"),
                 false => Check::Policies.ok(message),
             });
         }

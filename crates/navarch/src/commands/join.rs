@@ -123,6 +123,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         ..JoinOptions::new(&target.name)
     };
     let joined = navarch_membership::join(&target.hub().await?, &member, &options).await;
+    if let (Ok(_), Some(access), false) = (&joined, &options.access, target.dry_run) {
+        output::note(&format!("The hub now has {access} of {}.", target.name));
+    }
     target.report(match joined.map_err(classify).with_context(|| format!("cannot join {}", target.name))? {
         Joined::Now => ("Joined", "joined"),
         Joined::Rebuilt => ("Rejoined", "joined in the place of the earlier cluster at that address"),

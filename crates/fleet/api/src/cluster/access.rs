@@ -44,7 +44,7 @@ impl fmt::Display for LimitedAccess {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let namespaces = Vec::from_iter(self.namespaces.iter().map(String::as_str));
         match namespaces[..] {
-            [] => write!(f, "the ClusterRole {}", self.cluster_role),
+            [] => write!(f, "the ClusterRole {} in all namespaces", self.cluster_role),
             _ => write!(f, "the ClusterRole {} in {}", self.cluster_role, namespaces.join(", ")),
         }
     }

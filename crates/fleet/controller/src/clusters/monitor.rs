@@ -179,7 +179,7 @@ async fn probe(client: &Client, mode: ClusterSyncMode) -> Condition {
 /// The hub can ask a Push member itself.
 async fn agents_rights(client: &Client, cluster: &Cluster) -> Option<Condition> {
     let limit = LimitedAccess::of(cluster);
-    let (holds, reason, rest) = match grant::lacking(client, limit.as_ref()).await.ok()? {
+    let (holds, reason, rest) = match grant::mismatch(client, limit.as_ref()).await.ok()? {
         Some(lack) => (false, reason::RIGHTS_MISSING, lack),
         None => (true, reason::RIGHTS_HELD, format!("has {}", grant::describe(limit.as_ref()))),
     };

@@ -123,3 +123,13 @@ pub enum WarningKind {
     #[error("has ${{cluster...}} taken literally; to expand it, annotate the policy with {CLUSTER_VARIABLES}=true")]
     VariablesOff,
 }
+
+impl Cause {
+    /// What looks like a variable may be part of a password.
+    pub(super) fn masked(mut self) -> Self {
+        if let Self::UnknownVariable { name } | Self::UnsetVariable { name, .. } = &mut self {
+            *name = format!("cluster.{}", navarch_api::mask::HIDDEN);
+        }
+        self
+    }
+}

@@ -6,16 +6,17 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
-use navarch_api::ResourceList;
 use navarch_api::binding::{Binding, BindingSpec};
 use navarch_api::cluster::Cluster;
 use navarch_api::interpretation::{PodCount, PodSet};
-use serde_json::Value;
+use navarch_api::{GroupKind, ResourceList};
+use serde_json::{Map, Value};
 
 use super::manifest::render_for;
 use super::snapshot::Snapshot;
 use super::staging::Staging;
 use crate::capacity::matching_nodes;
+use crate::json::map_at;
 use crate::pass::{Document, Need, Needs};
 use crate::quota::{larger, record_usage, recorded_usage, times, total};
 use crate::reason::Reason;
@@ -27,6 +28,7 @@ pub struct Meter<'a> {
     snapshot: &'a Snapshot<'a>,
     binding: &'a Binding,
     staging: Staging<'a>,
+    default_requests: Map<String, Value>,
     needs: RefCell<Vec<Need>>,
     failure: RefCell<Option<Reason>>,
     /// Whether some cluster may go on running an earlier manifest, which could be larger.
@@ -37,7 +39,16 @@ impl<'a> Meter<'a> {
     pub fn new(snapshot: &'a Snapshot<'a>, binding: &'a Binding) -> Result<Self, Needs> {
         let staging = Staging::of(snapshot)?;
         let may_lag = Cell::new(staging.is_under_way());
-        Ok(Self { snapshot, binding, staging, needs: RefCell::default(), failure: RefCell::default(), may_lag })
+        let default_requests = default_requests(snapshot);
+        Ok(Self {
+            snapshot,
+            binding,
+            staging,
+            default_requests,
+            needs: RefCell::default(),
+            failure: RefCell::default(),
+            may_lag,
+        })
     }
 
     /// What the binding has been allowed so far. Without a record, as when the quota is new, that is what runs.
@@ -79,7 +90,10 @@ impl<'a> Meter<'a> {
         Some(self.requests(rendered.manifest, cluster))
     }
 
-    fn requests(&self, manifest: Value, cluster: &Cluster) -> ResourceList {
+    fn requests(&self, mut manifest: Value, cluster: &Cluster) -> ResourceList {
+        if !self.default_requests.is_empty() {
+            add_default_requests(&mut manifest, &self.default_requests);
+        }
         let sets = match self.answered(self.snapshot.pass.pods(&Document::of(manifest))) {
             Some(Ok(sets)) => sets,
             Some(Err(error)) => {
@@ -119,5 +133,36 @@ impl<'a> Meter<'a> {
         };
         record_usage(placed, Some(&counted));
         Ok(failure)
+    }
+}
+
+/// What the namespace's propagated LimitRanges give a container that asks for nothing.
+fn default_requests(snapshot: &Snapshot) -> Map<String, Value> {
+    let ranges =
+        snapshot.index.select_templates(&GroupKind::new("v1", "LimitRange"), &snapshot.reference.namespace, "");
+    let mut defaults = Map::new();
+    for range in ranges.into_iter().filter(|it| snapshot.index.bindings_of(&it.reference()).next().is_some()) {
+        let range = range.value();
+        let limits = range["spec"]["limits"].as_array().into_iter().flatten().filter(|it| it["type"] == "Container");
+        defaults.extend(
+            limits.filter_map(|it| it["defaultRequest"].as_object().or(it["default"].as_object()).cloned()).flatten(),
+        );
+    }
+    defaults
+}
+
+fn add_default_requests(value: &mut Value, defaults: &Map<String, Value>) {
+    for (field, inner) in value.as_object_mut().into_iter().flatten() {
+        let (Value::Array(containers), "containers" | "initContainers") = (&mut *inner, field.as_str()) else {
+            add_default_requests(inner, defaults);
+            continue;
+        };
+        for container in containers {
+            let unlimited =
+                Vec::from_iter(defaults.iter().filter(|(name, _)| container["resources"]["limits"][name].is_null()));
+            for (name, amount) in unlimited {
+                map_at(container, &["resources", "requests"]).entry(name).or_insert_with(|| amount.clone());
+            }
+        }
     }
 }

@@ -62,7 +62,9 @@ fn a_hub_works_within_the_namespaces_that_it_is_given() {
     let join = |flags: &[&str]| fleet.navarch(&[&["join", NAME, "--cluster-context=member1"], flags].concat());
     join(&["--namespaces=kube-system"]).fails(2, "would lift the limit");
     join(&["--cluster-role=none"]).fails(2, "has no ClusterRole");
+    join(&["--cluster-role=view"]).fails(2, "may not create anything");
     join(&[]).ok();
+    fleet.member(1).wait_for("clusterrolebinding", "karmada-impersonator", |_| true);
     namespace(&fleet, "other").0.wait_binding("settings-configmap", "FullyApplied", "True", "");
 
     join(&["--namespaces=shop,spare"]).ok();
@@ -70,6 +72,7 @@ fn a_hub_works_within_the_namespaces_that_it_is_given() {
     check_confined(&fleet, ACCOUNT);
     let (hub, member) = (fleet.hub().within("shop"), fleet.member(1).within("shop"));
     assert_eq!(fleet.hub().within("karmada-cluster").find("secret", "edge-impersonator").unwrap(), None);
+    assert_eq!(member.find("clusterrolebinding", "karmada-impersonator").unwrap(), None);
     hub.apply(&deployment("web", 2));
     hub.apply(&policy("web", "Deployment", DIVIDED));
     hub.wait_for("deployment", "web", |it| it["status"]["readyReplicas"] == 2);
@@ -87,7 +90,19 @@ fn a_hub_works_within_the_namespaces_that_it_is_given() {
 
     join(&["--cluster-role=cluster-admin"]).ok();
     namespace(&fleet, "new").0.wait_binding("settings-configmap", "FullyApplied", "True", "");
+    let assign = |cpu: u32| {
+        hub.apply(&format!(
+            "{{apiVersion: policy.karmada.io/v1alpha1, kind: FederatedResourceQuota, metadata: {{name: q}},
+              spec: {{overall: {{cpu: 9}}, staticAssignments: [{{clusterName: edge, hard: {{cpu: {cpu}}}}}]}}}}"
+        ))
+    };
+    assign(1);
+    member.wait_for("resourcequota", "q", |_| true);
     join(&["--namespaces=shop"]).ok();
+    assign(2);
+    eventually_eq("doctor", true, || {
+        Ok(fleet.navarch(&["doctor"]).stdout.contains("cannot apply ResourceQuota shop/q"))
+    });
     fleet.navarch(&["unjoin", NAME, "--cluster-context=member1"]).ok();
     assert_eq!([member.find("deployment", "web").unwrap(), member.find("rolebinding", binding).unwrap()], [None, None]);
 }

@@ -136,6 +136,10 @@ fn check_commands(test: &Namespace) {
         "listed.yaml",
         format!("{{apiVersion: v1, kind: Secret, metadata: {{name: a}}, stringData: {{a: [{MARKER}]}}}}"),
     );
+    write(
+        "unspaced.yaml",
+        format!("{{apiVersion: v1, kind: Secret, metadata: {{name: a}}, stringData: {{a:{MARKER}}}}}"),
+    );
     write("unclosed.yaml", format!("apiVersion: v1\nkind: Secret\nstringData:\n  a: \"{MARKER}\n"));
     let navarch = |line: &str| {
         let mut command = test.fleet.navarch_command();
@@ -165,7 +169,7 @@ fn check_commands(test: &Namespace) {
         "unjoin member2 --dry-run",
         "doctor",
     ];
-    let mistakes = ["mistyped", "unencoded", "listed", "unclosed"].map(|file| {
+    let mistakes = ["mistyped", "unencoded", "listed", "unspaced", "unclosed"].map(|file| {
         [format!("plan -f {file}.yaml rules.yaml clusters.yaml"), format!("plan --live -n $NAMESPACE -f {file}.yaml")]
     });
     for line in revealing.into_iter().chain(others).chain(mistakes.iter().flatten().map(String::as_str)) {

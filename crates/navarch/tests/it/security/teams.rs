@@ -212,6 +212,13 @@ fn a_quota_counts_what_is_delivered_however_it_gets_there() {
         assert_eq!(test.copies(kind, "big").unwrap(), "");
     }
 
+    test.hub.apply("{apiVersion: v1, kind: LimitRange, metadata: {name: team}, spec: {limits: [{type: Container, default: {cpu: 300m}}]}}");
+    test.hub.apply(&policy("limits", "LimitRange", "{}"));
+    test.hub.wait_binding("team-limitrange", "FullyApplied", "True", "");
+    user.apply(&deployment("modest", 1));
+    user.apply(&policy("modest", "Deployment/modest", &only("member1")));
+    refused("modest-deployment");
+
     user.apply(&deployment_with("by-hand", 9, &pod("100m").to_string()));
     let resource = json!({"apiVersion": "apps/v1", "kind": "Deployment", "namespace": test.name, "name": "by-hand"});
     let spec = json!({"resource": resource, "clusters": [{"name": "member1"}]});
