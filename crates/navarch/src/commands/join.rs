@@ -133,7 +133,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let joined = navarch_membership::join(&hub, &member, &options).await;
     let joined = joined.map_err(classify).with_context(|| format!("cannot join {}", target.name))?;
     if let Some(shortfall) = navarch_membership::token_shortfall(&hub, &options).await {
-        output::note(&format!("Warning: {shortfall}. To avoid that, join with --token-lifetime never."));
+        output::note(&format!("warning: {shortfall}. To avoid that, join with --token-lifetime never."));
+    }
+    if let (Some(access), false) = (&options.access, target.dry_run) {
+        output::note(&format!("The hub now has {access} of {}.", target.name));
     }
     target.report(match joined {
         Joined::Now => ("Joined", "joined"),
