@@ -10,6 +10,7 @@ mod connection;
 mod conventions;
 mod daemon;
 mod duration;
+mod encryption;
 mod exit;
 mod logging;
 mod object;

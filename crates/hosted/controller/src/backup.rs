@@ -14,14 +14,16 @@ use std::path::Path;
 use anyhow::{Context, bail};
 use jiff::Timestamp;
 use navarch_api::{Labels, ObjectMeta, Time};
-use navarch_etcd::archive::Saving;
+use navarch_etcd::archive::{Identities, Kind, Loading, Recipients, Saving};
 use navarch_etcd::{Etcd, Reader};
 use navarch_membership::InvalidRequest;
 use navarch_runtime::{Client, Key, Resource};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::forward::dial;
+pub use self::identity::{cluster_id, cluster_id_in};
 pub use self::restore::{Backup, Pki, Restore, is_restored};
 use crate::api::{TENANTS, TenantControlPlane, TenantSpec};
 use crate::datastore::{Credentials, DATA_STORES, DataStore, EVENTS, RESTORE};
@@ -67,14 +69,18 @@ pub struct Saved {
     pub keys: usize,
 }
 
-pub async fn save(client: &Client, tenant: &TenantControlPlane, path: &Path) -> anyhow::Result<Saved> {
+pub async fn save(
+    client: &Client,
+    tenant: &TenantControlPlane,
+    path: &Path,
+    recipients: &Recipients,
+) -> anyhow::Result<Saved> {
     check_overrides(tenant)?;
     let storage = &tenant.status.storage;
     if storage.setup.schema.is_empty() {
         bail!("it has no storage yet");
     }
-    let unwritable = || format!("cannot write {}", path.display());
-    let mut file = Saving::create(path).map_err(|error| InvalidRequest(format!("{}: {error}", unwritable())))?;
+    let mut file = create(path, Kind::Tenant, recipients)?;
     let (_, etcd) = reach(client, &storage.data_store_name).await?;
     let mut keys = Reader::open(&etcd, &format!("/{}/", storage.setup.schema)).await?;
     // Only now is it known that this revision shows neither half of a restore nor a store that the tenant has left.
@@ -86,14 +92,25 @@ pub async fn save(client: &Client, tenant: &TenantControlPlane, path: &Path) -> 
     if now.is_frozen() || (&now.data_store_name, &now.restored) != (&storage.data_store_name, &storage.restored) {
         bail!("it is being moved or restored; try again when that has ended");
     }
-    file.header(&serde_json::to_vec(&header(client, tenant, keys.revision()).await?)?).with_context(unwritable)?;
-    let mut count = 0;
-    while let Some(page) = keys.page().await.context("cannot read its keys")? {
-        count += page.len();
-        file.add(&page).with_context(unwritable)?;
-    }
-    file.finish().with_context(unwritable)?;
+    let count = file.fill(&header(client, tenant, keys.revision()).await?, &mut keys).await?;
+    file.finish()?;
     Ok(Saved { revision: keys.revision(), keys: count })
+}
+
+/// Begins a backup file. A path that cannot be written is the user's to correct.
+pub fn create(path: &Path, kind: Kind, recipients: &Recipients) -> Result<Saving, InvalidRequest> {
+    Saving::create(path, kind, recipients)
+        .map_err(|error| InvalidRequest(format!("cannot write {}: {error}", path.display())))
+}
+
+/// Checks a backup file from end to end, and returns it with its header.
+pub fn open<H: DeserializeOwned>(
+    path: &Path,
+    kind: Kind,
+    identities: &Identities,
+) -> Result<(Loading, H), InvalidRequest> {
+    Loading::open(path, kind, identities)
+        .map_err(|error| InvalidRequest(format!("cannot use {}: {error}", path.display())))
 }
 
 async fn header(client: &Client, tenant: &TenantControlPlane, revision: i64) -> anyhow::Result<Header> {

@@ -103,7 +103,8 @@ pub fn track<T: PartialEq>(field: &mut T, value: T, last_update: &mut Option<Tim
 
 /// Kamaji's checksum, which tools compare. It only notices changes, so MD5's weakness does not matter.
 pub fn checksum(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
-    format!("{:x}", parts.into_iter().fold(Md5::new(), Md5::chain_update).finalize())
+    let sum = parts.into_iter().fold(Md5::new(), Md5::chain_update).finalize();
+    format!("{:032x}", u128::from_be_bytes(sum.into()))
 }
 
 /// The text in a base64 field.

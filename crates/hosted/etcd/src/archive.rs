@@ -1,72 +1,148 @@
 //! The backup file. It appears whole or not at all, only its owner can read it, and any damage is noticed on opening.
 //!
-//! Version 1 is the line `navarch-backup 1`, then frames, then the SHA-256 of all that came before. A frame is a
-//! big-endian 32-bit length and that many bytes. The first is the caller's header, each later one is an [`Entry`] as
-//! protobuf, and one of the greatest length and no bytes ends them.
+//! Version 1 is the line `navarch-backup 1`, or for a hub `navarch-hub-backup 1`, then frames, then the SHA-256 of all
+//! that came before. A frame is a big-endian 32-bit length and that many bytes. The first is the caller's header as
+//! JSON, each later one is an [`Entry`] as protobuf, and one of the greatest length and no bytes ends them. An encrypted
+//! backup is an age file with all that inside.
+
+mod encryption;
 
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
+use std::io::{self, BufWriter, ErrorKind, Read, Seek};
 use std::path::{Path, PathBuf};
 
 use aws_lc_rs::digest::{Context, SHA256, SHA256_OUTPUT_LEN};
 use prost::Message;
-use tempfile::NamedTempFile;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tempfile::TempPath;
 
-use crate::Entry;
+pub use self::encryption::{Identities, KeyError, Recipients};
+use self::encryption::{Sink, Source};
+use crate::{Entry, Reader};
 
 pub const VERSION: u32 = 1;
-const MAGIC: &str = "navarch-backup ";
 const END: u32 = u32::MAX;
 /// Well above the largest request that an etcd takes.
 const LONGEST_FRAME: u32 = 64 << 20;
-const LONGEST_VERSION: usize = 10;
+const LONGEST_LINE: usize = 32;
 const PAGE_ENTRIES: usize = 100;
+
+/// What a backup is of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Tenant,
+    Hub,
+}
+
+impl Kind {
+    fn magic(self) -> &'static str {
+        match self {
+            Self::Tenant => "navarch-backup",
+            Self::Hub => "navarch-hub-backup",
+        }
+    }
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("it is not a navarch backup")]
     Foreign,
+    #[error("it is a backup of a hub; use `navarch restore`")]
+    OfHub,
+    #[error("it is a backup of a hosted cluster; use `navarch cluster restore`")]
+    OfTenant,
     #[error("it has format {0}, and this navarch reads format {VERSION}; use a newer navarch")]
     Version(u32),
+    #[error("it is encrypted to an age recipient; pass --identity with the file of its key")]
+    NeedsIdentity,
+    #[error("it is encrypted with a passphrase; pass --passphrase or --passphrase-file")]
+    NeedsPassphrase,
+    #[error("none of the given identities opens it, or its beginning is damaged")]
+    WrongIdentity,
+    #[error("the passphrase does not open it, or its beginning is damaged")]
+    WrongPassphrase,
+    #[error("its header cannot be read; if a newer navarch wrote it, use that")]
+    Header,
     #[error("it is damaged: {0}")]
     Damaged(&'static str),
     #[error(transparent)]
-    Io(#[from] io::Error),
+    Io(io::Error),
+}
+
+impl From<io::Error> for Error {
+    /// age reports damage as these two kinds.
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            ErrorKind::UnexpectedEof => Self::Damaged("it ends too early"),
+            ErrorKind::InvalidData => Self::Damaged("it was changed or cut short after it was encrypted"),
+            _ => Self::Io(error),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SaveError {
+    #[error("cannot read its keys")]
+    Read(#[from] crate::Error),
+    #[error("cannot write {}", .0.display())]
+    Write(PathBuf, #[source] io::Error),
 }
 
 pub struct Saving {
-    file: BufWriter<NamedTempFile>,
+    sink: Sink<BufWriter<File>>,
+    /// Deleted when it is dropped.
+    draft: TempPath,
     path: PathBuf,
     digest: Context,
 }
 
 impl Saving {
     /// Nothing is at `path` until [`finish`](Self::finish).
-    pub fn create(path: &Path) -> io::Result<Self> {
+    pub fn create(path: &Path, kind: Kind, recipients: &Recipients) -> io::Result<Self> {
         if path.symlink_metadata().is_ok_and(|existing| !existing.is_file()) {
             return Err(io::Error::other("it exists and is not a regular file"));
         }
-        let file = tempfile::Builder::new().prefix(".navarch-backup").tempfile_in(folder_of(path))?;
-        let mut saving = Self { file: BufWriter::new(file), path: path.into(), digest: Context::new(&SHA256) };
-        saving.write(format!("{MAGIC}{VERSION}\n").as_bytes())?;
+        let (file, draft) =
+            tempfile::Builder::new().prefix(".navarch-backup").tempfile_in(folder_of(path))?.into_parts();
+        let sink = recipients.encrypt(BufWriter::new(file))?;
+        let mut saving = Self { sink, draft, path: path.into(), digest: Context::new(&SHA256) };
+        saving.write(format!("{} {VERSION}\n", kind.magic()).as_bytes())?;
         Ok(saving)
     }
 
+    /// Writes the header and all that `keys` reads, and returns how many entries that was.
+    pub async fn fill(&mut self, header: &impl Serialize, keys: &mut Reader) -> Result<usize, SaveError> {
+        let path = self.path.clone();
+        let unwritable = |error| SaveError::Write(path.clone(), error);
+        self.header(header).map_err(unwritable)?;
+        let mut count = 0;
+        while let Some(page) = keys.page().await? {
+            count += page.len();
+            self.add(&page).map_err(unwritable)?;
+        }
+        Ok(count)
+    }
+
     /// Comes once, before the entries.
-    pub fn header(&mut self, header: &[u8]) -> io::Result<()> {
-        self.frame(header)
+    pub fn header(&mut self, header: &impl Serialize) -> io::Result<()> {
+        self.frame(&serde_json::to_vec(header)?)
     }
 
     pub fn add(&mut self, entries: &[Entry]) -> io::Result<()> {
         entries.iter().try_for_each(|entry| self.frame(&entry.encode_to_vec()))
     }
 
-    pub fn finish(mut self) -> io::Result<()> {
+    pub fn finish(self) -> Result<(), SaveError> {
+        let path = self.path.clone();
+        self.persist().map_err(|error| SaveError::Write(path, error))
+    }
+
+    fn persist(mut self) -> io::Result<()> {
         self.write(&END.to_be_bytes())?;
-        self.file.write_all(self.digest.finish().as_ref())?;
-        let file = self.file.into_inner()?;
-        file.as_file().sync_all()?;
-        file.persist(&self.path)?;
+        self.sink.write_all(self.digest.finish().as_ref())?;
+        self.sink.finish()?.into_inner()?.sync_all()?;
+        self.draft.persist(&self.path)?;
         File::open(folder_of(&self.path))?.sync_all()
     }
 
@@ -78,7 +154,7 @@ impl Saving {
 
     fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.digest.update(bytes);
-        self.file.write_all(bytes)
+        self.sink.write_all(bytes)
     }
 }
 
@@ -87,39 +163,55 @@ fn folder_of(path: &Path) -> &Path {
 }
 
 pub struct Loading {
-    file: BufReader<File>,
+    file: Box<dyn Source>,
+    kind: Kind,
+    is_encrypted: bool,
     digest: Context,
     ended: bool,
 }
 
 impl Loading {
     /// Checks the whole file, and returns it with its header.
-    pub fn open(path: &Path) -> Result<(Self, Vec<u8>), Error> {
-        let mut loading = Self { file: BufReader::new(File::open(path)?), digest: Context::new(&SHA256), ended: false };
+    pub fn open<H: DeserializeOwned>(path: &Path, kind: Kind, identities: &Identities) -> Result<(Self, H), Error> {
+        let (file, is_encrypted) = identities.decrypt(File::open(path)?)?;
+        let mut loading = Self { file, kind, is_encrypted, digest: Context::new(&SHA256), ended: false };
         loading.restart()?;
         while loading.page()?.is_some() {}
-        let header = loading.restart()?;
+        // serde's message could quote a key.
+        let header = serde_json::from_slice(&loading.restart()?).map_err(|_| Error::Header)?;
         Ok((loading, header))
+    }
+
+    pub fn is_encrypted(&self) -> bool {
+        self.is_encrypted
     }
 
     /// Goes back to the first entry, and returns the header.
     pub fn restart(&mut self) -> Result<Vec<u8>, Error> {
         self.file.rewind()?;
         (self.digest, self.ended) = (Context::new(&SHA256), false);
-        match self.read(MAGIC.len()) {
-            Ok(magic) if magic == MAGIC.as_bytes() => {}
-            Err(error @ Error::Io(_)) => return Err(error),
-            _ => return Err(Error::Foreign),
+        let line = self.first_line()?;
+        let (magic, version) = line.split_once(' ').ok_or(Error::Foreign)?;
+        match [Kind::Tenant, Kind::Hub].into_iter().find(|kind| kind.magic() == magic) {
+            Some(kind) if kind == self.kind => {}
+            Some(Kind::Tenant) => return Err(Error::OfTenant),
+            Some(Kind::Hub) => return Err(Error::OfHub),
+            None => return Err(Error::Foreign),
         }
-        let mut line = Vec::new();
-        while !line.ends_with(b"\n") && line.len() <= LONGEST_VERSION {
-            line.extend(self.read(1)?);
-        }
-        match String::from_utf8_lossy(&line).trim_end().parse() {
+        match version.trim_end().parse() {
             Ok(VERSION) => self.frame()?.ok_or(Error::Damaged("it has no header")),
             Ok(other) => Err(Error::Version(other)),
             Err(_) => Err(Error::Damaged("its version cannot be read")),
         }
+    }
+
+    fn first_line(&mut self) -> io::Result<String> {
+        let (mut line, mut byte) = (Vec::new(), [0]);
+        while !line.ends_with(b"\n") && line.len() < LONGEST_LINE && self.file.read(&mut byte)? == 1 {
+            line.extend(byte);
+        }
+        self.digest.update(&line);
+        Ok(String::from_utf8_lossy(&line).into_owned())
     }
 
     /// The checksum is checked again at the end, in case the file has changed since it was opened.
@@ -166,69 +258,4 @@ impl Loading {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::os::unix::fs::PermissionsExt;
-
-    use super::*;
-    use crate::Lease;
-
-    fn entries() -> Vec<Entry> {
-        let entry = |n: u8| Entry {
-            key: vec![n; usize::from(n % 5)],
-            value: vec![n; usize::from(n % 7)],
-            lease: (n % 4 == 1).then_some(Lease { id: n.into(), seconds: 60 }),
-        };
-        (0..=200).map(entry).collect()
-    }
-
-    fn saving(path: &Path) -> Saving {
-        let mut saving = Saving::create(path).unwrap();
-        saving.header(b"header").unwrap();
-        saving.add(&entries()).unwrap();
-        saving
-    }
-
-    #[test]
-    fn a_file_appears_only_when_finished_and_gives_back_what_went_in() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("backup");
-        drop(saving(&path));
-        assert_eq!(folder.path().read_dir().unwrap().count(), 0);
-
-        saving(&path).finish().unwrap();
-        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
-        let (mut loading, header) = Loading::open(&path).unwrap();
-        let read: Vec<_> = std::iter::from_fn(|| loading.page().unwrap()).flatten().collect();
-        assert_eq!((header.as_slice(), read), (b"header".as_slice(), entries()));
-    }
-
-    #[test]
-    fn any_damage_is_noticed_on_opening() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("backup");
-        saving(&path).finish().unwrap();
-        let (whole, mut random) = (std::fs::read(&path).unwrap(), fastrand::Rng::with_seed(1));
-        for case in 0..1000 {
-            let mut bytes = whole.clone();
-            let at = if case < 200 { case / 5 } else { random.usize(..bytes.len()) };
-            match case % 5 {
-                0 => bytes[at] ^= 1 << random.u8(..8),
-                1 => bytes.truncate(at),
-                2 => drop(bytes.remove(at)),
-                3 => bytes.insert(at, random.u8(..)),
-                _ => bytes.extend(&whole[at..]),
-            }
-            std::fs::write(&path, bytes).unwrap();
-            assert!(Loading::open(&path).is_err(), "case {case}, at {at}");
-        }
-    }
-
-    #[test]
-    fn a_later_format_is_told_from_a_foreign_file() {
-        let file = NamedTempFile::new().unwrap();
-        let open = |text: &str| std::fs::write(file.path(), text).map(|()| Loading::open(file.path()).err()).unwrap();
-        assert!(matches!(open("navarch-backup 2\n..."), Some(Error::Version(2))));
-        assert!(matches!(open("apiVersion: v1\nkind: Config\n"), Some(Error::Foreign)));
-        assert!(matches!(open(""), Some(Error::Foreign)));
-    }
-}
+mod tests;

@@ -128,6 +128,11 @@ impl Etcd {
         Ok(!self.range(Range { limit: 1, ..Range::folder(folder) }).await?.kvs.is_empty())
     }
 
+    /// Deletes every key in `folder`, which ends in a slash.
+    pub async fn clear(&self, folder: &str) -> Result<(), Error> {
+        self.delete(Range::folder(folder)).await
+    }
+
     pub(crate) async fn put(&self, put: Put) -> Result<(), Error> {
         self.call("/etcdserverpb.KV/Put", put).await.map(|Empty {}| ())
     }

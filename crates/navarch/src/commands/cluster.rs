@@ -22,7 +22,7 @@ use crate::exit::bad_input;
 const EXAMPLES: &str = "Examples:
   navarch cluster create eu-1 --join --label env=prod
   navarch cluster join-command eu-1
-  navarch cluster backup eu-1 -f eu-1.backup
+  navarch cluster backup eu-1 -f eu-1.backup --passphrase
 
 These commands talk to the cluster that hosts the control planes, not to the hub.";
 

@@ -3,19 +3,40 @@
 use navarch_api::keys::annotation::WORK_NAMESPACE;
 use navarch_api::{Digest, names};
 use navarch_etcd::Entry;
+use navarch_etcd::archive::{self, Loading};
 use navarch_runtime::Key;
 use prost::{decode_length_delimiter, encode_length_delimiter};
 
 /// Its UID is what a hub knows a cluster by.
-pub(super) const SYSTEM_NAMESPACE: &[u8] = b"namespaces/kube-system";
+const SYSTEM_NAMESPACE: &[u8] = b"namespaces/kube-system";
 /// The addresses of the original's API servers.
 const API_SERVERS: &[u8] = b"masterleases/";
+const SECRETS: &[u8] = b"secrets/";
+const BOOTSTRAP_TOKENS: &[u8] = b"secrets/kube-system/bootstrap-token-";
 
 /// Kubernetes stores built-in kinds as this, followed by protobuf, and all others as JSON.
 const PROTOBUF: &[u8] = b"k8s\0";
 /// Field numbers, from the envelope through the object and its metadata.
 const UID: [usize; 3] = [2, 1, 5];
 const ANNOTATIONS: [usize; 3] = [2, 1, 12];
+const SECRET_DATA: [usize; 2] = [2, 2];
+const SECRET_TYPE: [usize; 2] = [2, 3];
+
+/// The cluster's id, if `entry` is its namespace `kube-system` and can be read.
+pub fn cluster_id(entry: &Entry) -> Option<Vec<u8>> {
+    let message = entry.value.strip_prefix(PROTOBUF).filter(|_| entry.key == SYSTEM_NAMESPACE)?;
+    Some(read(message, &UID))
+}
+
+/// The same for a backup, which is left at its first entry.
+pub fn cluster_id_in(file: &mut Loading) -> Result<Option<Vec<u8>>, archive::Error> {
+    let mut id = None;
+    while let Some(page) = file.page()? {
+        id = id.or_else(|| page.iter().find_map(cluster_id));
+    }
+    file.restart()?;
+    Ok(id)
+}
 
 pub(super) struct Renaming {
     /// The old and the new UID of `kube-system`, which are equally long.
@@ -26,14 +47,7 @@ pub(super) struct Renaming {
 
 impl Renaming {
     /// The new UID follows from the old one and from `tenant`, so that restoring again gives the same cluster.
-    pub fn new(system: Option<&Entry>, tenant: &Key, old_name: &str, new_name: &str) -> Self {
-        let mut old = Vec::<u8>::new();
-        if let Some(message) = system.and_then(|entry| entry.value.strip_prefix(PROTOBUF)) {
-            edit(message, &UID, &mut |uid| {
-                old = uid.to_vec();
-                old.clone()
-            });
-        }
+    pub fn new(old: Vec<u8>, tenant: &Key, old_name: &str, new_name: &str) -> Self {
         let mut new =
             Digest::of_bytes(&[old.as_slice(), tenant.to_string().as_bytes()].concat()).to_string().into_bytes();
         [8, 13, 18, 23].into_iter().for_each(|at| new.insert(at, b'-'));
@@ -60,6 +74,34 @@ impl Renaming {
         }
         Some(entry)
     }
+}
+
+/// What a copy with keys of its own has in place of `entry`: no token that opens the original. Kubernetes fills an empty
+/// service-account token again.
+pub(super) fn without_tokens(mut entry: Entry) -> Option<Entry> {
+    if entry.key.starts_with(BOOTSTRAP_TOKENS) {
+        return None;
+    }
+    let Some(secret) = entry.value.strip_prefix(PROTOBUF).filter(|_| entry.key.starts_with(SECRETS)) else {
+        return Some(entry);
+    };
+    if read(secret, &SECRET_TYPE) == b"kubernetes.io/service-account-token" {
+        let name = field(1, b"token");
+        let emptied =
+            edit(secret, &SECRET_DATA, &mut |pair| if pair.starts_with(&name) { name.clone() } else { pair.to_vec() });
+        entry.value = emptied.map(|secret| [PROTOBUF, &secret].concat()).unwrap_or(entry.value);
+    }
+    Some(entry)
+}
+
+/// The field at `path`, which is empty if there is none.
+fn read(message: &[u8], path: &[usize]) -> Vec<u8> {
+    let mut found = Vec::new();
+    edit(message, path, &mut |content| {
+        found = content.to_vec();
+        found.clone()
+    });
+    found
 }
 
 fn replace(mut bytes: &[u8], old: &[u8], new: &[u8]) -> Vec<u8> {
@@ -114,7 +156,8 @@ mod tests {
     }
 
     fn renaming(namespace: &str) -> Renaming {
-        Renaming::new(Some(&object(OLD, "")), &Key::new(namespace, "eu-staging"), "eu", "eu-staging")
+        let system = Entry { key: SYSTEM_NAMESPACE.into(), ..object(OLD, "") };
+        Renaming::new(cluster_id(&system).unwrap(), &Key::new(namespace, "eu-staging"), "eu", "eu-staging")
     }
 
     fn new_id(namespace: &str) -> String {
@@ -131,6 +174,25 @@ mod tests {
 
         let json = |works| Entry { value: format!(r#"{{"{WORK_NAMESPACE}":"{works}"}}"#).into(), ..Entry::default() };
         assert_eq!(rename(json("karmada-es-eu")), json("karmada-es-eu-staging"));
+    }
+
+    #[test]
+    fn a_copy_holds_no_token_of_the_original() {
+        let secret = |key: &str, kind: &str, token: &[u8]| {
+            let pairs = [[field(1, b"token"), token.to_vec()].concat(), [field(1, b"tokens"), field(2, b"a")].concat()];
+            let object = [field(2, &pairs[0]), field(2, &pairs[1]), field(3, kind.as_bytes())].concat();
+            Entry { key: key.into(), value: [PROTOBUF, &field(2, &object)].concat(), lease: None }
+        };
+        let (token, of_account) = (field(2, b"signed"), "kubernetes.io/service-account-token");
+        assert_eq!(
+            without_tokens(secret("secrets/a/b", of_account, &token)),
+            Some(secret("secrets/a/b", of_account, &[]))
+        );
+        assert_eq!(
+            without_tokens(secret("secrets/a/b", "Opaque", &token)),
+            Some(secret("secrets/a/b", "Opaque", &token))
+        );
+        assert_eq!(without_tokens(secret("secrets/kube-system/bootstrap-token-abcdef", "", &token)), None);
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use navarch_api::{ObjectMeta, Time};
-use navarch_etcd::archive::Loading;
+use navarch_etcd::archive::{Identities, Kind, Loading};
 use navarch_etcd::{Etcd, Upload};
 use navarch_membership::InvalidRequest;
 use navarch_runtime::wait::{self, Progress};
@@ -13,13 +13,13 @@ use navarch_runtime::{Client, Key, Patch, Resource, finalizers};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::identity::{Renaming, SYSTEM_NAMESPACE};
+use super::identity::{Renaming, cluster_id_in, without_tokens};
 use super::{Header, Secret, check_overrides, reach};
 use crate::api::{TENANTS, TenantControlPlane};
 use crate::datastore::{RESTORE, raise_limit};
 use crate::membership::{CLUSTER_NAME, JOIN};
 
-/// On a tenant: the UID of the tenant whose backup gave it its PKI.
+/// On a tenant: the UID of the tenant whose backup it was made from.
 const RESTORED_FROM: &str = "navarch.io/restored-from";
 const LEFTOVERS_LIMIT: Duration = Duration::from_secs(30);
 
@@ -30,12 +30,14 @@ pub struct Backup {
     header: Header,
 }
 
-/// Whose authorities and service-account key a tenant that exists is to have.
+/// Whose authorities and service-account key a restored tenant is to have.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pki {
-    /// Its nodes trust them, even if they were rotated after the backup.
-    Keep,
-    Replace,
+    /// One that exists keeps those that its nodes trust, even if they were rotated after the backup. One that comes back
+    /// under its own name has the backup's, and a copy gets new ones.
+    Own,
+    /// The backup's, whichever tenant it is.
+    Backups,
 }
 
 /// A restore that the controller has been asked for.
@@ -49,12 +51,13 @@ pub fn is_restored(tenant: &TenantControlPlane, restore: &Restore) -> bool {
 }
 
 impl Backup {
-    pub fn open(path: &Path) -> Result<Self, InvalidRequest> {
-        let refuse = |why: String| InvalidRequest(format!("cannot use {}: {why}", path.display()));
-        let (file, header) = Loading::open(path).map_err(|error| refuse(error.to_string()))?;
-        // serde's message could quote a key.
-        let header = serde_json::from_slice(&header).map_err(|_| refuse("its header cannot be read".into()))?;
+    pub fn open(path: &Path, identities: &Identities) -> Result<Self, InvalidRequest> {
+        let (file, header) = super::open(path, Kind::Tenant, identities)?;
         Ok(Self { path: path.into(), file, header })
+    }
+
+    pub fn is_encrypted(&self) -> bool {
+        self.file.is_encrypted()
     }
 
     /// The tenant that was saved.
@@ -86,13 +89,23 @@ impl Backup {
         TenantControlPlane { metadata, spec, ..TenantControlPlane::default() }
     }
 
-    /// Creates `tenant` with the backup's keys and PKI. Its resource versions will lie above `floor`.
-    pub async fn create(mut self, client: &Client, tenant: &TenantControlPlane, floor: i64) -> anyhow::Result<Restore> {
+    /// Creates `tenant` with the backup's keys. Its resource versions will lie above `floor`.
+    pub async fn create(
+        mut self,
+        client: &Client,
+        tenant: &TenantControlPlane,
+        pki: Pki,
+        floor: i64,
+    ) -> anyhow::Result<Restore> {
         let key = tenant.key();
+        let pki = if key == self.origin() { Pki::Backups } else { pki };
         dry_run(client, tenant).await?;
-        self.check_leftovers(client, tenant).await?;
-        let restore = self.upload(client, tenant, &tenant.spec.data_store, floor).await?;
-        self.write_pki(client, tenant).await?;
+        self.check_leftovers(client, tenant, pki).await?;
+        let restore = self.upload(client, tenant, &tenant.spec.data_store, pki, floor).await?;
+        // Otherwise the controller makes them, as for any new tenant.
+        if pki == Pki::Backups {
+            self.write_pki(client, tenant).await?;
+        }
         let mut tenant = tenant.clone();
         tenant.metadata.annotations.get_or_insert_default().insert(RESTORE.into(), restore.id.clone());
         client.create::<IgnoredAny>(&TENANTS, &key.namespace, &tenant).await?;
@@ -108,9 +121,9 @@ impl Backup {
         floor: i64,
     ) -> anyhow::Result<Restore> {
         self.check_fit(tenant, pki)?;
-        let restore = self.upload(client, tenant, &tenant.status.storage.data_store_name, floor).await?;
+        let restore = self.upload(client, tenant, &tenant.status.storage.data_store_name, pki, floor).await?;
         let mut annotations = json!({RESTORE: restore.id});
-        if pki == Pki::Replace {
+        if pki == Pki::Backups {
             self.write_pki(client, tenant).await?;
             annotations[RESTORED_FROM] = json!(self.header.uid);
         }
@@ -124,7 +137,7 @@ impl Backup {
         let minor = |version: &str| version.split('.').nth(1).and_then(|minor| minor.parse::<u32>().ok());
         let (has, needs) = (&tenant.spec.kubernetes.version, &saved.spec.kubernetes.version);
         let is_origin = [Some(tenant.uid()), tenant.annotation(RESTORED_FROM)].contains(&Some(saved.uid.as_str()));
-        if !is_origin && pki == Pki::Keep {
+        if !is_origin && pki == Pki::Own {
             bail!(InvalidRequest(format!(
                 "the backup is of another cluster ({}, UID {}); choose a name that is free, or add --replace-pki to \
                  overwrite this cluster and cut off its nodes",
@@ -145,8 +158,8 @@ impl Backup {
         check_overrides(tenant)
     }
 
-    /// A Secret that a deleted tenant still owns would be collected, and a stranger's must not be overwritten.
-    async fn check_leftovers(&self, client: &Client, tenant: &TenantControlPlane) -> anyhow::Result<()> {
+    /// A Secret that a deleted tenant still owns would be collected, and a stranger's must be neither overwritten nor adopted.
+    async fn check_leftovers(&self, client: &Client, tenant: &TenantControlPlane, pki: Pki) -> anyhow::Result<()> {
         for (component, Secret { data, .. }) in &self.header.secrets {
             let key = tenant.key_of(component);
             let settled = || async {
@@ -157,8 +170,9 @@ impl Backup {
                     live => Progress::Done(live),
                 })
             };
-            if wait::until(LEFTOVERS_LIMIT, settled).await?.is_some_and(|live| live["data"] != json!(data)) {
-                bail!("Secret {key} already exists with other keys; delete it, or choose another name");
+            let is_foreign = |live: Value| pki == Pki::Own || live["data"] != json!(data);
+            if wait::until(LEFTOVERS_LIMIT, settled).await?.is_some_and(is_foreign) {
+                bail!("Secret {key} already exists; delete it, or choose another name");
             }
         }
         Ok(())
@@ -169,6 +183,7 @@ impl Backup {
         client: &Client,
         tenant: &TenantControlPlane,
         store: &str,
+        pki: Pki,
         floor: i64,
     ) -> anyhow::Result<Restore> {
         let (object, etcd) = reach(client, store).await?;
@@ -180,7 +195,7 @@ impl Backup {
             Upload::discard_all(&etcd, &name).await?;
         }
         let upload = Upload::new(&name, &id)?;
-        match self.send(&etcd, &upload, tenant, floor).await {
+        match self.send(&etcd, &upload, tenant, pki, floor).await {
             Ok(keys) => Ok(Restore { id, keys }),
             Err(error) => {
                 // What stays is deleted by the next restore.
@@ -195,6 +210,7 @@ impl Backup {
         etcd: &Etcd,
         upload: &Upload,
         tenant: &TenantControlPlane,
+        pki: Pki,
         floor: i64,
     ) -> anyhow::Result<usize> {
         let renaming = self.renaming(tenant)?;
@@ -202,6 +218,9 @@ impl Backup {
         while let Some(mut page) = self.file.page()? {
             if let Some(renaming) = &renaming {
                 page = page.into_iter().filter_map(|entry| renaming.apply(entry)).collect();
+                if pki == Pki::Own {
+                    page = page.into_iter().filter_map(without_tokens).collect();
+                }
             }
             count += page.len();
             writer.write(page).await?;
@@ -214,14 +233,10 @@ impl Backup {
         if tenant.key() == self.origin() {
             return Ok(None);
         }
-        let mut system = None;
-        while let Some(page) = self.file.page()? {
-            system = system.or_else(|| page.into_iter().find(|entry| entry.key == SYSTEM_NAMESPACE));
-        }
-        self.file.restart()?;
+        let id = cluster_id_in(&mut self.file)?.unwrap_or_default();
         let old_name = self.header.annotations.get(CLUSTER_NAME).unwrap_or(&self.header.name);
         let new_name = tenant.annotation(CLUSTER_NAME).unwrap_or(tenant.name());
-        Ok(Some(Renaming::new(system.as_ref(), &tenant.key(), old_name, new_name)))
+        Ok(Some(Renaming::new(id, &tenant.key(), old_name, new_name)))
     }
 
     async fn write_pki(&self, client: &Client, tenant: &TenantControlPlane) -> anyhow::Result<()> {

@@ -13,7 +13,6 @@ use crate::datastore::RESTORE;
 use crate::membership::JOIN;
 
 pub struct RestoreOptions {
-    /// For a tenant that exists.
     pub pki: Pki,
     /// The last revision that the tenant's nodes may have seen. By default, the backup's.
     pub min_revision: Option<i64>,
@@ -52,7 +51,7 @@ pub async fn begin_restore(
     } else if options.min_revision.is_none() {
         note("if this is not the etcd that the cluster last ran on, pass --min-revision or restart its nodes");
     }
-    backup.create(client, &tenant, floor).await
+    backup.create(client, &tenant, options.pki, floor).await
 }
 
 /// Waits until the keys are back and the tenant is ready, and takes the request off it.

@@ -9,7 +9,9 @@ use crate::confirm;
 use crate::output::{self, Output};
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  navarch cluster backup eu-1 -f eu-1.backup && navarch cluster delete eu-1")]
+#[command(
+    after_help = "Example:\n  navarch cluster backup eu-1 -f eu-1.backup --passphrase && navarch cluster delete eu-1"
+)]
 pub struct Args {
     #[command(flatten)]
     target: Target,

@@ -11,12 +11,13 @@ use super::list::ready_clause;
 use super::waiting::Waiting;
 use super::{Target, classify};
 use crate::confirm;
+use crate::encryption::{self, Decrypting};
 use crate::exit::bad_input;
 use crate::output::{self, Output};
 
 const EXAMPLES: &str = "Examples:
-  navarch cluster restore eu-1 -f eu-1.backup
-  navarch cluster restore eu-1-copy -f eu-1.backup --join
+  navarch cluster restore eu-1 -f eu-1.backup --identity key.txt
+  navarch cluster restore eu-1-copy -f eu-1.backup --identity key.txt --join
 
 A cluster that exists loses all that was written to it since the backup. One that does not is created.";
 
@@ -30,7 +31,7 @@ pub struct Args {
     #[arg(short, long, visible_alias = "filename", value_name = "FILE")]
     file: PathBuf,
 
-    /// Also give a cluster that exists the backup's authorities and service-account key
+    /// Also give a copy, or a cluster that exists, the backup's authorities and service-account key
     #[arg(long)]
     replace_pki: bool,
 
@@ -58,10 +59,16 @@ pub struct Args {
 
     #[command(flatten, next_help_heading = "For a cluster that does not exist")]
     exposure: ExposureFlags,
+
+    #[command(flatten)]
+    decrypting: Decrypting,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let backup = Backup::open(&args.file).map_err(bad_input)?;
+    let backup = Backup::open(&args.file, &args.decrypting.identities()?).map_err(bad_input)?;
+    if !backup.is_encrypted() {
+        encryption::warn_unencrypted(&args.file);
+    }
     let (client, key) = args.target.open().await?;
     output::note(&format!(
         "the backup is of {}, made {} at revision {}",
@@ -74,7 +81,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         confirm::ask(&format!("Replace all that cluster {key} stores with the backup?"), args.yes)?;
     }
     let options = RestoreOptions {
-        pki: if args.replace_pki { Pki::Replace } else { Pki::Keep },
+        pki: if args.replace_pki { Pki::Backups } else { Pki::Own },
         min_revision: args.min_revision,
         data_store: args.datastore,
         join: args.join,

@@ -37,7 +37,7 @@ fn a_move_freezes_first_survives_a_crash_and_can_be_called_off() {
     assert_denied(put(&mover, &folder, "c", "lost"));
     put(&neighbour, &next_door, "a", "unharmed").unwrap();
     host.api.wait_for("tcp", "mover", |it| it["status"]["kubernetesResources"]["version"]["status"] == "Migrating");
-    host.cluster(&["backup", "mover", "-f", "/dev/null"]).fails(2, "not a regular file");
+    host.cluster(&["backup", "mover", "-f", "/dev/null", "--unencrypted"]).fails(2, "not a regular file");
 
     host.patch("mover", go("old"));
     host.running("mover", &old);

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use navarch_etcd::archive::{Loading, Saving};
+use navarch_etcd::archive::{Identities, Kind, Loading, Recipients, Saving};
 use navarch_etcd::{Entry, Lease};
 use navarch_hosted::backup::Backup;
 use navarch_inspect::{Options, Validation};
@@ -66,8 +66,8 @@ fn a_backup_is_opened_only_if_it_is_whole_and_its_header_can_be_read() {
     let save = |header: &Value| {
         let entry =
             Entry { key: b"namespaces/a".into(), value: b"k8s\0".into(), lease: Some(Lease { id: 1, seconds: 9 }) };
-        let mut saving = Saving::create(&path).unwrap();
-        saving.header(header.to_string().as_bytes()).and_then(|()| saving.add(&vec![entry; 20])).unwrap();
+        let mut saving = Saving::create(&path, Kind::Tenant, &Recipients::none()).unwrap();
+        saving.header(header).and_then(|()| saving.add(&vec![entry; 20])).unwrap();
         saving.finish().unwrap();
     };
     let header = json!({
@@ -79,7 +79,7 @@ fn a_backup_is_opened_only_if_it_is_whole_and_its_header_can_be_read() {
         |random| mutate::json(random, &header),
         |header| {
             save(header);
-            Backup::open(&path)
+            Backup::open(&path, &Identities::default())
                 .inspect(|backup| assert_eq!(backup.tenant(&Key::new("b", "copy")).key().name, "copy"))
                 .is_ok()
         },
@@ -91,7 +91,7 @@ fn a_backup_is_opened_only_if_it_is_whole_and_its_header_can_be_read() {
         |random: &mut fastrand::Rng| if random.u8(..20) == 0 { whole.clone() } else { mutate::bytes(random, &whole) };
     fuzz(3000, damage, |bytes| {
         fs::write(&path, bytes).unwrap();
-        assert_eq!(Loading::open(&path).is_ok(), *bytes == whole);
+        assert_eq!(Loading::open::<Value>(&path, Kind::Tenant, &Identities::default()).is_ok(), *bytes == whole);
         *bytes == whole
     });
 }

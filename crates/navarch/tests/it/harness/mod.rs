@@ -19,6 +19,7 @@
 //! processes are replaced if they are of another build.
 
 mod api;
+mod backup_key;
 mod command;
 mod etcd;
 mod fleet;
@@ -31,6 +32,7 @@ mod usage;
 mod wait;
 
 pub use api::{Api, block_on, condition};
+pub use backup_key::BackupKey;
 pub use command::{NAVARCH, Outcome, navarch, run};
 pub use etcd::{ApiServers, Etcd, Snapshot};
 pub use fleet::{Fleet, bare, meshed, shared, signal};

@@ -10,7 +10,7 @@ use super::hosted::{NODE, Worker};
 use super::init::installation::Installation;
 use super::{KUBE_REGISTRY, connect, host, navarch};
 use crate::datastores::etcd::{Server, authority, read};
-use crate::harness::{Api, condition, eventually, eventually_eq};
+use crate::harness::{Api, BackupKey, condition, eventually, eventually_eq};
 
 /// The worker has no other image.
 const POD: &str = "{terminationGracePeriodSeconds: 1, containers: [{name: idle, image: 'localhost/pause:1'}]}";
@@ -37,8 +37,9 @@ fn a_worker_runs_the_hubs_pods_through_a_rotation_a_move_and_a_restore() {
     fleet.rotate("eu-api-server-certificate", "apiServer");
     carries_on(&mut fleet, "a certificate rotation");
 
+    let key = BackupKey::generate();
     let backup = fleet.folder.path().join("eu.backup").display().to_string();
-    eprint!("{}", cluster(&["backup", "eu", "-f", &backup]));
+    eprint!("{}", cluster(&["backup", "eu", "-f", &backup, &key.recipient]));
     let second = Server::new("etcd".into(), NODE, authority()).started();
     fleet.host.apply(&second.data_store("second").to_string());
     let before = version(&eu);
@@ -50,7 +51,7 @@ fn a_worker_runs_the_hubs_pods_through_a_rotation_a_move_and_a_restore() {
     eu.apply(&format!("{{apiVersion: v1, kind: Pod, metadata: {{name: afterthought}}, spec: {POD}}}"));
     eu.wait_for("pod", "afterthought", is_ready);
     let before = version(&eu);
-    eprint!("{}", cluster(&["restore", "eu", "-f", &backup, "--yes"]));
+    eprint!("{}", cluster(&["restore", "eu", "-f", &backup, &key.identity, "--yes"]));
     assert!(version(&eu) > before && eu.find("pod", "afterthought").unwrap().is_none());
     let is_run = || Ok(eu.raw("/api/v1/nodes/worker/proxy/runningpods/")?.contains("afterthought"));
     eventually_eq("the kubelet to learn that a pod is gone", false, is_run);
@@ -59,7 +60,7 @@ fn a_worker_runs_the_hubs_pods_through_a_rotation_a_move_and_a_restore() {
     fleet.rotate_authority();
     carries_on(&mut fleet, "a CA rotation");
 
-    fleet.restore_a_copy(&backup);
+    fleet.restore_a_copy(&backup, &key);
     fleet.follow_labels();
     fleet.host.patch("tcp", "eu", json!({"spec": {"controlPlane": {"deployment": {"replicas": 0}}}}));
     fleet.host.wait_for("tcp", "eu", |it| it["status"]["kubernetesResources"]["version"]["status"] == "Sleeping");
@@ -144,11 +145,11 @@ impl Fleet {
     }
 
     /// The copy joins beside the original, and cannot take its name.
-    fn restore_a_copy(&self, backup: &str) {
+    fn restore_a_copy(&self, backup: &str, key: &BackupKey) {
         let copies = self.host.within("copies");
         copies.apply("{apiVersion: v1, kind: Namespace, metadata: {name: $NAMESPACE}}");
         let original = self.hub.get("cluster", "eu").unwrap();
-        eprint!("{}", cluster(&["restore", "copy", "-n", "copies", "-f", backup, "--join"]));
+        eprint!("{}", cluster(&["restore", "copy", "-n", "copies", "-f", backup, &key.identity, "--join"]));
         let copy = self.hub.wait_for("cluster", "copy", is_ready);
         assert!(["id", "apiEndpoint"].iter().all(|field| copy["spec"][field] != original["spec"][field]));
         let is_applied = |it: &Value| it["clusterName"] == "copy" && it["applied"] == true;
