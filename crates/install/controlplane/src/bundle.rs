@@ -1,13 +1,14 @@
 //! A set of keys, certificates and kubeconfigs, by file name.
 //!
 //! Asking a bundle for something keeps the stored one while it is good, and makes it otherwise, so a second pass
-//! changes nothing. Authorities and signing keys are never replaced: that would lock out everyone who trusts them.
+//! changes nothing. Authorities and signing keys are not replaced here: that would lock out everyone who trusts them.
 
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use navarch_pki::{Algorithm, Authority, Credential, Leaf, SigningKey};
 
+use crate::trust::{self, Trust};
 use crate::{Access, kubeconfig};
 
 /// How long a leaf lasts unless the caller says otherwise.
@@ -55,6 +56,14 @@ impl Bundle {
         Ok(authority)
     }
 
+    /// How far the replacement of `signer` has come. Once there is a [`trust::BUNDLE`] it stays, since pods mount it.
+    pub(crate) fn trust(&mut self, signer: Authority) -> Result<Trust, Error> {
+        let trust = Trust::read(signer, &self.files, self.now);
+        let trust = trust.map_err(|source| Error { file: "next.crt".to_owned(), source })?;
+        self.files.entry(trust::BUNDLE.to_owned()).and_modify(|bundle| *bundle = trust.bundle());
+        Ok(trust)
+    }
+
     /// Makes `supplied` the authority `NAME`, unless there is one already.
     pub fn adopt(&mut self, name: &str, supplied: &Credential) {
         if self.credential(name).is_none() {
@@ -76,7 +85,8 @@ impl Bundle {
     /// A client's [`leaf`](Self::leaf), and `NAME.kubeconfig`, with which it reaches `server`.
     pub fn client(&mut self, name: &str, issuer: &Authority, leaf: &Leaf, server: &str) -> Result<Access, Error> {
         let credential = self.leaf(name, issuer, leaf)?;
-        let access = Access { server: server.to_owned(), authority: issuer.certificate().to_owned(), credential };
+        let authority = self.files.get(trust::BUNDLE).map_or(issuer.certificate(), String::as_str).to_owned();
+        let access = Access { server: server.to_owned(), authority, credential };
         self.put(format!("{name}.kubeconfig"), kubeconfig([("default", &access)]));
         Ok(access)
     }

@@ -19,6 +19,7 @@ mod plane;
 pub mod pods;
 mod role;
 pub mod tenant;
+pub mod trust;
 
 pub use bundle::{AUTHORITY_LIFETIME, Bundle, Error, LEAF_LIFETIME};
 pub use component::{Component, Program};

@@ -61,22 +61,24 @@ impl Plane {
     /// As [`credentials`](Self::credentials), but for those with which the API server reaches etcd.
     pub fn own_credentials(&self, bundle: &mut Bundle) -> Result<Credentials, Error> {
         let authority = bundle.authority("ca", &format!("{}-ca", self.name), Algorithm::EcdsaP256)?;
+        let trust = bundle.trust(authority)?;
         let usual = ["localhost", "127.0.0.1"].into_iter().chain(IN_CLUSTER_HOSTS);
         let hosts = usual.chain(self.hosts.iter().map(String::as_str));
-        bundle.leaf("apiserver", &authority, &Leaf::server("kube-apiserver", hosts))?;
+        let serving = bundle.leaf("apiserver", &trust.signer, &Leaf::server("kube-apiserver", hosts))?;
+        bundle.put("apiserver.crt".to_owned(), trust.chain(&serving.certificate));
         bundle.signing_key("service-account")?;
 
         let front_proxy =
             bundle.authority("front-proxy-ca", &format!("{}-front-proxy-ca", self.name), Algorithm::EcdsaP256)?;
         bundle.leaf("front-proxy-client", &front_proxy, &Identity::FrontProxyClient.leaf())?;
 
-        let mut client = |name, identity: Identity| bundle.client(name, &authority, &identity.leaf(), &self.url);
+        let mut client = |name, identity: Identity| bundle.client(name, &trust.signer, &identity.leaf(), &self.url);
         client("controller-manager", Identity::ControllerManager)?;
         if self.role.schedules_pods() {
             client("scheduler", Identity::Scheduler)?;
         }
         let admin = client("admin", Identity::SystemAdmin)?;
-        Ok(Credentials { authority, admin })
+        Ok(Credentials { authority: trust.signer, admin })
     }
 
     pub(crate) fn api_server(&self) -> Component {

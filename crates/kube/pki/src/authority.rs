@@ -163,6 +163,16 @@ pub fn certificates(bundle: &str) -> impl Iterator<Item = String> {
     blocks.filter_map(|block| Some(format!("{}\n", &block[block.find("-----BEGIN CERTIFICATE-----")?..])))
 }
 
+/// Whether the key of the first certificate in `authority` signed the first one in `certificate`.
+pub fn is_signed_by(certificate: &str, authority: &str) -> bool {
+    let verify = || {
+        let (certificate, authority) = (read_pem(certificate).ok()?, read_pem(authority).ok()?);
+        let authority = read_certificate(&authority).ok()?;
+        read_certificate(&certificate).ok()?.verify_signature(Some(authority.public_key())).ok()
+    };
+    verify().is_some()
+}
+
 fn authority_params(now: Timestamp, lifetime: SignedDuration) -> Result<CertificateParams, Error> {
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();

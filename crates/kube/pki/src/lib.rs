@@ -11,7 +11,7 @@ mod request;
 mod subject;
 mod validity;
 
-pub use authority::{Authority, certificates};
+pub use authority::{Authority, certificates, is_signed_by};
 pub use credential::Credential;
 pub use key::{Algorithm, SigningKey};
 pub use leaf::{Defect, Leaf, Usage};

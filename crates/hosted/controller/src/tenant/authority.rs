@@ -29,7 +29,7 @@ const REPAIR_RECHECK: Duration = Duration::from_secs(5);
 pub(super) async fn cluster(pass: Pass<'_>) -> anyhow::Result<(Trust, Stored)> {
     let (live, now) = (pass.secret(component::CA).await?, Timestamp::now());
     let held = live.clone().unwrap_or_default();
-    let read = Trust::read(&held.data, now).map_err(|error| unusable(pass, component::CA, error))?;
+    let read = trust::read(&held.data, now).map_err(|error| unusable(pass, component::CA, error))?;
     let trust = match read.filter(|trust| trust.signer.expiry() > now || trust.is_introducing()) {
         Some(trust) if certificates(trust.signer.certificate()).count() > 1 => {
             return Err(unusable(pass, component::CA, "ca.crt must hold only the certificate that signs"));
@@ -50,7 +50,7 @@ pub(super) async fn cluster(pass: Pass<'_>) -> anyhow::Result<(Trust, Stored)> {
             Trust::new(generate(pass, "kubernetes").await?)
         }
     };
-    let mut content = Content { data: trust.write(held.data), ..Content::default() };
+    let mut content = Content { data: trust::write(&trust, held.data), ..Content::default() };
     if trust.file() == "ca.crt" {
         content.annotations = vec![(annotation::RETIRE, None), (annotation::SWITCHED, None)];
     }
@@ -81,7 +81,7 @@ pub(super) async fn advance(
         return Ok(());
     }
     let now = Timestamp::now();
-    let Some(mut next) = Trust::read(&secret.data, now)? else { return Ok(()) };
+    let Some(mut next) = trust::read(&secret.data, now)? else { return Ok(()) };
     let mut annotations = Vec::new();
     if next.is_introducing() {
         next.take_over(now)?;
@@ -89,7 +89,7 @@ pub(super) async fn advance(
     } else {
         next.retire();
     }
-    let content = Content { data: next.write(secret.data.clone()), annotations, ..Content::default() };
+    let content = Content { data: trust::write(&next, secret.data.clone()), annotations, ..Content::default() };
     pass.host.owned.put_secret(pass.tenant, component::CA, Some(secret), content).await.map(drop)
 }
 

@@ -1,137 +1,28 @@
-//! A tenant's certificate authority, through the phases of its replacement.
-//!
-//! 1. A successor is *introduced*: it is trusted, and signs nothing.
-//! 2. Once every pod trusts it, it *takes over*. Its predecessor stays trusted, for the kubelets' client certificates,
-//!    and vouches for it in a bridge certificate. The API server shows that after its own, as a server and as the
-//!    kubelets' client, so a node that knows only the predecessor accepts both.
-//! 3. The predecessor is *retired*: what it signed is no longer accepted. The bridge stays until it expires.
-//!
-//! All of this is held in the one Secret, so each phase begins with a single write.
+//! How a tenant's Secret holds its [`Trust`], and when its authority is replaced.
 
 use jiff::Timestamp;
-use navarch_pki::{Authority, Credential, Error, Validity, certificates};
+pub use navarch_controlplane::trust::{Trust, load};
+use navarch_pki::{Authority, Error, Validity};
 
 use crate::renewal::DEADLINE;
 use crate::stored::Files;
 
-/// As `ca.crt` and `ca.key`.
-const SIGNER: &str = "ca";
-/// The same pair, under the name that Cluster API and cert-manager use.
+/// The pair `ca.crt` and `ca.key` again, under the name that Cluster API and cert-manager use.
 const COPY: &str = "tls";
-const SUCCESSOR: &str = "next";
-const PREDECESSORS: &str = "previous.crt";
-const BRIDGES: &str = "bridge.crt";
-const BUNDLE: &str = "trust.crt";
 
-pub struct Trust {
-    pub signer: Authority,
-    successor: Option<Authority>,
-    predecessors: Vec<String>,
-    /// The newest first, so that each is followed by its issuer's.
-    bridges: Vec<String>,
+/// `None` if the Secret holds no authority at all.
+pub fn read(files: &Files, now: Timestamp) -> Result<Option<Trust>, Error> {
+    signer(files)?.map(|signer| Trust::read(signer, files, now)).transpose()
 }
 
-impl Trust {
-    pub fn new(signer: Authority) -> Self {
-        Self { signer, successor: None, predecessors: Vec::new(), bridges: Vec::new() }
-    }
-
-    /// `None` if the Secret holds no authority at all.
-    pub fn read(files: &Files, now: Timestamp) -> Result<Option<Self>, Error> {
-        let Some(signer) = signer(files)? else { return Ok(None) };
-        let unexpired = |name| {
-            let all = certificates(files.get(name).map_or("", String::as_str));
-            all.filter(|pem| Validity::of(pem).is_ok_and(|validity| validity.end > now)).collect::<Vec<_>>()
-        };
-        let mut trust = Self { successor: load(files, SUCCESSOR)?, ..Self::new(signer) };
-        (trust.predecessors, trust.bridges) = (unexpired(PREDECESSORS), unexpired(BRIDGES));
-        if !trust.bridges.first().is_some_and(|bridge| trust.signer.is_subject_of(bridge)) {
-            trust.bridges.clear();
-        }
-        Ok(Some(trust))
-    }
-
-    /// `stored`, with this in place of what it held. Entries that others added stay.
-    pub fn write(&self, mut stored: Files) -> Files {
-        for file in Credential::file_names(SUCCESSOR) {
-            stored.remove(&file);
-        }
-        for file in [PREDECESSORS, BRIDGES, BUNDLE] {
-            stored.remove(file);
-        }
-        stored.extend(self.signer.credential().files(SIGNER));
-        stored.extend(self.signer.credential().files(COPY));
-        if let Some(successor) = &self.successor {
-            stored.extend(successor.credential().files(SUCCESSOR));
-        }
-        if self.has_predecessors() {
-            stored.insert(PREDECESSORS.to_owned(), self.predecessors.concat());
-        }
-        if !self.bridges.is_empty() {
-            stored.insert(BRIDGES.to_owned(), self.bridges.concat());
-        }
-        if self.file() == BUNDLE {
-            stored.insert(BUNDLE.to_owned(), self.bundle());
-        }
-        stored
-    }
-
-    /// Every authority that is trusted, the signer first.
-    pub fn bundle(&self) -> String {
-        let held = [Some(&self.signer), self.successor.as_ref()].into_iter().flatten();
-        held.flat_map(|it| certificates(it.certificate())).chain(self.predecessors.iter().cloned()).collect()
-    }
-
-    /// The entry of the Secret that holds the [`bundle`](Self::bundle).
-    pub fn file(&self) -> &'static str {
-        if self.is_introducing() || self.has_predecessors() { BUNDLE } else { "ca.crt" }
-    }
-
-    /// A leaf of the signer, followed by what leads from it to the earlier authorities.
-    pub fn chain(&self, leaf: &str) -> String {
-        if self.bridges.is_empty() {
-            leaf.to_owned()
-        } else {
-            certificates(leaf).take(1).chain(self.bridges.clone()).collect()
-        }
-    }
-
-    pub fn is_introducing(&self) -> bool {
-        self.successor.is_some()
-    }
-
-    pub fn has_predecessors(&self) -> bool {
-        !self.predecessors.is_empty()
-    }
-
-    pub fn introduce(&mut self, successor: Authority) {
-        self.successor = Some(successor);
-    }
-
-    pub fn take_over(&mut self, now: Timestamp) -> Result<(), Error> {
-        let Some(successor) = self.successor.take() else { return Ok(()) };
-        let old = std::mem::replace(&mut self.signer, successor);
-        if old.expiry() > now {
-            self.predecessors.extend(certificates(old.certificate()));
-            self.bridges.insert(0, old.vouch_for(&self.signer, now)?);
-        }
-        Ok(())
-    }
-
-    pub fn retire(&mut self) {
-        self.predecessors.clear();
-    }
+pub fn write(trust: &Trust, mut stored: Files) -> Files {
+    stored.extend(trust.signer.credential().files(COPY));
+    trust.write(stored)
 }
 
 /// The authority that signs, from the entries of a tenant's CA Secret.
 pub fn signer(files: &Files) -> Result<Option<Authority>, Error> {
-    load(files, SIGNER)?.map_or_else(|| load(files, COPY), |signer| Ok(Some(signer)))
-}
-
-/// `None` if both entries are absent. Half a pair is an error, so that it is never overwritten.
-pub fn load(files: &Files, name: &str) -> Result<Option<Authority>, Error> {
-    let credential = Credential::read(files, name);
-    if credential.is_empty() { Ok(None) } else { Authority::load(credential).map(Some) }
+    load(files, "ca")?.map_or_else(|| load(files, COPY), |signer| Ok(Some(signer)))
 }
 
 /// When an authority is replaced unasked: with a tenth of its life left, which gives nodes that long to learn the next.
@@ -142,64 +33,18 @@ pub fn due(authority: &Authority) -> Timestamp {
 
 #[cfg(test)]
 mod tests {
-    use jiff::SignedDuration;
+    use navarch_controlplane::AUTHORITY_LIFETIME;
 
     use super::*;
 
-    fn day(number: i64) -> Timestamp {
-        Timestamp::from_second(1_800_000_000 + number * 86_400).unwrap()
-    }
-
-    fn authority(born: i64) -> Authority {
-        Authority::generate("kubernetes", day(born), SignedDuration::from_hours(24 * 100)).unwrap()
-    }
-
-    /// Stores and reads the trust after each step. `expected` is its further entries, and how many authorities it
-    /// trusts and bridges.
-    #[track_caller]
-    fn check(steps: &str, today: i64, expected: &str) {
-        let mut files = Trust::new(authority(0)).write(Files::new());
-        for step in steps.split_whitespace() {
-            let mut trust = Trust::read(&files, day(50)).unwrap().unwrap();
-            match step {
-                "introduce" => trust.introduce(authority(50)),
-                "take-over" => trust.take_over(day(50)).unwrap(),
-                "retire" => trust.retire(),
-                _ => trust.signer = authority(50),
-            }
-            files = trust.write(files);
-        }
-        let trust = Trust::read(&files, day(today)).unwrap().unwrap();
-        let names = trust.write(files).into_keys().filter(|name| !name.starts_with(SIGNER) && !name.starts_with(COPY));
-        let trusted = certificates(&trust.bundle()).count();
-        assert_eq!(format!("{:?} {trusted} {}", Vec::from_iter(names).join(" "), trust.bridges.len()), expected);
-    }
-
-    #[test]
-    fn both_authorities_are_trusted_until_the_old_one_is_retired() {
-        check("", 50, r#""" 1 0"#);
-        check("introduce", 50, r#""next.crt next.key trust.crt" 2 0"#);
-        check("introduce take-over", 50, r#""bridge.crt previous.crt trust.crt" 2 1"#);
-        check("introduce take-over retire", 50, r#""bridge.crt" 1 1"#);
-    }
-
-    #[test]
-    fn bridges_reach_back_over_several_rotations_until_they_expire() {
-        check("introduce take-over retire introduce take-over retire", 50, r#""bridge.crt" 1 2"#);
-        check("introduce take-over", 101, r#""" 1 0"#);
-    }
-
-    #[test]
-    fn a_bridge_to_another_authority_is_dropped() {
-        check("introduce take-over retire overwrite", 50, r#""" 1 0"#);
-    }
-
     #[test]
     fn half_a_pair_is_an_error_and_a_pair_under_the_other_names_is_adopted() {
-        let mut files = Trust::new(authority(0)).write(Files::new());
+        let now = Timestamp::UNIX_EPOCH;
+        let mut files =
+            write(&Trust::new(Authority::generate("kubernetes", now, AUTHORITY_LIFETIME).unwrap()), Files::new());
         files.remove("ca.key");
-        assert!(Trust::read(&files, day(0)).is_err());
+        assert!(read(&files, now).is_err());
         files.remove("ca.crt");
-        assert!(Trust::read(&files, day(0)).unwrap().is_some());
+        assert!(read(&files, now).unwrap().is_some());
     }
 }
