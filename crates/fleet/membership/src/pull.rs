@@ -6,8 +6,10 @@
 //! - `token` and [`bootstrap`] prepare a hub; `discovery` lets a member trust it.
 //! - `request` asks for a certificate, and [`csr`] is how the hub reads that request.
 //! - `credential` keeps the certificate in the member, and `renewal` keeps it valid.
+//! - [`authority`] takes an agent through a rotation of the hub's authority.
 //! - [`replacement`] gives a cluster another agent while it stays a member.
 
+pub mod authority;
 pub mod bootstrap;
 mod credential;
 pub mod csr;

@@ -127,7 +127,7 @@ pub(super) fn server_of(kubeconfig: &Value) -> Option<(String, String)> {
 }
 
 /// Without `trusted`, the server is not verified.
-fn anonymous(hub: &HubAddress, trusted: Option<Vec<Vec<u8>>>) -> anyhow::Result<Client> {
+pub(super) fn anonymous(hub: &HubAddress, trusted: Option<Vec<Vec<u8>>>) -> anyhow::Result<Client> {
     let mut config = hub.config();
     config.accept_invalid_certs = trusted.is_none();
     config.root_cert = trusted;

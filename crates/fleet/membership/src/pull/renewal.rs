@@ -3,7 +3,7 @@
 //! Each replica does this for itself. Two that renew at once both end up with the certificate that was stored last.
 
 use std::convert::Infallible;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use jiff::Timestamp;
@@ -11,10 +11,12 @@ use navarch_controlplane::Access;
 use navarch_pki::SigningKey;
 use navarch_runtime::{Client, Health};
 
+use super::authority;
 use super::credential::{self, AgentCredential};
 use super::request::CertificateRequest;
 
 const RECHECK: Duration = Duration::from_secs(5);
+const AUTHORITY_RECHECK: Duration = Duration::from_secs(30);
 const ANSWER_LIMIT: Duration = Duration::from_secs(30);
 
 pub struct Renewal {
@@ -27,12 +29,21 @@ pub struct Renewal {
     unsaved: bool,
     /// A hub that is slow to answer, or a clock that is wrong, must not fill the hub with requests.
     backoff_until: Timestamp,
+    next_authority_check: Instant,
 }
 
 impl Renewal {
     /// Every clone of `current.client` takes up each later certificate.
     pub fn new(member: Client, namespace: String, current: AgentCredential, lifetime_seconds: Option<u32>) -> Self {
-        Self { member, namespace, lifetime_seconds, current, unsaved: false, backoff_until: Timestamp::MIN }
+        Self {
+            member,
+            namespace,
+            lifetime_seconds,
+            current,
+            unsaved: false,
+            backoff_until: Timestamp::MIN,
+            next_authority_check: Instant::now(),
+        }
     }
 
     /// Fails only if the Secret comes to name another cluster.
@@ -41,7 +52,12 @@ impl Renewal {
         let mut reported = Vec::new();
         loop {
             // A member that is down must not keep the certificate from being renewed.
-            let outcomes = [self.follow_secret().await, self.renew_if_due().await, self.save().await];
+            let outcomes = [
+                self.follow_secret().await,
+                self.follow_authority().await,
+                self.renew_if_due().await,
+                self.save().await,
+            ];
             health.expires("agent", Some(self.current.validity.end));
             let now = &self.current.identity.cluster;
             ensure!(*now == cluster, "this cluster has been registered again, as {now}; start the agent again");
@@ -68,6 +84,27 @@ impl Renewal {
                 self.switch_to(stored);
                 self.unsaved = false;
             }
+        }
+        Ok(())
+    }
+
+    async fn follow_authority(&mut self) -> anyhow::Result<()> {
+        if Instant::now() < self.next_authority_check {
+            return Ok(());
+        }
+        self.next_authority_check = Instant::now() + AUTHORITY_RECHECK;
+        // The agent's controllers report a hub that is away.
+        let published = authority::published(&self.current.access).await;
+        let Ok(authority) = published.inspect_err(|error| tracing::debug!("{error:#}")) else { return Ok(()) };
+        if authority != self.current.access.authority {
+            tracing::info!("the hub's authorities have changed");
+            self.switch_to(AgentCredential::new(Access { authority, ..self.current.access.clone() })?);
+            self.unsaved = true;
+        }
+        if authority::is_outgoing(&self.current.access) {
+            let renewed = self.request().await.context("cannot get a certificate of the hub's new authority")?;
+            self.switch_to(renewed);
+            self.unsaved = true;
         }
         Ok(())
     }
