@@ -90,8 +90,8 @@ fn flags_mean_the_same_in_every_command() {
         require(find("wait").is_none() || find("timeout").is_some(), "a time limit is called --timeout");
         for (letter, longs) in SHORT_FLAGS {
             let is_short = |long: &&str| find(long).is_some_and(|arg| arg.get_short() == Some(letter));
-            // `init --output` is the kubeconfig to write.
-            let is_exempt = (path.as_str(), letter) == ("init", 'o');
+            // Their `--output` is the kubeconfig to write.
+            let is_exempt = letter == 'o' && ["init", "restore", "rotate authority"].contains(&path.as_str());
             let is_usual = longs.iter().any(is_short) || (short(letter).is_none() && find(longs[0]).is_none());
             require(is_usual || is_exempt, &format!("-{letter} and --{} go together", longs[0]));
         }

@@ -6,6 +6,7 @@ use anyhow::Context;
 use jiff::Timestamp;
 use navarch_api::keys::namespace;
 use navarch_controlplane::objects::{config_map, string_map};
+use navarch_controlplane::trust;
 use navarch_membership::objects::Object;
 use navarch_pki::Validity;
 use navarch_runtime::{Client, Key, Resource};
@@ -29,7 +30,7 @@ pub struct Expiry {
 
 /// The expiries of the `NAME.crt` among `files`, each as `PREFIX/NAME`. Authorities' names end in `ca`.
 pub fn of<'a>(prefix: &'a str, files: &'a BTreeMap<String, String>) -> impl Iterator<Item = (String, Expiry)> + 'a {
-    files.iter().filter_map(move |(file, text)| {
+    files.iter().filter(|(file, _)| !trust::is_of_rotation(file)).filter_map(move |(file, text)| {
         let (name, validity) = (file.strip_suffix(".crt")?, Validity::of(text).ok()?);
         let renewal = (!name.ends_with("ca")).then(|| validity.renewal());
         Some((format!("{prefix}/{name}"), Expiry { expires: validity.end, renewal }))

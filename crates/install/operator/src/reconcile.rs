@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use jiff::Timestamp;
+use navarch_controlplane::trust;
 use navarch_hub::pods;
 use navarch_hub::registration::files;
 use navarch_membership::InvalidRequest;
@@ -122,7 +123,8 @@ impl Operator {
         let secrets = async { anyhow::Ok(self.host(karmada).await?.client.list(&Resource::SECRETS, &scope).await?) };
         // With the host out of reach, the last known time stands.
         if let Ok(secrets) = secrets.await {
-            let certificates = secrets.iter().flat_map(files).filter(|(name, _)| name.ends_with(".crt"));
+            let is_watched = |name: &str| name.ends_with(".crt") && !trust::is_of_rotation(name);
+            let certificates = secrets.iter().flat_map(files).filter(|(name, _)| is_watched(name));
             let ends = certificates.filter_map(|(_, pem)| Some(Validity::of(&pem).ok()?.end));
             self.expires(&karmada.key(), ends.min());
         }

@@ -3,11 +3,11 @@
 use std::time::Instant;
 
 use anyhow::bail;
-use navarch_hub::pods::{self, Data, Names};
+use navarch_hub::pods::{self, Data, Names, Waiter};
 use navarch_runtime::Client;
 use serde_json::json;
 
-use super::init::{PAUSE, Target};
+use super::init::Target;
 use super::join::classify;
 use crate::confirm;
 use crate::output::{self, Output};
@@ -72,7 +72,7 @@ async fn remove(host: &Client, names: &Names, data: Data, target: &Target) -> an
         } else if since.elapsed() >= target.timeout {
             bail!("gave up waiting for {waiting}; run `navarch deinit` again once it has gone");
         }
-        tokio::time::sleep(PAUSE).await;
+        tokio::time::sleep(Waiter::PAUSE).await;
     }
     Ok(())
 }

@@ -4,14 +4,14 @@
 
 mod config;
 mod flags;
-mod kubeconfig_file;
+pub mod kubeconfig_file;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{anyhow, bail};
+use anyhow::anyhow;
 use navarch_api::keys::namespace;
-use navarch_hub::pods::{self, Hub, Names, Reach, Report, ServiceType, Step};
+use navarch_hub::pods::{self, Hub, Names, Reach, Report, ServiceType, Waiter};
 use navarch_runtime::{Client, Key, Resource, Scope};
 use serde_json::{Value, json};
 
@@ -21,7 +21,6 @@ use crate::exit::bad_input;
 use crate::output::Format;
 use crate::{duration, output};
 
-pub const PAUSE: Duration = Duration::from_millis(700);
 /// Karmada's.
 const USUAL_PORT: u16 = 32443;
 const PREVIEW_LIMIT: Duration = Duration::from_secs(5);
@@ -51,10 +50,6 @@ pub struct Args {
     #[arg(long)]
     dry_run: bool,
 
-    /// A YAML file with settings to change, in the form that --print-config shows
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-
     /// Start from the defaults, not from the hub's present settings. Its port and its tags of Kubernetes and etcd stay
     #[arg(long)]
     reset: bool,
@@ -66,6 +61,17 @@ pub struct Args {
     /// Print all the settings, and change nothing
     #[arg(long, conflicts_with = "dry_run")]
     print_config: bool,
+
+    #[command(flatten)]
+    changes: Changes,
+}
+
+/// What is to differ from the settings that a hub has.
+#[derive(clap::Args)]
+pub struct Changes {
+    /// A YAML file with settings to change, in the form that `navarch init --print-config` shows
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
 
     #[command(flatten)]
     flags: flags::Flags,
@@ -86,9 +92,36 @@ pub struct Target {
     pub timeout: Duration,
 }
 
+/// The same, for the commands that also serve a hub of the operator.
+#[derive(clap::Args)]
+pub struct AnyHub {
+    #[command(flatten)]
+    pub target: Target,
+
+    /// For a hub of the operator: what the names of its objects begin with, such as `demo-karmada`
+    #[arg(long, value_name = "NAME")]
+    prefix: Option<String>,
+}
+
 impl Target {
     pub fn names(&self) -> Names {
         Names { namespace: self.namespace.clone(), prefix: None }
+    }
+
+    /// Reads the kubeconfig. `command` is the one that resumes the work.
+    pub async fn waiter(&self, command: &'static str) -> anyhow::Result<Waiter> {
+        let Connection { kubeconfig, context } = &self.host;
+        let config =
+            navarch_runtime::load_config(kubeconfig.as_deref(), context.as_deref()).await.map_err(bad_input)?;
+        let reach = Reach::of(&config);
+        let host = Client::from_config(config).map_err(bad_input)?;
+        Ok(Waiter { host, reach, limit: self.timeout, started: Instant::now(), command, note: output::note })
+    }
+}
+
+impl AnyHub {
+    pub fn names(&self) -> Names {
+        Names { prefix: self.prefix.clone(), ..self.target.names() }
     }
 }
 
@@ -99,38 +132,42 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     if let Some(file) = &args.output {
         kubeconfig_file::check(file).map_err(bad_input)?;
     }
-    let Connection { kubeconfig, context } = &args.target.host;
-    let config = navarch_runtime::load_config(kubeconfig.as_deref(), context.as_deref()).await.map_err(bad_input)?;
-    let reach = Reach::of(&config);
-    let host = Client::from_config(config).map_err(bad_input)?;
-    let mut hub = describe(&args, starting_point(&host, &args).await?)?;
-    if let Some(name) = &args.owner {
-        hub.owner = Some(owner(&host, &Key::new(&hub.names.namespace, name)).await?);
-    } else if let Some(earlier) = hub.owner.clone().filter(|it| it["kind"] == "ConfigMap") {
-        // After `helm uninstall` or a restore the owner is gone, and Kubernetes would delete whatever names it.
+    let waiter = args.target.waiter("navarch init").await?;
+    let (start, stored) = starting_point(&waiter.host, &args).await?;
+    let mut hub = args.changes.apply(start, stored.as_ref())?;
+    match &args.owner {
+        Some(name) => hub.owner = Some(owner(&waiter.host, &Key::new(&hub.names.namespace, name)).await?),
+        None => forget_lost_owner(&waiter.host, &mut hub).await?,
+    }
+
+    let report = waiter.converge(&hub).await.map_err(classify)?;
+    if let Some(file) = &args.output {
+        kubeconfig_file::write(file, &report.admin_kubeconfig)?;
+    }
+    print_result(args.format, args.output.as_deref(), &hub, &report)
+}
+
+/// After `helm uninstall` or a restore the owner is gone, and Kubernetes would delete whatever names it.
+pub async fn forget_lost_owner(host: &Client, hub: &mut Hub) -> anyhow::Result<()> {
+    if let Some(earlier) = hub.owner.as_ref().filter(|it| it["kind"] == "ConfigMap") {
         let key = Key::new(&hub.names.namespace, earlier["name"].as_str().unwrap_or_default());
         let live = host.get::<Value>(&Resource::CONFIG_MAPS, &key).await?.unwrap_or_default();
         if live["metadata"]["uid"] != earlier["uid"] {
             hub.owner = None;
         }
     }
-
-    let report = converge(&host, &hub, &reach, args.target.timeout).await.map_err(classify)?;
-    if let Some(file) = &args.output {
-        kubeconfig_file::write(file, &report.admin_kubeconfig)?;
-    }
-    print_result(&args, &hub, &report)
+    Ok(())
 }
 
 /// Works without a host too, as for a new hub.
 async fn preview(args: &Args) -> anyhow::Result<()> {
     let names = args.target.names();
     let stored = async { starting_point(&args.target.host.client().await?.with_timeout(PREVIEW_LIMIT), args).await };
-    let start = stored.await.unwrap_or_else(|error| {
+    let (start, stored) = stored.await.unwrap_or_else(|error| {
         output::note(&format!("showing a new hub, since the host cannot be read: {error:#}"));
-        new_hub(&names, Some(USUAL_PORT))
+        (new_hub(&names, Some(USUAL_PORT)), None)
     });
-    let hub = &describe(args, start)?;
+    let hub = &args.changes.apply(start, stored.as_ref())?;
     let format = args.format.unwrap_or(Format::Yaml);
     if args.print_config {
         return format.print(&json!(hub));
@@ -138,17 +175,17 @@ async fn preview(args: &Args) -> anyhow::Result<()> {
     format.print_manifests(&pods::manifests(hub))
 }
 
-/// The stored description, or that of a new hub, which has no image yet.
-async fn starting_point(host: &Client, args: &Args) -> anyhow::Result<Hub> {
+/// The description to change, which for a new hub has no image yet, and the stored one.
+async fn starting_point(host: &Client, args: &Args) -> anyhow::Result<(Hub, Option<Hub>)> {
     let names = &args.target.names();
     if let Some(stored) = pods::stored(host, names).await? {
-        return Ok(if args.reset { reset(stored) } else { stored });
+        return Ok((if args.reset { reset(stored.clone()) } else { stored.clone() }, Some(stored)));
     }
     // Whoever may not list them learns of a clash when the Service is written.
     let services = host.list::<Value>(&Resource::SERVICES, &Scope::all()).await.unwrap_or_default();
     let others = services.iter().filter(|it| Key::of(it) != Key::new(&names.namespace, names.api_server()));
     let mut ports = others.filter_map(|service| service["spec"]["ports"].as_array()).flatten();
-    Ok(new_hub(names, (!ports.any(|port| port["nodePort"] == USUAL_PORT)).then_some(USUAL_PORT)))
+    Ok((new_hub(names, (!ports.any(|port| port["nodePort"] == USUAL_PORT)).then_some(USUAL_PORT)), None))
 }
 
 async fn owner(host: &Client, key: &Key) -> anyhow::Result<Value> {
@@ -171,53 +208,26 @@ fn new_hub(names: &Names, node_port: Option<u16>) -> Hub {
     hub
 }
 
-fn describe(args: &Args, mut hub: Hub) -> anyhow::Result<Hub> {
-    if let Some(file) = &args.config {
-        hub = config::apply(&hub, file).map_err(bad_input)?;
-    }
-    args.flags.apply(&mut hub).map_err(bad_input)?;
-    if hub.images.navarch.is_empty() {
-        let namespace = &hub.names.namespace;
-        return Err(bad_input(anyhow!("the hub in namespace {namespace} has no image yet; pass --image")));
-    }
-    hub.validate().map_err(bad_input)?;
-    Ok(hub)
-}
-
-/// Gives each step `limit`, and says whenever the reason for the wait changes.
-async fn converge(host: &Client, hub: &Hub, reach: &Reach, limit: Duration) -> anyhow::Result<Report> {
-    let start = Instant::now();
-    let (mut furthest, mut since, mut shown) = (None::<Step>, start, String::new());
-    loop {
-        let state = match pods::converge(host, hub, reach).await {
-            Ok(Report { waiting: Some(waiting), .. }) => {
-                if furthest < Some(waiting.step) {
-                    (furthest, since) = (Some(waiting.step), Instant::now());
-                }
-                waiting.to_string()
-            }
-            Ok(ready) => return Ok(ready),
-            Err(error) if is_transient(&error) => format!("waiting for the host: {error:#}"),
-            Err(error) => return Err(error),
-        };
-        if since.elapsed() >= limit {
-            bail!("gave up after {} s {state}; run `navarch init` again to resume", limit.as_secs());
+impl Changes {
+    /// `before` is the description with which the hub has run.
+    pub fn apply(&self, mut hub: Hub, before: Option<&Hub>) -> anyhow::Result<Hub> {
+        if let Some(file) = &self.config {
+            hub = config::apply(&hub, file).map_err(bad_input)?;
         }
-        if state != shown {
-            output::note(&format!("{:>4}s {state}", start.elapsed().as_secs()));
-            shown = state;
+        self.flags.apply(&mut hub, before).map_err(bad_input)?;
+        if hub.images.navarch.is_empty() {
+            let namespace = &hub.names.namespace;
+            return Err(bad_input(anyhow!("the hub in namespace {namespace} has no image yet; pass --image")));
         }
-        tokio::time::sleep(PAUSE).await;
+        hub.validate().map_err(bad_input)?;
+        Ok(hub)
     }
 }
 
-fn is_transient(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<navarch_runtime::Error>().is_some_and(navarch_runtime::Error::is_transient)
-}
-
-fn print_result(args: &Args, hub: &Hub, report: &Report) -> anyhow::Result<()> {
-    let file = args.output.as_ref().map(|file| file.to_string_lossy());
-    if let Some(format) = args.format {
+/// `file` is the kubeconfig that was written.
+pub fn print_result(format: Option<Format>, file: Option<&Path>, hub: &Hub, report: &Report) -> anyhow::Result<()> {
+    let file = file.map(Path::to_string_lossy);
+    if let Some(format) = format {
         return format.print(&json!({
             "namespace": hub.names.namespace,
             "server": report.url,
@@ -229,7 +239,7 @@ fn print_result(args: &Args, hub: &Hub, report: &Report) -> anyhow::Result<()> {
     }
     let next = match file {
         Some(file) => format!("Try: kubectl --kubeconfig {} get clusters", navarch_local::shell::quoted(&file)),
-        None => "Add --output FILE to write its admin kubeconfig.".to_owned(),
+        None => "`navarch init --output FILE` writes its admin kubeconfig.".to_owned(),
     };
     output::print(&format!("The hub in namespace {} is ready at {}.\n{next}\n", hub.names.namespace, report.url))
 }

@@ -3,6 +3,7 @@
 //! A variant's doc comment is the command's help, and the variants' order is the order of `navarch --help`.
 
 mod agent;
+mod backup;
 mod cluster;
 mod completion;
 mod crds;
@@ -25,7 +26,9 @@ mod promote;
 mod prune;
 mod register;
 mod renew_certificates;
+mod restore;
 mod rollout;
+mod rotate;
 mod serve;
 mod simulate_nodes;
 mod status;
@@ -49,6 +52,12 @@ pub enum Command {
     Init(Box<init::Args>),
     /// Remove the hub that `init` installed, and keep its data
     Deinit(deinit::Args),
+    /// Save a hub's data, keys and settings in one encrypted file
+    Backup(backup::Args),
+    /// Bring a hub back from a backup
+    Restore(Box<restore::Args>),
+    /// Replace a hub's encryption key or its certificate authority, while it serves
+    Rotate(rotate::Args),
     #[command(hide = true)]
     KeepHub(keep_hub::Args),
     /// Take over a running Karmada hub in place, or give it back
@@ -124,6 +133,9 @@ impl Command {
             Self::RenewCertificates(args) => renew_certificates::run(args).await,
             Self::Init(args) => init::run(*args).await,
             Self::Deinit(args) => deinit::run(args).await,
+            Self::Backup(args) => backup::run(args).await,
+            Self::Restore(args) => restore::run(*args).await,
+            Self::Rotate(args) => rotate::run(args).await,
             Self::KeepHub(args) => keep_hub::run(args).await,
             Self::Migrate(args) => migrate::run(args).await,
             Self::Operator(args) => operator::run(args).await,

@@ -1,16 +1,34 @@
 //! `navarch init` and `deinit` on a host without nodes, where objects are written and no pod runs.
 
+use std::sync::Arc;
+
+use navarch_pki::Authority;
 use serde_json::{Value, json};
 
 use crate::datastores::etcd::{Server, authority, put};
 use crate::harness::*;
 
-/// Runs `init` or `deinit` for a hub in `host`'s namespace.
-fn against(fleet: &Fleet, host: &Api, args: &[&str]) -> Outcome {
+/// Runs a command for a hub in `host`'s namespace, and waits for nothing.
+pub fn against(fleet: &Fleet, host: &Api, args: &[&str]) -> Outcome {
     fleet.navarch(&[args, &["--context", &host.name, "--namespace", &host.namespace, "--timeout=0s"]].concat())
 }
 
-fn flags(host: &Api, deployment: &str) -> String {
+fn start_etcd(fleet: &Fleet, authority: Arc<Authority>) -> Server {
+    Server::new(fleet.state()["programs"]["etcd"].as_str().unwrap().into(), "127.0.0.1", authority).started()
+}
+
+/// An etcd whose client's certificate is in the Secret `client`, and the flag that names it.
+pub fn external_etcd(fleet: &Fleet, host: &Api) -> (Server, String) {
+    let etcd = start_etcd(fleet, authority());
+    let client = etcd.issue("hub");
+    let files = json!({"ca.crt": etcd.authority.certificate(), "tls.crt": client.certificate, "tls.key": client.key});
+    host.apply("{apiVersion: v1, kind: Namespace, metadata: {name: $NAMESPACE}}");
+    host.apply(&format!("{{apiVersion: v1, kind: Secret, metadata: {{name: client}}, stringData: {files}}}"));
+    let flag = format!("--external-etcd-servers=https://{}", etcd.address);
+    (etcd, flag)
+}
+
+pub fn flags(host: &Api, deployment: &str) -> String {
     host.get("deployment", deployment).unwrap()["spec"]["template"]["spec"]["containers"][0]["args"].to_string()
 }
 
@@ -33,6 +51,29 @@ fn bad_flags_are_refused() {
     refuses("--oidc-issuer-url=https://id.example.com", "needs --oidc-client-id");
     refuses("--external-etcd-secret=etcd", "needs --external-etcd-servers");
     refuses("--config=/no/such/file", "/no/such/file");
+}
+
+#[test]
+fn groups_from_an_issuer_get_a_prefix_unless_the_hub_has_run_without_one() {
+    let fleet = bare();
+    let oidc = ["--oidc-issuer-url=https://127.0.0.1:1", "--oidc-client-id=hub", "--oidc-groups-claim=groups"];
+    let init = |host: &Api, more: &[&str]| {
+        let said = against(&fleet, host, &[&["init", "--image=a"], more].concat()).fails(1, "gave up");
+        (flags(host, "karmada-apiserver").contains("--oidc-groups-prefix=oidc:"), said.contains("system:masters"))
+    };
+    let [new, old, bare] = [(); 3].map(|()| fleet.member(1).within(&format!("hub-{}", fastrand::u32(..))));
+    let as_the_chart_does = [&oidc[..], &["--reset"]].concat();
+    assert_eq!([init(&new, &oidc), init(&new, &[]), init(&new, &as_the_chart_does)], [(true, false); 3]);
+    assert_eq!(init(&bare, &[&oidc[..], &["--oidc-groups-prefix="]].concat()), (false, false));
+
+    // As an earlier release stored those flags.
+    let config = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&config, "apiServer: {extraArgs: {oidc-groups-claim: groups}}").unwrap();
+    init(&old, &[&oidc[..2], &["--config", config.path().to_str().unwrap()]].concat());
+    assert_eq!([init(&old, &oidc), init(&old, &[]), init(&old, &as_the_chart_does)], [(false, true); 3]);
+    for host in [new, old, bare] {
+        against(&fleet, &host, &["deinit", "--purge-data", "--yes"]).ok();
+    }
 }
 
 #[test]
@@ -71,15 +112,8 @@ fn settings_and_keys_stay_until_they_are_purged() {
 fn a_hub_never_starts_over_data_that_it_cannot_read() {
     let fleet = bare();
     let host = fleet.member(1).within(&format!("hub-{}", fastrand::u32(..)));
-    let state = fleet.state();
-    let program = state["programs"]["etcd"].as_str().unwrap();
-    let mut etcd = Server::new(program.into(), "127.0.0.1", authority()).started();
+    let (mut etcd, servers) = external_etcd(&fleet, &host);
     put(&etcd.root(), "/registry/", "secrets/a", "old").unwrap();
-    let client = etcd.issue("hub");
-    let files = json!({"ca.crt": etcd.authority.certificate(), "tls.crt": client.certificate, "tls.key": client.key});
-    host.apply("{apiVersion: v1, kind: Namespace, metadata: {name: $NAMESPACE}}");
-    host.apply(&format!("{{apiVersion: v1, kind: Secret, metadata: {{name: client}}, stringData: {files}}}"));
-    let servers = format!("--external-etcd-servers=https://{}", etcd.address);
     let init = |prefix: &str| {
         let flags =
             ["init", "--image=a", &servers, "--external-etcd-secret=client", "--external-etcd-key-prefix", prefix];
@@ -93,7 +127,7 @@ fn a_hub_never_starts_over_data_that_it_cannot_read() {
     let mut record: Value = yaml(host.get("configmap", "navarch-hub").unwrap()["data"]["hub.json"].as_str().unwrap());
     record["ran"] = json!({"kubernetes": 34});
     host.patch("configmap", "navarch-hub", json!({"data": {"hub.json": record.to_string()}}));
-    let empty = Server::new(program.into(), "127.0.0.1", etcd.authority.clone()).started();
+    let empty = start_etcd(&fleet, etcd.authority.clone());
     let elsewhere = format!("--external-etcd-servers=https://{}", empty.address);
     against(&fleet, &host, &["init", &elsewhere]).fails(2, "the hub would start empty");
     deinit(&[]);

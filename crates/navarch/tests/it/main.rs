@@ -6,6 +6,7 @@ mod admission;
 mod aggregated_status;
 mod autoscalers;
 mod availability;
+mod backup;
 mod boundary;
 mod chart;
 mod claims;

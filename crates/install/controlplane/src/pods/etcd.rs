@@ -58,12 +58,10 @@ impl EtcdCluster<'_> {
         Vec::from_iter(self.seats().iter().map(|seat| format!("{}={}", seat.name, seat.peer_url))).join(",")
     }
 
-    /// The name of its [`Gate`], if a member could come up empty while the data still exists: with the other members,
-    /// or on the node that it has left. A user who sets the flags of a gate has none.
-    pub fn gate(&self, storage: &Storage) -> Option<String> {
-        let is_needed = self.members().count() > 1 || matches!(storage, Storage::HostPath(_));
+    /// The name of its [`Gate`]. A user who sets the flags of a gate has none.
+    pub fn gate(&self) -> Option<String> {
         let is_overruled = self.settings.extra_args.keys().any(|flag| flag.starts_with("initial-cluster"));
-        (is_needed && !is_overruled).then(|| Self::gate_of(&self.name))
+        (!is_overruled).then(|| Self::gate_of(&self.name))
     }
 
     /// What the [`Gate`] of the cluster `name` is called, if it has one.
@@ -88,7 +86,7 @@ impl EtcdCluster<'_> {
 
     /// The Services, the StatefulSet and its disruption budget. `secret` holds the bundle.
     pub fn objects(&self, image: &str, secret: &str, storage: &Storage) -> Vec<Value> {
-        let gate = self.gate(storage);
+        let gate = self.gate();
         let initial_cluster = if gate.is_some() { Gate::flag() } else { self.founders() };
         let component = self.component().flag("initial-cluster", initial_cluster);
         let mut workload = Workload::of(self.site, &self.name, self.settings, image, component, secret)

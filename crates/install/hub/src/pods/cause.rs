@@ -5,6 +5,7 @@ use navarch_runtime::{Client, Key, Resource, Scope};
 use serde_json::Value;
 
 use super::host::{self, CLAIMS, condition, items, text};
+use super::{Step, Waiting};
 
 const LONGEST_QUOTE: usize = 300;
 
@@ -48,6 +49,23 @@ pub async fn explain(host: &Client, workload: &Value) -> anyhow::Result<String> 
     let claims = host::list(host, &CLAIMS, &own).await?;
     let events = host::list(host, &Resource::EVENTS, &namespace).await?;
     Ok(Observed { workload, pods: &pods, claims: &claims, events: &events }.cause())
+}
+
+/// Names a pod of these workloads that `is_old`, if there is one.
+pub async fn old_pod(
+    host: &Client,
+    workloads: &[Key],
+    is_old: impl Fn(&Value) -> bool,
+) -> anyhow::Result<Result<(), Waiting>> {
+    // An evicted pod stays listed.
+    let may_run = |pod: &Value| !["Failed", "Succeeded"].contains(&text(&pod["status"]["phase"]));
+    for workload in workloads {
+        let pods = host::list(host, &Resource::PODS, &selected_by(workload)).await?;
+        if let Some(pod) = pods.iter().find(|pod| may_run(pod) && is_old(pod)) {
+            return Ok(Err(Waiting { step: Step::OldPods, cause: format!("pod {} is still there", Key::of(pod)) }));
+        }
+    }
+    Ok(Ok(()))
 }
 
 /// The pods and claims of a workload.
@@ -143,7 +161,7 @@ fn of_container(status: &Value) -> Option<String> {
         ));
     }
     if Gate::has_stopped(status) {
-        let fix = "without one, bring its volume back or restore a backup";
+        let fix = "without one, bring its volume back or run `navarch restore --overwrite`";
         return Some(format!("has lost its data, and is replaced while a majority of the members serves; {fix}"));
     }
     let ended = [&state["terminated"], &status["lastState"]["terminated"]].into_iter().find(|it| it.is_object());

@@ -10,6 +10,7 @@ use navarch_runtime::wait::Progress;
 use navarch_runtime::{Client, Key, Resource};
 use serde_json::Value;
 
+use super::backup::Stage;
 use super::cause::{self, Rollout};
 use super::credentials::{self, Keys};
 use super::endpoint::Endpoint;
@@ -28,6 +29,12 @@ pub struct Report {
     pub kubernetes_version: Option<String>,
 }
 
+impl Report {
+    pub(super) fn ready(mut self) -> Result<Self, Waiting> {
+        self.waiting.take().map_or(Ok(self), Err)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Waiting {
     pub step: Step,
@@ -43,37 +50,11 @@ impl fmt::Display for Waiting {
 /// Fails with an [`InvalidRequest`](navarch_membership::InvalidRequest), and before it writes, if `hub` is invalid or changes
 /// what is fixed.
 pub async fn converge(host: &Client, hub: &Hub, reach: &Reach) -> anyhow::Result<Report> {
-    hub.validate()?;
-    let before = Record::read(host, &hub.names).await?;
-    let stored = before.as_ref().map(|record| &record.hub);
-    let hub = &external::settle_prefix(host, hub, stored, reach).await?;
-    let ran = versions::check(host, hub, before.as_ref()).await?;
-    if let Some(stored) = stored
-        && ran.has_served()
-    {
-        external::check_has_data(host, hub, stored, reach).await?;
-    }
-    let supplied = preflight::check(host, hub, stored).await?;
-    if before.is_none() {
-        objects::ensure_namespace(host, &hub.names.namespace).await?;
-    }
-    host::ensure(host, &render::api_service(hub)).await?;
-    let endpoint = before.as_ref().map(|record| record.endpoint.clone()).unwrap_or_default();
-    let mut record = Record::new(hub, Endpoint::find(host, hub, reach, &endpoint).await?);
-    record.ran = Some(ran);
-    // A change is stored before the certificates follow it, or the rotator would undo them. But a new hub's keys come
-    // first, so that a description without keys always means that they were lost.
-    if before.is_some() {
-        host::ensure(host, &record.object()).await?;
-    }
-    let keys = credentials::ensure(host, &record, supplied).await?;
-    if before.is_none() {
-        host::ensure(host, &record.object()).await?;
-    }
-    gate::ensure(host, hub).await?;
-
+    let restored = Stage::check_may_start(host, &hub.names).await?;
+    let (before, record, keys) = prepare(host, hub, reach, &Endpoint::default()).await?;
+    let (stored, hub) = (before.as_ref().map(|record| &record.hub), &record.hub);
     let mut pass = Pass { host, before: stored, record: &record, keys: &keys, waiting: None, is_held: false };
-    let (stages, mut client) = (render::stages(&record, &keys.certificate_digest), None);
+    let (stages, mut client) = (render::stages(&record, &keys.revisions), None);
     for (step, objects) in &stages {
         pass.roll_out(*step, objects).await?;
         if *step == Step::ApiServer && pass.waiting.is_none() {
@@ -93,8 +74,66 @@ pub async fn converge(host: &Client, hub: &Hub, reach: &Reach) -> anyhow::Result
     if !pass.is_held {
         prune(host, &record, &Vec::from_iter(stages.iter().flat_map(|(_, objects)| objects))).await?;
     }
+    if let (Some(secret), None) = (restored, &pass.waiting) {
+        secret.annotate(host, Stage::ANNOTATION, None).await?;
+    }
     let (url, admin_kubeconfig) = (keys.admin.server.clone(), credentials::kubeconfig_of(&keys.admin));
     Ok(Report { waiting: pass.waiting, url, admin_kubeconfig, kubernetes_version })
+}
+
+/// One pass that brings up etcd and nothing else, for a restore. Returns the description as it is stored.
+pub(super) async fn start_etcd(
+    host: &Client,
+    hub: &Hub,
+    reach: &Reach,
+    earlier: &Endpoint,
+) -> anyhow::Result<Result<Hub, Waiting>> {
+    let (before, record, keys) = prepare(host, hub, reach, earlier).await?;
+    let before = before.as_ref().map(|record| &record.hub);
+    let mut pass = Pass { host, before, record: &record, keys: &keys, waiting: None, is_held: false };
+    for (step, objects) in render::stages(&record, &keys.revisions).iter().filter(|(step, _)| *step == Step::Etcd) {
+        pass.roll_out(*step, objects).await?;
+    }
+    Ok(pass.waiting.map_or_else(|| Ok(record.hub.clone()), Err))
+}
+
+/// Checks a description, and writes all that comes before the workloads. Returns the record as it was and as it is.
+/// A new hub has the `earlier` address if it can.
+async fn prepare(
+    host: &Client,
+    hub: &Hub,
+    reach: &Reach,
+    earlier: &Endpoint,
+) -> anyhow::Result<(Option<Record>, Record, Keys)> {
+    hub.validate()?;
+    let before = Record::read(host, &hub.names).await?;
+    let stored = before.as_ref().map(|record| &record.hub);
+    let hub = &external::settle_prefix(host, hub, stored, reach).await?;
+    let ran = versions::check(host, hub, before.as_ref()).await?;
+    if let Some(stored) = stored
+        && ran.has_served()
+    {
+        external::check_has_data(host, hub, stored, reach).await?;
+    }
+    let supplied = preflight::check(host, hub, stored).await?;
+    if before.is_none() {
+        objects::ensure_namespace(host, &hub.names.namespace).await?;
+    }
+    host::ensure(host, &render::api_service(hub)).await?;
+    let endpoint = before.as_ref().map_or(earlier, |record| &record.endpoint);
+    let mut record = Record::new(hub, Endpoint::find(host, hub, reach, endpoint).await?);
+    record.ran = Some(ran);
+    // A change is stored before the certificates follow it, or the rotator would undo them. But a new hub's keys come
+    // first, so that a description without keys always means that they were lost.
+    if before.is_some() {
+        host::ensure(host, &record.object()).await?;
+    }
+    let keys = credentials::ensure(host, &record, supplied).await?;
+    if before.is_none() {
+        host::ensure(host, &record.object()).await?;
+    }
+    gate::ensure(host, hub).await?;
+    Ok((before, record, keys))
 }
 
 struct Pass<'a> {

@@ -3,23 +3,22 @@
 //! Each Secret is changed only if nobody else has changed it since it was read, and an authority is stored before
 //! anything that it signs. So `init`, the operator and the certificate rotator may all be at work at once.
 
-use anyhow::{Context, anyhow};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use anyhow::Context;
 use jiff::Timestamp;
 use navarch_api::Digest;
 use navarch_api::keys::HUB_USER;
-use navarch_controlplane::{Access, Bundle, Credentials, kubeconfig, objects};
+use navarch_controlplane::{Access, Bundle, Credentials, kubeconfig, objects, trust};
 use navarch_membership::InvalidRequest;
 use navarch_pki::{Authority, Credential, Leaf, Validity};
 use navarch_runtime::{Client, Key, Patch, Resource, covers};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
+use super::encryption::{self, Keyring};
 use super::etcd::external::PREFIX_FILE;
 use super::names::{certificates_of, config_of};
 use super::record::Record;
-use super::render::ENCRYPTION_FILE;
+use super::render::Revisions;
 use super::{Hub, KUBECONFIG_KEY, SecretRef, host, hosting};
 use crate::expiries::{self, Expiries};
 use crate::hub::CLUSTER_API_HOST;
@@ -27,13 +26,11 @@ use crate::registration::files;
 
 /// The context in a hub's kubeconfigs, as Karmada names it.
 pub const CONTEXT: &str = "karmada-apiserver";
-const ENCRYPTED: [&str; 2] = ["secrets", "works.work.karmada.io"];
 
 pub struct Keys {
     /// With the URL for users.
     pub admin: Access,
-    /// Changes with kube-controller-manager's certificate.
-    pub certificate_digest: String,
+    pub revisions: Revisions,
     /// Of every certificate, by `SECRET/NAME`.
     pub expiries: Expiries,
 }
@@ -63,17 +60,17 @@ pub async fn ensure(host: &Client, record: &Record, supplied: Option<Credential>
             Some(etcd) => plane.credentials(bundle, etcd)?,
             None => plane.own_credentials(bundle)?,
         };
-        Ok((credentials, Digest::of(&json!(bundle.files().get("controller-manager.crt")))))
+        Ok((credentials, revisions(bundle)))
     };
-    let (Credentials { authority, admin }, digest) = secrets.update(&names.keys(), own).await?;
+    let (Credentials { authority, admin }, revisions) = secrets.update(&names.keys(), own).await?;
 
     let service = format!("{}.{}.svc", names.webhook(), names.namespace);
     let serving = Leaf::server("navarch", [format!("{service}.{}", hub.dns_domain), service, CLUSTER_API_HOST.into()]);
     secrets.update(&certificates_of(&names.webhook()), |bundle| Ok(bundle.leaf("tls", &authority, &serving)?)).await?;
-    secrets.client(&config_of(&names.navarch()), &authority, &Leaf::client(HUB_USER)).await?;
+    secrets.client(&config_of(&names.navarch()), &authority, &admin.authority, &Leaf::client(HUB_USER)).await?;
 
     if hub.hosting {
-        secrets.client(&config_of(&names.hosted()), &authority, &Leaf::client(hosting::USER)).await?;
+        secrets.client(&config_of(&names.hosted()), &authority, &admin.authority, &Leaf::client(hosting::USER)).await?;
         secrets.datastore().await?;
     }
 
@@ -83,7 +80,16 @@ pub async fn ensure(host: &Client, record: &Record, supplied: Option<Credential>
         Ok(())
     };
     secrets.update(&names.admin_config(), publish).await?;
-    Ok(Keys { admin, certificate_digest: digest.to_string(), expiries: secrets.expiries })
+    Ok(Keys { admin, revisions, expiries: secrets.expiries })
+}
+
+fn revisions(bundle: &Bundle) -> Revisions {
+    let files = bundle.files();
+    Revisions {
+        certificate: Digest::of(&json!(files.get("controller-manager.crt"))).to_string(),
+        trust: files.get(trust::BUNDLE).map(|trusted| Digest::of_bytes(trusted.as_bytes()).to_string()),
+        encryption: Keyring::read(files).ok().and_then(|keyring| keyring.revision()),
+    }
 }
 
 pub fn kubeconfig_of(access: &Access) -> String {
@@ -104,28 +110,13 @@ pub async fn supplied(host: &Client, secret: &SecretRef) -> anyhow::Result<Crede
     }
 }
 
-/// Whether the Secret of a hub's keys, if there is one, can open the hub's data.
-pub fn has_encryption_key(secret: Option<&Value>) -> bool {
-    secret.is_some_and(|secret| files(secret).contains_key(ENCRYPTION_FILE))
-}
-
 fn ensure_encryption_key(bundle: &mut Bundle) -> anyhow::Result<()> {
-    if bundle.files().contains_key(ENCRYPTION_FILE) {
+    if bundle.files().contains_key(encryption::FILE) {
         return Ok(());
     }
     let is_new = !bundle.files().contains_key("apiserver.crt");
-    anyhow::ensure!(is_new, "it has lost {ENCRYPTION_FILE}, the key to the hub's data; restore it from a backup");
-    let mut key = [0; 32];
-    aws_lc_rs::rand::fill(&mut key).map_err(|_| anyhow!("the system gives no random numbers"))?;
-    // `identity` only reads, which lets a hub open data that was stored in the clear.
-    let providers =
-        json!([{"secretbox": {"keys": [{"name": "key1", "secret": STANDARD.encode(key)}]}}, {"identity": {}}]);
-    let configuration = json!({
-        "apiVersion": "apiserver.config.k8s.io/v1",
-        "kind": "EncryptionConfiguration",
-        "resources": [{"resources": ENCRYPTED, "providers": providers}],
-    });
-    bundle.put(ENCRYPTION_FILE.to_owned(), format!("{configuration:#}\n"));
+    anyhow::ensure!(is_new, "it has lost {}, the key to the hub's data; restore it from a backup", encryption::FILE);
+    bundle.put(encryption::FILE.to_owned(), Keyring::generate()?.text());
     Ok(())
 }
 
@@ -147,7 +138,8 @@ impl Secrets<'_> {
         let mut files = stored.as_ref().map(files).unwrap_or_default();
         // A shorter lifetime takes effect now, not in a year.
         for (file, text) in &mut files {
-            if !file.ends_with("ca.crt") && Validity::of(text).is_ok_and(|validity| validity.lifetime() > lifetime) {
+            let is_leaf = !file.ends_with("ca.crt") && !trust::is_of_rotation(file);
+            if is_leaf && Validity::of(text).is_ok_and(|validity| validity.lifetime() > lifetime) {
                 text.clear();
             }
         }
@@ -159,12 +151,12 @@ impl Secrets<'_> {
         Ok(made)
     }
 
-    /// Keeps a kubeconfig with which a pod reaches the hub as `user`.
-    async fn client(&mut self, name: &str, authority: &Authority, user: &Leaf) -> anyhow::Result<()> {
+    /// Keeps a kubeconfig with which a pod reaches the hub as `user`, and believes the `trusted` authorities.
+    async fn client(&mut self, name: &str, authority: &Authority, trusted: &str, user: &Leaf) -> anyhow::Result<()> {
         let server = self.hub.inside_url();
         let change = |bundle: &mut Bundle| {
             let credential = bundle.leaf("client", authority, user)?;
-            let access = Access { server, authority: authority.certificate().to_owned(), credential };
+            let access = Access { server, authority: trusted.to_owned(), credential };
             bundle.put(KUBECONFIG_KEY.to_owned(), kubeconfig_of(&access));
             Ok(())
         };

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use navarch_api::keys::{HUB_USER, namespace};
 use navarch_controlplane::Access;
@@ -33,6 +33,8 @@ pub async fn connect(record: &Record, admin: &Access, reach: &Reach) -> anyhow::
     }
     let client = Client::from_config(config)?;
     let answer = client.with_timeout(PROBE_LIMIT).fetch("/readyz", "*/*").await;
+    // It answers with a page of checks, also while it stops.
+    ensure!(!answer.as_ref().is_err_and(|error| error.code() == Some(500)), "{} is not ready", access.server);
     answer.with_context(|| format!("{} does not answer from here", access.server))?;
     Ok(client)
 }
@@ -40,13 +42,11 @@ pub async fn connect(record: &Record, admin: &Access, reach: &Reach) -> anyhow::
 pub async fn install(client: &Client, record: &Record, keys: &Keys) -> anyhow::Result<()> {
     objects::ensure_namespace(client, namespace::SYSTEM).await?;
     expiries::publish(client, &keys.expiries).await?;
-    let mark = Key::new(namespace::SYSTEM, "navarch-release");
-    let marked = host::get(client, &Resource::CONFIG_MAPS, &mark).await?.unwrap_or_default();
-    if is_newer(host::text(&marked["data"]["version"]), RELEASE) {
+    if is_of_newer_release(client).await? {
         return Ok(());
     }
     // The mark goes first, so that an older installer stops before the first CRD changes.
-    Object::new(Resource::CONFIG_MAPS, &mark, json!(config_map(string_map(&[("version", RELEASE)]))))
+    Object::new(Resource::CONFIG_MAPS, &mark(), json!(config_map(string_map(&[("version", RELEASE)]))))
         .ensure(client)
         .await?;
     let names = &record.hub.names;
@@ -70,6 +70,16 @@ pub async fn install(client: &Client, record: &Record, keys: &Keys) -> anyhow::R
         }
     }
     Ok(())
+}
+
+/// Whether a newer release than this one wrote the hub's objects.
+pub async fn is_of_newer_release(client: &Client) -> anyhow::Result<bool> {
+    let marked = host::get(client, &Resource::CONFIG_MAPS, &mark()).await?.unwrap_or_default();
+    Ok(is_newer(host::text(&marked["data"]["version"]), RELEASE))
+}
+
+fn mark() -> Key {
+    Key::new(namespace::SYSTEM, "navarch-release")
 }
 
 pub(super) fn is_newer(release: &str, than: &str) -> bool {

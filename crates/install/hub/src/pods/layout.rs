@@ -51,6 +51,11 @@ impl Hub {
         prefix.split('/').filter(|part| !part.is_empty()).flat_map(|part| ["/", part]).collect()
     }
 
+    /// The same with a slash after it.
+    pub(super) fn etcd_folder(&self) -> String {
+        format!("{}/", self.etcd_prefix())
+    }
+
     /// The URL under which the host's pods reach the API server.
     pub(super) fn inside_url(&self) -> String {
         format!("https://{}.{}.svc.{}:{PORT}", self.names.api_server(), self.names.namespace, self.dns_domain)

@@ -3,18 +3,22 @@
 //! [`manifests`] renders a description, [`converge`] takes the host one pass towards it, and [`remove`] takes the hub
 //! one pass towards being gone. Neither waits: each says what it would wait for, and is called again.
 //!
-//! The authorities and the encryption key are made once and never replaced, and they stay wherever the data stays.
+//! The authorities and the encryption key stay wherever the data stays. Only a [`rotation`] replaces one, and a
+//! [`backup`] holds them with the data. Those two take many passes, through a [`Waiter`].
 
+pub mod backup;
 mod beside;
 mod cause;
 mod converge;
 mod credentials;
 mod description;
+mod encryption;
 mod endpoint;
 mod etcd;
 mod host;
 mod hosting;
 mod hub_objects;
+mod key_secret;
 mod layout;
 mod names;
 mod part;
@@ -22,12 +26,14 @@ mod preflight;
 mod record;
 mod remove;
 mod render;
+pub mod rotation;
 mod rotator;
 mod stuck_pods;
 #[cfg(test)]
 mod tests;
 mod validate;
 mod versions;
+mod waiter;
 
 pub use beside::Beside;
 pub use cause::rollout;
@@ -44,3 +50,4 @@ pub use record::stored;
 pub use remove::{Data, removable, remove};
 pub use render::{Step, manifests};
 pub use rotator::rotate_certificates;
+pub use waiter::Waiter;

@@ -7,10 +7,11 @@ use navarch_pki::Credential;
 use navarch_runtime::{Client, Key, Resource};
 use serde_json::Value;
 
+use super::backup::Stage;
 use super::etcd::update;
 use super::host::{self, CLAIMS};
+use super::key_secret::KeySecret;
 use super::{HUB_LABEL, Hub, Storage, cause, credentials, hosting, manifests};
-use crate::registration::files;
 
 /// `before` is the stored description. Returns the authority that a new hub is to have, if one is supplied.
 pub async fn check(host: &Client, hub: &Hub, before: Option<&Hub>) -> anyhow::Result<Option<Credential>> {
@@ -19,11 +20,11 @@ pub async fn check(host: &Client, hub: &Hub, before: Option<&Hub>) -> anyhow::Re
     }
     check_names_are_free(host, hub, before).await?;
     let key = hub.names.key(hub.names.keys());
-    let keys = host::get(host, &Resource::SECRETS, &key).await?;
-    if !credentials::has_encryption_key(keys.as_ref()) && has_data(host, hub, before).await? {
+    let keys = KeySecret::find(host, &hub.names).await?;
+    if !keys.as_ref().is_some_and(KeySecret::has_encryption_key) && has_data(host, hub, before).await? {
         bail!(
-            "Secret {key} is gone or incomplete, and the hub's data cannot be read without its keys; restore it from a \
-             backup, or delete the hub with its data"
+            "Secret {key} is gone or incomplete, and the hub's data cannot be read without its keys; bring it back with \
+             `navarch restore --keep-data`, or delete the hub with its data"
         );
     }
     if let Some(before) = before {
@@ -35,20 +36,25 @@ pub async fn check(host: &Client, hub: &Hub, before: Option<&Hub>) -> anyhow::Re
     if keys.is_some() && before.is_some_and(|before| before.certificates.authority.as_ref() == Some(secret)) {
         return Ok(None);
     }
-    // A restored hub has its keys, but neither a stored description nor the user's Secret.
-    let is_restored = before.is_none() && keys.as_ref().is_some_and(|keys| files(keys).contains_key("ca.crt"));
+    if before.is_none() && keys.as_ref().map(Stage::of).transpose()?.flatten().is_some() {
+        return Ok(None);
+    }
+    // A hub that was restored by hand has its keys, but neither a stored description nor the user's Secret.
+    let is_restored = before.is_none() && keys.as_ref().is_some_and(|keys| keys.files.contains_key("ca.crt"));
     if is_restored && host::get(host, &Resource::SECRETS, &Key::new(&secret.namespace, &secret.name)).await?.is_none() {
         return Ok(None);
     }
     let supplied = credentials::supplied(host, secret).await?;
-    if keys.is_some_and(|keys| files(&keys).get("ca.crt") != Some(&supplied.certificate)) {
-        bail!(InvalidRequest(format!("the hub already has another authority, in Secret {key}, and keeps it for life")));
+    if keys.is_some_and(|keys| keys.files.get("ca.crt") != Some(&supplied.certificate)) {
+        bail!(InvalidRequest(format!(
+            "the hub already has another authority, in Secret {key}; `navarch rotate authority` replaces it"
+        )));
     }
     Ok(Some(supplied))
 }
 
 /// Looks at the objects that the hub did not have `before`.
-async fn check_names_are_free(host: &Client, hub: &Hub, before: Option<&Hub>) -> anyhow::Result<()> {
+pub async fn check_names_are_free(host: &Client, hub: &Hub, before: Option<&Hub>) -> anyhow::Result<()> {
     let known = before.map(manifests).unwrap_or_default();
     let is_known =
         |object: &Value| known.iter().any(|it| it["kind"] == object["kind"] && Key::of(it) == Key::of(object));

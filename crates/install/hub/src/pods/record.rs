@@ -41,6 +41,15 @@ impl Record {
         record.map(Some).with_context(|| format!("cannot use {ENTRY} of ConfigMap {key}"))
     }
 
+    /// Fails if there is no hub.
+    pub async fn require(host: &Client, names: &Names) -> anyhow::Result<Self> {
+        let key = names.key(names.record());
+        let fix = "check --namespace, and for a hub of the operator --prefix";
+        Self::read(host, names)
+            .await?
+            .with_context(|| format!("there is no hub, since there is no ConfigMap {key}; {fix}"))
+    }
+
     pub fn object(&self) -> Value {
         let data = string_map(&[(ENTRY, &format!("{:#}\n", json!(self)))]);
         self.hub.site().object(&self.hub.names.record(), config_map(data))

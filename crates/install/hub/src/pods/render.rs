@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{Secret, ServicePort, ServiceSpec};
 use navarch_api::Digest;
 use navarch_controlplane::objects::{config_map, rbac, service_port};
 use navarch_controlplane::pods::{PKI_FOLDER, Probes, Settings, Site, Workload};
-use navarch_controlplane::{Component, Plane, Program};
+use navarch_controlplane::{Component, Plane, Program, trust};
 use navarch_runtime::Resource;
 use serde_json::{Value, json};
 
@@ -14,18 +14,50 @@ use super::endpoint::{Endpoint, PORT};
 use super::etcd::{Etcds, gate};
 use super::names::{certificates_of, config_of};
 use super::record::Record;
-use super::{Hub, KUBECONFIG_KEY, ServiceType, hosting, part};
+use super::{Hub, KUBECONFIG_KEY, ServiceType, encryption, hosting, part};
 
 /// On the pods of a program that must be restarted to use a renewed certificate.
 pub const CERTIFICATE_DIGEST: &str = "navarch.io/certificate-digest";
-/// The file of the hub's bundle that holds the encryption key.
-pub const ENCRYPTION_FILE: &str = "encryption.json";
+/// On the pods that must be restarted to trust other authorities.
+const TRUST_DIGEST: &str = "navarch.io/trust-digest";
+const ENCRYPTION_KEYS: &str = "navarch.io/encryption-keys";
 pub const CONFIG_FOLDER: &str = "/etc/navarch/config";
 const ETCD_CLIENT_FOLDER: &str = "/etc/navarch/etcd";
 const FILES_FOLDER: &str = "/etc/navarch/files";
 const CONTROLLER_MANAGER_PORT: u16 = 10257;
 
-/// What a hub's installation waits for, in order.
+/// What pods read only when they start. A hub that was never rotated has only the first, so an upgrade restarts nothing.
+#[derive(Default)]
+pub struct Revisions {
+    /// Changes with kube-controller-manager's certificate.
+    pub certificate: String,
+    /// Changes with each phase of a rotation of the authority.
+    pub trust: Option<String>,
+    /// The same for the encryption key.
+    pub encryption: Option<String>,
+}
+
+impl Revisions {
+    fn trust_file(&self) -> &'static str {
+        if self.trust.is_some() { trust::BUNDLE } else { "ca.crt" }
+    }
+
+    /// Has the pods of the Deployments among `objects` replaced in each phase of a rotation.
+    fn stamp(&self, step: Step, objects: &mut [Value]) {
+        let annotations = match step {
+            Step::ApiServer => vec![(TRUST_DIGEST, &self.trust), (ENCRYPTION_KEYS, &self.encryption)],
+            Step::KubeControllerManager | Step::Navarch | Step::Hosting => vec![(TRUST_DIGEST, &self.trust)],
+            _ => return,
+        };
+        for deployment in objects.iter_mut().filter(|object| object["kind"] == "Deployment") {
+            for (name, value) in annotations.iter().filter(|(_, value)| value.is_some()) {
+                deployment["spec"]["template"]["metadata"]["annotations"][name] = json!(value);
+            }
+        }
+    }
+}
+
+/// What a hub's installation waits for, in order, and then what a restore or a rotation does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Step {
     Etcd,
@@ -38,6 +70,9 @@ pub enum Step {
     Datastore,
     Hosting,
     DefaultDataStore,
+    OldPods,
+    Rewriting,
+    Agents,
 }
 
 impl fmt::Display for Step {
@@ -53,6 +88,9 @@ impl fmt::Display for Step {
             Self::Datastore => "the etcd of hosted control planes",
             Self::Hosting => "the controller of hosted control planes",
             Self::DefaultDataStore => "DataStore default",
+            Self::OldPods => "the old pods to stop",
+            Self::Rewriting => "all objects to have the new key",
+            Self::Agents => "pull agents",
         })
     }
 }
@@ -64,15 +102,15 @@ pub fn manifests(hub: &Hub) -> Vec<Value> {
     objects.extend(hub.secrets().iter().map(|name| hub.secret(name, Secret::default())));
     objects.push(api_service(hub));
     objects.extend(gate::manifests(hub));
-    objects.extend(stages(&record, "").into_iter().flat_map(|(_, objects)| objects));
+    objects.extend(stages(&record, &Revisions::default()).into_iter().flat_map(|(_, objects)| objects));
     if hub.hosting {
         objects.push(hosting::data_store(hub));
     }
     objects
 }
 
-/// Each workload with the objects around it. `certificate_digest` is that of kube-controller-manager's.
-pub fn stages(record: &Record, certificate_digest: &str) -> Vec<(Step, Vec<Value>)> {
+/// Each workload with the objects around it.
+pub fn stages(record: &Record, revisions: &Revisions) -> Vec<(Step, Vec<Value>)> {
     let (hub, site) = (&record.hub, record.hub.site());
     let plane = hub.plane(&record.endpoint);
     let mut stages = Vec::new();
@@ -80,14 +118,15 @@ pub fn stages(record: &Record, certificate_digest: &str) -> Vec<(Step, Vec<Value
         stages.push((Step::Etcd, etcd.objects(&hub.etcd_image(), &certificates_of(&etcd.name), &hub.storage)));
     }
     stages.extend([
-        (Step::ApiServer, api_server(hub, &site, &plane)),
-        (Step::KubeControllerManager, kube_controller_manager(hub, &site, &plane, certificate_digest)),
+        (Step::ApiServer, api_server(hub, &site, &plane, revisions)),
+        (Step::KubeControllerManager, kube_controller_manager(hub, &site, &plane, revisions)),
         (Step::Navarch, navarch(hub, &site)),
         (Step::CertificateRotator, certificate_rotator(hub, &site)),
     ]);
     if hub.hosting {
         stages.extend(hosting::stages(hub, &site));
     }
+    stages.iter_mut().for_each(|(step, objects)| revisions.stamp(*step, objects));
     let owned = |objects: Vec<Value>| objects.into_iter().map(|object| hub.owned(object)).collect();
     stages.into_iter().map(|(step, objects)| (step, owned(objects))).collect()
 }
@@ -107,9 +146,9 @@ pub fn api_service(hub: &Hub) -> Value {
     hub.owned(site.object(&name, object))
 }
 
-fn api_server(hub: &Hub, site: &Site, plane: &Plane) -> Vec<Value> {
+fn api_server(hub: &Hub, site: &Site, plane: &Plane, revisions: &Revisions) -> Vec<Value> {
     let (name, settings) = (hub.names.api_server(), &hub.api_server);
-    let (component, image) = (api_server_flags(hub, plane), hub.kube_image(Program::ApiServer));
+    let (component, image) = (api_server_flags(hub, plane, revisions), hub.kube_image(Program::ApiServer));
     let mut pods = Workload::of(site, &name, settings, &image, component, &hub.names.keys())
         .role("karmada-apiserver")
         .default_requests("100m", "256Mi")
@@ -128,10 +167,11 @@ fn api_server(hub: &Hub, site: &Site, plane: &Plane) -> Vec<Value> {
     [vec![config_map], pods.config_map(FILES_FOLDER, &files).deployment()].concat()
 }
 
-fn api_server_flags(hub: &Hub, plane: &Plane) -> Component {
+fn api_server_flags(hub: &Hub, plane: &Plane, revisions: &Revisions) -> Component {
     let is_ipv6 = hub.service_subnet.split(',').next().is_some_and(|range| range.contains(':'));
     let mut server = component(plane, Program::ApiServer)
-        .file("encryption-provider-config", ENCRYPTION_FILE)
+        .file("encryption-provider-config", encryption::FILE)
+        .file("client-ca-file", revisions.trust_file())
         .flag("shutdown-delay-duration", part::SHUTDOWN_DELAY)
         // A hub has no pods, so nothing reaches it through its own Service `kubernetes`.
         .flag("advertise-address", if is_ipv6 { "::1" } else { "127.0.0.1" })
@@ -147,8 +187,9 @@ fn api_server_flags(hub: &Hub, plane: &Plane) -> Component {
     hub.api_server_files.keys().fold(server, |server, flag| server.flag(flag, format!("{FILES_FOLDER}/{flag}")))
 }
 
-fn kube_controller_manager(hub: &Hub, site: &Site, plane: &Plane, certificate_digest: &str) -> Vec<Value> {
+fn kube_controller_manager(hub: &Hub, site: &Site, plane: &Plane, revisions: &Revisions) -> Vec<Value> {
     let mut manager = component(plane, Program::ControllerManager)
+        .file("root-ca-file", revisions.trust_file())
         .flag("secure-port", CONTROLLER_MANAGER_PORT)
         .flag("cluster-signing-duration", format!("{}s", hub.certificates.lifetime.as_secs()));
     if !hub.kube_controllers.is_empty() {
@@ -159,7 +200,7 @@ fn kube_controller_manager(hub: &Hub, site: &Site, plane: &Plane, certificate_di
         .role("kube-controller-manager")
         .default_requests("20m", "64Mi")
         .probes(&Probes { port: CONTROLLER_MANAGER_PORT, scheme: "HTTPS", ready: "/healthz", live: Some("/healthz") })
-        .restart_on(CERTIFICATE_DIGEST, certificate_digest)
+        .restart_on(CERTIFICATE_DIGEST, &revisions.certificate)
         .deployment()
 }
 

@@ -11,9 +11,10 @@ use navarch_runtime::{Client, Health, Patch, Pending, Resource, covers};
 use serde::de::IgnoredAny;
 use serde_json::json;
 
+use super::key_secret::KeySecret;
 use super::record::Record;
 use super::render::CERTIFICATE_DIGEST;
-use super::{Names, Reach, credentials, host, hub_objects};
+use super::{Names, Reach, credentials, host, hub_objects, rotation};
 use crate::expiries::{self, Expiries};
 
 const RECHECK: Duration = Duration::from_secs(15);
@@ -47,14 +48,12 @@ impl Rotator<'_> {
         let Self { host, names, .. } = *self;
         let record = Record::read(host, names).await?;
         let record = record.with_context(|| format!("ConfigMap {} is missing", names.key(names.record())))?;
-        let key = names.key(names.keys());
-        let has_key = credentials::has_encryption_key(host::get(host, &Resource::SECRETS, &key).await?.as_ref());
-        anyhow::ensure!(has_key, "Secret {key} has lost the key to the hub's data; restore it from a backup");
+        let secret = KeySecret::read(host, names).await?;
         let keys = credentials::ensure(host, &record, None).await?;
         for (certificate, expiry) in &keys.expiries {
             self.health.expires(certificate, Some(expiry.expires));
         }
-        restart_controller_manager(host, names, &keys.certificate_digest).await?;
+        restart_controller_manager(host, names, &keys.revisions.certificate).await?;
         if keys.expiries != self.published {
             let client = hub_objects::connect(&record, &keys.admin, &Reach::Inside).await?;
             match self.installing {
@@ -63,7 +62,7 @@ impl Rotator<'_> {
             }
             (self.installing, self.published) = (None, keys.expiries);
         }
-        Ok(())
+        rotation::assist(host, &record, &secret).await
     }
 }
 

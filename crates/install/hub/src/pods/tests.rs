@@ -8,6 +8,7 @@ use super::endpoint::Endpoint;
 use super::host::{is_workload, items, text};
 use super::hub_objects::is_newer;
 use super::record::Record;
+use super::render::Revisions;
 use super::*;
 
 fn hub() -> Hub {
@@ -98,7 +99,7 @@ fn what_stays_with_the_data_has_no_owner() {
     let objects = manifests(&changed(|hub| hub.owner = Some(json!({"name": "owner"}))));
     let unowned = objects.iter().filter(|object| object["metadata"]["ownerReferences"].is_null());
     let names = Vec::from_iter(unowned.map(|object| text(&object["metadata"]["name"])));
-    assert_eq!(names, ["hub", "navarch-hub", "etcd-cert", "karmada-cert"]);
+    assert_eq!(names, ["hub", "navarch-hub", "etcd-cert", "karmada-cert", "etcd-gate"]);
 }
 
 #[track_caller]
@@ -152,24 +153,52 @@ fn an_empty_dir_is_at_stake_whenever_its_pods_would_change() {
 
 #[test]
 fn gaining_a_gate_replaces_no_pod_and_the_next_change_does() {
-    let three = changed(|hub| hub.etcd.replicas = Some(3));
-    let mut relabelled = three.clone();
+    check_gaining_a_gate(hub());
+    check_gaining_a_gate(changed(|hub| hub.etcd.replicas = Some(3)));
+}
+
+#[track_caller]
+fn check_gaining_a_gate(stored: Hub) {
+    let mut relabelled = stored.clone();
     relabelled.etcd.labels.insert("a".into(), "b".into());
     let written = |hub: &Hub, live: &Value, before: &Hub| {
         let mut set = find(hub, "StatefulSet", "etcd");
         etcd::update::hold(&mut set, live, Some(before));
         set
     };
-    let gated = find(&three, "StatefulSet", "etcd");
+    let gated = find(&stored, "StatefulSet", "etcd");
     let mut old = gated.clone();
     old["spec"]["template"]["spec"]["containers"][0]["env"].as_array_mut().unwrap().truncate(1);
 
-    let held = written(&three, &old, &three);
+    let held = written(&stored, &old, &stored);
     assert!(cause::keeps_old_pods(&held));
-    assert_eq!(written(&three, &held, &three), held);
+    assert_eq!(written(&stored, &held, &stored), held);
     assert!(!cause::keeps_old_pods(&written(&relabelled, &held, &relabelled)));
-    assert!(!cause::keeps_old_pods(&written(&relabelled, &old, &three)));
-    assert_eq!(written(&three, &gated, &three), gated);
+    assert!(!cause::keeps_old_pods(&written(&relabelled, &old, &stored)));
+    assert_eq!(written(&stored, &gated, &stored), gated);
+}
+
+#[test]
+fn each_rotation_restarts_only_the_pods_that_read_its_key() {
+    let record = Record::new(&changed(|hub| hub.hosting = true), Endpoint::default());
+    let workloads = |revisions: &Revisions| {
+        Vec::from_iter(
+            render::stages(&record, revisions).into_iter().flat_map(|(_, objects)| objects).filter(is_workload),
+        )
+    };
+    let before = workloads(&Revisions::default());
+    let restarted = |revisions: Revisions| {
+        let changed = workloads(&revisions).into_iter().filter(|workload| !before.contains(workload));
+        Vec::from_iter(changed.map(|workload| text(&workload["metadata"]["name"]).to_owned())).join(" ")
+    };
+    assert!(
+        !json!(before).to_string().contains("trust-digest") && !json!(before).to_string().contains("encryption-keys")
+    );
+    assert_eq!(restarted(Revisions { encryption: Some("key2".into()), ..Revisions::default() }), "karmada-apiserver");
+    assert_eq!(
+        restarted(Revisions { trust: Some("a".into()), ..Revisions::default() }),
+        "karmada-apiserver kube-controller-manager karmada-controller-manager navarch-hosted"
+    );
 }
 
 #[test]

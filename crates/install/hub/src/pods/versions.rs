@@ -56,6 +56,12 @@ pub async fn check(host: &Client, hub: &Hub, before: Option<&Record>) -> anyhow:
     Ok(Versions { kubernetes: kubernetes.ran(), etcd: etcd.ran() })
 }
 
+/// The same for a hub that is to open a backup of `saved`. A backup suits any etcd.
+pub fn check_opens(hub: &Hub, saved: &Record) -> Result<(), InvalidRequest> {
+    let described = Versions::of(&saved.hub).kubernetes;
+    KUBERNETES.check(Versions::of(hub).kubernetes, &KUBERNETES.evidence(&[], described, None))
+}
+
 impl Versions {
     /// Whether an API server is known to have been ready.
     pub fn has_served(&self) -> bool {

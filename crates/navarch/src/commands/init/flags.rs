@@ -8,7 +8,9 @@ use navarch_api::Quantity;
 use navarch_hub::pods::{Hub, SecretRef, ServiceType, Storage};
 use serde_json::json;
 
-use crate::duration;
+use crate::{duration, output};
+
+const GROUPS_PREFIX: &str = "oidc-groups-prefix";
 
 /// Records who did what to which object, and no object's content, since that may be a Secret's.
 const AUDIT_POLICY: &str = "\
@@ -163,7 +165,7 @@ struct Users {
     #[arg(long, value_name = "CLAIM")]
     oidc_groups_claim: Option<String>,
 
-    /// What is put before each group's name
+    /// What is put before each group's name, so that the issuer cannot name system:masters [default: oidc:]
     #[arg(long, value_name = "TEXT")]
     oidc_groups_prefix: Option<String>,
 
@@ -181,11 +183,13 @@ struct Users {
 }
 
 impl Flags {
-    pub fn apply(&self, hub: &mut Hub) -> anyhow::Result<()> {
+    /// `before` is the description with which the hub has run.
+    pub fn apply(&self, hub: &mut Hub, before: Option<&Hub>) -> anyhow::Result<()> {
         self.programs.apply(hub);
         self.etcd.apply(hub)?;
         self.access.apply(hub)?;
         self.users.apply_oidc(hub)?;
+        self.users.prefix_groups(hub, before);
         self.users.apply_audit(hub)
     }
 }
@@ -285,6 +289,25 @@ impl Users {
             );
         }
         Ok(())
+    }
+
+    /// A hub that has run without a prefix keeps doing so, since its bindings name the bare groups.
+    fn prefix_groups(&self, hub: &mut Hub, before: Option<&Hub>) {
+        let lacks_prefix = |hub: &Hub| {
+            let args = &hub.api_server.extra_args;
+            args.get("oidc-groups-claim").is_some_and(|claim| !claim.is_empty()) && !args.contains_key(GROUPS_PREFIX)
+        };
+        if !lacks_prefix(hub) {
+            return;
+        }
+        if self.oidc_groups_claim.is_some() && !before.is_some_and(lacks_prefix) {
+            hub.api_server.extra_args.insert(GROUPS_PREFIX.to_owned(), "oidc:".to_owned());
+        } else {
+            output::note(
+                "warning: groups from OpenID Connect have no prefix, so the issuer can put a user in system:masters; \
+                 bind the groups as oidc:NAME, and pass --oidc-groups-prefix=oidc:",
+            );
+        }
     }
 
     fn apply_audit(&self, hub: &mut Hub) -> anyhow::Result<()> {

@@ -2,6 +2,7 @@
 
 mod benchmark;
 pub mod installation;
+mod keys;
 mod life;
 mod members;
 mod parts;

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{ETCD_IMAGE, KUBE_REGISTRY, KUBE_TAG, admin, await_working, host, minimal_image, navarch};
-use crate::harness::{Api, condition, eventually, eventually_eq};
+use crate::harness::{Api, BackupKey, condition, config_map, eventually, eventually_eq};
 use crate::operator::karmada;
 
 #[test]
@@ -33,6 +33,16 @@ fn karmada_objects_give_working_hubs_that_are_repaired_and_removed() {
     let two = await_hub(&host, "two");
     one.apply("{apiVersion: v1, kind: Secret, metadata: {name: mine}, stringData: {a: b}}");
     assert_eq!(two.find("secret", "mine").unwrap(), None);
+
+    // The operator keeps repairing the hub meanwhile.
+    let (key, backup) = (BackupKey::generate(), tempfile::NamedTempFile::new().unwrap());
+    let on_two = |args: &[&str]| navarch(&[args, &["-n", "hubs", "--prefix=two-karmada"]].concat()).ok();
+    two.apply(&config_map("saved", "{}"));
+    on_two(&["backup", "-f", backup.path().to_str().unwrap(), &key.recipient]);
+    two.delete("configmap", "saved");
+    on_two(&["rotate", "encryption-key"]);
+    on_two(&["restore", "-f", backup.path().to_str().unwrap(), &key.identity, "--overwrite", "--yes"]);
+    await_hub(&host, "two").get("configmap", "saved").unwrap();
 
     host.delete("karmada", "two");
     host.wait_gone("karmada", "two");

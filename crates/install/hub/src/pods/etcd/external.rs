@@ -1,10 +1,10 @@
 //! Where a hub's data lies in an external etcd. A hub never starts over keys that it did not write.
 
-use anyhow::{Context, anyhow, bail};
-use navarch_etcd::{Address, Etcd, Tls};
+use anyhow::{anyhow, bail};
 use navarch_membership::InvalidRequest;
 use navarch_runtime::{Client, Resource};
 
+use super::client;
 use crate::pods::{ExternalEtcd, Hub, Reach, host};
 use crate::registration::files;
 
@@ -24,7 +24,7 @@ pub async fn settle_prefix(host: &Client, hub: &Hub, before: Option<&Hub>, reach
     let prefix = choose(external.prefix.as_deref(), &history, &unused);
     let hub = Hub { external_etcd: Some(ExternalEtcd { prefix, ..external.clone() }), ..hub.clone() };
     if history == History::New && hub.etcd_prefix() != unused {
-        check_is_empty(host, &hub, external, reach).await?;
+        check_is_empty(host, &hub, reach).await?;
     }
     Ok(hub)
 }
@@ -36,7 +36,7 @@ pub async fn check_has_data(host: &Client, hub: &Hub, before: &Hub, reach: &Reac
         return Ok(());
     }
     // The host's pods may reach what the caller cannot, and the old etcd keeps the data in any case.
-    if let Ok(false) = has_keys(host, hub, new, reach).await {
+    if let Ok(false) = has_keys(host, hub, reach).await {
         bail!(InvalidRequest(format!(
             "the etcd at {} has nothing under {}/, so the hub would start empty; copy its data there first",
             new.endpoints.join(","),
@@ -71,18 +71,18 @@ fn unused_prefix(hub: &Hub) -> anyhow::Result<String> {
     Ok(format!("/{}.{}.{:016x}", hub.names.namespace, hub.names.id(), u64::from_be_bytes(random)))
 }
 
-async fn check_is_empty(host: &Client, hub: &Hub, external: &ExternalEtcd, reach: &Reach) -> anyhow::Result<()> {
+async fn check_is_empty(host: &Client, hub: &Hub, reach: &Reach) -> anyhow::Result<()> {
     let (prefix, keys) = (hub.etcd_prefix(), hub.names.key(hub.names.keys()));
     let own = if hub.api_server.extra_args.contains_key("etcd-prefix") {
         "remove the API server's flag etcd-prefix"
     } else {
         "pass --external-etcd-key-prefix=auto"
     };
-    match has_keys(host, hub, external, reach).await {
+    match has_keys(host, hub, reach).await {
         Ok(false) => Ok(()),
         Ok(true) => bail!(InvalidRequest(format!(
-            "the external etcd already has data under {prefix}/, which a new encryption key could not read; restore \
-             Secret {keys} if it is this hub's, or {own} for an unused prefix"
+            "the external etcd already has data under {prefix}/, which a new encryption key could not read; if it is \
+             this hub's, bring Secret {keys} back with `navarch restore --keep-data`, or else {own} for an unused prefix"
         ))),
         Err(error) => Err(error.context(format!(
             "cannot check that {prefix}/ is empty in the external etcd (repair that, or {own} for an unused prefix)"
@@ -90,29 +90,8 @@ async fn check_is_empty(host: &Client, hub: &Hub, external: &ExternalEtcd, reach
     }
 }
 
-async fn has_keys(host: &Client, hub: &Hub, external: &ExternalEtcd, reach: &Reach) -> anyhow::Result<bool> {
-    Ok(connect(host, hub, external, reach).await?.has_keys(&format!("{}/", hub.etcd_prefix())).await?)
-}
-
-async fn connect(host: &Client, hub: &Hub, external: &ExternalEtcd, reach: &Reach) -> anyhow::Result<Etcd> {
-    let dial = match reach {
-        Reach::Inside => navarch_etcd::direct(),
-        Reach::Outside { .. } => navarch_hosted::backup::dial(host.clone()),
-    };
-    let addresses = |scheme: &str| {
-        let endpoints = external.endpoints.iter().filter_map(|endpoint| endpoint.strip_prefix(scheme));
-        endpoints.map(|endpoint| endpoint.trim_end_matches('/').parse()).collect::<Result<Vec<Address>, _>>()
-    };
-    let secure = addresses("https://")?;
-    if secure.is_empty() {
-        return Ok(Etcd::without_tls(&addresses("http://")?, &dial)?);
-    }
-    let key = hub.names.key(external.secret.as_ref().context("no Secret with its certificates is named")?);
-    let secret = host::get(host, &Resource::SECRETS, &key).await?;
-    let files = files(&secret.with_context(|| format!("Secret {key} does not exist"))?);
-    let file = |name: &str| files.get(name).cloned().with_context(|| format!("Secret {key} has no {name}"));
-    let tls = Tls { authority: file("ca.crt")?, certificate: file("tls.crt")?, key: file("tls.key")? };
-    Ok(Etcd::new(&secure, &tls, &dial)?)
+async fn has_keys(host: &Client, hub: &Hub, reach: &Reach) -> anyhow::Result<bool> {
+    Ok(client::connect(host, hub, reach).await?.has_keys(&hub.etcd_folder()).await?)
 }
 
 #[cfg(test)]

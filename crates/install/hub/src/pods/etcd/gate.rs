@@ -30,6 +30,27 @@ pub async fn ensure(host: &Client, hub: &Hub) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Lets the hub's etcd be founded anew if the gate has stopped every member, so that there is no data to lose.
+pub async fn reopen(host: &Client, hub: &Hub) -> anyhow::Result<()> {
+    let etcds = Etcds::of(hub);
+    let Some((cluster, name)) = etcds.gated().into_iter().find(|(it, _)| it.name == hub.names.etcd()) else {
+        return Ok(());
+    };
+    let pods = Vec::from_iter(cluster.seats().into_iter().map(|seat| hub.names.key(seat.name)));
+    for pod in &pods {
+        let pod = host::get(host, &Resource::PODS, pod).await?.unwrap_or_default();
+        if !Gate::has_stopped(&pod["status"]["containerStatuses"][0]) {
+            return Ok(());
+        }
+    }
+    host::ensure(host, &object(hub, &name, &Gate::Bootstrap(cluster.founders()))).await?;
+    // The kubelet would wait for minutes before the next try.
+    for pod in &pods {
+        host::delete(host, &Resource::PODS, pod).await?;
+    }
+    Ok(())
+}
+
 /// The gates of a new hub.
 pub fn manifests(hub: &Hub) -> Vec<Value> {
     let etcds = Etcds::of(hub);

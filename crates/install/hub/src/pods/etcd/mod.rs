@@ -1,5 +1,6 @@
 //! What keeps the data of a hub's etcds safe.
 
+pub mod client;
 pub mod external;
 pub mod gate;
 mod plan;
@@ -31,7 +32,7 @@ impl<'a> Etcds<'a> {
 
     /// Those that have a gate, each with its name.
     pub fn gated(&self) -> Vec<(EtcdCluster<'_>, String)> {
-        let gates = self.clusters().into_iter().map(|cluster| (cluster.gate(&self.hub.storage), cluster));
+        let gates = self.clusters().into_iter().map(|cluster| (cluster.gate(), cluster));
         gates.filter_map(|(gate, cluster)| Some((cluster, gate?))).collect()
     }
 

@@ -8,16 +8,13 @@ use anyhow::{Context, bail};
 use futures::future::join_all;
 use navarch_controlplane::pods::{EtcdCluster, Gate, Seat};
 use navarch_etcd::{Etcd, Tls};
-use navarch_pki::Credential;
 use navarch_runtime::{Client, Patch, Resource};
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::Etcds;
 use super::plan::{Health, Step, plan};
-use crate::pods::names::certificates_of;
-use crate::pods::{Names, host, hosting, stored};
-use crate::registration::files;
+use super::{Etcds, client};
+use crate::pods::{Names, host, stored};
 
 const RECHECK: Duration = Duration::from_secs(10);
 const SOON: Duration = Duration::from_secs(2);
@@ -62,7 +59,7 @@ async fn step(host: &Client, names: &Names, cluster: &EtcdCluster<'_>, gate: &st
         return Ok(Step::Done);
     }
 
-    let tls = client_credentials(host, names, cluster).await?;
+    let tls = client::credentials(host, names, cluster).await?;
     let answers = join_all(seats.iter().map(|seat| async { anyhow::Ok(connect(seat, &tls)?.members().await?) })).await;
     let mut observed = Vec::new();
     for (seat, answer) in seats.into_iter().zip(answers) {
@@ -98,21 +95,6 @@ async fn step(host: &Client, names: &Names, cluster: &EtcdCluster<'_>, gate: &st
         }
     }
     Ok(step)
-}
-
-/// The hub's etcd lets its API server do everything, and the tenants' etcd only its root.
-async fn client_credentials(host: &Client, names: &Names, cluster: &EtcdCluster<'_>) -> anyhow::Result<Tls> {
-    let (secret, authority, client) = if cluster.name == names.etcd() {
-        (names.keys(), "etcd-ca.crt", "etcd-client")
-    } else {
-        (certificates_of(&cluster.name), "ca.crt", hosting::ROOT)
-    };
-    let key = names.key(secret);
-    let secret = host::get(host, &Resource::SECRETS, &key).await?;
-    let mut files = files(&secret.with_context(|| format!("Secret {key} is missing"))?);
-    let authority = files.remove(authority).with_context(|| format!("Secret {key} has no {authority}"))?;
-    let Credential { certificate, key } = Credential::read(&files, client);
-    Ok(Tls { authority, certificate, key })
 }
 
 /// A client of that member alone.

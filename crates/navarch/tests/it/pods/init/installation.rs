@@ -1,7 +1,7 @@
 //! A hub that one test installs in a namespace of its own, on volumes of its own.
 
 use std::fs;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -12,9 +12,6 @@ use crate::harness::*;
 use crate::pods::{self, ETCD_IMAGE, IMAGE, KUBE_REGISTRY, KUBE_TAG};
 
 pub const SERVE: &str = "karmada-controller-manager";
-
-/// Debian's, which `.ci/pods` installs. conda-forge's is older than the page allows.
-const ETCDCTL: &str = "/usr/bin/etcdctl";
 
 pub struct Installation {
     /// In the hub's namespace, whose name is also that of its storage class.
@@ -69,8 +66,18 @@ impl Installation {
         self.navarch("init", &[&["--output", self.kubeconfig().to_str().unwrap()], flags].concat())
     }
 
+    /// `command` may be of several words.
     pub fn navarch(&self, command: &str, flags: &[&str]) -> Outcome {
-        pods::navarch(&[&[command, "--namespace", &self.host.namespace], flags].concat())
+        pods::navarch(
+            &[&Vec::from_iter(command.split(' '))[..], &["--namespace", &self.host.namespace], flags].concat(),
+        )
+    }
+
+    /// All that the hub's etcd holds now.
+    pub fn stored_text(&self) -> String {
+        let file = self.file("plain.backup", "");
+        self.navarch("backup", &["-f", &file, "--unencrypted"]).ok();
+        String::from_utf8_lossy(&fs::read(file).unwrap()).into_owned()
     }
 
     pub fn kubeconfig(&self) -> PathBuf {
@@ -104,15 +111,9 @@ impl Installation {
     pub fn follow_docs(&self, title: &str) {
         let page = fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/install.md")).unwrap();
         let block = page.split("```").find_map(|block| block.strip_prefix(&format!("sh\n# {title}\n"))).unwrap();
-        let programs = tempfile::tempdir().unwrap();
-        for program in [NAVARCH, ETCDCTL].map(Path::new) {
-            symlink(program, programs.path().join(program.file_name().unwrap())).unwrap();
-        }
-        let path = format!("{}:{}", programs.path().display(), std::env::var("PATH").unwrap());
         let mut shell = Command::new("bash");
-        shell.args(["-euo", "pipefail", "-c", block]).current_dir(self.dir.path()).env("PATH", path);
-        let name = self.host.namespace.as_str();
-        run(shell.envs([("NS", name), ("CLASS", name), ("MEMBERS", "etcd-0"), ("TOOLS", ETCD_IMAGE)]), "").ok();
+        shell.args(["-euo", "pipefail", "-c", block]).current_dir(self.dir.path());
+        run(shell.env("NS", &self.host.namespace), "").ok();
     }
 
     /// The process that runs in a pod of this hub.

@@ -22,7 +22,7 @@ const PUBLIC: &str = "public-marker";
 #[test]
 #[ignore = "runs real pods; use .ci/pods"]
 fn a_hub_works_and_keeps_its_data_whatever_befalls_it() {
-    let it = Installation::new("life", 2);
+    let it = Installation::new("life", 4);
     it.install(&["--audit-log", "--oidc-issuer-url=https://127.0.0.1:1", "--oidc-client-id=hub"]);
     assert_eq!(it.kubeconfig().metadata().unwrap().permissions().mode() & 0o777, 0o600);
     type Stage = fn(&Installation);
@@ -156,16 +156,15 @@ fn deinit_keeps_the_data(it: &Installation) {
 
 fn a_backup_is_encrypted_and_restores_the_hub(it: &Installation) {
     let running = member_pods(it);
-    it.follow_docs("Back up");
-    let snapshot = std::fs::read(it.dir.path().join("backup/etcd.db")).unwrap();
-    let snapshot = String::from_utf8_lossy(&snapshot);
+    let (key, backup, snapshot) = (BackupKey::generate(), it.file("hub.backup", ""), it.stored_text());
+    it.navarch("backup", &["-f", &backup, &key.recipient]).ok();
     assert!(snapshot.contains(PUBLIC) && snapshot.contains("k8s:enc:secretbox:") && !snapshot.contains(CONFIDENTIAL));
     it.hub().apply(&config_map("too-late", "{}"));
 
     it.navarch("deinit", &["--purge-data", "--yes"]).ok();
     assert_eq!(left(it), "");
     pods::host().kubectl(&["delete", "namespace", &it.host.namespace]).ok();
-    it.follow_docs("Restore");
+    it.navarch("restore", &["-f", &backup, &key.identity, "--etcd-replicas=3"]).ok();
 
     assert_eq!(it.hub().find("configmap", "too-late").unwrap(), None);
     delivers(it, "after-restore");

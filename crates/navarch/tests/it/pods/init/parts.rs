@@ -34,6 +34,11 @@ spec:
         it["status"]["kubernetesResources"]["version"]["status"] == "Ready"
     });
     hub.wait_for("cluster", "guest", |cluster| condition(cluster, "Ready")["status"] == "True");
+    rotate_authority(&it, &[]);
+    let hub = it.hub();
+    it.host.patch("tenantcontrolplane", "guest", json!({"metadata": {"labels": {"after": "rotation"}}}));
+    hub.wait_for("cluster", "guest", |cluster| cluster["metadata"]["labels"]["after"] == "rotation");
+    hub.raw("/apis/cluster.karmada.io/v1alpha1/clusters/guest/proxy/version").unwrap();
     it.navarch("deinit", &[]).fails(1, "delete the hosted clusters first");
 
     it.host.delete("tenantcontrolplane", "guest");
@@ -72,10 +77,22 @@ fn a_second_hub_has_an_external_etcd_and_a_supplied_authority(first: &Installati
     ]);
 
     assert!(it.host.list("statefulsets").unwrap().is_empty());
-    let trusted = it.hub().within("kube-system").get("configmap", "extension-apiserver-authentication").unwrap();
-    assert_eq!(trusted["data"]["client-ca-file"], own.certificate);
+    let trusted = || it.hub().within("kube-system").get("configmap", "extension-apiserver-authentication").unwrap();
+    assert_eq!(trusted()["data"]["client-ca-file"], own.certificate);
+
+    it.navarch("rotate authority", &["--yes", "--ca-secret=authority"])
+        .fails(2, "has the key of the present authority");
+    let next = Authority::generate("supplied", Timestamp::now(), SignedDuration::from_hours(24 * 800)).unwrap();
+    let next = next.credential();
+    it.host.apply(&secret("next", "stringData", json!({"tls.crt": next.certificate, "tls.key": next.key})));
+    rotate_authority(&it, &["--ca-secret=next"]);
+    assert_eq!(trusted()["data"]["client-ca-file"], next.certificate);
     crate::pods::navarch(&["doctor", "--kubeconfig", it.kubeconfig().to_str().unwrap()]).ok();
     new_kubernetes_images_refuse_no_request(&it);
+}
+
+fn rotate_authority(it: &Installation, flags: &[&str]) {
+    it.navarch("rotate authority", &[&["--yes", "--output", it.kubeconfig().to_str().unwrap()], flags].concat()).ok();
 }
 
 fn new_kubernetes_images_refuse_no_request(it: &Installation) {
@@ -87,7 +104,7 @@ fn new_kubernetes_images_refuse_no_request(it: &Installation) {
         it.init(&["--kube-image-tag=next"]).ok();
         eventually_eq("the old pod to go", 1, || Ok(it.host.select("pods", "app=karmada-apiserver")?.len()));
     };
-    traffic::none_refused_during(|| hub.clone(), upgrade);
+    traffic::none_refused_during_rollouts(&hub, upgrade);
     let manager = it.pods("kube-controller-manager").remove(0);
     assert!(manager["spec"]["containers"][0]["image"].as_str().unwrap().ends_with(":next"));
 }
