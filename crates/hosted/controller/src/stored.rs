@@ -111,3 +111,13 @@ pub fn checksum(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
 pub fn decode(field: &str) -> Option<String> {
     String::from_utf8(STANDARD.decode(field).ok()?).ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_checksum_is_md5_in_hexadecimal_with_its_leading_zeros() {
+        assert_eq!(checksum([&"a".to_owned()]), "0cc175b9c0f1b6a831c399e269772661");
+    }
+}
