@@ -103,10 +103,21 @@ pub fn track<T: PartialEq>(field: &mut T, value: T, last_update: &mut Option<Tim
 
 /// Kamaji's checksum, which tools compare. It only notices changes, so MD5's weakness does not matter.
 pub fn checksum(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
-    format!("{:x}", parts.into_iter().fold(Md5::new(), Md5::chain_update).finalize())
+    let sum = parts.into_iter().fold(Md5::new(), Md5::chain_update).finalize();
+    format!("{:032x}", u128::from_be_bytes(sum.into()))
 }
 
 /// The text in a base64 field.
 pub fn decode(field: &str) -> Option<String> {
     String::from_utf8(STANDARD.decode(field).ok()?).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_checksum_is_md5_in_hexadecimal_with_its_leading_zeros() {
+        assert_eq!(checksum([&"a".to_owned()]), "0cc175b9c0f1b6a831c399e269772661");
+    }
 }
