@@ -46,7 +46,7 @@ fn judge(expiries: &Expiries, now: Timestamp) -> Vec<Finding> {
     };
     let leaves = first_of(&|it| it.renewal.is_some_and(|renewal| is_overdue(renewal, it.expires, now)));
     let authorities = first_of(&|it| it.renewal.is_none() && it.expires.duration_since(now) < AUTHORITY_NOTICE);
-    let replace = "an authority is not renewed: move to a hub with a new one before then";
+    let replace = "an authority is not renewed: `navarch rotate authority` replaces the hub's own; for another, move to a new hub";
     let found: Vec<_> =
         leaves.map(|it| trouble(it, RENEWER)).into_iter().chain(authorities.map(|it| trouble(it, replace))).collect();
     if found.is_empty() { Vec::from_iter(first_of(&|_| true).map(|(message, _)| CHECK.ok(message))) } else { found }

@@ -104,7 +104,7 @@ fn new_kubernetes_images_refuse_no_request(it: &Installation) {
         it.init(&["--kube-image-tag=next"]).ok();
         eventually_eq("the old pod to go", 1, || Ok(it.host.select("pods", "app=karmada-apiserver")?.len()));
     };
-    traffic::none_refused_during_rollouts(&hub, upgrade);
+    traffic::none_refused_during(|| hub.clone(), upgrade);
     let manager = it.pods("kube-controller-manager").remove(0);
     assert!(manager["spec"]["containers"][0]["image"].as_str().unwrap().ends_with(":next"));
 }
