@@ -10,6 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{Method, Request, Response, header};
 use kube::client::Body;
+use tokio::io::{AsyncRead, AsyncWrite};
 use parking_lot::RwLock;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -101,6 +102,13 @@ impl Client {
     /// Why a watch through this client or a clone delivers nothing although the server answers, if one does.
     pub fn stalled_watch(&self) -> Option<String> {
         self.stalls.first()
+    }
+
+    /// A connection to a pod's port, as `kubectl port-forward` makes one.
+    pub async fn forward(&self, pod: &Key, port: u16) -> anyhow::Result<impl AsyncRead + AsyncWrite + Unpin + use<>> {
+        let pods = kube::Api::<k8s_openapi::api::core::v1::Pod>::namespaced(self.inner.read().clone(), &pod.namespace);
+        let mut forwarder = tokio::time::timeout(self.timeout, pods.portforward(&pod.name, &[port])).await??;
+        forwarder.take_stream(port).ok_or_else(|| anyhow::anyhow!("the API server opens no stream"))
     }
 
     /// The namespace of the kubeconfig's context.

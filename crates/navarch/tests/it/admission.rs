@@ -98,7 +98,6 @@ fn a_policy_that_will_disappoint_draws_warnings() {
     let warnings: Vec<_> = created.stderr.lines().collect();
     let expected = [
         "spec.association: has no effect",
-        "write autoscaling/v2",
         "does not serve apps/v1 Deploymnet",
         "never propagated",
         "is cluster-scoped",

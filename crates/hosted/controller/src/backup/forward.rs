@@ -4,16 +4,11 @@ use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use futures::FutureExt;
-use http::{Request, StatusCode, header};
-use http_body_util::BodyExt;
-use hyper_util::rt::TokioIo;
 use navarch_etcd::{Address, Dial, Stream};
 use navarch_runtime::{Client, Key, Resource, Scope};
 use serde_json::Value;
-
-use super::websocket;
 
 /// Goes through the API server where an address is a Service's, and straight there otherwise or if that fails.
 pub fn dial(client: Client) -> Dial {
@@ -33,21 +28,8 @@ pub fn dial(client: Client) -> Dial {
 
 async fn forward(client: &Client, address: &Address) -> anyhow::Result<Option<Box<dyn Stream>>> {
     let Some((pod, port)) = find_pod(client, address).await? else { return Ok(None) };
-    let request = Request::get(format!("{}/portforward?ports={port}", Resource::PODS.path(&pod)))
-        .header(header::CONNECTION, "Upgrade")
-        .header(header::UPGRADE, "websocket")
-        .header(header::SEC_WEBSOCKET_VERSION, "13")
-        // The key keeps a browser's scripts from other servers, and has no job here.
-        .header(header::SEC_WEBSOCKET_KEY, "AAAAAAAAAAAAAAAAAAAAAA==")
-        .header(header::SEC_WEBSOCKET_PROTOCOL, "v4.channel.k8s.io");
-    let response = client.send(request.body(Vec::new())?).await?;
-    let status = response.status();
-    if status != StatusCode::SWITCHING_PROTOCOLS {
-        let answer: Value =
-            serde_json::from_slice(&response.into_body().collect().await?.to_bytes()).unwrap_or_default();
-        bail!("cannot forward a port of pod {pod}: {status} {}", answer["message"].as_str().unwrap_or_default());
-    }
-    Ok(Some(Box::new(websocket::carry(TokioIo::new(hyper::upgrade::on(response).await?)))))
+    let stream = client.forward(&pod, port.try_into()?).await;
+    Ok(Some(Box::new(stream.with_context(|| format!("cannot forward a port of pod {pod}"))?)))
 }
 
 async fn find_pod(client: &Client, Address { host, port }: &Address) -> anyhow::Result<Option<(Key, u64)>> {
