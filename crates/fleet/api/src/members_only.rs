@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::Key;
+use crate::{Gvk, Key};
 
 pub const LABEL: &str = "navarch.io/members-only";
 const REPLACED: &str = "navarch.io/replaced-fields";
@@ -47,6 +47,19 @@ pub fn can_be_silenced(object: &Value) -> bool {
     let versions = object["spec"]["versions"].as_array().into_iter().flatten();
     let schemas = Vec::from_iter(versions.map(|version| without_descriptions(&version["schema"])));
     schemas.windows(2).all(|pair| pair[0] == pair[1])
+}
+
+/// The versions of a CRD that only its conversion webhook, which is out of the hub's reach, could show.
+pub fn unreadable_versions(crd: &Value) -> Vec<Gvk> {
+    let (spec, is_cut_off) = (&crd["spec"], is_marked(crd) && !can_be_silenced(crd));
+    let versions = spec["versions"].as_array().into_iter().flatten().filter(|it| is_cut_off && it["storage"] != true);
+    let kind = |version: &Value| {
+        Some(Gvk::new(
+            &format!("{}/{}", spec["group"].as_str()?, version["name"].as_str()?),
+            spec["names"]["kind"].as_str()?,
+        ))
+    };
+    versions.filter_map(kind).collect()
 }
 
 fn without_descriptions(schema: &Value) -> Value {

@@ -110,7 +110,14 @@ impl<'a> Hub<'a> {
             rules: Arc::new(Rules::new(Some(client.clone()))),
             events: Arc::new(events),
         });
-        let kinds = Kinds::new(client.clone(), index.clone(), executor.templates.clone(), queues.kinds.clone());
+        let kinds = Kinds::new(
+            client.clone(),
+            index.clone(),
+            executor.templates.clone(),
+            executor.rules.clone(),
+            queues.kinds.clone(),
+        );
+        caches.policies.both().into_iter().for_each(|policies| kinds.follow_selectors(policies));
         kinds.rediscover_on(&api_services);
         kinds.rediscover_on(&executor.rules.crds);
         let revisions = Store::new(&index, &queues.revisions);

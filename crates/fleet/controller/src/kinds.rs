@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use navarch_api::policy::Policy;
 use navarch_api::{GroupKind, Gvk, ObjectRef};
 use navarch_planner::StoredTemplate;
 use navarch_runtime::{Cache, Client, Discovery, Next, Queue, Scope, Served};
@@ -16,6 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::index::SharedIndex;
 use crate::queues::All;
+use crate::rules::Rules;
 use crate::templates::{Templates, Watched, typed_value};
 
 /// Aggregated API servers can gain kinds without any object changing on the hub.
@@ -30,6 +32,7 @@ pub struct Kinds {
     client: Client,
     index: Arc<SharedIndex>,
     templates: Arc<Templates>,
+    rules: Arc<Rules>,
     queue: Arc<Queue<All>>,
     watches: Mutex<HashMap<GroupKind, Watch>>,
     apis_changed: Arc<Mutex<Option<Instant>>>,
@@ -50,11 +53,12 @@ impl Kinds {
         client: Client,
         index: Arc<SharedIndex>,
         templates: Arc<Templates>,
+        rules: Arc<Rules>,
         queue: Arc<Queue<All>>,
     ) -> Arc<Self> {
         queue.add(All);
         let (watches, apis_changed, hub_synced) = Default::default();
-        Arc::new(Self { client, index, templates, queue, watches, apis_changed, hub_synced })
+        Arc::new(Self { client, index, templates, rules, queue, watches, apis_changed, hub_synced })
     }
 
     /// Has each change of a CRD or an APIService start a new discovery.
@@ -63,6 +67,18 @@ impl Kinds {
         cache.subscribe(move |_, _, _| {
             *apis_changed.lock() = Some(Instant::now());
             queue.add(All);
+        });
+    }
+
+    /// A selector that names another version may change the one at which its kind is read.
+    pub fn follow_selectors(&self, policies: &Cache<Policy>) {
+        let queue = self.queue.clone();
+        let versions =
+            |policy: &Policy| Vec::from_iter(policy.spec.resource_selectors.iter().map(|it| it.api_version.clone()));
+        policies.subscribe(move |_, old, new| {
+            if old.zip(new).is_some_and(|(old, new)| versions(old) != versions(new)) {
+                queue.add(All);
+            }
         });
     }
 
@@ -77,7 +93,8 @@ impl Kinds {
             self.index.update(|index| index.set_listable_kinds(listable));
         }
         let wanted = self.index.read().wanted_kinds();
-        let versions = self.index.read().versions_in_use();
+        let mut versions = self.index.read().versions_in_use();
+        versions.unreadable.extend(self.rules.crds.values().iter().flat_map(|crd| crd.unreadable.clone()));
         let to_read = |kind: &GroupKind| {
             let served = discovery.versions(&kind.group, &kind.kind);
             served.min_by_key(|it| versions.rank(&it.resource.api_version(), &kind.kind))

@@ -49,7 +49,7 @@ async fn reconcile(hub: Client, key: Key) -> anyhow::Result<Next> {
     let mut wanted = live.clone();
     members_only::restore(&mut wanted);
     let unreachable = services::unreachable(&hub, members_only::services(&wanted)).await?;
-    if unreachable.is_some() && members_only::can_be_silenced(&wanted) {
+    if unreachable.is_some() {
         members_only::silence(&mut wanted, &services::stand_in(&hub).await?);
     }
     if wanted != live {

@@ -134,6 +134,8 @@ impl<'a> Hub<'a> {
             };
             self.tolerate(listed)?.into_iter().for_each(|it| snapshot.insert(it));
         }
+        let crds = snapshot.objects.iter().filter(|(id, _)| id.is_crd());
+        self.versions.unreadable.extend(crds.flat_map(|(_, crd)| navarch_api::members_only::unreadable_versions(crd)));
         snapshot.decoded::<Policy>(&POLICIES).for_each(|policy| self.versions.add_policy(&policy));
         snapshot.decoded::<Binding>(&BINDINGS).for_each(|binding| self.versions.add_binding(&binding));
         Ok(snapshot)

@@ -18,6 +18,7 @@ pub struct CrdFacts {
     pub(crate) versions: Vec<(Gvk, Inferred)>,
     /// Its versions, if it has several and no conversion webhook.
     pub(crate) alike: Vec<Gvk>,
+    pub unreadable: Vec<Gvk>,
 }
 
 impl CrdFacts {
@@ -27,7 +28,11 @@ impl CrdFacts {
         let versions = json::list(crd, "/spec/versions").iter().map(|version| (gvk(version), Inferred::of(version)));
         let are_alike = versions.len() > 1 && crd["spec"]["conversion"]["strategy"] != "Webhook";
         let alike = json::list(crd, "/spec/versions").iter().filter(|_| are_alike).map(gvk).collect();
-        CrdFacts { versions: versions.filter(|(_, inferred)| inferred != Inferred::WITHOUT_CRD).collect(), alike }
+        CrdFacts {
+            versions: versions.filter(|(_, inferred)| inferred != Inferred::WITHOUT_CRD).collect(),
+            alike,
+            unreadable: navarch_api::members_only::unreadable_versions(crd),
+        }
     }
 }
 

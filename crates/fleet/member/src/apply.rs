@@ -71,6 +71,8 @@ impl Failure {
             {
                 mask::refusal(&error.to_string())
             }
+            // A diff of the whole spec may follow.
+            Self::Api(error) if immutable::is_refusal(error) => error.to_string().lines().take(1).collect(),
             _ => self.to_string(),
         };
         let fix = match self {

@@ -24,6 +24,7 @@ const HEALTH_GRACE: Duration = Duration::from_secs(2);
 const FAILURE_GRACE: Duration = Duration::from_millis(500);
 /// The least time between two observations of an object that is not healthy.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+const PROGRESS_DEADLINE: Duration = Duration::from_secs(600);
 
 enum Seen {
     Unwatched,
@@ -75,7 +76,11 @@ impl Member {
                 Seen::Unwatched => statuses.extend(earlier.cloned()),
                 Seen::Absent => statuses.extend(earlier.filter(|earlier| earlier.ending().is_some()).cloned()),
                 Seen::Object(object) => {
-                    let (status, health) = self.interpret(delivery, &object, earlier, &mut next).await;
+                    let (mut status, health) = self.interpret(delivery, &object, earlier, &mut next).await;
+                    let update = self.rules().update(&object).filter(|_| health == ResourceHealth::Unhealthy);
+                    if let Some((status, update)) = status.as_mut().zip(update) {
+                        note_update(status, update, earlier, record, &mut next);
+                    }
                     statuses.push(ManifestStatus { identifier, status, health: Some(health) });
                 }
             }
@@ -115,7 +120,7 @@ impl Member {
             self.context.events.warn(delivery.subject.clone(), reason, error.to_string());
             *next = Next::Retry;
         };
-        let mut status = match aside(rules.status(object)).await {
+        let status = match aside(rules.status(object)).await {
             Ok(status) => status.filter(Value::is_object),
             Err(error) => {
                 failed("ReflectStatusFailed", error);
@@ -130,11 +135,26 @@ impl Member {
                 ResourceHealth::Unknown
             }
         };
-        let update = rules.update(object).filter(|_| health == ResourceHealth::Unhealthy);
-        if let Some((Value::Object(status), update)) = status.as_mut().zip(update) {
-            status.insert(Update::KEY.to_owned(), json!(update));
-        }
         (status, health)
+    }
+}
+
+/// Only a Deployment has a deadline of its own. Another kind is stuck once its status has stood still for as long.
+fn note_update(
+    status: &mut Value,
+    mut update: Update,
+    earlier: Option<&ManifestStatus>,
+    record: &Record,
+    next: &mut Next,
+) {
+    let before = earlier.filter(|it| it.identifier.kind != "Deployment").and_then(|it| it.status.as_ref());
+    let was_stuck = Update::of(before).is_some_and(|it| it.stuck);
+    status[Update::KEY] = json!(Update { stuck: was_stuck, ..update });
+    let is_overdue = record.published.unwrap_or(record.changed).elapsed() >= PROGRESS_DEADLINE;
+    update.stuck |= before == Some(&*status) && (was_stuck || is_overdue);
+    status[Update::KEY] = json!(update);
+    if !update.stuck && matches!(next, Next::Done) {
+        *next = Next::After(PROGRESS_DEADLINE);
     }
 }
 

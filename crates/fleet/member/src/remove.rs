@@ -41,9 +41,9 @@ impl Member {
                     let message = format!("{object} stays in {}, where navarch may no longer delete it", self.name);
                     self.context.events.warn(delivery.subject.clone(), "LeftBehind", message);
                 }
-                Err(error) if lacks_right(&error) => {
+                Err(error) if !error.downcast_ref().is_some_and(Error::is_transient) => {
                     let error = failure(object, error);
-                    self.context.events.warn(delivery.subject.clone(), "RemovalRefused", format!("{error:#}"));
+                    self.context.events.warn(delivery.subject.clone(), "RemovalFailed", format!("{error:#}"));
                     return Err(error);
                 }
                 progress => is_under_way |= progress.map_err(|error| failure(object, error))? == Progress::UnderWay,

@@ -31,6 +31,8 @@ pub fn prune(manifest: &mut Value) {
     match crate::json::group_kind(manifest) {
         ("apps", "Deployment") => remove_annotations(manifest, &DEPLOYMENT_REVISIONS),
         ("batch", "Job") => job(manifest),
+        // `kubectl debug` on the hub adds these, and no pod can be created with one.
+        ("", "Pod") => remove(manifest, &["spec"], &["ephemeralContainers"]),
         ("", "Service") => service(manifest),
         ("", "ServiceAccount") => service_account(manifest),
         ("", "Secret") => secret(manifest),

@@ -17,7 +17,7 @@ pub const MAX_DEPTH: usize = 120;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Reason {
-    #[error("the template does not exist on the hub")]
+    #[error("the template does not exist on the hub; create it again, or delete the binding, which deletes the copies")]
     TemplateNotFound,
     #[error("the template is not propagated: {0}")]
     Skipped(Skip),

@@ -11,6 +11,7 @@ use navarch_api::policy::Policy;
 
 #[derive(Default)]
 pub struct VersionsInUse {
+    pub unreadable: BTreeSet<Gvk>,
     selected: BTreeSet<Gvk>,
     bound: BTreeSet<Gvk>,
 }
@@ -29,7 +30,7 @@ impl VersionsInUse {
     /// Of a kind's served versions, the one to read has the lowest rank. Among equals it is the one that the hub prefers.
     pub fn rank(&self, api_version: &str, kind: &str) -> impl Ord + use<> {
         let gvk = Gvk::new(api_version, kind);
-        (!self.selected.contains(&gvk), !self.bound.contains(&gvk))
+        (self.unreadable.contains(&gvk), !self.selected.contains(&gvk), !self.bound.contains(&gvk))
     }
 }
 

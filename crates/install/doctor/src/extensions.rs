@@ -21,7 +21,9 @@ async fn obstacles(hub: &Client) -> Result<Vec<Finding>, Error> {
     {
         for mut object in hub.list::<Value>(&resource, &Scope::all()).await? {
             let name = Key::of(&object).name;
-            if members_only::is_marked(&object) || name == navarch_hub::hub::API_SERVICE {
+            if (members_only::is_marked(&object) && members_only::can_be_silenced(&object))
+                || name == navarch_hub::hub::API_SERVICE
+            {
                 continue;
             }
             if let Some(Value::Array(hooks)) = object.get_mut("webhooks") {
@@ -40,8 +42,7 @@ async fn obstacles(hub: &Client) -> Result<Vec<Finding>, Error> {
             } else if let Some(service) = services::unreachable(hub, members_only::services(&object)).await? {
                 let message = format!("{kind} {name} calls Service {service}, which leads nowhere on the hub");
                 findings.push(match is_crd {
-                    true => Check::Extensions
-                        .warning(message, "write and select its objects only at the version that it stores"),
+                    true => Check::Extensions.warning(message, "write its objects only at the version that it stores"),
                     false => Check::Extensions.failed(message, fix),
                 });
             }

@@ -80,6 +80,15 @@ fn what_configures_an_api_server_reaches_the_members_and_leaves_the_hub_working(
         }
     }
     fleet.navarch(&["doctor"]).ok();
+    // With versions that differ, only the stored one can be read, whichever a policy names.
+    let differing = json!([{"op": "add", "path": "/spec/versions/1/schema/openAPIV3Schema/maxProperties", "value": 9}]);
+    hub.patch("crd", "peers.example.com", differing);
+    eventually("the CRD to be cut off", || {
+        hub.kubectl(&["get", "peers.v2.example.com"]).result().err().ok_or(anyhow::anyhow!("it converts"))
+    });
+    hub.apply(&policy("peers", "example.com/v2: Peer", &only("member1")));
+    hub.wait_for("resourcebinding", "a-peer", |it| it["spec"]["resource"]["apiVersion"] == "example.com/v1");
+    hub.kubectl(&["delete", "peers.v1.example.com", "a"]).ok();
     hub.delete("namespace", &doomed.name);
     hub.wait_gone("namespace", &doomed.name);
 }
