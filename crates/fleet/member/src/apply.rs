@@ -161,7 +161,8 @@ impl Member {
         copy: &mut Delivered,
     ) -> Result<Change, Failure> {
         let key = key_in(cache.resource(), &copy.object);
-        let live = if cache.is_synced() && !copy.failed { cache.get(&key) } else { self.read(cache, &key).await? };
+        let is_current = cache.is_synced() && !copy.failed && self.client.stalled_watch().is_none();
+        let live = if is_current { cache.get(&key) } else { self.read(cache, &key).await? };
         let live = match live {
             Some(live) => live,
             None if self.has_finished(delivery, &copy.object) => {

@@ -163,7 +163,7 @@ impl Member {
     }
 
     /// Looks over every delivery again.
-    fn recheck(&self) {
+    pub fn recheck(&self) {
         let resync_delay = RESYNC_DELAY.saturating_sub(self.started.elapsed());
         for Delivery { key, namespace, answer, intent, .. } in self.context.deliveries.all() {
             if answer == LastAnswer::None || intent == Intent::Remove {

@@ -92,17 +92,20 @@ fn a_list_with_a_repeated_key_is_delivered_and_later_tidied() {
     let test = shared().namespace("repeated");
     test.hub.apply(&policy("web", "Deployment", &only("member1")));
     let env = "/spec/template/spec/containers/0/env";
-    let entries =
-        |names: &str| names.chars().zip(0..).map(|(name, n)| json!({"name": name, "value": n.to_string()})).collect();
+    let entries = |text: &str| {
+        let entry = |entry: &str| json!({"name": entry[..1], "value": entry[2..]});
+        Value::from_iter(text.split(' ').map(entry))
+    };
     let mut web = yaml(&deployment("web", 1));
-    web["spec"]["template"]["spec"]["containers"][0]["env"] = entries("AA");
+    web["spec"]["template"]["spec"]["containers"][0]["env"] = entries("A=0 A=1");
     run(test.hub.kubectl_command().args(["create", "-f-"]), &web.to_string()).ok();
-    test.member(1).wait_for("deployment", "web", |copy| copy.pointer(env) == Some(&entries("AA")));
+    test.member(1).wait_for("deployment", "web", |copy| copy.pointer(env) == Some(&entries("A=1")));
     test.member(1).patch("deployment", "web", json!({"metadata": {"labels": {"team": "a"}}}));
 
-    for names in ["ABA", "B", "C"] {
-        test.hub.patch("deployment", "web", json!([{"op": "replace", "path": env, "value": entries(names)}]));
-        let copy = test.member(1).wait_for("deployment", "web", |copy| copy.pointer(env) == Some(&entries(names)));
+    // An entry that a later one refers to has an effect.
+    for (written, delivered) in [("A=0 B=$(A) A=2", "A=0 B=$(A) A=2"), ("B=0", "B=0"), ("C=0 D=1 C=2", "D=1 C=2")] {
+        test.hub.patch("deployment", "web", json!([{"op": "replace", "path": env, "value": entries(written)}]));
+        let copy = test.member(1).wait_for("deployment", "web", |copy| copy.pointer(env) == Some(&entries(delivered)));
         assert_eq!(copy["metadata"]["labels"]["team"], "a");
     }
 }

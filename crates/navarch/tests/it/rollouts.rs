@@ -179,6 +179,8 @@ fn a_failover_from_a_broken_canary_places_the_last_good_revision() {
     let terms = "[{affinityName: first, clusterNames: [member1]}, {affinityName: second, clusterNames: [member2]}]";
     let stages = "stages: [{name: canary, clusters: {clusterNames: [member1]}}, {name: rest}]";
     test.hub.apply(&deployment("web", 2));
+    // Old pods that went on serving would be no reason to fail over.
+    test.hub.patch("deployment", "web", json!({"spec": {"strategy": {"type": "Recreate", "rollingUpdate": null}}}));
     test.hub.apply(&policy("web", "Deployment/web", &format!("{{placement: {{clusterAffinities: {terms}}}}}")));
     test.hub.wait_for("deployment", "web", |web| web["status"]["availableReplicas"] == 2);
     test.hub.apply(&rollout_policy("web", stages));

@@ -91,6 +91,10 @@ impl Monitor {
         let follows = self.follows(healthy);
         member.set_reachable(healthy || !follows && self.entry.cluster()?.is_ready());
         member.objects.stop_idle_watches();
+        // Its API server may answer lists from the same stale cache, and only a read of one object passes that by.
+        if client.stalled_watch().is_some() {
+            member.recheck();
+        }
         if healthy && follows {
             let version: Value = client.read("/version").await.unwrap_or_default();
             let discovery = member.objects.discover(Duration::ZERO).await;

@@ -27,7 +27,7 @@ fn a_tenant_gets_its_defaults_and_a_bad_change_is_refused_with_its_cause() {
     };
     refused("kubernetes: {version: v1.33.0}", "cannot downgrade from 1.34 to 1.33");
     refused("kubernetes: {version: v1.36.0}", "upgrade to 1.35 first");
-    refused("kubernetes: {version: v1.99.0}", "supports Kubernetes up to");
+    refused("kubernetes: {version: v1.99.0}", "upgrade to 1.35 first");
     refused("kubernetes: {kubelet: {preferredAddressTypes: [Hostname, Hostname]}}", "Duplicate value");
     refused("kubernetes: {admissionControllers: [Nonsense]}", "Unsupported value");
     refused("dataStore: elsewhere", "there is no DataStore \"elsewhere\"");
