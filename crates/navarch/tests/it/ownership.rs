@@ -1,6 +1,6 @@
 //! What navarch does and does not touch in a member: its own fields, of its own objects.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::harness::*;
 use crate::propagation::works;
