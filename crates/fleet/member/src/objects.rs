@@ -149,6 +149,8 @@ impl Objects {
             let Some(cache) = self.start_watching(gvk, namespace).await? else { return Ok(None) };
             match cache.try_synced().await {
                 Err(error) if error.lacks_right() && self.narrow(gvk, namespace, &cache) => {}
+                // The Cluster reports that, and each object can still be read by itself.
+                Err(error) if error.to_string() == navarch_runtime::STALE_CACHE => return Ok(Some(cache)),
                 synced => return synced.map(|()| Some(cache)),
             }
         }
