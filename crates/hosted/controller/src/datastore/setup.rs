@@ -118,7 +118,7 @@ impl Pass<'_> {
             (false, false) => existing,
         };
         // A tenant that is adopted, or that runs here already, exposes nothing that was not exposed before.
-        let is_new = !is_permitted && !(was_here && self.uses(name));
+        let is_new = !(is_permitted || (was_here && self.uses(name)));
         let is_shareable = store.authenticates() || object.annotation(SHARE_WITHOUT_AUTHENTICATION) == Some("true");
         let sharing = if is_new && !is_shareable { Sharing::Refused } else { Sharing::Allowed };
         self.share.claim(&store.etcd, existing, sharing).await.map_err(store.fault())?;

@@ -173,7 +173,7 @@ fn a_tenants_certificate_does_not_open_etcds_peer_port() {
         let authority = server.authority.certificate().to_owned();
         let access = Access { server: format!("https://127.0.0.1:{port}"), authority, credential };
         let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, navarch_controlplane::kubeconfig([("peer", &access)]).to_string()).unwrap();
+        std::fs::write(&file, navarch_controlplane::kubeconfig([("peer", &access)])).unwrap();
         Api::connect(file.path().into(), "peer", None).raw("/members")
     };
     assert!(as_peer(server.issue("root")).unwrap().contains("peerURLs"));

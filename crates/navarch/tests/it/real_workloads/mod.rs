@@ -2,5 +2,6 @@
 
 mod add_ons;
 mod every_kind;
+mod ipv6;
 mod jobs;
 mod members;
