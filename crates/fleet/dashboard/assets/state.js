@@ -54,7 +54,6 @@ const STATES = {
   Unknown: ["Unknown", "warn", "warning"],
   // Stages of a rollout.
   Waiting: ["Waiting", "idle", "ring"],
-  Updating: ["Updating", "busy", "move"],
   Soaking: ["Soaking", "busy", "clock"],
   Blocked: ["Blocked", "warn", "pause"],
   Unreachable: ["Unreachable", "bad", "off"],

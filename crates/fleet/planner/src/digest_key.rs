@@ -53,3 +53,30 @@ pub fn rekey(binding: &mut Binding, template: &Template) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn secret(password: &str, key: Option<&str>) -> Template {
+        let metadata = json!({"name": "login", "uid": "1", "annotations": {DIGEST_KEY: key}});
+        Template::of(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": {"a": password}}))
+    }
+
+    #[test]
+    fn a_stored_digest_gets_its_key_and_still_says_whether_the_secret_has_changed() {
+        let (unkeyed, key) = (secret("a", None), Some("v1:1:random"));
+        let plain = unkeyed.mark(unkeyed.digest);
+        for (now, is_bound) in [(secret("a", key), true), (secret("b", key), false)] {
+            let mut binding = Binding::default();
+            binding.metadata.annotations = Some([(TEMPLATE_DIGEST.to_owned(), plain.clone())].into());
+            rekey(&mut binding, &now);
+            assert!(binding.annotation(TEMPLATE_DIGEST).unwrap().starts_with(KEYED));
+            assert_eq!(now.is_bound_in(&binding), is_bound);
+        }
+        assert_ne!(secret("a", key).mark(unkeyed.digest), secret("a", Some("v1:1:other")).mark(unkeyed.digest));
+        assert!(secret("a", Some("v1:2:copied")).missing_digest_key(String::new).is_some());
+    }
+}
