@@ -62,9 +62,10 @@ fn main() -> ExitCode {
 
 fn run(cli: Cli) -> anyhow::Result<()> {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
+    // By default, a busy thread would run 61 tasks before it noticed an answer.
+    builder.event_interval(7);
     if cli.command.is_light() {
-        // By default, a busy thread would run 61 tasks before it noticed an answer.
-        builder.worker_threads(1).event_interval(7);
+        builder.worker_threads(1);
     }
     let runtime = builder.enable_all().build().context("cannot start the async runtime")?;
     let result = runtime.block_on(cli.command.run());

@@ -22,7 +22,7 @@ object! {
         /// The object, its policy's terms, and the clusters chosen.
         pub spec: BindingSpec,
         /// What scheduling and the members report.
-        #[serde(default, skip_serializing_if = "is_default")]
+        #[serde(default, deserialize_with = "BindingStatus::expanded", skip_serializing_if = "is_default")]
         pub status: BindingStatus,
     }
     kind = |namespaced| if namespaced { &kinds::RESOURCE_BINDING } else { &kinds::CLUSTER_RESOURCE_BINDING };

@@ -16,6 +16,7 @@ use crate::policy::Policy;
 use crate::quota::Quota;
 use crate::reaction::{Remedy, TaintPolicy};
 use crate::rebalancer::Rebalancer;
+use crate::shared_work::SharedWork;
 use crate::work::Work;
 
 /// Every CRD of a hub. Those with [`needs_conversion`] still lack the address of their conversion webhook.
@@ -86,7 +87,16 @@ pub fn crds() -> Vec<Value> {
         single(&kinds::INTERPRETER_CUSTOMIZATION, &["ric"], &customization),
         single(&kinds::INTERPRETER_WEBHOOK_CONFIGURATION, &[], &webhooks),
     ];
-    karmadas.into_iter().chain(crate::rollout::definitions()).collect()
+    let shared_work = of::<SharedWork>(
+        &kinds::SHARED_WORK,
+        &[],
+        &[
+            column("Workload-Kind", "string", ".spec.work.spec.workload.manifests[*].kind"),
+            column("Workload-Namespace", "string", ".spec.work.spec.workload.manifests[*].metadata.namespace"),
+            column("Workload-Name", "string", ".spec.work.spec.workload.manifests[*].metadata.name"),
+        ],
+    );
+    karmadas.into_iter().chain([shared_work]).chain(crate::rollout::definitions()).collect()
 }
 
 /// The CRD of a kind with one version. Its category is Karmada's, and an Age column is added.

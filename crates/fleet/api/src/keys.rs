@@ -113,6 +113,8 @@ pub mod annotation {
     pub const RELEASED: &str = "navarch.io/released";
     /// On the system Namespace: how many objects one edit may take out of one cluster without being confirmed.
     pub const REMOVAL_LIMIT: &str = "navarch.io/removal-limit";
+    /// On the system Namespace: above how many Push clusters an object's Works are stored as one SharedWork.
+    pub const SHARE_WORKS: &str = "navarch.io/share-works";
     /// On the Work of a StatefulSet that deletes claims when it is scaled: how many replicas its template had.
     pub const TOTAL_REPLICAS: &str = "navarch.io/total-replicas";
     /// On a binding: the clusters that it leaves once someone confirms.

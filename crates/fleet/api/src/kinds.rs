@@ -64,6 +64,7 @@ pub const RESOURCE_BINDING: Kind = Kind::namespaced(WORK_GROUP, "ResourceBinding
 pub const CLUSTER_RESOURCE_BINDING: Kind =
     Kind::global(WORK_GROUP, "ClusterResourceBinding", "clusterresourcebindings").at("v1alpha2");
 pub const WORK: Kind = Kind::namespaced(WORK_GROUP, "Work", "works");
+pub const SHARED_WORK: Kind = Kind::global(crate::rollout::GROUP, "SharedWork", "sharedworks");
 pub const INTERPRETER_CUSTOMIZATION: Kind =
     Kind::global(CONFIG_GROUP, "ResourceInterpreterCustomization", "resourceinterpretercustomizations");
 pub const INTERPRETER_WEBHOOK_CONFIGURATION: Kind =

@@ -31,6 +31,7 @@ pub mod refusals;
 pub mod removal;
 pub mod rollout;
 pub mod selector;
+pub mod shared_work;
 pub mod taint;
 mod time;
 pub mod validate;

@@ -32,6 +32,9 @@ impl Secrets {
         if self == Self::Shown {
             return false;
         }
+        if object["kind"] == "SharedWork" {
+            return hide_shared_secret(object);
+        }
         let mut holds_secret = false;
         if object["kind"] == "Work"
             && let Some(Value::Array(manifests)) = object.pointer_mut("/spec/workload/manifests")
@@ -44,6 +47,18 @@ impl Secrets {
         }
         is_sensitive
     }
+}
+
+/// A patch can replace any part of the Work, so all of its values are hidden.
+fn hide_shared_secret(shared: &mut Value) -> bool {
+    let Some(work) = shared.pointer_mut("/spec/work") else { return false };
+    if !Secrets::Masked.apply(work) {
+        return false;
+    }
+    let groups = shared["spec"]["groups"].as_array_mut().into_iter().flatten();
+    let operations = groups.filter_map(|group| group.get_mut("patch")?.as_array_mut()).flatten();
+    operations.filter_map(|operation| operation.get_mut("value")).for_each(|value| *value = HIDDEN.into());
+    true
 }
 
 pub fn is_secret(object: &Value) -> bool {

@@ -33,6 +33,16 @@ pub fn alternative_work_name(group: &str, kind: &str, namespace: &str, name: &st
     hashed(name, &[group, kind, namespace, name])
 }
 
+/// One part of the SharedWork that stands for the Works of a name.
+pub fn shared_work_name(work: &str, part: u32) -> String {
+    if part == 0 { work.to_owned() } else { storable(format!("{work}.{part}"), &[work, &part.to_string()]) }
+}
+
+/// The label that all those parts have.
+pub fn shared_work_label(work: &str) -> (&'static str, String) {
+    ("navarch.io/work-name-hash", short_hash(work))
+}
+
 /// The hub namespace that holds a cluster's Works.
 pub fn execution_namespace(cluster: &str) -> String {
     format!("{}{cluster}", namespace::EXECUTION_PREFIX)

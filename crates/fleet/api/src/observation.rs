@@ -47,6 +47,12 @@ impl Observation {
     /// Reads the checkpoint of a Work that is at `generation`. Karmada's agent names no generation in its conditions,
     /// and is taken at its word.
     pub fn from_status(status: WorkStatus, generation: i64) -> Self {
+        let outcome = Self::outcome_in(&status, generation);
+        Self { objects: status.manifest_statuses, ..outcome }
+    }
+
+    /// The same without its objects.
+    pub fn outcome_in(status: &WorkStatus, generation: i64) -> Self {
         let current = |type_| {
             let found = condition::find(&status.conditions, type_)?;
             found.observed_generation.is_none_or(|observed| observed == generation).then_some(found)
@@ -64,7 +70,7 @@ impl Observation {
             None => None,
         };
         let is_current = outcome.is_some() || current(DISPATCHING).is_some();
-        Self { generation: if is_current { generation } else { 0 }, outcome, objects: status.manifest_statuses }
+        Self { generation: if is_current { generation } else { 0 }, outcome, objects: Vec::new() }
     }
 
     /// The checkpoint that replaces `earlier`. Other people's conditions stay.

@@ -34,8 +34,20 @@ pub const ROLLOUT_DELETION: Refusal = Refusal {
               `navarch rollout`, or delete its policy first to send them everywhere",
 };
 
+pub const SHARED_WORK_DELETION: Refusal = Refusal {
+    path: "/refuse-shared-work-deletion",
+    message: "a SharedWork is the hub's record of copies in many clusters, and goes when they have; delete the \
+              template or change its policy instead",
+};
+
+pub const BAD_SHARING: Refusal = Refusal {
+    path: "/refuse-sharing",
+    message: "the annotation navarch.io/share-works of namespace karmada-system must be always, never or a number of \
+              clusters",
+};
+
 pub fn at(path: &str) -> Option<Refusal> {
-    [KARMADACTL_REGISTER, GATED_POLICY, APPROVAL, ROLLOUT_EDIT, ROLLOUT_DELETION]
+    [KARMADACTL_REGISTER, GATED_POLICY, APPROVAL, ROLLOUT_EDIT, ROLLOUT_DELETION, SHARED_WORK_DELETION, BAD_SHARING]
         .into_iter()
         .find(|refusal| refusal.path == path)
 }

@@ -38,7 +38,7 @@ pub fn may_own_claims(object: &ObjectRef) -> bool {
 }
 
 /// Why a copy leaves its cluster. These names are stored, so none ever changes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, thiserror::Error)]
 pub enum Removal {
     /// The only one that deletes data.
     #[error("its template was deleted")]

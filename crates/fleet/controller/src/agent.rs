@@ -20,7 +20,7 @@ use navarch_runtime::{Resource, drive, together};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use crate::clusters::{Entry, Monitor, Probing};
+use crate::clusters::{AGENT_LEASE, Entry, Monitor, Probing};
 use crate::feed::Feeds;
 use crate::index::SharedIndex;
 use crate::members::{ClusterWorks, Members};
@@ -47,7 +47,8 @@ impl Agent {
     /// Runs the controllers whenever this process leads, until `stop` is cancelled.
     pub async fn run(self, health: &Health, stop: &CancellationToken) {
         let metrics = Metrics::register(health);
-        let manager = Manager::new(&self.hub, rights::lease(&self.cluster), self.identity.clone(), health);
+        let manager = Manager::new(&self.hub, rights::lease(&self.cluster), self.identity.clone(), health)
+            .with_timing(AGENT_LEASE);
         let fenced = Self { hub: manager.fence(&self.hub), member: manager.fence(&self.member), ..self };
         manager.run(stop, |term| term.lead(Box::pin(fenced.term(&metrics)))).await;
     }
@@ -82,6 +83,7 @@ impl Agent {
             rules: rules.subscribe(),
             events: Arc::new(events),
             metrics: metrics.members.clone(),
+            spare_slots: Default::default(),
         };
         let member = Member::new(&self.cluster, self.member.clone(), context);
         members.insert(&self.cluster, &member);

@@ -1,6 +1,7 @@
 //! The life of a Cluster on the hub: its finalizer, its execution namespace, and the link to its member.
 
 mod capacity;
+mod credentials;
 mod entry;
 mod link;
 mod monitor;
@@ -19,17 +20,19 @@ use navarch_api::cluster::{Cluster, ClusterSyncMode};
 use navarch_api::keys::{finalizer, label};
 use navarch_api::names;
 use navarch_membership::pull::rights;
-use navarch_planner::{StoredNamespace, plan_cluster_removal};
+use navarch_planner::{StoredNamespace, TrackedWork, plan_cluster_removal};
 use navarch_runtime::{Cache, Key, Next, Precondition, Resource, finalizers};
 use parking_lot::Mutex;
 use serde_json::json;
 use serde_json::value::RawValue;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::credentials::Credentials;
 pub use self::entry::Entry;
 use self::link::Address;
 pub use self::link::Linker;
 pub use self::monitor::Monitor;
+pub use self::pull::AGENT_LEASE;
 pub use self::readiness::Probing;
 use crate::executor::Executor;
 use crate::unified_auth::RoleBinding;
@@ -52,6 +55,10 @@ impl Clusters {
         role_bindings: Arc<Cache<RoleBinding>>,
     ) -> Arc<Self> {
         Arc::new(Self { executor, linker: Arc::new(linker), namespaces, role_bindings, links: Mutex::default() })
+    }
+
+    pub async fn watch(&self) -> Infallible {
+        self.linker.watch().await
     }
 
     pub async fn reconcile(self: Arc<Self>, name: String) -> anyhow::Result<Next> {
@@ -127,10 +134,11 @@ impl Clusters {
         released.context("cannot remove the Cluster's finalizer")
     }
 
-    /// Nobody can remove the objects from a member that is down, so they stay there.
+    /// Nobody can remove the objects from a member that is down, so they stay there. Upkeep drops its shared Works.
     async fn abandon_works(&self, cluster: &str) -> anyhow::Result<()> {
+        let is_own = |work: &&TrackedWork| work.terminating && !work.is_shared();
         let deleted: Vec<_> =
-            self.linker.index.read().works_in(cluster).filter(|it| it.terminating).map(|it| it.work.clone()).collect();
+            self.linker.index.read().works_in(cluster).filter(is_own).map(|it| it.work.clone()).collect();
         let removals: Vec<_> = deleted.iter().map(|work| self.executor.works.remove_finalizer(work)).collect();
         stream::iter(removals).buffer_unordered(ABANDON_CONCURRENCY).try_collect().await
     }

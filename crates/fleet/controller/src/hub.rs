@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::autoscalers::Autoscalers;
 use crate::caches::Caches;
-use crate::clusters::{Clusters, Linker, Probing};
+use crate::clusters::{Clusters, Credentials, Linker, Probing};
 use crate::executor::Executor;
 use crate::feed::{Feed, Feeds};
 use crate::index::SharedIndex;
@@ -32,6 +32,7 @@ use crate::reactions::Reactions;
 use crate::rebalancers::Rebalancers;
 use crate::rollouts::{Rollouts, Store};
 use crate::rules::Rules;
+use crate::shared_works::{self, SharedWorks};
 use crate::status::{Statuses, TemplateStatus};
 use crate::unified_auth::UnifiedAuth;
 use crate::works::Works;
@@ -101,10 +102,12 @@ impl<'a> Hub<'a> {
             routed.route(&notified, index, dirty)
         });
         let (caches, api_services) = (Caches::new(&index), Cache::new(Resource::API_SERVICES));
+        let works = Works::new(client.clone(), &index);
         let executor = Arc::new(Executor {
             client: client.clone(),
             index: index.clone(),
-            works: Works::new(client.clone(), &index),
+            shared_works: SharedWorks::new(client.clone(), &index, works.clone()),
+            works,
             templates: Arc::default(),
             policies: caches.policies.clone(),
             rules: Arc::new(Rules::new(Some(client.clone()))),
@@ -144,13 +147,14 @@ impl<'a> Hub<'a> {
     }
 
     fn feeds(&self) -> Feeds<'_> {
-        let others: [&dyn Feed; 7] = [
+        let others: [&dyn Feed; 8] = [
+            &self.executor.shared_works.cache,
             &self.executor.works.cache,
             &self.api_services,
             &self.reactions.taint_policies,
             &self.reactions.remedies,
             &self.rebalancers.cache,
-            &self.unified_auth.roles,
+            &*self.unified_auth.roles,
             &*self.unified_auth.role_bindings,
         ];
         let whole = self.caches.all().into_iter().chain(others).chain(self.executor.rules.feeds());
@@ -171,7 +175,8 @@ impl<'a> Hub<'a> {
         let Executor { client, index, works, rules, events, templates, .. } = &**executor;
         rules.rebuild();
         queues.start_draining();
-        successes::subscribe(caches, &works.cache, index, successes);
+        index.update(Index::mark_misfiled_works);
+        successes::subscribe(caches, executor, successes);
         let linker = Linker {
             client: client.clone(),
             index: index.clone(),
@@ -181,6 +186,9 @@ impl<'a> Hub<'a> {
             events: events.clone(),
             metrics: self.metrics.clone(),
             probing,
+            spare_slots: Default::default(),
+            credentials: Credentials::new(),
+            leases: Cache::new(Resource::LEASES),
         };
         let role_bindings = self.unified_auth.role_bindings.clone();
         let clusters = Clusters::new(executor.clone(), linker, caches.namespaces.clone(), role_bindings);
@@ -189,10 +197,10 @@ impl<'a> Hub<'a> {
 
         let (health, named) = (&self.metrics.health, Controller::named);
         let sync_namespace = |name| namespaces::reconcile(executor.clone(), name);
-        let sync_cluster = |cluster| namespaces::reconcile_cluster(executor.clone(), cluster);
+        let sync_cluster = |_| namespaces::reconcile_clusters(executor.clone(), queues.clone());
         let quota = |key| quotas::reconcile(executor.clone(), caches.quotas.clone(), key);
         let finalizer = |key| works.clone().settle_finalizer(key);
-        let unified_auth = |cluster| self.unified_auth.clone().reconcile(cluster);
+        let unified_auth = |_| self.unified_auth.clone().reconcile();
         let controllers: Vec<BoxFuture<'_, Infallible>> = vec![
             self.propagate().boxed(),
             self.rollouts.clone().run(health, &queues.rollouts, &queues.revisions).boxed(),
@@ -200,10 +208,11 @@ impl<'a> Hub<'a> {
             self.reactions.clone().run(health).boxed(),
             self.rebalancers.clone().run(health).boxed(),
             drive(named("namespace"), health, &queues.namespaces, 4, sync_namespace).boxed(),
-            drive(named("cluster-namespaces"), health, &queues.cluster_namespaces, 2, sync_cluster).boxed(),
+            drive(named("cluster-namespaces"), health, &queues.cluster_namespaces.queue, 1, sync_cluster).boxed(),
             drive(named("cluster"), health, &queues.clusters, 4, |it| clusters.clone().reconcile(it)).boxed(),
+            clusters.watch().boxed(),
             drive(named("work-finalizer"), health, &queues.work_finalizers, WORKERS, finalizer).boxed(),
-            drive(named("unified-auth"), health, &queues.unified_auth, 2, unified_auth).boxed(),
+            drive(named("unified-auth"), health, &queues.unified_auth.queue, 1, unified_auth).boxed(),
             drive(named("quota"), health, &queues.quotas, 2, quota).boxed(),
             drive(named("autoscalers"), health, &queues.autoscalers, 2, |it| autoscalers.clone().reconcile(it)).boxed(),
             approval::run(client, &caches.clusters, health).boxed(),
@@ -233,7 +242,7 @@ impl<'a> Hub<'a> {
             template_status: template_status.clone(),
             events: events.clone(),
             queue: queues.tasks.clone(),
-            waiting_since: Default::default(),
+            waits: Default::default(),
         });
         let pipeline = Arc::new(Pipeline {
             executor: self.executor.clone(),
@@ -246,13 +255,14 @@ impl<'a> Hub<'a> {
         let owner = |task: &Task| match task {
             Task::Template(_) => 0,
             Task::TemplateStatus(_) | Task::BindingStatus(_) => 1,
-            Task::Checkpoint(_) => 2,
+            Task::Checkpoint(_) | Task::Upkeep(_) => 2,
         };
         let reconcile = |task| match task {
             Task::Template(template) => pipeline.clone().reconcile(template).boxed(),
             Task::TemplateStatus(binding) => statuses.clone().reconcile_template(binding).boxed(),
             Task::BindingStatus(binding) => statuses.clone().reconcile_binding(binding).boxed(),
             Task::Checkpoint(work) => works.clone().checkpoint(work).boxed(),
+            Task::Upkeep(name) => shared_works::keep_up(self.executor.clone(), name).boxed(),
         };
         let orphans = |binding| pipeline.clone().reconcile_orphans(binding);
         let reservations = |binding| pipeline.clone().refresh_reservation(binding);

@@ -13,6 +13,7 @@
 pub mod agent;
 mod approval;
 mod autoscalers;
+mod batch;
 mod caches;
 mod clusters;
 mod executor;
@@ -36,10 +37,12 @@ mod resources;
 mod rollouts;
 mod rules;
 mod scoped;
+mod shared_works;
 mod status;
 mod successes;
 mod templates;
 mod time;
+mod turns;
 mod unified_auth;
 mod works;
 

@@ -85,7 +85,7 @@ impl Pipeline {
         if let Some(claim) = &plan.claim {
             self.write_claim(claim).await?;
         }
-        let rejections = self.executor.take_steps(plan).await?;
+        let rejections = self.executor.take_steps(plan, pass).await?;
         if !rejections.is_empty() {
             rejections.into_iter().for_each(|rejection| pass.work_rejected(rejection.work, rejection.reason));
             return Ok(false);

@@ -5,16 +5,21 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use navarch_api::binding::Binding;
+use navarch_api::shared_work::Sharing;
 use navarch_api::{Key, ObjectRef};
 use navarch_member::RESYNC_DELAY;
-use navarch_planner::{Dirty, Index, Urgency};
+use navarch_planner::{Dirty, Index, StoredWork, Urgency};
 use navarch_runtime::{Class, Queue, Rank};
 
+use crate::batch::Batch;
 use crate::members::Members;
 
 const NOW: Duration = Duration::ZERO;
 /// Lets the answers of a binding's clusters, which tend to come together, make one write.
 const STATUS_WINDOW: Duration = Duration::from_millis(50);
+const GATHERING_PER_CLUSTER: Duration = Duration::from_millis(1);
+const LONGEST_GATHERING: Duration = Duration::from_secs(1);
 /// A burst of changes makes one pass over a quota, a namespace's autoscalers or a leaving Cluster in this time.
 const BURST_WINDOW: Duration = Duration::from_millis(200);
 /// The garbage collector and the template's own plan get this long to remove a deleted binding's Works first.
@@ -30,6 +35,8 @@ pub enum Task {
     TemplateStatus(Key),
     BindingStatus(Key),
     Checkpoint(Key),
+    /// Of the Works of this name, in or between their forms.
+    Upkeep(String),
 }
 
 /// The only key of a controller that looks at everything each time.
@@ -46,9 +53,9 @@ pub struct Queues {
     pub revisions: Arc<Queue<String>>,
     pub policies: Arc<Queue<Key>>,
     pub namespaces: Arc<Queue<String>>,
-    pub cluster_namespaces: Arc<Queue<String>>,
+    pub cluster_namespaces: Batch,
     pub clusters: Arc<Queue<String>>,
-    pub unified_auth: Arc<Queue<String>>,
+    pub unified_auth: Arc<Batch>,
     pub quotas: Arc<Queue<Key>>,
     pub autoscalers: Arc<Queue<String>>,
     pub kinds: Arc<Queue<All>>,
@@ -68,8 +75,8 @@ impl Queues {
                 let (class, delay) = match urgency {
                     Urgency::Eviction => (Class::Eviction, NOW),
                     Urgency::Edit => (Class::Edit, NOW),
-                    Urgency::New => (Class::Delivery, NOW),
-                    Urgency::Recheck => (Class::Recheck, NOW),
+                    Urgency::New => (Class::Delivery, gathering(index.bindings_of(&template).next())),
+                    Urgency::Recheck => (Class::Recheck, gathering(index.bindings_of(&template).next())),
                     Urgency::Resync => (Class::Recheck, RESYNC_DELAY),
                 };
                 let rank = Rank { priority, ..Rank::new(&template.namespace, class) };
@@ -77,13 +84,23 @@ impl Queues {
             }
             Dirty::Status(binding) => {
                 let rank = Rank::new(&binding.namespace, Class::Status);
-                self.tasks.schedule(Task::TemplateStatus(binding), rank, STATUS_WINDOW);
+                let window = STATUS_WINDOW.max(gathering(index.binding(&binding)));
+                self.tasks.schedule(Task::TemplateStatus(binding), rank, window);
             }
             Dirty::Checkpoint { work, is_urgent } => {
                 // One that its member is done with loses its finalizer instead.
                 let Some(stored) = index.work(&work).filter(|it| !index.awaits_finalizer_change(it)) else { return };
                 let (class, delay) = if is_urgent { (Class::Status, NOW) } else { (Class::Checkpoint, STATUS_WINDOW) };
-                self.tasks.schedule(Task::Checkpoint(work), Rank::new(stored.object_namespace(), class), delay);
+                let rank = Rank::new(stored.object_namespace(), class);
+                match stored.is_shared() {
+                    true => self.tasks.schedule(Task::Upkeep(work.name), rank, upkeep_window(index, stored)),
+                    false => self.tasks.schedule(Task::Checkpoint(work), rank, delay),
+                }
+            }
+            Dirty::Storage(name) => self.tasks.schedule(Task::Upkeep(name), Rank::new("", Class::Report), NOW),
+            Dirty::WorkFinalizer(work) if let Some(shared) = index.work(&work).filter(|it| it.is_shared()) => {
+                let rank = in_turn(shared.object_namespace());
+                self.tasks.schedule(Task::Upkeep(work.name), rank, upkeep_window(index, shared));
             }
             Dirty::Delivery { work, is_edit } => members.notify(index, &work, is_edit),
             Dirty::WorkFinalizer(work) => {
@@ -100,12 +117,12 @@ impl Queues {
             Dirty::Policy(policy) => self.policies.add(policy),
             Dirty::Namespace(name) => self.namespaces.add(name),
             Dirty::ClusterNamespaces(cluster) if self.is_drained.load(Ordering::SeqCst) => {
-                self.cluster_namespaces.add(cluster);
+                self.cluster_namespaces.add([cluster]);
             }
             Dirty::ClusterNamespaces(_) => {}
             Dirty::Cluster(name) if index.open_cluster(&name).is_some() => self.clusters.add(name),
             Dirty::Cluster(leaving) => self.clusters.add_after(leaving, BURST_WINDOW),
-            Dirty::UnifiedAuth(cluster) => self.unified_auth.add(cluster),
+            Dirty::UnifiedAuth(cluster) => self.unified_auth.add([cluster]),
             Dirty::Quota(quota) => self.quotas.add_after(quota, BURST_WINDOW),
             Dirty::Autoscalers(namespace) => self.autoscalers.add_after(namespace, BURST_WINDOW),
             Dirty::Kinds => self.kinds.add(All),
@@ -113,11 +130,35 @@ impl Queues {
     }
 }
 
+/// A look at a binding costs more the more clusters it has, and so many more of them bring news. So that is gathered.
+fn gathering(binding: Option<&Arc<Binding>>) -> Duration {
+    gathering_of(binding.map_or(0, |binding| {
+        binding
+            .spec
+            .required_by
+            .iter()
+            .map(|parent| parent.clusters.len())
+            .fold(binding.spec.clusters.len(), usize::max)
+    }))
+}
+
+fn gathering_of(clusters: usize) -> Duration {
+    GATHERING_PER_CLUSTER.saturating_mul(clusters.saturating_sub(Sharing::USUAL_LIMIT) as u32).min(LONGEST_GATHERING)
+}
+
+fn upkeep_window(index: &Index, work: &StoredWork) -> Duration {
+    STATUS_WINDOW.max(match &work.binding {
+        Some(binding) => gathering(index.binding(binding)),
+        None => gathering_of(index.fleet().clusters().len()),
+    })
+}
+
 impl fmt::Display for Task {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Template(template) => template.fmt(f),
             Self::TemplateStatus(key) | Self::BindingStatus(key) | Self::Checkpoint(key) => key.fmt(f),
+            Self::Upkeep(name) => name.fmt(f),
         }
     }
 }

@@ -95,7 +95,7 @@ impl Rollouts {
                 self.write(change).await?;
             }
             adopting = None;
-            executor.carry_out(&plan).await?;
+            executor.carry_out(&plan, &pass).await?;
             match (change, plan.requeue_at) {
                 (Some(RolloutChange::Delete(_)), _) => return Ok(Next::Done),
                 (Some(_), _) => {}

@@ -29,8 +29,14 @@ pub struct Statuses {
     pub template_status: Arc<TemplateStatus>,
     pub events: Arc<Recorder>,
     pub queue: Arc<Queue<Task>>,
-    /// Since when each binding has had a cluster that has not answered.
-    pub waiting_since: Mutex<HashMap<Key, Timestamp>>,
+    pub waits: Mutex<HashMap<Key, status::Wait>>,
+}
+
+/// Whose status is about to be written.
+#[derive(PartialEq)]
+enum Turn {
+    Template,
+    Binding,
 }
 
 struct Summary {
@@ -41,7 +47,7 @@ struct Summary {
 
 impl Statuses {
     pub async fn reconcile_template(self: Arc<Self>, key: Key) -> anyhow::Result<Next> {
-        let Summary { binding, status, is_urgent } = match self.summarize(&key) {
+        let Summary { binding, status, is_urgent } = match self.summarize(&key, Turn::Template) {
             Ok(summary) => summary,
             Err(next) => return Ok(next),
         };
@@ -53,7 +59,7 @@ impl Statuses {
     }
 
     pub async fn reconcile_binding(self: Arc<Self>, key: Key) -> anyhow::Result<Next> {
-        let Summary { binding, status, .. } = match self.summarize(&key) {
+        let Summary { binding, status, .. } = match self.summarize(&key, Turn::Binding) {
             Ok(summary) if summary.status != summary.binding.status => summary,
             // Whatever ends the wait makes the template's status dirty, which comes back here.
             _ => return Ok(Next::Done),
@@ -61,18 +67,20 @@ impl Statuses {
         self.announce_refusals(&binding, &status);
         // The server ignores the spec here, so only its required part is sent.
         let spec = BindingSpec { resource: binding.spec.resource.clone(), ..BindingSpec::default() };
-        let (cache, updated) =
-            (self.bindings.cache(&key), Binding { metadata: binding.metadata.clone(), spec, status });
+        let (cache, updated) = (
+            self.bindings.cache(&key),
+            Binding { metadata: binding.metadata.clone(), spec, status: status.abridged() },
+        );
         let stored = self.client.replace::<Box<RawValue>>(&cache.resource().status_path(&key), &updated).await;
         cache.put(&stored.context("cannot write the binding's status")?)?;
         Ok(Next::Done)
     }
 
     /// If nothing is to be written now, the error says when to look again.
-    fn summarize(&self, key: &Key) -> Result<Summary, Next> {
+    fn summarize(&self, key: &Key, turn: Turn) -> Result<Summary, Next> {
         let (index, now) = (self.index.read(), Timestamp::now());
         let Some(binding) = index.binding(key).filter(|binding| !binding.is_terminating()).cloned() else {
-            self.waiting_since.lock().remove(key);
+            self.waits.lock().remove(key);
             self.template_status.forget(key);
             return Err(Next::Done);
         };
@@ -81,11 +89,14 @@ impl Statuses {
             return Err(Next::Done);
         }
         let is_urgent = status::is_urgent(&index, &binding);
-        let since = *self.waiting_since.lock().entry(key.clone()).or_insert(now);
-        match status::answers_due(&index, &binding, since) {
-            Some(due) if now < due && !is_urgent => return Err(Next::After(until(due))),
-            Some(_) => {}
-            None => drop(self.waiting_since.lock().remove(key)),
+        // A wide binding's wait begins anew once its template's status is written, and would never end for its own.
+        if turn == Turn::Template || !status::is_abridged(&index, &binding) {
+            let mut wait = self.waits.lock().remove(key);
+            let due = status::due(&index, &binding, &mut wait, now);
+            self.waits.lock().extend(wait.map(|wait| (key.clone(), wait)));
+            if now < due && !is_urgent {
+                return Err(Next::After(until(due)));
+            }
         }
         let status = status::summarize(&index, &binding, now).ok_or(Next::Done)?;
         Ok(Summary { binding, status, is_urgent })

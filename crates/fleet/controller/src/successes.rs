@@ -15,10 +15,11 @@ use navarch_api::names;
 use navarch_api::observation::Observation;
 use navarch_api::quota::Quota;
 use navarch_api::work::{ResourceHealth, Work};
-use navarch_planner::{Index, StoredNamespace, StoredWork};
+use navarch_planner::{Index, StoredNamespace, StoredSharedWork, StoredWork};
 use navarch_runtime::{Cache, Key, Recorder};
 
 use crate::caches::Caches;
+use crate::executor::Executor;
 use crate::index::SharedIndex;
 
 type Version<'a, T> = Option<&'a Arc<T>>;
@@ -29,11 +30,12 @@ struct Reporter<'a> {
 }
 
 /// Call this as the leader, once the caches are filled.
-pub fn subscribe(caches: &Caches, works: &Cache<StoredWork>, index: &Arc<SharedIndex>, successes: Recorder) {
-    let context = (index.clone(), Arc::new(successes));
+pub fn subscribe(caches: &Caches, executor: &Executor, successes: Recorder) {
+    let context = (executor.index.clone(), Arc::new(successes));
     on(&context, &caches.bindings.namespaced, binding_changed);
     on(&context, &caches.bindings.global, binding_changed);
-    on(&context, works, work_changed);
+    on(&context, &executor.works.cache, work_changed);
+    on(&context, &executor.shared_works.cache, shared_work_changed);
     on(&context, &caches.clusters, cluster_changed);
     on(&context, &caches.namespaces, namespace_changed);
     on(&context, &caches.quotas, quota_changed);
@@ -91,6 +93,15 @@ fn spec_changed(reporter: &Reporter, old: &Binding, new: &Binding) {
         if let Some(parent) = reporter.index.binding(&Key::new(&parent.namespace, &parent.name)) {
             let message = format!("{} {} follows it to {}", spec.resource.kind, spec.resource.name, placement(parent));
             reporter.successes.note(parent.subject(), "SyncScheduleResultToDependenciesSucceed", message);
+        }
+    }
+}
+
+fn shared_work_changed(reporter: &Reporter, _: &Key, old: Version<StoredSharedWork>, new: Version<StoredSharedWork>) {
+    let works = new.map_or(&[][..], |new| &new.works);
+    if works.first().is_some_and(|work| reporter.index.asks_for(work.object_namespace(), SUCCESS_EVENTS)) {
+        for work in works {
+            work_changed(reporter, &work.key, old.and_then(|old| old.work(&work.key)), Some(work));
         }
     }
 }

@@ -7,16 +7,17 @@ use std::sync::Arc;
 
 use navarch_api::cluster::Cluster;
 use navarch_api::kinds;
-use navarch_planner::{ProxyUsers, plan_unified_auth};
-use navarch_runtime::{Cache, Key, Next, Queue, Resource};
+use navarch_planner::{Index, Pass, Plan, ProxyUsers, plan_unified_auth};
+use navarch_runtime::{Cache, Key, Next, Resource};
 use serde::Deserialize;
 
-use crate::executor::Executor;
-use crate::feed::queue_clusters_on;
+use crate::batch::Batch;
+use crate::executor::{Executor, seed};
 
 pub struct UnifiedAuth {
     executor: Arc<Executor>,
-    pub roles: Cache<ProxyGrant>,
+    waiting: Arc<Batch>,
+    pub roles: Arc<Cache<ProxyGrant>>,
     pub role_bindings: Arc<Cache<RoleBinding>>,
 }
 
@@ -70,6 +71,10 @@ impl ProxyGrant {
         Ok(Self::Named(named))
     }
 
+    fn opens_any(&self) -> bool {
+        !matches!(self, Self::Named(names) if names.is_empty())
+    }
+
     fn covers(&self, cluster: &str) -> bool {
         match self {
             Self::All => true,
@@ -79,39 +84,65 @@ impl ProxyGrant {
 }
 
 impl UnifiedAuth {
-    pub fn new(executor: Arc<Executor>, clusters: &Arc<Cache<Cluster>>, queue: &Arc<Queue<String>>) -> Arc<Self> {
-        let roles = Cache::decoding(Resource::CLUSTER_ROLES, ProxyGrant::decode);
-        let role_bindings = Arc::new(Cache::new(Resource::CLUSTER_ROLE_BINDINGS));
-        queue_clusters_on(&roles, clusters, queue);
-        queue_clusters_on(&role_bindings, clusters, queue);
-        Arc::new(Self { executor, roles, role_bindings })
+    pub fn new(executor: Arc<Executor>, clusters: &Arc<Cache<Cluster>>, waiting: &Arc<Batch>) -> Arc<Self> {
+        let roles = Arc::new(Cache::decoding(Resource::CLUSTER_ROLES, ProxyGrant::decode));
+        let role_bindings = Arc::new(Cache::<RoleBinding>::new(Resource::CLUSTER_ROLE_BINDINGS));
+        let (clusters, queued) = (clusters.clone(), waiting.clone());
+        let queue_all = move || queued.add(clusters.values().iter().map(|cluster| cluster.name().to_owned()));
+        // Each agent has a role and a binding of its own, which open no proxy and so concern no cluster.
+        let (known, on_role) = (roles.clone(), queue_all.clone());
+        roles.subscribe(move |_, old, new| {
+            if old != new && old.into_iter().chain(new).any(|grant| grant.opens_any()) {
+                on_role();
+            }
+        });
+        role_bindings.subscribe(move |_, old, new| {
+            if old != new && old.into_iter().chain(new).any(|binding| grant_of(&known, binding).is_some()) {
+                queue_all();
+            }
+        });
+        Arc::new(Self { executor, waiting: waiting.clone(), roles, role_bindings })
     }
 
-    pub async fn reconcile(self: Arc<Self>, cluster: String) -> anyhow::Result<Next> {
-        let (executor, allowed) = (&self.executor, self.proxy_users(&cluster));
-        let synced = executor.run(|index, pass| Ok(plan_unified_auth(index, &cluster, &allowed, pass))).await;
-        synced.inspect_err(|error| {
-            if let Some(cluster) = executor.index.read().fleet().get(&cluster) {
-                executor.events.warn(cluster.public_subject(), "SyncImpersonationConfigFailed", format!("{error:#}"));
+    pub async fn reconcile(self: Arc<Self>) -> anyhow::Result<Next> {
+        self.waiting.run(async |clusters| self.sync(clusters).await).await
+    }
+
+    async fn sync(&self, clusters: &BTreeSet<String>) -> anyhow::Result<Next> {
+        let bindings = self.role_bindings.values().into_iter();
+        let grants = Vec::from_iter(bindings.filter_map(|binding| Some((grant_of(&self.roles, &binding)?, binding))));
+        let plan_one = |index: &Index, cluster: &str, pass: &Pass| {
+            plan_unified_auth(index, cluster, &users(&grants, cluster), pass)
+        };
+        let plan = |index: &_, pass: &_| Ok(Plan::merge(clusters.iter().map(|it| plan_one(index, it, pass))));
+        self.executor.run(plan).await.inspect_err(|error| {
+            let (index, pass) = (self.executor.index.read(), Pass::new(seed()));
+            for cluster in clusters.iter().filter_map(|name| index.fleet().get(name)) {
+                let steps = plan_one(&index, cluster.name(), &pass).clusters;
+                if steps.iter().any(|step| step.action.changed_work().is_some()) {
+                    let (subject, message) = (cluster.public_subject(), format!("{error:#}"));
+                    self.executor.events.warn(subject, "SyncImpersonationConfigFailed", message);
+                }
             }
         })
     }
+}
 
-    fn proxy_users(&self, cluster: &str) -> ProxyUsers {
-        let mut allowed = ProxyUsers::default();
-        for binding in self.role_bindings.values() {
-            if !self.roles.get(&Key::cluster(&binding.role_ref.name)).is_some_and(|grant| grant.covers(cluster)) {
-                continue;
-            }
-            for Named { kind, name } in &binding.subjects {
-                match kind.as_str() {
-                    "User" => allowed.users.insert(name.clone()),
-                    "ServiceAccount" => allowed.service_accounts.insert(name.clone()),
-                    "Group" => allowed.groups.insert(name.clone()),
-                    _ => continue,
-                };
-            }
-        }
-        allowed
+/// `None` if the binding opens no cluster's proxy.
+fn grant_of(roles: &Cache<ProxyGrant>, binding: &RoleBinding) -> Option<Arc<ProxyGrant>> {
+    roles.get(&Key::cluster(&binding.role_ref.name)).filter(|grant| grant.opens_any())
+}
+
+fn users(grants: &[(Arc<ProxyGrant>, Arc<RoleBinding>)], cluster: &str) -> ProxyUsers {
+    let mut allowed = ProxyUsers::default();
+    let bindings = grants.iter().filter(|(grant, _)| grant.covers(cluster));
+    for Named { kind, name } in bindings.flat_map(|(_, binding)| &binding.subjects) {
+        match kind.as_str() {
+            "User" => allowed.users.insert(name.clone()),
+            "ServiceAccount" => allowed.service_accounts.insert(name.clone()),
+            "Group" => allowed.groups.insert(name.clone()),
+            _ => continue,
+        };
     }
+    allowed
 }

@@ -1,4 +1,4 @@
-//! Every write of a Work. Each answer goes into the cache, and so into the index, before the call returns.
+//! The writes of a Work that is an object of its own. Each answer goes into the cache, and so into the index, before the call returns.
 
 use std::sync::Arc;
 
@@ -26,15 +26,14 @@ impl Works {
     }
 
     pub async fn write(&self, manifest: &Manifest) -> Result<(), Error> {
-        let key = manifest.work.key();
+        let key = &manifest.key;
         let stored: Box<RawValue> = match &manifest.existing {
-            _ if manifest.is_stored => return Ok(()),
-            None => self.client.create(&WORKS, &key.namespace, &manifest.work).await?,
+            None => self.client.create(&WORKS, &key.namespace, &manifest.work()).await?,
             Some(existing) => {
                 // One empty entry ends the server's tracking of who set which field, in this write and in later ones.
-                let mut work = manifest.work.clone();
+                let mut work = manifest.work().into_owned();
                 work.metadata.managed_fields = existing.is_ours_alone.then(|| vec![Default::default()]);
-                self.client.replace(&WORKS.path(&key), &work).await?
+                self.client.replace(&WORKS.path(key), &work).await?
             }
         };
         self.cache.put(&stored).map(drop)
@@ -65,7 +64,8 @@ impl Works {
 
     /// Brings the Work's status up to its latest observation.
     pub async fn checkpoint(self: Arc<Self>, key: Key) -> anyhow::Result<Next> {
-        let work = self.index.read().work(&key).and_then(|work| work.checkpoint(Timestamp::now().into()));
+        let now = Timestamp::now().into();
+        let work = self.index.read().work(&key).filter(|work| !work.is_shared()).and_then(|work| work.checkpoint(now));
         if let Some(work) = work {
             let stored = self.client.replace::<Box<RawValue>>(&WORKS.status_path(&key), &work).await;
             self.cache.put(&stored.context("cannot write the Work's status")?)?;
@@ -78,7 +78,7 @@ impl Works {
     pub async fn settle_finalizer(self: Arc<Self>, key: Key) -> anyhow::Result<Next> {
         let work = {
             let index = self.index.read();
-            let work = index.work(&key).filter(|work| index.awaits_finalizer_change(work));
+            let work = index.work(&key).filter(|work| !work.is_shared() && index.awaits_finalizer_change(work));
             work.filter(|work| index.fleet().get(work.cluster()).is_some()).map(|tracked| tracked.work.clone())
         };
         match work {

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use navarch_api::keys::taint;
-use navarch_api::work::Work;
-use navarch_api::{ObjectRef, kinds, names};
+use navarch_api::{ObjectRef, kinds};
+use navarch_membership::works::Wanted;
 use navarch_planner::Skips;
-use navarch_runtime::{Client, Scope};
+use navarch_runtime::Client;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -49,8 +49,7 @@ pub async fn outlook(client: &Client, cluster: &str, leave: Leave, now: Timestam
     let mut snapshot = hub.read_rules(&Reach::Everything, now).await?;
     let rules = snapshot.clone();
     hub.read_templates(&Reach::Everything, &mut snapshot, &rules, &skips).await?;
-    let works = hub.list(&hub.own(&kinds::WORK), &Scope::namespace(names::execution_namespace(cluster))).await?;
-    let works = works.into_iter().filter_map(|work| serde_json::from_value::<Work>(work).ok());
+    let works = hub.works(Wanted::InCluster(cluster)).await?.into_iter();
     snapshot.works.extend(works.filter(|work| !work.is_terminating()).map(Arc::new));
     let Some(stored) = snapshot.get(&ObjectRef::new(kinds::CLUSTER.gvk(), "", cluster)) else { return Ok(Vec::new()) };
     snapshot.insert(leaving(stored.clone(), leave, now));

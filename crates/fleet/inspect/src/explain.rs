@@ -6,8 +6,9 @@ use navarch_api::keys::condition::APPLIED;
 use navarch_api::mask::Secrets;
 use navarch_api::rollout::RolloutStatus;
 use navarch_api::work::Work;
-use navarch_api::{ObjectRef, condition, kinds, names};
+use navarch_api::{ObjectRef, condition, names};
 use navarch_manifests::suggest;
+use navarch_membership::works::Wanted;
 use navarch_planner::Skips;
 use navarch_runtime::{Client, Resource, Scope};
 use serde::Serialize;
@@ -106,9 +107,8 @@ fn delivery(story: &Story, placed: &Placed, world: &World, reports: &[Aggregated
 
 /// A synced Namespace has no binding to sum up its Works.
 async fn namespace_reports(hub: &mut Hub<'_>, name: &str) -> Result<Vec<AggregatedStatusItem>, Error> {
-    let scope = Scope::all().fields(format!("metadata.name={}", names::work_name("Namespace", "", name)));
-    let listed = hub.list(&hub.own(&kinds::WORK), &scope).await;
-    let works = hub.tolerate(listed)?.into_iter().filter_map(|work| serde_json::from_value::<Work>(work).ok());
+    let listed = hub.works(Wanted::Named(&names::work_name("Namespace", "", name))).await;
+    let works = hub.tolerate(listed)?.into_iter();
     let report = |work: Work| {
         let applied = condition::find(&work.status.conditions, APPLIED)?;
         Some(AggregatedStatusItem {

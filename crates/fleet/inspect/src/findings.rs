@@ -93,7 +93,7 @@ impl Findings {
         let (blocker, is_suspended) = match action {
             // A Namespace's Work that goes back to namespace sync is told of with that.
             Action::Apply(_) if rendered.is_none() => return,
-            Action::Apply(manifest) => (None, manifest.work.spec.suspend_dispatching),
+            Action::Apply(manifest) => (None, manifest.model.spec.suspend_dispatching),
             Action::Blocked(reason) => (Some(reason), false),
             Action::Keep { .. } | Action::Release(..) | Action::Remove(..) => {
                 return self.departures.extend(Departure::of(&action).map(|departure| (cluster, departure)));

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use navarch_api::Key;
 use navarch_api::binding::Binding;
 use navarch_api::keys::annotation;
 use navarch_api::observation::Observation;
 use navarch_api::work::Work;
-use navarch_api::{Key, kinds};
-use navarch_runtime::Scope;
+use navarch_membership::works::Wanted;
 use serde_json::Value;
 
 use crate::Error;
@@ -43,12 +43,11 @@ pub async fn read_works(hub: &Hub<'_>, snapshot: &mut Snapshot) -> Result<(), Er
     for (label, bindings) in by_label {
         for chunk in bindings.chunks(IDS_PER_LIST) {
             let ids = Vec::from_iter(chunk.iter().map(|(_, id)| id.as_str())).join(",");
-            let works =
-                match hub.list(&hub.own(&kinds::WORK), &Scope::all().labels(format!("{label} in ({ids})"))).await {
-                    Err(error) if is_forbidden(&error) => return Ok(()),
-                    listed => listed?,
-                };
-            snapshot.works.extend(works.into_iter().filter_map(|work| serde_json::from_value(work).ok()).map(Arc::new));
+            let works = match hub.works(Wanted::Labelled(&format!("{label} in ({ids})"))).await {
+                Err(error) if is_forbidden(&error) => return Ok(()),
+                listed => listed?,
+            };
+            snapshot.works.extend(works.into_iter().map(Arc::new));
             snapshot.works_read.extend(chunk.iter().map(|(key, _)| key.clone()));
         }
     }

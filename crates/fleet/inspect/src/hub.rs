@@ -10,6 +10,8 @@ use navarch_api::ObjectRef;
 use navarch_api::binding::Binding;
 use navarch_api::kinds::{self, Kind};
 use navarch_api::policy::Policy;
+use navarch_api::work::Work;
+use navarch_membership::works::{self, Wanted};
 use navarch_planner::{Skips, Template, VersionsInUse};
 use navarch_runtime::{Client, Discovery, Key, Resource, Scope, Served};
 use serde_json::Value;
@@ -207,6 +209,10 @@ impl<'a> Hub<'a> {
         Ok(items)
     }
 
+    pub async fn works(&self, wanted: Wanted<'_>) -> Result<Vec<Work>, Error> {
+        works::list(self.client, wanted).await.map_err(|source| Error::Hub { what: "works".into(), source })
+    }
+
     pub async fn get(&self, resource: &Resource, key: &Key) -> Result<Option<Value>, Error> {
         self.client
             .get(resource, key)
@@ -215,7 +221,7 @@ impl<'a> Hub<'a> {
     }
 
     /// Goes on without what the user has no right to read.
-    pub fn tolerate(&mut self, listed: Result<Vec<Value>, Error>) -> Result<Vec<Value>, Error> {
+    pub fn tolerate<T>(&mut self, listed: Result<Vec<T>, Error>) -> Result<Vec<T>, Error> {
         match listed {
             Err(Error::Hub { what, source }) if source.code() == Some(403) => {
                 let warning = format!("you may not read {what}, so the answer leaves that out");

@@ -202,7 +202,13 @@ impl Member {
         if ours && copy.settled == Some(live.content) && !live.is_marked_released() {
             return Ok(Change::None);
         }
-        let (key, observed) = (key_in(cache.resource(), &copy.object), live.value());
+        let key = key_in(cache.resource(), &copy.object);
+        if live.is_abridged {
+            // If it has gone meanwhile, the watch is about to say so.
+            let Some(whole) = self.read(cache, &key).await? else { return Err(Failure::Terminating) };
+            return Box::pin(self.update(delivery, manifest, cache, &whole, copy)).await;
+        }
+        let observed = live.value();
         let retained = aside(self.rules().retain(manifest, &observed)).await?;
         let retained = retained.filter(|retained| retained != manifest && retained["metadata"].is_object());
         let desired = retained.as_ref().unwrap_or(manifest);
@@ -300,6 +306,7 @@ impl Member {
 
     /// Asks the member itself, because the watch shows only objects that carry our label.
     pub(crate) async fn read(&self, cache: &Cache<Observed>, key: &Key) -> Result<Option<Arc<Observed>>, Error> {
+        let _slot = self.slots.take().await;
         let Some(object) = self.client.get::<Box<RawValue>>(cache.resource(), key).await? else { return Ok(None) };
         Ok(Some(Arc::new(Observed::decode(cache.resource(), object.get())?)))
     }
@@ -307,6 +314,7 @@ impl Member {
     async fn write(&self, cache: &Cache<Observed>, key: &Key, body: Value, copy: &mut Delivered) -> Result<(), Error> {
         let path = cache.resource().path(key);
         let apply = async |body: &Value| {
+            let _slot = self.slots.take().await;
             self.count_write("apply");
             self.client.patch::<Box<RawValue>>(&path, Patch::Apply, body).await
         };

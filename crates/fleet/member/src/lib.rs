@@ -18,6 +18,7 @@ mod record;
 mod release;
 mod remove;
 mod replace;
+mod slots;
 mod stateful_sets;
 mod undelivered;
 
@@ -40,6 +41,8 @@ use crate::late_writes::Tombstone;
 pub use crate::metrics::Metrics;
 pub use crate::objects::Objects;
 use crate::record::Record;
+use crate::slots::Slots;
+pub use crate::slots::SpareSlots;
 use crate::undelivered::Undelivered;
 
 const APPLY_WORKERS: usize = 8;
@@ -55,6 +58,7 @@ pub struct Context {
     pub rules: watch::Receiver<Arc<Interpreter>>,
     pub events: Arc<Recorder>,
     pub metrics: Metrics,
+    pub spare_slots: SpareSlots,
 }
 
 pub struct Member {
@@ -62,6 +66,7 @@ pub struct Member {
     /// The namespace that its objects' annotations name.
     namespace: String,
     client: Client,
+    slots: Slots,
     context: Context,
     started: Instant,
     pub objects: Objects,
@@ -93,6 +98,7 @@ impl Member {
             name: name.to_owned(),
             namespace,
             client,
+            slots: Slots::new(context.spare_slots.clone()),
             context,
             started: Instant::now(),
             to_apply,

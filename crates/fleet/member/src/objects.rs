@@ -22,6 +22,9 @@ use crate::adopt;
 
 static PACKER: Packer = Packer::new();
 
+/// In bytes of JSON.
+const BULKY: usize = 8 << 10;
+
 /// However many Works ask for a kind that is missing, the member is asked no more often than this.
 pub const REDISCOVER_AFTER: Duration = Duration::from_millis(250);
 
@@ -49,11 +52,23 @@ pub struct Observed {
     pub inherited: bool,
     /// Of everything but its status and version.
     pub content: Digest,
+    /// Whether [`Self::value`] lacks its data, which only `content` then stands for.
+    pub is_abridged: bool,
     json: Packed,
 }
 
 impl Observed {
     pub fn decode(resource: &Resource, json: &str) -> Result<Self, serde_json::Error> {
+        Self::read(resource, json, false)
+    }
+
+    /// For a cache. A bulky ConfigMap or Secret is held without its data, of which every cluster would have a copy.
+    fn decode_small(resource: &Resource, json: &str) -> Result<Self, serde_json::Error> {
+        let is_data = resource.group.is_empty() && matches!(&*resource.kind, "ConfigMap" | "Secret");
+        Self::read(resource, json, is_data && json.len() > BULKY)
+    }
+
+    fn read(resource: &Resource, json: &str, is_abridged: bool) -> Result<Self, serde_json::Error> {
         let mut object = Outline::of(json)?;
         let is_ours = |it: &Manager| it.role.manager == FIELD_MANAGER;
         let replaced = object.managers.iter().any(|it| is_ours(it) && it.role.operation == "Update");
@@ -62,6 +77,10 @@ impl Observed {
         let is_karmadas = |it: &Manager| serde_json::from_str(it.json.get()).is_ok_and(|it| adopt::is_karmadas(&it));
         let (mut labels, mut annotations): (Labels, Labels) =
             (object.metadata("labels")?, object.metadata("annotations")?);
+        let content = object.digest()?;
+        if is_abridged {
+            object.forget(&["data", "binaryData"]);
+        }
         let mut note = |key| annotations.remove(key).unwrap_or_default();
         Ok(Self {
             uid: object.metadata("uid")?,
@@ -73,7 +92,8 @@ impl Observed {
             terminating: object.metadata::<Option<IgnoredAny>>("deletionTimestamp")?.is_some(),
             replaced,
             inherited: object.managers.iter().any(is_karmadas),
-            content: object.digest()?,
+            content,
+            is_abridged,
             json: PACKER.pack(&resource.kind, &object.to_json(&resource.api_version(), &resource.kind)?),
         })
     }
@@ -205,7 +225,7 @@ impl Objects {
 
     fn start(&self, resource: &Resource, within: &str) -> Watch {
         let decoded = resource.clone();
-        let cache = Arc::new(Cache::decoding(resource.clone(), move |json| Observed::decode(&decoded, json)));
+        let cache = Arc::new(Cache::decoding(resource.clone(), move |json| Observed::decode_small(&decoded, json)));
         let (namespace, to_apply, to_observe) =
             (self.namespace.clone(), self.to_apply.clone(), self.to_observe.clone());
         cache.subscribe(move |key, old, new| {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use navarch_api::observation::{DROPPED, Observation, Outcome};
 use navarch_api::work::{ManifestStatus, ResourceHealth, Update};
+use navarch_interpreter::{Layer, Operation};
 use navarch_runtime::{Next, aside};
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -72,7 +73,7 @@ impl Member {
         for (ordinal, copy) in (0..).zip(&record.copies) {
             let identifier = identifier(ordinal, &copy.object, &copy.version);
             let earlier = earlier.objects.iter().find(|status| status.identifier == identifier);
-            match self.look_up(delivery, copy) {
+            match self.look_up(delivery, copy, &mut next).await {
                 Seen::Unwatched => statuses.extend(earlier.cloned()),
                 Seen::Absent => statuses.extend(earlier.filter(|earlier| earlier.ending().is_some()).cloned()),
                 Seen::Object(object) => {
@@ -96,12 +97,25 @@ impl Member {
         (statuses, next)
     }
 
-    fn look_up(&self, delivery: &Delivery, copy: &Delivered) -> Seen {
+    async fn look_up(&self, delivery: &Delivery, copy: &Delivered, next: &mut Next) -> Seen {
         let Some(cache) = self.objects.watched(&copy.gvk(), &copy.object.namespace).filter(|cache| cache.is_synced())
         else {
             return Seen::Unwatched;
         };
-        match cache.get(&key_in(cache.resource(), &copy.object)) {
+        let key = key_in(cache.resource(), &copy.object);
+        let mut live = cache.get(&key);
+        // A user's rule may look at any field.
+        let is_custom = |operation| self.rules().layer(&copy.gvk(), operation).is_some_and(|it| it <= Layer::Webhook);
+        if live.as_ref().is_some_and(|live| live.is_abridged)
+            && [Operation::InterpretStatus, Operation::InterpretHealth].into_iter().any(is_custom)
+        {
+            let Ok(whole) = self.read(&cache, &key).await else {
+                *next = Next::Retry;
+                return Seen::Unwatched;
+            };
+            live = whole;
+        }
+        match live {
             Some(live) if is_ours(delivery, &live, copy.uid.as_deref()) => Seen::Object(live.value()),
             _ => Seen::Absent,
         }

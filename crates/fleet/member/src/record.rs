@@ -17,6 +17,7 @@ const SLOWEST_REPAIR: Duration = Duration::from_secs(30);
 #[derive(Clone)]
 pub struct Record {
     uid: String,
+    id: Option<String>,
     generation: i64,
     /// `None` while this process has made no attempt.
     pub outcome: Option<Outcome>,
@@ -62,7 +63,8 @@ impl Delivered {
 impl Record {
     /// `earlier` is the record of an earlier generation, and `observed` what was last published.
     pub fn new(delivery: &Delivery, manifests: &[Value], earlier: Option<&Self>, observed: Observation) -> Self {
-        let earlier = earlier.filter(|earlier| earlier.uid == delivery.uid);
+        // A delivery keeps only its id when the hub stores it in another way.
+        let earlier = earlier.filter(|it| it.uid == delivery.uid || (it.id.is_some() && it.id == delivery.id));
         let earlier_copies = earlier.map_or(&[][..], |earlier| &earlier.copies);
         let copy = |manifest: &Value| {
             let (object, version, manifest) =
@@ -92,8 +94,18 @@ impl Record {
                 dropped.push((object, version));
             }
         }
-        let (uid, generation) = (delivery.uid.clone(), delivery.generation);
-        Self { uid, generation, outcome: None, copies, dropped, changed: Instant::now(), published: None, repairs: 0 }
+        let (uid, id, generation) = (delivery.uid.clone(), delivery.id.clone(), delivery.generation);
+        Self {
+            uid,
+            id,
+            generation,
+            outcome: None,
+            copies,
+            dropped,
+            changed: Instant::now(),
+            published: None,
+            repairs: 0,
+        }
     }
 
     pub fn describes(&self, delivery: &Delivery) -> bool {

@@ -24,6 +24,10 @@ impl Undelivered {
     pub fn follow(&self, delivery: &Delivery) {
         if delivery.intent == Intent::Apply && delivery.answer < LastAnswer::Applied {
             self.insert(&delivery.key.name, delivery.generation);
+            // Generations start again when the hub stores a delivery in another way.
+            if let Some(lag) = self.0.lock().get_mut(&delivery.key.name) {
+                lag.latest.0 = delivery.generation;
+            }
         } else {
             self.remove(&delivery.key.name);
         }

@@ -12,6 +12,7 @@ pub mod objects;
 pub mod pull;
 pub mod services;
 mod unjoin;
+pub mod works;
 
 pub use crate::address::address;
 pub use crate::join::{JoinOptions, Joined, decode_cluster, join, token_shortfall};

@@ -10,15 +10,17 @@ use navarch_api::cluster::Cluster;
 use navarch_api::keys::condition::SETTLED;
 use navarch_api::keys::{annotation, reason, taint as key};
 use navarch_api::taint::{self, Taint, TaintEffect};
-use navarch_api::{ObjectMeta, condition, kinds, names};
+use navarch_api::work::Work;
+use navarch_api::{condition, kinds};
 use navarch_runtime::wait::{self, Progress};
 use navarch_runtime::{Client, Error, Key, Patch, Scope};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::InvalidRequest;
 use crate::join::{self, CLUSTERS};
 use crate::objects::resource;
+use crate::works::{self, Wanted};
 
 /// The hub writes a Cluster's status often, so a change of its taints may have to be tried again.
 const CONFLICT_LIMIT: Duration = Duration::from_secs(10);
@@ -84,18 +86,13 @@ fn own_taint(key: &str, effect: TaintEffect) -> Taint {
 
 /// The bound objects that have a Work for the cluster, in order.
 pub async fn remaining(hub: &Client, cluster: &str) -> Result<Vec<Remaining>, Error> {
-    #[derive(Deserialize)]
-    struct Work {
-        metadata: ObjectMeta,
-    }
-    let works: Vec<Work> =
-        hub.list(&resource(&kinds::WORK), &Scope::namespace(names::execution_namespace(cluster))).await?;
+    let works = works::list(hub, Wanted::InCluster(cluster)).await?;
     let mut bindings = BTreeMap::new();
     for kind in [kinds::RESOURCE_BINDING, kinds::CLUSTER_RESOURCE_BINDING] {
         let listed: Vec<Binding> = hub.list(&resource(&kind), &Scope::all()).await?;
         bindings.extend(listed.into_iter().map(|binding| (binding.key(), binding)));
     }
-    let standing = |Work { metadata }: &Work| {
+    let standing = |Work { metadata, .. }: &Work| {
         let annotation = |key: &str| metadata.annotations.as_ref()?.get(key).cloned();
         let name = annotation(annotation::BINDING_NAME).or_else(|| annotation(annotation::CLUSTER_BINDING_NAME))?;
         let binding = bindings.get(&Key::new(annotation(annotation::BINDING_NAMESPACE).unwrap_or_default(), name))?;

@@ -1,6 +1,7 @@
 //! What the planner returns. Whoever carries a plan out takes its fields in the order in which they stand here, and
 //! has nothing left to decide.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -16,7 +17,7 @@ use crate::render::Rendered;
 use crate::reschedule::Decision;
 use crate::schedule::Verdict;
 use crate::skips::Skip;
-use crate::stored::{StoredTemplate, StoredWork};
+use crate::stored::{Address, StoredTemplate, StoredWork};
 
 #[derive(Default)]
 pub struct Plan {
@@ -93,15 +94,21 @@ pub enum Action {
 }
 
 /// A Work as it should be.
+#[derive(Clone)]
 pub struct Manifest {
-    pub work: Work,
+    pub key: Key,
+    pub(crate) id: String,
+    /// The Work itself, or that of another cluster which gets the same.
+    pub model: Arc<Work>,
     pub existing: Option<Arc<StoredWork>>,
     /// Whether `existing` is just that already.
     pub is_stored: bool,
+    /// Whether it goes into a SharedWork. A Work that exists keeps its form.
+    pub is_shared: bool,
 }
 
 /// How a Work is delivered, apart from its manifests.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Terms {
     pub suspended: bool,
     pub preserves: bool,
@@ -155,6 +162,17 @@ pub struct Explanation {
 }
 
 impl Plan {
+    /// One plan with the steps and Events of several that change no template and no binding.
+    pub fn merge(plans: impl IntoIterator<Item = Self>) -> Self {
+        let mut merged = Self::default();
+        for mut plan in plans {
+            merged.clusters.append(&mut plan.clusters);
+            merged.events.append(&mut plan.events);
+            merged.retry |= plan.retry;
+        }
+        merged
+    }
+
     pub(crate) fn warn(&mut self, subject: Subject, reason: &'static str, message: impl ToString) {
         self.events.push(Event { subject, is_warning: true, reason, message: message.to_string() });
     }
@@ -169,6 +187,46 @@ impl Plan {
             self.warn(template.subject(), event, reason);
         }
         self.retry |= reason.needs_retry();
+    }
+}
+
+impl Manifest {
+    pub fn work(&self) -> Cow<'_, Work> {
+        if self.model.namespace() == Some(&self.key.namespace) {
+            return Cow::Borrowed(&self.model);
+        }
+        let mut blank = Work::clone(&self.model);
+        let address = Address { key: self.key.clone(), id: self.id.clone(), ..Address::take(&mut blank) };
+        Cow::Owned(address.fill(blank))
+    }
+}
+
+impl Action {
+    /// The Work that it writes or deletes. `None` if that is as it should be.
+    pub fn changed_work(&self) -> Option<&Key> {
+        match self {
+            Self::Apply(manifest) => (!manifest.is_stored).then_some(&manifest.key),
+            Self::Blocked(_) => None,
+            Self::Keep { work, terms, .. } => (Terms::of(work) != *terms).then_some(&work.key),
+            Self::Release(work, _) | Self::Remove(work, _) => Some(&work.key),
+        }
+    }
+
+    /// The version of the Work that it was planned for.
+    pub fn existing(&self) -> Option<&Arc<StoredWork>> {
+        match self {
+            Self::Apply(manifest) => manifest.existing.as_ref(),
+            Self::Blocked(_) => None,
+            Self::Keep { work, .. } | Self::Release(work, _) | Self::Remove(work, _) => Some(work),
+        }
+    }
+
+    /// Whether its Work is, or is to be, in a SharedWork.
+    pub fn is_shared(&self) -> bool {
+        match self {
+            Self::Apply(manifest) => manifest.is_shared,
+            _ => self.existing().is_some_and(|work| work.is_shared()),
+        }
     }
 }
 

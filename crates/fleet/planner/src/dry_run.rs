@@ -60,7 +60,7 @@ impl DryRun {
 
     pub fn act(&mut self, action: &Action) {
         match action {
-            Action::Apply(manifest) if !manifest.is_stored => self.store_work(manifest.work.clone()),
+            Action::Apply(manifest) if !manifest.is_stored => self.store_work(manifest.work().into_owned()),
             Action::Apply(_) | Action::Blocked(_) => {}
             Action::Keep { work, terms, .. } => self.set_terms(work, *terms),
             Action::Release(work, terms) | Action::Remove(work, terms) => {
@@ -126,8 +126,9 @@ impl DryRun {
                 owner: None,
                 manifest: manifest.clone(),
                 terms: Terms::for_cluster(binding, &cluster),
+                is_shared: false,
             };
-            self.store_work(wanted.over(None, &manifest, Tolerance::Tracking, None).work);
+            self.store_work(wanted.over(None, &manifest, Tolerance::Tracking, None).work().into_owned());
             self.answer(&key, ResourceHealth::Unknown);
         }
     }
@@ -180,7 +181,7 @@ impl DryRun {
         let key = work.key();
         *work.metadata.generation.get_or_insert(0) += 1;
         if let Some(stored) = self.index.work(&key) {
-            work.status = stored.without_spec().status;
+            work.status = stored.status().into_owned();
         }
         self.load_work(&work);
     }

@@ -10,6 +10,7 @@ mod bindings;
 mod brake;
 mod clusters;
 mod dirty;
+mod forms;
 mod ledger;
 mod multimap;
 mod namespaces;
@@ -27,6 +28,7 @@ use navarch_api::quota::Quota;
 
 pub use self::dirty::{Dirty, Urgency};
 pub use self::namespaces::NotSynced;
+pub(crate) use self::tracked::Lag;
 pub use self::tracked::TrackedWork;
 use crate::claim::Policies;
 use crate::fleet::Fleet;
@@ -48,6 +50,7 @@ pub struct Index {
     templates: templates::Templates,
     bindings: bindings::Bindings,
     works: works::Works,
+    forms: forms::Forms,
     rollouts: rollouts::Rollouts,
     ledger: ledger::Ledger,
     brake: brake::Brake,

@@ -48,6 +48,7 @@ pub mod rollout;
 mod schedule;
 mod secret_copies;
 mod selector;
+pub mod sharing;
 mod skips;
 mod stamp;
 pub mod status;
@@ -102,7 +103,7 @@ pub use crate::schedule::{
 pub use crate::selector::{SelectorMiss, Specificity};
 pub use crate::skips::{DEFAULT_SKIPPED_NAMESPACES, Skip, Skips, SkipsError};
 pub use crate::stamp::{BindingStamp, Stamp, record_managed_keys, stamp, template_generation};
-pub use crate::stored::{StoredNamespace, StoredPart, StoredTemplate, StoredWork};
+pub use crate::stored::{StoredNamespace, StoredPart, StoredSharedWork, StoredTemplate, StoredWork};
 pub use crate::template::Template;
 pub use crate::tracking::withhold_tracking;
 pub use crate::versions::VersionsInUse;

@@ -103,6 +103,17 @@ fn rules(policy: &Override) -> impl Iterator<Item = (Option<usize>, Option<&Clus
     listed.map(|(index, rule)| (Some(index), rule.target_cluster.as_ref(), &rule.overriders)).chain(single)
 }
 
+/// For each rule, whether it is aimed at the cluster. Clusters with the same answer get the same manifest. `None` if
+/// the rules may spell out something of the cluster.
+pub(crate) fn aims(policies: &[Arc<Override>], cluster: &Cluster) -> Option<Vec<bool>> {
+    let all = policies.iter().flat_map(|policy| rules(policy)).map(|(_, target, _)| is_aimed(target, cluster));
+    (!policies.iter().any(|policy| policy.expands_variables())).then(|| all.collect())
+}
+
+fn is_aimed(target: Option<&ClusterAffinity>, cluster: &Cluster) -> bool {
+    target.is_none_or(|it| Affinity::from(it).matches(cluster))
+}
+
 /// Whether to keep the manifest as it was before and after each rule.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Tracing {
@@ -118,9 +129,7 @@ pub(crate) fn apply(
 ) -> Result<(), OverrideError> {
     for namespaced in [false, true] {
         for policy in in_order(policies, namespaced, &rendered.manifest) {
-            let aimed =
-                rules(policy).filter(|(_, target, _)| target.is_none_or(|it| Affinity::from(it).matches(cluster)));
-            for (index, _, overriders) in aimed {
+            for (index, _, overriders) in rules(policy).filter(|(_, target, _)| is_aimed(*target, cluster)) {
                 let applied = AppliedRule { policy: policy.clone(), index };
                 let before = (tracing == Tracing::On).then(|| rendered.manifest.clone());
                 let is_secret = is_secret(&rendered.manifest);

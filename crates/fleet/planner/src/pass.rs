@@ -148,11 +148,17 @@ impl Pass {
         self.listed_policies.contains(namespace)
     }
 
-    /// A UUID that is the same for the same `purpose` throughout the pass, and says nothing of those for others.
+    /// What the permanent ids of new Works of this name are derived from. A SharedWork need not store those.
+    pub(crate) fn id_seed(&self, index: &Index, work_name: &str) -> u128 {
+        index.shared_works(work_name).next().map_or(self.seed, |shared| shared.id_seed)
+    }
+
+    pub(crate) fn new_work_id(&self, index: &Index, work: &Key) -> String {
+        derive_id(self.id_seed(index, &work.name), &work.to_string())
+    }
+
     pub(crate) fn new_id(&self, purpose: &str) -> String {
-        let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &self.seed.to_le_bytes()), purpose.as_bytes());
-        let bytes = *tag.as_ref().first_chunk().expect("SHA-256 has 32 bytes");
-        uuid::Builder::from_random_bytes(bytes).into_uuid().to_string()
+        derive_id(self.seed, purpose)
     }
 
     pub(crate) fn lookup(&self, object: &ObjectRef) -> Result<&Existence, Needs> {
@@ -203,6 +209,14 @@ impl Pass {
             None => Err(Needs(vec![Need::Rule(object.clone(), question)])),
         }
     }
+}
+
+/// A UUID that is the same for the same arguments, and says nothing of those for other purposes. SharedWorks rely on it,
+/// so its definition never changes.
+pub(crate) fn derive_id(seed: u128, purpose: &str) -> String {
+    let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &seed.to_le_bytes()), purpose.as_bytes());
+    let bytes = *tag.as_ref().first_chunk().expect("SHA-256 has 32 bytes");
+    uuid::Builder::from_random_bytes(bytes).into_uuid().to_string()
 }
 
 impl Needs {

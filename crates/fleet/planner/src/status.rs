@@ -14,7 +14,9 @@ use navarch_api::keys::condition::{FULLY_APPLIED, SCHEDULED};
 use navarch_api::keys::reason;
 use navarch_api::mask::WITHHELD;
 use navarch_api::observation::Outcome;
+use navarch_api::shared_work::Sharing;
 use navarch_api::work::ResourceHealth;
+use serde_json::Value;
 
 use crate::index::{Index, TrackedWork};
 use crate::reason::Reason;
@@ -28,6 +30,8 @@ const ANSWER_TIMEOUT: SignedDuration = SignedDuration::from_secs(3);
 /// The same for a cluster that keeps answering for other Works, and so is getting through a backlog.
 const BACKLOG_TIMEOUT: SignedDuration = SignedDuration::from_secs(30);
 
+const PROGRESS_INTERVAL: SignedDuration = SignedDuration::from_secs(2);
+
 /// The status that the binding should have. Its items are what the template's status is made from.
 ///
 /// `None` until the binding has been planned as it is now.
@@ -35,15 +39,63 @@ pub fn summarize(index: &Index, binding: &Binding, now: Timestamp) -> Option<Bin
     let items = items(index, binding, |_| true)?;
     let mut status = index.scheduling_of(binding);
     condition::set(&mut status.conditions, fully_applied(&items).observed(binding.metadata.generation), now.into());
-    Some(BindingStatus { aggregated_status: items, ..status })
+    let common_status = is_abridged(index, binding).then(|| common_status(&items)).flatten().cloned();
+    Some(BindingStatus { aggregated_status: items, common_status, ..status })
+}
+
+/// Whether the binding has so many clusters that its status is stored abridged, and less often while they differ.
+pub fn is_abridged(index: &Index, binding: &Binding) -> bool {
+    index.works_of(&binding.key()).nth(Sharing::USUAL_LIMIT).is_some() && index.is_wide(binding)
+}
+
+/// The status that most healthy copies have, if most have the same.
+fn common_status(items: &[AggregatedStatusItem]) -> Option<&Value> {
+    let (mut candidate, mut lead) = (None, 0);
+    for item in items.iter().filter(|item| item.is_well()) {
+        // A copy that has no status would be read as having the common one.
+        let status = item.status.as_ref()?;
+        match candidate {
+            _ if lead == 0 => (candidate, lead) = (Some(status), 1),
+            Some(leader) if leader == status => lead += 1,
+            _ => lead -= 1,
+        }
+    }
+    candidate
+}
+
+/// For how long a binding's status has been held back.
+#[derive(Clone, Copy)]
+pub struct Wait {
+    since: Timestamp,
+    all_answered: Option<Timestamp>,
+}
+
+/// When to write the binding's status. `wait` is to be kept for the next call.
+///
+/// Among many clusters, one or another has news all the time until they are all healthy. So such a binding's status is
+/// written at intervals until then.
+pub fn due(index: &Index, binding: &Binding, wait: &mut Option<Wait>, now: Timestamp) -> Timestamp {
+    let Wait { since, all_answered } = wait.get_or_insert(Wait { since: now, all_answered: None });
+    let (answers_due, is_paced) = (answers_due(index, binding, *since), is_abridged(index, binding));
+    let is_healthy = || index.works_of(&binding.key()).all(|work| !work.is_applied() || work.is_healthy());
+    let due = match answers_due {
+        Some(due) => due,
+        None if is_paced && !is_healthy() => *all_answered.get_or_insert(now) + PROGRESS_INTERVAL,
+        None => now,
+    };
+    if due <= now && (is_paced || answers_due.is_none()) {
+        *wait = None;
+    }
+    due
 }
 
 /// Until when to wait for the clusters whose answer is on its way, if the wait began at `since`. `None` if there are
 /// none. So a new workload costs one write of its status and not one for each answer, and a cluster that hangs is soon
 /// shown as pending.
 pub fn answers_due(index: &Index, binding: &Binding, since: Timestamp) -> Option<Timestamp> {
+    let key = binding.key();
     let is_pending = |(cluster, reason): &&(String, Option<Reason>)| {
-        let mut works = index.works_of_in(&binding.key(), cluster);
+        let mut works = index.works_of_in(&key, cluster);
         reason.is_none() && index.is_ready(cluster) && !works.any(|work| work.is_answered() && !work.terminating)
     };
     let pending = index.progress(binding)?.clusters.iter().filter(is_pending);

@@ -1,12 +1,16 @@
 //! The bulky objects of the hub as the index holds them: compressed JSON, beside the few facts that are read often.
 
+mod content;
 mod namespace;
 mod revision;
+mod shared_work;
 mod template;
 mod work;
 
+pub(crate) use self::content::{Address, Content, Contents};
 pub use self::namespace::StoredNamespace;
 pub use self::revision::StoredPart;
+pub use self::shared_work::StoredSharedWork;
 pub use self::template::StoredTemplate;
 pub use self::work::StoredWork;
-pub(crate) use self::work::WorkState;
+pub(crate) use self::work::{Entry, WorkState};

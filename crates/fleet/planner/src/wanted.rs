@@ -38,6 +38,8 @@ pub struct WantedWork {
     /// Stamped.
     pub manifest: Value,
     pub terms: Terms,
+    /// Whether it goes into a SharedWork, if it is new.
+    pub is_shared: bool,
 }
 
 impl WantedWork {
@@ -50,7 +52,7 @@ impl WantedWork {
         tolerance: Tolerance,
         hub_values: Option<&HubValues>,
     ) -> Manifest {
-        let Self { key, id, labels, annotations, owner, mut manifest, terms } = self;
+        let Self { key, id, labels, annotations, owner, mut manifest, terms, is_shared } = self;
         let before = existing.map(|work| work.full());
         if let Some([stored]) = before.as_ref().map(|work| work.spec.workload.manifests.as_slice())
             && *stored != manifest
@@ -64,10 +66,14 @@ impl WantedWork {
         }
         let mut metadata = match &before {
             Some(work) => work.metadata.clone(),
-            None => ObjectMeta { namespace: Some(key.namespace), name: Some(key.name), ..ObjectMeta::default() },
+            None => ObjectMeta {
+                namespace: Some(key.namespace.clone()),
+                name: Some(key.name.clone()),
+                ..ObjectMeta::default()
+            },
         };
         metadata.labels = merge(metadata.labels, labels);
-        metadata.labels.get_or_insert_default().insert(label::WORK_ID.to_owned(), id);
+        metadata.labels.get_or_insert_default().insert(label::WORK_ID.to_owned(), id.clone());
         metadata.annotations = merge(metadata.annotations, annotations);
         if let Some(owner) = owner {
             metadata.owner_references = Some(vec![owner]);
@@ -78,7 +84,8 @@ impl WantedWork {
         let mut work = Work { metadata, spec, ..Work::default() };
         terms.apply(&mut work);
         let is_stored = before.is_some_and(|before| before.metadata == work.metadata && before.spec == work.spec);
-        Manifest { work, existing: existing.cloned(), is_stored }
+        let is_shared = existing.map_or(is_shared, |work| work.is_shared());
+        Manifest { key, id, model: Arc::new(work), existing: existing.cloned(), is_stored, is_shared }
     }
 }
 

@@ -170,7 +170,7 @@ impl Pruner {
                 let patch = json!({"metadata": {"annotations": {CONFIRM_REMOVAL: confirmation}}});
                 self.hub.patch::<Value>(&resource(&kind).path(binding), Patch::Merge, &patch).await?;
             }
-            Handle::Work { key, uid } => self.hub.delete(&resource(&kinds::WORK), key, Precondition::Uid(uid)).await?,
+            Handle::Work { key, uid } => navarch_membership::works::delete(&self.hub, key, uid).await?,
             Handle::Follow { .. } | Handle::Object { .. } => {}
         }
         Ok(())

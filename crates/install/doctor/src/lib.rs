@@ -10,6 +10,7 @@ mod finding;
 mod hub;
 mod members;
 mod policies;
+mod sharing;
 mod watches;
 
 use std::time::Duration;
@@ -40,7 +41,7 @@ pub async fn examine(hub: &Client, own_certificate: Option<&str>, now: Timestamp
             return findings;
         }
     }
-    let (cluster_api, webhooks, leader, watches, certificates, extensions, policies, members) = tokio::join!(
+    let (cluster_api, webhooks, leader, watches, certificates, extensions, policies, sharing, members) = tokio::join!(
         hub::cluster_api(hub),
         hub::webhooks(hub),
         hub::leader(hub),
@@ -48,6 +49,7 @@ pub async fn examine(hub: &Client, own_certificate: Option<&str>, now: Timestamp
         certificates::of_hub(hub, now),
         extensions::all(hub),
         policies::all(hub),
+        sharing::check(hub),
         members::all(hub, now)
     );
     findings.extend(
@@ -56,6 +58,7 @@ pub async fn examine(hub: &Client, own_certificate: Option<&str>, now: Timestamp
             .chain(certificates)
             .chain(extensions)
             .chain(policies)
+            .chain(sharing)
             .chain(members),
     );
     findings

@@ -13,6 +13,7 @@ use navarch_api::{ObjectRef, condition, kinds, names};
 use navarch_membership::account_token::{self, AccountToken, TokenLifetime};
 use navarch_membership::grant;
 use navarch_membership::objects::resource;
+use navarch_membership::works::{self, Wanted};
 use navarch_runtime::{Client, Key, Resource, Scope, TokenAccess};
 use serde_json::Value;
 
@@ -76,8 +77,7 @@ fn rejoin(cluster: &Cluster) -> String {
 
 /// What a limit keeps from a cluster where no binding can say so: a quota's assignment, and a deletion.
 async fn unreported(hub: &Client, cluster: &Cluster, now: Timestamp) -> Vec<Finding> {
-    let scope = Scope::namespace(names::execution_namespace(cluster.name()));
-    let works: Vec<Work> = hub.list(&resource(&kinds::WORK), &scope).await.unwrap_or_default();
+    let works = works::list(hub, Wanted::InCluster(cluster.name())).await.unwrap_or_default();
     let problem = |work: &Work| {
         let object = ObjectRef::of(work.spec.workload.manifests.first()?);
         if let Some(deleted) = &work.metadata.deletion_timestamp {

@@ -16,6 +16,7 @@ use k8s_openapi::api::admissionregistration::v1::WebhookClientConfig;
 use k8s_openapi::api::core::v1::{Service, ServiceSpec};
 use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::{APIService, APIServiceSpec, ServiceReference};
 use navarch_api::keys::{self, namespace};
+use navarch_api::shared_work::Sharing;
 use navarch_api::{crds, kinds};
 use navarch_runtime::{Client, Error, Key, Patch, Resource};
 use serde::de::IgnoredAny;
@@ -79,13 +80,25 @@ impl HubOptions {
 
 /// Writes everything that `navarch serve` needs, and returns once the hub serves the CRDs.
 pub async fn install(hub: &Client, options: &HubOptions) -> anyhow::Result<()> {
-    for name in [namespace::SYSTEM, namespace::CLUSTER, namespace::REVISIONS, &bootstrap::cluster_info().namespace] {
+    ensure_system_namespace(hub).await?;
+    for name in [namespace::CLUSTER, namespace::REVISIONS, &bootstrap::cluster_info().namespace] {
         objects::ensure_namespace(hub, name).await?;
     }
     for object in objects(hub, options).await?.iter().chain(&bootstrap::objects(&options.url, &options.ca_bundle)) {
         object.ensure(hub).await?;
     }
     await_established(hub, &crds()).await
+}
+
+/// Only a new hub gets the setting that shares Works. Any other keeps its Works until its owner changes that.
+pub async fn ensure_system_namespace(hub: &Client) -> anyhow::Result<()> {
+    let key = Key::cluster(namespace::SYSTEM);
+    let stored = hub.get::<IgnoredAny>(&Resource::NAMESPACES, &key).await;
+    if stored.with_context(|| format!("cannot read namespace {key}"))?.is_some() {
+        return Ok(());
+    }
+    let settings = json!({keys::annotation::SHARE_WORKS: Sharing::OF_NEW_HUB.to_string()});
+    Object::new(Resource::NAMESPACES, &key, json!({"metadata": {"annotations": settings}})).ensure(hub).await
 }
 
 /// What [`install`] writes, in order, but for namespaces and what tokens need.

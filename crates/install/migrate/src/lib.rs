@@ -20,6 +20,7 @@ mod rollback;
 mod site;
 mod swap;
 mod takeover;
+mod unshare;
 
 pub use crate::check::{Report, check};
 pub use crate::finding::{Finding, Severity};

@@ -20,7 +20,7 @@ use crate::backup::Backup;
 use crate::hub::text;
 use crate::leases::{self, Karmadas};
 use crate::record::{self, Phase, Place, Progress, Record};
-use crate::{Finding, Hub, Ownership, Severity, account, clusters};
+use crate::{Finding, Hub, Ownership, Severity, account, clusters, unshare};
 
 pub struct Rollback<'a> {
     /// The folder of `serve`, if it is not where the takeover left it.
@@ -58,6 +58,7 @@ pub async fn roll_back(mut hub: Hub, request: Rollback<'_>) -> anyhow::Result<Ro
         ))),
     };
     (request.review)(&losses(&client).await?)?;
+    unshare::expand_all(&client, note).await.context("nothing was rolled back")?;
     record.progress.phase = Phase::RollingBack;
     record.store(&client).await?;
     let steps = async {

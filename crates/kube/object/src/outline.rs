@@ -58,6 +58,11 @@ impl<'a> Outline<'a> {
         read(self.metadata.get(key).copied())
     }
 
+    /// Leaves out these fields beside `metadata` and `status`.
+    pub fn forget(&mut self, keys: &[&str]) {
+        self.content.retain(|key, _| !keys.contains(&key.as_str()));
+    }
+
     /// Of its labels, annotations and content, as the server spells them.
     pub fn digest(&self) -> serde_json::Result<Digest> {
         let parts = (self.metadata.get("labels"), self.metadata.get("annotations"), &self.content);

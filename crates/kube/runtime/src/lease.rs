@@ -15,14 +15,28 @@ use crate::fence::{Fence, State};
 use crate::watch::ordinal;
 use crate::{Client, Error, Health, Key, Resource, stall};
 
-const DURATION: Duration = Duration::from_secs(15);
-/// How long after its last renewal a leader stops. The rest of `DURATION` lets its writes in flight land.
-const RENEW_DEADLINE: Duration = Duration::from_secs(10);
-const RENEW_EVERY: Duration = Duration::from_secs(3);
-const RETRY_EVERY: Duration = Duration::from_secs(1);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The pace of one Lease.
+#[derive(Clone, Copy)]
+pub struct Timing {
+    pub duration: Duration,
+    /// How long after its last renewal a leader stops. The rest of `duration` lets its writes in flight land.
+    pub renew_deadline: Duration,
+    pub renew_every: Duration,
+    pub retry_every: Duration,
+}
+
+impl Default for Timing {
+    fn default() -> Self {
+        let [duration, renew_deadline, renew_every, retry_every] = [15, 10, 3, 1].map(Duration::from_secs);
+        Self { duration, renew_deadline, renew_every, retry_every }
+    }
+}
 
 pub(crate) struct Elector {
     client: Client,
+    pub timing: Timing,
     key: Key,
     identity: String,
     /// The Lease as last seen, and since when it has been so.
@@ -57,7 +71,8 @@ impl Drop for Leading<'_> {
 impl Elector {
     pub fn new(client: &Client, key: Key, identity: String) -> Self {
         Self {
-            client: client.with_timeout(RENEW_DEADLINE / 2),
+            client: client.with_timeout(REQUEST_TIMEOUT),
+            timing: Timing::default(),
             key,
             identity,
             seen: None,
@@ -77,7 +92,7 @@ impl Elector {
     /// Runs `controllers` under the Lease that was just acquired. Returns when it is lost, having dropped them.
     pub async fn lead(&mut self, health: &Health, controllers: impl Future<Output = Infallible>) {
         tracing::info!(lease = %self.key, identity = self.identity, "leading: the controllers are running");
-        self.fence.set(State::OpenUntil(self.renewed + RENEW_DEADLINE));
+        self.fence.set(State::OpenUntil(self.renewed + self.timing.renew_deadline));
         let _leading = Leading::begin(health, self.fence.clone());
         tokio::select! {
             // A process that wakes from a long pause learns of its loss before a controller can act.
@@ -108,29 +123,29 @@ impl Elector {
                 tracing::info!(lease = %self.key, "waiting for the Lease: {obstacle}");
                 reported = obstacle;
             }
-            sleep(RETRY_EVERY).await;
+            sleep(self.timing.retry_every).await;
         }
     }
 
     /// Renews the Lease, and returns when leadership is lost. The caller must then stop writing.
     async fn hold(&mut self) {
         // Counted from the start of the last renewal, so that a slow one leaves time for the next.
-        let mut due = self.renewed + RENEW_EVERY;
+        let mut due = self.renewed + self.timing.renew_every;
         loop {
-            let deadline = self.renewed + RENEW_DEADLINE;
+            let deadline = self.renewed + self.timing.renew_deadline;
             let renewal = async {
                 sleep_until(due).await;
                 self.claim().await
             };
             due = match timeout_at(deadline, renewal).await {
                 Ok(Ok(true)) => {
-                    self.fence.set(State::OpenUntil(self.renewed + RENEW_DEADLINE));
-                    self.renewed + RENEW_EVERY
+                    self.fence.set(State::OpenUntil(self.renewed + self.timing.renew_deadline));
+                    self.renewed + self.timing.renew_every
                 }
                 Ok(Err(error)) => {
                     self.fence.set(State::Paused);
                     tracing::warn!(lease = %self.key, %error, "cannot renew the Lease");
-                    Instant::now() + RETRY_EVERY
+                    Instant::now() + self.timing.retry_every
                 }
                 Ok(Ok(false)) | Err(_) => return,
             };
@@ -160,13 +175,13 @@ impl Elector {
         };
         self.note_version(&lease);
         if self.seen.as_ref().is_some_and(|(seen, _)| forgets_holder(seen, &lease, &self.identity)) {
-            self.contested_until = Instant::now() + DURATION;
+            self.contested_until = Instant::now() + self.timing.duration;
         }
         let unchanged_since = match self.seen.take() {
             Some((seen, since)) if seen == lease => since,
             _ => Instant::now(),
         };
-        let duration = lease["spec"]["leaseDurationSeconds"].as_u64().map_or(DURATION, Duration::from_secs);
+        let duration = lease["spec"]["leaseDurationSeconds"].as_u64().map_or(self.timing.duration, Duration::from_secs);
         let claimed = self.held(&lease);
         self.seen = Some((lease, unchanged_since));
         let is_anothers =
@@ -202,7 +217,7 @@ impl Elector {
             "metadata": {"name": self.key.name, "resourceVersion": lease["metadata"]["resourceVersion"]},
             "spec": {
                 "holderIdentity": self.identity,
-                "leaseDurationSeconds": DURATION.as_secs(),
+                "leaseDurationSeconds": self.timing.duration.as_secs(),
                 "acquireTime": if ours { &spec["acquireTime"] } else { &now },
                 "renewTime": now,
                 "leaseTransitions": spec["leaseTransitions"].as_i64().map_or(0, |n| n + i64::from(!ours)),

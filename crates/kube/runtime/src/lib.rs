@@ -52,6 +52,7 @@ pub use discovery::{Discovery, Served};
 pub use error::Error;
 pub use events::Recorder;
 pub use health::{Health, Pending};
+pub use lease::Timing;
 pub use manager::{Manager, Term};
 pub use metrics::label_value;
 pub use navarch_object::{FIELD_MANAGER, Key, ObjectRef, Subject};

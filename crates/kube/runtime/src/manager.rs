@@ -10,7 +10,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio_util::sync::CancellationToken;
 
 use crate::history::History;
-use crate::lease::Elector;
+use crate::lease::{Elector, Timing};
 use crate::{Client, Health, Key, Pending};
 
 pub struct Manager {
@@ -46,6 +46,11 @@ impl Manager {
     /// deposed leader goes on answering requests while it lists again.
     pub fn unready_until_synced(self, reason: &'static str) -> Self {
         Self { pending: Some(self.health.pending(reason)), ..self }
+    }
+
+    pub fn with_timing(mut self, timing: Timing) -> Self {
+        self.elector.timing = timing;
+        self
     }
 
     /// Ends a term that has waited this long for the Lease, to free what its undrained queues have collected.

@@ -18,6 +18,7 @@ mod interpret;
 mod join;
 mod keep_hub;
 mod maintenance;
+mod manifest;
 mod mesh;
 mod migrate;
 mod operator;
@@ -76,6 +77,8 @@ pub enum Command {
     Plan(plan::Args),
     /// Show why an object on the hub is where it is, and what holds it up
     Explain(explain::Args),
+    /// Print the manifest that the hub sends to one cluster for an object
+    Manifest(manifest::Args),
     /// Show objects of any kind across the members
     Get(get::Args),
     /// Have the hub take over an object that runs in a member, without restarting it
@@ -120,9 +123,9 @@ pub enum Command {
 }
 
 impl Command {
-    /// The fleet's controllers mostly wait for API servers. More threads cost them time and memory, and gain nothing.
+    /// An agent mostly waits for two API servers. More threads would cost it time and memory, and gain nothing.
     pub fn is_light(&self) -> bool {
-        matches!(self, Self::Agent(_)) || matches!(self, Self::Serve(args) if args.is_only_fleet())
+        matches!(self, Self::Agent(_))
     }
 
     pub async fn run(self) -> anyhow::Result<()> {
@@ -145,6 +148,7 @@ impl Command {
             Self::Doctor(args) => doctor::run(args).await,
             Self::Plan(args) => plan::run(args).await,
             Self::Explain(args) => explain::run(args).await,
+            Self::Manifest(args) => manifest::run(args).await,
             Self::Get(args) => get::run(args).await,
             Self::Promote(args) => promote::run(args).await,
             Self::Rollout(args) => rollout::run(args).await,

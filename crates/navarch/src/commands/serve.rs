@@ -71,12 +71,6 @@ pub struct Args {
     mesh: mesh::Flags,
 }
 
-impl Args {
-    pub fn is_only_fleet(&self) -> bool {
-        self.parts.iter().all(|part| *part == Name::Fleet)
-    }
-}
-
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 enum Name {
     Fleet,

@@ -51,13 +51,15 @@ fn a_claim_is_released_taken_back_and_deleted_only_with_its_template_or_by_name(
     wait(is_managed);
     test.member(2).wait_for("persistentvolumeclaim", "disk", is_released);
 
-    let (works, name) = (
-        test.hub.within("karmada-es-member1"),
-        navarch_api::names::work_name("PersistentVolumeClaim", &test.name, "disk"),
-    );
-    let deleted = works.get("work", &name).unwrap()["metadata"]["uid"].clone();
-    works.delete("work", &name);
-    works.wait_for("work", &name, |work| work["metadata"]["uid"] != deleted);
+    let name = navarch_api::names::work_name("PersistentVolumeClaim", &test.name, "disk");
+    let version = || {
+        let metadata = test.hub.work("member1", &name).unwrap()["metadata"].take();
+        (metadata["deletionTimestamp"].is_null() && !metadata.is_null())
+            .then(|| json!([metadata["uid"], metadata["generation"]]))
+    };
+    let deleted = version().unwrap();
+    crate::harness::eventually("the Work's deletion", || test.hub.try_delete_work("member1", &name));
+    crate::harness::eventually_eq("a new Work", true, || Ok(version().is_some_and(|it| it != deleted)));
     wait(is_managed);
 
     test.hub.delete("persistentvolumeclaim", "disk");

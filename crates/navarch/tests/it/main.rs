@@ -56,6 +56,7 @@ mod rollouts;
 mod safeguards;
 mod scale;
 mod security;
+mod shared_works;
 mod simulated_nodes;
 mod soak;
 mod success_events;

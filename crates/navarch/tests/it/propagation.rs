@@ -205,10 +205,17 @@ fn a_suspended_cluster_gets_no_change_until_it_is_resumed_and_still_gets_the_del
     test.hub.apply(&config_map("settings", "{a: old}"));
     test.wait_placed("configmap", "settings", "member1 member2 member3");
     let work = navarch_api::names::work_name("ConfigMap", &test.name, "settings");
+    let wait_for_work = |holds: &dyn Fn(&Value) -> bool| {
+        crate::harness::eventually("member2's Work", || {
+            let work = test.hub.work("member2", &work)?;
+            anyhow::ensure!(holds(&work), "{work}");
+            Ok(())
+        });
+    };
     let suspend = || {
         test.hub.apply(&policy("all", "ConfigMap", suspended));
         // Suspension alone leaves nothing undone.
-        test.hub.within("karmada-es-member2").wait_for("work", &work, |work| {
+        wait_for_work(&|work| {
             condition(work, "Dispatching")["status"] == "False"
                 && condition(work, "Applied")["observedGeneration"] == work["metadata"]["generation"]
         });
@@ -219,7 +226,7 @@ fn a_suspended_cluster_gets_no_change_until_it_is_resumed_and_still_gets_the_del
     test.hub.apply(&config_map("settings", "{a: new}"));
     test.member(1).wait_for("configmap", "settings", |copy| copy["data"]["a"] == "new");
     test.hub.wait_binding("settings-configmap", "FullyApplied", "False", "member2: dispatching is suspended");
-    test.hub.within("karmada-es-member2").wait_for("work", &work, |work| {
+    wait_for_work(&|work| {
         work["spec"]["workload"]["manifests"][0]["data"]["a"] == "new"
             && condition(work, "Dispatching")["observedGeneration"] == work["metadata"]["generation"]
     });
@@ -287,7 +294,8 @@ fn namespaces_are_synced_unless_they_opt_out_and_leave_with_the_hubs() {
 
 /// The Works of the test's namespaced bindings, in all clusters.
 pub fn works(test: &Namespace) -> Vec<Value> {
-    let all = test.hub.within("").select("work", "resourcebinding.karmada.io/permanent-id").unwrap();
+    let all =
+        test.hub.works(navarch_membership::works::Wanted::Labelled("resourcebinding.karmada.io/permanent-id")).unwrap();
     let is_ours = |work: &Value| work["metadata"]["annotations"]["resourcebinding.karmada.io/namespace"] == test.name;
     all.into_iter().filter(is_ours).collect()
 }

@@ -1,7 +1,7 @@
 //! What scheduling and the members report about a binding.
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use super::ReasonCode;
@@ -29,6 +29,29 @@ pub struct BindingStatus {
     /// The state of the copy in each cluster.
     #[serde(default, skip_serializing_if = "is_default")]
     pub aggregated_status: Vec<AggregatedStatusItem>,
+    /// The status of each healthy copy whose item in aggregatedStatus has none. Only a wide workload has this.
+    #[serde(default, rename = "navarch.io/commonStatus", skip_serializing_if = "is_default")]
+    #[schemars(extend("type" = "object"))]
+    pub common_status: Option<Value>,
+}
+
+impl BindingStatus {
+    /// As it is stored: without the items' statuses that [`Self::common_status`] stands for.
+    pub fn abridged(mut self) -> Self {
+        for item in self.aggregated_status.iter_mut().filter(|item| item.is_well()) {
+            item.status.take_if(|status| Some(&*status) == self.common_status.as_ref());
+        }
+        self
+    }
+
+    /// Reads a status, and gives each item its own again.
+    pub(super) fn expanded<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut status = Self::deserialize(deserializer)?;
+        for item in status.aggregated_status.iter_mut().filter(|item| item.is_well() && item.status.is_none()) {
+            item.status.clone_from(&status.common_status);
+        }
+        Ok(status)
+    }
 }
 
 /// The state of the copy in one cluster.
@@ -56,4 +79,10 @@ pub struct AggregatedStatusItem {
     /// Whether the copy works.
     #[serde(default, skip_serializing_if = "is_default")]
     pub health: Option<ResourceHealth>,
+}
+
+impl AggregatedStatusItem {
+    pub fn is_well(&self) -> bool {
+        self.applied && self.health == Some(ResourceHealth::Healthy)
+    }
 }

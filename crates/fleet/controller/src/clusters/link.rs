@@ -6,15 +6,14 @@ use std::sync::Arc;
 
 use base64::Engine;
 use futures::FutureExt;
-use navarch_api::Labels;
 use navarch_api::cluster::{Cluster, ClusterSyncMode, LimitedAccess};
 use navarch_api::keys::{namespace, secret};
-use navarch_member::{Context, Member};
+use navarch_member::{Context, Member, SpareSlots};
 use navarch_membership::pull::Identity;
-use navarch_runtime::{Cache, Client, Key, Recorder, Resource, Scope, TokenAccess, together};
-use serde::Deserialize;
-use tokio::sync::Notify;
+use navarch_runtime::{Cache, Client, Key, Recorder, Scope, TokenAccess, together};
+use serde_json::Value;
 
+use super::credentials::Credentials;
 use super::entry::Entry;
 use super::monitor::Monitor;
 use super::readiness::Probing;
@@ -34,6 +33,10 @@ pub struct Linker {
     pub events: Arc<Recorder>,
     pub metrics: Metrics,
     pub probing: Probing,
+    pub spare_slots: SpareSlots,
+    pub credentials: Credentials,
+    /// Those of the agents.
+    pub leases: Cache<pull::Lease>,
 }
 
 /// The part of a Cluster that says how to reach it.
@@ -62,36 +65,29 @@ impl Address {
     }
 }
 
-#[derive(Deserialize, PartialEq)]
-struct Secret {
-    #[serde(default)]
-    data: Labels,
-}
-
 impl Linker {
     pub fn entry(&self, name: &str) -> Entry {
         let (client, clusters, events) = (self.client.clone(), self.clusters.clone(), Some(self.events.clone()));
         Entry { name: name.to_owned(), client, clusters, events }
     }
 
+    /// Runs the watches that all links share.
+    pub async fn watch(&self) -> Infallible {
+        let scope = Scope::namespace(namespace::CLUSTER);
+        together(vec![self.credentials.run(&self.client).boxed(), self.leases.run(&self.client, &scope).boxed()]).await
+    }
+
     pub async fn run(self: Arc<Self>, name: String, address: Address) -> Infallible {
         let mut monitor = Monitor::new(self.entry(&name), address.mode, self.probing);
         let key = match (address.mode, &address.secret) {
-            (ClusterSyncMode::Pull, _) => return pull::supervise(self.entry(&name)).await,
+            (ClusterSyncMode::Pull, _) => return pull::supervise(self.entry(&name), &self.leases).await,
             (ClusterSyncMode::Push, None) => return monitor.without_client("the Cluster has no spec.secretRef").await,
             (ClusterSyncMode::Push, Some(key)) => key,
         };
-        let (secrets, changed) = (Cache::<Secret>::new(Resource::SECRETS), Arc::new(Notify::new()));
+        let credential = self.credentials.follow(key);
         let connected = async {
-            secrets.synced().await;
-            let notify = changed.clone();
-            secrets.subscribe(move |_, old, new| {
-                if old != new {
-                    notify.notify_one();
-                }
-            });
             loop {
-                let first = secrets.get(key);
+                let first = credential.get().await;
                 let client = connect(&address, key, first.as_deref());
                 let session = async {
                     match &client {
@@ -101,9 +97,9 @@ impl Linker {
                 };
                 // A working member takes a new token in place, and keeps its watches. Any other change starts afresh.
                 let outdated = async {
+                    let mut latest = first.clone();
                     loop {
-                        changed.notified().await;
-                        let latest = secrets.get(key);
+                        latest = credential.changed_from(latest.as_deref()).await;
                         let keeps_authority = authority(first.as_deref()) == authority(latest.as_deref());
                         let is_ready = self.entry(&name).cluster().is_ok_and(|cluster| cluster.is_ready());
                         match (&client, connect(&address, key, latest.as_deref())) {
@@ -118,9 +114,8 @@ impl Linker {
                 }
             }
         };
-        let scope = Scope::object(key);
         tokio::select! {
-            never = secrets.run(&self.client, &scope) => never,
+            never = credential.run(&self.client) => never,
             never = connected => never,
         }
     }
@@ -134,6 +129,7 @@ impl Linker {
             rules: self.rules.subscribe(),
             events: self.events.clone(),
             metrics: self.metrics.members.clone(),
+            spare_slots: self.spare_slots.clone(),
         };
         let member = Member::new(name, client.clone(), context);
         self.members.insert(name, &member);
@@ -143,18 +139,18 @@ impl Linker {
                 member.set_leaving();
             }
         }
-        let tokens = tokens::rotate(&entry, &client, &self.events, &self.metrics.health).boxed();
+        let tokens = tokens::rotate(&entry, &client, &self.credentials, &self.events, &self.metrics.health).boxed();
         together(vec![member.clone().run().boxed(), monitor.follow(&client, &member).boxed(), tokens]).await
     }
 }
 
-fn authority(secret: Option<&Secret>) -> Option<&String> {
-    secret?.data.get(secret::CA_BUNDLE)
+fn authority(secret: Option<&Value>) -> Option<&Value> {
+    secret?["data"].get(secret::CA_BUNDLE)
 }
 
-fn connect(address: &Address, key: &Key, secret: Option<&Secret>) -> Result<Client, String> {
-    let data = &secret.ok_or_else(|| format!("Secret {key} does not exist; run `navarch join` again"))?.data;
-    let entry = |name| data.get(name).and_then(|text| base64::engine::general_purpose::STANDARD.decode(text).ok());
+fn connect(address: &Address, key: &Key, secret: Option<&Value>) -> Result<Client, String> {
+    let data = &secret.ok_or_else(|| format!("Secret {key} does not exist; run `navarch join` again"))?["data"];
+    let entry = |name| data[name].as_str().and_then(|text| base64::engine::general_purpose::STANDARD.decode(text).ok());
     let token = entry(secret::TOKEN).and_then(|token| String::from_utf8(token).ok()).filter(|it| !it.is_empty());
     let token = token.ok_or_else(|| format!("Secret {key} has no `token`; run `navarch join` again"))?;
     let access =

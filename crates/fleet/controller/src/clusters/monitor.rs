@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -105,7 +106,7 @@ impl Monitor {
                 ClusterSyncMode::Pull => agents_rights(client, &*self.entry.cluster()?).await,
                 ClusterSyncMode::Push => None,
             };
-            let apis = self.entry.cluster()?.status.api_enablements.clone();
+            let before = self.entry.cluster()?;
             self.entry
                 .update(|cluster, status| {
                     if let Some(version) = version["gitVersion"].as_str() {
@@ -119,7 +120,8 @@ impl Monitor {
                     capacity.describe(cluster, status);
                 })
                 .await?;
-            if self.entry.cluster()?.status.api_enablements != apis {
+            let after = self.entry.cluster()?;
+            if !Arc::ptr_eq(&before, &after) && after.status.api_enablements != before.status.api_enablements {
                 member.retry_failures();
             }
         }

@@ -2,13 +2,15 @@
 //! notices when it falls silent.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use navarch_api::condition::{self, Condition};
 use navarch_api::keys::condition::READY;
 use navarch_api::keys::reason;
 use navarch_membership::pull::{Identity, rights};
-use navarch_runtime::Resource;
+use navarch_runtime::{Cache, Resource, Timing};
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -16,17 +18,36 @@ use super::entry::Entry;
 
 const LOOK_EVERY: Duration = Duration::from_secs(5);
 const AGENT_SILENCE: Duration = Duration::from_secs(40);
+/// An agent that is cut off stops, and a second replica takes over, before [`AGENT_SILENCE`] has passed.
+pub const AGENT_LEASE: Timing = Timing {
+    duration: Duration::from_secs(33),
+    renew_deadline: Duration::from_secs(28),
+    renew_every: Duration::from_secs(16),
+    retry_every: Duration::from_secs(2),
+};
 const AGENT_STARTUP: Duration = Duration::from_secs(60);
 /// An agent that is silent may have lost a right, so its rights are looked over this often.
 const REGRANT_EVERY: Duration = Duration::from_secs(30);
 
-pub(super) async fn supervise(entry: Entry) -> Infallible {
+#[derive(Deserialize)]
+pub struct Lease {
+    #[serde(default)]
+    spec: LeaseSpec,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(rename_all = "camelCase")]
+struct LeaseSpec {
+    renew_time: Option<String>,
+}
+
+pub(super) async fn supervise(entry: Entry, leases: &Cache<Lease>) -> Infallible {
     let (mut silence, mut granted) = (Silence::default(), None::<Instant>);
     loop {
-        if granted.is_none_or(|granted| silence.length > LOOK_EVERY && granted.elapsed() > REGRANT_EVERY) {
+        if granted.is_none_or(|granted| silence.is_overdue() && granted.elapsed() > REGRANT_EVERY) {
             granted = grant(&entry).await.map(|()| Instant::now()).map_err(|error| entry.complain(&error)).ok();
         }
-        if let Err(error) = listen(&entry, &mut silence).await {
+        if let Err(error) = listen(&entry, leases, &mut silence).await {
             entry.complain(&error);
         }
         sleep(LOOK_EVERY).await;
@@ -46,14 +67,19 @@ async fn grant(entry: &Entry) -> anyhow::Result<()> {
     }
 }
 
-async fn listen(entry: &Entry, silence: &mut Silence) -> anyhow::Result<()> {
-    let lease = entry.client.get::<Value>(&Resource::LEASES, &rights::lease(&entry.name)).await;
+async fn listen(entry: &Entry, leases: &Cache<Lease>, silence: &mut Silence) -> anyhow::Result<()> {
+    let key = rights::lease(&entry.name);
+    // The watch may be what has fallen silent.
+    let lease = match silence.is_overdue() {
+        true => entry.client.get::<Lease>(&Resource::LEASES, &key).await.map(|lease| lease.map(Arc::new)),
+        false => Ok(leases.get(&key)),
+    };
     // An agent cannot renew on a hub that cannot be read either.
-    let lease = lease.inspect_err(|_| *silence = Silence::default())?.unwrap_or_default();
+    let renewed = lease.inspect_err(|_| *silence = Silence::default())?.and_then(|it| it.spec.renew_time.clone());
     let cluster = entry.cluster()?;
     let ready = condition::find(&cluster.status.conditions, READY);
     let reported = ready.filter(|ready| ready.status != condition::UNKNOWN);
-    silence.look(json!([lease["spec"]["renewTime"], reported]), Instant::now());
+    silence.look(json!([renewed, reported]), Instant::now());
     let (limit, reason, message) = match ready {
         None => (AGENT_STARTUP, reason::CLUSTER_STATUS_NEVER_UPDATED, "no agent has ever reported for this cluster"),
         Some(_) => (AGENT_SILENCE, reason::CLUSTER_STATUS_UNKNOWN, "the cluster's agent has stopped reporting"),
@@ -74,6 +100,10 @@ struct Silence {
 }
 
 impl Silence {
+    fn is_overdue(&self) -> bool {
+        self.length > AGENT_LEASE.renew_every + LOOK_EVERY
+    }
+
     fn look(&mut self, signs: Value, now: Instant) {
         self.length = match &self.last {
             Some((seen, then)) if *seen == signs => self.length + (now - *then).min(2 * LOOK_EVERY),
@@ -99,6 +129,12 @@ mod tests {
     fn any_change_is_a_sign_of_life_whatever_the_agents_clock_says() {
         check(&[(0, "2030"), (5, "2030"), (10, "2030")], 10);
         check(&[(0, "2030"), (5, "2030"), (10, "1999"), (15, "1999")], 5);
+    }
+
+    #[test]
+    fn an_agent_stops_and_is_replaced_before_the_hub_gives_it_up() {
+        let Timing { duration, renew_deadline, retry_every, .. } = AGENT_LEASE;
+        assert!(renew_deadline < duration && duration + 2 * retry_every < AGENT_SILENCE);
     }
 
     #[test]

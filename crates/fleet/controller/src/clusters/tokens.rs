@@ -1,6 +1,7 @@
 //! Renews the tokens with which the hub reaches one Push member, and publishes when they expire.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -8,6 +9,7 @@ use navarch_membership::account_token::{self, AccountToken};
 use navarch_runtime::{Client, Health, Key, Recorder, Resource};
 use serde_json::Value;
 
+use super::credentials::Credentials;
 use super::entry::Entry;
 
 /// Timers stand still while a machine sleeps, and someone may replace a token by hand.
@@ -16,7 +18,13 @@ const RECHECK: Duration = Duration::from_secs(300);
 const RETRY: Duration = Duration::from_secs(10);
 
 /// `member` acts with one of the two tokens, and has the right to ask for both.
-pub async fn rotate(entry: &Entry, member: &Client, events: &Recorder, health: &Health) -> Infallible {
+pub async fn rotate(
+    entry: &Entry,
+    member: &Client,
+    credentials: &Credentials,
+    events: &Recorder,
+    health: &Health,
+) -> Infallible {
     let name = &entry.name;
     let published = ["impersonator-token", "token"].map(|it| Published { health, name: format!("{it}/{name}") });
     loop {
@@ -26,13 +34,15 @@ pub async fn rotate(entry: &Entry, member: &Client, events: &Recorder, health: &
             for (reference, published) in references.into_iter().zip(&published) {
                 let Some(reference) = reference else { continue };
                 let key = Key::new(&reference.namespace, &reference.name);
-                pause = pause.min(renew_if_due(&entry.client, member, &key, published).await.unwrap_or_else(|error| {
-                    // Why a member is down is already in its Ready condition.
-                    if cluster.is_ready() {
-                        events.warn(cluster.public_subject(), "TokenRenewalFailed", format!("{error:#}"));
-                    }
-                    RETRY
-                }));
+                pause = pause.min(
+                    renew_if_due(&entry.client, member, credentials, &key, published).await.unwrap_or_else(|error| {
+                        // Why a member is down is already in its Ready condition.
+                        if cluster.is_ready() {
+                            events.warn(cluster.public_subject(), "TokenRenewalFailed", format!("{error:#}"));
+                        }
+                        RETRY
+                    }),
+                );
             }
         }
         tokio::time::sleep(pause).await;
@@ -40,8 +50,21 @@ pub async fn rotate(entry: &Entry, member: &Client, events: &Recorder, health: &
 }
 
 /// Returns how long the Secret needs no attention.
-async fn renew_if_due(hub: &Client, member: &Client, key: &Key, published: &Published<'_>) -> anyhow::Result<Duration> {
-    let secret: Value = hub.get(&Resource::SECRETS, key).await?.unwrap_or_default();
+async fn renew_if_due(
+    hub: &Client,
+    member: &Client,
+    credentials: &Credentials,
+    key: &Key,
+    published: &Published<'_>,
+) -> anyhow::Result<Duration> {
+    let is_due = |secret: &Arc<Value>| {
+        let token = AccountToken::stored(secret).zip(account_token::lifetime(secret));
+        token.is_some_and(|(token, lifetime)| Timestamp::now() >= token.renewal(lifetime))
+    };
+    let secret = match credentials.cached(key).filter(|secret| !is_due(secret)) {
+        Some(secret) => secret,
+        None => Arc::new(hub.get(&Resource::SECRETS, key).await?.unwrap_or_default()),
+    };
     let token = AccountToken::stored(&secret);
     published.set(token.as_ref().map(|token| token.expires));
     let Some((mut token, lifetime)) = token.zip(account_token::lifetime(&secret)) else { return Ok(RECHECK) };

@@ -121,6 +121,7 @@ impl Index {
         self.refile_held(key, old, new);
         self.refresh_unbound(key);
         self.dirty.extend(self.finalizers_due(self.works_of(key)));
+        self.dirty.extend(self.misfiled_among(self.works_of(key)));
         self.account_for(key, old, new, now);
         self.mark_quotas(&key.namespace);
         for template in BTreeSet::from_iter(old.into_iter().chain(new).map(Binding::template)) {
@@ -296,7 +297,7 @@ fn without_reports(status: &BindingStatus) -> BindingStatus {
         scheduler_observed_affinity_name: status.scheduler_observed_affinity_name.clone(),
         last_scheduled_time: status.last_scheduled_time,
         conditions: status.conditions.clone(),
-        aggregated_status: Vec::new(),
+        ..BindingStatus::default()
     }
 }
 

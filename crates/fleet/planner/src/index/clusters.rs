@@ -34,7 +34,7 @@ impl Index {
     }
 
     pub fn set_cluster(&mut self, name: &str, new: Option<Arc<Cluster>>) {
-        let old = self.fleet.get(name).cloned();
+        let (old, was_wide) = (self.fleet.get(name).cloned(), self.is_fleet_wide());
         match &new {
             Some(cluster) => self.fleet.insert(cluster.clone()),
             None => {
@@ -46,6 +46,7 @@ impl Index {
         self.dirty.push(Dirty::Cluster(name.to_owned()));
         self.mark_unplaced();
         self.mark_newly_unschedulable(old, new);
+        self.mark_forms_in(name, old, new, was_wide);
 
         let nodes = |cluster: &Cluster| cluster.status.node_summary.as_ref().map(|nodes| nodes.total_num);
         if old.and_then(nodes) != new.and_then(nodes) {

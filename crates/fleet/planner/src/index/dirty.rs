@@ -32,6 +32,8 @@ pub enum Dirty {
     Delivery { work: Key, is_edit: bool },
     /// A Work that must gain its finalizer, or may lose it.
     WorkFinalizer(Key),
+    /// For [`crate::sharing::plan_upkeep`]: the name of Works that are not stored as they should be.
+    Storage(String),
     /// A binding whose status, or whose template's, may be out of date.
     Status(Key),
     /// A Work whose status is behind its observation.

@@ -59,10 +59,17 @@ impl Index {
             self.dirty.push(Dirty::Cluster(cluster.to_owned()));
             self.mark_unbound_works(cluster);
         }
-        if old.is_none() {
+        let uid = |it: &Option<Arc<StoredNamespace>>| it.as_ref().map(|it| it.template.facts.uid.clone());
+        if uid(&old) != uid(&new) && !namespace::is_reserved(name) {
             let object = ObjectRef::of_namespace(name);
             let works = self.fleet.clusters().filter_map(|cluster| self.work(&work_key(cluster.name(), &object)));
-            self.dirty.extend(self.finalizers_due(works));
+            let works = Vec::from_iter(works);
+            let dirty = [self.finalizers_due(works.iter().copied()), self.misfiled_among(works.into_iter())];
+            self.dirty.extend(dirty.into_iter().flatten());
+        }
+        if name == namespace::SYSTEM && old.as_ref().map(|it| it.sharing) != new.as_ref().map(|it| it.sharing) {
+            self.mark_misfiled_works();
+            self.dirty.extend(Vec::from_iter(self.bindings().map(|binding| Dirty::Status(binding.key()))));
         }
         // A template waits for its namespace, whose annotation may confine it.
         if old.as_ref().map(|it| &it.allowed) != new.as_ref().map(|it| &it.allowed) {

@@ -3,9 +3,10 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use navarch_api::Time;
 use navarch_api::observation::{Observation, Outcome};
-use navarch_api::work::Work;
+use navarch_api::work::{Work, WorkStatus};
 use navarch_object::{Packed, Packer};
 
 use crate::stored::{StoredWork, WorkState};
@@ -23,6 +24,16 @@ struct Ahead {
     state: WorkState,
     outcome: Option<Outcome>,
     objects: Packed,
+    lag: Lag,
+}
+
+/// How a Work's status has fallen behind its observation.
+#[derive(Clone, Copy)]
+pub(crate) struct Lag {
+    pub since: Timestamp,
+    pub latest: Timestamp,
+    pub is_urgent: bool,
+    pub is_healthy: bool,
 }
 
 impl Deref for TrackedWork {
@@ -35,11 +46,18 @@ impl Deref for TrackedWork {
 
 impl TrackedWork {
     /// The Work's new version. It keeps the observation of the `earlier` one, unless its status has caught up.
-    pub(super) fn new(work: Arc<StoredWork>, earlier: Option<Self>) -> Self {
+    pub(super) fn new(work: Arc<StoredWork>, earlier: Option<Self>, now: Timestamp) -> Self {
+        if let Some(earlier) = earlier.as_ref().filter(|earlier| earlier.is_answered() && is_other_form(earlier, &work))
+        {
+            let observation = Observation { generation: work.generation, ..earlier.observation() };
+            let mut tracked = Self { work, ahead: None };
+            tracked.observe(observation, now);
+            return tracked;
+        }
         let ahead = earlier.filter(|earlier| earlier.uid == work.uid).and_then(|earlier| earlier.ahead);
         let mut tracked = Self { work, ahead };
         let has_caught_up = match tracked.current() {
-            Some(_) => tracked.checkpoint(Time::default()).is_none(),
+            Some(_) => tracked.due_status(Time::default()).is_none(),
             None => tracked.names_generation && tracked.work.checkpoint != WorkState::Unanswered,
         };
         if has_caught_up {
@@ -63,10 +81,14 @@ impl TrackedWork {
         self.is_applied() && (self.current().is_some() || self.names_generation)
     }
 
+    pub(crate) fn is_healthy(&self) -> bool {
+        self.lag().map_or_else(|| self.observation().is_healthy(), |lag| lag.is_healthy)
+    }
+
     /// The latest observation. If it is of an earlier generation it has no outcome, and its objects may be out of date.
     pub fn observation(&self) -> Observation {
         let Some(ahead) = &self.ahead else {
-            return Observation::from_status(self.without_spec().status, self.generation);
+            return Observation::from_status(self.status().into_owned(), self.generation);
         };
         let objects = ahead.objects.parse().expect("they were packed so");
         match self.current() {
@@ -77,28 +99,40 @@ impl TrackedWork {
 
     /// The Work without its spec, with the status that it should have. `None` if it has that already.
     pub fn checkpoint(&self, now: Time) -> Option<Work> {
+        Some(Work { status: self.due_status(now)?, ..self.without_spec() })
+    }
+
+    /// The status that it should have. `None` if it has that already.
+    pub(crate) fn due_status(&self, now: Time) -> Option<WorkStatus> {
         self.current()?;
-        let work = self.without_spec();
-        let status = self.observation().into_status(&work.status, self.suspended, now);
-        (status != work.status).then_some(Work { status, ..work })
+        let stored = self.status();
+        Some(self.observation().into_status(&stored, self.suspended, now)).filter(|status| *status != *stored)
+    }
+
+    pub(crate) fn lag(&self) -> Option<Lag> {
+        Some(self.current()?.lag)
     }
 
     /// Takes a new observation. Returns `None` if it is no news, and else whether its checkpoint is urgent.
-    pub(super) fn observe(&mut self, observation: Observation) -> Option<bool> {
-        let stored = self.without_spec().status;
-        let is_stored = observation.clone().into_status(&stored, self.suspended, Time::default()) == stored;
+    pub(super) fn observe(&mut self, observation: Observation, now: Timestamp) -> Option<bool> {
+        let stored = self.work.status();
         let is_known = match &self.ahead {
             Some(ahead) => ahead.generation == observation.generation && self.observation() == observation,
-            None => is_stored,
+            None => {
+                stored.manifest_statuses == observation.objects
+                    && observation.clone().into_status(&stored, self.suspended, Time::default()) == *stored
+            }
         };
         if is_known {
             return None;
         }
-        let is_urgent = is_urgent(&Observation::from_status(stored, self.generation), &observation);
+        let is_urgent = is_urgent(&Observation::from_status(stored.into_owned(), self.generation), &observation);
         let kind = self.object.as_ref().map_or("", |object| &object.kind);
         let objects = PACKER.pack(kind, &serde_json::to_vec(&observation.objects).expect("statuses serialize"));
         let state = WorkState::of(&observation, self.suspended);
-        let ahead = Ahead { generation: observation.generation, state, outcome: observation.outcome, objects };
+        let since = self.lag().map_or(now, |lag| lag.since);
+        let lag = Lag { since, latest: now, is_urgent, is_healthy: observation.is_healthy() };
+        let ahead = Ahead { generation: observation.generation, state, outcome: observation.outcome, objects, lag };
         // It is kept even if it is stored already, in case an earlier checkpoint is being written at this moment.
         self.ahead = Some(Box::new(ahead));
         Some(is_urgent)
@@ -124,6 +158,13 @@ impl TrackedWork {
     fn current(&self) -> Option<&Ahead> {
         self.ahead.as_deref().filter(|ahead| ahead.generation == self.generation)
     }
+}
+
+/// Whether the same Work has only moved into or out of a SharedWork.
+fn is_other_form(old: &StoredWork, new: &StoredWork) -> bool {
+    old.is_shared() != new.is_shared()
+        && (&old.id, old.terminating) == (&new.id, new.terminating)
+        && old.full().spec == new.full().spec
 }
 
 /// A restart must not lose a failure, an end or a dropped object, nor start from a verdict that is known to be wrong.

@@ -28,9 +28,26 @@ pub(super) struct Works {
     pub last_heard: HashMap<String, Timestamp>,
 }
 
+type Owners = BTreeMap<Key, Changes>;
+
+/// What has just happened to some Works of one binding.
+#[derive(Default)]
+struct Changes {
+    /// Whether one of them existed before, and whether that was not being deleted.
+    is_edited: bool,
+    was_live: bool,
+    created_in: BTreeSet<String>,
+    /// The namespace of a copy that is on its way out.
+    left: Option<String>,
+}
+
 impl Index {
     pub fn work(&self, key: &Key) -> Option<&TrackedWork> {
         self.works.all.get(key)
+    }
+
+    pub(super) fn all_works(&self) -> impl Iterator<Item = &TrackedWork> {
+        self.works.all.values()
     }
 
     pub fn works_in(&self, cluster: &str) -> impl Iterator<Item = &TrackedWork> + use<'_> {
@@ -44,9 +61,10 @@ impl Index {
 
     /// The binding's Works in one cluster. There is more than one only while a copy changes its name.
     pub(crate) fn works_of_in(&self, binding: &Key, cluster: &str) -> impl Iterator<Item = &TrackedWork> + use<'_> {
-        let (keys, namespace) = (self.works.by_binding.get(binding), names::execution_namespace(cluster));
-        let first = keys.partition_point(|key| key.namespace < namespace);
-        keys[first..].iter().take_while(move |key| key.namespace == namespace).filter_map(|key| self.work(key))
+        let keys = self.works.by_binding.get(binding);
+        let cluster_of = |key: &Key| names::cluster_of_namespace(&key.namespace).unwrap_or_default().cmp(cluster);
+        let rest = &keys[keys.partition_point(|key| cluster_of(key).is_lt())..];
+        rest[..rest.partition_point(|key| cluster_of(key).is_eq())].iter().filter_map(|key| self.work(key))
     }
 
     /// The Works of a namespace in one cluster that have lost their binding, and stay.
@@ -78,6 +96,8 @@ impl Index {
     /// Whether the Work's member can do no more until the finalizer is added, or waits for it to be removed.
     pub fn awaits_finalizer_change(&self, work: &TrackedWork) -> bool {
         match work.state() {
+            // Its other form would take its place.
+            _ if self.shadowed(&work.key).is_some() => false,
             _ if !work.terminating => !work.has_finalizer,
             // Its successor takes over a copy that lands late, and needs its name.
             WorkState::Vacated => self.has_successor(work),
@@ -101,23 +121,39 @@ impl Index {
         self.works.last_heard.get(cluster).copied()
     }
 
-    pub fn set_work(&mut self, key: &Key, new: Option<Arc<StoredWork>>, now: Timestamp) {
+    /// Takes the Works that count from now on. What follows for a binding is worked out once for all of its Works.
+    pub(super) fn show_works(&mut self, works: Vec<(Key, Option<Arc<StoredWork>>)>, now: Timestamp) {
+        let mut owners = BTreeMap::new();
+        for (key, work) in works {
+            self.show_work(&key, work, &mut owners, now);
+        }
+        for (owner, changes) in owners {
+            self.works_changed(owner, changes);
+        }
+    }
+
+    fn show_work(&mut self, key: &Key, new: Option<Arc<StoredWork>>, owners: &mut Owners, now: Timestamp) {
+        if let Some((shown, new)) = self.works.all.get_mut(key).zip(new.as_ref())
+            && (Arc::ptr_eq(&shown.work, new) || shown.is_same_entry(new) && shown.status() == new.status())
+        {
+            shown.work = new.clone();
+            return;
+        }
         let earlier = self.works.all.remove(key);
         let (old, before) = (earlier.as_ref().map(|it| it.work.clone()), earlier.as_ref().map(TrackedWork::state));
         let was_behind = earlier.as_ref().is_some_and(TrackedWork::is_behind);
         if let Some(work) = &new {
-            self.works.all.insert(key.clone(), TrackedWork::new(work.clone(), earlier));
+            self.works.all.insert(key.clone(), TrackedWork::new(work.clone(), earlier, now));
+        }
+        // The write was of an earlier observation.
+        if self.work(key).is_some_and(TrackedWork::is_behind) {
+            self.dirty.push(Dirty::Checkpoint { work: key.clone(), is_urgent: false });
         }
         let (old, new) = (old.as_deref(), new.as_deref());
         if old.zip(new).is_none_or(|(old, new)| !is_same_order(old, new)) {
-            self.order_changed(key, old, new);
-        } else if was_behind {
-            // The hub has known this all along. If the status is still behind, the write was of an earlier observation.
-            if self.work(key).is_some_and(TrackedWork::is_behind) {
-                self.dirty.push(Dirty::Checkpoint { work: key.clone(), is_urgent: false });
-            }
-        } else if let Some(before) = before {
-            // An agent has reported.
+            self.order_changed(key, old, new, owners);
+        } else if let (Some(before), false) = (before, was_behind) {
+            // An agent has reported. What the hub has written itself, it has known all along.
             self.observation_changed(key, before, now);
         }
     }
@@ -126,16 +162,19 @@ impl Index {
     pub fn observe(&mut self, key: &Key, uid: &str, observation: Observation, now: Timestamp) -> bool {
         let Some(work) = self.works.all.get_mut(key).filter(|work| work.uid == uid) else { return false };
         let before = work.state();
-        let Some(is_urgent) = work.observe(observation) else { return false };
+        let Some(is_urgent) = work.observe(observation, now) else { return false };
         self.dirty.push(Dirty::Checkpoint { work: key.clone(), is_urgent });
         self.observation_changed(key, before, now);
         true
     }
 
     /// The Work has been created, deleted, or changed in more than its status.
-    fn order_changed(&mut self, key: &Key, old: Option<&StoredWork>, new: Option<&StoredWork>) {
+    fn order_changed(&mut self, key: &Key, old: Option<&StoredWork>, new: Option<&StoredWork>, owners: &mut Owners) {
         let owner = |work: Option<&StoredWork>| work?.binding.clone();
-        self.works.by_binding.refile(key, owner(old), owner(new));
+        // A Work outside the execution namespaces is for no cluster.
+        if owner(old) != owner(new) && names::cluster_of_namespace(&key.namespace).is_some() {
+            self.works.by_binding.refile(key, owner(old), owner(new));
+        }
         let Some(work) = new.or(old) else { return };
         let is_edit = old.is_some() && new.is_some_and(|new| !new.terminating);
         self.dirty.push(Dirty::Delivery { work: key.clone(), is_edit });
@@ -150,32 +189,38 @@ impl Index {
                 false => Dirty::UnifiedAuth(work.cluster().to_owned()),
             });
         }
-        let mut owners = Vec::from_iter(owner(old).into_iter().chain(owner(new)));
-        owners.dedup();
-        for owner in owners {
-            self.refresh_unbound(&owner);
-            let Some(binding) = self.binding(&owner).cloned() else {
-                if old.is_some_and(|old| !old.terminating) && !self.is_unbound(&owner) {
-                    self.mark_required_by(&owner);
-                }
-                self.dirty.push(Dirty::Orphans(owner));
-                continue;
-            };
-            self.dirty.push(Dirty::Status(owner));
-            // A write whose answer was lost can land after the binding has left the cluster.
-            let is_stray =
-                || binding.is_terminating() || binding.spec.target_names().all(|name| name != work.cluster());
-            if old.is_some() || is_stray() {
-                self.mark_template(binding.template(), Urgency::Recheck);
-            }
+        for owner in owner(old).into_iter().chain(owner(new)) {
+            let changes = owners.entry(owner).or_default();
+            changes.was_live |= old.is_some_and(|old| !old.terminating);
+            changes.is_edited |= old.is_some();
+            changes.created_in.extend(old.is_none().then(|| work.cluster().to_owned()));
             if work.terminating || new.is_none() {
-                self.mark_dependencies(&binding);
-                if is_workload(&binding) {
-                    self.mark_serving(work.object_namespace());
-                }
+                changes.left.get_or_insert_with(|| work.object_namespace().to_owned());
             }
         }
         self.mark_rollouts_of_work(work, true);
+    }
+
+    fn works_changed(&mut self, owner: Key, mut changes: Changes) {
+        self.refresh_unbound(&owner);
+        let Some(binding) = self.binding(&owner).cloned() else {
+            if changes.was_live && !self.is_unbound(&owner) {
+                self.mark_required_by(&owner);
+            }
+            return self.dirty.push(Dirty::Orphans(owner));
+        };
+        self.dirty.push(Dirty::Status(owner));
+        // A write whose answer was lost can land after the binding has left the cluster.
+        binding.spec.target_names().for_each(|name| _ = changes.created_in.remove(name));
+        if changes.is_edited || binding.is_terminating() || !changes.created_in.is_empty() {
+            self.mark_template(binding.template(), Urgency::Recheck);
+        }
+        if let Some(namespace) = changes.left {
+            self.mark_dependencies(&binding);
+            if is_workload(&binding) {
+                self.mark_serving(&namespace);
+            }
+        }
     }
 
     fn observation_changed(&mut self, key: &Key, before: WorkState, now: Timestamp) {

@@ -72,7 +72,7 @@ pub fn deliver(
     for Step { cluster, action, .. } in &steps {
         let reason = match action {
             Action::Apply(manifest) => {
-                let key = manifest.work.key();
+                let key = manifest.key.clone();
                 match index.work(&key).filter(|_| manifest.is_stored) {
                     Some(work) => {
                         delivery.stored += 1;

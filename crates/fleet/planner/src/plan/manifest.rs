@@ -1,5 +1,7 @@
 //! Makes a binding's Work for one cluster, or finds what blocks it.
 
+use std::cell::RefCell;
+
 use navarch_api::binding::{Binding, BindingSpec};
 use navarch_api::cluster::Cluster;
 use navarch_api::keys::annotation;
@@ -10,6 +12,7 @@ use serde_json::Value;
 use super::claiming::is_unclaimed;
 use super::dependencies::Awaited;
 use super::dropped_secrets::name_dropped_secrets;
+use super::models::{Likeness, Model, Models};
 use super::scale_down::spare_claims;
 use super::snapshot::Snapshot;
 use super::staging::{Source, Staging};
@@ -46,6 +49,9 @@ pub struct Renderer<'a> {
     /// Whether no policy stands behind the copies any more, so that none may change.
     is_unclaimed: bool,
     completions: Option<Completions>,
+    is_wide: bool,
+    /// `None` where each cluster must be rendered by itself.
+    models: Option<RefCell<Models<'a>>>,
 }
 
 impl<'a> Renderer<'a> {
@@ -54,7 +60,23 @@ impl<'a> Renderer<'a> {
         let (held, is_unclaimed) = (HeldRemovals::of(binding), is_unclaimed(snapshot, binding));
         let tolerance = if is_unclaimed { Tolerance::Claim } else { Tolerance::of(binding, snapshot.facts()) };
         let (key, completions) = (binding.key(), Completions::of(binding));
-        Ok(Self { snapshot, binding, key, staging, awaited, tolerance, held, is_unclaimed, completions })
+        let hands_over = binding.spec.graceful_eviction_tasks.iter().any(|it| !it.preserved_label_state.is_empty());
+        let differs_by_cluster = hands_over || snapshot.reference.is("batch", "Job");
+        let models = (!differs_by_cluster && !snapshot.pass.explains).then(RefCell::default);
+        let is_wide = snapshot.index.is_wide(binding);
+        Ok(Self {
+            snapshot,
+            binding,
+            key,
+            staging,
+            awaited,
+            tolerance,
+            held,
+            is_unclaimed,
+            completions,
+            is_wide,
+            models,
+        })
     }
 
     pub fn held_removal(&self, cluster: &str) -> Option<Reason> {
@@ -74,6 +96,10 @@ impl<'a> Renderer<'a> {
         if let (Some(reason), false) = (&obstacle, explains) {
             return Ok(blocked(reason.clone()));
         }
+        let likeness = self.likeness(name, replicas);
+        if let Some(manifest) = likeness.and_then(|likeness| self.copy_model(&likeness, cluster)) {
+            return Ok(Step::new(name, self.admit(name, manifest).map_or_else(Action::Blocked, apply)));
+        }
         let source = match self.staging.source(name, self.works_in(name)) {
             Ok(source) => source,
             Err(reason) => return Ok(blocked(obstacle.unwrap_or(reason))),
@@ -87,38 +113,98 @@ impl<'a> Renderer<'a> {
         let shown = explains.then(|| rendered.clone().map(Box::new));
         let manifest = match obstacle {
             Some(reason) => Err(reason),
-            None => rendered.and_then(|rendered| self.work(name, rendered, source)),
+            None => rendered.and_then(|rendered| self.work(cluster, likeness, rendered, source)),
         };
-        let action = match manifest {
-            Ok(manifest) => Action::Apply(Box::new(manifest)),
-            Err(reason) => Action::Blocked(reason),
-        };
+        let action = manifest.and_then(|manifest| self.admit(name, manifest)).map_or_else(Action::Blocked, apply);
         Ok(Step { rendered: shown, ..Step::new(name, action) })
     }
 
-    fn work(&self, cluster: &str, rendered: Rendered, source: Source) -> Result<Manifest, Reason> {
+    /// `None` if the cluster has a stored Work, whose metadata is its own, or more than one Work.
+    fn likeness(&self, cluster: &str, replicas: Option<i32>) -> Option<Likeness<'a>> {
+        self.models.as_ref()?;
+        let mut works = self.works_in(cluster);
+        let (existing, None) = (works.next(), works.next()) else { return None };
+        Some(Likeness {
+            part: self.staging.part_for(cluster).ok()?,
+            replicas,
+            existing: match existing {
+                Some(work) => Some(work.entry().filter(|_| !work.terminating)?.content.digest),
+                None => None,
+            },
+            is_refused: existing.is_some_and(TrackedWork::is_refused),
+            has_finished: self.has_finished_in(cluster),
+            is_suspended: self.binding.spec.suspends(cluster),
+        })
+    }
+
+    fn copy_model(&self, likeness: &Likeness<'a>, cluster: &Cluster) -> Option<Manifest> {
+        let models = self.models.as_ref()?.borrow();
+        let Model { object, manifest: model } = models.get(likeness, cluster)?;
+        let (key, existing) = self.find_work(cluster.name(), object).ok()?;
+        if key.name != model.key.name || !is_as_expected(likeness, existing) {
+            return None;
+        }
+        Some(Manifest {
+            id: self.id_of(&key, existing),
+            is_shared: existing.is_some() || self.shares_in(cluster.name()),
+            existing: existing.map(|tracked| tracked.work.clone()),
+            key,
+            model: model.model.clone(),
+            is_stored: model.is_stored,
+        })
+    }
+
+    fn work(
+        &self,
+        cluster: &Cluster,
+        likeness: Option<Likeness<'a>>,
+        rendered: Rendered,
+        source: Source,
+    ) -> Result<Manifest, Reason> {
         // The hub would store such a Work, and no controller could read it again, not even to remove it.
         if is_deeper(&rendered.manifest, MAX_DEPTH) {
             return Err(Reason::TooDeep);
         }
-        let (key, existing) = self.find_work(cluster, &ObjectRef::of(&rendered.manifest))?;
-        if existing.is_none() && self.has_finished_in(cluster) {
+        let object = ObjectRef::of(&rendered.manifest);
+        let (key, existing) = self.find_work(cluster.name(), &object)?;
+        let manifest = self.stamp(cluster.name(), key, existing, rendered, &source);
+        if let Some((models, likeness)) = self.models.as_ref().zip(likeness)
+            && is_as_expected(&likeness, existing)
+        {
+            let model = Model { object, manifest: manifest.clone() };
+            models.borrow_mut().insert(likeness, source.overrides, cluster, model);
+        }
+        Ok(manifest)
+    }
+
+    /// The Work, unless the cluster is not to have it yet, or not at all.
+    fn admit(&self, cluster: &str, manifest: Manifest) -> Result<Manifest, Reason> {
+        if manifest.existing.is_none() && self.has_finished_in(cluster) {
             return Err(Reason::Finished);
         }
-        if let Some(rejection) = self.snapshot.pass.rejection(&key) {
+        if let Some(rejection) = self.snapshot.pass.rejection(&manifest.key) {
             return Err(rejection.clone());
         }
-        let manifest = self.stamp(cluster, key, existing, rendered, source);
         if self.is_unclaimed && !manifest.is_stored && self.changes_copy(cluster, &manifest) {
             return Err(Reason::Unclaimed);
         }
-        if manifest.is_stored || manifest.work.spec.suspend_dispatching {
+        if manifest.is_stored || manifest.model.spec.suspend_dispatching {
             return Ok(manifest);
         }
+        let existing = self.snapshot.index.work(&manifest.key);
         match self.awaited.missing_in(cluster).cloned().or_else(|| self.staging.missing_part(cluster, existing)) {
             Some(dependency) => Err(Reason::AwaitingDependency(Box::new(dependency))),
             None => Ok(manifest),
         }
+    }
+
+    fn id_of(&self, key: &Key, existing: Option<&TrackedWork>) -> String {
+        let Snapshot { index, pass, .. } = self.snapshot;
+        existing.and_then(|work| work.id.clone()).unwrap_or_else(|| pass.new_work_id(index, key))
+    }
+
+    fn shares_in(&self, cluster: &str) -> bool {
+        self.is_wide && self.snapshot.index.may_share(cluster)
     }
 
     fn has_finished_in(&self, cluster: &str) -> bool {
@@ -132,7 +218,7 @@ impl<'a> Renderer<'a> {
     /// A Work without an id is one that a dry run has only assumed, and says nothing of the copy.
     fn changes_copy(&self, cluster: &str, wanted: &Manifest) -> bool {
         let mut works = self.works_in(cluster).filter(|work| !work.terminating && work.id.as_deref() != Some(""));
-        works.any(|work| work.full().spec.workload != wanted.work.spec.workload)
+        works.any(|work| work.full().spec.workload != wanted.work().spec.workload)
     }
 
     /// Where the Work for `object` is or belongs.
@@ -170,12 +256,11 @@ impl<'a> Renderer<'a> {
         key: Key,
         existing: Option<&TrackedWork>,
         rendered: Rendered,
-        source: Source,
+        source: &Source,
     ) -> Manifest {
         let (binding, facts) = (self.binding, self.snapshot.facts());
         let template = &source.older.as_ref().unwrap_or(self.snapshot.document()).value;
-        let id =
-            existing.and_then(|work| work.id.clone()).unwrap_or_else(|| self.snapshot.pass.new_id(&key.to_string()));
+        let id = self.id_of(&key, existing);
         let binding_id = binding.permanent_id().unwrap_or_default();
         let (mut annotations, mut manifest) = (rendered.work_annotations(), rendered.manifest);
         spare_claims(&mut manifest, &mut annotations, existing.map(|it| &*it.work), binding.spec.replicas);
@@ -195,11 +280,20 @@ impl<'a> Renderer<'a> {
                 annotations.insert(key.to_owned(), value.to_owned());
             }
         }
-        annotations.extend(source.part.map(|part| (PART_ANNOTATION.to_owned(), part)));
+        annotations.extend(source.part.clone().map(|part| (PART_ANNOTATION.to_owned(), part)));
         annotations.extend(self.has_finished_in(cluster).then(|| (annotation::FINISHED.to_owned(), "true".to_owned())));
         let labels = Labels::from([(binding.id_label().to_owned(), binding_id.to_owned())]);
         let terms = Terms::for_cluster(binding, cluster);
-        let wanted = WantedWork { key, id, labels, annotations, owner: None, manifest, terms };
+        let wanted = WantedWork {
+            key,
+            id,
+            labels,
+            annotations,
+            owner: None,
+            manifest,
+            terms,
+            is_shared: self.shares_in(cluster),
+        };
         // A copy that the member has refused gains nothing from being spared a write.
         let hub_values =
             Some(&self.snapshot.template().hub_values).filter(|_| existing.is_some_and(|it| !it.is_refused()));
@@ -209,6 +303,15 @@ impl<'a> Renderer<'a> {
     fn works_in(&self, cluster: &str) -> impl Iterator<Item = &'a TrackedWork> + use<'a> {
         self.snapshot.index.works_of_in(&self.key, cluster)
     }
+}
+
+fn apply(manifest: Manifest) -> Action {
+    Action::Apply(Box::new(manifest))
+}
+
+/// The Work that a manifest replaces need not be the binding's own: it may be a synced Namespace's, or none at all.
+fn is_as_expected(likeness: &Likeness, existing: Option<&TrackedWork>) -> bool {
+    existing.map(|work| work.entry().map(|entry| entry.content.digest)) == likeness.existing.map(Some)
 }
 
 /// The manifest of one cluster of `spec`, before it is stamped.

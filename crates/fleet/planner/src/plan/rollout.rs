@@ -259,7 +259,7 @@ impl Planner<'_> {
 /// Several revisions can name one part.
 fn delivers(step: &Step, object: &ObjectRef) -> bool {
     let Action::Apply(manifest) = &step.action else { return false };
-    manifest.work.spec.workload.manifests.iter().any(|manifest| ObjectRef::of(manifest) == *object)
+    manifest.model.spec.workload.manifests.iter().any(|manifest| ObjectRef::of(manifest) == *object)
 }
 
 fn record_template(status: &mut RolloutStatus, template: &StoredTemplate) {

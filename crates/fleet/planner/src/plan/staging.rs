@@ -104,6 +104,11 @@ impl<'a> Staging<'a> {
         Ok(Source { older: Some(Document::of(object)), overrides: content.overrides(), part })
     }
 
+    /// The stored part that [`Self::source`] starts from.
+    pub fn part_for(&self, cluster: &str) -> Result<Option<&'a str>, Reason> {
+        Ok(self.choose(cluster)?.map(|chosen| chosen.stored.name.as_str()))
+    }
+
     /// The template as it is now, which every cluster gets in the end.
     pub fn latest(&self) -> Source {
         Source { older: None, overrides: self.overrides.clone(), part: None }

@@ -173,6 +173,12 @@ pub fn is_synced_namespace(work: &StoredWork) -> bool {
     work.object.as_ref().is_some_and(|object| object.is_namespace() && work.key == work_key(work.cluster(), object))
 }
 
+/// Whether namespace sync or unified auth would write this very Work.
+pub fn is_in_every_cluster(work: &Key, object: &ObjectRef) -> bool {
+    let is_impersonators = object.group == RBAC && object.namespace.is_empty() && object.name == IMPERSONATOR;
+    (object.is_namespace() || is_impersonators) && work.name == names::work_name(&object.kind, "", &object.name)
+}
+
 pub fn work_key(cluster: &str, object: &ObjectRef) -> Key {
     Key::new(names::execution_namespace(cluster), names::work_name(&object.kind, &object.namespace, &object.name))
 }
@@ -204,7 +210,7 @@ impl Unbound {
         if existing.is_some_and(|work| work.terminating) {
             return None;
         }
-        let id = existing.and_then(|work| work.id.clone()).unwrap_or_else(|| pass.new_id(&key.to_string()));
+        let id = existing.and_then(|work| work.id.clone()).unwrap_or_else(|| pass.new_work_id(index, &key));
         let marks = Stamp {
             work_namespace: &key.namespace,
             work_name: &key.name,
@@ -217,11 +223,8 @@ impl Unbound {
         stamp(&mut manifest, &marks);
         let owner = object.namespace.is_empty().then(|| owner.into_owner());
         let terms = Terms { suspended: false, preserves: false, removal: None };
-        Some(WantedWork { key, id, labels, annotations, owner, manifest, terms }.over(
-            existing,
-            template,
-            Tolerance::Tracking,
-            None,
-        ))
+        let is_shared = is_in_every_cluster(&key, &object) && index.may_share(cluster) && index.is_fleet_wide();
+        let wanted = WantedWork { key, id, labels, annotations, owner, manifest, terms, is_shared };
+        Some(wanted.over(existing, template, Tolerance::Tracking, None))
     }
 }

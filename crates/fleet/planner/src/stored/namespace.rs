@@ -1,6 +1,7 @@
 //! A Namespace, and what its annotations ask of the hub.
 
 use navarch_api::keys::annotation;
+use navarch_api::shared_work::Sharing;
 use serde_json::Value;
 
 use super::template::StoredTemplate;
@@ -13,6 +14,7 @@ pub struct StoredNamespace {
     pub allowed: AllowedClusters,
     /// `None` if it sets none, or no number.
     pub(crate) removal_limit: Option<usize>,
+    pub(crate) sharing: Sharing,
     /// Those of [`SWITCHES`] that it sets.
     switches: Vec<(&'static str, bool)>,
 }
@@ -24,7 +26,8 @@ impl StoredNamespace {
         let switch = |key: &'static str| Some((key, annotations[key].as_str()? == "true"));
         let switches = SWITCHES.into_iter().filter_map(switch).collect();
         let removal_limit = annotations[annotation::REMOVAL_LIMIT].as_str().and_then(|text| text.trim().parse().ok());
-        Self { template: StoredTemplate::new(object), allowed, removal_limit, switches }
+        let sharing = annotations[annotation::SHARE_WORKS].as_str().and_then(|it| it.parse().ok()).unwrap_or_default();
+        Self { template: StoredTemplate::new(object), allowed, removal_limit, sharing, switches }
     }
 
     pub fn name(&self) -> &str {

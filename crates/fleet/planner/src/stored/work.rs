@@ -1,4 +1,7 @@
-//! A Work as its JSON text, beside the few facts that are asked of it often.
+//! A Work as its JSON text or as its entry in a SharedWork, beside the few facts that are asked of it often.
+
+use std::borrow::Cow;
+use std::sync::Arc;
 
 use navarch_api::condition::find;
 use navarch_api::keys::{annotation, condition, finalizer, label};
@@ -6,10 +9,12 @@ use navarch_api::observation::{Observation, Outcome};
 use navarch_api::removal::{self, Removal};
 use navarch_api::rollout::PART_ANNOTATION;
 use navarch_api::work::{Work, WorkStatus};
-use navarch_api::{Gvk, Key, ObjectMeta, ObjectRef, Subject, kinds, names};
+use navarch_api::{Gvk, Key, ObjectMeta, ObjectRef, Subject, Time, kinds, names};
 use navarch_object::{FIELD_MANAGER, Outline, Packed, Packer};
 use serde::Deserialize;
 use serde_json::value::RawValue;
+
+use super::{Address, Content};
 
 static PACKER: Packer = Packer::new();
 
@@ -32,6 +37,7 @@ pub struct StoredWork {
     pub is_ours_alone: bool,
     /// Whether it has the finalizer and the id that it needs before anything is applied for it.
     pub has_finalizer: bool,
+    pub(crate) has_foreign_finalizer: bool,
     /// The binding that it belongs to, if any.
     pub binding: Option<Key>,
     /// The FederatedResourceQuota that it belongs to, if any.
@@ -44,7 +50,20 @@ pub struct StoredWork {
     pub(crate) checkpoint: WorkState,
     /// Whether its status names the generation that it describes, which Karmada's does not.
     pub(crate) names_generation: bool,
-    json: Packed,
+    body: Body,
+}
+
+enum Body {
+    Own(Packed),
+    Shared { entry: Entry, cluster_uid: Box<str> },
+}
+
+/// What a SharedWork holds of one cluster's Work, besides its address and generation.
+#[derive(Clone)]
+pub(crate) struct Entry {
+    pub content: Arc<Content>,
+    pub status: Arc<WorkStatus>,
+    pub deleted: Option<Time>,
 }
 
 /// How a member has answered for one generation of a Work.
@@ -88,9 +107,10 @@ impl StoredWork {
         let (object, holds_data) = spec.workload.manifests.first().map(|manifest| identify(manifest)).unzip();
         let generation = work.metadata.generation.unwrap_or_default();
         let has_finalizer = work.metadata.finalizers.iter().flatten().any(|it| it == finalizer::WORK);
-        let applied = find(&work.status.conditions, condition::APPLIED);
+        let (checkpoint, names_generation) = read_status(&work.status, generation, spec.suspend_dispatching);
         Ok(Self {
-            json: PACKER.pack(object.as_ref().map_or("", |it| &it.kind), &json),
+            body: Body::Own(PACKER.pack(object.as_ref().map_or("", |it| &it.kind), &json)),
+            has_foreign_finalizer: work.metadata.finalizers.iter().flatten().any(|it| it != finalizer::WORK),
             key: work.key(),
             uid: work.metadata.uid.clone().unwrap_or_default(),
             id: work.permanent_id().map(str::to_owned),
@@ -107,9 +127,65 @@ impl StoredWork {
             quota: quota.map(|(namespace, name)| Key::new(namespace, name)),
             object,
             part: work.annotation(PART_ANNOTATION).map(str::to_owned),
-            names_generation: applied.is_some_and(|applied| applied.observed_generation.is_some()),
-            checkpoint: WorkState::of(&Observation::from_status(work.status, generation), spec.suspend_dispatching),
+            names_generation,
+            checkpoint,
         })
+    }
+
+    /// Its permanent id stands in for the UID that only a stored Work has.
+    pub(crate) fn shared(Address { key, id, cluster_uid }: Address, generation: i64, entry: Entry) -> Self {
+        let blank = &entry.content.blank;
+        let (checkpoint, names_generation) = read_status(&entry.status, generation, blank.suspended);
+        Self {
+            key,
+            uid: id.clone(),
+            id: Some(id),
+            generation,
+            terminating: entry.deleted.is_some(),
+            has_finalizer: true,
+            binding: blank.binding.clone(),
+            quota: blank.quota.clone(),
+            object: blank.object.clone(),
+            part: blank.part.clone(),
+            checkpoint,
+            names_generation,
+            body: Body::Shared { entry: entry.clone(), cluster_uid: cluster_uid.into() },
+            ..*blank
+        }
+    }
+
+    /// Whether it is stored in a SharedWork.
+    pub fn is_shared(&self) -> bool {
+        self.entry().is_some()
+    }
+
+    pub(crate) fn entry(&self) -> Option<&Entry> {
+        match &self.body {
+            Body::Shared { entry, .. } => Some(entry),
+            Body::Own(_) => None,
+        }
+    }
+
+    pub(crate) fn address(&self) -> Address {
+        match &self.body {
+            Body::Shared { cluster_uid, .. } => {
+                Address { key: self.key.clone(), id: self.uid.clone(), cluster_uid: cluster_uid.to_string() }
+            }
+            Body::Own(_) => Address::take(&mut self.without_spec()),
+        }
+    }
+
+    /// Whether both are the same entry of a SharedWork, whatever their statuses.
+    pub(crate) fn is_same_entry(&self, other: &Self) -> bool {
+        let version = |work: &Self| work.entry().map(|entry| (entry.content.digest, entry.deleted, work.generation));
+        self.is_shared() && self.uid == other.uid && version(self) == version(other) && self.owner() == other.owner()
+    }
+
+    fn owner(&self) -> Option<&str> {
+        match &self.body {
+            Body::Shared { cluster_uid, .. } => Some(cluster_uid),
+            Body::Own(_) => None,
+        }
     }
 
     pub fn cluster(&self) -> &str {
@@ -125,14 +201,47 @@ impl StoredWork {
         Subject::new(kinds::WORK.gvk(), self.key.clone(), &self.uid)
     }
 
+    pub fn status(&self) -> Cow<'_, WorkStatus> {
+        #[derive(Deserialize)]
+        struct Status {
+            #[serde(default)]
+            status: WorkStatus,
+        }
+        match &self.body {
+            Body::Own(json) => Cow::Owned(json.parse::<Status>().expect("decoding it has read this").status),
+            Body::Shared { entry, .. } => Cow::Borrowed(&entry.status),
+        }
+    }
+
     /// The Work with an empty spec, which takes a fraction of the time to read.
     pub fn without_spec(&self) -> Work {
-        self.json.parse::<Rest>().expect("decoding it has read this").into()
+        match &self.body {
+            Body::Own(json) => json.parse::<Rest>().expect("decoding it has read this").into(),
+            Body::Shared { entry, .. } => self.filled(entry.content.blank.without_spec(), entry),
+        }
     }
 
     pub fn full(&self) -> Work {
-        self.json.parse().expect("decoding it has made sure of this")
+        match &self.body {
+            Body::Own(json) => json.parse().expect("decoding it has made sure of this"),
+            Body::Shared { entry, .. } => self.filled(entry.content.blank.full(), entry),
+        }
     }
+
+    fn filled(&self, blank: Work, entry: &Entry) -> Work {
+        let mut work = self.address().fill(blank);
+        work.metadata.uid = Some(self.uid.clone());
+        work.metadata.generation = Some(self.generation);
+        work.metadata.deletion_timestamp = entry.deleted.map(|time| time.0.into());
+        Work { status: WorkStatus::clone(&entry.status), ..work }
+    }
+}
+
+/// What a status says of a generation, and whether it names one.
+fn read_status(status: &WorkStatus, generation: i64, is_suspended: bool) -> (WorkState, bool) {
+    let applied = find(&status.conditions, condition::APPLIED);
+    let state = WorkState::of(&Observation::outcome_in(status, generation), is_suspended);
+    (state, applied.is_some_and(|applied| applied.observed_generation.is_some()))
 }
 
 #[derive(Deserialize)]

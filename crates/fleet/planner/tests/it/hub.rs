@@ -229,7 +229,7 @@ impl Hub {
         self.with_answers(pass, |index, pass| plan(index, template, pass, self.dry_run.now))
     }
 
-    pub fn with_answers(&self, pass: &mut Pass, planner: impl Fn(&Index, &Pass) -> Result<Plan, Needs>) -> Plan {
+    pub fn with_answers<T>(&self, pass: &mut Pass, planner: impl Fn(&Index, &Pass) -> Result<T, Needs>) -> T {
         loop {
             match planner(self.index(), pass) {
                 Ok(plan) => return plan,

@@ -21,6 +21,7 @@ mod reactions;
 mod removal;
 mod rescheduling;
 mod rollouts;
+mod sharing;
 mod simulation;
 mod spread;
 mod status;

@@ -9,6 +9,7 @@ use navarch_api::removal::{self, Released};
 use navarch_api::work::Work;
 use navarch_api::{Key, ObjectRef, kinds};
 use navarch_member::occupants::{Listed, list_everything, owns_claims};
+use navarch_membership::works::{self, Wanted};
 use navarch_planner::brake::HeldRemovals;
 use navarch_runtime::{Discovery, Scope};
 use serde_json::Value;
@@ -25,8 +26,7 @@ impl Pruner {
     }
 
     pub(super) async fn works(&self) -> anyhow::Result<Vec<Work>> {
-        let scope = Scope::namespace(self.execution_namespace());
-        self.hub.list(&resource(&kinds::WORK), &scope).await.context("cannot list the cluster's Works")
+        works::list(&self.hub, Wanted::InCluster(&self.cluster)).await.context("cannot list the cluster's Works")
     }
 
     async fn held(&self) -> anyhow::Result<Vec<Leftover>> {

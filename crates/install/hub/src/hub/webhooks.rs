@@ -3,10 +3,11 @@
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, RuleWithOperations, ValidatingWebhook, ValidatingWebhookConfiguration,
 };
-use navarch_api::keys::{label, namespace, webhook};
+use navarch_api::keys::{annotation, label, namespace, webhook};
 use navarch_api::kinds::{self, Kind};
 use navarch_api::refusals::{self, Refusal};
 use navarch_api::rollout;
+use navarch_api::shared_work::Sharing;
 use navarch_controlplane::objects::{admission, selector, string_map};
 use navarch_membership::objects::Object;
 use navarch_runtime::{Key, Resource};
@@ -58,6 +59,8 @@ pub fn configurations(options: &HubOptions, further_validating: Vec<ValidatingWe
         on_authors(options),
         on_protected_deletion(options),
         on_own_deletion(options),
+        on_shared_work_deletion(options),
+        on_bad_sharing(options),
         refusing(
             options,
             &refusals::KARMADACTL_REGISTER,
@@ -157,6 +160,22 @@ fn on_own_deletion(options: &HubOptions) -> ValidatingWebhook {
     let is_protected = format!("!has(oldObject.metadata.deletionTimestamp) && !({})", has_label(label::UNPROTECTED));
     let conditions = [("own", is_own.as_str()), ("protected", is_protected.as_str())];
     hook("hub-protection.navarch.io", options, webhook::PROTECT, rules.into(), &conditions)
+}
+
+fn on_shared_work_deletion(options: &HubOptions) -> ValidatingWebhook {
+    let Kind { group, version, plural, .. } = kinds::SHARED_WORK;
+    let is_protected = format!("oldObject.metadata.?labels[?'{}'].orValue('') != 'true'", label::UNPROTECTED);
+    refusing(options, &refusals::SHARED_WORK_DELETION, rule(&["DELETE"], group, version, &[plural]), &is_protected)
+}
+
+/// A slip would otherwise count as `never`, and have every SharedWork expanded.
+fn on_bad_sharing(options: &HubOptions) -> ValidatingWebhook {
+    let setting = format!("object.metadata.?annotations[?'{}'].orValue('never')", annotation::SHARE_WORKS);
+    let is_bad = format!("!{setting}.matches('{}')", Sharing::PATTERN);
+    ValidatingWebhook {
+        object_selector: Some(selector(string_map(&[("kubernetes.io/metadata.name", namespace::SYSTEM)]))),
+        ..refusing(options, &refusals::BAD_SHARING, rule(&["UPDATE"], "", "v1", &["namespaces"]), &is_bad)
+    }
 }
 
 /// A webhook that refuses each request under `rule` for which the CEL `condition` holds.

@@ -89,6 +89,7 @@ fn revisions(bundle: &Bundle) -> Revisions {
         certificate: Digest::of(&json!(files.get("controller-manager.crt"))).to_string(),
         trust: files.get(trust::BUNDLE).map(|trusted| Digest::of_bytes(trusted.as_bytes()).to_string()),
         encryption: Keyring::read(files).ok().and_then(|keyring| keyring.revision()),
+        encrypted_kinds: Keyring::read(files).ok().map(|keyring| keyring.kinds()),
     }
 }
 
@@ -112,6 +113,12 @@ pub async fn supplied(host: &Client, secret: &SecretRef) -> anyhow::Result<Crede
 
 fn ensure_encryption_key(bundle: &mut Bundle) -> anyhow::Result<()> {
     if bundle.files().contains_key(encryption::FILE) {
+        // A configuration that someone has rewritten is theirs to keep up.
+        if let Ok(mut keyring) = Keyring::read(bundle.files())
+            && keyring.cover_all_kinds()
+        {
+            bundle.put(encryption::FILE.to_owned(), keyring.text());
+        }
         return Ok(());
     }
     let is_new = !bundle.files().contains_key("apiserver.crt");

@@ -14,7 +14,7 @@ use super::key_secret::Files;
 pub const FILE: &str = "encryption.json";
 /// On the Secret of the keys, from a rotation's first phase until its last has rolled out.
 pub const MARK: &str = "navarch.io/rotating-encryption-key";
-const ENCRYPTED: [&str; 2] = ["secrets", "works.work.karmada.io"];
+const ENCRYPTED: [&str; 3] = ["secrets", "works.work.karmada.io", "sharedworks.navarch.io"];
 const KEYS: &str = "/resources/0/providers/0/secretbox/keys";
 /// In etcd, an encrypted value begins with this, the name of its key and a colon.
 const ENVELOPE: &[u8] = b"k8s:enc:secretbox:v1:";
@@ -63,6 +63,22 @@ impl Keyring {
             is_ours.then_some(Self { configuration, keys })
         };
         parse().with_context(|| format!("{FILE} is not as navarch writes it, with one list of secretbox keys"))
+    }
+
+    /// Adds the kinds that came with a later release than the hub. Returns whether there were any.
+    pub fn cover_all_kinds(&mut self) -> bool {
+        let Some(Value::Array(covered)) = self.configuration.pointer_mut("/resources/0/resources") else {
+            return false;
+        };
+        let missing = Vec::from_iter(ENCRYPTED.map(Value::from).into_iter().filter(|kind| !covered.contains(kind)));
+        covered.extend_from_slice(&missing);
+        !missing.is_empty()
+    }
+
+    /// Changes when an API server must start again to encrypt other kinds.
+    pub fn kinds(&self) -> String {
+        let covered = self.configuration["resources"][0]["resources"].as_array().into_iter().flatten();
+        Vec::from_iter(covered.filter_map(Value::as_str)).join(",")
     }
 
     pub fn text(&self) -> String {
@@ -144,6 +160,15 @@ mod tests {
             revisions.extend(keyring.revision());
         }
         assert_eq!(revisions, ["key1,key2", "key2,key1", "key2", "key2,key3", "key3,key2", "key3"]);
+    }
+
+    #[test]
+    fn the_first_releases_configuration_gains_shared_works_and_keeps_its_key() {
+        let mut keyring = Keyring::generate().unwrap();
+        let current = keyring.text();
+        keyring.configuration["resources"][0]["resources"] = json!(["secrets", "works.work.karmada.io"]);
+        assert_eq!([keyring.cover_all_kinds(), keyring.cover_all_kinds()], [true, false]);
+        assert_eq!(keyring.text(), current);
     }
 
     #[test]

@@ -10,7 +10,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use navarch_api::keys::{HUB_USER, namespace};
 use navarch_controlplane::Access;
 use navarch_controlplane::objects::{config_map, string_map};
-use navarch_membership::objects::{self, Object};
+use navarch_membership::objects::Object;
 use navarch_runtime::{Client, Key, Resource};
 use serde_json::json;
 
@@ -40,7 +40,7 @@ pub async fn connect(record: &Record, admin: &Access, reach: &Reach) -> anyhow::
 }
 
 pub async fn install(client: &Client, record: &Record, keys: &Keys) -> anyhow::Result<()> {
-    objects::ensure_namespace(client, namespace::SYSTEM).await?;
+    crate::hub::ensure_system_namespace(client).await?;
     expiries::publish(client, &keys.expiries).await?;
     if is_of_newer_release(client).await? {
         return Ok(());

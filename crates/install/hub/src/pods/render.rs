@@ -21,6 +21,7 @@ pub const CERTIFICATE_DIGEST: &str = "navarch.io/certificate-digest";
 /// On the pods that must be restarted to trust other authorities.
 const TRUST_DIGEST: &str = "navarch.io/trust-digest";
 const ENCRYPTION_KEYS: &str = "navarch.io/encryption-keys";
+const ENCRYPTED_KINDS: &str = "navarch.io/encrypted-kinds";
 pub const CONFIG_FOLDER: &str = "/etc/navarch/config";
 const ETCD_CLIENT_FOLDER: &str = "/etc/navarch/etcd";
 const FILES_FOLDER: &str = "/etc/navarch/files";
@@ -35,6 +36,7 @@ pub struct Revisions {
     pub trust: Option<String>,
     /// The same for the encryption key.
     pub encryption: Option<String>,
+    pub encrypted_kinds: Option<String>,
 }
 
 impl Revisions {
@@ -45,7 +47,11 @@ impl Revisions {
     /// Has the pods of the Deployments among `objects` replaced in each phase of a rotation.
     fn stamp(&self, step: Step, objects: &mut [Value]) {
         let annotations = match step {
-            Step::ApiServer => vec![(TRUST_DIGEST, &self.trust), (ENCRYPTION_KEYS, &self.encryption)],
+            Step::ApiServer => vec![
+                (TRUST_DIGEST, &self.trust),
+                (ENCRYPTION_KEYS, &self.encryption),
+                (ENCRYPTED_KINDS, &self.encrypted_kinds),
+            ],
             Step::KubeControllerManager | Step::Navarch | Step::Hosting => vec![(TRUST_DIGEST, &self.trust)],
             _ => return,
         };

@@ -53,7 +53,7 @@ fn started(cell: &'static OnceLock<Result<Fleet, String>>, variable: &str, flags
     let outcome = cell.get_or_init(|| {
         let fleet = std::env::var_os(variable).map_or_else(Fleet::unstarted, |dir| Fleet::borrow(dir.into()));
         let up = fleet.up(&[&["--members", "3"], flags].concat()).result();
-        up.map(|_| fleet).map_err(|error| error.to_string())
+        up.inspect(|_| fleet.hub().share_works_as_asked()).map(|_| fleet).map_err(|error| error.to_string())
     });
     outcome.as_ref().unwrap_or_else(|error| panic!("navarch up failed: {error}"))
 }

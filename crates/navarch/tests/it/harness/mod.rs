@@ -16,7 +16,8 @@
 //!
 //! To skip the start, name the folder of a running `navarch up` in `NAVARCH_TEST_FLEET`, or of a running
 //! `navarch up --no-nodes` in `NAVARCH_TEST_BARE_FLEET` (with `--mesh`, in `NAVARCH_TEST_MESH_FLEET`). Its navarch
-//! processes are replaced if they are of another build.
+//! processes are replaced if they are of another build. `NAVARCH_TEST_SHARE_WORKS=always` has them store every Work that
+//! they can in a SharedWork.
 
 mod api;
 mod backup_key;
@@ -30,6 +31,7 @@ mod objects;
 mod setting;
 mod usage;
 mod wait;
+mod works;
 
 pub use api::{Api, block_on, condition};
 pub use backup_key::BackupKey;

@@ -106,11 +106,8 @@ fn what_has_finished_never_runs_again() {
     fleet.up(&[]).ok();
     test.hub.patch("job", "once", json!({"metadata": {"labels": {"edited": "true"}}}));
     test.hub.wait_binding("once-job", "FullyApplied", "True", "");
-    let works = test.hub.within("karmada-es-member1");
-    let is_its = |work: &&Value| work["spec"]["workload"]["manifests"][0]["metadata"]["name"] == "once";
-    for work in works.list("work").unwrap().iter().filter(is_its) {
-        works.delete("work", work["metadata"]["name"].as_str().unwrap());
-    }
+    let work = navarch_api::names::work_name("Job", &test.name, "once");
+    crate::harness::eventually("the Work's deletion", || test.hub.try_delete_work("member1", &work));
     test.hub.wait_binding("once-job", "FullyApplied", "False", "it has finished");
     test.hub.delete("resourcebinding", "once-job");
     probe("loss", 2);

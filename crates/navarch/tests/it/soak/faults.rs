@@ -1,6 +1,7 @@
 //! What can go wrong, and in which round it does.
 
 use fastrand::Rng;
+use navarch_api::keys::{annotation::SHARE_WORKS, namespace::SYSTEM};
 use navarch_api::names;
 use serde_json::json;
 
@@ -10,7 +11,7 @@ use super::proxy::Weather;
 use super::rig::Rig;
 use crate::harness::eventually;
 
-const FAULTS_PER_ROUND: usize = 6;
+const FAULTS_PER_ROUND: usize = 7;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
@@ -36,6 +37,8 @@ pub enum Fault {
     DeleteNamespaceWorks,
     /// A NoExecute taint moves to another member, or goes.
     Taint,
+    /// The hub begins to share all Works, or to share none.
+    FlipSharing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,7 +47,7 @@ pub enum Side {
     Members,
 }
 
-pub const DECK: [Fault; 30] = [
+pub const DECK: [Fault; 32] = [
     Fault::KillNavarch,
     Fault::KillNavarch,
     Fault::KillAgent,
@@ -75,6 +78,8 @@ pub const DECK: [Fault; 30] = [
     Fault::DeleteNamespaceWorks,
     Fault::Taint,
     Fault::Taint,
+    Fault::FlipSharing,
+    Fault::FlipSharing,
 ];
 
 /// Rounds with at least `count` faults, from whole decks. In the second half navarch is spared, so that one process
@@ -122,6 +127,12 @@ impl Fault {
                 delete_works(rig, &names::work_name("Namespace", "", &namespace));
             }
             Self::Taint => model.move_taint(&mut random, rig),
+            Self::FlipSharing => {
+                let hub = rig.ready_hub();
+                let system = eventually("the setting", || hub.get("namespace", SYSTEM));
+                let other = if system["metadata"]["annotations"][SHARE_WORKS] == "always" { "never" } else { "always" };
+                eventually("the setting's change", || hub.try_share_works(other));
+            }
         }
     }
 
@@ -168,7 +179,6 @@ impl Fault {
 fn delete_works(rig: &mut Rig, name: &str) {
     let hub = rig.ready_hub();
     for member in &rig.members {
-        let works = hub.within(&names::execution_namespace(&member.api.name));
-        eventually("the Work's deletion", || works.try_delete("work", name));
+        eventually("the Work's deletion", || hub.try_delete_work(&member.api.name, name));
     }
 }

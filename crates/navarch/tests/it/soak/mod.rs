@@ -46,6 +46,7 @@ fn long() {
 /// Returns the memory of navarch's last process after each of its rounds.
 fn soak(seed: u64, faults: usize, at_the_end: Allowing) -> Vec<f64> {
     let fleet = Fleet::benchmarked(&["--members", "3", "--no-nodes"]);
+    fleet.hub().share_works_as_asked();
     let (mut random, mut rig) = (Rng::with_seed(seed), Rig::new(&fleet, seed));
     let mut oracle = Oracle::new(&rig);
     let mut model = Model::new(&mut random, &mut rig);

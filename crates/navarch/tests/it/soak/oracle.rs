@@ -5,6 +5,7 @@ use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
+use navarch_membership::works::Wanted;
 use serde_json::{Value, json};
 
 use super::model::Model;
@@ -278,7 +279,8 @@ fn is_frozen(model: &Model, bindings: &[Value], place: &Place) -> bool {
 
 /// All objects of these kinds, unless one of them waits for a finalizer.
 fn lasting(hub: &Api, kinds: &[&str], allowing: Allowing) -> anyhow::Result<Vec<Value>> {
-    let mut objects = kinds.iter().map(|kind| hub.within("").list(kind)).collect::<anyhow::Result<Vec<_>>>()?.concat();
+    let list = |kind: &&str| if *kind == "work" { hub.works(Wanted::Labelled("")) } else { hub.within("").list(kind) };
+    let mut objects = kinds.iter().map(list).collect::<anyhow::Result<Vec<_>>>()?.concat();
     objects.retain(|it| allowing == Allowing::Nothing || condition(it, "navarch.io/Released")["status"] != "False");
     for object in &mut objects {
         object["metadata"]["managedFields"].take();

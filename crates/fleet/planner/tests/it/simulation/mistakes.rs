@@ -93,7 +93,8 @@ impl Mistakes {
 }
 
 fn is_claimed_or_unchanged(hub: &Hub, manifest: &Manifest) -> Result<(), String> {
-    let Some(work) = manifest.existing.as_ref().filter(|work| work.full().spec.workload != manifest.work.spec.workload)
+    let Some(work) =
+        manifest.existing.as_ref().filter(|work| work.full().spec.workload != manifest.work().spec.workload)
     else {
         return Ok(());
     };

@@ -107,7 +107,7 @@ impl Safety {
 }
 
 fn dependencies_come_first(hub: &Hub, plan: &Plan, cluster: &str, manifest: &Manifest) -> Result<(), String> {
-    let spec = &manifest.work.spec;
+    let spec = &manifest.model.spec;
     let propagates = plan.placement.as_ref().is_some_and(|placement| placement.binding.spec.propagate_deps);
     // Nothing reaches the member from a suspended Work.
     if manifest.existing.is_some() || spec.suspend_dispatching || !propagates {
@@ -118,7 +118,7 @@ fn dependencies_come_first(hub: &Hub, plan: &Plan, cluster: &str, manifest: &Man
     if hub.index().template(&needed).is_none() || works.any(|work| work.is_answered() && !work.terminating) {
         return Ok(());
     }
-    Err(format!("{} is written before {needed} is there", manifest.work.key()))
+    Err(format!("{} is written before {needed} is there", manifest.key))
 }
 
 fn fits_quota(hub: &Hub, planned: &Binding) -> Result<(), String> {

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, bail};
 use futures::{StreamExt, stream};
-use navarch_api::kinds;
+use navarch_api::{kinds, rollout};
 use navarch_membership::objects::resource;
 use navarch_runtime::{Client, Key, Patch, Resource};
 use serde::de::IgnoredAny;
@@ -93,8 +93,9 @@ fn object_at(key: &str) -> anyhow::Result<(Resource, Key)> {
     match Vec::from_iter(key.split('/')).as_slice() {
         ["secrets", namespace, name] => Ok((Resource::SECRETS, Key::new(*namespace, *name))),
         [kinds::WORK_GROUP, "works", namespace, name] => Ok((resource(&kinds::WORK), Key::new(*namespace, *name))),
+        [rollout::GROUP, "sharedworks", name] => Ok((resource(&kinds::SHARED_WORK), Key::cluster(*name))),
         _ => bail!(
-            "etcd's {key} has the old key, and is no Secret or Work; `kubectl replace` all objects of its kind, and run this again"
+            "etcd's {key} has the old key, and is no Secret, Work or SharedWork; `kubectl replace` all objects of its kind, and run this again"
         ),
     }
 }

@@ -1,0 +1,43 @@
+//! `navarch manifest`: what the hub sends to one cluster for one object.
+
+use crate::connection::Connection;
+use crate::object::ObjectArgs;
+use crate::output::{Format, ShowSecrets};
+use crate::report;
+
+const EXAMPLES: &str = "Examples:
+  navarch manifest deploy/web -n shop --cluster eu-1
+  navarch manifest namespace/shop --cluster eu-1 -o json";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    object: ObjectArgs,
+
+    /// The member that gets it
+    #[arg(long, value_name = "NAME")]
+    cluster: String,
+
+    /// The format to print
+    #[arg(short = 'o', long = "output", value_name = "FORMAT", default_value = "yaml")]
+    format: Format,
+
+    #[command(flatten)]
+    show: ShowSecrets,
+
+    #[command(flatten)]
+    hub: Connection,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let ((kind, name), client) = (args.object.kind_and_name()?, args.hub.client().await?);
+    let namespace = args.object.namespace(&client);
+    let manifests = navarch_inspect::manifests(&client, &kind, &namespace, &name, &args.cluster).await;
+    let mut manifests = manifests.map_err(report::error)?;
+    args.show.mask(&mut manifests);
+    match manifests.as_slice() {
+        [only] => args.format.print(only),
+        several => args.format.print_manifests(several),
+    }
+}
