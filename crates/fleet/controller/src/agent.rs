@@ -83,7 +83,8 @@ impl Agent {
             rules: rules.subscribe(),
             events: Arc::new(events),
             metrics: metrics.members.clone(),
-            spare_slots: Default::default(),
+            crowd: Default::default(),
+            stagger: Duration::ZERO,
         };
         let member = Member::new(&self.cluster, self.member.clone(), context);
         members.insert(&self.cluster, &member);

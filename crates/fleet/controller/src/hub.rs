@@ -186,7 +186,7 @@ impl<'a> Hub<'a> {
             events: events.clone(),
             metrics: self.metrics.clone(),
             probing,
-            spare_slots: Default::default(),
+            crowd: Default::default(),
             credentials: Credentials::new(),
             leases: Cache::new(Resource::LEASES),
         };

@@ -112,10 +112,10 @@ impl Member {
         let gvk = &self.version_for(Gvk::of(&manifest), namespace).await?;
         manifest["apiVersion"] = gvk.api_version().into();
         copy.version.clone_from(&gvk.version);
-        // A change does not wait for the listing of its whole kind. Its report does.
+        // A change goes before the listing of its whole kind. Its report comes after.
         let cache = match copy.applied {
             true => self.objects.watch(gvk, namespace).await?,
-            false => self.objects.start_watching(gvk, namespace).await?,
+            false => self.objects.cache_for(gvk, namespace).await?,
         };
         let cache = cache.ok_or_else(|| Failure::NotServed(gvk.to_string()))?;
         let change = self.create_or_update(delivery, manifest, &cache, copy).await;
@@ -124,6 +124,7 @@ impl Member {
             let watched = self.objects.watch(gvk, namespace).await;
             return change.and_then(|change| Ok(watched.map(|_| change)?));
         }
+        self.objects.start_listing(gvk, namespace);
         change
     }
 
@@ -306,7 +307,6 @@ impl Member {
 
     /// Asks the member itself, because the watch shows only objects that carry our label.
     pub(crate) async fn read(&self, cache: &Cache<Observed>, key: &Key) -> Result<Option<Arc<Observed>>, Error> {
-        let _slot = self.slots.take().await;
         let Some(object) = self.client.get::<Box<RawValue>>(cache.resource(), key).await? else { return Ok(None) };
         Ok(Some(Arc::new(Observed::decode(cache.resource(), object.get())?)))
     }
@@ -314,7 +314,6 @@ impl Member {
     async fn write(&self, cache: &Cache<Observed>, key: &Key, body: Value, copy: &mut Delivered) -> Result<(), Error> {
         let path = cache.resource().path(key);
         let apply = async |body: &Value| {
-            let _slot = self.slots.take().await;
             self.count_write("apply");
             self.client.patch::<Box<RawValue>>(&path, Patch::Apply, body).await
         };

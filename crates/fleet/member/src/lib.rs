@@ -18,7 +18,6 @@ mod record;
 mod release;
 mod remove;
 mod replace;
-mod slots;
 mod stateful_sets;
 mod undelivered;
 
@@ -31,7 +30,7 @@ use std::time::Duration;
 use navarch_api::cluster::LimitedAccess;
 use navarch_api::names;
 use navarch_interpreter::Interpreter;
-use navarch_runtime::{Class, Client, Controller, Key, Queue, Rank, Recorder, drive};
+use navarch_runtime::{Class, Client, Controller, Crowd, Key, Queue, Rank, Recorder, drive};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
@@ -41,8 +40,6 @@ use crate::late_writes::Tombstone;
 pub use crate::metrics::Metrics;
 pub use crate::objects::Objects;
 use crate::record::Record;
-use crate::slots::Slots;
-pub use crate::slots::SpareSlots;
 use crate::undelivered::Undelivered;
 
 const APPLY_WORKERS: usize = 8;
@@ -58,7 +55,10 @@ pub struct Context {
     pub rules: watch::Receiver<Arc<Interpreter>>,
     pub events: Arc<Recorder>,
     pub metrics: Metrics,
-    pub spare_slots: SpareSlots,
+    /// The members that this process writes to.
+    pub crowd: Crowd,
+    /// What has been applied before is looked over this much later than [`RESYNC_DELAY`].
+    pub stagger: Duration,
 }
 
 pub struct Member {
@@ -66,7 +66,6 @@ pub struct Member {
     /// The namespace that its objects' annotations name.
     namespace: String,
     client: Client,
-    slots: Slots,
     context: Context,
     started: Instant,
     pub objects: Objects,
@@ -92,13 +91,12 @@ impl Member {
     /// A member that does nothing until it is told that its cluster is reachable.
     pub fn new(name: &str, client: Client, context: Context) -> Arc<Self> {
         let namespace = names::execution_namespace(name);
-        let (to_apply, to_observe) = (Arc::<Queue<String>>::default(), Arc::<Queue<String>>::default());
+        let (to_apply, to_observe) = (Arc::new(Queue::in_crowd(context.crowd.clone())), Arc::<Queue<String>>::default());
         Arc::new(Self {
             objects: Objects::new(client.clone(), namespace.clone(), to_apply.clone(), to_observe.clone()),
             name: name.to_owned(),
             namespace,
             client,
-            slots: Slots::new(context.spare_slots.clone()),
             context,
             started: Instant::now(),
             to_apply,
@@ -170,7 +168,7 @@ impl Member {
 
     /// Looks over every delivery again.
     pub fn recheck(&self) {
-        let resync_delay = RESYNC_DELAY.saturating_sub(self.started.elapsed());
+        let resync_delay = (RESYNC_DELAY + self.context.stagger).saturating_sub(self.started.elapsed());
         for Delivery { key, namespace, answer, intent, .. } in self.context.deliveries.all() {
             if answer == LastAnswer::None || intent == Intent::Remove {
                 self.to_apply.schedule(key.name, Rank::new(&namespace, Class::Delivery), Duration::ZERO);

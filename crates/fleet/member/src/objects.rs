@@ -15,6 +15,7 @@ use navarch_runtime::{Cache, Class, Client, Discovery, Error, FIELD_MANAGER, Key
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
 use serde_json::Value;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -134,6 +135,8 @@ impl Watches {
 
 struct Watch {
     cache: Arc<Cache<Observed>>,
+    /// Its task waits for this.
+    wanted: Arc<Notify>,
     _task: AbortOnDropHandle<Infallible>,
 }
 
@@ -166,7 +169,10 @@ impl Objects {
     /// does not serve the kind.
     pub(crate) async fn watch(&self, gvk: &Gvk, namespace: &str) -> Result<Option<Arc<Cache<Observed>>>, Error> {
         loop {
-            let Some(cache) = self.start_watching(gvk, namespace).await? else { return Ok(None) };
+            let Some(cache) = self.cache_for(gvk, namespace).await? else { return Ok(None) };
+            if !cache.is_synced() {
+                self.start_listing(gvk, namespace);
+            }
             match cache.try_synced().await {
                 Err(error) if error.lacks_right() && self.narrow(gvk, namespace, &cache) => {}
                 // The Cluster reports that, and each object can still be read by itself.
@@ -191,8 +197,15 @@ impl Objects {
         can_narrow
     }
 
-    /// The same, without waiting for the listing.
-    pub(crate) async fn start_watching(
+    pub(crate) fn start_listing(&self, gvk: &Gvk, namespace: &str) {
+        let watches = self.watches.lock();
+        if let Some(watch) = watches.get(gvk).and_then(|watches| watches.running.get(watches.covering(namespace))) {
+            watch.wanted.notify_one();
+        }
+    }
+
+    /// The cache of [`Self::watch`], which is not filled before that or [`Self::start_listing`] is called.
+    pub(crate) async fn cache_for(
         &self,
         gvk: &Gvk,
         namespace: &str,
@@ -239,6 +252,12 @@ impl Objects {
         });
         let (client, running) = (self.client.clone(), cache.clone());
         let scope = Scope::namespace(within).labels(format!("{}=true", label::MANAGED));
-        Watch { cache, _task: AbortOnDropHandle::new(tokio::spawn(async move { running.run(&client, &scope).await })) }
+        let wanted = Arc::new(Notify::new());
+        let start = wanted.clone();
+        let task = tokio::spawn(async move {
+            start.notified().await;
+            running.run(&client, &scope).await
+        });
+        Watch { cache, wanted, _task: AbortOnDropHandle::new(task) }
     }
 }

@@ -18,6 +18,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::aside::Bench;
+use crate::crowd::{Crowd, Share};
 use crate::scheduler::{Rank, Scheduler};
 
 const FIRST_RETRY: Duration = Duration::from_millis(20);
@@ -35,6 +36,7 @@ pub enum Next {
 pub struct Queue<K> {
     state: Mutex<State<K>>,
     changed: Notify,
+    crowd: Crowd,
 }
 
 struct State<K> {
@@ -57,11 +59,15 @@ struct Slot {
 impl<K> Default for Queue<K> {
     fn default() -> Self {
         let state = State { slots: HashMap::new(), ready: Scheduler::default(), delayed: BTreeMap::new(), tickets: 0 };
-        Self { state: Mutex::new(state), changed: Notify::new() }
+        Self { state: Mutex::new(state), changed: Notify::new(), crowd: Crowd::default() }
     }
 }
 
 impl<K: Clone + Eq + Hash + Send + 'static> Queue<K> {
+    pub fn in_crowd(crowd: Crowd) -> Self {
+        Self { crowd, ..Self::default() }
+    }
+
     pub fn add(&self, key: K) {
         self.schedule(key, Rank::default(), Duration::ZERO);
     }
@@ -100,17 +106,24 @@ impl<K: Clone + Eq + Hash + Send + 'static> Queue<K> {
         F: Future<Output = Next> + Send + 'static,
     {
         let (mut running, bench) = (JoinSet::new(), Arc::<Bench>::default());
+        let mut share = Share::of(self.crowd.clone());
         self.state.lock().ready.begin();
         loop {
-            while running.len() < workers + bench.len() {
+            let allowed = workers.min(share.workers());
+            while running.len() < allowed + bench.len() {
                 let Some(key) = self.state.lock().start() else { break };
                 // A bug that one object triggers must not stall the others.
                 let task = AssertUnwindSafe(bench.seat(reconcile(key.clone()))).catch_unwind();
                 running.spawn(async move { (key, task.await.unwrap_or(Next::Retry)) });
             }
-            let due = self.state.lock().next_due();
+            share.set_busy(!running.is_empty());
+            let is_held_back = allowed < workers && self.depth() > 0;
+            let due = self.state.lock().next_due().into_iter().chain(is_held_back.then(|| share.next_look())).min();
             tokio::select! {
-                Some(Ok((key, next))) = running.join_next() => self.state.lock().finish(key, next),
+                Some(Ok((key, next))) = running.join_next() => {
+                    share.finished_one();
+                    self.state.lock().finish(key, next);
+                }
                 () = tokio::time::sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
                     self.state.lock().promote();
                 }

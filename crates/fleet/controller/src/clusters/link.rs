@@ -3,14 +3,15 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use base64::Engine;
 use futures::FutureExt;
 use navarch_api::cluster::{Cluster, ClusterSyncMode, LimitedAccess};
 use navarch_api::keys::{namespace, secret};
-use navarch_member::{Context, Member, SpareSlots};
+use navarch_member::{Context, Member};
 use navarch_membership::pull::Identity;
-use navarch_runtime::{Cache, Client, Key, Recorder, Scope, TokenAccess, together};
+use navarch_runtime::{Cache, Client, Crowd, Key, Recorder, Scope, TokenAccess, together};
 use serde_json::Value;
 
 use super::credentials::Credentials;
@@ -23,6 +24,9 @@ use crate::members::{ClusterWorks, Members};
 use crate::metrics::Metrics;
 use crate::rules::Rules;
 
+const PROMPT_CLUSTERS: usize = 16;
+const STAGGER_PER_CLUSTER: Duration = Duration::from_millis(30);
+
 /// What every link needs.
 pub struct Linker {
     pub client: Client,
@@ -33,7 +37,7 @@ pub struct Linker {
     pub events: Arc<Recorder>,
     pub metrics: Metrics,
     pub probing: Probing,
-    pub spare_slots: SpareSlots,
+    pub crowd: Crowd,
     pub credentials: Credentials,
     /// Those of the agents.
     pub leases: Cache<pull::Lease>,
@@ -123,24 +127,37 @@ impl Linker {
     async fn serve(&self, name: &str, client: Client, monitor: &mut Monitor) -> Infallible {
         let (client, entry) = (client.fenced_like(&self.client), self.entry(name));
         let hub = self.index.read().namespace(namespace::SYSTEM).map(|system| system.template.facts.uid.clone());
+        let stagger = self.stagger(name);
         let context = Context {
             hub,
             deliveries: Box::new(ClusterWorks { index: self.index.clone(), cluster: name.to_owned() }),
             rules: self.rules.subscribe(),
             events: self.events.clone(),
             metrics: self.metrics.members.clone(),
-            spare_slots: self.spare_slots.clone(),
+            crowd: self.crowd.clone(),
+            stagger,
         };
         let member = Member::new(name, client.clone(), context);
         self.members.insert(name, &member);
         if let Ok(cluster) = entry.cluster() {
+            member.set_limit(LimitedAccess::of(&cluster));
             member.set_reachable(cluster.is_ready());
             if cluster.is_terminating() {
                 member.set_leaving();
             }
         }
         let tokens = tokens::rotate(&entry, &client, &self.credentials, &self.events, &self.metrics.health).boxed();
-        together(vec![member.clone().run().boxed(), monitor.follow(&client, &member).boxed(), tokens]).await
+        let probes = tokio::time::sleep(stagger).then(|()| monitor.follow(&client, &member)).boxed();
+        together(vec![member.clone().run().boxed(), probes, tokens]).await
+    }
+
+    /// After a start, every member is to be probed, listed and looked over. In a large fleet that is spread out, so
+    /// that changes get through meanwhile. A cluster that is not Ready is not kept waiting.
+    fn stagger(&self, name: &str) -> Duration {
+        let index = self.index.read();
+        let many = index.fleet().clusters().len().saturating_sub(PROMPT_CLUSTERS);
+        let spread = STAGGER_PER_CLUSTER.mul_f64(if index.is_ready(name) { many as f64 } else { 0.0 });
+        spread.mul_f64(0.3 + 0.7 * fastrand::f64())
     }
 }
 

@@ -80,7 +80,7 @@ pub fn configurations(options: &HubOptions, further_validating: Vec<ValidatingWe
 fn on_writes(name: &str, options: &HubOptions, path: &str, further_kinds: &[Kind]) -> ValidatingWebhook {
     let rules = MUTATED_AND_VALIDATED.iter().chain(further_kinds);
     let rules = rules.map(|kind| rule(&["CREATE", "UPDATE"], kind.group, kind.version, &[kind.plural])).collect();
-    hook(name, options, path, rules, &[("not-just-finalizing", NOT_JUST_FINALIZING)])
+    hook(name, options, path, rules, &[NOT_JUST_FINALIZING])
 }
 
 /// The API server itself lets through whoever may do everything in the namespace, so they never wait for navarch.
@@ -110,11 +110,7 @@ fn on_authors(options: &HubOptions) -> ValidatingWebhook {
         rollout::APPROVE_VERB,
     );
     let not_administrator = format!("!authorizer.group('*').resource('*').{here}.check('*').allowed()");
-    let conditions = [
-        ("not-collector", &*not_collector),
-        ("not-administrator", &not_administrator),
-        ("not-approver", &not_approver),
-    ];
+    let conditions = [&*not_collector, &not_administrator, &not_approver];
     hook("rights.navarch.io", options, webhook::AUTHORIZE, rules.into(), &conditions)
 }
 
@@ -158,7 +154,7 @@ fn on_own_deletion(options: &HubOptions) -> ValidatingWebhook {
         json!(apis),
     );
     let is_protected = format!("!has(oldObject.metadata.deletionTimestamp) && !({})", has_label(label::UNPROTECTED));
-    let conditions = [("own", is_own.as_str()), ("protected", is_protected.as_str())];
+    let conditions = [is_own.as_str(), &is_protected];
     hook("hub-protection.navarch.io", options, webhook::PROTECT, rules.into(), &conditions)
 }
 
@@ -186,7 +182,7 @@ pub fn refusing(
     condition: &str,
 ) -> ValidatingWebhook {
     let name = format!("{}.navarch.io", refusal.path.trim_start_matches('/'));
-    hook(&name, options, refusal.path, vec![rule], &[("refused", condition)])
+    hook(&name, options, refusal.path, vec![rule], &[condition])
 }
 
 fn hook(
@@ -194,11 +190,12 @@ fn hook(
     options: &HubOptions,
     path: &str,
     rules: Vec<RuleWithOperations>,
-    conditions: &[(&str, &str)],
+    conditions: &[&str],
 ) -> ValidatingWebhook {
     let not_navarch = format!("request.userInfo.username != '{}'", options.user);
-    let conditions = [("not-navarch", not_navarch.as_str())].into_iter().chain(conditions.iter().copied());
-    let conditions = conditions.map(|(name, expression)| admission::condition(name, expression)).collect();
+    // As one expression, since the API server evaluates every condition even if an earlier one is false.
+    let all = Vec::from_iter([not_navarch.as_str()].iter().chain(conditions).map(|it| format!("({it})")));
+    let conditions = vec![admission::condition("applies", &all.join(" && "))];
     ValidatingWebhook {
         // A binding that is written at its old version arrives converted.
         match_policy: Some("Equivalent".into()),

@@ -153,7 +153,8 @@ fn check_commands(test: &Namespace) {
         "plan --live -n $NAMESPACE -f edited.json",
         "explain secret/login -n $NAMESPACE",
         "get secrets -n $NAMESPACE --operation-scope all",
-        "get works -A",
+        if test.hub.list("sharedwork").unwrap().is_empty() { "get works -A" } else { "get sharedworks" },
+        "manifest secret/login -n $NAMESPACE --cluster member1",
         "promote secret/theirs -C member2 -n $NAMESPACE --dry-run",
         "interpret --operation Retain --desired-file edited.json --observed-file edited.json",
     ];
