@@ -1,5 +1,9 @@
-//! Chores of building and releasing navarch: `cargo xtask --help`.
+//! Chores of building, measuring and releasing navarch: `cargo xtask --help`.
 
+#[cfg(feature = "bench")]
+mod bench;
+#[cfg_attr(not(feature = "bench"), allow(dead_code))]
+mod bench_args;
 mod oci;
 mod program;
 
@@ -11,6 +15,7 @@ use anyhow::{Context, ensure};
 use clap::Parser;
 use serde_json::Value;
 
+use crate::bench_args::Benchmark;
 use crate::oci::{File, Image, Reference};
 use crate::program::Program;
 
@@ -23,6 +28,9 @@ const PROGRAMS: &str = "/usr/local/bin";
 enum Task {
     /// Write navarch's container image as an OCI archive, and print its digest
     Image(ImageArgs),
+    /// Measure a hub that speaks Karmada's API, and print the figures as JSON
+    #[command(subcommand)]
+    Bench(Benchmark),
 }
 
 #[derive(clap::Args)]
@@ -47,7 +55,21 @@ struct ImageArgs {
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Image(args) => image(args),
+        #[cfg(feature = "bench")]
+        Task::Bench(benchmark) => bench::run(&benchmark),
+        #[cfg(not(feature = "bench"))]
+        Task::Bench(_) => run_optimised(),
     }
+}
+
+/// Replaces this process with a release build that has the benchmarks, under the same arguments.
+#[cfg(not(feature = "bench"))]
+fn run_optimised() -> anyhow::Result<()> {
+    use std::os::unix::process::CommandExt;
+
+    let mut cargo = cargo();
+    cargo.args(["run", "--release", "--locked", "--package", "xtask", "--features", "bench", "--"]);
+    Err(cargo.args(std::env::args_os().skip(1)).exec()).context("cannot run cargo")
 }
 
 fn image(args: ImageArgs) -> anyhow::Result<()> {
@@ -70,13 +92,17 @@ fn image(args: ImageArgs) -> anyhow::Result<()> {
 
 /// Makes a release build, and returns where cargo put it.
 fn build() -> anyhow::Result<PathBuf> {
-    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    let mut cargo = cargo();
     cargo.args(["build", "--release", "--locked", "--package", "navarch", "--message-format=json-render-diagnostics"]);
     let output = cargo.stderr(Stdio::inherit()).output().context("cannot run cargo")?;
     ensure!(output.status.success(), "the build failed");
     let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>().map_while(Result::ok);
     let built = messages.filter_map(|message| message["executable"].as_str().map(PathBuf::from)).last();
     built.context("cargo did not say what it built")
+}
+
+fn cargo() -> Command {
+    Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
 }
 
 fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
