@@ -100,6 +100,7 @@ impl Discovery {
             resources.push(json!({
                 "resource": plural,
                 "singularResource": text(&resource["singularName"]),
+                "shortNames": Vec::from_iter(items(&resource["shortNames"])),
                 "responseKind": response_kind(resource),
                 "verbs": resource["verbs"],
                 "scope": if resource["namespaced"] == true { "Namespaced" } else { "Cluster" },
