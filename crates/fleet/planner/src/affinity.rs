@@ -1,5 +1,6 @@
 //! Matches clusters by name, label, provider, region and zone.
 
+use std::collections::BTreeSet;
 use std::slice;
 
 use navarch_api::cluster::Cluster;
@@ -72,16 +73,43 @@ impl<'a> Affinity<'a> {
 
     pub(crate) fn miss(&self, cluster: &Cluster) -> Option<Miss<'a>> {
         let lists = |names: &[String]| names.iter().any(|name| name == cluster.name());
-        if lists(self.exclude) {
+        self.miss_given(cluster, lists(self.exclude), lists(self.names))
+    }
+
+    fn miss_given(&self, cluster: &Cluster, is_excluded: bool, is_named: bool) -> Option<Miss<'a>> {
+        if is_excluded {
             return Some(Miss::Exclude);
         }
-        if !self.names.is_empty() && !lists(self.names) {
+        if !self.names.is_empty() && !is_named {
             return Some(Miss::Names);
         }
         if let Some(labels) = self.labels.filter(|labels| !labels.matches(cluster.labels())) {
             return Some(Miss::Labels(labels));
         }
         self.fields?.match_expressions.iter().find(|field| !has_field(cluster, field)).map(Miss::Field)
+    }
+}
+
+/// An affinity that is matched against a whole fleet, and so looks names up rather than searching for each.
+pub(crate) struct IndexedAffinity<'a> {
+    affinity: Affinity<'a>,
+    names: BTreeSet<&'a str>,
+    exclude: BTreeSet<&'a str>,
+}
+
+impl<'a> IndexedAffinity<'a> {
+    pub(crate) fn of(affinity: impl Into<Affinity<'a>>) -> Self {
+        let affinity = affinity.into();
+        let index = |names: &'a [String]| names.iter().map(String::as_str).collect();
+        Self { affinity, names: index(affinity.names), exclude: index(affinity.exclude) }
+    }
+
+    pub(crate) fn matches(&self, cluster: &Cluster) -> bool {
+        self.miss(cluster).is_none()
+    }
+
+    pub(crate) fn miss(&self, cluster: &Cluster) -> Option<Miss<'a>> {
+        self.affinity.miss_given(cluster, self.exclude.contains(cluster.name()), self.names.contains(cluster.name()))
     }
 }
 

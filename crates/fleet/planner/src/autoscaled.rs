@@ -8,8 +8,8 @@ use navarch_api::keys::label::RETAIN_REPLICAS;
 use navarch_object::FIELD_MANAGER;
 use serde_json::Value;
 
-use crate::Template;
 use crate::annotation::AWAITING_CHANGE;
+use crate::{Template, by_cluster};
 
 /// The sum of the counts that the members hold, if it is not the binding's.
 ///
@@ -32,8 +32,9 @@ pub fn autoscaled_total(template: &Template, binding: &Binding) -> Option<i32> {
     if !is_autoscaled || !is_settled {
         return None;
     }
+    let reports = by_cluster::reports(&status.aggregated_status);
     let counts = spec.clusters.iter().map(|target| {
-        let report = status.aggregated_status.iter().find(|item| item.cluster_name == target.name)?.status.as_ref()?;
+        let report = reports.get(target.name.as_str())?.status.as_ref()?;
         let count = i32::try_from(report["specReplicas"].as_i64()?).ok()?;
         (report["resourceTemplateGeneration"] == template.generation).then_some(i64::from(count))
     });

@@ -6,11 +6,12 @@
 mod count;
 mod record;
 
-use std::collections::BTreeSet;
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use navarch_api::binding::{Binding, BindingSnapshot};
+use navarch_api::binding::Binding;
 use navarch_api::cluster::Cluster;
 use navarch_api::keys::annotation::{APPLIED_PLACEMENT, CONFIRM_REMOVAL};
 use navarch_api::policy::{Placement, Policy};
@@ -20,6 +21,7 @@ use serde_json::json;
 pub(crate) use self::count::Counts;
 use self::count::{Counter, Departures};
 pub use self::record::{HeldRemoval, HeldRemovals};
+use crate::by_cluster;
 use crate::index::Index;
 use crate::plan::{is_scaled, policy_of};
 use crate::policy_index::PolicyRef;
@@ -61,9 +63,11 @@ pub(crate) fn review(
     let required = binding.spec.required_by.iter().flat_map(|parent| &parent.clusters);
     let staying: BTreeSet<_> = decision.schedule.clusters.iter().chain(required).map(|it| it.name.as_str()).collect();
     let present: BTreeSet<_> = stored.spec.target_names().chain(recorded.clusters()).collect();
-    for name in present.difference(&staying).filter(|name| !decision.evicts_from(name)) {
+    let (evicted, causes) =
+        (decision.evicted_clusters(), Causes::of(index, stored, binding, &decision.schedule.outcome));
+    for name in present.difference(&staying).filter(|name| !evicted.contains(*name)) {
         let Some(cluster) = index.open_cluster(name) else { continue };
-        let edit = cause(index, stored, binding, &decision.schedule.outcome, cluster);
+        let edit = causes.edit_for(cluster);
         let earlier = recorded.get(name).filter(|held| edit.as_ref().is_none_or(|edit| edit.code() == held.code));
         let held = match (earlier, &edit) {
             (Some(held), _) => held.clone(),
@@ -98,8 +102,7 @@ impl Review {
     /// Whether the binding can keep its whole placement. One that must also be scaled, or evicted from another cluster,
     /// is placed anew, and only its copies in the held clusters stay.
     pub fn keeps_placement(&self, binding: &Binding, decision: &Decision) -> bool {
-        let is_placed_there = |name: &str| binding.spec.clusters.iter().any(|target| target.name == name);
-        self.held.clusters().any(is_placed_there)
+        binding.spec.clusters.iter().any(|target| self.held.get(&target.name).is_some())
             && !self.is_partly_confirmed
             && decision.moves.is_empty()
             && binding.spec.graceful_eviction_tasks.is_empty()
@@ -107,27 +110,52 @@ impl Review {
     }
 }
 
-/// The edit that takes the binding out of the cluster now. `None` if it is something else, such as a scale-down.
-fn cause(
-    index: &Index,
-    stored: &Binding,
-    binding: &Binding,
-    outcome: &Outcome,
-    cluster: &Arc<Cluster>,
-) -> Option<Edit> {
-    if stored.spec.clusters.iter().all(|target| target.name != cluster.name()) {
-        let was_there = |parent: &&BindingSnapshot| parent.clusters.iter().any(|target| target.name == cluster.name());
-        let parents = stored.spec.required_by.iter().filter(was_there);
-        let mut parents = parents.filter_map(|parent| index.binding(&Key::new(&parent.namespace, &parent.name)));
-        let disowning = parents.find(|parent| !parent.is_terminating() && !parent.spec.propagate_deps)?;
-        return policy_of(index, disowning).map(Edit::Policy);
-    }
-    match outcome {
-        Outcome::Placed(Trigger::ClusterLost { .. } | Trigger::SpreadBroken) => Some(Edit::Cluster(cluster.clone())),
-        Outcome::Placed(_) if applied_placement(stored) != binding.spec.placement => {
-            policy_of(index, binding).map(Edit::Policy)
+/// What takes a binding out of its clusters. All that they have in common is worked out once.
+struct Causes<'a> {
+    index: &'a Index,
+    stored: &'a Binding,
+    binding: &'a Binding,
+    outcome: &'a Outcome,
+    placed: BTreeMap<&'a str, i32>,
+    /// For each cluster, the first workload there that has stopped propagating its dependencies.
+    disowning: BTreeMap<&'a str, &'a Binding>,
+    edited_policy: OnceCell<Option<Arc<Policy>>>,
+}
+
+impl<'a> Causes<'a> {
+    fn of(index: &'a Index, stored: &'a Binding, binding: &'a Binding, outcome: &'a Outcome) -> Self {
+        let mut disowning = BTreeMap::new();
+        for listed in stored.spec.required_by.iter().rev() {
+            let parent = index.binding(&Key::new(&listed.namespace, &listed.name));
+            if let Some(parent) = parent.filter(|it| !it.is_terminating() && !it.spec.propagate_deps) {
+                disowning.extend(listed.clusters.iter().map(|target| (target.name.as_str(), &**parent)));
+            }
         }
-        _ => None,
+        let placed = by_cluster::replicas(&stored.spec.clusters);
+        Self { index, stored, binding, outcome, placed, disowning, edited_policy: OnceCell::new() }
+    }
+
+    /// The edit that takes the binding out of the cluster now. `None` if it is something else, such as a scale-down.
+    fn edit_for(&self, cluster: &Arc<Cluster>) -> Option<Edit> {
+        if !self.placed.contains_key(cluster.name()) {
+            return policy_of(self.index, self.disowning.get(cluster.name())?).map(Edit::Policy);
+        }
+        match self.outcome {
+            Outcome::Placed(Trigger::ClusterLost { .. } | Trigger::SpreadBroken) => {
+                Some(Edit::Cluster(cluster.clone()))
+            }
+            Outcome::Placed(_) => {
+                self.edited_policy.get_or_init(|| self.find_edited_policy()).clone().map(Edit::Policy)
+            }
+            _ => None,
+        }
+    }
+
+    fn find_edited_policy(&self) -> Option<Arc<Policy>> {
+        if applied_placement(self.stored) == self.binding.spec.placement {
+            return None;
+        }
+        policy_of(self.index, self.binding)
     }
 }
 

@@ -16,7 +16,7 @@ use serde::Serialize;
 
 pub use self::activation::Activation;
 pub use self::changes::MetadataChanges;
-pub use self::nearest::{Nearest, nearest};
+pub use self::nearest::{NearMisses, Nearest, nearest};
 use crate::policy_index::PolicyIndex;
 use crate::selector::Subject;
 use crate::{PolicyRef, Specificity, Template};

@@ -24,6 +24,7 @@ pub mod annotation;
 mod autoscaled;
 mod bind;
 pub mod brake;
+pub mod by_cluster;
 mod capacity;
 mod claim;
 mod dependency;
@@ -73,7 +74,7 @@ pub use crate::capacity::{
     summarize, unschedulable,
 };
 pub use crate::claim::{
-    Activation, Claim, ClaimReason, MetadataChanges, Nearest, Policies, Release, Released, claim, nearest,
+    Activation, Claim, ClaimReason, MetadataChanges, NearMisses, Nearest, Policies, Release, Released, claim, nearest,
 };
 pub use crate::dependency::{Dependency, declared_dependencies, listed_dependencies};
 pub use crate::dry_run::DryRun;

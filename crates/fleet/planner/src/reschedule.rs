@@ -15,6 +15,9 @@ mod record;
 mod state;
 mod wait;
 
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
+
 use jiff::Timestamp;
 use navarch_api::binding::{AggregatedStatusItem, Binding, BindingSpec, GracefulEvictionTask, TargetCluster};
 use navarch_api::condition::{self, Condition};
@@ -31,7 +34,7 @@ pub use self::state::hand_over_state;
 pub use self::wait::{Move, Wait};
 use crate::annotation::{FAILBACK_AFTER, MOVES};
 use crate::quota::{Budget, Exceeded};
-use crate::{Failure, Fleet, Outcome, Request, Schedule, Share, Trigger, Verdict, schedule};
+use crate::{Failure, Fleet, Outcome, Request, Schedule, Share, Trigger, Verdict, by_cluster, schedule};
 
 /// What is known of a binding beyond its [`Request`].
 #[derive(Clone, Copy)]
@@ -159,13 +162,14 @@ pub(crate) fn is_evicting(binding: &Binding, fleet: &Fleet) -> bool {
 /// The clusters that must have the template, with their replicas: the placement, and what a move still holds.
 pub fn shares(binding: &Binding) -> Vec<TargetCluster> {
     let mut shares = binding.spec.clusters.clone();
-    for (name, held) in Record::of(binding).held {
-        let replicas = held.min(binding.spec.replicas).max(0);
-        match shares.iter_mut().find(|share| share.name == name) {
-            Some(share) => share.replicas = share.replicas.max(replicas),
-            None => shares.push(TargetCluster::new(name, replicas)),
+    let mut held = Record::of(binding).held;
+    held.values_mut().for_each(|replicas| *replicas = (*replicas).min(binding.spec.replicas).max(0));
+    for share in &mut shares {
+        if let Some(replicas) = held.remove(&share.name) {
+            share.replicas = share.replicas.max(replicas);
         }
     }
+    shares.extend(held.into_iter().map(|(name, replicas)| TargetCluster::new(name, replicas)));
     shares
 }
 
@@ -186,9 +190,8 @@ impl Decision {
         }
     }
 
-    pub(crate) fn evicts_from(&self, cluster: &str) -> bool {
-        let mut tasks = self.basis.iter().flat_map(|basis| &basis.spec.graceful_eviction_tasks);
-        tasks.any(|task| task.from_cluster == cluster)
+    pub(crate) fn evicted_clusters(&self) -> BTreeSet<&str> {
+        self.basis.as_ref().map(|basis| evicted_clusters(&basis.spec)).unwrap_or_default()
     }
 
     /// See [`Schedule::verdicts`].
@@ -216,6 +219,11 @@ pub fn may_move(Request { binding, fleet, .. }: &Request) -> bool {
 struct Rescheduler<'a> {
     request: &'a Request<'a>,
     observed: &'a Observed<'a>,
+    /// The replicas in each cluster of the request's binding, and the same with what a move still holds.
+    placed: BTreeMap<&'a str, i32>,
+    shares: BTreeMap<String, i32>,
+    copies: BTreeMap<&'a str, &'a AggregatedStatusItem>,
+    is_fleet_down: OnceCell<bool>,
     plan: Plan,
     moves: Vec<Move>,
     waits: Vec<Wait>,
@@ -243,7 +251,18 @@ impl Plan {
 impl<'a> Rescheduler<'a> {
     fn new(request: &'a Request<'a>, observed: &'a Observed<'a>) -> Self {
         let plan = Plan { binding: request.binding.clone(), record: Record::of(request.binding) };
-        Self { request, observed, plan, moves: vec![], waits: vec![], again: None }
+        Self {
+            request,
+            observed,
+            placed: by_cluster::replicas(&request.binding.spec.clusters),
+            shares: shares(request.binding).into_iter().rev().map(|share| (share.name, share.replicas)).collect(),
+            copies: by_cluster::reports(observed.copies.unwrap_or_default()),
+            is_fleet_down: OnceCell::new(),
+            plan,
+            moves: vec![],
+            waits: vec![],
+            again: None,
+        }
     }
 
     /// `unmoved` is where the binding would go if no move began or ended.
@@ -288,12 +307,14 @@ impl<'a> Rescheduler<'a> {
             return (plan, schedule);
         }
         lenient.record.away = plan.record.away;
-        lenient.record.away.retain(|name, _| !second.clusters.iter().any(|target| target.name == *name));
+        for target in &second.clusters {
+            lenient.record.away.remove(&target.name);
+        }
         (lenient, second)
     }
 
     fn copy(&self, cluster: &str) -> Option<&'a AggregatedStatusItem> {
-        self.observed.copies?.iter().find(|copy| copy.cluster_name == cluster)
+        self.copies.get(cluster).copied()
     }
 
     fn health(&self, cluster: &str) -> ResourceHealth {
@@ -327,8 +348,8 @@ pub(crate) fn is_job(spec: &BindingSpec) -> bool {
     spec.resource.api_version == "batch/v1" && spec.resource.kind == "Job"
 }
 
-fn share_in(clusters: &[TargetCluster], name: &str) -> Option<i32> {
-    clusters.iter().find(|target| target.name == name).map(|target| target.replicas)
+fn evicted_clusters(spec: &BindingSpec) -> BTreeSet<&str> {
+    spec.graceful_eviction_tasks.iter().map(|task| task.from_cluster.as_str()).collect()
 }
 
 pub(crate) fn after(moment: Timestamp, seconds: i64) -> Timestamp {

@@ -30,7 +30,7 @@ pub use self::trigger::Trigger;
 pub use self::verdict::{Verdict, VerdictReason};
 use self::workload::{Term, Workload};
 use crate::annotation::is_on;
-use crate::{AllowedClusters, Fleet, Reservations, tolerance};
+use crate::{AllowedClusters, Fleet, Reservations, by_cluster, tolerance};
 
 /// How often a choice that depends on the previous one is repeated in search of a fixed point.
 const SETTLING_ROUNDS: usize = 4;
@@ -213,13 +213,10 @@ impl Schedule {
     }
 
     fn moves(&self, binding: &Binding) -> bool {
-        let before = &binding.spec.clusters;
+        let before = by_cluster::replicas(&binding.spec.clusters);
         self.affinity_name != binding.status.scheduler_observed_affinity_name
-            || self.clusters.len() != before.len()
-            || self
-                .clusters
-                .iter()
-                .any(|new| !before.iter().any(|old| (&old.name, old.replicas) == (&new.name, new.replicas)))
+            || self.clusters.len() != binding.spec.clusters.len()
+            || self.clusters.iter().any(|new| before.get(new.name.as_str()) != Some(&new.replicas))
     }
 }
 

@@ -11,6 +11,7 @@ use navarch_api::work::ResourceHealth;
 
 use super::demand::Demand;
 use super::resources::Resources;
+use crate::by_cluster;
 
 /// After this long, what a member does not show is no longer expected.
 const TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
@@ -34,8 +35,8 @@ pub fn in_flight(binding: &Binding, now: Timestamp) -> InFlight {
     if reservation_expiry(binding).is_none_or(|expires| expires <= now) {
         return InFlight::default();
     }
-    let status = |name: &str| binding.status.aggregated_status.iter().find(|item| item.cluster_name == name);
-    InFlight::beyond(binding, |name| status(name).map_or(0, shown))
+    let reports = by_cluster::reports(&binding.status.aggregated_status);
+    InFlight::beyond(binding, |name| reports.get(name).map_or(0, |report| shown(report)))
 }
 
 pub(crate) fn reservation_expiry(binding: &Binding) -> Option<Timestamp> {
@@ -53,7 +54,8 @@ fn shown(item: &AggregatedStatusItem) -> i64 {
 impl InFlight {
     /// What the binding's clusters hold beyond `before`. This suits a plan that is not carried out.
     pub fn added(binding: &Binding, before: &[TargetCluster]) -> Self {
-        Self::beyond(binding, |name| before.iter().find(|it| it.name == name).map_or(0, |it| units(binding, it)))
+        let before = by_cluster::replicas(before);
+        Self::beyond(binding, |name| before.get(name).map_or(0, |replicas| units(binding, *replicas)))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -64,7 +66,7 @@ impl InFlight {
         let parts = Demand::of(&binding.spec).map(|demand| demand.parts).unwrap_or_default();
         let mut holds = Vec::new();
         for target in &binding.spec.clusters {
-            let missing = units(binding, target).saturating_sub(present(&target.name).max(0));
+            let missing = units(binding, target.replicas).saturating_sub(present(&target.name).max(0));
             holds.extend(parts.iter().filter(|_| missing > 0).map(|part| Hold {
                 cluster: target.name.clone(),
                 namespace: binding.spec.resource.namespace.clone(),
@@ -76,8 +78,8 @@ impl InFlight {
     }
 }
 
-fn units(binding: &Binding, target: &TargetCluster) -> i64 {
-    if binding.spec.components.is_empty() { target.replicas.into() } else { 1 }
+fn units(binding: &Binding, replicas: i32) -> i64 {
+    if binding.spec.components.is_empty() { replicas.into() } else { 1 }
 }
 
 /// All that is in flight, summed for each cluster.

@@ -22,9 +22,23 @@ impl<'a> Copies<'a> {
     /// The Works of a deleted object are found too.
     pub fn of(index: &'a Index, object: &ObjectRef) -> Self {
         let works = index.possible_bindings(object).into_iter().flat_map(|binding| index.works_of(&binding));
+        Self::among(index, object, works, targets(index, object))
+    }
+
+    /// For a question about one cluster, which must not cost as much as one about all.
+    fn in_cluster(index: &'a Index, object: &ObjectRef, cluster: &str) -> Self {
+        let bindings = index.possible_bindings(object);
+        let works = bindings.into_iter().flat_map(|binding| index.works_of_in(&binding, cluster));
+        Self::among(index, object, works, targets(index, object).find(|name| *name == cluster).into_iter())
+    }
+
+    fn among(
+        index: &Index,
+        object: &ObjectRef,
+        works: impl Iterator<Item = &'a TrackedWork>,
+        placed: impl Iterator<Item = &'a str>,
+    ) -> Self {
         let works = works.filter(|work| work.object.as_ref().is_some_and(|it| it.is(&object.group, &object.kind)));
-        let bindings = index.bindings_of(object).filter(|binding| !binding.is_terminating());
-        let placed = bindings.flat_map(|binding| binding.spec.target_names());
         Self {
             works: works.map(|work| (work.cluster(), work)).collect(),
             placed: placed.filter(|cluster| index.open_cluster(cluster).is_some()).collect(),
@@ -50,12 +64,17 @@ impl<'a> Copies<'a> {
     }
 }
 
+fn targets<'a>(index: &'a Index, object: &ObjectRef) -> impl Iterator<Item = &'a str> + use<'a> {
+    let bindings = index.bindings_of(object).filter(|binding| !binding.is_terminating());
+    bindings.flat_map(|binding| binding.spec.target_names())
+}
+
 /// Whether a rollout other than this one wants something else of a dependency in the cluster.
 pub fn is_opposed(index: &Index, rollout: &StagedRollout, cluster: &str, part: &Part) -> bool {
     let object = rollout.locate(&part.resource);
     index.rollouts_involving(&object).filter(|other| other.key() != rollout.key()).any(|other| {
         other.part_in(cluster, &object).is_some_and(|theirs| theirs.stored_as != part.stored_as)
-            && Copies::of(index, &other.object()).reaches(cluster)
+            && Copies::in_cluster(index, &other.object(), cluster).reaches(cluster)
     })
 }
 
@@ -70,7 +89,7 @@ pub fn is_held_by_rollout(index: &Index, work: &StoredWork) -> bool {
             let is_deleted = index.template(object).is_none_or(|template| template.terminating);
             return status.policy.spec.stage_deletion && is_deleted && !revision.is_some_and(|it| it.is_deletion());
         }
-        let copies = Copies::of(index, &workload);
+        let copies = Copies::in_cluster(index, &workload, cluster);
         if rollout.part_in(cluster, object).is_some() {
             return copies.reaches(cluster);
         }

@@ -2,6 +2,8 @@
 //!
 //! The overall limits are enforced where bindings are scheduled. The status here only reports.
 
+use std::collections::BTreeMap;
+
 use navarch_api::keys::label;
 use navarch_api::quota::{ClusterQuotaStatus, Quota, QuotaStatus, StaticAssignment};
 use navarch_api::{Gvk, Key, Labels, ObjectRef, kinds};
@@ -26,9 +28,10 @@ pub fn plan_quota(index: &Index, key: &Key, pass: &Pass) -> Result<Plan, Needs> 
         return Ok(Plan { retry: true, ..plan });
     }
     let quota = quota.filter(|quota| !quota.is_terminating());
+    let assignments = quota.map(|quota| assignments(quota)).unwrap_or_default();
     for cluster in index.fleet().clusters().filter(|cluster| !cluster.is_terminating()) {
         let (name, work) = (cluster.name(), work_in(index, key, cluster.name()));
-        let Some((quota, assignment)) = quota.and_then(|quota| Some((quota, assignment(quota, name)?))) else {
+        let Some((quota, assignment)) = quota.zip(assignments.get(name)) else {
             if let Some(work) = work.filter(|work| work.quota.as_ref() == Some(key) && !work.terminating) {
                 plan.clusters.push(Step::new(name, removal::decide(index, pass, work, Cause::Unassigned)));
             }
@@ -51,8 +54,8 @@ pub fn plan_quota(index: &Index, key: &Key, pass: &Pass) -> Result<Plan, Needs> 
 
 /// The status that the quota should have.
 pub fn quota_status(index: &Index, quota: &Quota) -> QuotaStatus {
-    let key = quota.key();
-    let assigned = index.fleet().clusters().filter(|it| !it.is_terminating() && assignment(quota, it.name()).is_some());
+    let (key, assignments) = (quota.key(), assignments(quota));
+    let assigned = index.fleet().clusters().filter(|it| !it.is_terminating() && assignments.contains_key(it.name()));
     let works = assigned.filter_map(|cluster| work_in(index, &key, cluster.name()));
     let reports: Vec<_> = works.filter(|work| work.quota.is_some()).filter_map(report).collect();
     let placed = total(index.bindings_in(&key.namespace).map(|binding| counted(binding)));
@@ -61,8 +64,9 @@ pub fn quota_status(index: &Index, quota: &Quota) -> QuotaStatus {
     QuotaStatus { overall: quota.spec.overall.clone(), overall_used, aggregated_status: reports }
 }
 
-fn assignment<'a>(quota: &'a Quota, cluster: &str) -> Option<&'a StaticAssignment> {
-    quota.spec.static_assignments.iter().find(|assignment| assignment.cluster_name == cluster)
+/// By cluster. Of two for one cluster, the first counts.
+fn assignments(quota: &Quota) -> BTreeMap<&str, &StaticAssignment> {
+    quota.spec.static_assignments.iter().rev().map(|it| (it.cluster_name.as_str(), it)).collect()
 }
 
 fn work_in<'a>(index: &'a Index, quota: &Key, cluster: &str) -> Option<&'a TrackedWork> {

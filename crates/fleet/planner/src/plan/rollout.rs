@@ -4,6 +4,7 @@
 //! template's own plan delivers what is written down and nothing newer. So no change can slip past a gate, whenever
 //! either is cut off.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -214,11 +215,12 @@ impl Planner<'_> {
                 continue;
             }
             let copies = Copies::of(index, &object);
+            let planned = plan.clusters.iter().filter(|step| delivers(step, &object));
+            let planned: BTreeSet<_> = planned.map(|step| step.cluster.clone()).collect();
             for cluster in Copies::of(index, self.object).placed {
-                let is_planned = plan.clusters.iter().any(|step| step.cluster == cluster && delivers(step, &object));
                 if rollout.part_in(cluster, &object) == Some(part)
                     && copies.holding(cluster, part).is_none()
-                    && !is_planned
+                    && !planned.contains(cluster)
                 {
                     plan.clusters.extend(self.restore(stored, cluster)?);
                 }

@@ -15,6 +15,7 @@ use serde_json::{Map, Value};
 use super::manifest::render_for;
 use super::snapshot::Snapshot;
 use super::staging::Staging;
+use crate::by_cluster;
 use crate::capacity::matching_nodes;
 use crate::json::map_at;
 use crate::pass::{Document, Need, Needs};
@@ -69,8 +70,9 @@ impl<'a> Meter<'a> {
     /// full quota would block the move.
     pub fn usage(&self, spec: &BindingSpec) -> ResourceList {
         let (index, key) = (self.snapshot.index, self.binding.key());
+        let placed = by_cluster::replicas(&self.binding.spec.clusters);
         let held = shares(self.binding).into_iter().filter(|it| {
-            !self.binding.spec.clusters.contains(it) && index.works_of_in(&key, &it.name).next().is_none()
+            placed.get(it.name.as_str()) != Some(&it.replicas) && index.works_of_in(&key, &it.name).next().is_none()
         });
         let held = Vec::from_iter(held);
         let mut targets = BTreeMap::new();

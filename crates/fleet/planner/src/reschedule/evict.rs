@@ -1,5 +1,7 @@
 //! Starts evictions: from a cluster with a NoExecute taint, and from one where the workload stays unhealthy.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use navarch_api::binding::{GracefulEvictionTask, TargetCluster};
 use navarch_api::cluster::Cluster;
@@ -8,7 +10,7 @@ use navarch_api::keys::condition::READY;
 use navarch_api::policy::{PurgeMode, StatePreservation};
 use navarch_api::taint::{self, Taint};
 
-use super::{Move, Rescheduler, Wait, after, share_in, shares, state};
+use super::{Move, Rescheduler, Wait, after, evicted_clusters, state};
 use crate::{Fleet, Outcome, Schedule};
 
 pub(super) const TAINT_UNTOLERATED: &str = "TaintUntolerated";
@@ -31,13 +33,14 @@ impl<'a> Rescheduler<'a> {
     pub(super) fn evict(&mut self) -> Option<Schedule> {
         self.time_unhealthy_copies();
         let mut tasks = Vec::new();
+        let evicting: BTreeSet<_> = evicted_clusters(&self.plan.binding.spec).into_iter().map(str::to_owned).collect();
         for target in &self.request.binding.spec.clusters {
             let Some(cluster) = self.request.fleet.get(&target.name).filter(|it| !it.is_terminating()) else {
                 continue;
             };
-            let is_evicting =
-                self.plan.binding.spec.graceful_eviction_tasks.iter().any(|it| it.from_cluster == target.name);
-            if !is_evicting && let Some(cause) = self.tainted(cluster).or_else(|| self.failed(cluster)) {
+            if !evicting.contains(&target.name)
+                && let Some(cause) = self.tainted(cluster).or_else(|| self.failed(cluster))
+            {
                 tasks.extend(self.task(target, cause));
             }
         }
@@ -86,7 +89,9 @@ impl<'a> Rescheduler<'a> {
             self.waits.push(Wait::Countdown { cluster: name, at: due.into() });
             return None;
         }
-        if !cluster.is_ready() && is_mostly_down(self.request.fleet, self.request.now) {
+        if !cluster.is_ready()
+            && *self.is_fleet_down.get_or_init(|| is_mostly_down(self.request.fleet, self.request.now))
+        {
             self.poll(Wait::FleetDown { cluster: name });
             return None;
         }
@@ -104,7 +109,7 @@ impl<'a> Rescheduler<'a> {
         let spec = &self.request.binding.spec;
         let is_timed = spec.failover.as_ref().is_some_and(|failover| failover.application.is_some());
         let mut timers = std::mem::take(&mut self.plan.record.unhealthy);
-        timers.retain(|name, _| is_timed && share_in(&spec.clusters, name).is_some());
+        timers.retain(|name, _| is_timed && self.placed.contains_key(name.as_str()));
         for target in spec.clusters.iter().filter(|_| is_timed && self.observed.copies.is_some()) {
             if self.is_failing(&target.name) {
                 timers.entry(target.name.clone()).or_insert(self.request.now.into());
@@ -156,7 +161,7 @@ impl<'a> Rescheduler<'a> {
         Some(GracefulEvictionTask {
             from_cluster: cluster,
             purge_mode: Some(cause.mode.respelled()),
-            replicas: share_in(&shares(self.request.binding), &target.name).filter(|replicas| *replicas > 0),
+            replicas: self.shares.get(&target.name).copied().filter(|replicas| *replicas > 0),
             reason: cause.reason.to_owned(),
             message: cause.message,
             producer: cause.producer.to_owned(),

@@ -1,15 +1,17 @@
 //! Brings a workload back to clusters that have recovered, and keeps it out of them until then.
 
+use std::collections::BTreeSet;
+
 use navarch_api::Time;
 use navarch_api::cluster::Cluster;
 use navarch_api::policy::failback_after;
 use navarch_api::taint;
 
 use super::evict::changed;
-use super::{Move, Plan, Rescheduler, Wait, after, is_job, share_in};
+use super::{Move, Plan, Rescheduler, Wait, after, is_job};
 use crate::affinity::names_cluster;
 use crate::annotation::FAILBACK_AFTER;
-use crate::{Outcome, Schedule, Trigger};
+use crate::{Outcome, Schedule, Trigger, by_cluster};
 
 const FAILBACK: &str = "Failback";
 const RETRY_SECONDS: i64 = 10;
@@ -31,7 +33,7 @@ impl Rescheduler<'_> {
         }
         // Nothing is known of what a workload missed before its policy asked for failback.
         let missed_any = !was_kept && !binding.spec.clusters.is_empty();
-        for cluster in fleet.clusters().filter(|it| share_in(&binding.spec.clusters, it.name()).is_none()) {
+        for cluster in fleet.clusters().filter(|it| !self.placed.contains_key(it.name())) {
             let is_fit = self.is_fit(cluster);
             let entry = away.remove(cluster.name()).or_else(|| (missed_any || !is_fit).then(Default::default));
             let Some(mut entry) = entry.filter(|_| self.is_wanted(cluster)) else { continue };
@@ -57,8 +59,8 @@ impl Rescheduler<'_> {
         let last = plan.binding.status.last_scheduled_time.get_or_insert_default().0;
         plan.binding.spec.reschedule_triggered_at = Some(after(last, 1).max(self.request.now).into());
         let mut schedule = self.attempt(&mut plan);
-        let clusters: Vec<_> =
-            recovered.iter().filter(|it| share_in(&schedule.clusters, it).is_some()).cloned().collect();
+        let chosen = by_cluster::replicas(&schedule.clusters);
+        let clusters: Vec<_> = recovered.iter().filter(|it| chosen.contains_key(it.as_str())).cloned().collect();
         if !schedule.is_scheduled() || clusters.is_empty() {
             // A cluster that has just returned may not have made room yet, so a home is given a while.
             let (now, patience) = (self.request.now, self.delay().unwrap_or_default().saturating_add(PATIENCE_SECONDS));
@@ -80,8 +82,8 @@ impl Rescheduler<'_> {
 
     /// A workload that must never run twice goes back as it came: the old copy first.
     fn adopt_directly(&mut self, mut plan: Plan, schedule: &Schedule) -> Option<()> {
-        let left =
-            self.request.binding.spec.clusters.iter().filter(|it| share_in(&schedule.clusters, &it.name).is_none());
+        let chosen = by_cluster::replicas(&schedule.clusters);
+        let left = self.request.binding.spec.clusters.iter().filter(|it| !chosen.contains_key(it.name.as_str()));
         for target in left {
             let cause = self.cluster_terms(FAILBACK, "its preferred cluster has recovered".to_owned());
             plan.binding.spec.graceful_eviction_tasks.push(self.task(target, cause)?);
@@ -91,12 +93,12 @@ impl Rescheduler<'_> {
     }
 
     /// The clusters that have been fit for long enough, if there are any.
-    fn recovered(&mut self) -> Option<Vec<String>> {
-        let (delay, mut recovered) = (self.delay()?, Vec::new());
+    fn recovered(&mut self) -> Option<BTreeSet<String>> {
+        let (delay, mut recovered) = (self.delay()?, BTreeSet::new());
         for (cluster, away) in self.plan.record.away.clone() {
             let Some(at) = away.since.map(|since| after(since.0, delay)) else { continue };
             if self.is_past(at) {
-                recovered.push(cluster);
+                recovered.insert(cluster);
             } else if away.home {
                 self.waits.push(Wait::Recovering { cluster, at: at.into() });
             }

@@ -1,11 +1,13 @@
 //! Ends a move once the clusters that took over are healthy. No timeout ends one.
 
+use std::collections::BTreeSet;
+
 use navarch_api::binding::{GracefulEvictionTask, TargetCluster};
 use navarch_api::work::ResourceHealth;
 
 use super::evict::APPLICATION_FAILURE;
-use super::{Move, Rescheduler, Wait, after, share_in};
-use crate::{Outcome, Schedule, Skipped};
+use super::{Move, Rescheduler, Wait, after};
+use crate::{Outcome, Schedule, Skipped, by_cluster};
 
 /// When a replacement counts as overdue, unless its task says otherwise.
 const GRACE_PERIOD_SECONDS: i32 = 600;
@@ -47,7 +49,7 @@ impl Rescheduler<'_> {
         match task.suppress_deletion {
             Some(true) => self.waits.push(Wait::Suppressed { cluster }),
             Some(false) => return false,
-            None if !is_replaced || share_in(&self.request.binding.spec.clusters, &cluster).is_some() => {}
+            None if !is_replaced || self.placed.contains_key(cluster.as_str()) => {}
             None if (self.observed.is_needed_in)(&cluster) => self.poll(Wait::StillNeeded { cluster }),
             None => return false,
         }
@@ -62,14 +64,15 @@ impl Rescheduler<'_> {
                 && (self.observed.is_needed_in)(&task.from_cluster)
         };
         let tasks = self.plan.binding.spec.graceful_eviction_tasks.iter();
-        let clusters: Vec<_> = tasks.filter(is_endless).map(|task| task.from_cluster.clone()).collect();
+        let clusters: BTreeSet<_> = tasks.filter(is_endless).map(|task| task.from_cluster.clone()).collect();
         if clusters.is_empty() {
             return None;
         }
         let mut plan = self.plan.clone();
         plan.binding.spec.graceful_eviction_tasks.retain(|task| !clusters.contains(&task.from_cluster));
         let schedule = self.attempt(&mut plan);
-        if clusters.iter().any(|cluster| share_in(&schedule.clusters, cluster).is_none()) {
+        let chosen = by_cluster::replicas(&schedule.clusters);
+        if clusters.iter().any(|cluster| !chosen.contains_key(cluster.as_str())) {
             return None;
         }
         self.waits.retain(|wait| !matches!(wait, Wait::StillNeeded { cluster } if clusters.contains(cluster)));
@@ -85,18 +88,19 @@ impl Rescheduler<'_> {
             after(task.creation_timestamp.map_or(self.request.now, |it| it.0), grace.into())
         };
         let overdue_at = tasks.map(overdue_at).min();
-        let (before, record) = (&self.request.binding.spec.clusters, &mut self.plan.record);
+        let (before, record) = (&self.placed, &mut self.plan.record);
         if overdue_at.is_none() && record.held.is_empty() && record.returning.is_empty() {
             return record.gained.clear();
         }
         let grown =
-            schedule.clusters.iter().filter(|it| share_in(before, &it.name).is_none_or(|old| old < it.replicas));
-        let grown: Vec<_> = grown.map(|target| target.name.clone()).collect();
+            schedule.clusters.iter().filter(|it| before.get(it.name.as_str()).is_none_or(|old| *old < it.replicas));
+        let grown: BTreeSet<_> = grown.map(|target| target.name.clone()).collect();
         record.gained.extend(grown.iter().cloned());
-        record.gained.retain(|name| share_in(&schedule.clusters, name).is_some());
+        let chosen = by_cluster::replicas(&schedule.clusters);
+        record.gained.retain(|name| chosen.contains_key(name.as_str()));
         let unready = self.unready(&schedule.clusters);
         let awaited =
-            schedule.clusters.iter().map(|it| &it.name).filter(|it| grown.contains(it) || unready.contains(it));
+            schedule.clusters.iter().map(|it| &it.name).filter(|it| grown.contains(*it) || unready.contains(it));
         let clusters = Vec::from_iter(awaited.map(String::as_str)).join(", ");
         if !clusters.is_empty() {
             let overdue = overdue_at.is_some_and(|moment| self.is_past(moment));
@@ -105,7 +109,7 @@ impl Rescheduler<'_> {
     }
 
     /// The clusters that are not healthy. One that does not gain is waited for only in an eviction, and while it is up.
-    fn unready<'t>(&self, clusters: &'t [TargetCluster]) -> Vec<&'t String> {
+    fn unready<'t>(&self, clusters: &'t [TargetCluster]) -> BTreeSet<&'t String> {
         let (is_idle, tasks) = (self.observed.is_idle_in, &self.plan.binding.spec.graceful_eviction_tasks);
         let mut leaving = self.plan.record.held.keys().chain(tasks.iter().map(|task| &task.from_cluster));
         if leaving.any(|name| !is_idle(name)) && clusters.iter().all(|target| is_idle(&target.name)) {

@@ -4,10 +4,10 @@ use navarch_api::binding::{BindingSpec, TargetCluster};
 use navarch_api::removal::is_data_kind;
 use navarch_api::work::ResourceHealth;
 
-use super::{Plan, Rescheduler, after, is_job, share_in, shares};
+use super::{Plan, Rescheduler, after, evicted_clusters, is_job};
 use crate::affinity::names_cluster;
 use crate::brake::HeldRemovals;
-use crate::{Outcome, Schedule, Skipped, Trigger};
+use crate::{Outcome, Schedule, Skipped, Trigger, by_cluster};
 
 impl Rescheduler<'_> {
     /// Goes where the placement says. That is a move if some cluster gains from it.
@@ -21,7 +21,7 @@ impl Rescheduler<'_> {
             self.plan = plan;
             return schedule;
         };
-        let is_still_gaining = plan.record.gained.iter().any(|name| share_in(clusters, name).is_some());
+        let is_still_gaining = clusters.iter().any(|target| plan.record.gained.contains(&target.name));
         let gains = shrinks(clusters, &spec.clusters) || (is_still_gaining && *trigger != Trigger::ReplicasChanged);
         if gains && waits_for_replacement(spec) {
             self.adopt_gracefully(plan, &schedule);
@@ -37,14 +37,14 @@ impl Rescheduler<'_> {
     /// Takes `plan`, and keeps every cluster that it shrinks or drops at its old size for now.
     pub(super) fn adopt_gracefully(&mut self, mut plan: Plan, schedule: &Schedule) {
         let spec = &plan.binding.spec;
+        let (evicted, chosen) = (evicted_clusters(spec), by_cluster::replicas(&schedule.clusters));
         // A Job's completions follow its share, and cannot be changed twice.
-        for old in shares(self.request.binding).into_iter().filter(|_| !is_job(spec)) {
-            let is_evicted = spec.graceful_eviction_tasks.iter().any(|task| task.from_cluster == old.name);
-            let shrinks = share_in(&schedule.clusters, &old.name).is_none_or(|new| new < old.replicas);
-            if shrinks && !is_evicted && self.can_wait_in(&old.name) {
-                plan.record.held.insert(old.name, old.replicas);
+        for (name, old) in self.shares.iter().filter(|_| !is_job(spec)) {
+            let shrinks = chosen.get(name.as_str()).is_none_or(|new| new < old);
+            if shrinks && !evicted.contains(name.as_str()) && self.can_wait_in(name) {
+                plan.record.held.insert(name.clone(), *old);
             } else {
-                plan.record.held.remove(&old.name);
+                plan.record.held.remove(name);
             }
         }
         self.plan = plan;
@@ -78,7 +78,7 @@ impl Rescheduler<'_> {
         let (placement, fleet) = (binding.spec.placement.as_ref()?, self.request.fleet);
         let is_welcome = |name: &&str| {
             let cluster = fleet.get(name).filter(|it| names_cluster(placement, it) && self.request.allowed.keeps(it));
-            cluster.is_some() && share_in(&binding.spec.clusters, name).is_none()
+            cluster.is_some() && !self.placed.contains_key(name)
         };
         let homes: Vec<_> = held.clusters().filter(is_welcome).collect();
         if homes.is_empty() {
@@ -89,7 +89,8 @@ impl Rescheduler<'_> {
         let last = plan.binding.status.last_scheduled_time.get_or_insert_default().0;
         plan.binding.spec.reschedule_triggered_at = Some(after(last, 1).max(self.request.now).into());
         let schedule = self.attempt(&mut plan);
-        if homes.iter().all(|name| share_in(&schedule.clusters, name).is_none()) {
+        let chosen = by_cluster::replicas(&schedule.clusters);
+        if homes.iter().all(|name| !chosen.contains_key(name)) {
             return None;
         }
         self.adopt_gracefully(plan, &schedule);
@@ -99,7 +100,11 @@ impl Rescheduler<'_> {
 
 /// Whether `new` lacks a cluster of `old`, or has fewer replicas in one.
 pub(super) fn shrinks(old: &[TargetCluster], new: &[TargetCluster]) -> bool {
-    old != new && old.iter().any(|old| share_in(new, &old.name).is_none_or(|new| new < old.replicas))
+    if old == new {
+        return false;
+    }
+    let new = by_cluster::replicas(new);
+    old.iter().any(|old| new.get(old.name.as_str()).is_none_or(|new| *new < old.replicas))
 }
 
 /// Not for what must never run twice, nor for what is only released.

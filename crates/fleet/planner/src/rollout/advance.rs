@@ -139,9 +139,8 @@ impl Step<'_> {
         let (deadline, now) = (self.status.policy.spec.progress_deadline_seconds, situation.now);
         // Times are stored to the second, and a timer must not end early.
         let start = Time::from(now.checked_add(SignedDuration::from_nanos(999_999_999)).unwrap_or(now));
-        for it in
-            self.status.clusters.iter_mut().filter(|it| it.revision == latest && group.clusters.contains(&it.name))
-        {
+        let members: BTreeSet<_> = group.clusters.iter().collect();
+        for it in self.status.clusters.iter_mut().filter(|it| it.revision == latest && members.contains(&it.name)) {
             match situation.health(&it.name, latest) {
                 _ if !situation.reports.contains_key(&it.name) => {
                     let start = situation.is_reachable(&it.name).then_some(start);
@@ -213,7 +212,7 @@ impl Step<'_> {
             self.those(group, &[Updating, Blocked]).len() + holding.iter().filter_map(|it| self.given(it)).count();
         let room = group.stage.max_concurrent.map_or(usize::MAX, |limit| (limit as usize).saturating_sub(busy));
         if !self.is_held() {
-            self.those(group, &[Waiting]).into_iter().take(room).for_each(|cluster| self.give(cluster));
+            self.give(self.those(group, &[Waiting]).into_iter().take(room).collect());
         }
 
         let any = |states: &[ClusterState]| Some(self.those(group, states)).filter(|clusters| !clusters.is_empty());
@@ -231,11 +230,11 @@ impl Step<'_> {
         self.situation.requests.paused || self.status.phase == Phase::Failed
     }
 
-    fn give(&mut self, name: String) {
-        let clusters = &mut self.status.clusters;
-        clusters.retain(|it| it.name != name);
-        let position = clusters.partition_point(|it| it.name < name);
-        clusters.insert(position, Assignment { name, revision: self.status.revision, ..Assignment::default() });
+    fn give(&mut self, names: BTreeSet<String>) {
+        let (revision, clusters) = (self.status.revision, &mut self.status.clusters);
+        clusters.retain(|it| !names.contains(&it.name));
+        clusters.extend(names.into_iter().map(|name| Assignment { name, revision, ..Assignment::default() }));
+        clusters.sort_by(|a, b| a.name.cmp(&b.name));
     }
 
     fn describe(&self, group: &Group, wait: Option<&Wait>) -> StageStatus {

@@ -6,7 +6,7 @@ use navarch_api::{Time, abridge};
 use serde::Serialize;
 
 use crate::Fleet;
-use crate::affinity::Affinity;
+use crate::affinity::IndexedAffinity;
 
 /// The stage of the clusters that no stage matches. No policy can give a stage this name.
 const OTHERS: &str = "(others)";
@@ -21,11 +21,9 @@ pub(super) struct Group {
 }
 
 pub(super) fn group<'a>(spec: &RolloutSpec, fleet: &Fleet, placed: impl Iterator<Item = &'a str>) -> Vec<Group> {
-    let position = |cluster: &Cluster| {
-        spec.stages
-            .iter()
-            .position(|stage| stage.clusters.as_ref().is_none_or(|it| Affinity::from(it).matches(cluster)))
-    };
+    let affinities = Vec::from_iter(spec.stages.iter().map(|stage| stage.clusters.as_ref().map(IndexedAffinity::of)));
+    let position =
+        |cluster: &Cluster| affinities.iter().position(|stage| stage.as_ref().is_none_or(|it| it.matches(cluster)));
     let group = |(index, stage): (usize, &Stage)| Group {
         is_gated: stage.approval && fleet.clusters().any(|cluster| position(cluster) == Some(index)),
         stage: stage.clone(),

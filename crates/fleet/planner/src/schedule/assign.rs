@@ -1,13 +1,14 @@
 //! Shares a workload's replicas among its selected clusters. Either all are placed or none is.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use navarch_api::binding::TargetCluster;
 use navarch_api::policy::StaticClusterWeight;
 
 use super::Failure;
 use super::workload::{Candidate, Strategy, Term, Workload, total_available};
-use crate::affinity::Affinity;
+use crate::affinity::IndexedAffinity;
 use crate::webster;
 
 type Shares<'a> = Vec<(&'a str, i32)>;
@@ -39,12 +40,19 @@ pub(super) fn replicas(
 
 /// Each cluster has the largest weight that it matches. If none matches any, all weigh the same.
 pub(super) fn static_weights(rules: &[StaticClusterWeight], clusters: &[Candidate]) -> Vec<i64> {
-    let weight = |candidate: &Candidate| {
-        let matching =
-            rules.iter().filter(|rule| Affinity::from(&rule.target_cluster).matches(&candidate.member.cluster));
-        matching.map(|rule| rule.weight).fold(0, i64::max)
-    };
-    let weights: Vec<i64> = clusters.iter().map(weight).collect();
+    let positions: BTreeMap<_, _> = clusters.iter().enumerate().map(|(position, it)| (it.name(), position)).collect();
+    let mut weights = vec![0; clusters.len()];
+    for rule in rules {
+        // A list may have a rule for each cluster, so one that names its clusters is tried only on those.
+        let tried: Vec<usize> = match &rule.target_cluster.cluster_names[..] {
+            [] => (0..clusters.len()).collect(),
+            names => names.iter().filter_map(|name| positions.get(name.as_str())).copied().collect(),
+        };
+        let affinity = IndexedAffinity::of(&rule.target_cluster);
+        for position in tried.into_iter().filter(|position| affinity.matches(&clusters[*position].member.cluster)) {
+            weights[position] = rule.weight.max(weights[position]);
+        }
+    }
     if weights.iter().any(|weight| *weight > 0) { weights } else { vec![1; clusters.len()] }
 }
 
@@ -89,7 +97,9 @@ fn divide<'a>(workload: &Workload, clusters: &[Candidate<'a>], total: i32) -> Re
 fn shrink<'a>(workload: &Workload, clusters: &[Candidate<'a>], total: i32) -> Shares<'a> {
     let mut holders: Vec<_> = clusters.iter().copied().filter(|it| it.held.is_some()).collect();
     // Between equal holders, Karmada keeps the one that the binding lists first.
-    holders.sort_by_cached_key(|it| workload.current.iter().position(|target| target.name == it.name()));
+    let listed = workload.current.iter().enumerate().rev();
+    let positions: BTreeMap<_, _> = listed.map(|(position, target)| (target.name.as_str(), position)).collect();
+    holders.sort_by_cached_key(|it| positions.get(it.name()).copied());
     by_room(workload, &roomiest_first(&holders, Candidate::held), total, Candidate::held)
 }
 

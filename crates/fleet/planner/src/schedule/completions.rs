@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::workload::{Candidate, Strategy, Term, Workload};
 use super::{Failure, Outcome, Schedule, Trigger, assign, filter, trigger};
 use crate::annotation::COMPLETIONS;
-use crate::webster;
+use crate::{by_cluster, webster};
 
 /// Holds the share of a Job that is kept whole, until that is placed.
 const NOWHERE: &str = "";
@@ -90,13 +90,13 @@ impl Completions {
     /// With each share that is not done in an eligible cluster.
     fn moved(&self, workload: &Workload, term: &Term) -> Result<Self, Failure> {
         let mut moved = self.clone();
-        let mut candidates = filter::eligible(workload, term);
-        let stays = |name: &str| workload.is_suspended_in(name) || candidates.iter().any(|it| it.name() == name);
+        let eligible: BTreeSet<_> = filter::eligible(workload, term).iter().map(Candidate::name).collect();
+        let stays = |name: &str| workload.is_suspended_in(name) || eligible.contains(name);
         let homeless = Vec::from_iter(self.shares.iter().filter(|(name, _)| self.is_open(name) && !stays(name)));
         if homeless.is_empty() {
             return Ok(moved);
         }
-        candidates = filter::candidates(workload, term)?;
+        let mut candidates = filter::candidates(workload, term)?;
         candidates.retain(|it| self.share_of(it.name()).is_none());
         let mut spare = best_first(workload, candidates).into_iter();
         for (name, share) in homeless {
@@ -113,7 +113,8 @@ impl Completions {
 
     /// The clusters keep their replicas while those add up, and none waits for replicas that another has no use for.
     fn parallelism(&self, workload: &Workload) -> Vec<TargetCluster> {
-        let held = |name: &str| workload.current.iter().find(|target| target.name == name).map(|it| it.replicas);
+        let current = by_cluster::replicas(workload.current);
+        let held = |name: &str| current.get(name).copied();
         let may_stay = |name: &str| {
             let is_evicted = workload.spec.graceful_eviction_tasks.iter().any(|task| task.from_cluster == name);
             let cluster = workload.request.fleet.get(name).filter(|cluster| !cluster.is_terminating());

@@ -4,7 +4,7 @@
 //! [`crate::reschedule`]'s.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use navarch_api::binding::ObjectReference;
 use navarch_api::cluster::Cluster;
@@ -104,12 +104,14 @@ pub(super) struct Filter<'w, 'a> {
     term: &'w Term<'a>,
     together: Option<Group<'a>>,
     apart: Option<Group<'a>>,
+    evicting: BTreeSet<&'a str>,
 }
 
 impl<'w, 'a> Filter<'w, 'a> {
     pub(super) fn new(workload: &'w Workload<'a>, term: &'w Term<'a>) -> Self {
         let (together, apart) = workload.request.neighbours.groups_of(workload.request.binding);
-        Self { workload, term, together, apart }
+        let evicting = workload.spec.graceful_eviction_tasks.iter().map(|task| task.from_cluster.as_str()).collect();
+        Self { workload, term, together, apart, evicting }
     }
 
     pub(super) fn check(&self, member: &'a Member, held: Option<i32>) -> Result<Candidate<'a>, Refusal<'a>> {
@@ -124,7 +126,7 @@ impl<'w, 'a> Filter<'w, 'a> {
         if let Some(dimension) = workload.spread.missing_from(cluster) {
             return Err(Refusal::NoSpreadProperty(dimension));
         }
-        if workload.spec.graceful_eviction_tasks.iter().any(|task| task.from_cluster == cluster.name()) {
+        if self.evicting.contains(cluster.name()) {
             return Err(Refusal::Other(Rejection::Evicting));
         }
         if held.is_none() {

@@ -98,12 +98,15 @@ impl<'a> Spread<'a> {
         chosen.len() > self.clusters.max || self.groups.iter().any(exceeds)
     }
 
-    /// Whether adding the cluster certainly adds no group.
-    fn shares_groups(&self, cluster: &Cluster, chosen: &[Candidate]) -> bool {
-        self.groups.iter().all(|(dimension, _)| {
-            let own = dimension.values(cluster);
-            chosen.iter().any(|it| dimension.values(&it.member.cluster).iter().all(|value| own.contains(value)))
-        })
+    /// Keeps those of `others` that certainly add no group to `chosen`.
+    fn retain_within_groups(&self, others: &mut Vec<Candidate>, chosen: &[Candidate]) {
+        for (dimension, _) in &self.groups {
+            let in_use: BTreeSet<_> = chosen.iter().map(|it| dimension.values(&it.member.cluster)).collect();
+            others.retain(|other| {
+                let own = dimension.values(&other.member.cluster);
+                in_use.contains(own) || in_use.iter().any(|values| values.iter().all(|value| own.contains(value)))
+            });
+        }
     }
 }
 
@@ -151,18 +154,20 @@ pub(super) fn select<'a>(
 pub(super) fn by_cluster(mut candidates: Vec<Candidate>, most: usize, wanted: i64) -> Result<Vec<Candidate>, Failure> {
     let clusters = most.min(candidates.len());
     let (chosen, others) = candidates.split_at_mut(clusters);
+    let mut room = total_available(chosen);
     for last in (0..clusters).rev() {
-        if total_available(chosen) >= wanted {
+        if room >= wanted {
             break;
         }
         // Of equal maxima the last is returned, and the first is wanted.
         let roomiest = others.iter_mut().rev().max_by_key(|it| it.available());
         if let Some(roomier) = roomiest.filter(|it| it.available() > chosen[last].available()) {
+            room += roomier.available() - chosen[last].available();
             std::mem::swap(&mut chosen[last], roomier);
         }
     }
     candidates.truncate(clusters);
-    match total_available(&candidates) {
+    match room {
         room if room < wanted => Err(Failure::TooLittleRoomInSpread { clusters, wanted, room }),
         _ => Ok(candidates),
     }
@@ -191,7 +196,10 @@ pub(super) fn review<'a>(workload: &Workload<'a>, term: &Term<'a>) -> Option<Rev
             return Some(Review::Broken);
         }
         let vacancies = spread.clusters.max - chosen.len();
-        others.retain(|it| vacancies > 0 && spread.shares_groups(&it.member.cluster, &chosen));
+        if vacancies == 0 {
+            return None;
+        }
+        spread.retain_within_groups(&mut others, &chosen);
         filter::rank(workload, &mut others);
         others.truncate(vacancies);
     }

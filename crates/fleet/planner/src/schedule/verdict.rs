@@ -1,6 +1,6 @@
 //! Explains a schedule cluster by cluster. Only reports pay for this; scheduling itself puts nothing into words.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use navarch_api::binding::TargetCluster;
 use serde::Serialize;
@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::filter::{self, Filter};
 use super::workload::{Candidate, Strategy, Term, Workload};
 use super::{Outcome, Rejection, Request, Schedule, assign, spread};
+use crate::by_cluster;
 use crate::capacity::{Demand, Room};
 
 /// What a schedule means for one cluster.
@@ -77,10 +78,11 @@ impl Schedule {
         let first_failed = self.passed_over.first().filter(|_| !self.is_scheduled());
         let term = workload.term_named(first_failed.map_or(&self.affinity_name, |it| &it.affinity_name));
         let (account, filter) = (Account::of(self, &workload, &term), Filter::new(&workload, &term));
+        let shares = by_cluster::replicas(&self.clusters);
         let verdict = |(member, held): (_, Option<i32>)| {
             let candidate = filter.check(member, held);
             let cluster = member.cluster.name();
-            let replicas = self.clusters.iter().find(|it| it.name == cluster).map(|it| it.replicas);
+            let replicas = shares.get(cluster).copied();
             let why = match (candidate, replicas) {
                 (_, Some(_)) if !self.is_scheduled() => VerdictReason::Kept,
                 (Err(_), Some(_)) => VerdictReason::Suspended,
@@ -101,10 +103,11 @@ struct Account<'s, 'a> {
     demand: Option<Demand<'a>>,
     /// The clusters that spreading selects, each with its static weight.
     selected: BTreeMap<&'a str, i64>,
+    total_weight: i64,
     /// The last overflow tier that has replicas.
     last_tier: usize,
-    /// What scheduling again would give.
-    anew: Vec<TargetCluster>,
+    /// The clusters that scheduling again would give.
+    anew: BTreeSet<String>,
 }
 
 impl<'s, 'a> Account<'s, 'a> {
@@ -112,14 +115,17 @@ impl<'s, 'a> Account<'s, 'a> {
         let selected =
             filter::candidates(workload, term).and_then(|all| spread::select(workload, all)).unwrap_or_default();
         let rules = if let Strategy::Static(rules) = workload.strategy { rules } else { &[] };
-        let in_use = selected.iter().filter(|it| schedule.clusters.iter().any(|target| target.name == it.name()));
+        let (shares, weights) = (by_cluster::replicas(&schedule.clusters), assign::static_weights(rules, &selected));
+        let in_use = selected.iter().filter(|it| shares.contains_key(it.name()));
+        let anew = assign::replicas(workload, term, &selected).unwrap_or_default();
         Self {
             schedule,
             workload,
             demand: Demand::of(workload.spec),
             last_tier: in_use.map(|it| it.tier).max().unwrap_or_default(),
-            anew: assign::replicas(workload, term, &selected).unwrap_or_default(),
-            selected: selected.iter().map(Candidate::name).zip(assign::static_weights(rules, &selected)).collect(),
+            anew: anew.into_iter().map(|target| target.name).collect(),
+            total_weight: weights.iter().copied().fold(0, i64::saturating_add),
+            selected: selected.iter().map(Candidate::name).zip(weights).collect(),
         }
     }
 
@@ -132,9 +138,7 @@ impl<'s, 'a> Account<'s, 'a> {
             _ if replicas == 0 => VerdictReason::Suspended,
             (Strategy::Aggregated, Some(room)) => VerdictReason::Packed { room },
             (Strategy::Dynamic, Some(room)) => VerdictReason::ByRoom { room },
-            _ => {
-                VerdictReason::Weight { weight: self.weight(candidate).unwrap_or_default(), total: self.total_weight() }
-            }
+            _ => VerdictReason::Weight { weight: self.weight(candidate).unwrap_or_default(), total: self.total_weight },
         }
     }
 
@@ -147,11 +151,11 @@ impl<'s, 'a> Account<'s, 'a> {
         let Some(weight) = self.weight(candidate).filter(|_| !workload.follows_fleet()) else {
             return VerdictReason::SpreadIsMet;
         };
-        let would_get_some = self.anew.iter().any(|target| target.name == candidate.name());
+        let would_get_some = self.anew.contains(candidate.name());
         match room {
             _ if weight == 0 => VerdictReason::NoWeight,
             _ if would_get_some => VerdictReason::Settled,
-            _ if is_static => VerdictReason::WeightTooSmall { weight, total: self.total_weight() },
+            _ if is_static => VerdictReason::WeightTooSmall { weight, total: self.total_weight },
             Some(room) if room.replicas == 0 => VerdictReason::NoRoom { room },
             _ if candidate.tier > self.last_tier => VerdictReason::NoOverflow,
             Some(room) if self.schedule.outcome != Outcome::Unchanged => VerdictReason::NotNeeded { room },
@@ -165,9 +169,5 @@ impl<'s, 'a> Account<'s, 'a> {
 
     fn weight(&self, candidate: &Candidate) -> Option<i64> {
         self.selected.get(candidate.name()).copied()
-    }
-
-    fn total_weight(&self) -> i64 {
-        self.selected.values().fold(0, |total, weight| total.saturating_add(*weight))
     }
 }

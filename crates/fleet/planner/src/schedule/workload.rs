@@ -6,7 +6,7 @@ use navarch_api::policy::{Placement, ReplicaDivisionPreference, ReplicaSchedulin
 
 use super::spread::Spread;
 use super::{Request, Skipped};
-use crate::affinity::Affinity;
+use crate::affinity::{Affinity, IndexedAffinity};
 use crate::capacity::{Demand, Room};
 use crate::fleet::Member;
 use crate::reschedule::Record;
@@ -36,8 +36,8 @@ pub(super) enum Strategy<'a> {
 /// One alternative set of clusters. A placement without `clusterAffinities` has one, with no name.
 pub(super) struct Term<'a> {
     pub(super) name: &'a str,
-    pub(super) affinity: Affinity<'a>,
-    pub(super) overflow: Vec<Affinity<'a>>,
+    pub(super) affinity: IndexedAffinity<'a>,
+    pub(super) overflow: Vec<IndexedAffinity<'a>>,
 }
 
 /// A cluster that passed the filters.
@@ -125,10 +125,10 @@ impl<'a> Workload<'a> {
     fn term(&self, position: usize) -> Term<'a> {
         let Some(term) = self.placement.cluster_affinities.get(position) else {
             let affinity = self.placement.cluster_affinity.as_ref().map(Affinity::from).unwrap_or_default();
-            return Term { name: "", affinity, overflow: vec![] };
+            return Term { name: "", affinity: IndexedAffinity::of(affinity), overflow: vec![] };
         };
-        let overflow = term.overflow_affinities.iter().filter(|_| self.runs_pods()).map(Affinity::from).collect();
-        Term { name: &term.affinity_name, affinity: term.into(), overflow }
+        let overflow = term.overflow_affinities.iter().filter(|_| self.runs_pods()).map(IndexedAffinity::of).collect();
+        Term { name: &term.affinity_name, affinity: IndexedAffinity::of(term), overflow }
     }
 
     /// Each member of the fleet, with the replicas that the workload has there.
