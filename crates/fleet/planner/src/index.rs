@@ -14,9 +14,11 @@ mod ledger;
 mod multimap;
 mod namespaces;
 mod policies;
+mod presence;
 mod rollouts;
 mod templates;
 mod tracked;
+mod waiting;
 mod works;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};

@@ -85,7 +85,7 @@ fn specificity(policy: &Override, subject: &Subject) -> Option<Specificity> {
     }
 }
 
-fn may_change_selection(policy: &Override) -> bool {
+pub(crate) fn may_change_selection(policy: &Override) -> bool {
     let is_selected_by = |path: &str| {
         let fields = ["/apiVersion", "/kind", "/metadata/name", "/metadata/labels"];
         fields.iter().any(|field| field.starts_with(path) || path.starts_with(field))

@@ -44,7 +44,6 @@ impl Index {
         }
         let (old, new) = (old.as_deref(), new.as_deref());
         self.dirty.push(Dirty::Cluster(name.to_owned()));
-        self.mark_unplaced();
         self.mark_newly_unschedulable(old, new);
 
         let nodes = |cluster: &Cluster| cluster.status.node_summary.as_ref().map(|nodes| nodes.total_num);
@@ -54,6 +53,7 @@ impl Index {
 
         let is_retargeted = !old.zip(new).is_some_and(|(old, new)| is_same_target(old, new));
         let has_flipped = old.map(Cluster::is_ready) != new.map(Cluster::is_ready);
+        self.wake_for_cluster(old, new, is_retargeted || has_flipped);
         if is_retargeted {
             self.brake.counts.clear();
             self.mark_concerned(name, [old, new]);

@@ -3,14 +3,16 @@
 //!
 //! All of it follows from the stored bindings, but for a choice that is being written.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use navarch_api::binding::{Binding, BindingStatus};
 use navarch_api::quota::Quota;
-use navarch_api::{Key, ObjectRef, ResourceList};
+use navarch_api::{Key, Quantity, ResourceList};
 
+use super::presence::Presence;
+use super::waiting::Waiting;
 use super::{Dirty, Index, Urgency, in_namespace, replace};
 use crate::action::Placement;
 use crate::capacity::{InFlight, Reservations, in_flight, reservation_expiry};
@@ -21,7 +23,8 @@ use crate::schedule::{Neighbours, Outcome};
 pub(super) struct Ledger {
     reservations: Reservations,
     neighbours: Neighbours,
-    unplaced: BTreeSet<ObjectRef>,
+    pub waiting: Waiting,
+    pub presence: Presence,
     /// Only for the namespaces that have a quota.
     usage: HashMap<String, Usage>,
 }
@@ -85,7 +88,7 @@ impl Index {
             self.mark_templates(templates, Urgency::Recheck);
         }
         if old.as_ref().map(|it| &it.spec) != new.as_ref().map(|it| &it.spec) {
-            self.mark_unplaced();
+            self.wake_namespace(&key.namespace);
         }
     }
 
@@ -94,7 +97,7 @@ impl Index {
     pub fn refresh_reservation(&mut self, key: &Key, now: Timestamp) -> Option<Timestamp> {
         let Some(stored) = self.binding(key) else {
             if self.ledger.reservations.remove(key.scope(), &key.name) {
-                self.mark_unplaced();
+                self.wake_for_room();
             }
             return None;
         };
@@ -104,7 +107,7 @@ impl Index {
         let flight = in_flight(&binding, now);
         let expiry = reservation_expiry(&binding).filter(|_| !flight.is_empty());
         if self.ledger.reservations.insert(&binding, flight) {
-            self.mark_unplaced();
+            self.wake_for_room();
         }
         expiry
     }
@@ -121,27 +124,23 @@ impl Index {
         self.refresh_reservation(key, now);
     }
 
-    pub(super) fn reserve_room(&mut self, Placement { binding, decision, .. }: &Placement, now: Timestamp) {
-        match decision.schedule.outcome {
-            Outcome::Failed(_) => drop(self.ledger.unplaced.insert(binding.template())),
-            Outcome::Placed(_) => {
-                self.ledger.neighbours.insert(binding);
-                let had_room = self.ledger.reservations.remove(binding.namespace(), binding.name());
-                self.ledger.reservations.insert(binding, in_flight(binding, now));
-                if had_room {
-                    self.mark_unplaced();
-                }
+    pub(super) fn reserve_room(&mut self, placement: &Placement, now: Timestamp) {
+        let binding = &placement.binding;
+        self.note_waiting(placement);
+        if matches!(placement.decision.schedule.outcome, Outcome::Placed(_)) {
+            self.ledger.neighbours.insert(binding);
+            let had_room = self.ledger.reservations.remove(binding.namespace(), binding.name());
+            self.ledger.reservations.insert(binding, in_flight(binding, now));
+            if had_room {
+                self.wake_for_room();
             }
-            Outcome::Unchanged | Outcome::Skipped(_) => {}
-        }
-        if decision.withheld.is_some() {
-            self.ledger.unplaced.insert(binding.template());
         }
         // Until the write has ended, either the old or the new binding may be the one that counts.
         if let Some(usage) = binding.namespace().and_then(|namespace| self.ledger.usage.get_mut(namespace)) {
             let before = usage.by_binding.get(binding.name()).cloned().unwrap_or_default();
             usage.set(binding.name(), larger(before, &counted(binding)));
         }
+        self.close_offer(&binding.key());
     }
 
     /// A binding's spec has been stored, by the controllers or by anyone else.
@@ -150,28 +149,37 @@ impl Index {
             Some(binding) => self.ledger.neighbours.insert(binding),
             None => self.ledger.neighbours.remove(key.scope(), &key.name),
         }
-        match (old, new) {
-            // A binding that has just been created has no status yet, and its reservation is made already.
-            (None, Some(listed)) if listed.status.last_scheduled_time.is_some() => {
-                self.ledger.reservations.insert(listed, in_flight(listed, now));
-            }
-            (Some(deleted), None) => drop(self.ledger.unplaced.remove(&deleted.template())),
-            _ => {}
+        self.refile_presence(key, old, new);
+        // A binding that has just been created has no status yet, and its reservation is made already.
+        if let (None, Some(listed)) = (old, new)
+            && listed.status.last_scheduled_time.is_some()
+        {
+            self.ledger.reservations.insert(listed, in_flight(listed, now));
+        }
+        if old.is_some() && new.is_none_or(Binding::is_terminating) {
+            self.stop_waiting(key);
         }
         let usage = self.ledger.usage.get_mut(&key.namespace);
         let frees_quota = usage.is_some_and(|it| it.set(&key.name, new.map(counted).unwrap_or_default()));
         let group_and_clusters = |it: &Binding| (it.spec.workload_affinity_groups.clone(), it.spec.clusters.clone());
         let moves_group = old.is_some_and(|old| old.spec.workload_affinity_groups.is_some())
             && old.map(group_and_clusters) != new.map(group_and_clusters);
-        if frees_quota || moves_group {
-            self.mark_unplaced();
+        if moves_group {
+            self.wake_namespace(&key.namespace);
+        } else if frees_quota {
+            self.offer_quota(&key.namespace);
         }
     }
 
-    /// There may be room now for what found none. Each template that still finds none signs up again.
-    pub(super) fn mark_unplaced(&mut self) {
-        let unplaced = std::mem::take(&mut self.ledger.unplaced);
-        self.mark_templates(unplaced, Urgency::Recheck);
+    /// How much of a resource the binding counts for in its namespace's quotas.
+    pub(super) fn used_by(&self, binding: &Key, resource: &str) -> Quantity {
+        let own = self.ledger.usage.get(&binding.namespace).and_then(|usage| usage.by_binding.get(&binding.name));
+        own.and_then(|own| own.get(resource)).copied().unwrap_or_default()
+    }
+
+    pub(super) fn used_by_others(&self, binding: &Key, resource: &str) -> Quantity {
+        let all = self.ledger.usage.get(&binding.namespace).and_then(|usage| usage.total.get(resource));
+        all.copied().unwrap_or_default() - self.used_by(binding, resource)
     }
 
     /// What a DaemonSet uses follows its clusters' nodes.

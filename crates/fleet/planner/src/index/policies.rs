@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use navarch_api::keys::annotation;
 use navarch_api::overrides::Override;
-use navarch_api::policy::Policy;
+use navarch_api::policy::{Policy, ResourceSelector};
 use navarch_api::{GroupKind, Key};
 
 use super::{Dirty, Index, Urgency};
 use crate::claim::Policies;
-use crate::overrides::Overrides;
+use crate::overrides::{Overrides, may_change_selection};
 use crate::template::Template;
 
 impl Index {
@@ -71,10 +71,19 @@ impl Index {
                     let templates: Vec<_> = self.bindings_in(namespace).map(|binding| binding.template()).collect();
                     self.mark_templates(templates, Urgency::Recheck);
                 }
+                // A cluster-wide override may give a copy the labels that its template lacks.
+                (selectors, Some(namespace)) if self.has_relabelling_override() => {
+                    let any_labels = |it: &ResourceSelector| ResourceSelector { label_selector: None, ..it.clone() };
+                    self.mark_selected(Some(namespace), &Vec::from_iter(selectors.iter().map(any_labels)));
+                }
                 (selectors, namespace) => self.mark_selected(namespace, selectors),
             }
         }
-        if key.scope().is_none() {
+        let may_select_namespaces = |policy: &Arc<Override>| {
+            let selectors = &policy.spec.resource_selectors;
+            selectors.is_empty() || selectors.iter().any(|selector| selector.kind == "Namespace")
+        };
+        if key.scope().is_none() && old.iter().chain(&new).any(may_select_namespaces) {
             self.dirty.extend(self.namespaces.keys().cloned().map(Dirty::Namespace));
         }
         if old.is_none() || new.is_none() {
@@ -105,6 +114,12 @@ impl Index {
     pub(super) fn mark_deleted_policies(&mut self) {
         let deleted = self.policies.iter().filter(|policy| policy.is_terminating());
         self.dirty.extend(deleted.map(|policy| Dirty::Policy(policy.key())));
+    }
+
+    /// Whether some cluster-wide override may change the labels that namespaced ones select by.
+    fn has_relabelling_override(&self) -> bool {
+        // Those without a namespace come first.
+        self.overrides.iter().take_while(|policy| policy.namespace().is_none()).any(|it| may_change_selection(it))
     }
 
     /// Marks the templates that some propagation policies select.

@@ -190,7 +190,11 @@ impl Index {
     pub(super) fn mark_selected(&mut self, namespace: Option<&str>, selectors: &[ResourceSelector]) {
         for selector in selectors {
             let kind = GroupKind::new(&selector.api_version, &selector.kind);
-            let selected = self.select_templates(&kind, namespace.unwrap_or(&selector.namespace), &selector.name);
+            let mut selected = self.select_templates(&kind, namespace.unwrap_or(&selector.namespace), &selector.name);
+            // A selector that has a name ignores its labels.
+            if let (Some(labels), "") = (&selector.label_selector, selector.name.as_str()) {
+                selected.retain(|template| labels.matches(&template.facts.labels));
+            }
             let selected: Vec<_> = selected.into_iter().map(|template| template.reference()).collect();
             self.mark_templates(selected, Urgency::Recheck);
         }

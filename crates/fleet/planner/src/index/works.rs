@@ -154,6 +154,7 @@ impl Index {
         owners.dedup();
         for owner in owners {
             self.refresh_unbound(&owner);
+            self.refresh_presence(&owner, work.cluster());
             let Some(binding) = self.binding(&owner).cloned() else {
                 if old.is_some_and(|old| !old.terminating) && !self.is_unbound(&owner) {
                     self.mark_required_by(&owner);

@@ -25,27 +25,17 @@ pub fn has_leaving_workload(index: &Index, binding: &Binding, cluster: &str) -> 
         return false;
     }
     let policy = policy_of(index, binding);
-    let is_leaving = |other: &Binding| is_workload(other) && is_leaving(index, other, cluster, policy.as_deref());
-    match binding.namespace() {
-        Some(namespace) => index.bindings_in(namespace).any(|other| is_leaving(other)),
-        None => {
-            index.works_in(cluster.name()).filter_map(|it| index.binding(it.binding.as_ref()?)).any(|it| is_leaving(it))
-        }
-    }
+    // One edit of a policy moves all that it claims, and the workload may not have been planned yet.
+    let departing = policy.as_deref().filter(|policy| !names_cluster(&policy.spec.placement, cluster));
+    index.workloads_in(cluster.name(), binding.namespace()).any(|it| is_leaving(index, it, cluster, departing))
 }
 
-/// One edit of `policy` moves all that it claims, and the workload may not have been planned yet.
-fn is_leaving(index: &Index, workload: &Binding, cluster: &Cluster, policy: Option<&Policy>) -> bool {
-    if index.works_of_in(&workload.key(), cluster.name()).all(|work| work.terminating) {
-        return false;
-    }
-    let is_unwanted = |policy: &Policy| {
-        !names_cluster(&policy.spec.placement, cluster)
-            && policy_of(index, workload).is_some_and(|own| own.key() == policy.key())
-    };
+/// `departing` is a policy that no longer names the cluster.
+fn is_leaving(index: &Index, workload: &Binding, cluster: &Cluster, departing: Option<&Policy>) -> bool {
+    let has_claimed_it = |policy: &Policy| policy_of(index, workload).is_some_and(|own| own.key() == policy.key());
     cluster.is_terminating()
         || workload.spec.target_names().all(|name| name != cluster.name())
-        || policy.is_some_and(is_unwanted)
+        || departing.is_some_and(has_claimed_it)
 }
 
 pub fn policy_of(index: &Index, binding: &Binding) -> Option<Arc<Policy>> {

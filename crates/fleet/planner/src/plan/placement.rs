@@ -136,11 +136,9 @@ fn is_needed_in(index: &Index, binding: &Binding, cluster: &str) -> bool {
     if binding.spec.runs_pods() {
         return false;
     }
-    let works = index.works_in(cluster).filter(|work| !work.terminating);
-    let mut others = works.filter_map(|work| index.binding(work.binding.as_ref()?));
     match binding.namespace() {
-        Some(namespace) => others.any(|other| other.namespace() == Some(namespace) && other.spec.runs_pods()),
-        None => others.any(|other| other.namespace().is_some()),
+        Some(namespace) => index.workloads_in(cluster, Some(namespace)).any(|other| other.spec.runs_pods()),
+        None => index.has_namespaced_copy(cluster),
     }
 }
 

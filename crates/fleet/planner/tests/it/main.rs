@@ -10,6 +10,7 @@ mod dirty;
 mod failover;
 mod failover_simulation;
 mod fixture;
+mod growth;
 mod hub;
 mod laws;
 mod manifests;
