@@ -106,6 +106,7 @@ impl<'de> Visitor<'de> for Seed<'_, '_> {
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Node, A::Error> {
         let (line, mut items) = (self.position.line.get(), Vec::new());
+        self.parsed.enter_list(self.depth);
         while let Some(item) = list.next_element_seed(self.inner())? {
             items.push(item);
         }
@@ -116,6 +117,7 @@ impl<'de> Visitor<'de> for Seed<'_, '_> {
         let (line, mut entries) = (self.position.line.get(), Entries::default());
         while let Some(key) = map.next_key::<String>()? {
             let key_line = self.position.line.get();
+            self.parsed.enter_key(&entries, &key, self.depth, key_line).map_err(|it| de::Error::custom(it.cause))?;
             if entries.contains(&key) {
                 self.parsed.warnings.push(Fault::repeated_key(key_line, &key));
             }

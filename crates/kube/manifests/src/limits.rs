@@ -7,6 +7,12 @@ pub const FILE_BYTES: usize = 64 * MIB;
 /// Scalars, maps and lists, as written.
 pub const VALUES: usize = 5_000_000;
 
+/// Maps that are not empty, also once aliases are expanded. Each takes about 700 bytes, however little it holds.
+pub const MAPS: usize = 1_000_000;
+
+/// The same in one object, of which a plan holds several copies. Each item of a list is an object.
+pub const MAPS_IN_OBJECT: usize = 50_000;
+
 /// Maps and lists inside one another, also once aliases are expanded.
 pub const DEPTH: usize = 100;
 

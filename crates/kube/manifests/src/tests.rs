@@ -145,6 +145,20 @@ fn nesting_is_limited_in_every_form() {
 }
 
 #[test]
+fn the_maps_of_one_object_are_limited_and_those_of_a_list_count_for_each_item() {
+    let expected = "f:1: one object holds more than the limit of 50000 maps";
+    let maps = |count: usize| format!("[{}]", vec![r#"{"a":1}"#; count].join(","));
+    let (many, half) = (maps(limits::MAPS_IN_OBJECT), maps(limits::MAPS_IN_OBJECT / 2));
+    check_objects(format!(r#"{{"spec":{many}}}"#), expected);
+    check_objects(format!("spec: {many}"), expected);
+    check_objects(format!("spec: [&a {half}, *a]"), expected);
+    let object = format!(r#"{{"spec":{half}}}"#);
+    for list in [format!("[{object},{object}]"), format!("items: [{object},{object}]"), format!("{object}{object}")] {
+        assert!(parse("f", list.as_bytes()).is_ok());
+    }
+}
+
+#[test]
 fn alias_expansion_is_limited() {
     let level = |n: usize| format!("l{n}: &l{n} [{}]\n", format!("*l{}, ", n - 1).repeat(10));
     let text = "l0: &l0 lol\n".to_owned() + &(1..12).map(level).collect::<String>();

@@ -9,16 +9,53 @@ pub struct Parsed {
     pub documents: Vec<Node>,
     pub warnings: Vec<Fault>,
     values: usize,
+    maps: usize,
+    maps_in_object: usize,
+    /// How deep the objects lie in the document being read: in itself, in an array, or under `items`.
+    object_depth: usize,
 }
 
 impl Parsed {
     /// Accounts for one more value, which lies inside `depth` maps and lists.
     pub fn admit(&mut self, depth: usize, line: usize) -> Result<(), Fault> {
         self.values += 1;
+        if depth == 0 {
+            self.object_depth = 0;
+        }
+        if depth <= self.object_depth {
+            self.maps_in_object = 0;
+        }
         if depth > limits::DEPTH {
             Err(Fault::too_deep(line))
         } else if self.values > limits::VALUES {
             Err(Fault::new(line, format!("the file holds more than the limit of {} values; split it", limits::VALUES)))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Call this before the items of a list at `depth` are read.
+    pub fn enter_list(&mut self, depth: usize) {
+        if depth == 0 {
+            self.object_depth = 1;
+        }
+    }
+
+    /// Call this before the value of each key is read. `entries` is the map so far, and `depth` its own.
+    pub fn enter_key(&mut self, entries: &Entries, key: &str, depth: usize, line: usize) -> Result<(), Fault> {
+        if depth == 0 {
+            self.object_depth = if key == "items" { 2 } else { 0 };
+        }
+        self.admit_maps(usize::from(entries.values.is_empty()), line)
+    }
+
+    pub fn admit_maps(&mut self, count: usize, line: usize) -> Result<(), Fault> {
+        self.maps += count;
+        self.maps_in_object += count;
+        if self.maps_in_object > limits::MAPS_IN_OBJECT {
+            Err(Fault::new(line, format!("one object holds more than the limit of {} maps", limits::MAPS_IN_OBJECT)))
+        } else if self.maps > limits::MAPS {
+            Err(Fault::new(line, format!("the file holds more than the limit of {} maps; split it", limits::MAPS)))
         } else {
             Ok(())
         }

@@ -81,6 +81,7 @@ impl<'a> Reader<'a> {
 
     fn list(&mut self, line: usize, depth: usize) -> Result<Node, Fault> {
         let mut items = Vec::new();
+        self.parsed.enter_list(depth);
         loop {
             match self.next()? {
                 (Event::SequenceEnd, _) => return Ok(Node::list(items, line)),
@@ -97,8 +98,9 @@ impl<'a> Reader<'a> {
                 Event::MappingEnd => return Ok(entries.finish(line)),
                 Event::Scalar(text, ScalarStyle::Plain, _, None) if text == "<<" => None,
                 Event::Scalar(text, _, _, Some(tag)) if text == "<<" && standard(&tag) == "merge" => None,
-                event => Some(self.key(event, key_line)?),
+                event => Some(self.key(event, key_line, depth + 1)?),
             };
+            self.parsed.enter_key(&entries, key.as_deref().unwrap_or_default(), depth, key_line)?;
             let start = self.next()?;
             let node = self.node(start, depth + 1)?;
             let Some(key) = key else {
@@ -112,11 +114,11 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn key(&mut self, event: Event<'a>, line: usize) -> Result<String, Fault> {
+    fn key(&mut self, event: Event<'a>, line: usize, depth: usize) -> Result<String, Fault> {
         let anchor = event.anchor_id();
         let key = match event {
             Event::Scalar(text, style, _, tag) => scalar(&text, style, tag.as_deref(), line)?.into_key(),
-            Event::Alias(anchor) => match self.alias(anchor, line, 0)? {
+            Event::Alias(anchor) => match self.alias(anchor, line, depth)? {
                 Value::String(text) => Ok(text),
                 Value::Array(_) | Value::Object(_) => Err(UNRENDERED),
                 other => Scalar::plain(&other.to_string()).into_key(),
@@ -143,6 +145,7 @@ impl<'a> Reader<'a> {
         let size = measure(value);
         self.parsed.admit(depth + size.depth, line)?;
         self.charge(size.bytes, line)?;
+        self.parsed.admit_maps(size.maps, line)?;
         Ok(self.anchors.get(&anchor).cloned().unwrap_or_default())
     }
 
@@ -186,14 +189,20 @@ fn merge(source: Value, line: usize, entries: &mut Entries, merged: &mut HashSet
 struct Size {
     bytes: usize,
     depth: usize,
+    maps: usize,
 }
 
 fn measure(value: &Value) -> Size {
-    let own = Size { bytes: limits::VALUE_BYTES + value.as_str().map_or(0, str::len), depth: 0 };
+    let maps = usize::from(value.as_object().is_some_and(|entries| !entries.is_empty()));
+    let own = Size { bytes: limits::VALUE_BYTES + value.as_str().map_or(0, str::len), depth: 0, maps };
     let items = value.as_array().into_iter().flatten().map(|item| (0, item));
     let entries = value.as_object().into_iter().flatten().map(|(key, value)| (limits::VALUE_BYTES + key.len(), value));
     items.chain(entries).fold(own, |total, (key_bytes, child)| {
         let child = measure(child);
-        Size { bytes: total.bytes + key_bytes + child.bytes, depth: total.depth.max(child.depth + 1) }
+        Size {
+            bytes: total.bytes + key_bytes + child.bytes,
+            depth: total.depth.max(child.depth + 1),
+            maps: total.maps + child.maps,
+        }
     })
 }
