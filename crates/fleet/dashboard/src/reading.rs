@@ -39,7 +39,8 @@ pub(crate) struct Workload {
 }
 
 impl Reading {
-    pub fn new(watched: Watched, taken: Timestamp) -> Self {
+    pub fn new(mut watched: Watched, taken: Timestamp) -> Self {
+        watched.clusters.iter_mut().for_each(|clusters| clusters.sort_by(|a, b| a.name().cmp(b.name())));
         let (Status { problems, clusters, workloads, .. }, rollouts) = (watched.status(taken), watched.rollouts(taken));
         let judge = |status: WorkloadStatus| {
             let (state, note) = WorkloadState::of(&status, rollouts.get(&status.id));
@@ -53,7 +54,8 @@ impl Reading {
     }
 
     pub(crate) fn cluster(&self, name: &str) -> Option<&Arc<Cluster>> {
-        self.watched.clusters.iter().flatten().find(|cluster| cluster.name() == name)
+        let clusters = self.watched.clusters.as_ref()?;
+        Some(&clusters[clusters.binary_search_by(|cluster| cluster.name().cmp(name)).ok()?])
     }
 
     pub(crate) fn loss(&self, cluster: &str, skips: &Skips) -> Option<Arc<Loss>> {

@@ -121,9 +121,11 @@ fn check_metadata(document: &Document, metadata: &ObjectMeta) -> Result<(), Prob
 
 fn check_type(document: &Document) -> Result<(), Problem> {
     let gvk = Gvk::of(&document.value);
+    if !gvk.group.ends_with("karmada.io") && gvk.group != rollout::GROUP {
+        return Ok(());
+    }
     let meant = navarch_manifests::nearest(&gvk.kind, OWN_KINDS.iter().map(|it| it.kind).chain(UNPLANNED_KINDS));
-    let is_ours = gvk.group.ends_with("karmada.io") || gvk.group == rollout::GROUP;
-    match OWN_KINDS.iter().find(|it| is_ours && Some(it.kind) == meant) {
+    match OWN_KINDS.iter().find(|it| Some(it.kind) == meant) {
         Some(own) if own.kind != gvk.kind => {
             Err(document.problem("kind", format!("unknown kind; did you mean {}?", own.kind)))
         }

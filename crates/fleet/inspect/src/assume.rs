@@ -8,12 +8,13 @@ use navarch_api::interpretation::Shape;
 use navarch_api::keys::condition::READY;
 use navarch_api::keys::taint;
 use navarch_api::taint::Taint;
-use navarch_api::{Gvk, Quantity, condition};
+use navarch_api::{Gvk, Quantity, abridge, condition};
 use navarch_planner::Index;
 
 use crate::snapshot::Source;
 use crate::world::World;
 
+const NAMES_SHOWN: usize = 10;
 const ASSUMED_PODS: i64 = 10_000;
 /// Of every other resource: more than those pods could ask for.
 const PLENTY: i64 = 1 << 52;
@@ -61,7 +62,7 @@ impl Assumed {
         if self.clusters.is_empty() {
             return None;
         }
-        let names = Vec::from_iter(self.clusters.iter().map(Cluster::name)).join(", ");
+        let names = abridge(&Vec::from_iter(self.clusters.iter().map(Cluster::name)), NAMES_SHOWN);
         Some(format!("no status is given for {names}: assuming Ready, every API, and room for {ASSUMED_PODS} pods"))
     }
 

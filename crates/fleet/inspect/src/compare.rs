@@ -1,6 +1,7 @@
 //! What would happen in each cluster between one settled state and another.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use navarch_api::ObjectRef;
 use navarch_api::mask::Secrets;
@@ -131,7 +132,7 @@ fn as_running(blocked: &Placed) -> Option<Placed> {
     let manifest = match &blocked.running {
         Running::Nothing => return None,
         Running::Unknown => None,
-        Running::Manifest(manifest) => Some(manifest.clone()),
+        Running::Manifest(manifest) => Some(Arc::new(manifest.clone())),
     };
     let count = manifest.as_ref().and_then(|manifest| manifest["spec"]["replicas"].as_i64()?.try_into().ok());
     let replicas = count.filter(|_| blocked.replicas > 0).unwrap_or(blocked.replicas);
@@ -157,7 +158,7 @@ fn arrival(old: Option<&Placed>, new: &Placed) -> Option<(Action, Note)> {
 }
 
 fn departure(before: &Story, after: &Story, cluster: &str) -> (Action, Note) {
-    let left_out = after.left_out.iter().find(|it| it.name == cluster).map(|it| it.why.clone());
+    let left_out = after.why_left_out(cluster).cloned();
     if after.state != State::Deleted && before.cluster(cluster).is_some_and(|copy| copy.is_synced) {
         let cause = left_out.map(|why| format!(": {why}")).unwrap_or_default();
         return (Action::Release, Note::new("NotSynced", format!("the copy stays, but is no longer synced{cause}")));

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use navarch_api::keys::condition::SCHEDULED;
 use navarch_api::keys::taint;
 use navarch_api::work::Work;
-use navarch_api::{ObjectRef, kinds, names};
+use navarch_api::{ObjectRef, condition, kinds, names};
 use navarch_planner::Skips;
 use navarch_runtime::{Client, Scope};
 use serde::Serialize;
@@ -52,11 +53,12 @@ pub async fn outlook(client: &Client, cluster: &str, leave: Leave, now: Timestam
     let works = hub.list(&hub.own(&kinds::WORK), &Scope::namespace(names::execution_namespace(cluster))).await?;
     let works = works.into_iter().filter_map(|work| serde_json::from_value::<Work>(work).ok());
     snapshot.works.extend(works.filter(|work| !work.is_terminating()).map(Arc::new));
-    let Some(stored) = snapshot.get(&ObjectRef::new(kinds::CLUSTER.gvk(), "", cluster)) else { return Ok(Vec::new()) };
-    snapshot.insert(leaving(stored.clone(), leave, now));
+    let id = ObjectRef::new(kinds::CLUSTER.gvk(), "", cluster);
+    let Some(stored) = snapshot.live_clusters.get(&id) else { return Ok(Vec::new()) };
+    snapshot.insert(leaving(json!(stored), leave, now));
 
     let world = World::of(&snapshot, &skips);
-    let mut trial = Trial::new(&world);
+    let mut trial = Trial::only(&world, |id| is_concerned(&world, id, cluster));
     let copies = trial.copies_in(cluster);
     let (is_ready, stories) = (trial.is_ready(cluster), trial.settle().await.stories);
     let mut departures: BTreeMap<_, _> =
@@ -87,6 +89,16 @@ pub async fn outlook(client: &Client, cluster: &str, leave: Leave, now: Timestam
     }
     outlooks.sort_by(|a, b| (a.action, &a.object).cmp(&(b.action, &b.object)));
     Ok(outlooks)
+}
+
+/// Whether the template is in the cluster, or is not placed yet and so competes for the room that is left.
+fn is_concerned(world: &World, id: &ObjectRef, cluster: &str) -> bool {
+    let Some(binding) = world.bindings.get(id) else { return !id.is_namespace() };
+    let is_waiting = binding.spec.placement.is_some() && !condition::is_true(&binding.status.conditions, SCHEDULED);
+    is_waiting
+        || navarch_planner::is_moving(binding)
+        || binding.spec.target_names().any(|name| name == cluster)
+        || binding.status.aggregated_status.iter().any(|report| report.cluster_name == cluster)
 }
 
 fn leaving(mut cluster: Value, leave: Leave, now: Timestamp) -> Value {

@@ -8,7 +8,7 @@ use navarch_api::rollout::RolloutStatus;
 use navarch_api::work::Work;
 use navarch_api::{ObjectRef, condition, kinds, names};
 use navarch_manifests::suggest;
-use navarch_planner::Skips;
+use navarch_planner::{NearMisses, Skips, by_cluster};
 use navarch_runtime::{Client, Resource, Scope};
 use serde::Serialize;
 use serde_json::Value;
@@ -17,7 +17,8 @@ use crate::admit::own_kind;
 use crate::delivery::unreadiness;
 use crate::hub::{Hub, Reach, is_forbidden};
 use crate::plan::find_nearest;
-use crate::trial::settle;
+use crate::related::Extent;
+use crate::trial::Trial;
 use crate::world::World;
 use crate::{Delivery, DeliveryState, Error, Placed, RolloutTarget, State, Story};
 
@@ -53,23 +54,45 @@ pub async fn explain(
         )));
     }
     let reach = Reach::Namespaces([id.namespace.clone()].into_iter().filter(|it| !it.is_empty()).collect());
-    let mut snapshot = hub.read_rules(&reach, now).await?;
+    let mut snapshot = hub.read_policies(&reach, now).await?;
+    hub.read_own_binding(&id, &mut snapshot).await?;
     let served = hub.to_read(&id.group, &id.kind);
     snapshot.insert(fetch(&hub, served.map_or(&resource, |served| &served.resource), &id).await?);
-    let rules = snapshot.clone();
-    hub.read_templates(&reach, &mut snapshot, &rules, skips).await?;
+    let planned = hub.read_related(&id, &mut snapshot, skips).await?;
 
-    let world = World::of(&snapshot, skips).showing(secrets);
-    let mut stories = settle(&world).await.stories;
-    let mut story = stories.remove(&id).ok_or_else(|| Error::NotFound(format!("{id} is not on the hub")))?;
-    find_nearest(&mut story, &world);
+    // Without the controllers, no binding can be taken to be up to date.
+    let stopped = crate::status::controllers_down(&hub, now).await;
+    let mut extent = if stopped.is_some() { Extent::Namespace } else { Extent::Related };
+    let (world, mut settled) = loop {
+        if extent >= Extent::AllBindings {
+            hub.read_all_bindings(&reach, &mut snapshot).await?;
+        }
+        if extent == Extent::Namespace {
+            hub.read_definitions(&Scope::all(), &mut snapshot).await?;
+            let rules = snapshot.clone();
+            hub.read_templates(&reach, &mut snapshot, &rules, skips).await?;
+        }
+        let world = World::of(&snapshot, skips).showing(secrets);
+        let is_planned =
+            |it: &ObjectRef| planned.contains(it) || (extent == Extent::Namespace && it.namespace == id.namespace);
+        let settled = Trial::only(&world, is_planned).settle().await;
+        let needed = Extent::needed(&world, &settled, &id);
+        if needed <= extent {
+            break (world, settled);
+        }
+        extent = needed;
+    };
+    let mut story = settled.stories.remove(&id).ok_or_else(|| Error::NotFound(format!("{id} is not on the hub")))?;
+    find_nearest(&mut story, &world, &NearMisses::of(&world.policies));
     story.mask_manifests(secrets);
     let reports = match world.bindings.get(&id) {
         _ if story.state == State::Synced => namespace_reports(&mut hub, name).await?,
         binding => binding.map(|it| it.status.aggregated_status.clone()).unwrap_or_default(),
     };
-    let delivery = story.clusters.iter().map(|placed| delivery(&story, placed, &world, &reports)).collect();
-    story.warnings.extend(crate::status::controllers_down(&hub, now).await.into_iter().chain(hub.warnings));
+    let reports = by_cluster::reports(&reports);
+    let delivery = |placed: &Placed| delivery(&story, placed, &world, reports.get(placed.name.as_str()).copied());
+    let delivery = story.clusters.iter().map(delivery).collect();
+    story.warnings.extend(stopped.into_iter().chain(hub.warnings));
     let progress = match target.rollout(client).await {
         Err(error) if is_forbidden(&error) => None,
         rollout => rollout?.and_then(|it| it.recorded().cloned()),
@@ -95,13 +118,11 @@ async fn fetch(hub: &Hub<'_>, resource: &Resource, id: &ObjectRef) -> Result<Val
     Err(Error::NotFound(format!("{id} is not on the hub{hint}")))
 }
 
-fn delivery(story: &Story, placed: &Placed, world: &World, reports: &[AggregatedStatusItem]) -> Delivery {
+fn delivery(story: &Story, placed: &Placed, world: &World, report: Option<&AggregatedStatusItem>) -> Delivery {
     let failed = placed.has_failed() || (story.state == State::Failed && placed.blocked == story.why);
     let blocked =
         placed.blocked.as_ref().map(|why| (if failed { DeliveryState::Failed } else { DeliveryState::Held }, why));
-    let cluster = world.clusters.iter().find(|cluster| cluster.name() == placed.name);
-    let report = reports.iter().find(|report| report.cluster_name == placed.name);
-    Delivery::of(&placed.name, unreadiness(cluster.map(|cluster| &**cluster)), blocked, report)
+    Delivery::of(&placed.name, unreadiness(world.cluster(&placed.name)), blocked, report)
 }
 
 /// A synced Namespace has no binding to sum up its Works.

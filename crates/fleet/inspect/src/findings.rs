@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use navarch_api::Key;
-use navarch_planner::{Action, Claim, Explanation, Keep, Outcome, Placement, Plan, Reason, Rendered, Step};
+use navarch_api::mask::Secrets;
+use navarch_planner::{Action, Claim, Explanation, Keep, Outcome, Placement, Plan, Reason, Step};
+
+use crate::rendering::{Rendering, Renderings};
 
 #[derive(Default)]
 pub struct Findings {
@@ -24,7 +27,7 @@ pub struct Findings {
 /// What one cluster gets.
 pub struct Copy {
     /// `None` if the cluster is not in the fleet.
-    pub rendered: Option<Result<Box<Rendered>, Reason>>,
+    pub rendered: Option<Result<Rendering, Reason>>,
     pub blocker: Option<Reason>,
     pub is_suspended: bool,
     share: Option<i32>,
@@ -54,16 +57,17 @@ impl Departure {
 }
 
 impl Findings {
-    pub fn record(&mut self, plan: Plan) {
+    pub fn record(&mut self, plan: Plan, secrets: Secrets) {
         if let Some(explanation) = plan.explanation {
             self.claim.get_or_insert_with(|| explanation.claim.clone());
             self.explanation = Some(explanation);
         }
         let shares = plan.placement.iter().flat_map(|placement| navarch_planner::shares(&placement.binding));
         let shares: BTreeMap<_, _> = shares.map(|share| (share.name, share.replicas)).collect();
+        let mut renderings = Renderings::new(secrets);
         for step in plan.clusters {
             let share = shares.get(&step.cluster).copied();
-            self.record_step(step, share);
+            self.record_step(step, share, &mut renderings);
         }
         let Some(placement) = plan.placement else { return };
         let key = placement.binding.key();
@@ -89,7 +93,12 @@ impl Findings {
         std::mem::replace(self, Self { claim, ..Self::default() })
     }
 
-    fn record_step(&mut self, Step { cluster, action, rendered }: Step, share: Option<i32>) {
+    fn record_step(
+        &mut self,
+        Step { cluster, action, rendered }: Step,
+        share: Option<i32>,
+        renderings: &mut Renderings,
+    ) {
         let (blocker, is_suspended) = match action {
             // A Namespace's Work that goes back to namespace sync is told of with that.
             Action::Apply(_) if rendered.is_none() => return,
@@ -101,6 +110,7 @@ impl Findings {
         };
         let is_delivered = |copy: &Copy| copy.share == share && copy.blocker.is_none();
         if !(self.is_looking_ahead && self.copies.get(&cluster).is_some_and(is_delivered)) {
+            let rendered = rendered.map(|rendered| renderings.add(rendered));
             self.copies.insert(cluster, Copy { rendered, blocker, is_suspended, share });
         }
     }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use navarch_api::binding::Binding;
 use navarch_api::keys::annotation;
 use navarch_api::observation::Observation;
 use navarch_api::work::Work;
@@ -15,7 +14,6 @@ use crate::Error;
 use crate::hub::{Hub, is_forbidden};
 use crate::snapshot::Snapshot;
 use crate::tell::{Settled, drop_bookkeeping};
-use crate::world::BINDINGS;
 
 /// How many bindings one label selector names. More would make the URL too long for some proxies.
 const IDS_PER_LIST: usize = 50;
@@ -33,7 +31,7 @@ pub enum Running {
 /// Adds the Works of each binding that is suspended or that some cluster has not applied, if the user may read them.
 pub async fn read_works(hub: &Hub<'_>, snapshot: &mut Snapshot) -> Result<(), Error> {
     let mut by_label = BTreeMap::<&str, Vec<(Key, String)>>::new();
-    for binding in snapshot.decoded::<Binding>(&BINDINGS) {
+    for binding in snapshot.bindings() {
         let mut items = binding.status.aggregated_status.iter();
         let is_behind = items.any(|item| !item.applied || binding.spec.suspends(&item.cluster_name));
         if let Some(id) = binding.permanent_id().filter(|_| is_behind && snapshot.get(&binding.template()).is_some()) {

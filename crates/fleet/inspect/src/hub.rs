@@ -8,11 +8,14 @@ use jiff::Timestamp;
 use navarch_api::Gvk;
 use navarch_api::ObjectRef;
 use navarch_api::binding::Binding;
+use navarch_api::config::DependentObjectReference;
 use navarch_api::kinds::{self, Kind};
 use navarch_api::policy::Policy;
 use navarch_planner::{Skips, Template, VersionsInUse};
 use navarch_runtime::{Client, Discovery, Key, Resource, Scope, Served};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::Error;
 use crate::admit::own_kind;
@@ -42,6 +45,10 @@ impl Reach {
         }
         namespaces.remove("");
         Self::Namespaces(namespaces)
+    }
+
+    pub fn scopes(&self, is_namespaced: bool) -> Vec<Scope> {
+        if is_namespaced { self.within("").into_iter().map(Scope::namespace).collect() } else { vec![Scope::all()] }
     }
 
     /// The namespaces to list for something that lies in `namespace`. In both, the empty one stands for all.
@@ -102,28 +109,25 @@ impl<'a> Hub<'a> {
 
     /// Everything but the templates.
     pub async fn read_rules(&mut self, reach: &Reach, now: Timestamp) -> Result<Snapshot, Error> {
+        let mut snapshot = self.read_policies(reach, now).await?;
+        self.read_all_bindings(reach, &mut snapshot).await?;
+        self.read_definitions(&Scope::all(), &mut snapshot).await?;
+        Ok(snapshot)
+    }
+
+    /// Everything but the templates, the bindings and the CRDs.
+    pub async fn read_policies(&mut self, reach: &Reach, now: Timestamp) -> Result<Snapshot, Error> {
         let mut snapshot = Snapshot::new(Source::Hub, now);
-        for kind in [&POLICIES[..], &OVERRIDES, &[kinds::PUBLIC_CLUSTER]].concat() {
+        for kind in [POLICIES, OVERRIDES].concat() {
             self.list_within(&self.own(&kind), reach).await?.into_iter().for_each(|it| snapshot.insert(it));
         }
-        for kind in ROLLOUT_POLICIES {
+        snapshot.add_clusters(self.list_decoded(&kinds::PUBLIC_CLUSTER, &[Scope::all()]).await?);
+        for kind in ROLLOUT_POLICIES.into_iter().chain([kinds::QUOTA]) {
             let listed = self.list_within(&self.own(&kind), reach).await;
             self.tolerate(listed)?.into_iter().for_each(|it| snapshot.insert(it));
         }
-        let quotas = self.list_within(&self.own(&kinds::QUOTA), reach).await;
-        self.tolerate(quotas)?.into_iter().for_each(|it| snapshot.insert(it));
-        for kind in BINDINGS {
-            // Bindings elsewhere hold capacity, which matters too little to ask for the right to read them.
-            let bindings = match self.list_within(&self.own(&kind), &Reach::Everything).await {
-                Err(error) if is_forbidden(&error) && kind.namespaced => {
-                    self.list_within(&self.own(&kind), reach).await
-                }
-                listed => listed,
-            };
-            self.tolerate(bindings)?.into_iter().for_each(|it| snapshot.insert(it));
-        }
         let interpreting = [kinds::INTERPRETER_CUSTOMIZATION, kinds::INTERPRETER_WEBHOOK_CONFIGURATION];
-        for resource in interpreting.map(|kind| self.own(&kind)).into_iter().chain([Resource::CRDS, PRIORITY_CLASSES]) {
+        for resource in interpreting.map(|kind| self.own(&kind)).into_iter().chain([PRIORITY_CLASSES]) {
             let listed = self.list(&resource, &Scope::all()).await;
             self.tolerate(listed)?.into_iter().for_each(|it| snapshot.insert(it));
         }
@@ -134,11 +138,39 @@ impl<'a> Hub<'a> {
             };
             self.tolerate(listed)?.into_iter().for_each(|it| snapshot.insert(it));
         }
-        let crds = snapshot.objects.iter().filter(|(id, _)| id.is_crd());
-        self.versions.unreadable.extend(crds.flat_map(|(_, crd)| navarch_api::members_only::unreadable_versions(crd)));
         snapshot.decoded::<Policy>(&POLICIES).for_each(|policy| self.versions.add_policy(&policy));
-        snapshot.decoded::<Binding>(&BINDINGS).for_each(|binding| self.versions.add_binding(&binding));
         Ok(snapshot)
+    }
+
+    pub async fn read_all_bindings(&mut self, reach: &Reach, snapshot: &mut Snapshot) -> Result<(), Error> {
+        for kind in BINDINGS {
+            // Bindings elsewhere hold capacity, which matters too little to ask for the right to read them.
+            let listed = match self.list_decoded(&kind, &[Scope::all()]).await {
+                Err(error) if is_forbidden(&error) && kind.namespaced => {
+                    self.list_decoded(&kind, &reach.scopes(kind.namespaced)).await
+                }
+                listed => listed,
+            };
+            self.add_bindings(listed, snapshot)?;
+        }
+        Ok(())
+    }
+
+    pub fn add_bindings(&mut self, listed: Result<Vec<Binding>, Error>, snapshot: &mut Snapshot) -> Result<(), Error> {
+        let bindings = self.tolerate(listed)?;
+        bindings.iter().for_each(|binding| self.versions.add_binding(binding));
+        snapshot.add_bindings(bindings);
+        Ok(())
+    }
+
+    /// Adds the CRDs in `scope`.
+    pub async fn read_definitions(&mut self, scope: &Scope, snapshot: &mut Snapshot) -> Result<(), Error> {
+        let listed = self.list(&Resource::CRDS, scope).await;
+        for crd in self.tolerate(listed)? {
+            self.versions.unreadable.extend(navarch_api::members_only::unreadable_versions(&crd));
+            snapshot.insert(crd);
+        }
+        Ok(())
     }
 
     /// Adds to `snapshot` the templates that it or `edited` selects, binds or depends on.
@@ -190,17 +222,31 @@ impl<'a> Hub<'a> {
     }
 
     pub async fn list_within(&self, resource: &Resource, reach: &Reach) -> Result<Vec<Value>, Error> {
-        let namespaces = if resource.namespaced { reach.within("") } else { vec![String::new()] };
-        let scopes: Vec<_> = namespaces.into_iter().map(Scope::namespace).collect();
-        stream::iter(&scopes).map(|scope| self.list(resource, scope)).buffered(CONCURRENCY).try_concat().await
+        self.list_each(resource, &reach.scopes(resource.namespaced)).await
+    }
+
+    pub async fn list_each(&self, resource: &Resource, scopes: &[Scope]) -> Result<Vec<Value>, Error> {
+        stream::iter(scopes).map(|scope| self.list(resource, scope)).buffered(CONCURRENCY).try_concat().await
+    }
+
+    /// One of navarch's kinds, never held as a JSON tree. What cannot be decoded is left out, as the controllers do.
+    pub async fn list_decoded<T: DeserializeOwned>(&self, kind: &Kind, scopes: &[Scope]) -> Result<Vec<T>, Error> {
+        let resource = self.own(kind);
+        let lists = stream::iter(scopes).map(|scope| self.list_as::<Box<RawValue>>(&resource, scope));
+        let items: Vec<_> = lists.buffered(CONCURRENCY).try_concat().await?;
+        Ok(items.into_iter().filter_map(|item| serde_json::from_str(item.get()).ok()).collect())
+    }
+
+    async fn list_as<T: DeserializeOwned>(&self, resource: &Resource, scope: &Scope) -> Result<Vec<T>, Error> {
+        match self.client.list(resource, scope).await {
+            Err(error) if error.is_not_found() => Ok(vec![]),
+            listed => listed.map_err(|source| Error::Hub { what: resource.plural.to_string(), source }),
+        }
     }
 
     /// Items come with their type. A kind that the hub does not serve has none.
     pub async fn list(&self, resource: &Resource, scope: &Scope) -> Result<Vec<Value>, Error> {
-        let mut items = match self.client.list::<Value>(resource, scope).await {
-            Err(error) if error.is_not_found() => vec![],
-            listed => listed.map_err(|source| Error::Hub { what: resource.plural.to_string(), source })?,
-        };
+        let mut items = self.list_as::<Value>(resource, scope).await?;
         for item in items.iter_mut().filter_map(Value::as_object_mut) {
             resource.set_type(item);
         }
@@ -215,7 +261,7 @@ impl<'a> Hub<'a> {
     }
 
     /// Goes on without what the user has no right to read.
-    pub fn tolerate(&mut self, listed: Result<Vec<Value>, Error>) -> Result<Vec<Value>, Error> {
+    pub fn tolerate<T>(&mut self, listed: Result<Vec<T>, Error>) -> Result<Vec<T>, Error> {
         match listed {
             Err(Error::Hub { what, source }) if source.code() == Some(403) => {
                 let warning = format!("you may not read {what}, so the answer leaves that out");
@@ -236,21 +282,28 @@ pub fn is_forbidden(error: &Error) -> bool {
 /// Each kind that a policy selects or a binding names, with its namespace or an empty one for all.
 fn selected_kinds(snapshot: &Snapshot) -> impl Iterator<Item = (Gvk, String)> {
     let selectors = snapshot.decoded::<Policy>(&POLICIES).flat_map(|policy| policy.spec.resource_selectors);
-    let bound = snapshot.decoded::<Binding>(&BINDINGS).map(|it| (it.spec.resource.gvk(), it.spec.resource.namespace));
+    let bound = snapshot.bindings().into_iter().map(|it| (it.spec.resource.gvk(), it.spec.resource.namespace.clone()));
     selectors.map(|it| (Gvk::new(&it.api_version, &it.kind), it.namespace)).chain(bound)
 }
 
 async fn needed_kinds(world: &World<'_>) -> BTreeSet<(Gvk, String)> {
     let mut kinds = BTreeSet::new();
     for (id, object) in world.templates() {
-        let policy = navarch_planner::claim(&Template::of(object), &world.policies).policy;
-        let binding = world.bindings.get(id);
-        if policy.is_some_and(|it| it.spec.propagate_deps) || binding.is_some_and(|it| it.spec.propagate_deps) {
-            // A rule that fails here fails again when the story is told.
-            let mut needs = world.interpreter.dependencies(object).await.unwrap_or_default();
-            needs.extend(binding.into_iter().flat_map(|binding| navarch_planner::listed_dependencies(binding)));
-            kinds.extend(needs.iter().map(|it| (Gvk::new(&it.api_version, &it.kind), id.namespace.clone())));
-        }
+        let needs = dependencies(world, id, object).await;
+        kinds.extend(needs.iter().map(|it| (Gvk::new(&it.api_version, &it.kind), id.namespace.clone())));
     }
     kinds
+}
+
+/// What follows the template to its clusters, by its rules or by its binding.
+pub async fn dependencies(world: &World<'_>, id: &ObjectRef, object: &Value) -> Vec<DependentObjectReference> {
+    let policy = navarch_planner::claim(&Template::of(object), &world.policies).policy;
+    let binding = world.bindings.get(id);
+    if !policy.is_some_and(|it| it.spec.propagate_deps) && !binding.is_some_and(|it| it.spec.propagate_deps) {
+        return Vec::new();
+    }
+    // A rule that fails here fails again when the story is told.
+    let mut needs = world.interpreter.dependencies(object).await.unwrap_or_default();
+    needs.extend(binding.into_iter().flat_map(|binding| navarch_planner::listed_dependencies(binding)));
+    needs
 }

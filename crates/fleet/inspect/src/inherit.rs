@@ -220,6 +220,9 @@ fn marks(world: &World, copies: &Copies, special: &Special) -> (BTreeMap<ObjectR
 fn marked(stored: &Snapshot, marks: &BTreeMap<ObjectRef, Labels>) -> Snapshot {
     let mut marked = stored.clone();
     for (id, annotations) in marks {
+        if let Some(binding) = marked.live_bindings.get_mut(id) {
+            Arc::make_mut(binding).metadata.annotations.get_or_insert_default().extend(annotations.clone());
+        }
         let Some(mut object) = stored.get(id).cloned() else { continue };
         annotations.iter().for_each(|(key, value)| object["metadata"]["annotations"][key] = json!(value));
         marked.insert(object);
@@ -255,14 +258,15 @@ fn differences(world: &World, settled: &Settled, copies: &Copies, story: &Story)
     let Some(template) = world.snapshot.get(&story.id).filter(|_| story.state != State::Skipped) else { return vec![] };
     let shares = world.bindings.get(&story.id).map(|it| navarch_planner::shares(it)).unwrap_or_default();
     let works = copies.get(&story.id);
+    let shares = navarch_planner::by_cluster::replicas(&shares);
     let delivered = |(cluster, work): (&String, &Work)| {
         let mut manifest = manifest(work).clone();
         navarch_planner::withhold_tracking(&mut manifest, template);
         manifest = navarch_planner::HubValues::of(template).without(&manifest).unwrap_or(manifest);
         drop_bookkeeping(&mut manifest);
-        let replicas = shares.iter().find(|it| it.name == *cluster).map_or(0, |it| it.replicas);
+        let replicas = shares.get(cluster.as_str()).copied().unwrap_or(0);
         let why = Note::new("Delivered", "Karmada has delivered it");
-        Placed { manifest: Some(manifest), is_synced: is_synced(work), ..Placed::new(cluster, replicas, why) }
+        Placed { manifest: Some(Arc::new(manifest)), is_synced: is_synced(work), ..Placed::new(cluster, replicas, why) }
     };
     let clusters = works.into_iter().flatten().map(delivered).collect();
     let before = Story { clusters, departures: BTreeMap::new(), ..story.clone() };
@@ -274,7 +278,7 @@ fn differences(world: &World, settled: &Settled, copies: &Copies, story: &Story)
         let key = annotation::CONFLICT_RESOLUTION;
         let is_stamped = old["metadata"]["annotations"][key].is_string();
         if let Some(resolution) = resolution.filter(|_| is_stamped && new["metadata"]["annotations"][key].is_null()) {
-            new["metadata"]["annotations"][key] = resolution.into();
+            Arc::make_mut(new)["metadata"]["annotations"][key] = resolution.into();
         }
         if is_unrendered(world, story) {
             new.clone_from(old);

@@ -30,6 +30,8 @@ mod note;
 mod overlay;
 mod plan;
 mod prune;
+mod related;
+mod rendering;
 mod rollout;
 mod rules;
 mod scope;

@@ -19,7 +19,7 @@ use navarch_api::keys::{reason, taint as key};
 use navarch_api::reaction::TaintPolicy;
 use navarch_api::taint::{self, Taint, TaintEffect};
 use navarch_api::{ObjectRef, ResourceList, kinds};
-use navarch_planner::{Decision, DryRun, InFlight, Outcome, Placement, Skips, Wait, quota, reaction};
+use navarch_planner::{Decision, DryRun, InFlight, Outcome, Placement, Skips, Wait, by_cluster, quota, reaction};
 use serde::Serialize;
 
 use crate::Watched;
@@ -174,7 +174,8 @@ impl Outage<'_> {
 
     fn judge(&self, binding: &Binding, decision: &Decision, due: Option<Timestamp>) -> Fate {
         let (spec, after) = (&binding.spec, &decision.schedule.clusters);
-        let growth = |new: &TargetCluster| match share(&spec.clusters, &new.name) {
+        let before = by_cluster::replicas(&spec.clusters);
+        let growth = |new: &TargetCluster| match before.get(new.name.as_str()).copied() {
             Some(old) => (new.replicas > old).then(|| TargetCluster { replicas: new.replicas - old, ..new.clone() }),
             None => Some(new.clone()),
         };

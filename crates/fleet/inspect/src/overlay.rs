@@ -3,7 +3,7 @@
 //! Each file is merged with its live object here. navarch's own kinds then pass admission here too. Any other result
 //! goes to the API server as a dry run, for its defaults and its verdict, or else has its defaults guessed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -65,13 +65,11 @@ pub async fn apply(
     files.iter().filter(|(id, _)| id.is_crd()).for_each(|(_, crd)| defined.learn_crd(&crd.value));
     let overlay = Overlay { hub, defined, now: before.taken };
     let outcomes = stream::iter(files).map(|(id, document)| overlay.one(id, document)).buffered(CONCURRENCY);
-    let mut applied = BTreeMap::new();
+    let (mut applied, mut warned) = (BTreeMap::new(), BTreeSet::from_iter(warnings.iter().cloned()));
     for (id, outcome) in files.keys().zip(outcomes.try_collect::<Vec<_>>().await?) {
         let is_unchanged = outcome.is_unchanged();
         let Outcome { live, mut stored, warnings: own } = outcome;
-        for warning in own {
-            warnings.extend((!warnings.contains(&warning)).then_some(warning));
-        }
+        warnings.extend(own.into_iter().filter(|warning| warned.insert(warning.clone())));
         if is_unchanged {
             continue;
         }

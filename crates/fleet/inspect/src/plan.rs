@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use navarch_api::kinds;
 use navarch_api::mask::Secrets;
 use navarch_manifests::{Input, suggest};
-use navarch_planner::{Skips, Template};
+use navarch_planner::{NearMisses, Skips, Template};
 use navarch_runtime::Client;
 use serde::Serialize;
 
@@ -64,7 +63,7 @@ pub async fn plan_files(input: Input, options: &Options) -> Result<Plan, Error> 
     if options.without.is_empty() {
         plan.add(settled.stories.into_values(), &world);
     } else {
-        let reduced = lose(&snapshot, &mut trial, options).await?;
+        let reduced = lose(&world, &mut trial, options).await?;
         let compared = compare(settled, reduced, &options.without, options.secrets);
         plan.add(compared.into_iter().map(|(story, _)| story), &world);
     }
@@ -102,7 +101,7 @@ pub async fn plan_live(client: &Client, input: Input, prune: Option<Prune>, opti
     let mut new = trial.settle().await;
     plan.warnings.extend(hub.warnings.into_iter().chain(std::mem::take(&mut new.warnings)));
     if !options.without.is_empty() {
-        new = Settled { deleted: new.deleted, ..lose(&after, &mut trial, options).await? };
+        new = Settled { deleted: new.deleted, ..lose(&world, &mut trial, options).await? };
     }
     let is_news = |story: &Story, differs: bool| {
         only.is_none_or(|namespace| story.id.namespace == *namespace)
@@ -115,9 +114,9 @@ pub async fn plan_live(client: &Client, input: Input, prune: Option<Prune>, opti
 }
 
 /// Settles again, without some clusters.
-async fn lose(snapshot: &Snapshot, trial: &mut Trial<'_>, options: &Options) -> Result<Settled, Error> {
-    let clusters = || snapshot.objects.keys().filter(|id| kinds::CLUSTER.includes(id)).map(|id| id.name.as_str());
-    if let Some(unknown) = options.without.iter().find(|name| clusters().all(|known| known != *name)) {
+async fn lose(world: &World<'_>, trial: &mut Trial<'_>, options: &Options) -> Result<Settled, Error> {
+    let clusters = || world.clusters.iter().map(|cluster| cluster.name());
+    if let Some(unknown) = options.without.iter().find(|name| world.cluster(name).is_none()) {
         return Err(Error::Argument(format!(
             "there is no cluster {unknown} to do without{}",
             suggest(unknown, clusters())
@@ -148,16 +147,16 @@ impl Plan {
     }
 
     fn add(&mut self, stories: impl Iterator<Item = Story>, world: &World) {
+        let near_misses = NearMisses::of(&world.policies);
         for mut story in stories {
-            find_nearest(&mut story, world);
+            find_nearest(&mut story, world, &near_misses);
             story.mask_manifests(world.secrets);
             if story.policy.is_some() { &mut self.workloads } else { &mut self.unclaimed }.push(story);
         }
     }
 }
 
-/// This looks at every policy, so it is done only for the stories that are told.
-pub fn find_nearest(story: &mut Story, world: &World) {
+pub fn find_nearest(story: &mut Story, world: &World, near_misses: &NearMisses) {
     let object = world.snapshot.objects.get(&story.id).filter(|_| story.state == State::Unclaimed).map(Arc::as_ref);
-    story.nearest = object.and_then(|object| navarch_planner::nearest(&Template::of(object), &world.policies));
+    story.nearest = object.and_then(|object| near_misses.nearest(&Template::of(object)));
 }

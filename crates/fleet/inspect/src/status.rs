@@ -12,15 +12,15 @@ use navarch_api::policy::Policy;
 use navarch_api::rollout::{STAGED_ROLLOUT, StagedRollout};
 use navarch_api::{ObjectRef, condition, kinds};
 use navarch_planner::brake::HeldRemovals;
-use navarch_planner::{Overrides, PolicyRef};
-use navarch_runtime::{Client, Key, Resource};
+use navarch_planner::{Overrides, PolicyRef, by_cluster};
+use navarch_runtime::{Client, Key, Resource, Scope};
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::delivery::unreadiness;
 use crate::hub::{Hub, Reach};
 use crate::snapshot::{Snapshot, Source};
-use crate::world::{BINDINGS, OVERRIDES, POLICIES};
+use crate::world::{OVERRIDES, POLICIES};
 use crate::{Delivery, DeliveryState, Error, Note};
 
 /// Longer than a Lease lasts, by a margin for this machine's clock.
@@ -84,10 +84,8 @@ pub struct WorkloadStatus {
 pub async fn status(client: &Client, namespace: Option<&str>, now: Timestamp) -> Result<Status, Error> {
     let mut hub = Hub::connect(client).await?;
     let snapshot = read(&mut hub, namespace, now).await?;
-    let clusters: Vec<Arc<Cluster>> = snapshot.decoded(&[kinds::CLUSTER]).collect();
-    let bindings: Vec<Arc<Binding>> = snapshot.decoded(&BINDINGS).collect();
     let warnings = controllers_down(&hub, now).await.into_iter().chain(hub.warnings).collect();
-    Ok(Status { warnings, ..sum_up(Some(&clusters), &bindings, &snapshot) })
+    Ok(Status { warnings, ..sum_up(Some(&snapshot.clusters()), &snapshot.bindings(), &snapshot) })
 }
 
 /// `rules` holds the policies and rollouts. Where the clusters are not known, each is taken to be Ready.
@@ -119,12 +117,16 @@ pub fn sum_up(clusters: Option<&[Arc<Cluster>]>, bindings: &[Arc<Binding>], rule
 async fn read(hub: &mut Hub<'_>, namespace: Option<&str>, now: Timestamp) -> Result<Snapshot, Error> {
     let reach = namespace.map_or(Reach::Everything, |name| Reach::Namespaces([name.to_owned()].into()));
     let mut snapshot = Snapshot::new(Source::Hub, now);
-    for kind in [&[kinds::PUBLIC_CLUSTER][..], &BINDINGS, &POLICIES, &OVERRIDES, &[STAGED_ROLLOUT]].concat() {
-        if kind.namespaced || namespace.is_none() || kind == kinds::PUBLIC_CLUSTER {
+    snapshot.add_clusters(hub.list_decoded(&kinds::PUBLIC_CLUSTER, &[Scope::all()]).await?);
+    snapshot.add_bindings(hub.list_decoded(&kinds::RESOURCE_BINDING, &reach.scopes(true)).await?);
+    if namespace.is_none() {
+        let listed = hub.list_decoded(&kinds::CLUSTER_RESOURCE_BINDING, &[Scope::all()]).await;
+        snapshot.add_bindings(hub.tolerate(listed)?);
+    }
+    for kind in [&POLICIES[..], &OVERRIDES, &[STAGED_ROLLOUT]].concat() {
+        if kind.namespaced || namespace.is_none() {
             let listed = hub.list_within(&hub.own(&kind), &reach).await;
-            let is_essential = kind == kinds::PUBLIC_CLUSTER || kind == kinds::RESOURCE_BINDING;
-            let objects = if is_essential { listed? } else { hub.tolerate(listed)? };
-            objects.into_iter().for_each(|object| snapshot.insert(object));
+            hub.tolerate(listed)?.into_iter().for_each(|object| snapshot.insert(object));
         }
     }
     Ok(snapshot)
@@ -190,8 +192,9 @@ fn workload(binding: &Arc<Binding>, unready: impl Fn(&str) -> Option<String>) ->
     let targets = spec.clusters.iter().chain(spec.required_by.iter().flat_map(|parent| &parent.clusters));
     let targets: BTreeSet<_> = targets.map(|it| &it.name).collect();
     let names: BTreeSet<_> = targets.iter().copied().chain(reports.iter().map(|it| &it.cluster_name)).collect();
+    let reports = by_cluster::reports(reports);
     let deliver = |name: &String| {
-        let (report, unready) = (reports.iter().find(|report| report.cluster_name == *name), unready(name));
+        let (report, unready) = (reports.get(name.as_str()).copied(), unready(name));
         // A copy that a move has yet to remove is reported as not applied, and that is no fault.
         let leaving = report.filter(|it| !it.applied && unready.is_none() && !targets.contains(name));
         let held = match spec.suspends(name) {

@@ -1,6 +1,7 @@
 //! What happens to one object, and why. These types are the JSON of `plan` and `explain`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use navarch_api::ObjectRef;
 use navarch_api::binding::ReasonCode;
@@ -35,6 +36,7 @@ pub struct Story {
     /// The term of `clusterAffinities` in use.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub affinity_name: String,
+    /// In name order, as is `left_out`.
     pub clusters: Vec<Placed>,
     pub left_out: Vec<LeftOut>,
     pub dependencies: Vec<Dependency>,
@@ -82,7 +84,7 @@ pub struct Placed {
     pub blocked: Option<Note>,
     pub overrides: Vec<AppliedOverride>,
     /// Without the labels and annotations that tie it to the hub. `None` if it cannot be rendered.
-    pub manifest: Option<Value>,
+    pub manifest: Option<Arc<Value>>,
     /// The code of `blocked`.
     #[serde(skip)]
     pub code: Option<ReasonCode>,
@@ -148,7 +150,21 @@ impl Story {
     }
 
     pub fn cluster(&self, name: &str) -> Option<&Placed> {
-        self.clusters.iter().find(|placed| placed.name == name)
+        let position = self.clusters.binary_search_by(|placed| placed.name.as_str().cmp(name)).ok()?;
+        Some(&self.clusters[position])
+    }
+
+    pub(crate) fn why_left_out(&self, cluster: &str) -> Option<&Note> {
+        let position = self.left_out.binary_search_by(|it| it.name.as_str().cmp(cluster)).ok()?;
+        Some(&self.left_out[position].why)
+    }
+
+    /// Call this once all copies are added. A cluster that the policy leaves out may have one for another reason.
+    pub(crate) fn tidy_left_out(&mut self) {
+        let mut left_out = std::mem::take(&mut self.left_out);
+        left_out.retain(|it| self.cluster(&it.name).is_none());
+        left_out.sort_by(|a, b| a.name.cmp(&b.name));
+        self.left_out = left_out;
     }
 
     pub(crate) fn set_state(&mut self, state: State, why: Option<Note>) {
@@ -156,13 +172,14 @@ impl Story {
     }
 
     /// Adds a copy without replicas, unless the cluster has one.
-    pub(crate) fn add_cluster(&mut self, name: &str, why: Note) {
-        self.add_copy(Placed::new(name, 0, why));
+    pub(crate) fn add_cluster(&mut self, name: &str, why: &Note) {
+        if self.cluster(name).is_none() {
+            self.add_copy(Placed::new(name, 0, why.clone()));
+        }
     }
 
     pub(crate) fn add_copy(&mut self, copy: Placed) {
         if let Err(position) = self.clusters.binary_search_by(|placed| placed.name.cmp(&copy.name)) {
-            self.left_out.retain(|it| it.name != copy.name);
             self.clusters.insert(position, copy);
         }
     }
@@ -176,8 +193,14 @@ impl Story {
 
     /// The last step, since comparing two stories needs the values.
     pub(crate) fn mask_manifests(&mut self, secrets: Secrets) {
+        // Clusters that share a manifest share the masked one. The original is kept, so that its address stays unique.
+        let mut masked = HashMap::new();
         for manifest in self.clusters.iter_mut().flat_map(|placed| &mut placed.manifest) {
-            secrets.apply(manifest);
+            let (_, shown) = masked.entry(Arc::as_ptr(manifest)).or_insert_with(|| {
+                let mut copy = Value::clone(manifest);
+                (manifest.clone(), if secrets.apply(&mut copy) { Arc::new(copy) } else { manifest.clone() })
+            });
+            *manifest = shown.clone();
         }
     }
 }

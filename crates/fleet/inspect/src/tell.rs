@@ -11,15 +11,15 @@ use navarch_api::{Key, ObjectRef};
 use navarch_manifests::suggest;
 use navarch_planner::annotation::AWAITING_CHANGE;
 use navarch_planner::{
-    Action, Explanation, Index, NotSynced, Outcome, Pass, Placement, Reason, Rendered, Skipped, TraceStep, Verdict,
-    VerdictReason,
+    Action, Explanation, Index, NotSynced, Outcome, Pass, Placement, Reason, Skipped, Verdict, VerdictReason,
 };
 use serde_json::Value;
 
 use crate::findings::{Departure, Findings};
 use crate::merge::LAST_APPLIED;
+use crate::rendering::{Rendering, Renderings};
 use crate::world::World;
-use crate::{AppliedOverride, Dependency, LeftOut, Note, Placed, State, Story, fields, rollout};
+use crate::{Dependency, LeftOut, Note, Placed, State, Story, rollout};
 
 /// Where everything stands once the controllers have nothing left to do.
 #[derive(Default)]
@@ -40,11 +40,11 @@ pub fn tell(world: &World, index: &Index, all: &mut BTreeMap<ObjectRef, Findings
             continue;
         };
         let binding = findings.placement.as_ref().and_then(|placement| index.binding(&placement.binding.key()));
-        let mut story =
-            story(index, id, template.facts.gvk.api_version(), binding.map(Arc::as_ref), findings, world.secrets);
+        let mut story = story(index, id, template.facts.gvk.api_version(), binding.map(Arc::as_ref), findings);
         if id.is_namespace() {
             add_synced_copies(index, &mut story, world.secrets);
         }
+        story.tidy_left_out();
         if let Some(binding) = binding {
             warn_of_unknown_clusters(world, binding, &mut story);
         }
@@ -56,14 +56,7 @@ pub fn tell(world: &World, index: &Index, all: &mut BTreeMap<ObjectRef, Findings
     settled
 }
 
-fn story(
-    index: &Index,
-    id: &ObjectRef,
-    api_version: String,
-    binding: Option<&Binding>,
-    found: Findings,
-    secrets: Secrets,
-) -> Story {
+fn story(index: &Index, id: &ObjectRef, api_version: String, binding: Option<&Binding>, found: Findings) -> Story {
     let Findings { claim, explanation, placement, mut copies, departures, warnings, .. } = found;
     let (Some(claim), Some(explanation)) = (claim, explanation) else {
         let why = Note::new("Terminating", "it or its namespace is being deleted");
@@ -91,7 +84,7 @@ fn story(
             if let Some(reason) = &copy.blocker {
                 placed.block(reason.code(), note(reason, Some(&explanation)));
             }
-            add_manifest(&mut story, &mut placed, copy.rendered, secrets);
+            add_manifest(&mut story, &mut placed, copy.rendered);
         }
         story.clusters.push(placed);
     }
@@ -156,7 +149,7 @@ fn warn_of_unknown_clusters(world: &World, binding: &Binding, story: &mut Story)
     let known = || world.clusters.iter().map(|cluster| cluster.name());
     let terms = placement.cluster_affinities.iter().map(|term| term.affinity());
     for name in terms.chain(placement.cluster_affinity.clone()).flat_map(|affinity| affinity.cluster_names) {
-        if known().all(|known| known != name) {
+        if world.cluster(&name).is_none() {
             story.warn(format!("its policy names {name}, which is not a cluster{}", suggest(&name, known())));
         }
     }
@@ -172,8 +165,9 @@ fn add_parents(index: &Index, story: &mut Story, binding: &Binding) {
         if story.state == State::Unclaimed {
             story.set_state(State::Dependency, None);
         }
+        let why = Note::new("Required", format!("{} needs it", workload.template()));
         for cluster in &parent.clusters {
-            story.add_cluster(&cluster.name, Note::new("Required", format!("{} needs it", workload.template())));
+            story.add_cluster(&cluster.name, &why);
         }
     }
 }
@@ -202,7 +196,10 @@ fn add_dependencies(index: &Index, story: &mut Story, binding: &Binding) {
 
 /// A policy can add clusters to those of a synced Namespace, and takes none away.
 fn add_synced_copies(index: &Index, story: &mut Story, secrets: Secrets) {
-    let exemption = index.synced_namespace(&story.id.name).err().map(|why| match &why {
+    let not_synced = index.synced_namespace(&story.id.name).err();
+    // Each cluster has a namespace of its own on the hub, so asking about those in every cluster would be quadratic.
+    let has_copies = matches!(not_synced, None | Some(NotSynced::Deleted));
+    let exemption = not_synced.map(|why| match &why {
         NotSynced::Default => Note::new("DefaultNamespace", why),
         NotSynced::OptedOut => Note::new("OptedOut", why),
         NotSynced::Deleted => Note::new("Terminating", why),
@@ -211,6 +208,10 @@ fn add_synced_copies(index: &Index, story: &mut Story, secrets: Secrets) {
     if story.state == State::Unclaimed && story.clusters.is_empty() {
         story.set_state(if exemption.is_some() { State::Skipped } else { State::Synced }, exemption);
     }
+    if !has_copies {
+        return;
+    }
+    let mut renderings = Renderings::new(secrets);
     let (name, pass) = (story.id.name.clone(), Pass::new(0).explaining());
     let plans = index.fleet().clusters().map(|it| navarch_planner::plan_namespace(index, &name, it.name(), &pass));
     for step in plans.flat_map(|plan| plan.clusters) {
@@ -222,32 +223,22 @@ fn add_synced_copies(index: &Index, story: &mut Story, secrets: Secrets) {
             _ => {
                 let why = Note::new("Synced", "namespaces go to every cluster");
                 let mut placed = Placed { is_synced: true, ..Placed::new(&step.cluster, 0, why) };
-                add_manifest(story, &mut placed, step.rendered, secrets);
+                add_manifest(story, &mut placed, step.rendered.map(|rendered| renderings.add(rendered)));
                 story.add_copy(placed);
             }
         }
     }
 }
 
-fn add_manifest(
-    story: &mut Story,
-    placed: &mut Placed,
-    rendered: Option<Result<Box<Rendered>, Reason>>,
-    secrets: Secrets,
-) {
-    let Rendered { mut manifest, warnings, trace, .. } = match rendered {
-        Some(Ok(rendered)) => *rendered,
-        Some(Err(reason)) => return placed.block(reason.code(), note(&reason, None)),
-        None => return,
-    };
-    warnings.iter().for_each(|warning| story.warn(warning));
-    let describe = |step: TraceStep| AppliedOverride {
-        fields: fields::between(&step.before, &step.after, secrets),
-        rule: step.rule,
-    };
-    placed.overrides = trace.into_iter().map(describe).collect();
-    drop_bookkeeping(&mut manifest);
-    placed.manifest = Some(manifest);
+fn add_manifest(story: &mut Story, placed: &mut Placed, rendered: Option<Result<Rendering, Reason>>) {
+    match rendered {
+        Some(Ok(Rendering { manifest, overrides, warnings })) => {
+            warnings.iter().for_each(|warning| story.warn(warning));
+            (placed.manifest, placed.overrides) = (Some(manifest), overrides);
+        }
+        Some(Err(reason)) => placed.block(reason.code(), note(&reason, None)),
+        None => {}
+    }
 }
 
 /// A story is about one object, so a few reasons are worded more closely than in a binding's status.

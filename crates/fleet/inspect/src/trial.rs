@@ -23,6 +23,10 @@ use crate::world::World;
 /// Far more passes than any template needs. It keeps a plan that never ends from hanging a command.
 const MAX_PASSES: usize = 50;
 
+/// After this many passes, a dependency waits until the rest of the queue is done. Each of its workloads makes it
+/// dirty, and each of its passes reads them all.
+const EAGER_PASSES: usize = 8;
+
 pub async fn settle(world: &World<'_>) -> Settled {
     Trial::new(world).settle().await
 }
@@ -40,9 +44,14 @@ pub struct Trial<'a> {
 
 impl<'a> Trial<'a> {
     pub fn new(world: &'a World<'a>) -> Self {
+        Self::only(world, |_| true)
+    }
+
+    /// Plans, and tells of, only some of the templates. The others stay where their bindings have them.
+    pub fn only(world: &'a World<'a>, is_planned: impl Fn(&ObjectRef) -> bool) -> Self {
         let (mut dry_run, assumed) = (world.dry_run(), Assumed::of(world));
         assumed.set_clusters(&mut dry_run.index);
-        let planned = world.templates().map(|(id, _)| id).chain(&world.snapshot.deleted);
+        let planned = world.templates().map(|(id, _)| id).chain(&world.snapshot.deleted).filter(|id| is_planned(id));
         let findings: BTreeMap<_, _> = planned.map(|id| (id.clone(), Findings::default())).collect();
         for binding in world.all_bindings.iter().filter(|binding| findings.contains_key(&binding.template())) {
             if !world.snapshot.works_read.contains(&binding.key()) {
@@ -137,6 +146,7 @@ impl<'a> Trial<'a> {
     }
 
     async fn take_pass(&mut self, id: &ObjectRef) {
+        let secrets = self.world.secrets;
         let mut pass = Pass::over(&self.dry_run.index, id, 0).explaining();
         loop {
             let plan = match self.dry_run.step(id, &pass) {
@@ -155,7 +165,7 @@ impl<'a> Trial<'a> {
             if plan.retry && plan.explanation.is_none() {
                 self.enqueue(id.clone(), i32::MIN);
             }
-            self.findings_of(id).record(plan);
+            self.findings_of(id).record(plan, secrets);
             if !goes_on {
                 return self.findings_of(id).passes += 1;
             }
@@ -179,9 +189,11 @@ impl<'a> Trial<'a> {
     }
 
     fn enqueue(&mut self, id: ObjectRef, priority: i32) {
-        if self.findings.get(&id).is_none_or(|findings| findings.passes >= MAX_PASSES) {
+        let Some(passes) = self.findings.get(&id).map(|findings| findings.passes).filter(|it| *it < MAX_PASSES) else {
             return;
-        }
+        };
+        let is_dependency = || self.dry_run.index.bindings_of(&id).any(|it| !it.spec.required_by.is_empty());
+        let priority = if passes >= EAGER_PASSES && is_dependency() { i32::MIN + 1 } else { priority };
         let priority = *self.priorities.entry(id.clone()).or_insert(priority);
         self.queue.insert((Reverse(priority), id));
     }

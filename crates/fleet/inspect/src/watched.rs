@@ -13,7 +13,7 @@ use navarch_planner::Skips;
 use serde_json::Value;
 
 use crate::snapshot::{Snapshot, Source};
-use crate::trial::settle;
+use crate::trial::Trial;
 use crate::world::World;
 use crate::{Status, Story, status};
 
@@ -50,7 +50,7 @@ impl Watched {
         crd.into_iter().chain([template]).for_each(|object| snapshot.insert(object));
         let has_quota = snapshot.objects.keys().any(|rule| kinds::QUOTA.includes(rule));
         let world = World::with(&snapshot, skips, clusters.clone(), self.bearing_on(&id, has_quota, now));
-        let mut story = settle(&world).await.stories.remove(&id)?;
+        let mut story = Trial::only(&world, |it| *it == id).settle().await.stories.remove(&id)?;
         story.dependencies.clear();
         story.mask_manifests(world.secrets);
         Some(story)

@@ -11,7 +11,6 @@ use navarch_api::config::WebhookClientConfig;
 use navarch_api::keys::{annotation, label};
 use navarch_api::mask::Secrets;
 use navarch_api::overrides::Override;
-use navarch_api::policy::Policy;
 use navarch_api::quota::Quota;
 use navarch_api::{ObjectRef, kinds, names, rollout};
 use navarch_interpreter::{CrdFacts, Interpreter, Transport};
@@ -31,6 +30,7 @@ pub const BINDINGS: [kinds::Kind; 2] = [kinds::RESOURCE_BINDING, kinds::CLUSTER_
 pub struct World<'a> {
     pub snapshot: &'a Snapshot,
     pub skips: &'a Skips,
+    /// In name order.
     pub clusters: Vec<Arc<Cluster>>,
     pub policies: Policies,
     /// They are not given to the planner: a story shows where a change ends up, and names the stages beside that.
@@ -44,17 +44,17 @@ pub struct World<'a> {
 
 impl<'a> World<'a> {
     pub fn of(snapshot: &'a Snapshot, skips: &'a Skips) -> Self {
-        let clusters = snapshot.decoded(&[kinds::CLUSTER]).map(Arc::new).collect();
-        Self::with(snapshot, skips, clusters, snapshot.decoded(&BINDINGS).map(Arc::new).collect())
+        Self::with(snapshot, skips, snapshot.clusters(), snapshot.bindings())
     }
 
     /// For a caller that has the clusters and the bindings decoded already.
     pub fn with(
         snapshot: &'a Snapshot,
         skips: &'a Skips,
-        clusters: Vec<Arc<Cluster>>,
+        mut clusters: Vec<Arc<Cluster>>,
         mut all_bindings: Vec<Arc<Binding>>,
     ) -> Self {
+        clusters.sort_by(|a, b| a.name().cmp(b.name()));
         all_bindings.retain(|binding| !binding.is_terminating());
         Self {
             snapshot,
@@ -73,6 +73,11 @@ impl<'a> World<'a> {
         Self { secrets, ..self }
     }
 
+    pub fn cluster(&self, name: &str) -> Option<&Cluster> {
+        let position = self.clusters.binary_search_by(|cluster| cluster.name().cmp(name)).ok()?;
+        Some(&self.clusters[position])
+    }
+
     /// Every object that is not one of navarch's own.
     pub fn templates(&self) -> impl Iterator<Item = (&'a ObjectRef, &'a Value)> + use<'a> {
         self.snapshot.objects.iter().filter(|(id, _)| own_kind(id).is_none()).map(|(id, object)| (id, &**object))
@@ -81,8 +86,12 @@ impl<'a> World<'a> {
     /// Fills an index as the controllers' watches would.
     pub fn dry_run(&self) -> DryRun {
         let mut dry_run = DryRun { index: Index::new(self.skips.clone()), now: self.snapshot.taken };
+        // Each of these looks through those that come after it, and so finds nothing to look through.
         self.load_rules(&mut dry_run.index);
         self.load_namespaces(&mut dry_run.index);
+        for cluster in &self.clusters {
+            dry_run.index.set_cluster(cluster.name(), Some(assume::with_taints(self, cluster)));
+        }
         for binding in &self.all_bindings {
             dry_run.load_binding(binding.clone());
             if self.snapshot.source == Source::Files {
@@ -97,14 +106,11 @@ impl<'a> World<'a> {
     }
 
     fn load_rules(&self, index: &mut Index) {
-        for cluster in &self.clusters {
-            index.set_cluster(cluster.name(), Some(assume::with_taints(self, cluster)));
-        }
-        for policy in self.snapshot.decoded::<Policy>(&POLICIES) {
-            index.set_policy(&policy.key(), Some(Arc::new(policy)));
-        }
         for policy in self.snapshot.decoded::<Override>(&OVERRIDES) {
             index.set_override(&policy.key(), Some(Arc::new(policy)));
+        }
+        for policy in self.policies.iter() {
+            index.set_policy(&policy.key(), Some(policy.clone()));
         }
         for quota in self.snapshot.decoded::<Quota>(&[kinds::QUOTA]) {
             index.set_quota(&quota.key(), Some(Arc::new(quota)));

@@ -1,6 +1,7 @@
 //! `plan --live`, `explain` and `status` against a running fleet.
 
 use anyhow::ensure;
+use navarch_api::names;
 use serde_json::{Value, json};
 
 use crate::harness::{Namespace, Outcome, eventually, eventually_eq, run, shared};
@@ -22,6 +23,15 @@ fn plan(test: &Namespace, files: &str, flags: &[&str]) -> Outcome {
 
 fn kubectl_apply(test: &Namespace, files: &str) {
     run(test.hub.kubectl_command().args(["apply", "-f", "-"]), files).ok();
+}
+
+/// Acts as the user who is named after the namespace.
+fn kubeconfig_of_user(test: &Namespace) -> tempfile::NamedTempFile {
+    let mut config: Value = serde_saphyr::from_str(&std::fs::read_to_string(test.fleet.kubeconfig()).unwrap()).unwrap();
+    config["users"].as_array_mut().unwrap().iter_mut().for_each(|it| it["user"]["as"] = test.name.as_str().into());
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(file.path(), config.to_string()).unwrap();
+    file
 }
 
 /// Each change as `name action cluster`.
@@ -145,10 +155,7 @@ metadata: {name: $NAMESPACE}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: $NAMESPACE}
 subjects: [{kind: User, name: $NAMESPACE}]",
     );
-    let mut config: Value = serde_saphyr::from_str(&std::fs::read_to_string(test.fleet.kubeconfig()).unwrap()).unwrap();
-    config["users"].as_array_mut().unwrap().iter_mut().for_each(|it| it["user"]["as"] = test.name.as_str().into());
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(file.path(), config.to_string()).unwrap();
+    let file = kubeconfig_of_user(&test);
     let as_reader = |files: &str| plan(&test, files, &["--kubeconfig", file.path().to_str().unwrap(), "-o", "json"]);
 
     let unchanged: Value =
@@ -179,6 +186,50 @@ fn explain_and_status_name_what_blocks_each_cluster() {
     assert_eq!(status["workloads"][0]["replicas"], json!({"member1": 1, "member2": 1, "member3": 1}));
     assert!(navarch(&test, &["status"], "").ok().starts_with("PROBLEM"));
     wait_for_delivery(&test, &format!("ns/{}", test.name), &["Healthy"; 3]);
+}
+
+/// Any list of all bindings or templates would be refused, and draw a warning.
+#[test]
+fn explain_needs_no_right_to_the_objects_beside_its_own() {
+    let test = shared().namespace("related");
+    let workload = deployment("web", 2, "volumes: [{name: a, configMap: {name: settings}}]");
+    let policy = policy(
+        "apps/v1 Deployment web",
+        "propagateDeps: true\n  placement: {clusterAffinity: {clusterNames: [member1]}}",
+    );
+    let settings = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: settings}";
+    kubectl_apply(&test, &[settings, &workload, &policy].join("\n---\n"));
+    let objects = [("ConfigMap", "", "settings"), ("Deployment", "apps", "web")];
+    let names = objects.map(|(kind, group, name)| {
+        let alternative = names::alternative_binding_name(group, kind, &test.name, name);
+        format!("{name}, {}, {alternative}", names::binding_name(kind, name))
+    });
+    test.hub.apply(&format!(
+        "
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{name: $NAMESPACE}}
+rules:
+- apiGroups: [policy.karmada.io, cluster.karmada.io, config.karmada.io, navarch.io, scheduling.k8s.io]
+  resources: ['*']
+  verbs: [get, list]
+- {{apiGroups: ['', apps, work.karmada.io], resources: ['*'], resourceNames: [$NAMESPACE, {}], verbs: [get, list]}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {{name: $NAMESPACE}}
+roleRef: {{apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: $NAMESPACE}}
+subjects: [{{kind: User, name: $NAMESPACE}}]",
+        names.join(", ")
+    ));
+    let file = kubeconfig_of_user(&test);
+    for (object, state, dependencies) in [("deploy/web", "Scheduled", 1), ("cm/settings", "Dependency", 0)] {
+        let told = wait_for_delivery(&test, object, &["Healthy"]);
+        let found = told["dependencies"].as_array().unwrap().iter().filter(|it| it["found"] == true).count();
+        assert_eq!((&told["state"], found, &told["warnings"]), (&json!(state), dependencies, &json!([])));
+        let args = ["explain", object, "-o", "json", "--kubeconfig", file.path().to_str().unwrap()];
+        eventually_eq(object, told, || Ok(serde_json::from_str::<Value>(&navarch(&test, &args, "").result()?)?));
+    }
 }
 
 #[test]

@@ -14,6 +14,8 @@ use crate::workload_state::Group;
 
 /// A larger fleet has columns only for the clusters that the page's workloads are in.
 const ALL_COLUMNS: usize = 12;
+/// Nobody reads more columns than this, and a page of a thousand would have 50,000 cells.
+const MOST_COLUMNS: usize = 60;
 
 /// An empty text filters nothing.
 #[derive(Default, Deserialize)]
@@ -53,7 +55,7 @@ pub fn view<'a>(reading: &'a Reading, filter: &Filter) -> impl Serialize + use<'
     let mut counts = BTreeMap::new();
     chosen.iter().for_each(|it| *counts.entry(it.state.group()).or_default() += 1);
     chosen.retain(|it| filter.show.is_none_or(|group| it.state.group() == group));
-    let rows = Page::of(&chosen, filter.page, |workload: &&'a Workload| Row::of(workload));
+    let mut rows = Page::of(&chosen, filter.page, |workload: &&'a Workload| Row::of(workload));
 
     let (mut namespaces, mut kinds, mut clusters) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
     clusters.extend(reading.clusters.iter().map(|cluster| cluster.name.as_str()));
@@ -66,7 +68,7 @@ pub fn view<'a>(reading: &'a Reading, filter: &Filter) -> impl Serialize + use<'
     }
     let mut columns: BTreeSet<_> = rows.items.iter().flat_map(|row| row.cells.keys().copied()).collect();
     columns.extend(clusters.iter().copied().filter(|_| clusters.len() <= ALL_COLUMNS));
-    let column = |name: &'a str| Column { name, down: reading.clusters.iter().any(|it| it.name == name && !it.ready) };
+    let column = |name: &'a str| Column { name, down: reading.cluster(name).is_some_and(|it| !it.is_ready()) };
     let mut columns: Vec<_> = columns.into_iter().map(column).collect();
     if clusters.len() > ALL_COLUMNS {
         // The cluster asked for, and those where something is broken, must not be off the edge.
@@ -75,6 +77,17 @@ pub fn view<'a>(reading: &'a Reading, filter: &Filter) -> impl Serialize + use<'
     }
 
     let mut notices = notices(reading);
+    if columns.len() > MOST_COLUMNS {
+        let detail = format!(
+            "These workloads are in {} clusters. The first {MOST_COLUMNS} have a column, broken ones first. Choose a \
+             cluster, or open a workload, to see the others.",
+            columns.len()
+        );
+        notices.push(Notice::new("Not every cluster is shown", detail));
+        columns.truncate(MOST_COLUMNS);
+        let shown: BTreeSet<_> = columns.iter().map(|column| column.name).collect();
+        rows.items.iter_mut().for_each(|row| row.cells.retain(|cluster, _| shown.contains(cluster)));
+    }
     notices.extend(reading.rights.notices(&[CLUSTER.plural], "a cluster that is down is not marked"));
     let empty = reading.workloads.is_empty() && !reading.rights.is_blind_to(RESOURCE_BINDING.plural);
     Grid { notices, empty, counts, namespaces, kinds, clusters, columns, rows }

@@ -1,9 +1,11 @@
 //! What each override rule changes, told once for all the clusters in which it changes the same.
 
+use std::collections::HashMap;
+
 use navarch_inspect::{AppliedOverride, FieldChange, Story};
 use navarch_planner::RuleRef;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 const LONGEST_VALUE: usize = 2000;
 
@@ -23,13 +25,14 @@ struct Field<'a> {
 }
 
 pub fn diffs(story: &Story) -> Vec<Diff<'_>> {
-    let mut groups: Vec<(&AppliedOverride, Vec<&str>)> = Vec::new();
+    let (mut groups, mut positions) = (Vec::<(&AppliedOverride, Vec<&str>)>::new(), HashMap::new());
     for placed in &story.clusters {
         for applied in &placed.overrides {
-            match groups.iter_mut().find(|(other, _)| *other == applied) {
-                Some((_, clusters)) => clusters.push(&placed.name),
-                None => groups.push((applied, vec![&placed.name])),
+            let position = *positions.entry(json!(applied).to_string()).or_insert(groups.len());
+            if position == groups.len() {
+                groups.push((applied, Vec::new()));
             }
+            groups[position].1.push(&placed.name);
         }
     }
     let groups = groups.into_iter();

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use navarch_api::ObjectRef;
+use navarch_api::binding::AggregatedStatusItem;
 use navarch_inspect::{Delivery, DeliveryState, WorkloadStatus};
+use navarch_planner::by_cluster;
 use serde::Serialize;
 
 use crate::reading::Workload;
@@ -53,11 +55,11 @@ impl<'a> Name<'a> {
 impl<'a> Row<'a> {
     pub fn of(workload: &'a Workload) -> Self {
         let status = &workload.status;
-        let cell = |copy: &'a Delivery| {
-            let cell = Cell { state: copy.state.into(), message: &copy.message, count: Count::of(status, copy) };
+        let cell = |(copy, count): (&'a Delivery, Count)| {
+            let cell = Cell { state: copy.state.into(), message: &copy.message, count };
             (copy.cluster.as_str(), cell)
         };
-        Self { cells: status.delivery.iter().map(cell).collect(), ..Self::brief(workload) }
+        Self { cells: status.delivery.iter().zip(Count::each(status)).map(cell).collect(), ..Self::brief(workload) }
     }
 
     /// Without its cells.
@@ -73,11 +75,15 @@ impl Cell<'_> {
 }
 
 impl Count {
-    fn of(workload: &WorkloadStatus, copy: &Delivery) -> Self {
-        let reports = &workload.binding.status.aggregated_status;
+    /// One for each of its deliveries.
+    fn each(workload: &WorkloadStatus) -> impl Iterator<Item = Self> {
+        let reports = by_cluster::reports(&workload.binding.status.aggregated_status);
+        workload.delivery.iter().map(move |copy| Self::of(workload, copy, reports.get(copy.cluster.as_str()).copied()))
+    }
+
+    fn of(workload: &WorkloadStatus, copy: &Delivery, report: Option<&AggregatedStatusItem>) -> Self {
         // What a cluster said before it went down is no longer known.
-        let report =
-            reports.iter().find(|it| it.cluster_name == copy.cluster && copy.state != DeliveryState::ClusterNotReady);
+        let report = report.filter(|_| copy.state != DeliveryState::ClusterNotReady);
         let number = |field: &str| report?.status.as_ref()?[field].as_i64();
         if workload.binding.spec.has_replicas() {
             // Kubernetes leaves out a count of zero.
@@ -94,8 +100,7 @@ impl Count {
     /// What has found no cluster is desired too.
     pub fn total(workload: &WorkloadStatus) -> Self {
         let add = |a: Option<i64>, b: Option<i64>| a.into_iter().chain(b).reduce(i64::saturating_add);
-        let counts = workload.delivery.iter().map(|copy| Self::of(workload, copy));
-        let sum = counts
+        let sum = Self::each(workload)
             .fold(Self::default(), |a, b| Self { ready: add(a.ready, b.ready), desired: add(a.desired, b.desired) });
         let spec = &workload.binding.spec;
         let is_nowhere = spec.has_replicas() && workload.delivery.is_empty();

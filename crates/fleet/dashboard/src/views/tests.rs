@@ -97,6 +97,20 @@ fn a_large_fleet_has_columns_for_the_page_and_the_broken_ones_first() {
 }
 
 #[test]
+fn a_page_of_a_wide_fleet_is_bounded_and_keeps_what_is_broken() {
+    for clusters in [100, 1000] {
+        let healthy = Vec::from_iter((1..clusters).map(|number| format!("c{number:04}=1/1"))).join(" ");
+        let bindings = from_value(json!([deployment("web", &format!("{healthy} last=0/1"))])).unwrap();
+        let reading = Reading::new(Watched { bindings, ..Watched::default() }, Timestamp::UNIX_EPOCH);
+        let view = grid(&reading, json!({}));
+        let row = &view["rows"]["items"][0];
+        assert_eq!((view["columns"].as_array().unwrap().len(), row["cells"].as_object().unwrap().len()), (60, 60));
+        assert_eq!((&view["columns"][0]["name"], &row["desired"]), (&json!("last"), &json!(clusters)));
+        assert_eq!(view["notices"][0]["title"], "Not every cluster is shown");
+    }
+}
+
+#[test]
 fn the_fleet_leads_with_the_cluster_that_is_down_and_does_not_repeat_it_for_each_workload() {
     let view = json!(fleet::view(&mixed(), &fleet::Hosting::default()));
     let names =

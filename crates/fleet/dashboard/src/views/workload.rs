@@ -2,7 +2,7 @@
 //!
 //! The story needs more rights than the binding does. One that might be wrong for want of them is left out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use navarch_api::binding::{Binding, ObjectReference};
@@ -68,7 +68,10 @@ pub async fn view(hub: &Hub, reading: &Reading, target: &Target) -> Result<Value
         Some(story) => story.why.iter().map(|why| &why.message).chain(&story.warnings).collect(),
         None => Vec::from_iter(unsettled),
     };
-    let requires = |it: &&Workload| is_required_by(binding, &it.status.binding);
+    let required_by: BTreeSet<_> = binding.spec.required_by.iter().map(|parent| parent.name.as_str()).collect();
+    let requires = |it: &&Workload| {
+        it.status.binding.namespace() == binding.namespace() && required_by.contains(it.status.binding.name())
+    };
     let parents: Vec<_> = reading.workloads.iter().filter(requires).collect();
     Ok(json!({
         "notices": notices,
