@@ -5,7 +5,7 @@
 
 mod find;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -82,6 +82,26 @@ enum Handle {
     },
 }
 
+/// The leftovers that are to go together.
+pub struct Going<'a> {
+    objects: BTreeSet<&'a ObjectRef>,
+    /// The bindings whose removal is to be confirmed.
+    confirmed: BTreeSet<&'a Key>,
+}
+
+impl<'a> FromIterator<&'a Leftover> for Going<'a> {
+    fn from_iter<I: IntoIterator<Item = &'a Leftover>>(leftovers: I) -> Self {
+        let mut going = Self { objects: BTreeSet::new(), confirmed: BTreeSet::new() };
+        for leftover in leftovers {
+            going.objects.insert(&leftover.object);
+            if let Handle::Confirm { binding, .. } = &leftover.handle {
+                going.confirmed.insert(binding);
+            }
+        }
+        going
+    }
+}
+
 /// What has become of a [`Leftover`].
 #[derive(Debug, PartialEq)]
 pub enum Outcome {
@@ -114,22 +134,19 @@ impl Pruner {
         Ok(Self { hub: hub.clone(), hub_id, cluster: cluster.to_owned(), member, discovery, unreadable })
     }
 
-    /// Why one of `chosen` would stay even though all of them are to go.
-    pub async fn obstacle(&self, leftover: &Leftover, chosen: &[&Leftover]) -> anyhow::Result<Option<String>> {
+    /// Why one of `going` would stay even though all of them are to go.
+    pub async fn obstacle(&self, leftover: &Leftover, going: &Going<'_>) -> anyhow::Result<Option<String>> {
         let object = &leftover.object;
-        if let Handle::Follow { parents, .. } = &leftover.handle {
-            let confirms =
-                |it: &&Leftover, parent| matches!(&it.handle, Handle::Confirm { binding, .. } if binding == parent);
-            if !parents.iter().all(|parent| chosen.iter().any(|it| confirms(it, parent))) {
-                return Ok(Some("workloads that are held need it; prune those too".into()));
-            }
+        if let Handle::Follow { parents, .. } = &leftover.handle
+            && !parents.iter().all(|parent| going.confirmed.contains(parent))
+        {
+            return Ok(Some("workloads that are held need it; prune those too".into()));
         }
         let served = self.discovery.preferred(&object.group, &object.kind);
         let Some(served) = served.filter(|_| object.is_namespace() || object.is_crd()) else { return Ok(None) };
         let live = self.member.get::<Value>(&served.resource, &object.key()).await?.unwrap_or_default();
-        let going = BTreeSet::from_iter(chosen.iter().map(|it| &it.object));
         let occupants = occupants(&self.member, &self.discovery, &live).await?;
-        Ok(occupants.iter().find(|it| !going.contains(&it.object)).map(|it| holds(&it.object)))
+        Ok(occupants.iter().find(|it| !going.objects.contains(&it.object)).map(|it| holds(&it.object)))
     }
 
     /// Each of `chosen` comes with whether it may be deleted if it holds data. What is held and may not is released.
@@ -139,15 +156,16 @@ impl Pruner {
                 .await
                 .with_context(|| format!("cannot confirm the removal of {}", leftover.object))?;
         }
-        let remaining = self.await_removals(chosen, timeout).await?;
+        let remaining = BTreeSet::from_iter(self.await_removals(chosen, timeout).await?);
         // What was held may have been released by now, and what was released may have been taken back.
         let unmanaged = self.unmanaged().await?;
+        let unmanaged: BTreeMap<_, _> = unmanaged.iter().rev().map(|it| (&it.object, it)).collect();
         let mut outcomes = Vec::from_iter(chosen.iter().map(|_| Outcome::Deleted));
         let mut order = Vec::from_iter(0..chosen.len());
         order.sort_by_key(|at| (chosen[*at].0.object.is_namespace(), chosen[*at].0.object.is_crd()));
         for at in order {
             let (leftover, deletes_data) = &chosen[at];
-            outcomes[at] = match (unmanaged.iter().find(|it| it.object == leftover.object), leftover.work()) {
+            outcomes[at] = match (unmanaged.get(&leftover.object), leftover.work()) {
                 (_, Some(work)) if remaining.contains(&work.name) => Outcome::Leaving,
                 (Some(left), _) if left.holds_data && !deletes_data => Outcome::Released,
                 (Some(left), _) => self.delete(left).await.with_context(|| format!("cannot delete {}", left.object))?,

@@ -1,5 +1,6 @@
 //! `navarch cordon`, `uncordon` and `drain`: planned maintenance of one member.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
@@ -85,8 +86,10 @@ pub async fn drain(DrainArgs { args, timeout }: DrainArgs) -> anyhow::Result<()>
 }
 
 fn show_progress(before: &[Remaining], now: &[Remaining], leaving: usize) {
-    let gone = before.iter().filter(|old| now.iter().all(|it| it.object != old.object));
-    let news = now.iter().filter(|it| !before.contains(it));
+    let present: BTreeSet<_> = now.iter().map(|it| &it.object).collect();
+    let told: BTreeSet<_> = before.iter().map(|it| (&it.object, &it.why)).collect();
+    let gone = before.iter().filter(|old| !present.contains(&old.object));
+    let news = now.iter().filter(|it| !told.contains(&(&it.object, &it.why)));
     for (object, state) in
         gone.map(|it| (&it.object, "it has left")).chain(news.map(|it| (&it.object, it.why.as_str())))
     {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{anyhow, bail, ensure};
 use navarch_inspect::find_kind;
-use navarch_proxy::prune::{Leftover, Outcome, Pruner, State};
+use navarch_proxy::prune::{Going, Leftover, Outcome, Pruner, State};
 use serde_json::json;
 
 use super::get::classify;
@@ -78,7 +78,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         (true, State::Held) => "release",
         (true, _) => "keep",
     };
-    let going = Vec::from_iter(found.iter().filter(|it| intent(it) == "delete"));
+    let going = Going::from_iter(found.iter().filter(|it| intent(it) == "delete"));
     let mut rows: Vec<_> = found.iter().map(|it| (it, intent(it), it.why.clone())).collect();
     let mut kept = 0;
     for (leftover, action, why) in rows.iter_mut().filter(|(_, action, _)| *action == "delete") {
