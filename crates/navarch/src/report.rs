@@ -1,6 +1,8 @@
-//! The text of `plan`, `explain` and `status`: compact, aligned and plain.
+//! The text of `plan`, `explain`, `status` and `doctor`: compact, aligned and plain.
 
 mod diff;
+mod doctor;
+mod length;
 mod migration;
 mod outlook;
 mod rollout;
@@ -11,6 +13,9 @@ use navarch_api::abridge;
 use navarch_inspect::{Action, DeliveryState, Explanation, Plan, State, Story};
 use serde::Serialize;
 
+pub use self::doctor::doctor;
+use self::length::ClusterRow;
+pub use self::length::Length;
 pub use self::migration::{findings, migration};
 pub use self::outlook::outlook;
 pub use self::rollout::rollout;
@@ -37,9 +42,9 @@ pub fn error(error: navarch_inspect::Error) -> anyhow::Error {
     if error.is_bad_input() { bad_input(error) } else { error.into() }
 }
 
-pub fn plan(plan: &Plan) -> String {
+pub fn plan(plan: &Plan, length: Length) -> String {
     let (brief, full): (Vec<_>, Vec<_>) = plan.stories().partition(|story| fits_one_line(story));
-    let mut sections: Vec<_> = full.into_iter().map(story::tell).collect();
+    let mut sections: Vec<_> = full.into_iter().map(|story| story::tell(story, length)).collect();
     if !brief.is_empty() {
         let mut table = Table::default().indented(2);
         brief.iter().for_each(|story| table.row([story.id.to_string(), story::one_line(story)]));
@@ -76,17 +81,23 @@ fn summary(plan: &Plan) -> String {
     }
 }
 
-pub fn explanation(explanation: &Explanation) -> String {
+pub fn explanation(explanation: &Explanation, length: Length) -> String {
     let mut table = Table::new(&["CLUSTER", "DELIVERY", "DETAIL"]).indented(2);
-    for delivery in &explanation.delivery {
-        table.row([&delivery.cluster, state(delivery.state), &delivery.message]);
+    let mut deliveries = Vec::from_iter(&explanation.delivery);
+    if length.cuts(deliveries.len()) {
+        deliveries.sort_by_key(|delivery| delivery.state);
     }
+    let rows = deliveries.into_iter().map(|delivery| {
+        let sort = state(delivery.state);
+        ClusterRow { cluster: &delivery.cluster, sort, cells: vec![sort.into(), delivery.message.clone()] }
+    });
+    length.add_rows(&mut table, rows.collect());
     let story = match &explanation.progress {
         Some(progress) => {
             let standing = line(2, &format!("Rollout: {}", progress.message));
-            format!("{}\n{standing}{}", story::without_stages(&explanation.story), rollout::progress(progress))
+            format!("{}\n{standing}{}", story::without_stages(&explanation.story, length), rollout::progress(progress))
         }
-        None => story::tell(&explanation.story),
+        None => story::tell(&explanation.story, length),
     };
     if explanation.delivery.is_empty() { story } else { format!("{story}\n{table}") }
 }

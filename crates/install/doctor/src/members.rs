@@ -21,7 +21,8 @@ use crate::finding::relative;
 use crate::{Check, Finding, Outcome, watches};
 
 const DELETION_PATIENCE: Duration = Duration::from_secs(60);
-const AT_ONCE: usize = 16;
+/// A member that this machine cannot reach takes its whole time limit.
+const AT_ONCE: usize = 64;
 const MEMBER_TIME_LIMIT: Duration = Duration::from_secs(5);
 
 pub async fn all(hub: &Client, now: Timestamp) -> Vec<Finding> {

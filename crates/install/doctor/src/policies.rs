@@ -8,6 +8,7 @@ use navarch_membership::objects::resource;
 use navarch_planner::affected::{Affected, affected_by, governs};
 use navarch_runtime::{Client, Key, Scope};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::{Check, Finding};
 
@@ -20,13 +21,14 @@ const CLUSTER_KINDS: [kinds::Kind; 3] =
 pub async fn all(hub: &Client) -> Vec<Finding> {
     let mut findings = Vec::new();
     for kind in KINDS.iter().chain(&CLUSTER_KINDS) {
-        let objects: Vec<Value> = match hub.list(&resource(kind), &Scope::all()).await {
+        // A binding can be large, so only one at a time is held as a tree.
+        let objects: Vec<Box<RawValue>> = match hub.list(&resource(kind), &Scope::all()).await {
             Ok(objects) => objects,
             Err(error) => return vec![Check::Policies.refused(&error, "check the API server's log")],
         };
-        for object in &objects {
-            let Some(touched) = governing_kinds(kind, object) else { continue };
-            let message = format!("{} {} affects {touched}", kind.kind, Key::of(object));
+        for object in objects.iter().filter_map(|object| serde_json::from_str::<Value>(object.get()).ok()) {
+            let Some(touched) = governing_kinds(kind, &object) else { continue };
+            let message = format!("{} {} affects {touched}", kind.kind, Key::of(&object));
             findings.push(match kind.namespaced {
                 true => Check::Policies
                     .warning(message, "check who wrote it, and delete it unless they may write that kind"),

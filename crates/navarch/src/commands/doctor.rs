@@ -2,14 +2,14 @@
 
 use anyhow::bail;
 use jiff::Timestamp;
-use navarch_doctor::{Finding, Outcome};
+use navarch_doctor::Outcome;
 use navarch_runtime::{Client, kubeconfig, load_config};
 use serde_json::json;
 
 use crate::connection::Connection;
 use crate::exit::bad_input;
 use crate::output::{self, Output};
-use crate::table::Table;
+use crate::report::{self, Length};
 
 const EXAMPLES: &str = "Examples:
   navarch doctor
@@ -20,6 +20,9 @@ const EXAMPLES: &str = "Examples:
 pub struct Args {
     #[command(flatten)]
     output: Output,
+
+    #[command(flatten)]
+    length: Length,
 
     #[command(flatten)]
     hub: Connection,
@@ -33,27 +36,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let failed = findings.iter().filter(|finding| finding.outcome == Outcome::Failed).count();
     match args.output.format {
         Some(format) => format.print(&json!({"healthy": failed == 0, "findings": findings}))?,
-        None => output::print(&table(&findings).to_string())?,
+        None => output::print(&report::doctor(&findings, args.length))?,
     }
     if failed > 0 {
         bail!("{failed} of {} checks failed", findings.len());
     }
     Ok(())
-}
-
-fn table(findings: &[Finding]) -> Table {
-    let mut table = Table::new(&["RESULT", "CLUSTER", "CHECK", "FINDING"]);
-    for Finding { check, cluster, outcome, message, fix } in findings {
-        let result = match outcome {
-            Outcome::Ok => "ok",
-            Outcome::Skipped => "skipped",
-            Outcome::Warning => "WARNING",
-            Outcome::Failed => "FAILED",
-        };
-        table.row([result, cluster.as_deref().unwrap_or("(hub)"), check.title(), message]);
-        if let Some(fix) = fix {
-            table.row(["", "", "", &format!("Fix: {fix}")]);
-        }
-    }
-    table
 }

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use crate::connection::Connection;
 use crate::object::ObjectArgs;
 use crate::output::{Output, ShowSecrets};
-use crate::report;
+use crate::report::{self, Length};
 use crate::skips::SkipFlags;
 
 const EXAMPLES: &str = "Examples:
@@ -20,6 +20,9 @@ pub struct Args {
 
     #[command(flatten)]
     output: Output,
+
+    #[command(flatten)]
+    length: Length,
 
     #[command(flatten)]
     show: ShowSecrets,
@@ -38,5 +41,5 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let explanation =
         navarch_inspect::explain(&client, &kind, &namespace, &name, &skips, args.show.secrets(), Timestamp::now())
             .await;
-    report::print(&args.output, &explanation.map_err(report::error)?, &[], report::explanation)
+    report::print(&args.output, &explanation.map_err(report::error)?, &[], |it| report::explanation(it, args.length))
 }

@@ -10,7 +10,7 @@ use navarch_manifests::Folders;
 use crate::connection::Connection;
 use crate::exit::bad_input;
 use crate::output::{Output, ShowSecrets};
-use crate::report;
+use crate::report::{self, Length};
 use crate::skips::SkipFlags;
 
 const EXAMPLES: &str = "Examples:
@@ -62,6 +62,9 @@ pub struct Args {
     output: Output,
 
     #[command(flatten)]
+    length: Length,
+
+    #[command(flatten)]
     show: ShowSecrets,
 
     #[command(flatten)]
@@ -73,7 +76,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let plan = make(&args).await?;
-    report::print(&args.output, &plan, &plan.warnings, report::plan)?;
+    report::print(&args.output, &plan, &plan.warnings, |plan| report::plan(plan, args.length))?;
     let failures: Vec<_> = plan.failures().map(|story| &story.id).collect();
     match failures[..] {
         [] if args.exit_code && plan.changes_anything() => bail!("the plan has changes, and --exit-code is set"),

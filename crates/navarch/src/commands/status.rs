@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use crate::connection::Connection;
 use crate::output::Output;
-use crate::report;
+use crate::report::{self, Length};
 
 const EXAMPLES: &str = "Examples:
   navarch status
@@ -25,6 +25,9 @@ pub struct Args {
     output: Output,
 
     #[command(flatten)]
+    length: Length,
+
+    #[command(flatten)]
     hub: Connection,
 }
 
@@ -32,5 +35,5 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let namespace = args.namespace.as_deref().filter(|name| !args.all_namespaces && !name.is_empty());
     let client = args.hub.client().await?;
     let status = navarch_inspect::status(&client, namespace, Timestamp::now()).await.map_err(report::error)?;
-    report::print(&args.output, &status, &status.warnings, |status| report::status(status, namespace))
+    report::print(&args.output, &status, &status.warnings, |status| report::status(status, namespace, args.length))
 }

@@ -5,20 +5,23 @@ use std::collections::BTreeMap;
 use navarch_inspect::{Action, Change, Dependency, FieldChange, Stages, State, Story};
 use navarch_planner::SelectorMiss;
 
+use super::length::{ClusterRow, KEPT, Length, group_by, more};
 use super::{counted, diff, line, rollout, some_of, verb};
 use crate::table::Table;
 
-pub fn tell(story: &Story) -> String {
+pub fn tell(story: &Story, length: Length) -> String {
     let stages = story.rollout.as_ref().map(|rollout| format!("\n{}", rollout::outline(&rollout.stages)));
-    without_stages(story) + &stages.unwrap_or_default()
+    without_stages(story, length) + &stages.unwrap_or_default()
 }
 
-pub fn without_stages(story: &Story) -> String {
+pub fn without_stages(story: &Story, length: Length) -> String {
     let head = format!("{}{}", line(0, &format!("{}: {}", story.id, headline(story))), facts(story));
     let mut parts = vec![head];
     match story.changes.as_deref() {
-        Some(changes @ [_, ..]) => parts.extend([change_table(story, changes), manifest_diffs(changes)]),
-        _ => parts.extend([cluster_table(story), override_diffs(story)]),
+        Some(changes @ [_, ..]) => {
+            parts.extend([change_table(story, changes, length), manifest_diffs(changes, length)])
+        }
+        _ => parts.extend([cluster_table(story, length), override_diffs(story, length)]),
     }
     parts.retain(|part| !part.is_empty());
     parts.join("\n")
@@ -101,22 +104,27 @@ fn dependency(dependency: &Dependency) -> String {
     }
 }
 
-fn cluster_table(story: &Story) -> String {
+fn cluster_table(story: &Story, length: Length) -> String {
     if story.clusters.is_empty() && story.left_out.is_empty() {
         return String::new();
     }
     let mut table = Table::new(&["CLUSTER", share_heading(story), "WHY"]).indented(2);
+    let mut rows = Vec::new();
     for copy in &story.clusters {
         let why =
             copy.blocked.as_ref().map_or(copy.why.to_string(), |blocked| format!("{}; held: {blocked}", copy.why));
-        table.row([&copy.name, &share(story, Some(copy.replicas)), &why]);
+        let sort = if copy.blocked.is_some() { "held" } else { "placed" };
+        rows.push(ClusterRow { cluster: &copy.name, sort, cells: vec![share(story, Some(copy.replicas)), why] });
     }
-    story.left_out.iter().for_each(|it| table.row([&it.name, "-", &it.why.message]));
+    for it in &story.left_out {
+        rows.push(ClusterRow { cluster: &it.name, sort: "left out", cells: vec!["-".into(), it.why.message.clone()] });
+    }
+    length.add_rows(&mut table, rows);
     table.to_string()
 }
 
 /// A workload that fails also shows why each other cluster cannot take it.
-fn change_table(story: &Story, changes: &[Change]) -> String {
+fn change_table(story: &Story, changes: &[Change], length: Length) -> String {
     let mut rows = BTreeMap::new();
     for left_out in story.left_out.iter().filter(|_| story.state == State::Failed) {
         rows.insert(&left_out.name, ("none", share(story, None), &left_out.why));
@@ -131,7 +139,12 @@ fn change_table(story: &Story, changes: &[Change]) -> String {
         rows.insert(&change.cluster, (verb(change.action), shares, &change.why));
     }
     let mut table = Table::new(&["CLUSTER", "CHANGE", share_heading(story), "WHY"]).indented(2);
-    rows.into_iter().for_each(|(cluster, (verb, shares, why))| table.row([cluster, verb, &shares, &why.message]));
+    let rows = rows.into_iter().map(|(cluster, (verb, shares, why))| ClusterRow {
+        cluster,
+        sort: verb,
+        cells: vec![verb.into(), shares, why.message.clone()],
+    });
+    length.add_rows(&mut table, rows.collect());
     table.to_string()
 }
 
@@ -147,13 +160,13 @@ fn share(story: &Story, replicas: Option<i32>) -> String {
     }
 }
 
-fn override_diffs(story: &Story) -> String {
+fn override_diffs(story: &Story, length: Length) -> String {
     let steps = story.clusters.iter().flat_map(|copy| copy.overrides.iter().map(|step| (step, copy.name.as_str())));
-    grouped(steps.map(|(step, cluster)| (format!("{} in", step.rule), step.fields.clone(), cluster)))
+    grouped(steps.map(|(step, cluster)| (format!("{} in", step.rule), step.fields.clone(), cluster)), length)
 }
 
 /// The table already shows the count of replicas.
-fn manifest_diffs(changes: &[Change]) -> String {
+fn manifest_diffs(changes: &[Change], length: Length) -> String {
     let diffs = changes.iter().filter_map(|change| {
         let counts = (change.replicas_before.map(Into::into), change.replicas_after.map(Into::into));
         let is_count = |field: &FieldChange| {
@@ -162,22 +175,23 @@ fn manifest_diffs(changes: &[Change]) -> String {
         let fields: Vec<_> = change.fields.iter().filter(|field| !is_count(field)).cloned().collect();
         (!fields.is_empty()).then(|| ("In".to_owned(), fields, change.cluster.as_str()))
     });
-    grouped(diffs)
+    grouped(diffs, length)
 }
 
 /// Shows each difference once, under its title and all the clusters that have it.
-fn grouped<'a>(diffs: impl Iterator<Item = (String, Vec<FieldChange>, &'a str)>) -> String {
-    let mut groups: Vec<(String, Vec<FieldChange>, Vec<&str>)> = Vec::new();
-    for (title, fields, cluster) in diffs {
-        match groups.iter_mut().find(|group| (&group.0, &group.1) == (&title, &fields)) {
-            Some(group) => group.2.push(cluster),
-            None => groups.push((title, fields, vec![cluster])),
-        }
-    }
-    let show = |(title, fields, clusters): (String, Vec<FieldChange>, Vec<&str>)| {
+fn grouped<'a>(diffs: impl Iterator<Item = (String, Vec<FieldChange>, &'a str)>, length: Length) -> String {
+    let groups = group_by(diffs, |(title, fields, _)| serde_json::json!([title, fields]).to_string());
+    let shown = if length.cuts(groups.len()) { KEPT } else { groups.len() };
+    let mut text = String::new();
+    for alike in &groups[..shown] {
+        let ((title, fields, _), clusters) = (&alike[0], Vec::from_iter(alike.iter().map(|(.., cluster)| *cluster)));
+        let clusters = if length.cuts(clusters.len()) { some_of(&clusters) } else { clusters.join(", ") };
         let nothing = if fields.is_empty() { " changes nothing" } else { "" };
-        line(2, &format!("{title} {}:{nothing}", clusters.join(", ")))
-            + &fields.iter().map(diff::show).collect::<String>()
-    };
-    groups.into_iter().map(show).collect()
+        text += &line(2, &format!("{title} {clusters}:{nothing}"));
+        text.extend(fields.iter().map(diff::show));
+    }
+    if shown < groups.len() {
+        text += &line(2, &more(groups.len() - shown, "differences"));
+    }
+    text
 }

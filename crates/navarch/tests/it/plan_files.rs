@@ -205,6 +205,29 @@ fn dependencies_follow_their_workload() {
 }
 
 #[test]
+fn a_dependency_of_many_workloads_follows_the_last_of_them_too() {
+    let mut documents = vec![FLEET.to_owned(), "{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}}".into()];
+    for (name, cluster) in (0..80).map(|number| (format!("w{number:02}"), if number < 79 { "a" } else { "b" })) {
+        let terms = format!("propagateDeps: true\n  placement: {{clusterAffinity: {{clusterNames: [{cluster}]}}}}");
+        documents.push(deployment(&name, 1, "volumes: [{name: a, configMap: {name: settings}}]"));
+        documents.push(policy(&format!("apps/v1 Deployment {name}"), &terms));
+    }
+    let plan = json(&Vec::from_iter(documents.iter().map(String::as_str)), &[], 0);
+    assert_eq!(shares(&plan["unclaimed"]), ["settings: a=0 b=0"]);
+}
+
+#[test]
+fn the_text_of_a_wide_workload_does_not_grow_with_the_fleet() {
+    let lines = |clusters: usize, flags: &[&str]| {
+        let fleet = Vec::from_iter((0..clusters).map(|number| cluster_with_room(&format!("c{number}"), 9)));
+        let scaled = patch("o", "{path: /spec/minReadySeconds, operator: add, value: 5}");
+        plan(&[&fleet.join("\n---\n"), &web(1, "placement: {}"), &scaled], flags).ok().lines().count()
+    };
+    assert_eq!(lines(40, &[]), lines(160, &[]));
+    assert_eq!(lines(40, &["--full"]), lines(40, &[]) + 39);
+}
+
+#[test]
 fn a_held_workload_keeps_the_dependencies_that_it_had() {
     let binding = r#"
 apiVersion: work.karmada.io/v1alpha2
