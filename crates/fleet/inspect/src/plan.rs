@@ -58,11 +58,13 @@ pub async fn plan_files(input: Input, options: &Options) -> Result<Plan, Error> 
             .push("the files hold no Cluster; add the output of `kubectl get clusters -o yaml`, or use --live".into());
     }
     let mut trial = Trial::new(&world);
-    let settled = trial.settle().await;
-    plan.warnings.extend_from_slice(&settled.warnings);
     if options.without.is_empty() {
+        let settled = trial.settle_once().await;
+        plan.warnings.extend(settled.warnings);
         plan.add(settled.stories.into_values(), &world);
     } else {
+        let settled = trial.settle().await;
+        plan.warnings.extend_from_slice(&settled.warnings);
         let reduced = lose(&world, &mut trial, options).await?;
         let compared = compare(settled, reduced, &options.without, options.secrets);
         plan.add(compared.into_iter().map(|(story, _)| story), &world);

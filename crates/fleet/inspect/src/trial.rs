@@ -40,6 +40,7 @@ pub struct Trial<'a> {
     /// Higher priorities first, so that they get the room.
     queue: BTreeSet<(Reverse<i32>, ObjectRef)>,
     priorities: BTreeMap<ObjectRef, i32>,
+    is_first_delivery: bool,
 }
 
 impl<'a> Trial<'a> {
@@ -58,7 +59,21 @@ impl<'a> Trial<'a> {
                 dry_run.assume_works(binding, |_| true);
             }
         }
-        Self { world, dry_run, assumed, findings, queue: BTreeSet::new(), priorities: BTreeMap::new() }
+        Self {
+            world,
+            dry_run,
+            assumed,
+            findings,
+            queue: BTreeSet::new(),
+            priorities: BTreeMap::new(),
+            is_first_delivery: false,
+        }
+    }
+
+    /// For a caller that asks nothing more afterwards, which can spare the trial most of its Works.
+    pub async fn settle_once(mut self) -> Settled {
+        self.is_first_delivery = self.dry_run.is_first_delivery();
+        self.settle().await
     }
 
     pub async fn settle(&mut self) -> Settled {
@@ -148,8 +163,12 @@ impl<'a> Trial<'a> {
     async fn take_pass(&mut self, id: &ObjectRef) {
         let secrets = self.world.secrets;
         let mut pass = Pass::over(&self.dry_run.index, id, 0).explaining();
+        // A snapshot has no policies on their way, so asking for them would only cost a plan.
+        pass.listed_policies(id.namespace.clone());
+        pass.listed_policies(String::new());
         loop {
-            let plan = match self.dry_run.step(id, &pass) {
+            let step = if self.is_first_delivery { DryRun::step_first_delivery } else { DryRun::step };
+            let plan = match step(&mut self.dry_run, id, &pass) {
                 Ok(plan) => plan,
                 Err(needs) => {
                     self.answer(id, needs, &mut pass).await;

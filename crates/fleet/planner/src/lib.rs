@@ -30,6 +30,7 @@ mod claim;
 mod dependency;
 mod digest_key;
 mod dry_run;
+mod first_delivery;
 mod fleet;
 mod hub_choices;
 mod hub_values;

@@ -227,6 +227,35 @@ fn the_text_of_a_wide_workload_does_not_grow_with_the_fleet() {
     assert_eq!(lines(40, &["--full"]), lines(40, &[]) + 39);
 }
 
+/// Losing a cluster that nothing uses makes a plan store every Work, which a first delivery does not.
+#[test]
+fn a_first_delivery_is_told_as_if_every_work_were_stored() {
+    let spare = cluster_with_room("spare", 9);
+    let placement = "placement: {clusterAffinity: {clusterNames: [a, b]}}";
+    let needs = |claim: &str| deployment("web", 1, &format!("volumes: [{{name: a, {claim}}}]"));
+    let with_dependencies = policy("apps/v1 Deployment web", &format!("propagateDeps: true\n  {placement}"));
+    let failover = "failover: {application: {decisionConditions: {tolerationSeconds: 60}}}";
+    let claimed = |kind: &str| {
+        let policy = policy(&format!("v1 {kind} settings"), placement);
+        format!("{{apiVersion: v1, kind: {kind}, metadata: {{name: settings}}}}\n---\n{policy}")
+    };
+    let cases = [
+        vec![web(2, placement)],
+        vec![web(2, &format!("propagateDeps: true\n  {failover}\n  {placement}"))],
+        vec![needs("configMap: {name: settings}"), with_dependencies.clone(), claimed("ConfigMap")],
+        vec![needs("secret: {secretName: settings}"), with_dependencies, claimed("Secret")],
+    ];
+    for case in cases {
+        let documents = [FLEET, &spare, &case.join("\n---\n")];
+        let copies = |flags: &[&str]| {
+            let plan = json(&documents, flags, 0);
+            let stories = plan["workloads"].as_array().unwrap();
+            Vec::from_iter(stories.iter().map(|it| json!([it["name"], it["state"], it["clusters"], it["warnings"]])))
+        };
+        assert_eq!(copies(&[]), copies(&["--without", "spare"]));
+    }
+}
+
 #[test]
 fn a_held_workload_keeps_the_dependencies_that_it_had() {
     let binding = r#"
