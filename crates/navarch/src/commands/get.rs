@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{anyhow, bail, ensure};
+use navarch_api::abridge;
 use navarch_api::keys::annotation::READ_FROM;
 use navarch_proxy::BadArgument;
 use navarch_proxy::get::{self, Answer, Form, Found, Query, Side, TableOptions, Wanted};
@@ -14,6 +15,9 @@ use crate::duration;
 use crate::exit::bad_input;
 use crate::output::{self, Format, ShowSecrets, printable};
 use crate::table::Table;
+
+/// How many of the clusters that hold an answer up are named.
+const SLOW_NAMED: usize = 10;
 
 const EXAMPLES: &str = "Members are read through the hub's proxy, with your own rights. If one cannot be read, the \
 others are still shown, and the exit status is 1.
@@ -118,7 +122,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         None if args.clusters.is_none() && get::is_about_the_hub(&hub, &query).await? => Side::Hub,
         Some(OperationScope::Members) | None => Side::Members,
     };
-    let on_delay = |slow: &[&str]| output::note(&format!("waiting for {} (see --timeout)", slow.join(", ")));
+    let on_delay = |slow: &[&str]| output::note(&format!("waiting for {} (see --timeout)", abridge(slow, SLOW_NAMED)));
     let answer = get::get(&hub, &query, side, args.clusters.as_deref().unwrap_or_default(), on_delay).await;
     let mut answer = answer.map_err(classify)?;
 

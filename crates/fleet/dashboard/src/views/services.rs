@@ -34,7 +34,7 @@ pub fn view(hub: &Hub, reading: &Reading, filter: &Filter) -> Value {
     let plurals = [&*hub.zones.resource.plural, &*hub.summaries.resource.plural];
 
     // A silent zone's endpoints stay published, so only its Cluster can tell that they may be gone.
-    let is_down = |zone: &str| reading.clusters.iter().any(|cluster| cluster.name == zone && !cluster.ready);
+    let is_down = |zone: &str| reading.cluster(zone).is_some_and(|cluster| !cluster.is_ready());
     let down: Vec<_> = zones.iter().map(|zone| zone.name.as_str()).filter(|zone| is_down(zone)).collect();
     let reach = |service: &Service| match &service.endpoints {
         all if all.values().all(|count| *count == 0) => Reach::NoEndpoints,
