@@ -31,6 +31,8 @@ mod note;
 mod overlay;
 mod plan;
 mod prune;
+mod related;
+mod rendering;
 mod rollout;
 mod rules;
 mod scope;

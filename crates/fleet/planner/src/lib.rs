@@ -24,11 +24,13 @@ pub mod annotation;
 mod autoscaled;
 mod bind;
 pub mod brake;
+pub mod by_cluster;
 mod capacity;
 mod claim;
 mod dependency;
 mod digest_key;
 mod dry_run;
+mod first_delivery;
 mod fleet;
 mod hub_choices;
 mod hub_values;
@@ -74,7 +76,7 @@ pub use crate::capacity::{
     summarize, unschedulable,
 };
 pub use crate::claim::{
-    Activation, Claim, ClaimReason, MetadataChanges, Nearest, Policies, Release, Released, claim, nearest,
+    Activation, Claim, ClaimReason, MetadataChanges, NearMisses, Nearest, Policies, Release, Released, claim, nearest,
 };
 pub use crate::dependency::{Dependency, declared_dependencies, listed_dependencies};
 pub use crate::dry_run::DryRun;

@@ -190,6 +190,7 @@ impl Index {
             });
         }
         for owner in owner(old).into_iter().chain(owner(new)) {
+            self.refresh_presence(&owner, work.cluster());
             let changes = owners.entry(owner).or_default();
             changes.was_live |= old.is_some_and(|old| !old.terminating);
             changes.is_edited |= old.is_some();
