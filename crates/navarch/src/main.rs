@@ -27,6 +27,10 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::{CommandFactory, FromArgMatches, Parser};
 
+/// Building and dropping JSON trees is much of the controllers' work, and glibc's allocator would take a third of their time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const EXAMPLES: &str = "Examples:
   navarch up
   navarch status

@@ -85,7 +85,7 @@ fn applied(report: &AggregatedStatusItem) -> (DeliveryState, String) {
     let ready = count("replicas").map(|all| format!("{} of {all} pods ready", count("readyReplicas").unwrap_or(0)));
     match report.health {
         Some(ResourceHealth::Healthy) => (DeliveryState::Healthy, ready.unwrap_or_default()),
-        Some(ResourceHealth::Unhealthy) => match Update::of(report.status.as_ref()).filter(|update| update.serving) {
+        Some(ResourceHealth::Unhealthy) => match Update::of(report.status.as_deref()).filter(|update| update.serving) {
             Some(Update { stuck: true, .. }) => {
                 (DeliveryState::Stuck, "its update is stuck, and the old pods serve".into())
             }

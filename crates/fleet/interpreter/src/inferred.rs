@@ -119,7 +119,7 @@ impl Rules for Inferred {
 
     fn aggregate(&self, template: &mut Value, items: &[AggregatedStatusItem]) -> Result<(), Cause> {
         self.counters.iter().try_for_each(|path| {
-            let sum = json::total(items.iter().filter_map(|item| item.status.as_ref()), path)?;
+            let sum = json::total(items.iter().filter_map(|item| item.status.as_deref()), path)?;
             json::set(template, &format!("/status{path}"), sum)
         })
     }

@@ -323,7 +323,7 @@ impl<'a> Rescheduler<'a> {
 
     /// A copy that serves while it is being updated has not failed, even if the update never ends.
     fn is_failing(&self, cluster: &str) -> bool {
-        let update = self.copy(cluster).and_then(|copy| Update::of(copy.status.as_ref()));
+        let update = self.copy(cluster).and_then(|copy| Update::of(copy.status.as_deref()));
         self.health(cluster) == ResourceHealth::Unhealthy && !update.is_some_and(|update| update.serving)
     }
 

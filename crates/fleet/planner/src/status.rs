@@ -4,6 +4,7 @@
 //! counts only if it describes the Work's current generation, in a cluster that is Ready.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use navarch_api::binding::{AggregatedStatusItem, Binding, BindingStatus, ReasonCode};
@@ -49,7 +50,7 @@ pub fn is_abridged(index: &Index, binding: &Binding) -> bool {
 }
 
 /// The status that most healthy copies have, if most have the same.
-fn common_status(items: &[AggregatedStatusItem]) -> Option<&Value> {
+fn common_status(items: &[AggregatedStatusItem]) -> Option<&Arc<Value>> {
     let (mut candidate, mut lead) = (None, 0);
     for item in items.iter().filter(|item| item.is_well()) {
         // A copy that has no status would be read as having the common one.
@@ -168,7 +169,7 @@ fn item(
     let (code, message) = problem.unzip();
     AggregatedStatusItem {
         cluster_name: cluster.to_owned(),
-        status: observed.and_then(|observed| observed.status.clone()),
+        status: observed.and_then(|observed| observed.status.clone()).map(Arc::new),
         applied: code.is_none(),
         applied_message: message.unwrap_or_default(),
         reason: code,

@@ -23,6 +23,9 @@ use tower::{BoxError, Service, ServiceBuilder};
 
 use crate::client_certificate;
 
+/// Also the limit on a response's headers. By default, each connection that has ever been busy would keep 400 KiB.
+const READ_BUFFER: usize = 32 << 10;
+
 pub(crate) fn open(mut config: Config, mut proxy_headers: HeaderMap) -> Result<kube::Client, BoxError> {
     let certificate = client_certificate::take(&mut config.auth_info)?;
     let mut tls = config.rustls_client_config()?;
@@ -65,8 +68,10 @@ where
     let mut connector = TimeoutConnector::new(https.enable_http1().wrap_connector(connector));
     connector.set_connect_timeout(config.connect_timeout);
     connector.set_write_timeout(config.write_timeout);
-    let pool: hyper_util::client::legacy::Client<_, Body> =
-        hyper_util::client::legacy::Builder::new(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector);
+    let pool: hyper_util::client::legacy::Client<_, Body> = hyper_util::client::legacy::Builder::new(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .http1_max_buf_size(READ_BUFFER)
+        .build(connector);
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)

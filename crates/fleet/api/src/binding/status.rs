@@ -1,5 +1,7 @@
 //! What scheduling and the members report about a binding.
 
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
@@ -32,7 +34,7 @@ pub struct BindingStatus {
     /// The status of each healthy copy whose item in aggregatedStatus has none. Only a wide workload has this.
     #[serde(default, rename = "navarch.io/commonStatus", skip_serializing_if = "is_default")]
     #[schemars(extend("type" = "object"))]
-    pub common_status: Option<Value>,
+    pub common_status: Option<Arc<Value>>,
 }
 
 impl BindingStatus {
@@ -65,7 +67,7 @@ pub struct AggregatedStatusItem {
     /// The part of the copy's status that is reported to the hub.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(extend("type" = "object"))]
-    pub status: Option<Value>,
+    pub status: Option<Arc<Value>>,
     /// Whether the cluster accepted the object.
     #[serde(default, skip_serializing_if = "is_default")]
     pub applied: bool,

@@ -58,7 +58,7 @@ pub(super) struct Ranking(pub &'static str, pub &'static [&'static str]);
 
 impl<'a> Report<'a> {
     pub fn of(item: &'a AggregatedStatusItem) -> Report<'a> {
-        Report { cluster: &item.cluster_name, status: item.status.as_ref().unwrap_or(&Value::Null) }
+        Report { cluster: &item.cluster_name, status: item.status.as_deref().unwrap_or(&Value::Null) }
     }
 }
 

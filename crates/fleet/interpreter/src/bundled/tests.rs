@@ -21,7 +21,7 @@ fn kind(name: &str) -> &'static Kind {
 fn items(statuses: impl IntoIterator<Item = Value>) -> Vec<AggregatedStatusItem> {
     let item = |(status, number): (Value, u32)| AggregatedStatusItem {
         cluster_name: format!("c{number}"),
-        status: Some(status).filter(|status| !status.is_null()),
+        status: Some(status).filter(|status| !status.is_null()).map(Into::into),
         ..Default::default()
     };
     statuses.into_iter().zip(1..).map(item).collect()

@@ -14,7 +14,7 @@ pub(super) fn reports(items: &[AggregatedStatusItem]) -> impl Iterator<Item = &V
 }
 
 pub(super) fn report(item: &AggregatedStatusItem) -> Option<&Value> {
-    item.status.as_ref().filter(|status| status.is_object())
+    item.status.as_deref().filter(|status| status.is_object())
 }
 
 pub(super) fn sum(items: &[AggregatedStatusItem], field: &str) -> Outcome<i32> {

@@ -16,7 +16,7 @@ fn scaled(placement: &str) -> World {
     world.step();
     let report = |(cluster, count): (&str, i32)| AggregatedStatusItem {
         cluster_name: cluster.into(),
-        status: Some(json!({"specReplicas": count, "replicas": count + 1, "resourceTemplateGeneration": 2})),
+        status: Some(json!({"specReplicas": count, "replicas": count + 1, "resourceTemplateGeneration": 2}).into()),
         applied: true,
         ..AggregatedStatusItem::default()
     };
