@@ -202,7 +202,11 @@ fn decode_binding(_: &Resource, json: &str) -> serde_json::Result<Binding> {
     binding.metadata.managed_fields = None;
     // Of a copy's status only the counts are shown, but failover may preserve any part of it.
     if binding.spec.failover.is_none() {
-        let statuses = binding.status.aggregated_status.iter_mut().filter_map(|it| Arc::get_mut(it.status.as_mut()?)?.as_object_mut());
+        let statuses = binding
+            .status
+            .aggregated_status
+            .iter_mut()
+            .filter_map(|it| Arc::get_mut(it.status.as_mut()?)?.as_object_mut());
         statuses.for_each(|status| status.retain(|_, value| value.is_number()));
     }
     Ok(binding)

@@ -91,7 +91,8 @@ impl Member {
     /// A member that does nothing until it is told that its cluster is reachable.
     pub fn new(name: &str, client: Client, context: Context) -> Arc<Self> {
         let namespace = names::execution_namespace(name);
-        let (to_apply, to_observe) = (Arc::new(Queue::in_crowd(context.crowd.clone())), Arc::<Queue<String>>::default());
+        let (to_apply, to_observe) =
+            (Arc::new(Queue::in_crowd(context.crowd.clone())), Arc::<Queue<String>>::default());
         Arc::new(Self {
             objects: Objects::new(client.clone(), namespace.clone(), to_apply.clone(), to_observe.clone()),
             name: name.to_owned(),

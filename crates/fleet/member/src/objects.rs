@@ -205,11 +205,7 @@ impl Objects {
     }
 
     /// The cache of [`Self::watch`], which is not filled before that or [`Self::start_listing`] is called.
-    pub(crate) async fn cache_for(
-        &self,
-        gvk: &Gvk,
-        namespace: &str,
-    ) -> Result<Option<Arc<Cache<Observed>>>, Error> {
+    pub(crate) async fn cache_for(&self, gvk: &Gvk, namespace: &str) -> Result<Option<Arc<Cache<Observed>>>, Error> {
         if let Some(cache) = self.watched(gvk, namespace) {
             return Ok(Some(cache));
         }

@@ -1,8 +1,10 @@
 //! A snapshot of all clusters, with what scheduling asks of each worked out once.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use navarch_api::cluster::Cluster;
+use navarch_api::taint::TaintEffect;
 
 use crate::capacity::Capacity;
 
@@ -10,19 +12,33 @@ use crate::capacity::Capacity;
 #[derive(Clone, Debug, Default)]
 pub struct Fleet {
     members: Vec<Arc<Member>>,
+    /// Those of `members`, apart from them, since a search would otherwise wander through much memory.
+    names: Vec<Arc<str>>,
+    /// The names of those that have a NoExecute taint.
+    evicting: BTreeSet<String>,
 }
 
 impl Fleet {
     /// Adds a cluster, or replaces the one of that name.
     pub fn insert(&mut self, cluster: Arc<Cluster>) {
+        self.evicting.remove(cluster.name());
+        if cluster.spec.taints.iter().any(|taint| taint.effect == TaintEffect::NoExecute) {
+            self.evicting.insert(cluster.name().to_owned());
+        }
         match self.search(cluster.name()) {
             Ok(index) => self.members[index] = Arc::new(Member::of(cluster)),
-            Err(index) => self.members.insert(index, Arc::new(Member::of(cluster))),
+            Err(index) => {
+                self.names.insert(index, cluster.name().into());
+                self.members.insert(index, Arc::new(Member::of(cluster)));
+            }
         }
     }
 
     pub fn remove(&mut self, name: &str) -> Option<Arc<Cluster>> {
-        Some(self.members.remove(self.position(name)?).cluster.clone())
+        let position = self.position(name)?;
+        self.names.remove(position);
+        self.evicting.remove(name);
+        Some(self.members.remove(position).cluster.clone())
     }
 
     pub fn get(&self, name: &str) -> Option<&Arc<Cluster>> {
@@ -34,6 +50,11 @@ impl Fleet {
         self.members.iter().map(|member| &member.cluster)
     }
 
+    /// The clusters that have a NoExecute taint.
+    pub(crate) fn evicting(&self) -> impl Iterator<Item = &Arc<Cluster>> {
+        self.evicting.iter().filter_map(|name| self.get(name))
+    }
+
     pub(crate) fn members(&self) -> &[Arc<Member>] {
         &self.members
     }
@@ -43,7 +64,7 @@ impl Fleet {
     }
 
     fn search(&self, name: &str) -> Result<usize, usize> {
-        self.members.binary_search_by(|member| member.cluster.name().cmp(name))
+        self.names.binary_search_by(|known| str::cmp(known, name))
     }
 }
 

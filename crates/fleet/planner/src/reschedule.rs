@@ -152,7 +152,7 @@ pub fn follows_readiness(binding: &Binding) -> bool {
 /// Whether the binding is leaving a cluster, or is in one whose taint will make it leave.
 pub(crate) fn is_evicting(binding: &Binding, fleet: &Fleet) -> bool {
     let tolerations = binding.spec.placement.as_ref().map_or(&[][..], |placement| &placement.cluster_tolerations);
-    let clusters = binding.spec.clusters.iter().filter_map(|target| fleet.get(&target.name));
+    let clusters = fleet.evicting().filter(|it| binding.spec.clusters.iter().any(|target| target.name == it.name()));
     let mut taints = clusters.flat_map(|cluster| &cluster.spec.taints);
     !binding.spec.graceful_eviction_tasks.is_empty()
         || taints.any(|it| taint::evicts_at(tolerations, it).is_some())

@@ -68,10 +68,11 @@ where
     let mut connector = TimeoutConnector::new(https.enable_http1().wrap_connector(connector));
     connector.set_connect_timeout(config.connect_timeout);
     connector.set_write_timeout(config.write_timeout);
-    let pool: hyper_util::client::legacy::Client<_, Body> = hyper_util::client::legacy::Builder::new(TokioExecutor::new())
-        .pool_timer(TokioTimer::new())
-        .http1_max_buf_size(READ_BUFFER)
-        .build(connector);
+    let pool: hyper_util::client::legacy::Client<_, Body> =
+        hyper_util::client::legacy::Builder::new(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .http1_max_buf_size(READ_BUFFER)
+            .build(connector);
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)

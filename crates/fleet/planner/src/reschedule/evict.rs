@@ -150,7 +150,8 @@ impl<'a> Rescheduler<'a> {
             return None;
         }
         let rules = cause.state.map_or(&[][..], |state| &state.rules);
-        let preserved_label_state = match state::labels(rules, self.copy(&cluster).and_then(|it| it.status.as_deref())) {
+        let preserved_label_state = match state::labels(rules, self.copy(&cluster).and_then(|it| it.status.as_deref()))
+        {
             Ok(labels) => labels,
             Err(why) => {
                 self.poll(Wait::NoState { cluster, why });

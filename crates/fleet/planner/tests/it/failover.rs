@@ -85,7 +85,13 @@ impl Scene {
             let report = self.reports.get(&share.name).filter(|(_, size)| is_ready && *size == share.replicas);
             let health = Some(report.map_or(ResourceHealth::Unknown, |(health, _)| *health));
             let status = Some(self.status.clone());
-            AggregatedStatusItem { cluster_name: share.name, status: status.map(Into::into), applied: true, health, ..Default::default() }
+            AggregatedStatusItem {
+                cluster_name: share.name,
+                status: status.map(Into::into),
+                applied: true,
+                health,
+                ..Default::default()
+            }
         };
         self.shares().into_iter().map(copy).collect()
     }
