@@ -1,9 +1,10 @@
 //! SharedWorks on a real hub, whose setting is lowered so that three members count as many.
 
+use navarch_membership::works::Wanted;
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Fleet, Namespace, any_policy, config_map, deployment, eventually, eventually_eq, http_get, only, policy,
+    Fleet, Namespace, any_policy, condition, config_map, deployment, eventually, eventually_eq, http_get, only, policy,
 };
 
 const OVERRIDE: &str = "{overrideRules: [{targetCluster: {clusterNames: [member2]}, overriders: {labelsOverrider: \
@@ -31,6 +32,10 @@ fn works_change_form_unseen_and_end_in_either() {
     refuses_mistakes(&test);
     shows_manifests(&test);
 
+    eventually_eq("every answer to be stored", true, || {
+        let works = test.hub.works(Wanted::Labelled(""))?;
+        Ok(works.iter().all(|it| condition(it, "Applied")["observedGeneration"] == it["metadata"]["generation"]))
+    });
     fleet.kill("navarch");
     fleet.up(&[]).ok();
     test.hub.patch("secret", "key", json!({"stringData": {"password": "new"}}));
@@ -75,6 +80,11 @@ fn refuses_mistakes(test: &Namespace) {
     let name = navarch_api::names::work_name("Secret", &test.name, "key");
     let refusal = test.hub.try_delete("sharedwork", &name).unwrap_err().to_string();
     assert!(refusal.contains("delete the template or change its policy instead"), "{refusal}");
+    let refusal = test.hub.try_patch("sharedwork", &name, json!({"spec": {"version": 9}})).unwrap_err().to_string();
+    assert!(refusal.contains("navarch could not read its Works from this"), "{refusal}");
+    let password = "/spec/work/spec/workload/manifests/0/data/password";
+    test.hub.patch("sharedwork", &name, json!([{"op": "replace", "path": password, "value": "eA=="}]));
+    test.hub.wait_for("sharedwork", &name, |it| it.pointer(password).unwrap() != "eA==");
     test.hub.kubectl(&["create", "clusterrolebinding", "team", "--clusterrole=admin", "--user=team"]).ok();
     assert!(test.hub.acting_as("team").list("sharedwork").unwrap_err().to_string().contains("forbidden"));
 }

@@ -7,8 +7,10 @@ use navarch_api::config::ResourceInterpreterCustomization as Customization;
 use navarch_api::kinds::INTERPRETER_CUSTOMIZATION as CUSTOMIZATIONS;
 use navarch_api::overrides::Override;
 use navarch_api::policy::Policy;
+use navarch_api::shared_work::SharedWork;
 use navarch_api::validate::{self, Fault};
 use navarch_api::warnings;
+use navarch_planner::StoredSharedWork;
 use navarch_planner::brake::Edit;
 use navarch_runtime::{Resource, Scope};
 use serde::Deserialize;
@@ -45,6 +47,7 @@ pub(super) async fn check(admission: &Admission, request: &Request) -> Result<Fi
             found.warnings.extend(admission.idle_selectors(&policy.spec.resource_selectors, policy.namespace()).await);
         }
         "ResourceBinding" | "ClusterResourceBinding" => drop(found.read(request, validate::binding)),
+        "SharedWork" => drop(found.read(request, unreadable_works)),
         "FederatedResourceQuota" => {
             found.warnings = found.read(request, validate::quota).iter().flat_map(warnings::quota).collect()
         }
@@ -88,6 +91,13 @@ impl Findings {
         }
         Some(new)
     }
+}
+
+/// The controllers could neither change nor remove what such an object stands for. The cause could quote a Secret.
+fn unreadable_works(shared: &SharedWork) -> Vec<Fault> {
+    let problem = "navarch could not read its Works from this; edit the template or its policies instead";
+    let is_unreadable = StoredSharedWork::expand(shared.clone(), |_| true).is_err();
+    Vec::from_iter(is_unreadable.then(|| Fault { field: "spec".into(), problem: problem.into() }))
 }
 
 fn changes_spec(request: &Request) -> bool {

@@ -50,6 +50,7 @@ pub fn configurations(options: &HubOptions, further_validating: Vec<ValidatingWe
         kinds::QUOTA,
         kinds::TAINT_POLICY,
         kinds::REMEDY,
+        kinds::SHARED_WORK,
     ];
     let mutating =
         [on_writes("defaults.navarch.io", options, webhook::MUTATE, &[kinds::WORK]), on_members_only(options)];

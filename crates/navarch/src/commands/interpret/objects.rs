@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure};
 use navarch_api::Gvk;
-use navarch_api::binding::AggregatedStatusItem;
+use navarch_api::binding::{AggregatedStatusItem, Binding, BindingSpec};
 use navarch_interpreter::Operation;
 use navarch_manifests::{Document, Input, Problem, read_documents};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::output::note;
 
@@ -75,8 +75,9 @@ fn status_items(path: &Path) -> anyhow::Result<Vec<AggregatedStatusItem>> {
     let mut items = Vec::new();
     for mut document in warn(read_documents(path)?) {
         if document.kind().ends_with("ResourceBinding") {
-            document.value =
-                document.value["status"]["aggregatedStatus"].as_array().cloned().unwrap_or_default().into();
+            document.value = json!({"spec": BindingSpec::default(), "status": document.value["status"]});
+            items.extend(leniently::<Binding>(&document)?.status.aggregated_status);
+            continue;
         }
         if document.value.is_array() {
             items.extend(leniently::<Vec<_>>(&document)?);

@@ -101,7 +101,16 @@ fn a_hub_is_taken_over_without_a_write_to_its_members_and_given_back() {
     hub.delete("deployment", "released");
     test.wait_placed("deployment", "released", "");
 
+    // Karmada must find a Work for every copy, also if they have been shared since.
+    let count = |kind: &str| Ok(hub.within("").list(kind)?.len());
+    eventually_eq("the deleted Works to go", true, || {
+        Ok(hub.within("").list("work")?.iter().all(|work| work["metadata"]["deletionTimestamp"].is_null()))
+    });
+    let works = count("work").unwrap();
+    hub.try_share_works("always").unwrap();
+    eventually_eq("the Works to be shared", 0, || count("work"));
     fleet.navarch(&["migrate", "--rollback", "--yes"]).ok();
+    assert_eq!(count("work").unwrap(), works);
     assert_eq!((wiring(hub), serve.pids().len()), (karmadas, 0));
     assert!(hub.within("karmada-system").find("lease", "karmada-scheduler").unwrap().is_none());
     assert!(fleet.navarch(&["migrate", "--rollback", "--yes"]).ok().contains("nothing to roll back"));
