@@ -59,6 +59,11 @@ impl Encrypting {
 
     fn choose(&self, file: &Path) -> anyhow::Result<Recipients> {
         ensure!(file.as_os_str() != "-", "a backup cannot go to standard output; name a file");
+        ensure!(
+            navarch_etcd::archive::is_replaceable(file),
+            "{} exists and is no backup, so it is not replaced; name another file, or delete it first",
+            file.display()
+        );
         if let Some(passphrase) = self.passphrase.read()? {
             let is_mistyped = self.passphrase.passphrase && ask("Passphrase again: ")? != passphrase;
             ensure!(!is_mistyped, "the two passphrases differ");

@@ -42,8 +42,8 @@ pub const SHARED_WORK_DELETION: Refusal = Refusal {
 
 pub const BAD_SHARING: Refusal = Refusal {
     path: "/refuse-sharing",
-    message: "the annotation navarch.io/share-works of namespace karmada-system must be always, never or a number of \
-              clusters",
+    message: "the setting is the annotation navarch.io/share-works of namespace karmada-system, and must be always, \
+              never or a number of clusters",
 };
 
 pub fn at(path: &str) -> Option<Refusal> {

@@ -56,7 +56,7 @@ pub use crate::fields::{FieldChange, between as changed_fields};
 pub use crate::hub::{PRIORITY_CLASSES, discover, locate};
 pub use crate::inherit::{Difference, Inheritance, Mark, inherit};
 pub use crate::loss::{Fate, Gain, Loss, Prospect};
-pub use crate::manifest::manifests;
+pub use crate::manifest::{Recorded, manifests};
 pub use crate::note::Note;
 pub use crate::overlay::HubChange;
 pub use crate::plan::{Options, Plan, plan_files, plan_live};

@@ -10,14 +10,20 @@ use serde_json::Value;
 use crate::hub::Hub;
 use crate::{Error, RolloutTarget};
 
-/// `kind` is spelt as for `kubectl`. There is more than one only while an override renames the copy.
+pub struct Recorded {
+    /// There is more than one only while an override renames the copy.
+    pub manifests: Vec<Value>,
+    pub is_suspended: bool,
+}
+
+/// `kind` is spelt as for `kubectl`.
 pub async fn manifests(
     client: &Client,
     kind: &str,
     namespace: &str,
     name: &str,
     cluster: &str,
-) -> Result<Vec<Value>, Error> {
+) -> Result<Recorded, Error> {
     let hub = Hub::connect(client).await?;
     let RolloutTarget { id, .. } = RolloutTarget::within(&hub, kind, namespace, name)?;
     if hub.get(&hub.own(&kinds::CLUSTER), &Key::cluster(cluster)).await?.is_none() {
@@ -39,7 +45,8 @@ pub async fn manifests(
         let hint = format!("`navarch explain {kind}/{name}{place}` says where it goes, and why");
         return Err(Error::NotFound(format!("the hub sends no {id} to {cluster}; {hint}")));
     }
-    Ok(works.into_iter().flat_map(|work| work.spec.workload.manifests).collect())
+    let is_suspended = works.iter().any(|work| work.spec.suspend_dispatching);
+    Ok(Recorded { manifests: works.into_iter().flat_map(|work| work.spec.workload.manifests).collect(), is_suspended })
 }
 
 async fn bindings_of(hub: &Hub<'_>, id: &ObjectRef) -> Result<Vec<Binding>, Error> {

@@ -44,6 +44,18 @@ impl Kind {
     }
 }
 
+/// Whether a new backup may take this place: nothing is there, or an empty file, or an earlier backup. A key must never
+/// be replaced by a backup that only it opens.
+pub fn is_replaceable(path: &Path) -> bool {
+    if !path.is_file() {
+        return true;
+    }
+    let mut start = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(LONGEST_LINE as u64).read_to_end(&mut start));
+    let magics = [encryption::MAGIC, Kind::Tenant.magic().as_bytes(), Kind::Hub.magic().as_bytes()];
+    read.is_ok() && (start.is_empty() || magics.iter().any(|magic| start.starts_with(magic)))
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("it is not a navarch backup")]

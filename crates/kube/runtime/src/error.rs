@@ -54,7 +54,13 @@ impl Error {
 
     /// A write that failed like this may have landed, or may still.
     pub fn is_inconclusive(&self) -> bool {
-        matches!(self, Self::Refused { code: 500.., .. } | Self::Unreachable(_) | Self::TimedOut(_))
+        // The API server answers these with 500 too, before it has come to storing anything.
+        const REFUSALS: [&str; 2] = ["failed to create typed patch object", "failed calling webhook"];
+        match self {
+            Self::Refused { code: 500.., message, .. } => !REFUSALS.iter().any(|words| message.contains(words)),
+            Self::Unreachable(_) | Self::TimedOut(_) => true,
+            Self::Refused { .. } | Self::NotLeading | Self::Malformed(_) => false,
+        }
     }
 
     /// The object is more than the API server takes, or its client of etcd, or etcd. The last two have only their words.

@@ -1,8 +1,10 @@
 //! `navarch manifest`: what the hub sends to one cluster for one object.
 
+use navarch_inspect::Recorded;
+
 use crate::connection::Connection;
 use crate::object::ObjectArgs;
-use crate::output::{Format, ShowSecrets};
+use crate::output::{Format, ShowSecrets, note};
 use crate::report;
 
 const EXAMPLES: &str = "Examples:
@@ -33,8 +35,11 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let ((kind, name), client) = (args.object.kind_and_name()?, args.hub.client().await?);
     let namespace = args.object.namespace(&client);
-    let manifests = navarch_inspect::manifests(&client, &kind, &namespace, &name, &args.cluster).await;
-    let mut manifests = manifests.map_err(report::error)?;
+    let recorded = navarch_inspect::manifests(&client, &kind, &namespace, &name, &args.cluster).await;
+    let Recorded { mut manifests, is_suspended } = recorded.map_err(report::error)?;
+    if is_suspended {
+        note(&format!("warning: dispatching to {} is suspended, so it may hold an earlier version", args.cluster));
+    }
     args.show.mask(&mut manifests);
     match manifests.as_slice() {
         [only] => args.format.print(only),

@@ -82,6 +82,12 @@ fn refuses_mistakes(test: &Namespace) {
     assert!(refusal.contains("delete the template or change its policy instead"), "{refusal}");
     let refusal = test.hub.try_patch("sharedwork", &name, json!({"spec": {"version": 9}})).unwrap_err().to_string();
     assert!(refusal.contains("navarch could not read its Works from this"), "{refusal}");
+    let misspelt = json!({"metadata": {"annotations": {"navarch.io/shared-works": "always"}}});
+    assert!(test.hub.try_patch("namespace", "karmada-system", misspelt).is_err());
+    test.hub.patch("sharedwork", &name, json!({"metadata": {"labels": null, "finalizers": null}}));
+    test.hub.wait_for("sharedwork", &name, |it| {
+        it["metadata"]["finalizers"].is_array() && it["metadata"]["labels"].is_object()
+    });
     let password = "/spec/work/spec/workload/manifests/0/data/password";
     test.hub.patch("sharedwork", &name, json!([{"op": "replace", "path": password, "value": "eA=="}]));
     test.hub.wait_for("sharedwork", &name, |it| it.pointer(password).unwrap() != "eA==");

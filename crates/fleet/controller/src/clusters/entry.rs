@@ -31,6 +31,15 @@ impl Entry {
     }
 
     pub async fn set_ready(&self, ready: Condition) -> anyhow::Result<()> {
+        self.set_ready_with(ready, |_, _| ()).await
+    }
+
+    /// Makes another change of the status in the same write.
+    pub async fn set_ready_with(
+        &self,
+        ready: Condition,
+        change: impl FnOnce(&Cluster, &mut ClusterStatus),
+    ) -> anyhow::Result<()> {
         let cluster = self.cluster()?;
         if cluster.is_ready() != ready.is_true() {
             tracing::info!(cluster = self.name, ready = ready.is_true(), "{}", ready.message);
@@ -38,7 +47,11 @@ impl Entry {
                 events.warn(cluster.public_subject(), reason::CLUSTER_NOT_READY, &ready.message);
             }
         }
-        self.update(|_, status| _ = condition::set(&mut status.conditions, ready, now())).await
+        self.update(|cluster, status| {
+            change(cluster, status);
+            condition::set(&mut status.conditions, ready, now());
+        })
+        .await
     }
 
     pub async fn set_taints(&self, ready: Option<&Condition>) -> anyhow::Result<()> {

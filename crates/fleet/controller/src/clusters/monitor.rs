@@ -13,6 +13,7 @@ use navarch_api::cluster::{ApiEnablement, ApiResource, Cluster, ClusterStatus, C
 use navarch_api::condition::{self, Condition};
 use navarch_api::keys::condition::{AUTHORIZED, COMPLETE_API_ENABLEMENTS, READY, WATCHED};
 use navarch_api::keys::reason;
+use navarch_api::taint::follows_readiness;
 use navarch_member::Member;
 use navarch_membership::grant;
 use navarch_runtime::{Client, Discovery, Error};
@@ -107,19 +108,22 @@ impl Monitor {
                 ClusterSyncMode::Push => None,
             };
             let before = self.entry.cluster()?;
-            self.entry
-                .update(|cluster, status| {
-                    if let Some(version) = version["gitVersion"].as_str() {
-                        version.clone_into(&mut status.kubernetes_version);
-                    }
-                    describe_apis(discovery.as_deref(), status);
-                    describe_watches(client.stalled_watch(), status);
-                    if let Some(rights) = &rights {
-                        condition::set(&mut status.conditions, rights.clone(), now());
-                    }
-                    capacity.describe(cluster, status);
-                })
-                .await?;
+            let describe = |cluster: &Cluster, status: &mut ClusterStatus| {
+                if let Some(version) = version["gitVersion"].as_str() {
+                    version.clone_into(&mut status.kubernetes_version);
+                }
+                describe_apis(discovery.as_deref(), status);
+                describe_watches(client.stalled_watch(), status);
+                if let Some(rights) = &rights {
+                    condition::set(&mut status.conditions, rights.clone(), now());
+                }
+                capacity.describe(cluster, status);
+            };
+            // Where no taint has to go first, one write will do. The API server keeps each version of a Cluster for long.
+            match has_readiness_taint(&before) {
+                true => self.entry.update(describe).await?,
+                false => self.entry.set_ready_with(ready.clone(), describe).await?,
+            }
             let after = self.entry.cluster()?;
             if !Arc::ptr_eq(&before, &after) && after.status.api_enablements != before.status.api_enablements {
                 member.retry_failures();
@@ -162,6 +166,10 @@ impl Monitor {
         }
         self.entry.set_ready(ready).await
     }
+}
+
+fn has_readiness_taint(cluster: &Cluster) -> bool {
+    cluster.spec.taints.iter().any(|taint| follows_readiness(&taint.key, taint.effect))
 }
 
 async fn probe(client: &Client, mode: ClusterSyncMode) -> Condition {

@@ -59,8 +59,8 @@ impl Index {
         let Some(StoredSharedWork { work_name, part, .. }) = new.as_deref().or(old) else { return };
         let parts = self.forms.shared.entry(work_name.clone()).or_default();
         super::replace(parts, part, new.clone());
-        // A part that is empty, or has an entry that a higher one has too, is left to upkeep.
-        if parts.len() > 1 || new.as_ref().is_some_and(|new| new.works.is_empty()) {
+        // A part that is empty, lacks its marks, or has an entry that a higher one has too, is left to upkeep.
+        if parts.len() > 1 || new.as_ref().is_some_and(|new| new.works.is_empty() || new.lacks_marks) {
             self.dirty.push(Dirty::Storage(work_name.clone()));
         } else if parts.is_empty() {
             self.forms.shared.remove(work_name);

@@ -36,7 +36,7 @@ impl<'a> Draft<'a> {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.changes.is_empty()
+        self.changes.is_empty() && self.index.shared_works(self.name).all(|shared| !shared.lacks_marks)
     }
 
     /// As for a Work of its own, the generation follows the spec and the deletion, and the status stays.
@@ -79,7 +79,10 @@ impl<'a> Draft<'a> {
                 None => Some(self.with_latest_status(work)),
             }));
             works.append(&mut homeless);
-            let is_same = |works: &[Arc<StoredWork>]| works.iter().map(Arc::as_ptr).eq(stored.iter().map(Arc::as_ptr));
+            let is_marked = !part.lacks_marks;
+            let is_same = |works: &[Arc<StoredWork>]| {
+                is_marked && works.iter().map(Arc::as_ptr).eq(stored.iter().map(Arc::as_ptr))
+            };
             if is_same(&works) {
                 continue;
             }

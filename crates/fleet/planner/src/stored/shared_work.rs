@@ -12,6 +12,7 @@ use serde::de::Error as _;
 use serde_json::{Error, Value, json};
 
 use super::{Address, Contents, Entry, StoredWork};
+use crate::bind::add_finalizer;
 use crate::pass::derive_id;
 
 #[derive(Clone)]
@@ -21,6 +22,8 @@ pub struct StoredSharedWork {
     pub(crate) part: u32,
     pub(crate) generation: i64,
     pub(crate) id_seed: u128,
+    /// Whether someone has taken away its finalizer or one of its labels.
+    pub(crate) lacks_marks: bool,
     /// In the order of their keys.
     pub works: Vec<Arc<StoredWork>>,
 }
@@ -32,6 +35,11 @@ impl StoredSharedWork {
 
     /// With only the Works of the clusters that `is_wanted` accepts.
     pub fn expand(shared: SharedWork, is_wanted: impl Fn(&str) -> bool) -> Result<Self, Error> {
+        let name = shared.name().to_owned();
+        Self::read(shared, is_wanted).map_err(|error| Error::custom(format!("cannot read SharedWork {name}: {error}")))
+    }
+
+    fn read(shared: SharedWork, is_wanted: impl Fn(&str) -> bool) -> Result<Self, Error> {
         let SharedWork { mut metadata, spec, reports } = shared;
         let SharedWorkSpec { version, work_name, part, generation, id_seed, mut ids, mut cluster_uids, work, groups } =
             spec;
@@ -44,6 +52,8 @@ impl StoredSharedWork {
             let status = Arc::new(status);
             statuses.extend(clusters.into_iter().map(|cluster| (cluster, status.clone())));
         }
+        let marked = with_marks(metadata.clone(), &work_name, work.as_ref());
+        let lacks_marks = work.is_some() && metadata.deletion_timestamp.is_none() && marked != metadata;
         let (common, unreported) = (work.unwrap_or_default(), Arc::<WorkStatus>::default());
         let (mut works, mut contents) = (Vec::new(), Contents::default());
         for Group { mut clusters, generation, patch, deletion_timestamp } in groups {
@@ -63,13 +73,21 @@ impl StoredSharedWork {
         }
         works.sort_by(|a, b| a.key.cmp(&b.key));
         metadata.managed_fields = None;
-        Ok(Self { metadata, work_name, part, generation, id_seed, works })
+        Ok(Self { metadata, work_name, part, generation, id_seed, lacks_marks, works })
     }
 
     /// One that is not stored yet, and has no Works.
     pub(crate) fn new(work_name: &str, part: u32, id_seed: u128) -> Self {
         let metadata = ObjectMeta { name: Some(names::shared_work_name(work_name, part)), ..ObjectMeta::default() };
-        Self { metadata, work_name: work_name.to_owned(), part, generation: 0, id_seed, works: Vec::new() }
+        Self {
+            metadata,
+            work_name: work_name.to_owned(),
+            part,
+            generation: 0,
+            id_seed,
+            lacks_marks: false,
+            works: Vec::new(),
+        }
     }
 
     pub fn work(&self, key: &Key) -> Option<&Arc<StoredWork>> {
@@ -113,26 +131,27 @@ impl StoredSharedWork {
             groups,
             work,
         };
-        SharedWork { metadata: self.metadata_for(spec.work.as_ref()), spec, reports: reports.all }
+        let metadata = with_marks(self.metadata.clone(), &self.work_name, spec.work.as_ref());
+        SharedWork { metadata, spec, reports: reports.all }
     }
+}
 
-    /// Its labels let the Works of a name or of a binding be listed in either form.
-    fn metadata_for(&self, work: Option<&Value>) -> ObjectMeta {
-        let mut metadata = self.metadata.clone();
-        let labels = metadata.labels.get_or_insert_default();
-        let (key, value) = names::shared_work_label(&self.work_name);
-        labels.insert(key.to_owned(), value);
-        for key in [label::BINDING_ID, label::CLUSTER_BINDING_ID] {
-            match work.and_then(|work| work["metadata"]["labels"][key].as_str()) {
-                Some(id) => labels.insert(key.to_owned(), id.to_owned()),
-                None => labels.remove(key),
-            };
-        }
-        let finalizers = metadata.finalizers.get_or_insert_default();
-        finalizers.retain(|held| held != finalizer::WORK);
-        finalizers.extend(work.map(|_| finalizer::WORK.to_owned()));
-        metadata
+/// The labels let the Works of a name or of a binding be listed in either form.
+fn with_marks(mut metadata: ObjectMeta, work_name: &str, work: Option<&Value>) -> ObjectMeta {
+    let labels = metadata.labels.get_or_insert_default();
+    let (key, value) = names::shared_work_label(work_name);
+    labels.insert(key.to_owned(), value);
+    for key in [label::BINDING_ID, label::CLUSTER_BINDING_ID] {
+        match work.and_then(|work| work["metadata"]["labels"][key].as_str()) {
+            Some(id) => labels.insert(key.to_owned(), id.to_owned()),
+            None => labels.remove(key),
+        };
     }
+    match work {
+        Some(_) => add_finalizer(&mut metadata, finalizer::WORK),
+        None => metadata.finalizers.iter_mut().for_each(|held| held.retain(|it| it != finalizer::WORK)),
+    }
+    metadata
 }
 
 fn patched(common: &Value, patch: Vec<Value>) -> Result<Work, Error> {

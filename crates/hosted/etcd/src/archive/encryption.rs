@@ -10,7 +10,7 @@ use age::{DecryptError, Decryptor, Encryptor, Identity, IdentityFile, Recipient,
 
 use super::Error;
 
-const MAGIC: &[u8] = b"age-encryption.org/";
+pub(super) const MAGIC: &[u8] = b"age-encryption.org/";
 /// As the `age` command has them. The library would go by how fast, or how busy, this machine is.
 const WORK_FACTOR: u8 = 18;
 const GREATEST_WORK_FACTOR: u8 = 22;

@@ -123,3 +123,21 @@ fn a_later_format_and_a_tenants_backup_are_told_from_a_foreign_file() {
     assert!(matches!(open("apiVersion: v1\nkind: Config\n"), Some(Error::Foreign)));
     assert!(matches!(open(""), Some(Error::Foreign)));
 }
+
+#[test]
+fn only_a_backup_or_nothing_is_replaced() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("file");
+    assert!(is_replaceable(&path));
+    let cases = [
+        ("", true),
+        ("age-encryption.org/v1\n", true),
+        ("navarch-backup 1\n", true),
+        ("AGE-SECRET-KEY-1", false),
+        ("correct horse", false),
+    ];
+    for (content, expected) in cases {
+        std::fs::write(&path, content).unwrap();
+        assert_eq!(is_replaceable(&path), expected, "{content}");
+    }
+}

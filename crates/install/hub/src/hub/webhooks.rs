@@ -168,7 +168,10 @@ fn on_shared_work_deletion(options: &HubOptions) -> ValidatingWebhook {
 /// A slip would otherwise count as `never`, and have every SharedWork expanded.
 fn on_bad_sharing(options: &HubOptions) -> ValidatingWebhook {
     let setting = format!("object.metadata.?annotations[?'{}'].orValue('never')", annotation::SHARE_WORKS);
-    let is_bad = format!("!{setting}.matches('{}')", Sharing::PATTERN);
+    let is_bad = format!(
+        "!{setting}.matches('{}') || 'navarch.io/shared-works' in object.metadata.?annotations.orValue({{}})",
+        Sharing::PATTERN
+    );
     ValidatingWebhook {
         object_selector: Some(selector(string_map(&[("kubernetes.io/metadata.name", namespace::SYSTEM)]))),
         ..refusing(options, &refusals::BAD_SHARING, rule(&["UPDATE"], "", "v1", &["namespaces"]), &is_bad)
