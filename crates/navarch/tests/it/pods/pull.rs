@@ -35,6 +35,8 @@ fn an_agent_in_a_pod_delivers_pods_until_it_is_unregistered() {
 
     let member = std::env::var("KUBECONFIG").unwrap();
     assert_eq!(on_hub(&["unregister", "host", "--cluster-kubeconfig", &member]).ok(), "cluster/host unregistered\n");
-    host().wait_gone("namespace", "pulled");
+    host().within("pulled").wait_gone("deployment", "web");
+    // A namespace that only leaves a cluster is released there.
+    assert_eq!(host().get("namespace", "pulled").unwrap()["metadata"]["labels"]["navarch.io/released"], "true");
     assert_eq!(system.select("deployment", "app=karmada-agent").unwrap(), [] as [Value; 0]);
 }
