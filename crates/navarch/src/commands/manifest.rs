@@ -18,7 +18,7 @@ pub struct Args {
     object: ObjectArgs,
 
     /// The member that gets it
-    #[arg(long, value_name = "NAME")]
+    #[arg(short = 'C', long, value_name = "NAME")]
     cluster: String,
 
     /// The format to print
