@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::work::WorkStatus;
+use crate::work::{WorkSpec, WorkStatus};
 use crate::{Labels, Time, is_default, kinds, object};
 
 pub const VERSION: i32 = 1;
@@ -48,11 +48,21 @@ pub struct SharedWorkSpec {
     pub cluster_uids: Labels,
     /// The Work that most clusters have, with an empty string wherever it would name its cluster or its id.
     #[serde(default, skip_serializing_if = "is_default")]
-    #[schemars(extend("type" = "object"))]
+    #[schemars(with = "Option<CommonWork>")]
     pub work: Option<Value>,
     /// The clusters, by what they have.
     #[serde(default, skip_serializing_if = "is_default")]
     pub groups: Vec<Group>,
+}
+
+/// The schema of a Work in a SharedWork, which is read as plain JSON so that it can be patched.
+#[derive(JsonSchema)]
+pub struct CommonWork {
+    /// Its labels, annotations and owners.
+    #[schemars(extend("type" = "object"))]
+    pub metadata: Option<Value>,
+    /// What a member should have.
+    pub spec: WorkSpec,
 }
 
 /// Clusters that have the same Work.

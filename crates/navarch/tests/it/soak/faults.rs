@@ -179,6 +179,10 @@ impl Fault {
 fn delete_works(rig: &mut Rig, name: &str) {
     let hub = rig.ready_hub();
     for member in &rig.members {
-        eventually("the Work's deletion", || hub.try_delete_work(&member.api.name, name));
+        // An edit of a SharedWork needs navarch's admission.
+        if hub.try_delete_work(&member.api.name, name).is_err() {
+            rig.navarch.revive();
+            eventually("the Work's deletion", || hub.try_delete_work(&member.api.name, name));
+        }
     }
 }
