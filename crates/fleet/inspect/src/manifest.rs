@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::hub::Hub;
+use crate::related::binding_names;
 use crate::{Error, RolloutTarget};
 
 pub struct Recorded {
@@ -52,8 +53,7 @@ pub async fn manifests(
 async fn bindings_of(hub: &Hub<'_>, id: &ObjectRef) -> Result<Vec<Binding>, Error> {
     let kind = if id.namespace.is_empty() { kinds::CLUSTER_RESOURCE_BINDING } else { kinds::RESOURCE_BINDING };
     let mut found = Vec::new();
-    let alternative = names::alternative_binding_name(&id.group, &id.kind, &id.namespace, &id.name);
-    for name in [names::binding_name(&id.kind, &id.name), alternative] {
+    for name in binding_names(id) {
         let stored = hub.get(&hub.own(&kind), &Key::new(&id.namespace, name)).await?;
         found.extend(stored.and_then(|it| Binding::deserialize(it).ok()).filter(|binding| binding.template() == *id));
     }

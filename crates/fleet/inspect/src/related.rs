@@ -164,7 +164,7 @@ fn first_staged(world: &World, parents: Vec<ObjectRef>) -> Option<ObjectRef> {
     parents.into_iter().filter(is_staged).min()
 }
 
-fn binding_names(ObjectRef { namespace, kind, group, name }: &ObjectRef) -> [String; 2] {
+pub fn binding_names(ObjectRef { namespace, kind, group, name }: &ObjectRef) -> [String; 2] {
     [names::binding_name(kind, name), names::alternative_binding_name(group, kind, namespace, name)]
 }
 
