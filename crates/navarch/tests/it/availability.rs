@@ -1,14 +1,13 @@
 //! Two replicas of `serve`, and what happens when the one that leads is lost.
 
 use std::fs::File;
-use std::net::TcpListener;
 use std::process::{Child, Command};
 
 use anyhow::ensure;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use crate::harness::{Fleet, NAVARCH, Signal, bare, config_map, eventually, http_get, only, policy, signal};
+use crate::harness::{Fleet, NAVARCH, Signal, bare, config_map, eventually, free_port, http_get, only, policy, signal};
 
 const FIRST: &str = "navarch-local";
 
@@ -21,8 +20,7 @@ struct Replica {
 
 impl Replica {
     fn start(fleet: &Fleet) -> Self {
-        let free = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-        let [https, metrics] = free.map(|listener| listener.local_addr().unwrap().port());
+        let (https, metrics) = (free_port(), free_port());
         let mut command = Command::new(NAVARCH);
         command
             .current_dir(fleet.dir.join("pki/navarch"))

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Fleet, bare, eventually_eq, navarch};
+use crate::harness::{Fleet, bare, eventually_eq, free_port, navarch};
 
 /// The checks that do not pass, each as `OUTCOME CLUSTER CHECK`.
 pub fn trouble(fleet: &Fleet) -> anyhow::Result<Vec<String>> {
@@ -46,8 +46,7 @@ fn each_fault_is_named_and_the_suggested_fix_mends_it() {
 #[test]
 fn a_hub_that_does_not_answer_is_the_only_finding() {
     let folder = tempfile::tempdir().unwrap();
-    let (file, port) =
-        (folder.path().join("kubeconfig"), std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
+    let (file, port) = (folder.path().join("kubeconfig"), format!("127.0.0.1:{}", free_port()));
     let config = json!({
         "current-context": "a",
         "contexts": [{"name": "a", "context": {"cluster": "a"}}],

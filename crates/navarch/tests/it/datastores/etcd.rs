@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::sync::Arc;
@@ -15,7 +14,7 @@ use navarch_pki::{Authority, Credential, Leaf, Usage};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::harness::{block_on, eventually};
+use crate::harness::{block_on, eventually, free_port};
 
 const LIFETIME: SignedDuration = SignedDuration::from_hours(24);
 
@@ -31,10 +30,6 @@ pub struct Server {
 
 pub fn authority() -> Arc<Authority> {
     Authority::generate("etcd-ca", Timestamp::now(), LIFETIME).unwrap().into()
-}
-
-pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
 impl Server {

@@ -10,8 +10,8 @@ use navarch_etcd::Etcd;
 use navarch_pki::{Authority, Credential};
 use serde_json::{Value, json};
 
-use super::etcd::{Server, free_port};
-use crate::harness::{Api, Fleet, Outcome, condition, eventually, run};
+use super::etcd::Server;
+use crate::harness::{Api, Fleet, Outcome, condition, eventually, free_port, run};
 
 static FLEET: LazyLock<Fleet> = LazyLock::new(|| {
     let fleet = Fleet::unstarted();

@@ -6,9 +6,9 @@ use navarch_controlplane::Access;
 use navarch_pki::{Credential, Leaf};
 use serde_json::json;
 
-use super::etcd::{assert_denied, authority, free_port, put, read};
+use super::etcd::{assert_denied, authority, put, read};
 use super::host::{self, Host};
-use crate::harness::{Api, block_on, condition, eventually_eq, http_get, run};
+use crate::harness::{Api, block_on, condition, eventually_eq, free_port, http_get, run};
 
 const VALID: &str = "kamaji.clastix.io/DataStoreValidation";
 const ISOLATED: &str = "navarch.io/Isolated";

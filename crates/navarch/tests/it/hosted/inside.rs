@@ -7,9 +7,9 @@ use serde_json::json;
 
 use super::objects::wait_for_passes;
 use super::tenant::{ApiServer, Tenant, writes};
-use crate::datastores::etcd::{authority, free_port};
+use crate::datastores::etcd::authority;
 use crate::datastores::host::{Host, program};
-use crate::harness::{Api, condition, config_map, eventually, yaml};
+use crate::harness::{Api, condition, config_map, eventually, free_port, yaml};
 
 const WRITTEN: [&str; 6] =
     ["configmaps", "serviceaccounts", "deployments", "daemonsets", "roles", "clusterrolebindings"];

@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use navarch_runtime::{Client, Key, Patch, Resource, Scope, TokenAccess};
 
 use super::*;
-use crate::harness::{Namespace, block_on, meshed};
+use crate::harness::{Namespace, block_on, free_port, meshed};
 
 /// One pod in each member, at 127.0.N.1.
 fn spread(test: &Namespace) -> String {
@@ -119,7 +119,7 @@ fn a_replica_that_does_not_lead_follows_pods_by_itself() {
     let fleet = meshed();
     let test = fleet.namespace("replica");
     let tag = spread(&test);
-    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let port = free_port();
     // With a certificate of its own, it leaves the webhooks to the first replica.
     let flags = format!(
         "serve --parts=mesh --zone=member1 --federated --namespace=dubbo-system --listen=127.0.0.1:0 \

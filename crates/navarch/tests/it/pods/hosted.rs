@@ -11,8 +11,8 @@ use rustix::process::{Pid, kill_process_group};
 use serde_json::{Value, json};
 
 use super::{KUBE_REGISTRY, KUBE_TAG, host};
-use crate::datastores::etcd::{Server, authority, free_port};
-use crate::harness::{Api, NAVARCH, Signal, condition, config_map, eventually, run, yaml};
+use crate::datastores::etcd::{Server, authority};
+use crate::harness::{Api, NAVARCH, Signal, condition, config_map, eventually, free_port, run, yaml};
 use crate::hosted::tenant::Tenant;
 
 /// The hosting cluster's only node, inside the test's own network.

@@ -1,6 +1,5 @@
 //! A member that has only IPv6, under a hub that has only IPv4.
 
-use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
 
 use serde_json::json;
@@ -19,7 +18,7 @@ impl Drop for ApiServer {
 fn a_service_takes_the_members_own_address_family() {
     let fleet = Fleet::unstarted();
     fleet.up(&["--members=1", "--no-nodes"]).ok();
-    let port = TcpListener::bind("[::1]:0").unwrap().local_addr().unwrap().port();
+    let port = free_port();
     // It is member1's server but for these flags, of which the last counts.
     let original = std::fs::read_to_string(format!("/proc/{}/cmdline", fleet.pids()["member1-apiserver"])).unwrap();
     let mut words = original.split_terminator('\0');
