@@ -18,15 +18,22 @@ pub struct ObjectArgs {
 
 impl ObjectArgs {
     pub fn kind_and_name(&self) -> anyhow::Result<(String, String)> {
-        let object = self.object.join("/");
-        let is_word = |text: &str| !matches!(text, "" | "." | "..") && !text.contains('/');
-        match object.split_once('/').filter(|(kind, name)| is_word(kind) && is_word(name)) {
-            Some((kind, name)) => Ok((kind.into(), name.into())),
-            None => Err(bad_input(anyhow!("{object:?} does not name an object; write KIND/NAME, such as deploy/web"))),
-        }
+        kind_and_name(&self.object.join("/"))
     }
 
     pub fn namespace(&self, client: &Client) -> String {
-        self.namespace.clone().filter(|name| !name.is_empty()).unwrap_or_else(|| client.default_namespace())
+        namespace_or_default(self.namespace.as_deref(), client)
     }
+}
+
+pub fn kind_and_name(object: &str) -> anyhow::Result<(String, String)> {
+    let is_word = |text: &str| !matches!(text, "" | "." | "..") && !text.contains('/');
+    match object.split_once('/').filter(|(kind, name)| is_word(kind) && is_word(name)) {
+        Some((kind, name)) => Ok((kind.into(), name.into())),
+        None => Err(bad_input(anyhow!("{object:?} does not name an object; write KIND/NAME, such as deploy/web"))),
+    }
+}
+
+pub fn namespace_or_default(given: Option<&str>, client: &Client) -> String {
+    given.filter(|name| !name.is_empty()).map_or_else(|| client.default_namespace(), str::to_owned)
 }

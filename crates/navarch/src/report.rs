@@ -18,7 +18,7 @@ use self::length::ClusterRow;
 pub use self::length::Length;
 pub use self::migration::{findings, migration};
 pub use self::outlook::outlook;
-pub use self::rollout::rollout;
+pub use self::rollout::{history as rollout_history, rollout};
 pub use self::status::status;
 use crate::exit::bad_input;
 use crate::output::{self, Output, printable};

@@ -121,7 +121,7 @@ pub mod annotation {
     pub const HELD_REMOVALS: &str = "navarch.io/held-removals";
     /// On a policy, a Cluster or a binding: the codes of the held removals that may go ahead, separated by commas.
     pub const CONFIRM_REMOVAL: &str = "navarch.io/confirm-removal";
-    /// On an override policy without selectors: the kinds that its author may write. Admission keeps it.
+    /// On an override or rollout policy without selectors: the kinds that its author may write. Admission keeps it.
     pub const REACH: &str = "navarch.io/reach";
     /// On a binding: what its copies count against the namespace's quotas. Only the controllers can write it.
     pub const QUOTA_USAGE: &str = "navarch.io/quota-usage";

@@ -1,10 +1,9 @@
-//! The kinds that an override policy without selectors applies to: those that its author could have written.
+//! The kinds that an override or rollout policy without selectors applies to: those that its author could have written.
 
 use std::collections::BTreeSet;
 
-use crate::GroupKind;
 use crate::keys::annotation::REACH;
-use crate::overrides::Override;
+use crate::{GroupKind, ObjectMeta};
 
 const PREFIX: &str = "v1:";
 
@@ -14,12 +13,9 @@ pub fn encode(kinds: &BTreeSet<GroupKind>) -> String {
     format!("{PREFIX}{}", kinds.join(","))
 }
 
-impl Override {
-    /// For a policy without selectors. Without the annotation it reaches every kind, and with one of an unknown version
-    /// none.
-    pub fn reaches(&self, group: &str, kind: &str) -> bool {
-        let Some(reach) = self.annotation(REACH) else { return true };
-        let mut listed = reach.strip_prefix(PREFIX).unwrap_or_default().split(',');
-        listed.any(|entry| entry.split_once('/') == Some((group, kind)))
-    }
+/// For a policy without selectors. Without the annotation it reaches every kind, and with one of an unknown version none.
+pub fn reaches(policy: &ObjectMeta, group: &str, kind: &str) -> bool {
+    let Some(reach) = policy.annotations.as_ref().and_then(|all| all.get(REACH)) else { return true };
+    let mut listed = reach.strip_prefix(PREFIX).unwrap_or_default().split(',');
+    listed.any(|entry| entry.split_once('/') == Some((group, kind)))
 }

@@ -34,6 +34,11 @@ pub const ROLLOUT_DELETION: Refusal = Refusal {
               `navarch rollout`, or delete its policy first to send them everywhere",
 };
 
+pub const ROLLOUT_LOG: Refusal = Refusal {
+    path: "/refuse-rollout-log",
+    message: "spec.log records who asked for what, and takes only new entries in your own name; leave it as it is",
+};
+
 pub const SHARED_WORK_DELETION: Refusal = Refusal {
     path: "/refuse-shared-work-deletion",
     message: "a SharedWork is the hub's record of copies in many clusters, and goes when they have; delete the \
@@ -47,7 +52,16 @@ pub const BAD_SHARING: Refusal = Refusal {
 };
 
 pub fn at(path: &str) -> Option<Refusal> {
-    [KARMADACTL_REGISTER, GATED_POLICY, APPROVAL, ROLLOUT_EDIT, ROLLOUT_DELETION, SHARED_WORK_DELETION, BAD_SHARING]
-        .into_iter()
-        .find(|refusal| refusal.path == path)
+    [
+        KARMADACTL_REGISTER,
+        GATED_POLICY,
+        APPROVAL,
+        ROLLOUT_EDIT,
+        ROLLOUT_DELETION,
+        ROLLOUT_LOG,
+        SHARED_WORK_DELETION,
+        BAD_SHARING,
+    ]
+    .into_iter()
+    .find(|refusal| refusal.path == path)
 }

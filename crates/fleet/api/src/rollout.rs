@@ -1,6 +1,10 @@
 //! RolloutPolicy and ClusterRolloutPolicy: the order in which clusters get a change.
 
+mod release;
+mod requests;
+mod revision;
 mod staged;
+mod windows;
 
 use std::collections::BTreeSet;
 
@@ -8,7 +12,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::release::*;
+pub use self::requests::*;
+pub use self::revision::*;
 pub use self::staged::*;
+pub use self::windows::*;
 use crate::crds::{self, column};
 use crate::kinds::Kind;
 use crate::policy::{ClusterAffinity, ResourceSelector};
@@ -24,6 +32,10 @@ pub const STAGED_ROLLOUT: Kind = Kind::namespaced(GROUP, "StagedRollout", "stage
 pub const APPROVE_VERB: &str = "approve";
 /// On a Work: the stored part of a revision that its manifest was made from.
 pub const PART_ANNOTATION: &str = "navarch.io/revision-part";
+/// On the Work of a release's Job, as `v1:RUN:RETRIES`: which [`Part::run`] it is, and which try.
+pub const RUN_ANNOTATION: &str = "navarch.io/run";
+/// On the binding of a release's Job, as `"true"`: it goes to further clusters even when it has finished.
+pub const PER_CLUSTER_ANNOTATION: &str = "navarch.io/runs-per-cluster";
 
 object! {
     /// Sends each change of the selected objects to their clusters stage by stage.
@@ -38,8 +50,12 @@ object! {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RolloutSpec {
-    /// The objects whose changes are staged: those that match any entry.
+    /// The objects whose changes are staged: those that match any entry. With release, none means all that are propagated.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub resource_selectors: Vec<ResourceSelector>,
+    /// Move the objects through the stages together, as one revision. Absent means each by itself.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub release: Option<ReleaseSpec>,
     /// In order. A cluster belongs to the first stage that matches it, and those that match none come last.
     #[schemars(length(max = 64))]
     pub stages: Vec<Stage>,
@@ -89,6 +105,17 @@ pub struct Stage {
     /// Start the stage only once it has been approved for the revision.
     #[serde(default, skip_serializing_if = "is_default")]
     pub approval: bool,
+    /// The times at which the stage may start. None means any time.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 64))]
+    pub windows: Vec<Window>,
+    /// The periods in which no further cluster of the stage gets a change.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 64))]
+    pub freezes: Vec<Freeze>,
+    /// The time zone of windows and freezes, such as Europe/Oslo. Absent means UTC.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub time_zone: String,
 }
 
 /// What to do when a stage fails.
@@ -118,7 +145,13 @@ pub fn faults(policy: &RolloutPolicy) -> Vec<Fault> {
     let spec = &policy.spec;
     Field::faults("spec", |field| {
         let selectors = &spec.resource_selectors;
-        field.at("resourceSelectors").require(!selectors.is_empty(), "is empty; select at least one kind");
+        match &spec.release {
+            Some(release) => release.check(field, policy),
+            None => {
+                let problem = "is empty; select at least one kind, or set release to stage everything together";
+                field.at("resourceSelectors").require(!selectors.is_empty(), problem);
+            }
+        }
         validate::resource_selectors(field, selectors, policy.namespace());
         for (field, selector) in field.each("resourceSelectors", selectors) {
             field.at("apiVersion").require_text(&selector.api_version);
@@ -139,6 +172,7 @@ fn stages(spec: &Field, stages: &[Stage]) {
         field.at("name").require_unique(&mut seen, &stage.name);
         let problem = "is 0; use 1 or more, or leave it out for no limit";
         field.at("maxConcurrent").require(stage.max_concurrent != Some(0), problem);
+        stage.check_times(&field);
         if let Some(earlier) = catch_all {
             field.report(format_args!("can have no cluster, since stage {earlier} takes all; move that one last"));
         }
@@ -162,7 +196,8 @@ mod tests {
     fn check(change: Value, expected: &[&str]) {
         let mut spec = json!({"resourceSelectors": [{"apiVersion": "v1", "kind": "Pod"}], "stages": [{"name": "a"}]});
         spec.as_object_mut().unwrap().extend(change.as_object().unwrap().clone());
-        let policy = serde_json::from_value(json!({"metadata": {"namespace": "shop"}, "spec": spec})).unwrap();
+        let policy =
+            serde_json::from_value(json!({"metadata": {"namespace": "shop", "name": "web"}, "spec": spec})).unwrap();
         assert_eq!(faults(&policy).iter().map(|fault| fault.field.as_str()).collect::<Vec<_>>(), expected);
     }
 
@@ -179,6 +214,28 @@ mod tests {
         check(json!({"stages": []}), &["spec.stages"]);
         check(json!({"stages": [{"name": "A b"}]}), &["spec.stages[0].name"]);
         check(json!({"stages": [{"name": "a"}, {"name": "a"}]}), &["spec.stages[1].name", "spec.stages[1]"]);
+    }
+
+    #[test]
+    fn a_release_needs_no_selectors_and_does_not_follow_itself() {
+        check(json!({"resourceSelectors": [], "release": {}}), &[]);
+        check(json!({"release": {"groupByLabel": "a b"}}), &["spec.release.groupByLabel"]);
+        check(json!({"release": {"settleSeconds": 4000}}), &["spec.release.settleSeconds"]);
+        check(
+            json!({"release": {"after": ["db", "db", "bank/db"]}}),
+            &["spec.release.after[1]", "spec.release.after[2]"],
+        );
+        check(json!({"release": {"after": ["web"]}}), &["spec.release.after"]);
+    }
+
+    #[test]
+    fn times_must_be_readable() {
+        let stage = |times: Value| json!({"stages": [{"name": "a", "windows": [times], "freezes": [times]}]});
+        let window = ["spec.stages[0].windows[0].start", "spec.stages[0].windows[0].end"];
+        check(stage(json!({"start": "2030-01-01", "end": "2030-01-01"})), &window);
+        let freeze = ["spec.stages[0].freezes[0].start", "spec.stages[0].freezes[0].end"];
+        check(stage(json!({"start": "22:00", "end": "02:00"})), &freeze);
+        check(json!({"stages": [{"name": "a", "timeZone": "Europe/Olso"}]}), &["spec.stages[0].timeZone"]);
     }
 
     #[test]

@@ -60,7 +60,7 @@ impl Admission {
             Ok(match stage {
                 Stage::Mutate => {
                     let mut object = mutate::complete(&request, jiff::Timestamp::now().into());
-                    if request.kind.kind.ends_with("OverridePolicy") {
+                    if ["OverridePolicy", "RolloutPolicy"].iter().any(|kind| request.kind.kind.ends_with(kind)) {
                         self.record_reach(&request, &mut object).await.map_err(unchecked)?;
                     }
                     Answer::complete(&request, &object)

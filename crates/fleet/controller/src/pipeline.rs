@@ -76,6 +76,9 @@ impl Pipeline {
                 self.queue.mark_seen(&Task::Template(template.clone()));
             }
             index.reserve(plan, now);
+            if plan.then == Then::Stop {
+                index.planned(template);
+            }
         };
         self.executor.index.decide_and_commit(|index| plan(index, template, pass, now), reserve)
     }

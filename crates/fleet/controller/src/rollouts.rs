@@ -10,7 +10,7 @@ use anyhow::Context;
 use jiff::Timestamp;
 use navarch_api::ObjectRef;
 use navarch_api::rollout::StagedRollout;
-use navarch_planner::{Pass, RolloutChange, RolloutPlan, plan_rollout};
+use navarch_planner::{Index, Pass, RolloutChange, RolloutPlan, event_subject, plan_rollout};
 use navarch_runtime::{Cache, Controller, Health, Next, Precondition, Queue, drive};
 use serde_json::value::RawValue;
 use tokio::time::Instant;
@@ -66,15 +66,15 @@ impl Rollouts {
 
     async fn reconcile(self: Arc<Self>, object: ObjectRef, warm: Instant) -> anyhow::Result<Next> {
         let index = &self.executor.index;
-        let is_under_way = index.read().rollout_of(&object).is_some_and(|it| !it.status.clusters.is_empty());
+        let is_under_way = index.read().rollout_for(&object).is_some_and(|it| !it.status.clusters.is_empty());
         if is_under_way && Instant::now() < warm {
             return Ok(Next::After(warm - Instant::now()));
         }
         self.advance(&object).await.inspect_err(|error| {
             let is_transient = error.downcast_ref::<navarch_runtime::Error>().is_some_and(|it| it.is_transient());
-            let template = index.read().template(&object).filter(|it| !it.terminating).map(|it| it.subject());
-            if let (Some(template), false) = (template, is_transient) {
-                self.executor.events.warn(template, "RolloutStalled", format!("{error:#}"));
+            let subject = event_subject(&index.read(), &object);
+            if let (Some(subject), false) = (subject, is_transient) {
+                self.executor.events.warn(subject, "RolloutStalled", format!("{error:#}"));
             }
         })
     }
@@ -84,8 +84,13 @@ impl Rollouts {
         let mut pass = Pass::over(&executor.index.read(), object, seed());
         let mut adopting = None;
         for _ in 0..MAX_STEPS {
-            let attempt = |pass: &Pass| plan_rollout(&executor.index.read(), object, pass, Timestamp::now());
-            let RolloutPlan { change, plan } = executor.with_answers(&mut pass, attempt).await?;
+            let attempt = |pass: &Pass| {
+                let set_gates = |index: &mut Index, plan: &RolloutPlan| {
+                    plan.gates.iter().for_each(|it| index.set_gates(object, it))
+                };
+                executor.index.decide_and_commit(|index| plan_rollout(index, object, pass, Timestamp::now()), set_gates)
+            };
+            let RolloutPlan { change, plan, .. } = executor.with_answers(&mut pass, attempt).await?;
             // A part that was chosen without the lock may have been pruned since.
             if matches!(change, Some(RolloutChange::UpdateStatus { adopts_parts: true, .. })) && adopting.is_none() {
                 adopting = Some(self.adopting.lock().await);

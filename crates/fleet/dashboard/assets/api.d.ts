@@ -82,7 +82,7 @@ export interface Workload {
   overrides: Diff[];
   dependencies: { kind: string; name: string; row: Row | null }[];
   neededBy: Page<Row>;
-  rollout: { policy: string; message: string | null; stages: Stage[] } | null;
+  rollout: { policy: string; release: string | null; arguments: string | null; message: string | null; stages: Stage[] } | null;
   events: Happening[] | null;
 }
 
@@ -102,6 +102,24 @@ export interface Diff {
 
 export type Stage = { name: string; state?: string; waitsFor?: string; clusters?: { name: string; state?: string }[] };
 export type Happening = { warning: boolean; reason: string; message: string; count: number; time: string | null };
+
+export interface Releases {
+  notices: Notice[];
+  empty: boolean;
+  rows: Page<Release>;
+}
+
+export interface Release {
+  namespace: string;
+  name: string;
+  arguments: string;
+  state: string;
+  message: string;
+  stages: Stage[];
+  objects: Row[];
+  total: number;
+  revisions: { number: number; time: string; outcome: string; events: string[] }[];
+}
 
 export interface WhatIf {
   notices: Notice[];

@@ -10,6 +10,7 @@ import { alarms, bar } from "./shell.js";
 import { restoreTheme } from "./theme.js";
 import { fleet } from "./views/fleet.js";
 import { grid } from "./views/grid.js";
+import { releases } from "./views/releases.js";
 import { services } from "./views/services.js";
 import { whatIf } from "./views/what-if.js";
 import { workload } from "./views/workload.js";
@@ -26,6 +27,7 @@ const VIEWS = new Map(
     workload: { title: "Workload", draw: workload },
     "what-if": { title: "What if", draw: whatIf },
     services: { title: "Services", draw: services },
+    releases: { title: "Releases", draw: releases },
   }),
 );
 

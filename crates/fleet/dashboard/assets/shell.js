@@ -7,7 +7,13 @@ import { icon, mark } from "./state.js";
 
 /** @import { Pulse } from "./api.d.ts" */
 
-const TABS = { fleet: "Fleet", workloads: "Workloads", "what-if": "What if", services: "Services" };
+const TABS = {
+  fleet: "Fleet",
+  workloads: "Workloads",
+  "what-if": "What if",
+  services: "Services",
+  releases: "Releases",
+};
 
 /**
  * @param {Pulse | null} pulse The last one that came.

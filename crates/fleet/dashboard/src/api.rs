@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use crate::hub::Hub;
-use crate::views::{fleet, grid, services, what_if, workload};
+use crate::views::{fleet, grid, releases, services, what_if, workload};
 
 /// How many views are worked out at once.
 const WORKERS: usize = 4;
@@ -60,6 +60,7 @@ fn draw(hub: &Hub, view: &str, uri: &Uri) -> Result<Response, Failure> {
         "workloads" => reply(grid::view(reading, &query(uri)?)),
         "workload" => reply(Handle::current().block_on(workload::view(hub, reading, &query(uri)?))?),
         "what-if" => reply(what_if::view(reading, &hub.skips, &query(uri)?)),
+        "releases" => reply(releases::view(reading, &query(uri)?)),
         "services" => reply(services::view(hub, reading, &query(uri)?)),
         _ => return Err(Failure::not_found("there is no such view")),
     })

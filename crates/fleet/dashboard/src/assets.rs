@@ -27,7 +27,9 @@ const FILES: &[(&str, &str)] = embed![
     "views/fleet.js",
     "views/flow.js",
     "views/grid.js",
+    "views/releases.js",
     "views/services.js",
+    "views/stages.js",
     "views/what-if.js",
     "views/workload.js",
 ];

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use navarch_api::ObjectRef;
 use navarch_api::cluster::Cluster;
-use navarch_api::rollout::RolloutStatus;
+use navarch_api::rollout::StagedRollout;
 use navarch_inspect::{ClusterStatus, Loss, Status, Trouble, Watched, WorkloadStatus};
 use navarch_planner::Skips;
 use parking_lot::Mutex;
@@ -25,7 +25,9 @@ pub struct Reading {
     /// Worst first, and of equals those with replicas first.
     pub(crate) workloads: Vec<Workload>,
     pub(crate) troubles: Vec<Trouble>,
-    pub(crate) rollouts: BTreeMap<ObjectRef, RolloutStatus>,
+    /// By each of their objects.
+    pub(crate) rollouts: BTreeMap<ObjectRef, Arc<StagedRollout>>,
+    pub(crate) releases: Vec<Arc<StagedRollout>>,
     /// The last one asked for, since turning its pages asks again.
     pub(crate) loss: Mutex<Option<(String, Arc<Loss>)>>,
 }
@@ -41,16 +43,31 @@ pub(crate) struct Workload {
 impl Reading {
     pub fn new(mut watched: Watched, taken: Timestamp) -> Self {
         watched.clusters.iter_mut().for_each(|clusters| clusters.sort_by(|a, b| a.name().cmp(b.name())));
-        let (Status { problems, clusters, workloads, .. }, rollouts) = (watched.status(taken), watched.rollouts(taken));
+        let (Status { problems, clusters, workloads, .. }, mut releases) =
+            (watched.status(taken), watched.rollouts(taken));
+        let rollouts =
+            BTreeMap::from_iter(releases.iter().flat_map(|it| it.members().map(|object| (object, it.clone()))));
+        releases.retain(|rollout| rollout.is_release());
         let judge = |status: WorkloadStatus| {
-            let (state, note) = WorkloadState::of(&status, rollouts.get(&status.id));
+            let (state, note) = WorkloadState::of(&status, rollouts.get(&status.id).map(|it| &it.status));
             let policy = status.policy.as_ref().map_or("", |policy| &policy.name);
             Workload { words: format!("{} {policy}", status.id).to_lowercase(), status, state, note }
         };
         let mut workloads: Vec<_> = workloads.into_iter().map(judge).collect();
         workloads.sort_by(|a, b| a.rank().cmp(&b.rank()));
         let (rights, loss) = Default::default();
-        Self { taken, watched, rights, is_narrowed: false, clusters, workloads, troubles: problems, rollouts, loss }
+        Self {
+            taken,
+            watched,
+            rights,
+            is_narrowed: false,
+            clusters,
+            workloads,
+            troubles: problems,
+            rollouts,
+            releases,
+            loss,
+        }
     }
 
     pub(crate) fn cluster(&self, name: &str) -> Option<&Arc<Cluster>> {

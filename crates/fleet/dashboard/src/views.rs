@@ -4,6 +4,7 @@ pub mod fleet;
 pub mod grid;
 mod overrides;
 mod page;
+pub(crate) mod releases;
 mod row;
 pub(crate) mod services;
 mod template;

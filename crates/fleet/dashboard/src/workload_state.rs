@@ -56,7 +56,7 @@ impl WorkloadState {
         }
     }
 
-    fn of_phase(phase: Phase) -> Option<Self> {
+    pub fn of_phase(phase: Phase) -> Option<Self> {
         match phase {
             Phase::Failed | Phase::RollingBack | Phase::RolledBack => Some(Self::RolloutFailed),
             Phase::AwaitingApproval => Some(Self::AwaitingApproval),

@@ -1,24 +1,28 @@
-//! The stages that an object's changes go through, and the live rollout of one object.
+//! The stages that an object's changes go through.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use navarch_api::rollout::{STAGED_ROLLOUT, StagedRollout};
-use navarch_api::{Gvk, ObjectRef, names};
+use navarch_api::rollout::{FIRST_WAVE, WAVE_ANNOTATION, cycle, deployed_with, is_release, split_release, wave_of};
+use navarch_api::{Gvk, ObjectRef};
 use navarch_interpreter::Operation;
 use navarch_planner::rollout::{Outline, outline};
-use navarch_planner::{Fleet, PolicyRef, Template};
-use navarch_runtime::{Client, Key, Resource};
+use navarch_planner::{Fleet, PolicyRef, StoredTemplate};
 use serde::Serialize;
 
-use crate::hub::Hub;
+use crate::Story;
 use crate::world::World;
-use crate::{Error, Story, spelling};
 
 /// How any change of an object is staged.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Stages {
     pub policy: PolicyRef,
+    /// The release that it moves with, as in `release/NAME`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub release: Option<String>,
+    /// Its wave in that release, if it names one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wave: Option<i32>,
     /// The workload that the policy selects, if the object is only its dependency.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub with: Option<ObjectRef>,
@@ -26,75 +30,71 @@ pub struct Stages {
     pub first_delivery: bool,
     pub deletion: bool,
     pub stages: Vec<Outline>,
+    /// What Helm, Argo CD or Flux deploys it with, if it is staged by itself.
+    #[serde(skip)]
+    deployed_with: Option<String>,
 }
 
-pub(crate) fn add_stages(world: &World, fleet: &Fleet, template: &Template, story: &mut Story) {
-    let Some(policy) = world.rollout_policies.select(template).filter(|_| !story.clusters.is_empty()) else { return };
+pub(crate) fn add_stages(world: &World, fleet: &Fleet, template: &StoredTemplate, story: &mut Story) {
+    let (policies, facts) = (&world.rollout_policies, &template.facts);
+    let Some(policy) = policies.select(facts).filter(|_| !story.clusters.is_empty()) else { return };
     let stages = outline(&policy.spec, fleet, story.clusters.iter().map(|placed| placed.name.as_str()));
     let (namespace, name) = (policy.namespace().map(str::to_owned), policy.name().to_owned());
+    let (object, release) = (template.value(), policies.subject_of(facts).filter(is_release));
+    let wave = if release.is_some() { wave_of(&object) } else { Ok(0) };
     story.rollout = Some(Stages {
         policy: PolicyRef { kind: policy.kind(), namespace, name },
+        wave: wave.ok().filter(|wave| ![0, FIRST_WAVE].contains(wave)),
         with: None,
         first_delivery: policy.spec.stage_first_delivery,
         deletion: policy.spec.stage_deletion,
         stages,
+        deployed_with: deployed_with(&object).filter(|_| policy.spec.release.is_none()),
+        release: release.map(|release| release.name),
     });
-    if world.interpreter.layer(&template.gvk, Operation::InterpretHealth).is_none() {
+    if let Err(text) = wave {
+        story.warn(format!(
+            "{WAVE_ANNOTATION} is {text:?}, so its release takes no change; write an integer such as \"-1\""
+        ));
+    }
+    if policy.spec.release.as_ref().is_some_and(|release| !release.after.is_empty())
+        && let Some(fault) = cycle(policy, policies.iter())
+    {
+        story.warn(format!("its rollout policy would be refused: {fault}"));
+    }
+    if policy.spec.release.is_none() && world.interpreter.layer(&facts.gvk, Operation::InterpretHealth).is_none() {
         story.warn("its kind has no health rule, so its rollout takes a copy for healthy once it is applied");
     }
 }
 
-/// ConfigMaps and Secrets change together with the staged workloads that need them.
+/// Warns once for each application whose objects one policy stages separately.
+pub(crate) fn warn_of_split_releases(stories: &mut BTreeMap<ObjectRef, Story>) {
+    let mut groups = BTreeMap::<_, BTreeSet<ObjectRef>>::new();
+    for (id, stages) in stories.iter().filter_map(|(id, story)| Some((id, story.rollout.as_ref()?))) {
+        if let Some(application) = &stages.deployed_with {
+            groups.entry((stages.policy.clone(), application.clone())).or_default().insert(id.clone());
+        }
+    }
+    for ((policy, application), objects) in groups.into_iter().filter(|(_, objects)| objects.len() > 1) {
+        let Some(story) = objects.first().and_then(|first| stories.get_mut(first)) else { continue };
+        story.warn(format!("{policy} {}", split_release(&application, objects.len())));
+    }
+}
+
+/// ConfigMaps and Secrets change together with the staged workloads that need them, and in a release all dependencies.
 pub(crate) fn stage_dependencies(stories: &mut BTreeMap<ObjectRef, Story>) {
     let mut followers = Vec::new();
     for (id, story) in &*stories {
         let Some(stages) = &story.rollout else { continue };
-        let staged = story.dependencies.iter().filter(|it| it.api_version == "v1");
-        for dependency in staged.filter(|it| matches!(it.kind.as_str(), "ConfigMap" | "Secret")) {
-            let follower = ObjectRef::new(Gvk::new("v1", &dependency.kind), &id.namespace, &dependency.name);
-            followers.push((follower, Stages { with: Some(id.clone()), ..stages.clone() }));
+        for dependency in &story.dependencies {
+            let follower =
+                ObjectRef::new(Gvk::new(&dependency.api_version, &dependency.kind), &id.namespace, &dependency.name);
+            if stages.release.is_some() || follower.is("", "ConfigMap") || follower.is("", "Secret") {
+                followers.push((follower, Stages { with: Some(id.clone()), wave: None, ..stages.clone() }));
+            }
         }
     }
     for (id, stages) in followers {
         stories.entry(id).and_modify(|story| _ = story.rollout.get_or_insert(stages));
-    }
-}
-
-/// An object that may have a rollout.
-pub struct RolloutTarget {
-    pub id: ObjectRef,
-    /// Where the hub serves the object itself.
-    pub resource: Resource,
-}
-
-impl RolloutTarget {
-    pub const ROLLOUTS: Resource =
-        Resource::namespaced(STAGED_ROLLOUT.group, STAGED_ROLLOUT.version, STAGED_ROLLOUT.kind, STAGED_ROLLOUT.plural);
-
-    /// `kind` is spelt as for `kubectl`. `namespace` is ignored for a cluster-scoped kind.
-    pub async fn resolve(client: &Client, kind: &str, namespace: &str, name: &str) -> Result<Self, Error> {
-        Self::within(&Hub::connect(client).await?, kind, namespace, name)
-    }
-
-    pub(crate) fn within(hub: &Hub, kind: &str, namespace: &str, name: &str) -> Result<Self, Error> {
-        let resource = spelling::resolve(&hub.discovery, kind)?.resource.clone();
-        let gvk = Gvk::new(&resource.api_version(), &resource.kind);
-        Ok(Self { id: ObjectRef::new(gvk, if resource.namespaced { namespace } else { "" }, name), resource })
-    }
-
-    pub async fn rollout(&self, client: &Client) -> Result<Option<StagedRollout>, Error> {
-        let ObjectRef { namespace, kind, group, name } = &self.id;
-        for candidate in
-            [names::binding_name(kind, name), names::alternative_binding_name(group, kind, namespace, name)]
-        {
-            let found = client
-                .get::<StagedRollout>(&Self::ROLLOUTS, &Key::new(StagedRollout::home(namespace), candidate))
-                .await;
-            let found = found.map_err(|source| Error::Hub { what: format!("the rollout of {}", self.id), source })?;
-            if let Some(rollout) = found.filter(|it| it.object() == self.id) {
-                return Ok(Some(rollout));
-            }
-        }
-        Ok(None)
     }
 }

@@ -183,8 +183,12 @@ fn policy_troubles(snapshot: &Snapshot) -> impl Iterator<Item = Trouble> {
 
 /// The clusters of a change that was rolled back are healthy, so nothing else would show it.
 fn rollout_troubles(snapshot: &Snapshot) -> impl Iterator<Item = Trouble> {
-    let failed = snapshot.decoded::<StagedRollout>(&[STAGED_ROLLOUT]).filter(|it| it.status.phase.has_failed());
-    failed.map(|it| Trouble { id: it.object(), clusters: vec![], message: it.status.message })
+    snapshot.decoded::<StagedRollout>(&[STAGED_ROLLOUT]).filter_map(|rollout| {
+        let status = &rollout.status;
+        let stalled = status.settling.as_ref().filter(|it| it.is_stalled()).map(ToString::to_string);
+        let message = stalled.or_else(|| status.phase.has_failed().then(|| status.message.clone()))?;
+        Some(Trouble { id: rollout.object(), clusters: vec![], message })
+    })
 }
 
 fn workload(binding: &Arc<Binding>, unready: impl Fn(&str) -> Option<String>) -> WorkloadStatus {

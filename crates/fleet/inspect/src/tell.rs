@@ -48,10 +48,11 @@ pub fn tell(world: &World, index: &Index, all: &mut BTreeMap<ObjectRef, Findings
         if let Some(binding) = binding {
             warn_of_unknown_clusters(world, binding, &mut story);
         }
-        rollout::add_stages(world, index.fleet(), &template.facts, &mut story);
+        rollout::add_stages(world, index.fleet(), template, &mut story);
         settled.bindings.extend(binding.map(|binding| (id.clone(), binding.clone())));
         settled.stories.insert(id.clone(), story);
     }
+    rollout::warn_of_split_releases(&mut settled.stories);
     rollout::stage_dependencies(&mut settled.stories);
     settled
 }

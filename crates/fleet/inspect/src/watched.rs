@@ -1,13 +1,12 @@
 //! A hub as a process that watches it holds it. Questions about it need no request.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use navarch_api::binding::Binding;
 use navarch_api::cluster::Cluster;
 use navarch_api::keys::annotation;
-use navarch_api::rollout::{RolloutStatus, STAGED_ROLLOUT, StagedRollout};
+use navarch_api::rollout::{STAGED_ROLLOUT, StagedRollout};
 use navarch_api::{ObjectRef, kinds};
 use navarch_planner::Skips;
 use serde_json::Value;
@@ -32,11 +31,11 @@ impl Watched {
         status::sum_up(self.clusters.as_deref(), &self.bindings, &self.snapshot(now, |_| true))
     }
 
-    /// How each staged rollout stands, by the object that it rolls out.
-    pub fn rollouts(&self, now: Timestamp) -> BTreeMap<ObjectRef, RolloutStatus> {
+    /// Those that have a status.
+    pub fn rollouts(&self, now: Timestamp) -> Vec<Arc<StagedRollout>> {
         let snapshot = self.snapshot(now, |id| STAGED_ROLLOUT.includes(id));
         let rollouts = snapshot.decoded::<StagedRollout>(&[STAGED_ROLLOUT]);
-        rollouts.filter_map(|it| Some((it.object(), it.recorded()?.clone()))).collect()
+        rollouts.filter(|rollout| rollout.recorded().is_some()).map(Arc::new).collect()
     }
 
     /// The story that [`crate::explain`] tells, less the dependencies, or `None` without the clusters. `crd` defines the

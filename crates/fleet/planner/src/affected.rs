@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 
 use navarch_api::Gvk;
 use navarch_api::binding::{Binding, ObjectReference};
+use navarch_api::keys::namespace;
 use navarch_api::overrides::{Override, Overriders};
 use navarch_api::policy::ResourceSelector;
+use navarch_api::rollout::{Part, Revision};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -29,7 +31,8 @@ pub struct Right {
     pub resource: Option<&'static str>,
 }
 
-/// What the object names. An override policy without selectors names nothing, and has a reach in place of that.
+/// What the object names. A policy without selectors names nothing, and has a reach in place of that. Of a release's
+/// objects, only those count that [govern](governs).
 pub fn affected_by(kind: &str, object: &Value) -> BTreeSet<Affected> {
     let home = object["metadata"]["namespace"].as_str().unwrap_or_default();
     let of = |api_version: &str, kind: &str, namespace: &str| Affected::Kind {
@@ -53,6 +56,13 @@ pub fn affected_by(kind: &str, object: &Value) -> BTreeSet<Affected> {
         for it in Binding::deserialize(object).iter().flat_map(listed_dependencies) {
             affected.insert(of(&it.api_version, &it.kind, &it.namespace));
         }
+    }
+    let revisions = Vec::<Revision>::deserialize(&object["status"]["revisions"]).unwrap_or_default();
+    for Part { resource: it, .. } in revisions.iter().flat_map(|revision| &revision.parts).filter(|part| part.released)
+    {
+        let namespace = if home == namespace::REVISIONS { &it.namespace } else { home };
+        let gvk = Gvk::new(&it.api_version, &it.kind);
+        affected.extend(governs(&gvk).then(|| Affected::Kind { gvk, namespace: namespace.into() }));
     }
     affected
 }

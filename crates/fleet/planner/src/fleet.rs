@@ -59,6 +59,10 @@ impl Fleet {
         &self.members
     }
 
+    pub(crate) fn serves(&self, cluster: &str, api_version: &str, kind: &str) -> bool {
+        self.position(cluster).is_some_and(|position| self.members[position].serves(api_version, kind))
+    }
+
     pub(crate) fn position(&self, name: &str) -> Option<usize> {
         self.search(name).ok()
     }

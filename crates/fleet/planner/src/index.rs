@@ -16,6 +16,7 @@ mod multimap;
 mod namespaces;
 mod policies;
 mod presence;
+mod releases;
 mod rollouts;
 mod templates;
 mod tracked;
@@ -54,6 +55,7 @@ pub struct Index {
     works: works::Works,
     forms: forms::Forms,
     rollouts: rollouts::Rollouts,
+    releases: releases::Releases,
     ledger: ledger::Ledger,
     brake: brake::Brake,
     dirty: Vec<Dirty>,

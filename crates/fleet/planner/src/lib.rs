@@ -30,6 +30,7 @@ mod claim;
 mod dependency;
 mod digest_key;
 mod dry_run;
+pub mod fields;
 mod first_delivery;
 mod fleet;
 mod hub_choices;
@@ -87,8 +88,8 @@ pub use crate::index::{Dirty, Index, NotSynced, TrackedWork, Urgency};
 pub use crate::overrides::{AppliedRule, Cause, OverrideError, Overrides, RuleRef, TraceStep, Warning, WarningKind};
 pub use crate::pass::{Document, Existence, Need, Needs, Pass};
 pub use crate::plan::{
-    NewPart, ProxyUsers, RolloutChange, RolloutPlan, plan, plan_cluster_removal, plan_namespace, plan_orphans,
-    plan_quota, plan_rollout, plan_unified_auth, quota_status,
+    NewPart, ProxyUsers, RolloutChange, RolloutPlan, event_subject, plan, plan_cluster_removal, plan_namespace,
+    plan_orphans, plan_quota, plan_rollout, plan_unified_auth, quota_status,
 };
 pub use crate::policy_index::PolicyRef;
 pub use crate::prune::prune;

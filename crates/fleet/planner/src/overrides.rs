@@ -80,7 +80,7 @@ impl FromIterator<Arc<Override>> for Overrides {
 
 fn specificity(policy: &Override, subject: &Subject) -> Option<Specificity> {
     match &policy.spec.resource_selectors[..] {
-        [] => subject.is_reached_by(policy).then_some(Specificity::Kind),
+        [] => subject.is_reached_by(&policy.metadata).then_some(Specificity::Kind),
         selectors => subject.matched_by(policy.namespace(), selectors),
     }
 }

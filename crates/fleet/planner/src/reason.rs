@@ -4,6 +4,7 @@
 
 use navarch_api::binding::ReasonCode;
 use navarch_api::interpretation::RuleError;
+use navarch_api::rollout::FIRST_WAVE;
 use navarch_api::{Key, ObjectRef};
 
 use crate::allowed::NotAllowed;
@@ -99,7 +100,7 @@ pub enum Keep {
 }
 
 /// What a staged rollout waits for before a cluster gets the latest version.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RolloutWait {
     #[error("it has yet to be recorded as a revision")]
     Unrecorded,
@@ -109,6 +110,18 @@ pub enum RolloutWait {
     Failed(u32),
     #[error("it changes together with the workloads that need it")]
     Workloads,
+    #[error("it waits for its turn among the revision's objects")]
+    Turn,
+    #[error("it waits until {} is healthy there", wave_name(*.0))]
+    Wave(i32),
+    #[error("it waits until release {0} is healthy there")]
+    After(String),
+    #[error("it waits until its dependency {0} is applied there")]
+    Dependency(Box<ObjectRef>),
+}
+
+fn wave_name(wave: i32) -> String {
+    if wave == FIRST_WAVE { "every Namespace and CRD".to_owned() } else { format!("wave {wave}") }
 }
 
 impl Reason {
@@ -170,7 +183,15 @@ impl Reason {
 
     /// Whether it ends when a member answers.
     pub(crate) fn awaits_member(&self) -> bool {
-        matches!(self, Self::AwaitingDependency(_) | Self::Leaving(Keep::Unreplaced))
+        match self {
+            Self::AwaitingRollout(wait) | Self::EarlierRevision(wait) => {
+                matches!(
+                    wait,
+                    RolloutWait::Turn | RolloutWait::Wave(_) | RolloutWait::After(_) | RolloutWait::Dependency(_)
+                )
+            }
+            _ => matches!(self, Self::AwaitingDependency(_) | Self::Leaving(Keep::Unreplaced)),
+        }
     }
 
     /// Whether the cluster can still be expected to take the copy, which makes it too early to remove others.

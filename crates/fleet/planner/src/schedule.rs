@@ -114,7 +114,7 @@ pub fn schedule(request: &Request) -> Schedule {
         Ok(workload) => workload,
         Err(why) => return Schedule::keeping(request, Outcome::Skipped(why)),
     };
-    if has_finished(request.binding) {
+    if has_finished(request.binding) && !runs_per_cluster(request.binding) {
         return Schedule::finished(&workload);
     }
     if let Some(completions) = Completions::of(request.binding) {
@@ -131,6 +131,11 @@ pub fn schedule(request: &Request) -> Schedule {
 
 pub(crate) fn has_finished(binding: &Binding) -> bool {
     is_on(&binding.metadata, keys::annotation::FINISHED)
+}
+
+/// Whether it is a release's Job, of which the release remembers where it has run.
+pub(crate) fn runs_per_cluster(binding: &Binding) -> bool {
+    is_on(&binding.metadata, navarch_api::rollout::PER_CLUSTER_ANNOTATION)
 }
 
 impl Schedule {

@@ -1,8 +1,8 @@
 //! Matches a policy's resource selectors against an object, and says which part missed.
 
-use navarch_api::Labels;
-use navarch_api::overrides::Override;
 use navarch_api::policy::ResourceSelector;
+use navarch_api::reach::reaches;
+use navarch_api::{Labels, ObjectMeta};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -121,8 +121,8 @@ impl<'a> Subject<'a> {
     }
 
     /// Whether a policy without selectors applies to the object.
-    pub(crate) fn is_reached_by(&self, policy: &Override) -> bool {
-        self.is_in(policy.namespace()) && policy.reaches(self.group, self.kind)
+    pub(crate) fn is_reached_by(&self, policy: &ObjectMeta) -> bool {
+        self.is_in(policy.namespace.as_deref()) && reaches(policy, self.group, self.kind)
     }
 
     /// It holds the whole release, with its values and every Secret, whichever clusters those are meant for.

@@ -10,6 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use navarch_api::binding::{AggregatedStatusItem, Binding, BindingStatus, ReasonCode};
 use navarch_api::cluster::ClusterSyncMode;
 use navarch_api::condition::{self, Condition};
+use navarch_api::ending::Sign;
 use navarch_api::keys::annotation::REGISTRATION;
 use navarch_api::keys::condition::{FULLY_APPLIED, SCHEDULED};
 use navarch_api::keys::reason;
@@ -164,7 +165,11 @@ fn item(
         _ if is_ready => Some((ReasonCode::Pending, PENDING.to_owned())),
         _ => Some((ReasonCode::ClusterNotReady, NOT_READY.to_owned())),
     };
-    let observed = observation.first().filter(|_| refusal.is_none());
+    // The end of an earlier Job of the same name is not this one's.
+    let can_end = work.and_then(|it| it.object.as_ref()).is_some_and(|it| Sign::of(&it.group, &it.kind).is_some());
+    let is_earlier =
+        matches!(reason, Some(Reason::EarlierRevision(_) | Reason::AwaitingRollout(_) | Reason::Replacing));
+    let observed = observation.first().filter(|_| refusal.is_none() && !(can_end && is_earlier));
     let health = observed.and_then(|observed| observed.health).filter(|_| is_ready && is_applied && blocker.is_none());
     let (code, message) = problem.unzip();
     AggregatedStatusItem {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use navarch_api::keys::{annotation, finalizer, label};
-use navarch_api::rollout::PART_ANNOTATION;
+use navarch_api::rollout::{PART_ANNOTATION, RUN_ANNOTATION};
 use navarch_api::work::{Work, WorkSpec, WorkloadTemplate};
 use navarch_api::{Key, Labels, ObjectMeta, OwnerReference};
 use serde_json::Value;
@@ -15,7 +15,7 @@ use crate::stored::StoredWork;
 use crate::tolerance::Tolerance;
 
 /// The labels and annotations of a Work that are ours to remove when they no longer apply.
-const OWN_KEYS: [&str; 11] = [
+const OWN_KEYS: [&str; 12] = [
     label::BINDING_ID,
     label::CLUSTER_BINDING_ID,
     annotation::BINDING_NAMESPACE,
@@ -27,6 +27,7 @@ const OWN_KEYS: [&str; 11] = [
     annotation::TOTAL_REPLICAS,
     annotation::FINISHED,
     PART_ANNOTATION,
+    RUN_ANNOTATION,
 ];
 
 pub struct WantedWork {

@@ -58,6 +58,13 @@ impl Client {
         Ok(status["incomplete"] == true || verbs.any(|verb| verb == "patch" || verb == "*"))
     }
 
+    /// The user as whom this client acts.
+    pub async fn own_user(&self) -> Result<String, Error> {
+        let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
+        let review: Value = self.post("/apis/authentication.k8s.io/v1/selfsubjectreviews", &review).await?;
+        Ok(review["status"]["userInfo"]["username"].as_str().unwrap_or_default().to_owned())
+    }
+
     async fn review(&self, resource: &str, spec: Value) -> Result<Value, Error> {
         Ok(self.post::<Value>(&format!("{API}/{resource}"), &json!({"spec": spec})).await?["status"].take())
     }

@@ -1,32 +1,21 @@
-//! `navarch rollout`: follow and steer one object's staged rollout.
+//! `navarch rollout`: follow and steer the staged rollouts of objects and releases.
 
+mod history;
 mod request;
 mod status;
-
-use std::time::{Duration, Instant};
-
-use anyhow::{anyhow, bail};
-use navarch_api::rollout::StagedRollout;
-use navarch_inspect::RolloutTarget;
-use navarch_runtime::{Client, Key};
-use serde_json::Value;
+mod subject;
 
 use self::request::Request;
+use self::subject::Targets;
 use crate::connection::Connection;
-use crate::object::ObjectArgs;
-use crate::output::{self, Output};
-use crate::report;
+use crate::output::Output;
 
 const EXAMPLES: &str = "Examples:
-  navarch rollout status deploy/web -n shop --watch
+  navarch rollout status release/shop -n shop --watch
   navarch rollout approve deploy/web -n shop --stage europe --revision 4
-  navarch rollout abort deploy/web -n shop";
-
-/// How long navarch gets to take note of an edit or a request that was made a moment ago.
-const CATCH_UP: Duration = Duration::from_secs(10);
-/// The same for an object or a policy that has only just been created.
-const FIRST_SIGHT: Duration = Duration::from_secs(3);
-const POLL: Duration = Duration::from_millis(500);
+  navarch rollout history release/shop -n shop
+  navarch rollout undo release/shop -n shop
+  navarch rollout pause -l team=checkout -n shop";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -53,6 +42,10 @@ enum Action {
         /// Approve nothing unless this is the current revision
         #[arg(long, value_name = "NUMBER")]
         revision: Option<u32>,
+
+        /// For a hotfix: let this revision soak in no stage. Each cluster must still turn healthy
+        #[arg(long)]
+        skip_soaks: bool,
     },
     /// Give no further cluster a change until the rollout is resumed
     #[command(after_help = "Example:\n  navarch rollout pause deploy/web -n shop")]
@@ -63,12 +56,18 @@ enum Action {
     /// Roll the current revision back in every cluster that has it
     #[command(after_help = "Example:\n  navarch rollout abort deploy/web -n shop")]
     Abort(Common),
+    /// Restore the previous good revision in every cluster at once, with no approval
+    #[command(after_help = "Example:\n  navarch rollout undo release/shop -n shop")]
+    Undo(Common),
+    /// List the revisions, what each changed, and who approved, paused or undid it
+    #[command(after_help = "Example:\n  navarch rollout history release/shop -n shop")]
+    History(Common),
 }
 
 #[derive(clap::Args)]
 struct Common {
     #[command(flatten)]
-    object: ObjectArgs,
+    targets: Targets,
 
     #[command(flatten)]
     output: Output,
@@ -80,64 +79,13 @@ struct Common {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     match args.action {
         Action::Status(args) => status::run(args).await,
-        Action::Approve { common, stage, revision } => request::run(common, Request::Approve { stage, revision }).await,
+        Action::Approve { common, stage, revision, skip_soaks } => {
+            request::run(common, Request::Approve { stage, revision, skip_soaks }).await
+        }
         Action::Pause(common) => request::run(common, Request::Pause).await,
         Action::Resume(common) => request::run(common, Request::Resume).await,
         Action::Abort(common) => request::run(common, Request::Abort).await,
-    }
-}
-
-/// One object on one hub.
-struct Subject {
-    client: Client,
-    target: RolloutTarget,
-}
-
-impl Subject {
-    async fn of(common: &Common) -> anyhow::Result<Self> {
-        let ((kind, name), client) = (common.object.kind_and_name()?, common.hub.client().await?);
-        let target = RolloutTarget::resolve(&client, &kind, &common.object.namespace(&client), &name).await;
-        Ok(Self { target: target.map_err(report::error)?, client })
-    }
-
-    /// The rollout, once it describes the object's latest edit and the latest request.
-    async fn current(&self) -> anyhow::Result<StagedRollout> {
-        let started = Instant::now();
-        loop {
-            let Some(rollout) = self.target.rollout(&self.client).await? else {
-                if started.elapsed() > FIRST_SIGHT {
-                    return Err(self.has_none());
-                }
-                tokio::time::sleep(POLL / 5).await;
-                continue;
-            };
-            if self.is_current(&rollout).await {
-                return Ok(rollout);
-            }
-            if started.elapsed() > CATCH_UP {
-                if rollout.recorded().is_none() {
-                    bail!("the rollout of {} has no status that can be read; see `navarch doctor`", self.target.id);
-                }
-                output::note("warning: the rollout has not taken note of the latest change; see `navarch explain`");
-                return Ok(rollout);
-            }
-            tokio::time::sleep(POLL / 5).await;
-        }
-    }
-
-    async fn is_current(&self, rollout: &StagedRollout) -> bool {
-        let key = Key::new(&self.target.id.namespace, &self.target.id.name);
-        // An approver need not be allowed to read the object, and a deleted one has no edit to wait for.
-        let object = self.client.get::<Value>(&self.target.resource, &key).await.ok().flatten().unwrap_or_default();
-        let edited =
-            object["metadata"]["generation"].as_i64().filter(|_| object["metadata"]["deletionTimestamp"].is_null());
-        rollout.recorded().is_some_and(|status| {
-            Some(status.observed_generation) >= rollout.metadata.generation
-                && Some(status.template_generation) >= edited
-        })
-    }
-
-    fn has_none(&self) -> anyhow::Error {
-        anyhow!("{} has no staged rollout; it must be propagated, and a RolloutPolicy must select it", self.target.id)
+        Action::Undo(common) => request::run(common, Request::Undo).await,
+        Action::History(common) => history::run(common).await,
     }
 }

@@ -1,17 +1,38 @@
 //! A rollout's stages: as they stand, and as any change would go through them.
 
-use navarch_api::ObjectRef;
-use navarch_api::rollout::{ClusterState, RolloutStatus, StageState, StageStatus};
+use navarch_api::rollout::{ClusterState, Phase, RolloutStatus, StageState, StageStatus, StagedRollout};
 use navarch_planner::rollout::Outline;
 
 use super::{line, some_of};
 use crate::table::Table;
 
-pub fn rollout(id: &ObjectRef, status: &RolloutStatus) -> String {
-    let mut facts = Table::default().indented(2);
+pub fn rollout(rollout: &StagedRollout) -> String {
+    let (status, mut facts) = (&rollout.status, Table::default().indented(2));
     facts.row(["Policy:", &format!("{} {}", status.policy.kind, status.policy.name)]);
     facts.row(["Phase:", &format!("{:?}", status.phase)]);
-    format!("{}{facts}\n{}", line(0, &format!("{id}: {}", status.message)), progress(status))
+    if let Some(latest) = status.latest().filter(|_| rollout.is_release()) {
+        facts.row(["Objects:", &latest.parts.len().to_string()]);
+    }
+    if rollout.is_release() && status.phase == Phase::AwaitingApproval {
+        facts
+            .row(["Next:", &format!("navarch rollout approve {} --revision {}", rollout.arguments(), status.revision)]);
+    }
+    format!("{}{facts}\n{}", line(0, &format!("{}: {}", rollout.object(), status.summary())), progress(status))
+}
+
+/// The newest revision comes last, where a terminal leaves it in view.
+pub fn history(rollout: &StagedRollout) -> String {
+    let (status, mut text) = (&rollout.status, line(0, &rollout.object().to_string()));
+    if status.history.is_empty() {
+        text += &line(2, "no revision has been recorded yet");
+    }
+    for entry in &status.history {
+        text += "\n";
+        text += &line(2, &format!("Revision {}, {}: {}", entry.revision, entry.time, entry.outcome(status)));
+        let requests = rollout.spec.log.iter().filter(|request| request.revision == entry.revision);
+        text.extend(entry.changes.iter().cloned().chain(requests.map(ToString::to_string)).map(|it| line(4, &it)));
+    }
+    text
 }
 
 pub fn progress(status: &RolloutStatus) -> Table {

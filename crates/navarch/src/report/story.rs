@@ -92,7 +92,9 @@ fn staged(rollout: &Stages) -> String {
         (None, false, true) => "its changes and deletion",
         (None, false, false) => "its changes",
     };
-    format!("{what}, by {}", rollout.policy)
+    let release = rollout.release.as_ref().map(|name| format!(", with release/{name}")).unwrap_or_default();
+    let wave = rollout.wave.map(|wave| format!(" in wave {wave}")).unwrap_or_default();
+    format!("{what}{release}{wave}, by {}", rollout.policy)
 }
 
 fn dependency(dependency: &Dependency) -> String {

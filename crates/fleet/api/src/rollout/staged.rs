@@ -1,19 +1,22 @@
-//! StagedRollout: how far one object's latest change has come, and what people have asked of it.
+//! StagedRollout: how far the latest change of an object or a release has come.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{RolloutSpec, STAGED_ROLLOUT};
+use super::{
+    Deleted, HistoryEntry, LocalReference, Part, Requests, Revision, RolloutSpec, Run, STAGED_ROLLOUT, Settling,
+    is_release,
+};
 use crate::keys::namespace;
 use crate::{Gvk, ObjectRef, Time, is_default, object};
 
-/// The `status.version` that this release reads and writes.
-pub const STATUS_VERSION: u32 = 1;
+/// The `status.version` that is written. Version 1 is the same without releases and history.
+pub const STATUS_VERSION: u32 = 2;
 
 object! {
-    /// The rollout of one object under a rollout policy. navarch creates and deletes it.
+    /// The rollout of one object or release under a rollout policy. navarch creates and deletes it.
     pub struct StagedRollout {
-        /// The object, and what `navarch rollout` has asked for.
+        /// The object or release, and what `navarch rollout` has asked for.
         pub spec: Requests,
         /// The revisions, and which cluster has which.
         #[serde(default, skip_serializing_if = "is_default")]
@@ -33,77 +36,71 @@ impl StagedRollout {
         self.namespace().filter(|home| *home != namespace::REVISIONS).unwrap_or_default()
     }
 
-    /// The object that is rolled out.
+    /// The object or the release that is rolled out.
     pub fn object(&self) -> ObjectRef {
         self.locate(&self.spec.resource)
     }
 
-    /// Whatever a rollout names is taken to be in its own namespace.
-    pub fn locate(&self, reference: &LocalReference) -> ObjectRef {
-        ObjectRef::new(Gvk::new(&reference.api_version, &reference.kind), self.resource_namespace(), &reference.name)
+    pub fn is_release(&self) -> bool {
+        is_release(&self.object())
     }
 
-    /// The object and the dependencies of all its revisions. One may come more than once.
+    /// What names it to `navarch rollout`.
+    pub fn arguments(&self) -> String {
+        let id = self.object();
+        let group = if is_release(&id) || id.group.is_empty() { String::new() } else { format!(".{}", id.group) };
+        let namespace = if id.namespace.is_empty() { String::new() } else { format!(" -n {}", id.namespace) };
+        format!("{}{group}/{}{namespace}", id.kind.to_lowercase(), id.name)
+    }
+
+    /// Whatever a namespace's rollout names is taken to be in that namespace.
+    pub fn locate(&self, reference: &LocalReference) -> ObjectRef {
+        ObjectRef::new(Gvk::new(&reference.api_version, &reference.kind), self.namespace_of(reference), &reference.name)
+    }
+
+    pub fn names(&self, reference: &LocalReference, object: &ObjectRef) -> bool {
+        reference.name == object.name
+            && object.is(reference.group(), &reference.kind)
+            && self.namespace_of(reference) == object.namespace
+    }
+
+    fn namespace_of<'a>(&'a self, reference: &'a LocalReference) -> &'a str {
+        Some(self.resource_namespace()).filter(|own| !own.is_empty()).unwrap_or(&reference.namespace)
+    }
+
+    /// The objects and dependencies of all its revisions. One may come more than once.
     pub fn objects(&self) -> impl Iterator<Item = ObjectRef> {
-        self.status.parts().map(|part| self.locate(&part.resource)).chain([self.object()])
+        let own = Some(self.object()).filter(|it| !is_release(it));
+        self.status.parts().map(|part| self.locate(&part.resource)).chain(own)
+    }
+
+    /// The same without the dependencies.
+    pub fn members(&self) -> impl Iterator<Item = ObjectRef> {
+        let released = self.status.parts().filter(|part| part.released).map(|part| self.locate(&part.resource));
+        released.chain(Some(self.object()).filter(|it| !is_release(it)))
+    }
+
+    /// The objects that take `part` along as their dependency.
+    pub fn dependents(&self, part: &Part) -> Vec<ObjectRef> {
+        match self.is_release() {
+            true => part.needed_by.iter().map(|it| self.locate(it)).collect(),
+            false => Vec::from_iter((!part.resource.is(&self.spec.resource)).then(|| self.object())),
+        }
+    }
+
+    pub fn part_of<'a>(&self, revision: &'a Revision, object: &ObjectRef) -> Option<&'a Part> {
+        revision.parts.iter().find(|part| self.names(&part.resource, object))
     }
 
     /// An object's part of the revision that the cluster is to have.
     pub fn part_in(&self, cluster: &str, object: &ObjectRef) -> Option<&Part> {
-        self.status.revision_of(cluster)?.parts.iter().find(|part| self.locate(&part.resource) == *object)
+        self.part_of(self.status.revision_of(cluster)?, object)
     }
 
     /// The status, if it has been written, and in a version that this release knows.
     pub fn recorded(&self) -> Option<&RolloutStatus> {
-        Some(&self.status).filter(|status| status.version == STATUS_VERSION)
+        Some(&self.status).filter(|status| (1..=STATUS_VERSION).contains(&status.version))
     }
-}
-
-/// An object, and what has been asked of its rollout.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Requests {
-    /// The object that is rolled out.
-    pub resource: LocalReference,
-    /// Give no further cluster a change, of this revision or a later one.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub paused: bool,
-    /// Roll this revision back, if it is the one under way.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub aborted_revision: Option<u32>,
-    /// Raise this to try a revision again that has failed or was rolled back.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub retries: u32,
-    /// The gates that have been opened. Changing this takes the RBAC verb approve.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub approvals: Vec<Approval>,
-}
-
-impl Requests {
-    pub fn approves(&self, revision: u32, stage: &str) -> bool {
-        self.approvals.iter().any(|it| it.revision == revision && it.stage == stage)
-    }
-}
-
-/// An object of the same namespace.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct LocalReference {
-    /// The object's apiVersion.
-    pub api_version: String,
-    /// The object's kind.
-    pub kind: String,
-    /// The object's name.
-    pub name: String,
-}
-
-/// Lets one revision into one stage.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Approval {
-    /// The revision's number.
-    pub revision: u32,
-    /// The stage's name.
-    pub stage: String,
 }
 
 /// The revisions, and which cluster has which.
@@ -115,7 +112,8 @@ pub struct RolloutStatus {
     /// The generation of this object's spec that has been acted on.
     #[serde(default, skip_serializing_if = "is_default")]
     pub observed_generation: i64,
-    /// The UID of the object that is rolled out.
+    /// The UID of the object that is rolled out. A release has none.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub template_uid: String,
     /// The generation of that object that has been looked at.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -139,7 +137,22 @@ pub struct RolloutStatus {
     pub retries: u32,
     /// The latest and the stable revision, and any other that a cluster still has, oldest first.
     pub revisions: Vec<Revision>,
-    /// The clusters that a rollout under way has touched.
+    /// The good revision before the stable one, which undo restores.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub previous: Option<Revision>,
+    /// Edits that are not a revision yet.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub settling: Option<Settling>,
+    /// Where a release's Jobs have run, oldest first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub runs: Vec<Run>,
+    /// The objects of a release's revisions that are no longer on the hub.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub deleted: Vec<Deleted>,
+    /// The last revisions, oldest first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub history: Vec<HistoryEntry>,
+    /// The clusters that a rollout under way has touched, in name order.
     #[serde(default, skip_serializing_if = "is_default")]
     pub clusters: Vec<Assignment>,
     /// The stages, and what each waits for.
@@ -161,7 +174,22 @@ impl RolloutStatus {
     }
 
     pub fn assignment(&self, cluster: &str) -> Option<&Assignment> {
-        self.clusters.iter().find(|it| it.name == cluster)
+        self.clusters.get(self.clusters.binary_search_by(|it| it.name.as_str().cmp(cluster)).ok()?)
+    }
+
+    /// The message, and what the next revision waits for.
+    pub fn summary(&self) -> String {
+        self.settling.as_ref().map_or_else(|| self.message.clone(), |next| format!("{}; {next}", self.message))
+    }
+
+    pub fn failed_clusters(&self) -> impl Iterator<Item = &ClusterStatus> {
+        self.stages.iter().flat_map(|stage| &stage.clusters).filter(|it| it.state == ClusterState::Failed)
+    }
+
+    /// Whether the part is a Job that is not to run in the cluster again.
+    pub fn has_run(&self, part: &Part, cluster: &str) -> bool {
+        let run = part.run.as_ref().and_then(|id| self.runs.iter().find(|run| run.id == *id));
+        run.is_some_and(|run| run.clusters.binary_search_by(|it| it.as_str().cmp(cluster)).is_ok())
     }
 
     /// The revision that the cluster is to have. With none, it keeps whatever it has.
@@ -169,14 +197,19 @@ impl RolloutStatus {
         self.assignment(cluster).map_or_else(|| self.stable(), |it| self.numbered(it.revision))
     }
 
-    /// The parts of all revisions, those of the oldest first.
-    pub fn parts(&self) -> impl DoubleEndedIterator<Item = &Part> {
+    /// The parts of all revisions but the previous, those of the oldest first.
+    pub fn parts(&self) -> impl DoubleEndedIterator<Item = &Part> + Clone {
         self.revisions.iter().flat_map(|revision| &revision.parts)
+    }
+
+    /// The same with those of the previous one.
+    pub fn kept_parts(&self) -> impl DoubleEndedIterator<Item = &Part> {
+        self.previous.iter().flat_map(|revision| &revision.parts).chain(self.parts())
     }
 
     /// The names under which those are stored.
     pub fn stored_parts(&self) -> impl DoubleEndedIterator<Item = &String> {
-        self.parts().filter_map(|part| part.stored_as.as_ref())
+        self.kept_parts().filter_map(|part| part.stored_as.as_ref())
     }
 }
 
@@ -213,38 +246,6 @@ impl Phase {
     pub fn has_failed(self) -> bool {
         matches!(self, Self::Failed | Self::RollingBack | Self::RolledBack)
     }
-}
-
-/// One state of an object with its dependencies.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Revision {
-    /// Counts up from 1.
-    pub number: u32,
-    /// The object, then its dependencies. There are none if the revision is the object's deletion.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub parts: Vec<Part>,
-}
-
-impl Revision {
-    pub fn is_deletion(&self) -> bool {
-        self.parts.is_empty()
-    }
-
-    pub fn dependencies(&self) -> &[Part] {
-        self.parts.get(1..).unwrap_or_default()
-    }
-}
-
-/// One object of a revision.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Part {
-    /// The object.
-    pub resource: LocalReference,
-    /// The ControllerRevision or Secret in navarch-revisions that holds it with its overrides. Absent for a
-    /// dependency whose changes are not staged.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub stored_as: Option<String>,
 }
 
 /// The revision that one cluster has been given, and its timers.

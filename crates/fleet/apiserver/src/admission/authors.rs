@@ -79,7 +79,7 @@ impl Admission {
         Ok(None)
     }
 
-    /// Records on an override policy without selectors the kinds that its author may write. Only someone who may do
+    /// Records on an override or rollout policy without selectors the kinds that its author may write. Only someone who may do
     /// everything can set that by hand, or take it off.
     pub(super) async fn record_reach(&self, request: &Request, policy: &mut Value) -> Result<(), Error> {
         let Request { old_object: old, user_info: author, namespace, .. } = request;

@@ -1,4 +1,4 @@
-//! Completes an object that is being written: defaults, permanent ids and finalizers.
+//! Completes an object that is being written: defaults, permanent ids, finalizers, and who has asked what of a rollout.
 //!
 //! Only what a default changes is touched. An object that cannot be read is left for the schema to refuse.
 
@@ -7,10 +7,11 @@ use navarch_api::cluster::Cluster;
 use navarch_api::keys::{annotation, label};
 use navarch_api::overrides::Override;
 use navarch_api::policy::Policy;
+use navarch_api::rollout::StagedRollout;
 use navarch_api::work::Work;
 use navarch_api::{ObjectMeta, Time, defaults};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
@@ -34,6 +35,11 @@ pub(super) fn complete(request: &Request, now: Time) -> Value {
             keep_usage(&mut binding.metadata, old);
         }),
         "Work" => edit(&mut object, |it| work(it, old)),
+        "StagedRollout" => {
+            let before = StagedRollout::deserialize(old).unwrap_or_default();
+            let user = &request.user_info.username;
+            edit(&mut object, |it: &mut StagedRollout| it.spec.sign(&before.spec, &before.status, user, Some(now)));
+        }
         "Cluster" if old.is_null() => edit::<Cluster>(&mut object, |it| defaults::new_cluster(it, now)),
         "Cluster" => edit::<Cluster>(&mut object, |it| defaults::cluster(it, now)),
         _ => {}

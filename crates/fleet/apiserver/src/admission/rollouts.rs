@@ -1,12 +1,70 @@
-//! Warns of a rollout policy for a kind whose health nothing can judge.
+//! What is wrong with a rollout policy that only the rest of the hub can show.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::future::join_all;
 use navarch_api::Gvk;
 use navarch_api::config::ResourceInterpreterCustomization as Customization;
 use navarch_api::kinds::INTERPRETER_CUSTOMIZATION as KIND;
-use navarch_api::rollout::RolloutPolicy;
+use navarch_api::policy::ResourceSelector;
+use navarch_api::rollout::{CLUSTER_POLICY, POLICY, RolloutPolicy, cycle, deployed_with, split_release};
 use navarch_api::validate::Fault;
 use navarch_interpreter::{Interpreter, Operation};
-use navarch_runtime::{Client, Resource, Scope};
+use navarch_runtime::{Client, Error, Key, Resource, Scope};
+use serde_json::Value;
+
+use super::Admission;
+use super::kinds::AGE_TO_PASS;
+
+const ONLY_METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+
+impl Admission {
+    pub(super) async fn release_cycle(&self, policy: &RolloutPolicy) -> Result<Option<Fault>, Error> {
+        if policy.spec.release.as_ref().is_none_or(|release| release.after.is_empty()) {
+            return Ok(None);
+        }
+        let mut others = Vec::new();
+        for kind in [POLICY, CLUSTER_POLICY] {
+            let resource = Resource::cluster(kind.group, kind.version, kind.kind, kind.plural);
+            others.extend(self.hub.list::<RolloutPolicy>(&resource, &Scope::all()).await?);
+        }
+        Ok(cycle(policy, others.iter()))
+    }
+
+    /// For a policy without `release`. One page of each kind is looked at.
+    pub(super) async fn split_releases(&self, policy: &RolloutPolicy) -> Vec<Fault> {
+        let selectors = &policy.spec.resource_selectors;
+        let selected = join_all(selectors.iter().map(|selector| self.selected(policy, selector))).await;
+        let mut applications = BTreeMap::<String, BTreeSet<_>>::new();
+        for (selector, objects) in selectors.iter().zip(selected) {
+            for object in objects.unwrap_or_default() {
+                let Some(application) = deployed_with(&object) else { continue };
+                applications.entry(application).or_default().insert((&selector.kind, Key::of(&object)));
+            }
+        }
+        let split = applications.into_iter().filter(|(_, objects)| objects.len() > 1).take(3);
+        split
+            .map(|(name, objects)| Fault { field: "spec".into(), problem: split_release(&name, objects.len()) })
+            .collect()
+    }
+
+    async fn selected(&self, policy: &RolloutPolicy, selector: &ResourceSelector) -> Option<Vec<Value>> {
+        let (kinds, gvk) = (self.kinds.as_of(AGE_TO_PASS).await.ok()?, Gvk::new(&selector.api_version, &selector.kind));
+        let resource = &kinds.preferred(&gvk.group, &gvk.kind)?.resource;
+        let scope = match policy.namespace().unwrap_or(&selector.namespace) {
+            "" => Scope::all(),
+            namespace if resource.namespaced => Scope::namespace(namespace),
+            _ => return None,
+        };
+        let scope = match (&selector.label_selector, selector.name.as_str()) {
+            (Some(labels), "") => scope.labels(labels.to_string()),
+            (None, "") => scope,
+            (_, name) => scope.fields(format!("metadata.name={name}")),
+        };
+        let page = self.hub.page_as(resource, &scope, "", ONLY_METADATA).await.ok()?;
+        serde_json::from_value(serde_json::from_slice::<Value>(&page).ok()?["items"].take()).ok()
+    }
+}
 
 /// A warning is not worth failing a request for, so customizations that cannot be listed are left out.
 pub(super) async fn without_health_rule(hub: &Client, policy: &RolloutPolicy) -> Vec<Fault> {

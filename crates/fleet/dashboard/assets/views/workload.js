@@ -6,8 +6,9 @@ import { fraction, heading, key, notices, section, tags, workloadLink } from "..
 import { href } from "../route.js";
 import { icon, look, mark, sign } from "../state.js";
 import { flow } from "./flow.js";
+import { stageList } from "./stages.js";
 
-/** @import { Diff, Happening, Row, Stage, Template, Workload } from "../api.d.ts" */
+/** @import { Diff, Happening, Row, Template, Workload } from "../api.d.ts" */
 
 /** @param {Workload} data */
 export function workload(data) {
@@ -51,27 +52,10 @@ function list(rows) {
  * @param {NonNullable<Workload["rollout"]>} rollout
  * @param {Row} row
  */
-function staging({ policy, message, stages }, row) {
+function staging({ policy, release, arguments: names, message, stages }, row) {
   const aside = [`Policy ${policy}`, message !== row.note && message].filter(Boolean).join(" · ");
-  return section("Staged rollout", aside, h("ol.stages", stages.map(stage)));
-}
-
-/** @param {Stage} stage */
-function stage({ name, state, waitsFor, clusters = [] }) {
-  const members = clusters.map((it) =>
-    h("span.tag", { title: it.state && look(it.state).label }, it.state && sign(it.state), it.name),
-  );
-  return h(
-    `li.stage.${look(state ?? "Waiting").tone}`,
-    h("p.title", h("strong", name), state && mark(state)),
-    tags(members),
-    waitsFor &&
-      h(
-        "p.reason",
-        `Waits for ${waitsFor}`,
-        state === "AwaitingApproval" && [", by ", h("code", "navarch rollout approve")],
-      ),
-  );
+  const link = release && [h("a", { href: href("releases", { search: release }) }, `Release ${release}`), " · "];
+  return section("Staged rollout", [link, aside], stageList(stages, names));
 }
 
 /** @param {Diff} diff */

@@ -3,12 +3,13 @@
 //! The story needs more rights than the binding does. One that might be wrong for want of them is left out.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use navarch_api::binding::{Binding, ObjectReference};
 use navarch_api::config::DependentObjectReference;
 use navarch_api::kinds::{self, CLUSTER, CLUSTER_OVERRIDE_POLICY, OVERRIDE_POLICY};
-use navarch_api::rollout::{self, RolloutStatus};
+use navarch_api::rollout::{self, StagedRollout};
 use navarch_api::{Gvk, ObjectRef, condition, keys};
 use navarch_inspect::{Stages, Story};
 use navarch_runtime::Error;
@@ -87,7 +88,7 @@ pub async fn view(hub: &Hub, reading: &Reading, target: &Target) -> Result<Value
         "overrides": story.map(overrides::diffs).unwrap_or_default(),
         "dependencies": dependencies(reading, binding),
         "neededBy": Page::of(&parents, 1, |parent| json!(Row::brief(parent))),
-        "rollout": staging(reading.rollouts.get(&id), story.and_then(|story| story.rollout.as_ref())),
+        "rollout": staging(reading.rollouts.get(&id).map(Arc::as_ref), story.and_then(|story| story.rollout.as_ref())),
         "events": events,
     }))
 }
@@ -175,7 +176,8 @@ fn dependencies(reading: &Reading, parent: &Binding) -> Vec<Value> {
 }
 
 /// The rollout as it stands, or else the stages that a change would go through.
-fn staging(progress: Option<&RolloutStatus>, outline: Option<&Stages>) -> Option<Value> {
+fn staging(rollout: Option<&StagedRollout>, outline: Option<&Stages>) -> Option<Value> {
+    let progress = rollout.map(|rollout| &rollout.status);
     let stages: Vec<_> = match progress.filter(|it| !it.stages.is_empty()) {
         Some(progress) => progress.stages.iter().map(|stage| json!(stage)).collect(),
         None => {
@@ -187,5 +189,10 @@ fn staging(progress: Option<&RolloutStatus>, outline: Option<&Stages>) -> Option
         }
     };
     let policy = progress.map(|it| &it.policy.name).or(outline.map(|it| &it.policy.name))?;
-    Some(json!({"policy": policy, "message": progress.map(|it| &it.message), "stages": stages}))
+    let release =
+        rollout.filter(|it| it.is_release()).map(|it| it.object().name).or(outline.and_then(|it| it.release.clone()));
+    let arguments = rollout.map(StagedRollout::arguments);
+    Some(
+        json!({"policy": policy, "release": release, "arguments": arguments, "message": progress.map(|it| &it.message), "stages": stages}),
+    )
 }

@@ -118,6 +118,7 @@ impl Index {
         if old.is_some_and(is_workload) {
             self.mark_serving(&key.namespace);
         }
+        new.into_iter().for_each(|new| self.expire_gates(old, new));
         self.refile_held(key, old, new);
         self.refresh_unbound(key);
         self.dirty.extend(self.finalizers_due(self.works_of(key)));

@@ -8,7 +8,7 @@ pub enum Dirty {
     Template { template: ObjectRef, urgency: Urgency, priority: i32 },
     /// For [`crate::plan_orphans`]: a binding that Works name, and that may not exist.
     Orphans(Key),
-    /// For [`crate::plan_rollout`].
+    /// For [`crate::plan_rollout`]: an object or a release.
     Rollout(ObjectRef),
     /// A stored part of a revision that may be of no more use.
     Revision(String),

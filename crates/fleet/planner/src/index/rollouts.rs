@@ -2,15 +2,17 @@
 //!
 //! For an object under no policy, each trigger here is one failed lookup.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use navarch_api::rollout::{Phase, RolloutPolicy, RolloutStatus, StagedRollout};
+use navarch_api::binding::Binding;
+use navarch_api::ending::Sign;
+use navarch_api::rollout::{Part, Phase, RolloutPolicy, RolloutStatus, StagedRollout};
 use navarch_api::{Key, ObjectRef, names};
 
 use super::multimap::MultiMap;
 use super::{Dirty, Index, Urgency, replace};
-use crate::rollout::RolloutPolicies;
+use crate::rollout::{Gate, Gates, RolloutPolicies};
 use crate::stored::{StoredPart, StoredWork};
 
 #[derive(Default)]
@@ -20,7 +22,13 @@ pub(super) struct Rollouts {
     parts: BTreeMap<String, Arc<StoredPart>>,
     /// The rollouts of an object, and those of which it is a dependency.
     pub by_object: MultiMap<ObjectRef, Key>,
+    by_subject: MultiMap<ObjectRef, Key>,
+    by_member: MultiMap<ObjectRef, Key>,
     by_part: MultiMap<String, Key>,
+    /// The rollouts that name a release in their `after`.
+    by_awaited: MultiMap<ObjectRef, Key>,
+    /// By subject.
+    gates: HashMap<ObjectRef, Gates>,
 }
 
 impl Index {
@@ -32,9 +40,56 @@ impl Index {
         self.rollouts.all.get(key)
     }
 
-    /// The object's own rollout.
+    /// The rollout of an object by itself, or of a release.
+    pub fn rollout_for(&self, subject: &ObjectRef) -> Option<&Arc<StagedRollout>> {
+        self.rollout(self.rollouts.by_subject.get(subject).first()?)
+    }
+
+    /// The object's own rollout, which may be its release's.
     pub fn rollout_of(&self, object: &ObjectRef) -> Option<&Arc<StagedRollout>> {
-        self.rollouts_involving(object).find(|rollout| rollout.object() == *object)
+        self.rollout(self.rollouts.by_member.get(object).first()?)
+    }
+
+    pub(crate) fn gate(&self, subject: &ObjectRef, cluster: &str) -> Option<&Gate> {
+        self.rollouts.gates.get(subject)?.clusters.get(cluster)
+    }
+
+    pub(crate) fn has_fresh_gates(&self, subject: &ObjectRef) -> bool {
+        self.rollouts.gates.get(subject).is_some_and(|gates| gates.is_fresh)
+    }
+
+    pub fn set_gates(&mut self, subject: &ObjectRef, gates: &Gates) {
+        let Some(rollout) = self.rollout_for(subject).cloned() else { return };
+        let gates = Gates { is_fresh: gates.is_fresh || self.has_fresh_gates(subject), ..gates.clone() };
+        let gates = Some(gates).filter(|gates| !gates.clusters.is_empty());
+        if self.rollouts.gates.get(subject) == gates.as_ref() {
+            return;
+        }
+        match gates {
+            Some(gates) => self.rollouts.gates.insert(subject.clone(), gates),
+            None => self.rollouts.gates.remove(subject),
+        };
+        // It delivers some objects itself.
+        self.dirty.push(Dirty::Rollout(subject.clone()));
+        let latest = rollout.status.latest().map_or(&[][..], |latest| &latest.parts);
+        let current = BTreeSet::from_iter(latest.iter().map(|part| rollout.locate(&part.resource)));
+        for object in BTreeSet::from_iter(rollout.objects()) {
+            let is_waiting = self.bindings_of(&object).any(|binding| self.awaits_member(&binding.key()));
+            if is_waiting || !current.contains(&object) {
+                self.mark_copies(&object);
+            }
+        }
+    }
+
+    /// The gates say nothing of an object in a cluster that it is new to.
+    pub(super) fn expire_gates(&mut self, old: Option<&Binding>, new: &Binding) {
+        if self.rollouts.gates.is_empty() || old.is_some_and(|old| old.spec.target_names().eq(new.spec.target_names()))
+        {
+            return;
+        }
+        for subject in Vec::from_iter(self.rollouts_involving(&new.template()).map(|rollout| rollout.object())) {
+            self.rollouts.gates.entry(subject).and_modify(|gates| gates.is_fresh = false);
+        }
     }
 
     /// The object's own rollout, and those of which it is a dependency.
@@ -66,7 +121,10 @@ impl Index {
             None => self.rollouts.policies.remove(key.scope(), &key.name),
         };
         for policy in old.iter().chain(&new) {
-            self.mark_selected(key.scope(), &policy.spec.resource_selectors);
+            match policy.spec.resource_selectors.as_slice() {
+                [] => self.mark_all_templates(key.scope()),
+                selectors => self.mark_selected(key.scope(), selectors),
+            }
         }
         let is_governed = |rollout: &&Arc<StagedRollout>| {
             rollout.status.policy.name == key.name && key.scope().is_none_or(|it| rollout.namespace() == Some(it))
@@ -89,25 +147,44 @@ impl Index {
         let parts = |rollout: Option<&StagedRollout>| {
             Vec::from_iter(rollout.into_iter().flat_map(|it| it.status.stored_parts()).cloned())
         };
-        self.rollouts.by_object.refile(key, objects(old), objects(new));
-        self.rollouts.by_part.refile(key, parts(old), parts(new));
+        let members = |rollout: Option<&StagedRollout>| Vec::from_iter(rollout.into_iter().flat_map(|it| it.members()));
+        let awaited = |rollout: Option<&StagedRollout>| {
+            let spec = rollout.and_then(|it| Some((it.status.policy.spec.release.as_ref()?, it.object())));
+            spec.map(|(spec, subject)| spec.awaited_by(&subject).concat()).unwrap_or_default()
+        };
+        let rollouts = &mut self.rollouts;
+        rollouts.by_object.refile(key, objects(old), objects(new));
+        rollouts.by_subject.refile(key, old.map(StagedRollout::object), new.map(StagedRollout::object));
+        rollouts.by_member.refile(key, members(old), members(new));
+        rollouts.by_part.refile(key, parts(old), parts(new));
+        rollouts.by_awaited.refile(key, awaited(old), awaited(new));
+        if let (Some(old), None) = (old, new) {
+            rollouts.gates.remove(&old.object());
+        }
         let dropped = parts(old).into_iter().filter(|name| self.rollouts.by_part.get(name).is_empty());
         self.dirty.extend(dropped.map(Dirty::Revision));
-        self.dirty.extend(old.into_iter().chain(new).map(|rollout| Dirty::Rollout(rollout.object())));
-        if old.map(|it| orders(&it.status)) != new.map(|it| orders(&it.status)) {
-            for object in objects(old).union(&objects(new)) {
+        old.into_iter().chain(new).for_each(|rollout| self.mark_rollout(rollout.object()));
+        let has_new_orders = old.map(|it| orders(&it.status)) != new.map(|it| orders(&it.status));
+        let has_new_runs = old.map(|it| &it.status.runs) != new.map(|it| &it.status.runs);
+        for object in objects(old).union(&objects(new)) {
+            if has_new_orders || (has_new_runs && can_end(object)) {
                 self.mark_copies(object);
             }
         }
     }
 
+    /// Also marks the releases that wait for it.
+    pub(super) fn mark_rollout(&mut self, subject: ObjectRef) {
+        let followers = self.rollouts.by_awaited.get(&subject).iter().filter_map(|key| self.rollouts.all.get(key));
+        self.dirty.extend(followers.map(|rollout| rollout.object()).chain([subject]).map(Dirty::Rollout));
+    }
+
     /// The object, its overrides or its placement may have changed.
     pub(super) fn mark_rollouts_of(&mut self, object: &ObjectRef) {
         let mut concerned: Vec<_> = self.rollouts_involving(object).map(|rollout| rollout.object()).collect();
-        if self.template(object).is_some_and(|template| self.rollouts.policies.select(&template.facts).is_some()) {
-            concerned.push(object.clone());
-        }
-        self.dirty.extend(concerned.into_iter().map(Dirty::Rollout));
+        concerned.extend(self.template(object).and_then(|template| self.rollouts.policies.subject_of(&template.facts)));
+        concerned.dedup();
+        concerned.into_iter().for_each(|subject| self.mark_rollout(subject));
     }
 
     pub(super) fn mark_rollouts_under_way(&mut self) {
@@ -123,16 +200,18 @@ impl Index {
         let binding = work.binding.as_ref().and_then(|binding| self.binding(binding));
         let Some(object) = binding.map(|it| it.template()).or_else(|| work.object.clone()) else { return };
         for rollout in self.rollouts_involving(&object).cloned().collect::<Vec<_>>() {
-            let (workload, is_under_way) = (rollout.object(), rollout.status.phase != Phase::Complete);
-            if is_news || is_under_way {
-                self.dirty.push(Dirty::Rollout(workload.clone()));
+            let (subject, is_under_way) = (rollout.object(), rollout.status.phase != Phase::Complete);
+            let is_awaited = !self.rollouts.by_awaited.get(&subject).is_empty()
+                || self.rollouts.gates.get(&subject).is_some_and(Gates::await_health);
+            if is_news || is_under_way || is_awaited || can_end(&object) {
+                self.mark_rollout(subject);
             }
-            // A workload waits for its dependencies to arrive, and they wait for it to let go of them.
-            let is_awaited = self.bindings_of(&workload).any(|binding| self.awaits_member(&binding.key()));
-            if is_news && (is_under_way || is_awaited || work.terminating) {
-                for other in BTreeSet::from_iter(rollout.objects().filter(|other| *other != object)) {
-                    self.mark_copies(&other);
-                }
+            // A workload's dependencies wait for it to let go of them.
+            let needs = |part: &&Part| is_news && work.terminating && rollout.dependents(part).contains(&object);
+            for dependency in
+                BTreeSet::from_iter(rollout.status.parts().filter(needs).map(|it| rollout.locate(&it.resource)))
+            {
+                self.mark_copies(&dependency);
             }
         }
     }
@@ -150,6 +229,10 @@ impl Index {
 /// All of a status that deliveries depend on.
 fn orders(status: &RolloutStatus) -> impl PartialEq {
     let given: Vec<_> = status.clusters.iter().map(|it| (&it.name, it.revision)).collect();
-    let phase = (status.phase.has_failed(), status.phase == Phase::Complete);
+    let phase = (status.phase.has_failed(), status.phase == Phase::Complete, status.settling.is_some(), status.retries);
     (&status.revisions, status.stable_revision, given, phase, status.policy.spec.stage_deletion, &status.template_uid)
+}
+
+fn can_end(object: &ObjectRef) -> bool {
+    Sign::of(&object.group, &object.kind).is_some()
 }

@@ -173,6 +173,7 @@ impl Index {
         if self.awaits_listing(&template.group_kind()) {
             return;
         }
+        self.file_in_release(&template);
         self.mark_rollouts_of(&template);
         self.mark_autoscalers(&template.namespace);
         let urgency = match urgency {
@@ -198,6 +199,14 @@ impl Index {
             let selected: Vec<_> = selected.into_iter().map(|template| template.reference()).collect();
             self.mark_templates(selected, Urgency::Recheck);
         }
+    }
+
+    /// Those of one namespace, or of the whole hub.
+    pub(super) fn mark_all_templates(&mut self, namespace: Option<&str>) {
+        let kinds = self.templates.kinds.iter().filter(|(_, kind)| kind.is_namespaced || namespace.is_none());
+        let all = kinds.flat_map(|(kind, _)| self.select_templates(kind, namespace.unwrap_or_default(), ""));
+        let all = Vec::from_iter(all.map(|template| template.reference()));
+        self.mark_templates(all, Urgency::Recheck);
     }
 
     pub(super) fn want_kind(&mut self, kind: &GroupKind) {

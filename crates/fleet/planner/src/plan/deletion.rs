@@ -23,6 +23,7 @@ use crate::index::{Index, TrackedWork};
 use crate::pass::{Existence, Needs, Pass};
 use crate::reason::Reason;
 use crate::reschedule::Record;
+use crate::schedule::runs_per_cluster;
 use crate::stored::StoredTemplate;
 
 /// `None` if the template exists, and none of its bindings is ending.
@@ -127,7 +128,11 @@ fn finalize(
         };
         plan.clusters = remove_all(index, pass, index.works_of(&binding.key()), |_| cause);
         // A deletion in the foreground waits for the binding, and so the binding waits for its copies.
-        if template.is_some_and(|it| it.awaits_dependents) && index.works_of(&binding.key()).next().is_some() {
+        // A release keeps a finished Job's copies for as long as its revision.
+        let is_kept_job =
+            runs_per_cluster(binding) && plan.clusters.iter().all(|it| matches!(it.action, Action::Keep { .. }));
+        let has_copies = index.works_of(&binding.key()).next().is_some();
+        if template.is_some_and(|it| it.awaits_dependents) && has_copies && !is_kept_job {
             return Ok(plan);
         }
     }

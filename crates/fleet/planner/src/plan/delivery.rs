@@ -95,9 +95,12 @@ pub fn deliver(
         let mut renamed = index.works_of_in(&binding.key(), cluster).filter(|work| current.contains(&work.key));
         !waits_for_health(&binding.spec) || renamed.any(|work| work.is_applied() && work.observation().is_healthy())
     };
+    let is_withdrawn =
+        |work: &TrackedWork| renderer.staging.withdrawn(work.cluster()).is_some_and(|it| it.key == work.key);
     for work in index.works_of(&binding.key()).filter(|work| !work.terminating && !current.contains(&work.key)) {
         let cause = match delivery.clusters.get(work.cluster()) {
             _ if is_purged(work) => Cause::Purged { binding },
+            Some(Some(_)) if is_withdrawn(work) => Cause::Withdrawn { binding },
             Some(None) => Cause::Renamed { binding, is_replaced: is_replaced && serves_in(work.cluster()) },
             Some(Some(_)) => Cause::Renamed { binding, is_replaced: false },
             None => Cause::Moved { binding, is_replaced, now: snapshot.now },
@@ -152,7 +155,8 @@ impl Delivery {
         for reason in self.reasons() {
             plan.report(snapshot.template(), reason);
         }
-        let awaits_member = drops_dependencies || self.reasons().any(Reason::awaits_member);
+        let awaits_member =
+            drops_dependencies || self.reasons().chain(self.lagging.values()).any(Reason::awaits_member);
         let Self { clusters, mut lagging, .. } = self;
         let with_lag = |(cluster, reason): (String, Option<Reason>)| {
             let reason = reason.or_else(|| lagging.remove(&cluster));

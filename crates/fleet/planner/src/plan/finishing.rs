@@ -3,11 +3,14 @@
 use navarch_api::binding::Binding;
 use navarch_api::ending::{Ending, Sign};
 use navarch_api::keys::annotation::FINISHED;
+use navarch_api::rollout::{PER_CLUSTER_ANNOTATION, is_release};
 
 use super::snapshot::Snapshot;
 use crate::MetadataChanges;
+use crate::index::TrackedWork;
 use crate::render::Share;
 use crate::reschedule::is_job;
+use crate::rollout::{Attempt, run_id};
 use crate::schedule::{Completions, has_finished};
 
 /// Comes before the binding is scheduled.
@@ -16,8 +19,15 @@ pub fn note_progress(snapshot: &Snapshot, binding: &mut Binding) {
         return;
     }
     let key = binding.key();
+    let is_in_release =
+        snapshot.index.rollout_policies().subject_of(snapshot.facts()).is_some_and(|it| is_release(&it));
+    // A release keeps the copies of an earlier Job of this name until their turn.
+    let run = is_in_release.then(|| run_id(&snapshot.document().value)).flatten();
+    let is_this_run =
+        |work: &&TrackedWork| Attempt::of(work).is_none_or(|made| run.as_ref().is_none_or(|run| made.run == *run));
     let report_of = |cluster: &str| {
-        let observation = snapshot.index.works_of_in(&key, cluster).find(|work| !work.terminating)?.observation();
+        let mut works = snapshot.index.works_of_in(&key, cluster).filter(|work| !work.terminating);
+        let observation = works.find(is_this_run)?.observation();
         observation.first().map(|object| object.ending())
     };
     let reports = Vec::from_iter(binding.spec.clusters.iter().map(|target| report_of(&target.name)));
@@ -35,7 +45,9 @@ pub fn note_progress(snapshot: &Snapshot, binding: &mut Binding) {
     // Some kinds run again when they are edited.
     let stays_ended = has_finished(binding) && reports.iter().flatten().all(|ending| ending.is_some());
     let is_finished = is_final(snapshot.template().ending) || has_ended_everywhere || stays_ended;
-    let annotations = [(FINISHED, is_finished.then(|| "true".to_owned()))].into();
+    let is_per_cluster = run.is_some() && Share::of(&binding.spec) == Share::Whole;
+    let switch = |is_on: bool| is_on.then(|| "true".to_owned());
+    let annotations = [(FINISHED, switch(is_finished)), (PER_CLUSTER_ANNOTATION, switch(is_per_cluster))].into();
     MetadataChanges { annotations, labels: [].into() }.apply_to(&mut binding.metadata);
     if binding.spec.clusters.is_empty() && snapshot.document().value["spec"]["completionMode"] == "Indexed" {
         // A member's Job counts its indexes from zero, so a part of one would run another part's.

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 
 use navarch_api::binding::{Binding, BindingSpec};
 use navarch_api::cluster::Cluster;
+use navarch_api::ending::Sign;
 use navarch_api::keys::annotation;
 use navarch_api::rollout::PART_ANNOTATION;
 use navarch_api::{Key, Labels, ObjectRef, names};
@@ -24,7 +25,8 @@ use crate::pass::Needs;
 use crate::reason::{MAX_DEPTH, Reason};
 use crate::render::{Rendered, Revision, Share, render, render_traced};
 use crate::reschedule::hand_over_state;
-use crate::schedule::{Completions, has_finished};
+use crate::rollout::Attempt;
+use crate::schedule::{Completions, has_finished, runs_per_cluster};
 use crate::stamp::{BindingStamp, Stamp, stamp};
 use crate::tolerance::Tolerance;
 use crate::wanted::WantedWork;
@@ -61,7 +63,7 @@ impl<'a> Renderer<'a> {
         let tolerance = if is_unclaimed { Tolerance::Claim } else { Tolerance::of(binding, snapshot.facts()) };
         let (key, completions) = (binding.key(), Completions::of(binding));
         let hands_over = binding.spec.graceful_eviction_tasks.iter().any(|it| !it.preserved_label_state.is_empty());
-        let differs_by_cluster = hands_over || snapshot.reference.is("batch", "Job");
+        let differs_by_cluster = hands_over || Sign::of(&snapshot.reference.group, &snapshot.reference.kind).is_some();
         let models = (!differs_by_cluster && !snapshot.pass.explains).then(RefCell::default);
         let is_wide = snapshot.index.is_wide(binding);
         Ok(Self {
@@ -191,9 +193,8 @@ impl<'a> Renderer<'a> {
         if manifest.is_stored || manifest.model.spec.suspend_dispatching {
             return Ok(manifest);
         }
-        let existing = self.snapshot.index.work(&manifest.key);
-        match self.awaited.missing_in(cluster).cloned().or_else(|| self.staging.missing_part(cluster, existing)) {
-            Some(dependency) => Err(Reason::AwaitingDependency(Box::new(dependency))),
+        match self.awaited.missing_in(cluster).filter(|_| !self.staging.is_in_release()) {
+            Some(dependency) => Err(Reason::AwaitingDependency(Box::new(dependency.clone()))),
             None => Ok(manifest),
         }
     }
@@ -208,7 +209,11 @@ impl<'a> Renderer<'a> {
     }
 
     fn has_finished_in(&self, cluster: &str) -> bool {
-        has_finished(self.binding) || self.completions.as_ref().is_some_and(|it| it.done.contains(cluster))
+        let has_run = self.staging.has_run(cluster);
+        let is_for_release_to_say = has_run.is_some() && runs_per_cluster(self.binding);
+        has_run == Some(true)
+            || (has_finished(self.binding) && !is_for_release_to_say)
+            || self.completions.as_ref().is_some_and(|it| it.done.contains(cluster))
     }
 
     fn last_manifest(&self, cluster: &str) -> Option<Value> {
@@ -263,6 +268,10 @@ impl<'a> Renderer<'a> {
         let id = self.id_of(&key, existing);
         let binding_id = binding.permanent_id().unwrap_or_default();
         let (mut annotations, mut manifest) = (rendered.work_annotations(), rendered.manifest);
+        // The member would refuse to change what has run, as after an edit of an override.
+        if self.staging.has_run(cluster) == Some(true) {
+            manifest = self.last_manifest(cluster).unwrap_or(manifest);
+        }
         spare_claims(&mut manifest, &mut annotations, existing.map(|it| &*it.work), binding.spec.replicas);
         name_dropped_secrets(&mut manifest, existing.map(|it| &*it.work));
         let marks = Stamp {
@@ -281,6 +290,7 @@ impl<'a> Renderer<'a> {
             }
         }
         annotations.extend(source.part.clone().map(|part| (PART_ANNOTATION.to_owned(), part)));
+        annotations.extend(source.attempt.as_ref().map(Attempt::annotation));
         annotations.extend(self.has_finished_in(cluster).then(|| (annotation::FINISHED.to_owned(), "true".to_owned())));
         let labels = Labels::from([(binding.id_label().to_owned(), binding_id.to_owned())]);
         let terms = Terms::for_cluster(binding, cluster);

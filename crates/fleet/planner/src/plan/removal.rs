@@ -37,6 +37,8 @@ pub enum Cause<'a> {
     Renamed { binding: &'a Binding, is_replaced: bool },
     /// An eviction with `purgeMode: Directly`: the copy goes before its replacement comes.
     Purged { binding: &'a Binding },
+    /// Its binding has the cluster, and the revision of its release that the cluster is to have does not have this copy.
+    Withdrawn { binding: &'a Binding },
     /// `is_preserved` says whether its binding or its policy asked for copies to stay.
     TemplateDeleted { is_preserved: bool },
     /// The same for a hand-written binding, whose template stays.
@@ -107,7 +109,9 @@ fn reason_to_keep(index: &Index, pass: &Pass, work: &StoredWork, cause: Cause) -
             let is_in_use = || is_held_by_rollout(index, work).then_some(Keep::InUse);
             awaits_replacement(binding, cluster, is_replaced).or_else(is_in_use)
         }
-        Cause::Purged { binding } => binding.spec.suspends(cluster).then_some(Keep::Suspended),
+        Cause::Purged { binding } | Cause::Withdrawn { binding } => {
+            binding.spec.suspends(cluster).then_some(Keep::Suspended)
+        }
         Cause::TemplateDeleted { .. } | Cause::BindingDeleted { .. } => {
             is_held_by_rollout(index, work).then_some(Keep::InUse)
         }
@@ -153,6 +157,8 @@ fn terms(work: &StoredWork, cause: Cause) -> Terms {
             let is_dependency = binding.spec.placement.is_none() && !binding.spec.required_by.is_empty();
             Terms { preserves: terms.preserves || (is_dependency && work.preserves), ..terms }
         }
+        // Its template stays on the hub, so nobody has asked for the copy to be preserved.
+        Cause::Withdrawn { binding } => Terms { preserves: false, ..Terms::for_cluster(binding, work.cluster()) },
         Cause::TemplateDeleted { is_preserved } | Cause::BindingDeleted { is_preserved } => {
             Terms { preserves: work.preserves || is_preserved, ..Terms::of(work) }
         }

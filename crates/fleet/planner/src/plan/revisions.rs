@@ -1,11 +1,11 @@
-//! Takes down an object and its dependencies as they are now, as the parts of a revision.
+//! Takes down an object or a release, with its dependencies, as the parts of a revision.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use navarch_api::binding::Binding;
 use navarch_api::interpretation::RuleError;
-use navarch_api::rollout::{LocalReference, Part, StagedRollout};
+use navarch_api::rollout::{LocalReference, Part, StagedRollout, WAVE_ANNOTATION, is_release, wave_of};
 use navarch_api::{Digest, ObjectRef};
 use serde_json::json;
 
@@ -13,7 +13,7 @@ use crate::annotation::TEMPLATE_DIGEST;
 use crate::dependency::Dependency;
 use crate::index::Index;
 use crate::pass::{Document, Loaded, Needs, Pass};
-use crate::rollout::Content;
+use crate::rollout::{Content, run_id};
 use crate::stored::StoredTemplate;
 
 /// The interpreter must be asked, or has failed.
@@ -36,7 +36,7 @@ impl From<RuleError> for Stop {
 
 #[derive(Default)]
 pub struct Capture {
-    /// The object, then its dependencies.
+    /// The objects, then their dependencies.
     pub parts: Vec<Part>,
     /// Those that must be stored before a rollout may name them.
     pub unstored: Vec<NewPart>,
@@ -48,92 +48,155 @@ pub struct NewPart {
     pub content: Content,
 }
 
-/// `None` while no change would be delivered, or the template's plan has yet to see this one.
-///
-/// `own` is the template's rollout. Rollouts share the parts of a shared dependency, and so agree on them.
-pub fn capture(
-    index: &Index,
-    pass: &Pass,
-    template: &Loaded,
-    own: Option<&StagedRollout>,
-) -> Result<Option<Capture>, Stop> {
-    let Some(dependencies) = current_dependencies(index, pass, template)? else { return Ok(None) };
-    let mut capture = Capture::default();
-    for (position, object) in [&template.stored].into_iter().chain(dependencies).enumerate() {
-        let (facts, reference) = (&object.facts, object.reference());
-        let resource = LocalReference {
+/// One object of the revision that is being made.
+struct Found<'a> {
+    template: &'a Arc<StoredTemplate>,
+    /// The objects that refer to it, and whether each takes it along.
+    users: BTreeMap<ObjectRef, bool>,
+}
+
+pub struct Capturer<'a> {
+    pub index: &'a Index,
+    pub pass: &'a Pass,
+    pub subject: &'a ObjectRef,
+    /// The subject's rollout. Rollouts share the parts of a shared dependency, and so agree on them.
+    pub own: Option<&'a StagedRollout>,
+}
+
+impl<'a> Capturer<'a> {
+    /// `None` while the kind of a dependency is being listed.
+    pub fn capture(&self, members: &[&'a Loaded]) -> Result<Option<Capture>, Stop> {
+        let Some(mut found) = self.references(members)? else { return Ok(None) };
+        let mut objects = Vec::new();
+        for member in members {
+            let users = found.remove(&member.stored.reference()).map(|it| it.users).unwrap_or_default();
+            objects.push(Found { template: &member.stored, users });
+        }
+        objects.extend(found.into_values().filter(|it| it.users.values().any(|takes_it| *takes_it)));
+        let parts = objects.iter().enumerate().map(|(position, it)| self.part(it.template, position < members.len()));
+        let mut capture = Capture::default();
+        for made in Needs::gather(parts)? {
+            let (part, unstored) = made?;
+            capture.parts.push(part);
+            capture.unstored.extend(unstored);
+        }
+        if is_release(self.subject) {
+            relate(&mut capture.parts, &objects);
+        }
+        Ok(Some(capture))
+    }
+
+    /// The objects on the hub that the members refer to. A release's waves depend on those even without `propagateDeps`.
+    fn references(&self, members: &[&Loaded]) -> Result<Option<BTreeMap<ObjectRef, Found<'a>>>, Stop> {
+        let (index, mut found) = (self.index, BTreeMap::new());
+        let takes_along =
+            |own: &ObjectRef| index.bindings_of(own).any(|it| !it.is_terminating() && it.spec.propagate_deps);
+        let members = members.iter().map(|member| (member.stored.reference(), member));
+        let members =
+            members.filter(|(own, _)| !own.namespace.is_empty() && (is_release(self.subject) || takes_along(own)));
+        let answers = members.map(|(own, member)| Ok((own, self.pass.dependencies(member.document())?)));
+        for (own, references) in Needs::gather(answers)? {
+            let takes_them = takes_along(&own);
+            let references = if takes_them { references? } else { references.unwrap_or_default() };
+            for dependency in references.into_iter().flatten().filter_map(|it| Dependency::within(&own.namespace, it)) {
+                if takes_them && index.awaits_listing(&dependency.object.group_kind()) {
+                    return Ok(None);
+                }
+                let mut templates = index.resolve(&dependency);
+                templates.retain(|it| {
+                    it.reference() != own && !it.terminating && index.skips().template(&it.facts).is_none()
+                });
+                for template in templates {
+                    let entry = found.entry(template.reference()).or_insert(Found { template, users: BTreeMap::new() });
+                    entry.users.insert(own.clone(), takes_them);
+                }
+            }
+        }
+        Ok(Some(found))
+    }
+
+    fn part(
+        &self,
+        template: &StoredTemplate,
+        is_member: bool,
+    ) -> Result<Result<(Part, Option<NewPart>), RuleError>, Needs> {
+        let (index, facts, object) = (self.index, &template.facts, template.reference());
+        let (is_release, resource) = (is_release(self.subject), self.local(template));
+        // Of a lone object's dependencies, only the changes of ConfigMaps and Secrets are staged.
+        if !is_member && !is_release && !object.is("", "ConfigMap") && !object.is("", "Secret") {
+            return Ok(Ok((Part { resource, ..Part::default() }, None)));
+        }
+        let content = Content::new(template.value(), &index.overrides().select(facts));
+        let mut part = Part { resource, released: is_member && is_release, ..Part::default() };
+        if is_release {
+            part.run = run_id(&content.object).filter(|_| is_member);
+            part.wave = match wave_of(&content.object) {
+                Ok(wave) => wave,
+                Err(text) => {
+                    let message = format!("{object} has {WAVE_ANNOTATION}: {text:?}; write an integer such as \"-1\"");
+                    return Ok(Err(RuleError(message)));
+                }
+            };
+        }
+        // The name follows from the content, so that the pass finds the part again once it has stored it.
+        let name = match self.find_part(&object, &content)? {
+            Ok(name) => name.unwrap_or_else(|| self.pass.new_id(&Digest::of(&json!(content)).to_string())),
+            Err(error) => return Ok(Err(error)),
+        };
+        part.stored_as = Some(name.clone());
+        let is_new = index.part(&name, &object).is_none();
+        Ok(Ok((part, is_new.then_some(NewPart { name, object, content }))))
+    }
+
+    fn local(&self, template: &StoredTemplate) -> LocalReference {
+        let facts = &template.facts;
+        let namespace = facts.namespace.clone().filter(|_| self.subject.namespace.is_empty()).unwrap_or_default();
+        LocalReference {
             api_version: facts.gvk.api_version(),
             kind: facts.gvk.kind.clone(),
             name: facts.name.clone(),
-        };
-        // Of its dependencies, only the changes of ConfigMaps and Secrets are staged.
-        if position > 0 && !reference.is("", "ConfigMap") && !reference.is("", "Secret") {
-            capture.parts.push(Part { resource, stored_as: None });
-            continue;
+            namespace,
         }
-        let content = Content::new(object.value(), &index.overrides().select(facts));
-        let holders = own.into_iter().chain(index.rollouts_involving(&reference).map(Arc::as_ref));
-        let name = match find_part(index, pass, &reference, &content, holders)? {
-            Some(name) => name,
-            None => {
-                // The name follows from the content, so that the pass finds the part again once it has stored it.
-                let name = pass.new_id(&Digest::of(&json!(content)).to_string());
-                if index.part(&name, &reference).is_none() {
-                    capture.unstored.push(NewPart { name: name.clone(), object: reference, content });
-                }
-                name
-            }
-        };
-        capture.parts.push(Part { resource, stored_as: Some(name) });
     }
-    Ok(Some(capture))
+
+    /// The newest part with this content, of the first rollout that has one.
+    fn find_part(&self, object: &ObjectRef, content: &Content) -> Result<Result<Option<String>, RuleError>, Needs> {
+        let holders = self.own.into_iter().chain(self.index.rollouts_involving(object).map(Arc::as_ref));
+        let parts = holders.flat_map(|rollout| rollout.status.kept_parts().rev());
+        let mut seen = BTreeSet::new();
+        for name in parts.filter(|part| part.resource.name == object.name).filter_map(|part| part.stored_as.as_ref()) {
+            let Some(stored) = self.index.part(name, object).filter(|_| seen.insert(name)) else { continue };
+            match is_same(self.pass, content, &stored.content())? {
+                Ok(false) => {}
+                found => return Ok(found.map(|_| Some(name.clone()))),
+            }
+        }
+        Ok(Ok(None))
+    }
 }
 
-fn current_dependencies<'a>(
-    index: &'a Index,
-    pass: &Pass,
-    template: &Loaded,
-) -> Result<Option<Vec<&'a Arc<StoredTemplate>>>, Stop> {
-    let own = template.stored.reference();
-    let bindings: Vec<_> = index.bindings_of(&own).filter(|binding| !binding.is_terminating()).collect();
-    let is_current = |binding: &&Arc<Binding>| {
+/// What a workload refers to comes no later than its wave, or a Job in an early one could never start.
+fn relate(parts: &mut [Part], objects: &[Found]) {
+    let known =
+        objects.iter().zip(&*parts).map(|(it, part)| (it.template.reference(), (part.resource.clone(), part.wave)));
+    let known = BTreeMap::from_iter(known);
+    for (part, Found { users, .. }) in parts.iter_mut().zip(objects) {
+        for (user, takes_it) in users {
+            let Some((resource, wave)) = known.get(user) else { continue };
+            part.wave = part.wave.min(*wave);
+            part.needed_by.extend(takes_it.then(|| resource.clone()));
+        }
+    }
+}
+
+/// Whether a change would be delivered, and the template's plan has seen this one.
+pub fn is_bound(index: &Index, template: &StoredTemplate) -> bool {
+    let is_current = |binding: &Arc<Binding>| {
         binding.annotation(TEMPLATE_DIGEST).is_none()
             || !binding.spec.required_by.is_empty()
-            || template.stored.facts.is_bound_in(binding)
+            || template.facts.is_bound_in(binding)
     };
-    if !bindings.iter().any(is_current) {
-        return Ok(None);
-    }
-    let mut needed = BTreeMap::new();
-    if !own.namespace.is_empty() && bindings.iter().any(|binding| binding.spec.propagate_deps) {
-        let references = pass.dependencies(template.document())??.unwrap_or_default();
-        for dependency in references.iter().filter_map(|reference| Dependency::within(&own.namespace, reference)) {
-            if index.awaits_listing(&dependency.object.group_kind()) {
-                return Ok(None);
-            }
-            needed.extend(index.resolve(&dependency).into_iter().map(|it| (it.reference(), it)));
-        }
-    }
-    needed.retain(|key, it| *key != own && !it.terminating && index.skips().template(&it.facts).is_none());
-    Ok(Some(needed.into_values().collect()))
-}
-
-/// The newest part of the first of `holders` that has this content.
-fn find_part<'a>(
-    index: &Index,
-    pass: &Pass,
-    object: &ObjectRef,
-    content: &Content,
-    holders: impl Iterator<Item = &'a StagedRollout>,
-) -> Result<Option<String>, Stop> {
-    for name in holders.flat_map(|rollout| rollout.status.stored_parts().rev()) {
-        if let Some(stored) = index.part(name, object)
-            && is_same(pass, content, &stored.content())??
-        {
-            return Ok(Some(name.clone()));
-        }
-    }
-    Ok(None)
+    index.bindings_of(&template.reference()).any(|binding| !binding.is_terminating() && is_current(binding))
 }
 
 /// Whether the two differ at most in their count of replicas.

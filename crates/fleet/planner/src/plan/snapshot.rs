@@ -29,6 +29,17 @@ impl<'a> Snapshot<'a> {
     /// deletion, or with a change that makes it dirty again.
     pub fn of(index: &'a Index, reference: &'a ObjectRef, pass: &'a Pass, now: Timestamp) -> Option<Self> {
         let loaded = pass.template.as_ref().filter(|loaded| !loaded.stored.terminating)?;
+        Self::with(index, reference, pass, loaded, now)
+    }
+
+    /// The same for another version than the pass's own.
+    pub fn with(
+        index: &'a Index,
+        reference: &'a ObjectRef,
+        pass: &'a Pass,
+        loaded: &'a Loaded,
+        now: Timestamp,
+    ) -> Option<Self> {
         let allowed = match reference.namespace.as_str() {
             "" => &ALL_CLUSTERS,
             name => &index.namespace(name).filter(|namespace| !namespace.template.terminating)?.allowed,

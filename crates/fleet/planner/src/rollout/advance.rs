@@ -11,7 +11,7 @@ use navarch_api::rollout::{
     Assignment, ClusterState, ClusterStatus, OnFailure, Phase, Requests, RolloutStatus, StageState, StageStatus,
 };
 
-use super::stages::{Group, Wait, group, some_of};
+use super::stages::{Group, Wait, group, in_brackets, some_of};
 use crate::Fleet;
 
 /// All that a step depends on.
@@ -23,6 +23,8 @@ pub struct Situation<'a> {
     pub fleet: &'a Fleet,
     /// An entry for each cluster in which the object is placed. `None` if it has not answered for what it was given.
     pub reports: &'a BTreeMap<String, Option<Report>>,
+    /// What some of those clusters wait for, for a person to read.
+    pub notes: &'a BTreeMap<String, String>,
     pub now: Timestamp,
 }
 
@@ -37,7 +39,9 @@ pub struct Report {
 pub enum Health {
     Healthy,
     Unhealthy,
-    /// Another rollout keeps a dependency of the revision from the cluster.
+    /// A Job has failed, so there is no use in waiting for the deadline.
+    Failed,
+    /// Another rollout keeps the revision, or a dependency of it, from the cluster.
     Blocked,
 }
 
@@ -77,9 +81,23 @@ impl Step<'_> {
             status.clusters.retain(|it| placed.contains_key(&it.name));
             status.clusters.iter_mut().for_each(|it| it.unhealthy_since = None);
         }
-        if requests.aborted_revision == Some(status.revision) && !self.is_withdrawn() {
+        if requests.aborted_revision != Some(status.revision) || self.is_withdrawn() {
+            return;
+        }
+        if self.status.stable_revision == Some(self.status.revision) {
+            self.undo();
+        } else {
             self.fail("it was aborted".into(), OnFailure::Rollback);
         }
+    }
+
+    /// The revision is in every cluster, so they all go back to the one before.
+    fn undo(&mut self) {
+        let Some(previous) = self.status.previous.take() else { return };
+        self.give(self.situation.reports.keys().cloned().collect());
+        self.status.stable_revision = Some(previous.number);
+        self.status.revisions.insert(0, previous);
+        self.fail("it was undone".into(), OnFailure::Rollback);
     }
 
     fn is_withdrawn(&self) -> bool {
@@ -101,6 +119,7 @@ impl Step<'_> {
             self.fail(failure, self.status.policy.spec.on_failure);
         }
         if self.is_withdrawn() {
+            self.status.stages = groups.iter().map(|group| self.describe(group, Some(&Wait::Resume))).collect();
             return;
         }
 
@@ -135,10 +154,10 @@ impl Step<'_> {
     }
 
     fn run_timers(&mut self, group: &Group) {
-        let (situation, latest, soak) = (self.situation, self.status.revision, group.stage.soak_seconds);
+        let (situation, latest) = (self.situation, self.status.revision);
+        let soak = if situation.requests.skips_soaks(latest) { 0 } else { group.stage.soak_seconds };
         let (deadline, now) = (self.status.policy.spec.progress_deadline_seconds, situation.now);
-        // Times are stored to the second, and a timer must not end early.
-        let start = Time::from(now.checked_add(SignedDuration::from_nanos(999_999_999)).unwrap_or(now));
+        let start = timer_start(now);
         let members: BTreeSet<_> = group.clusters.iter().collect();
         for it in self.status.clusters.iter_mut().filter(|it| it.revision == latest && members.contains(&it.name)) {
             match situation.health(&it.name, latest) {
@@ -148,7 +167,7 @@ impl Step<'_> {
                 }
                 _ if !situation.is_reachable(&it.name) => (it.healthy_since, it.unhealthy_since) = (None, None),
                 Some(Health::Blocked) => (it.healthy_since, it.unhealthy_since) = (None, None),
-                Some(Health::Unhealthy) => {
+                Some(Health::Unhealthy | Health::Failed) => {
                     (it.healthy_since, it.unhealthy_since) = (None, it.unhealthy_since.or(Some(start)))
                 }
                 Some(Health::Healthy) => {
@@ -175,6 +194,7 @@ impl Step<'_> {
         let deadline = self.status.policy.spec.progress_deadline_seconds;
         match self.situation.health(cluster, given.revision) {
             _ if given.unhealthy_since.is_some_and(|since| after(since, deadline) <= now) => ClusterState::Failed,
+            Some(Health::Failed) => ClusterState::Failed,
             Some(Health::Healthy) if given.soaked => ClusterState::Done,
             Some(Health::Healthy) if given.healthy_since.is_some() => ClusterState::Soaking,
             Some(Health::Blocked) => ClusterState::Blocked,
@@ -194,8 +214,17 @@ impl Step<'_> {
     fn failure(&self, group: &Group) -> Option<String> {
         let (failed, deadline) =
             (self.those(group, &[ClusterState::Failed]), self.status.policy.spec.progress_deadline_seconds);
-        (failed.len() > group.stage.max_failures as usize)
-            .then(|| format!("{} in stage {} stayed unhealthy for {deadline}s", some_of(&failed), group.stage.name))
+        let first = failed.first().filter(|_| failed.len() > group.stage.max_failures as usize)?;
+        let how = match self.situation.health(first, self.status.revision) {
+            Some(Health::Failed) => "failed".to_owned(),
+            _ => format!("stayed unhealthy for {deadline}s"),
+        };
+        let note = in_brackets(self.note(&failed).as_deref());
+        Some(format!("{} in stage {} {how}{note}", some_of(&failed), group.stage.name))
+    }
+
+    fn note(&self, clusters: &[String]) -> Option<String> {
+        self.situation.notes.get(clusters.first()?).cloned()
     }
 
     /// For a stage behind which all is done: gives the revision to as many clusters as it allows.
@@ -211,7 +240,8 @@ impl Step<'_> {
         let busy =
             self.those(group, &[Updating, Blocked]).len() + holding.iter().filter_map(|it| self.given(it)).count();
         let room = group.stage.max_concurrent.map_or(usize::MAX, |limit| (limit as usize).saturating_sub(busy));
-        if !self.is_held() {
+        let closed = self.closure(group);
+        if !self.is_held() && closed.is_none() {
             self.give(self.those(group, &[Waiting]).into_iter().take(room).collect());
         }
 
@@ -219,11 +249,23 @@ impl Step<'_> {
         let soaking = self.those(group, &[Soaking]);
         let soak_start = soaking.iter().filter_map(|cluster| self.given(cluster)?.healthy_since).max();
         (self.failure(group).map(|_| Wait::Resume))
-            .or(any(&[Updating]).map(Wait::Health))
-            .or(any(&[Blocked]).map(Wait::Shared))
+            .or(any(&[Updating]).map(|clusters| Wait::Health(clusters.clone(), self.note(&clusters))))
+            .or(any(&[Blocked]).map(|clusters| Wait::Blocked(clusters.clone(), self.note(&clusters))))
             .or((!holding.is_empty()).then_some(Wait::Reachable(holding)))
+            .or(closed)
             .or(any(&[Waiting]).map(|_| Wait::Resume))
             .or(soak_start.map(|since| Wait::Soak(after(since, group.stage.soak_seconds).into())))
+    }
+
+    /// What keeps a cluster that has yet to get the revision from it at this time.
+    fn closure(&mut self, group: &Group) -> Option<Wait> {
+        let given = group.clusters.iter().filter(|cluster| self.given(cluster).is_some()).count();
+        let closed = group.stage.closed(self.situation.now, given > 0).filter(|_| given < group.clusters.len())?;
+        self.wake = self.wake.into_iter().chain([closed.until]).min();
+        Some(match closed.freeze {
+            Some(freeze) => Wait::Freeze(Some(freeze.reason.clone()).filter(|it| !it.is_empty()), closed.until.into()),
+            None => Wait::Window(closed.until.into()),
+        })
     }
 
     fn is_held(&self) -> bool {
@@ -263,11 +305,25 @@ impl Step<'_> {
     }
 
     fn complete(&mut self) {
+        if self.status.stable_revision != Some(self.status.revision) {
+            self.status.previous = self.status.stable().cloned();
+        }
         self.status.clusters.clear();
         self.status.stable_revision = Some(self.status.revision);
         (self.status.phase, self.status.failure) = (Phase::Complete, String::new());
         self.status.message = format!("{} is released to every cluster", self.subject());
-        self.show_all(StageState::Done, ClusterState::Done);
+        // A cluster that gets a good revision for the first time takes it wave by wave too.
+        let Situation { reports, notes, .. } = self.situation;
+        let state = |cluster: &str| match reports.get(cluster).copied().flatten().map(|report| report.health) {
+            _ if !notes.contains_key(cluster) => ClusterState::Done,
+            Some(Health::Failed) => ClusterState::Failed,
+            _ => ClusterState::Updating,
+        };
+        let describe = |group: &Group| StageStatus { state: StageState::Done, ..listed(group, state) };
+        self.status.stages = self.groups().iter().map(describe).collect();
+        if let Some((cluster, note)) = notes.first_key_value() {
+            self.status.message += &format!("; {cluster} waits for {note}");
+        }
         self.wake = None;
     }
 
@@ -286,12 +342,21 @@ impl Step<'_> {
         self.status.phase = phase;
         self.status.message =
             format!("{} {verb} rolled back to revision {stable}: {}", self.subject(), self.status.failure);
-        self.show_all(StageState::Waiting, ClusterState::Waiting);
+        self.show_failed_stages();
         self.wake = None;
     }
 
-    fn show_all(&mut self, state: StageState, of_clusters: ClusterState) {
-        let describe = |group: &Group| StageStatus { state, ..listed(group, |_| of_clusters) };
+    /// After a rollback, all that is left to show is where the revision failed.
+    fn show_failed_stages(&mut self) {
+        let failed = Vec::from_iter(self.status.stages.iter().filter(|stage| stage.state == StageState::Failed));
+        let clusters = failed.iter().flat_map(|stage| &stage.clusters).filter(|it| it.state == ClusterState::Failed);
+        let clusters = BTreeSet::from_iter(clusters.map(|it| it.name.as_str()));
+        let state =
+            |cluster: &str| if clusters.contains(cluster) { ClusterState::Failed } else { ClusterState::Waiting };
+        let describe = |group: &Group| match failed.iter().any(|stage| stage.name == group.stage.name) {
+            true => StageStatus { state: StageState::Failed, ..listed(group, state) },
+            false => listed(group, state),
+        };
         self.status.stages = self.groups().iter().map(describe).collect();
     }
 
@@ -324,6 +389,11 @@ fn listed(group: &Group, state: impl Fn(&str) -> ClusterState) -> StageStatus {
     StageStatus { name: group.stage.name.clone(), clusters: clusters.collect(), ..StageStatus::default() }
 }
 
-fn after(start: Time, seconds: u32) -> Timestamp {
+/// Times are stored to the second, and a timer must not end early.
+pub(super) fn timer_start(now: Timestamp) -> Time {
+    Time::from(now.checked_add(SignedDuration::from_nanos(999_999_999)).unwrap_or(now))
+}
+
+pub(super) fn after(start: Time, seconds: u32) -> Timestamp {
     start.0.checked_add(SignedDuration::from_secs(seconds.into())).unwrap_or(Timestamp::MAX)
 }

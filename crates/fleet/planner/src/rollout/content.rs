@@ -37,7 +37,15 @@ impl Content {
 
     /// Whether the two differ in nothing but what the hub, navarch and kubectl record on an object.
     pub fn is_like(&self, other: &Self) -> bool {
-        self.overrides == other.overrides && essence(&self.object) == essence(&other.object)
+        self.has_overrides_of(other) && self.essence() == other.essence()
+    }
+
+    pub(super) fn has_overrides_of(&self, other: &Self) -> bool {
+        self.overrides == other.overrides
+    }
+
+    pub(super) fn essence(&self) -> Value {
+        essence(&self.object)
     }
 
     /// The object with the marks of `manifest`, which was made from it earlier. A waiting cluster's copy thus stays
@@ -68,7 +76,11 @@ fn bare(policy: &Override) -> Override {
 fn essence(object: &Value) -> Value {
     let mut object = object.clone();
     prune(&mut object);
-    map_at(&mut object, &["metadata", "labels"]).retain(|key, _| !BOOKKEEPING_LABELS.contains(&key.as_str()));
+    map_at(&mut object, &["metadata", "labels"]).retain(|key, _| {
+        // A Job that is made without labels gets its pods', with its own UID among them.
+        !BOOKKEEPING_LABELS.contains(&key.as_str())
+            && key.trim_start_matches("batch.kubernetes.io/") != "controller-uid"
+    });
     map_at(&mut object, &["metadata", "annotations"]).retain(|key, _| {
         key == CONFLICT_RESOLUTION || (key != AWAITING_CHANGE && !BOOKKEEPING_ANNOTATIONS.contains(&key.as_str()))
     });

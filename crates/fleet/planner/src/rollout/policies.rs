@@ -1,11 +1,12 @@
-//! Finds the rollout policy that an object is under.
+//! Finds the rollout policy that an object is under, and the release that it belongs to.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
+use navarch_api::ObjectRef;
 use navarch_api::policy::ResourceSelector;
-use navarch_api::rollout::{POLICY, RecordedPolicy, RolloutPolicy};
+use navarch_api::rollout::{POLICY, RecordedPolicy, RolloutPolicy, release_ref};
 
 use crate::policy_index::{PolicyIndex, Selecting};
 use crate::selector::Subject;
@@ -35,31 +36,46 @@ impl RolloutPolicies {
         self.0.remove(namespace, name)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &RolloutPolicy> {
+        self.0.iter().map(Arc::as_ref)
+    }
+
     /// The best policy that selects the template. One with a gate comes first, so that no other can stand in for it.
     pub fn select(&self, template: &Template) -> Option<&Arc<RolloutPolicy>> {
-        let rank = |policy: &RolloutPolicy| {
-            Some(Reverse((policy.spec.is_gated(), policy.namespace().is_some(), specificity(policy, template)?)))
-        };
-        let ranked = self.0.candidates(template).into_iter().filter_map(|policy| Some((rank(policy)?, policy)));
+        let ranked = self.0.candidates(template).into_iter().filter_map(|it| Some((rank(it, template)?, it)));
         ranked.min_by_key(|(rank, _)| *rank).map(|(_, policy)| policy)
+    }
+
+    /// What that policy rolls out when the template changes: its release, or the template itself.
+    pub fn subject_of(&self, template: &Template) -> Option<ObjectRef> {
+        self.select(template).map(|policy| subject(policy, template))
+    }
+
+    /// Of one release's templates, one whose policy comes first. Several policies can name the same release.
+    pub(crate) fn leading<'a>(&self, templates: impl Iterator<Item = &'a Template>) -> Option<&'a Template> {
+        let ranked = templates.filter_map(|it| Some((self.select(it)?, it)));
+        ranked.min_by_key(|(policy, template)| (rank(policy, template), policy.name())).map(|(_, template)| template)
     }
 
     /// The policy in force, given the one that was. A change that is under way stays under that one's terms if the
     /// policy is deleted or stops selecting the template, unless another with as good a gate takes over.
     pub fn govern(
         &self,
+        rolled_out: &ObjectRef,
         template: &Template,
         recorded: Option<&RecordedPolicy>,
         activity: Activity,
         now: Timestamp,
     ) -> Option<RecordedPolicy> {
-        let best = self.select(template).map(|policy| record(policy));
+        let applies =
+            |policy: &RolloutPolicy| rank(policy, template).is_some() && subject(policy, template) == *rolled_out;
+        let best = self.select(template).filter(|policy| applies(policy)).map(|policy| record(policy));
         let Some(recorded) = recorded else { return best };
         let is_changing = activity == Activity::Changing;
         let holder = self.find(template.namespace.as_deref(), recorded);
         match holder {
-            Some(holder) if specificity(holder, template).is_some() => return best,
-            // The template's own edit has taken it out of the selection.
+            Some(holder) if applies(holder) && (best.is_some() || !is_changing) => return best,
+            // The template's own edit has taken it out of the selection, or it is to go into another rollout.
             Some(holder) if holder.spec.resource_selectors == recorded.spec.resource_selectors => {
                 return if is_changing { Some(record(holder)) } else { best };
             }
@@ -106,8 +122,31 @@ impl Selecting for RolloutPolicy {
     }
 }
 
-fn specificity(policy: &RolloutPolicy, template: &Template) -> Option<Specificity> {
-    Subject::template(template).matched_by(policy.namespace(), &policy.spec.resource_selectors)
+/// Lower is better. `None` if the policy does not select the template.
+fn rank(policy: &RolloutPolicy, template: &Template) -> Option<Reverse<(bool, bool, Option<Specificity>)>> {
+    let (object, spec) = (Subject::template(template), &policy.spec);
+    let specificity = match &spec.release {
+        Some(release) if spec.resource_selectors.is_empty() => {
+            let is_in_release = release.group_by_label.is_empty() || release_name(policy, template).is_some();
+            (is_in_release && object.is_reached_by(&policy.metadata)).then_some(None)?
+        }
+        _ => Some(object.matched_by(policy.namespace(), &spec.resource_selectors)?),
+    };
+    Some(Reverse((spec.is_gated(), policy.namespace().is_some(), specificity)))
+}
+
+fn subject(policy: &RolloutPolicy, template: &Template) -> ObjectRef {
+    match release_name(policy, template) {
+        Some(name) => release_ref(policy.namespace().unwrap_or_default(), name),
+        None => ObjectRef::new(template.gvk.clone(), template.namespace.as_deref().unwrap_or_default(), &template.name),
+    }
+}
+
+fn release_name<'a>(policy: &'a RolloutPolicy, template: &'a Template) -> Option<&'a str> {
+    match policy.spec.release.as_ref()?.group_by_label.as_str() {
+        "" => Some(policy.name()),
+        label => template.labels.get(label).map(String::as_str).filter(|value| !value.is_empty()),
+    }
 }
 
 fn record(policy: &RolloutPolicy) -> RecordedPolicy {

@@ -51,10 +51,17 @@ pub(super) enum Wait {
     Approval,
     #[error("the rollout to be resumed")]
     Resume,
-    #[error("{} to be healthy", some_of(.0))]
-    Health(Vec<String>),
-    #[error("another rollout to let a shared dependency into {}", some_of(.0))]
-    Shared(Vec<String>),
+    /// The clusters, and the object that the first of them waits for.
+    #[error("{} to be healthy{}", some_of(.0), in_brackets(.1.as_deref()))]
+    Health(Vec<String>, Option<String>),
+    /// The clusters, and what another rollout has to do in the first of them.
+    #[error("{} in {}", .1.as_deref().unwrap_or("another rollout"), some_of(.0))]
+    Blocked(Vec<String>, Option<String>),
+    #[error("its next window, at {0}")]
+    Window(Time),
+    /// The freeze's reason, and when the stage is open again.
+    #[error("the end of a freeze{}, until {}", in_brackets(.0.as_deref()), .1)]
+    Freeze(Option<String>, Time),
     #[error("{} to be reachable", some_of(.0))]
     Reachable(Vec<String>),
     #[error("its soak to end at {0}")]
@@ -64,12 +71,16 @@ pub(super) enum Wait {
 impl Wait {
     pub(super) fn state(&self) -> StageState {
         match self {
-            Self::Stage(_) | Self::Resume => StageState::Waiting,
+            Self::Stage(_) | Self::Resume | Self::Window(_) | Self::Freeze(..) => StageState::Waiting,
             Self::Approval => StageState::AwaitingApproval,
-            Self::Health(_) | Self::Shared(_) | Self::Reachable(_) => StageState::Updating,
+            Self::Health(..) | Self::Blocked(..) | Self::Reachable(_) => StageState::Updating,
             Self::Soak(_) => StageState::Soaking,
         }
     }
+}
+
+pub(super) fn in_brackets(note: Option<&str>) -> String {
+    note.map(|note| format!(" ({note})")).unwrap_or_default()
 }
 
 pub(super) fn some_of(names: &[String]) -> String {
@@ -97,6 +108,8 @@ pub fn outline<'a>(spec: &RolloutSpec, fleet: &Fleet, placed: impl Iterator<Item
         let mut waits_for = Vec::from_iter(previous.clone());
         waits_for.extend(is_gated.then(|| Wait::Approval.to_string()));
         if !clusters.is_empty() {
+            waits_for.extend((!stage.windows.is_empty()).then(|| "one of its windows".to_owned()));
+            waits_for.extend((!stage.freezes.is_empty()).then(|| "a time outside its freezes".to_owned()));
             let soak = if stage.soak_seconds > 0 { format!(" for {}s", stage.soak_seconds) } else { String::new() };
             previous = Some(format!("{} to be healthy{soak}", stage.name));
         }

@@ -17,12 +17,19 @@ use navarch_planner::{
 use serde_json::{Value, json};
 
 use crate::fixture::{cluster, merge, policy, yaml};
+use crate::rollout_store::RolloutStore;
 
 pub const NAMESPACE: &str = "shop";
 pub const CLUSTERS: [&str; 3] = ["a", "b", "c"];
 /// The `apiVersion` and name of each kind that is watched.
-const KINDS: [(&str, &str); 5] =
-    [("apps/v1", "Deployment"), ("apps/v1", "StatefulSet"), ("v1", "ConfigMap"), ("v1", CLAIM), ("v1", "Namespace")];
+const KINDS: [(&str, &str); 6] = [
+    ("apps/v1", "Deployment"),
+    ("apps/v1", "StatefulSet"),
+    ("batch/v1", "Job"),
+    ("v1", "ConfigMap"),
+    ("v1", CLAIM),
+    ("v1", "Namespace"),
+];
 const CLAIM: &str = "PersistentVolumeClaim";
 
 pub fn deployment(name: &str) -> ObjectRef {
@@ -31,6 +38,10 @@ pub fn deployment(name: &str) -> ObjectRef {
 
 pub fn config_map(name: &str) -> ObjectRef {
     ObjectRef::new(Gvk::new("v1", "ConfigMap"), NAMESPACE, name)
+}
+
+pub fn job(name: &str) -> ObjectRef {
+    ObjectRef::new(Gvk::new("batch/v1", "Job"), NAMESPACE, name)
 }
 
 pub fn claim(name: &str) -> ObjectRef {
@@ -57,6 +68,7 @@ pub fn quota_key() -> Key {
 pub struct Hub {
     pub dry_run: DryRun,
     overrides: BTreeMap<Key, Arc<Override>>,
+    pub rollouts: RolloutStore,
     /// The source of resource versions and UIDs.
     revision: u64,
 }
@@ -65,7 +77,7 @@ impl Hub {
     /// Has the namespace, and three clusters that have been Ready for a minute.
     pub fn new() -> Self {
         let dry_run = DryRun { index: Index::default(), now: "2030-01-01T00:00:00Z".parse().expect("a time") };
-        let mut hub = Self { dry_run, overrides: BTreeMap::new(), revision: 0 };
+        let mut hub = Self { dry_run, overrides: BTreeMap::new(), rollouts: RolloutStore::default(), revision: 0 };
         hub.confine(None);
         for name in CLUSTERS {
             hub.set_cluster(name, true, "");
@@ -172,6 +184,7 @@ impl Hub {
             "apiEnablements": [
                 {"groupVersion": "v1", "resources": [{"kind": "ConfigMap"}, {"kind": CLAIM}, {"kind": "Namespace"}]},
                 {"groupVersion": "apps/v1", "resources": [{"kind": "Deployment"}, {"kind": "StatefulSet"}]},
+                {"groupVersion": "batch/v1", "resources": [{"kind": "Job"}]},
             ],
             "resourceSummary": {"allocatable": {"pods": 100, "cpu": 12}},
         });
@@ -203,6 +216,7 @@ impl Hub {
         for (key, policy) in &self.overrides {
             index.set_override(key, Some(policy.clone()));
         }
+        self.rollouts.load_into(index);
         for binding in old.bindings() {
             index.set_binding(&binding.key(), Some(binding.clone()), now);
         }
@@ -288,9 +302,10 @@ impl Hub {
     }
 }
 
-/// Only Deployments and StatefulSets have rules. Each replica requests `spec.cpu` cores, or one.
+/// Only Deployments and StatefulSets have all rules. Each replica requests `spec.cpu` cores, or one.
 fn interpret(object: &Value, question: Question) -> Answer {
-    if object["kind"] != "Deployment" && object["kind"] != "StatefulSet" {
+    let is_about_jobs_needs = object["kind"] == "Job" && question == Question::Dependencies;
+    if object["kind"] != "Deployment" && object["kind"] != "StatefulSet" && !is_about_jobs_needs {
         return Answer::NoRule;
     }
     let spec = &object["spec"];

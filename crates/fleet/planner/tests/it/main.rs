@@ -21,6 +21,7 @@ mod quota;
 mod reactions;
 mod removal;
 mod rescheduling;
+mod rollout_store;
 mod rollouts;
 mod sharing;
 mod simulation;

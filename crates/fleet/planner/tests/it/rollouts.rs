@@ -10,6 +10,7 @@ use navarch_api::cluster::Cluster;
 use navarch_api::rollout::{
     Approval, LocalReference, Part, Phase, Requests, RolloutPolicy, RolloutSpec, RolloutStatus, Stage,
 };
+use navarch_api::{Gvk, ObjectRef};
 use navarch_planner::rollout::{
     Activity, Baseline, Content, Health, Report, RolloutPolicies, Situation, advance, begin, revise,
 };
@@ -34,6 +35,7 @@ fn parts(text: &str) -> Vec<Part> {
     let part = |stored: &str| Part {
         resource: LocalReference { name: stored.split('@').next().unwrap().into(), ..LocalReference::default() },
         stored_as: Some(stored.into()),
+        ..Part::default()
     };
     text.split_whitespace().map(part).collect()
 }
@@ -76,7 +78,7 @@ impl World {
         };
         let fleet: Fleet = CLUSTERS.into_iter().map(cluster).collect();
         let Self { status, requests, reports, now, .. } = self;
-        advance(Situation { status, requests, fleet: &fleet, reports, now: *now }).status
+        advance(Situation { status, requests, fleet: &fleet, reports, notes: &BTreeMap::new(), now: *now }).status
     }
 
     fn step(&mut self) -> &mut Self {
@@ -111,7 +113,7 @@ impl World {
     }
 
     fn approve(&mut self, revision: u32, stage: &str) -> &mut Self {
-        self.with(|it| it.requests.approvals.push(Approval { revision, stage: stage.into() }))
+        self.with(|it| it.requests.approvals.push(Approval { revision, stage: stage.into(), skip_soaks: false }))
     }
 
     /// The phase, then each placed cluster's revision.
@@ -222,6 +224,49 @@ fn a_return_to_the_stable_state_waits_for_nothing() {
 }
 
 #[test]
+fn a_finished_change_can_be_undone_once_and_is_staged_again_if_it_is_applied_anew() {
+    let undo = |it: &mut World| it.requests.aborted_revision = Some(it.status.revision);
+    let mut world = World::changed(CANARY_FIRST, "a b");
+    world.report("a", Health::Healthy).wait(30).report("b", Health::Healthy).expect("Complete 2 2");
+    world.with(undo).expect("RollingBack 1 1").report("a b", Health::Unhealthy).expect("RolledBack 1 1");
+    world.edit("web@1").expect("Complete 3 3").with(undo).expect("Complete 3 3");
+    world.edit("web@2").expect("Progressing 4 3");
+}
+
+#[test]
+fn a_rollback_leaves_the_stage_that_failed_marked() {
+    let mut world = World::changed(&format!("{CANARY_FIRST}, onFailure: Rollback"), "a b");
+    world.report("a", Health::Failed).expect("RollingBack 1 1").report("a", Health::Healthy).expect("RolledBack 1 1");
+    let states =
+        Vec::from_iter(world.status.stages.iter().map(|it| format!("{:?} {:?}", it.state, it.clusters[0].state)));
+    assert_eq!(states, ["Failed Failed", "Waiting Waiting"]);
+}
+
+#[test]
+fn a_hotfix_skips_soaks_but_not_health_and_only_for_its_revision() {
+    let mut world = World::changed(CANARY_FIRST, "a b");
+    world.with(|it| it.requests.approvals.push(Approval { revision: 2, skip_soaks: true, ..Approval::default() }));
+    world.expect("Progressing 2 1").report("a", Health::Healthy).expect("Progressing 2 2");
+    world.edit("web@3").report("a", Health::Healthy).expect("Progressing 3 2");
+}
+
+#[test]
+fn a_stage_starts_in_its_window_and_stops_for_a_freeze_and_a_rollback_waits_for_neither() {
+    let times =
+        "windows: [{start: '00:10', end: '00:20'}], freezes: [{start: '1970-01-01T00:30', end: '1970-01-01T01:00'}]";
+    let mut world = World::changed(&format!("stages: [{{name: all, maxConcurrent: 1, {times}}}]"), "a b c");
+    world.wait(599).expect("Progressing 1 1 1").wait(1).expect("Progressing 2 1 1");
+    world.wait(900).report("a", Health::Healthy).expect("Progressing 2 2 1");
+    world.wait(900).report("b", Health::Healthy).expect("Progressing 2 2 1");
+    assert!(
+        world.status.message.ends_with("the end of a freeze, until 1970-01-01T01:00:00Z"),
+        "{}",
+        world.status.message
+    );
+    world.with(|it| it.requests.aborted_revision = Some(2)).expect("RollingBack 1 1 1");
+}
+
+#[test]
 fn a_dependency_is_staged_once_it_has_been_delivered() {
     let mut world = World::settled(CANARY_FIRST, "a b");
     world.edit("web@1 cm@1").expect("Complete 1 1").edit("web@1").expect("Progressing 2 1");
@@ -263,22 +308,25 @@ fn neither_another_policy_nor_a_label_gets_around_a_gate() {
         let metadata = format!("metadata: {{name: web, namespace: shop, labels: {{tier: {tier}}}}}");
         Template::of(&parse::<Value>(&format!("apiVersion: v1, kind: Pod, {metadata}")))
     };
+    let web = ObjectRef::new(Gvk::new("v1", "Pod"), "shop", "web");
     let at = |second| Timestamp::from_second(second).unwrap();
-    let first = policies.govern(&pod("web"), None, Activity::Settled, at(0));
-    let relabelled = |activity| policies.govern(&pod("db"), first.as_ref(), activity, at(0)).unwrap().name;
+    let first = policies.govern(&web, &pod("web"), None, Activity::Settled, at(0));
+    let relabelled = |activity| policies.govern(&web, &pod("db"), first.as_ref(), activity, at(0)).unwrap().name;
     assert_eq!([relabelled(Activity::Changing), relabelled(Activity::Settled)], ["gated", "open"]);
 
     policies = RolloutPolicies::default();
-    let lingering = policies.govern(&pod("web"), first.as_ref(), Activity::Settled, at(0));
-    let applies = |second| policies.govern(&pod("web"), lingering.as_ref(), Activity::Settled, at(second)).is_some();
+    let lingering = policies.govern(&web, &pod("web"), first.as_ref(), Activity::Settled, at(0));
+    let applies =
+        |second| policies.govern(&web, &pod("web"), lingering.as_ref(), Activity::Settled, at(second)).is_some();
     assert_eq!([applies(59), applies(60)], [true, false]);
 
     // A change under way keeps its gate for good, also beside a policy that has none.
     for mut others in
         [RolloutPolicies::default(), [policy("name: open", "name: web", "stages: [{name: s}]")].into_iter().collect()]
     {
-        let changing =
-            |others: &RolloutPolicies| others.govern(&pod("web"), lingering.as_ref(), Activity::Changing, at(3600));
+        let changing = |others: &RolloutPolicies| {
+            others.govern(&web, &pod("web"), lingering.as_ref(), Activity::Changing, at(3600))
+        };
         assert_eq!(changing(&others).unwrap().spec, first.as_ref().unwrap().spec);
         others.insert(policy("name: gated", "name: other", "stages: [{name: s}]"));
         assert_eq!(changing(&others).unwrap().spec, first.as_ref().unwrap().spec);
@@ -356,7 +404,11 @@ impl Simulation {
             }
             Event::Wait(seconds) => world.now += SignedDuration::from_secs(seconds),
             Event::Approve(index) => {
-                world.requests.approvals.push(Approval { revision: world.status.revision, stage: format!("s{index}") });
+                world.requests.approvals.push(Approval {
+                    revision: world.status.revision,
+                    stage: format!("s{index}"),
+                    skip_soaks: false,
+                });
             }
             Event::Pause => world.requests.paused ^= true,
             Event::Abort => world.requests.aborted_revision = Some(world.status.revision),

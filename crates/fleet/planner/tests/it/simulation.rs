@@ -4,8 +4,10 @@
 //! `PROPTEST_RNG_SEED` for other ones.
 
 mod controllers;
+mod copies;
 mod events;
 mod mistakes;
+mod releases;
 mod safety;
 mod settled;
 

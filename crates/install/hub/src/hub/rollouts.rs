@@ -10,7 +10,7 @@ use k8s_openapi::api::admissionregistration::v1::{
 };
 use navarch_api::keys::HUB_USER;
 use navarch_api::refusals::{self, Refusal};
-use navarch_api::rollout::{APPROVE_VERB, CLUSTER_POLICY, GROUP, POLICY, STAGED_ROLLOUT};
+use navarch_api::rollout::{APPROVE_VERB, CLUSTER_POLICY, GROUP, LOG_LIMIT, POLICY, STAGED_ROLLOUT};
 use navarch_controlplane::objects::{admission, rbac};
 use navarch_membership::objects::Object;
 use navarch_runtime::{Client, Key, Resource};
@@ -77,6 +77,7 @@ fn all() -> [Guard; 2] {
     )];
     let rollouts = vec![
         (format!("{KEEPS_APPROVALS} || {this_one}"), refusals::APPROVAL),
+        (keeps_log(), refusals::ROLLOUT_LOG),
         (format!("({CHANGES_ONLY_REQUESTS}) || ({IS_NAMESPACE_ENDING}) || {anywhere}"), refusals::ROLLOUT_EDIT),
         (
             format!("{LOSES_NO_GATE} || ({IS_NAMESPACE_ENDING}) || request.userInfo.username == '{HUB_USER}'"),
@@ -94,6 +95,16 @@ fn all() -> [Guard; 2] {
         },
         Guard { name: "navarch-staged-rollouts", covered: covered([STAGED_ROLLOUT.plural, &status]), rules: rollouts },
     ]
+}
+
+/// New entries are in the writer's own name, and old ones go only from a log that is full.
+fn keeps_log() -> String {
+    let (new, old) = ("object.spec.?log.orValue([])", "oldObject.spec.?log.orValue([])");
+    format!(
+        "request.operation != 'UPDATE' || {new} == {old} \
+         || ({new}.all(it, it.user == request.userInfo.username || it in {old}) \
+         && (size({new}) == {LOG_LIMIT} || {old}.all(it, it in {new})))"
+    )
 }
 
 fn as_policy(Guard { name, covered, rules }: &Guard) -> [Object; 2] {

@@ -52,8 +52,12 @@ pub fn configurations(options: &HubOptions, further_validating: Vec<ValidatingWe
         kinds::REMEDY,
         kinds::SHARED_WORK,
     ];
-    let mutating =
-        [on_writes("defaults.navarch.io", options, webhook::MUTATE, &[kinds::WORK]), on_members_only(options)];
+    let further_mutated = [kinds::WORK, rollout::POLICY, rollout::CLUSTER_POLICY];
+    let mutating = [
+        on_writes("defaults.navarch.io", options, webhook::MUTATE, &further_mutated),
+        on_members_only(options),
+        on_rollout_requests(options),
+    ];
     let mutating = mutating.map(admission::mutating).into();
     let mut validating = vec![
         on_writes("validation.navarch.io", options, webhook::VALIDATE, &only_validated),
@@ -101,18 +105,30 @@ fn on_authors(options: &HubOptions) -> ValidatingWebhook {
     let here = "namespace(has(request.namespace) ? request.namespace : '')";
     let staged = rollout::STAGED_ROLLOUT.plural;
     let not_collector = format!("!(request.userInfo.username in {})", json!(COLLECTORS));
+    let (rollout, governing) =
+        ("(oldObject == null ? object : oldObject)", json!(navarch_planner::affected::GOVERNING_KINDS));
     // Whoever may patch a rollout may pause and abort it, unless that would hold back a change of their own limits.
     let not_approver = format!(
         "request.resource.resource != '{staged}' \
-         || (oldObject == null ? object : oldObject).spec.resource.kind in {} && !authorizer.group('{}').resource('{staged}').{here}\
+         || ({rollout}.spec.resource.kind in {governing} || {rollout}.?status.?revisions.orValue([]).exists(revision, \
+         revision.?parts.orValue([]).exists(part, part.resource.kind in {governing}))) && !authorizer.group('{}').resource('{staged}').{here}\
          .name(has(request.name) ? request.name : '').check('{}').allowed()",
-        json!(navarch_planner::affected::GOVERNING_KINDS),
         rollout::GROUP,
         rollout::APPROVE_VERB,
     );
     let not_administrator = format!("!authorizer.group('*').resource('*').{here}.check('*').allowed()");
     let conditions = [&*not_collector, &not_administrator, &not_approver];
     hook("rights.navarch.io", options, webhook::AUTHORIZE, rules.into(), &conditions)
+}
+
+/// Signs each request. A rollout can be paused while navarch is down, and the guards then keep the log honest.
+fn on_rollout_requests(options: &HubOptions) -> ValidatingWebhook {
+    let Kind { group, version, plural, .. } = rollout::STAGED_ROLLOUT;
+    let (rules, changes_spec) = (vec![rule(&["UPDATE"], group, version, &[plural])], "object.spec != oldObject.spec");
+    ValidatingWebhook {
+        failure_policy: Some("Ignore".into()),
+        ..hook("rollout-requests.navarch.io", options, webhook::MUTATE, rules, &[changes_spec])
+    }
 }
 
 /// navarch's own writes pass through this one too.

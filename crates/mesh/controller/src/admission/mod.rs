@@ -12,10 +12,10 @@ use std::sync::Arc;
 
 use axum::Router;
 use navarch_api::keys::namespace;
+use navarch_runtime::Client;
 use navarch_runtime::admission::{self, Answer, Request};
-use navarch_runtime::{Client, Error};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 pub use self::configuration::{CONFIGURATION, configurations};
 use self::refusal::Refusal;
@@ -47,13 +47,6 @@ pub struct Admission {
     /// Further users as whom the fleet delivers to this zone.
     pub fleet_users: Vec<String>,
     pub allows_unsafe_deletion: bool,
-}
-
-/// The user as whom `client` acts.
-pub async fn own_user(client: &Client) -> Result<String, Error> {
-    let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-    let review: Value = client.post("/apis/authentication.k8s.io/v1/selfsubjectreviews", &review).await?;
-    Ok(review["status"]["userInfo"]["username"].as_str().unwrap_or_default().to_owned())
 }
 
 impl Admission {

@@ -5,6 +5,8 @@ use base64::engine::general_purpose::STANDARD;
 use navarch_runtime::Key;
 
 use super::validate::Condition;
+use serde_json::json;
+
 use super::*;
 
 const DATAPLANE: &str =

@@ -1,65 +1,116 @@
-//! `approve`, `pause`, `resume` and `abort`: each is one edit of a StagedRollout's spec.
+//! `approve`, `pause`, `resume`, `abort` and `undo`: each is one edit of a StagedRollout's spec.
 
 use anyhow::{Context, anyhow, bail, ensure};
-use navarch_api::rollout::{Approval, Phase, StagedRollout};
+use navarch_api::rollout::{Approval, Phase, Requests, StageState, StagedRollout};
 use navarch_inspect::RolloutTarget;
 use navarch_runtime::Patch;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::{Common, Subject};
+use super::Common;
+use super::subject::{Edits, Subject};
 use crate::exit::bad_input;
-use crate::output::printable;
-use crate::report;
+use crate::output::{self, printable};
 
 /// Each change of the rollout's status makes an edit conflict.
 const ATTEMPTS: usize = 10;
 
 pub enum Request {
-    Approve { stage: Option<String>, revision: Option<u32> },
+    Approve { stage: Option<String>, revision: Option<u32>, skip_soaks: bool },
     Pause,
     Resume,
     Abort,
+    Undo,
 }
 
+/// A rollout that refuses the request keeps it from no other.
 pub async fn run(common: Common, request: Request) -> anyhow::Result<()> {
-    let subject = Subject::of(&common).await?;
-    let (id, mut rollout) = (&subject.target.id, subject.current().await?);
-    let revision = rollout.status.revision;
-    for _ in 0..ATTEMPTS {
-        let (spec, done) = request.edit(&rollout).with_context(|| id.to_string())?;
-        let patch = json!({"metadata": {"resourceVersion": rollout.metadata.resource_version}, "spec": spec});
-        let path = RolloutTarget::ROLLOUTS.path(&rollout.key());
-        match subject.client.patch::<StagedRollout>(&path, Patch::Merge, &patch).await {
-            Err(error) if error.is_conflict() => rollout = subject.current().await?,
-            stored => {
-                let stored = stored.with_context(|| format!("cannot change the rollout of {id}"))?;
-                return report::print(&common.output, &stored, &[], |_| {
-                    format!("{}\n", printable(&format!("{id}: {done}")))
-                });
+    let (mut stored, mut text, mut failures) = (Vec::new(), String::new(), Vec::new());
+    for mut subject in common.subjects(request.edits()).await? {
+        match request.make(&mut subject).await {
+            Ok(done) => {
+                text += &format!("{}\n", printable(&format!("{}: {done}", subject.id())));
+                stored.push(subject.rollout);
             }
+            Err(error) => failures.push(error),
         }
-        ensure!(rollout.status.revision == revision, "{id} has just been changed; look at its rollout and try again");
     }
-    bail!("the rollout of {id} keeps changing; try again")
+    if !stored.is_empty() {
+        common.print(&stored, || text)?;
+    }
+    let last = failures.pop();
+    failures.iter().for_each(|error| output::note(&format!("error: {error:#}")));
+    last.map_or(Ok(()), Err)
 }
 
 impl Request {
-    /// The merge patch for the spec, and what to tell the user once it is stored.
-    fn edit(&self, rollout: &StagedRollout) -> anyhow::Result<(Value, String)> {
-        let (revision, phase) = (rollout.status.revision, rollout.status.phase);
-        Ok(match self {
-            Self::Pause => (json!({"paused": true}), "paused".into()),
-            Self::Resume if phase.has_failed() => {
-                let spec =
-                    json!({"paused": null, "abortedRevision": null, "retries": rollout.spec.retries.wrapping_add(1)});
-                (spec, format!("revision {revision} is tried again"))
+    /// A pause must be in place before the edits that are settling go anywhere.
+    fn edits(&self) -> Edits {
+        if matches!(self, Self::Pause) { Edits::Ignored } else { Edits::Awaited }
+    }
+
+    /// Returns what to tell the user.
+    async fn make(&self, subject: &mut Subject) -> anyhow::Result<String> {
+        let (id, revision) = (subject.id(), subject.rollout.status.revision);
+        let user = subject.client.own_user().await.context("cannot ask the hub who you are")?;
+        for _ in 0..ATTEMPTS {
+            let rollout = &subject.rollout;
+            let mut spec = rollout.spec.clone();
+            let done = self.edit(rollout, &mut spec).with_context(|| id.to_string())?;
+            // Admission does this again, with the time, unless navarch is down.
+            spec.sign(&rollout.spec, &rollout.status, &user, None);
+            let patch = json!([
+                {"op": "replace", "path": "/metadata/resourceVersion", "value": rollout.metadata.resource_version},
+                {"op": "replace", "path": "/spec", "value": spec},
+            ]);
+            match subject.client.patch(&RolloutTarget::ROLLOUTS.path(&rollout.key()), Patch::Json, &patch).await {
+                Err(error) if error.is_conflict() => subject.refresh(self.edits()).await?,
+                stored => {
+                    subject.rollout = stored.with_context(|| format!("cannot change the rollout of {id}"))?;
+                    return Ok(done);
+                }
             }
-            Self::Resume => (json!({"paused": null}), "resumed".into()),
+            let is_same = subject.rollout.status.revision == revision || matches!(self, Self::Pause);
+            ensure!(is_same, "{id} has just been changed; look at its rollout and try again");
+        }
+        bail!("the rollout of {id} keeps changing; try again")
+    }
+
+    fn edit(&self, rollout: &StagedRollout, spec: &mut Requests) -> anyhow::Result<String> {
+        let status = &rollout.status;
+        let (revision, phase) = (status.revision, status.phase);
+        match self {
+            Self::Pause => {
+                spec.paused = true;
+                Ok("paused".into())
+            }
+            Self::Resume if phase.has_failed() || status.failed_clusters().next().is_some() => {
+                (spec.paused, spec.aborted_revision, spec.retries) = (false, None, spec.retries.wrapping_add(1));
+                Ok(format!("revision {revision} is tried again"))
+            }
+            Self::Resume => {
+                spec.paused = false;
+                Ok("resumed".into())
+            }
             Self::Abort if phase == Phase::Complete => {
-                bail!("revision {revision} is in every cluster already; to undo it, apply the earlier manifest")
+                let undo = format!("navarch rollout undo {}", rollout.arguments());
+                bail!("revision {revision} is in every cluster already; take it back with `{undo}`")
             }
-            Self::Abort => (json!({"abortedRevision": revision}), format!("revision {revision} is aborted")),
-            Self::Approve { stage, revision: meant } => {
+            Self::Abort => {
+                spec.aborted_revision = Some(revision);
+                Ok(format!("revision {revision} is aborted"))
+            }
+            Self::Undo if matches!(phase, Phase::RollingBack | Phase::RolledBack) => {
+                Ok(format!("nothing to undo: {}", status.message))
+            }
+            Self::Undo => {
+                let good = if phase == Phase::Complete { status.previous.as_ref() } else { status.stable() };
+                let good = good.with_context(|| {
+                    format!("no good revision before {revision} is kept; apply the earlier manifests")
+                })?;
+                spec.aborted_revision = Some(revision);
+                Ok(format!("revision {revision} is undone, and every cluster goes back to revision {}", good.number))
+            }
+            Self::Approve { stage, revision: meant, skip_soaks } => {
                 if let Some(meant) = meant.filter(|meant| *meant != revision) {
                     bail!("the current revision is {revision}, not {meant}; nothing is approved");
                 }
@@ -67,13 +118,20 @@ impl Request {
                     phase != Phase::Complete,
                     "revision {revision} is in every cluster already; nothing is approved"
                 );
-                let stage = gate(rollout, stage.as_deref())?;
-                let mut approvals = rollout.spec.approvals.clone();
-                approvals.retain(|it| it.revision == revision && it.stage != stage);
-                approvals.push(Approval { revision, stage: stage.into() });
-                (json!({"approvals": approvals}), format!("revision {revision} is approved for stage {stage}"))
+                let stage = match gate(rollout, stage.as_deref()) {
+                    Err(_) if *skip_soaks && stage.is_none() => "",
+                    stage => stage?,
+                };
+                let approval = Approval { revision, stage: stage.into(), skip_soaks: *skip_soaks };
+                spec.approvals.retain(|it| it.revision == revision && *it != approval);
+                spec.approvals.push(approval);
+                Ok(match (stage, skip_soaks) {
+                    ("", _) => format!("revision {revision} skips its soaks"),
+                    (_, true) => format!("revision {revision} is approved for stage {stage}, and skips its soaks"),
+                    (_, false) => format!("revision {revision} is approved for stage {stage}"),
+                })
             }
-        })
+        }
     }
 }
 
@@ -82,7 +140,7 @@ fn gate<'a>(rollout: &'a StagedRollout, named: Option<&str>) -> anyhow::Result<&
     let gated = status.policy.spec.stages.iter().filter(|stage| stage.approval);
     let gates: Vec<_> = gated.map(|stage| stage.name.as_str()).collect();
     let Some(named) = named else {
-        let is_passed = |gate: &str| status.stages.iter().any(|it| it.name == gate && it.waits_for.is_empty());
+        let is_passed = |gate: &str| status.stages.iter().any(|it| it.name == gate && it.state == StageState::Done);
         let next = gates.into_iter().find(|gate| !rollout.spec.approves(revision, gate) && !is_passed(gate));
         return next.ok_or_else(|| anyhow!("no stage needs approval for revision {revision}"));
     };

@@ -3,10 +3,11 @@
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
-use anyhow::{bail, ensure};
-use navarch_api::rollout::{Phase, StagedRollout};
+use anyhow::{Context, anyhow, bail};
+use navarch_api::rollout::{ClusterState, Phase, RolloutStatus};
 
-use super::{Common, POLL, Subject};
+use super::Common;
+use super::subject::{Edits, POLL, Subject};
 use crate::{duration, output, report};
 
 #[derive(clap::Args)]
@@ -24,38 +25,80 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let (subject, format) = (Subject::of(&args.common).await?, args.common.output.format);
-    let id = &subject.target.id;
-    let draw = |rollout: &StagedRollout| report::rollout(id, &rollout.status);
+    let (common, format) = (&args.common, args.common.output.format);
     let mut screen = Screen { is_terminal: std::io::stdout().is_terminal(), shown: String::new() };
-    let mut rollout = subject.current().await?;
+    let mut subjects = common.subjects(Edits::Awaited).await?;
+    let print =
+        |subjects: &[Subject]| common.print(&Vec::from_iter(subjects.iter().map(|it| &it.rollout)), || draw(subjects));
     if !args.watch.unwrap_or(args.timeout.is_some() || (screen.is_terminal && format.is_none())) {
-        return report::print(&args.common.output, &rollout, &[], draw);
+        return print(&subjects);
     }
     let started = Instant::now();
-    loop {
+    while !subjects.is_empty() {
         if format.is_none() {
-            screen.show(draw(&rollout))?;
+            screen.show(draw(&subjects))?;
         }
-        let has_ended = matches!(rollout.status.phase, Phase::Complete | Phase::Failed | Phase::RolledBack);
-        if has_ended || args.timeout.is_some_and(|timeout| !timeout.is_zero() && started.elapsed() >= timeout) {
-            format.map_or(Ok(()), |format| format.print(&rollout))?;
-            ensure!(has_ended, "the rollout of {id} has not ended in time: {}", rollout.status.message);
-            ensure!(rollout.status.phase == Phase::Complete, "{id}: {}", rollout.status.message);
-            return Ok(());
+        let having = |wanted| subjects.iter().find(|it| outcome(&it.rollout.status) == wanted);
+        let (failed, pending) = (having(Outcome::Failed), having(Outcome::Pending));
+        let is_late = args.timeout.is_some_and(|timeout| !timeout.is_zero() && started.elapsed() >= timeout);
+        if failed.is_some() || pending.is_none() || is_late {
+            format.map_or(Ok(()), |_| print(&subjects))?;
+            return match (failed, pending) {
+                (Some(it), _) => Err(anyhow!("{}: {}", it.id(), it.rollout.status.summary())),
+                (None, Some(it)) => {
+                    let summary = it.rollout.status.summary();
+                    Err(anyhow!("the rollout of {} has not ended in time: {summary}", it.id()))
+                }
+                (None, None) => Ok(()),
+            };
         }
         tokio::time::sleep(POLL).await;
-        match subject.target.rollout(&subject.client).await {
-            Ok(Some(next)) => rollout = next,
-            Ok(None) if rollout.status.latest().is_some_and(|latest| latest.is_deletion()) => {
+        subjects = refresh(subjects).await?;
+    }
+    Ok(())
+}
+
+#[derive(PartialEq)]
+enum Outcome {
+    Pending,
+    Complete,
+    Failed,
+}
+
+fn outcome(status: &RolloutStatus) -> Outcome {
+    let mut clusters = status.stages.iter().flat_map(|stage| &stage.clusters);
+    match (&status.settling, status.phase) {
+        (Some(settling), _) if settling.is_stalled() => Outcome::Failed,
+        (Some(_), _) => Outcome::Pending,
+        (None, Phase::Failed | Phase::RolledBack) => Outcome::Failed,
+        (None, Phase::Complete) if status.failed_clusters().next().is_some() => Outcome::Failed,
+        (None, Phase::Complete) if clusters.all(|it| it.state == ClusterState::Done) => Outcome::Complete,
+        _ => Outcome::Pending,
+    }
+}
+
+fn draw(subjects: &[Subject]) -> String {
+    Vec::from_iter(subjects.iter().map(|it| report::rollout(&it.rollout))).join("\n")
+}
+
+/// Leaves out the deletions that have ended.
+async fn refresh(subjects: Vec<Subject>) -> anyhow::Result<Vec<Subject>> {
+    let mut remaining = Vec::new();
+    for mut subject in subjects {
+        let id = subject.id();
+        match subject.latest().await {
+            Ok(Some(next)) => subject.rollout = next,
+            Ok(None) if subject.rollout.status.latest().is_some_and(|latest| latest.is_deletion()) => {
                 output::note(&format!("{id} is being removed from its last cluster, or has been"));
-                return Ok(());
+                continue;
             }
             Ok(None) => bail!("{id} is no longer under a rollout policy"),
-            Err(navarch_inspect::Error::Hub { source, .. }) if source.is_transient() => {}
-            Err(error) => return Err(error.into()),
+            Err(error) if error.is_transient() => {}
+            Err(error) => return Err(error).with_context(|| format!("cannot read the rollout of {id}")),
         }
+        remaining.push(subject);
     }
+    Ok(remaining)
 }
 
 struct Screen {

@@ -84,7 +84,7 @@ pub async fn part(flags: &Flags, shared: &Shared) -> anyhow::Result<Part> {
         let hub = shared.hub.clone().map_or(Hub::Delivered, Hub::Given);
         let hub = Some(hub).filter(|_| mode != Mode::Standalone);
         let options = zone::Options { conversion: flags.conversion(), hub, leadership, xds: flags.xds(shared).await? };
-        let own_user = admission::own_user(&client).await.context("cannot ask the API server who navarch is")?;
+        let own_user = client.own_user().await.context("cannot ask the API server who navarch is")?;
         (own_user, zone::run(client, options).boxed())
     };
     let admission = Admission {

@@ -10,15 +10,17 @@ use navarch_api::binding::Binding;
 use navarch_api::work::{ResourceHealth, Work};
 use navarch_api::{Digest, Key, ObjectRef};
 use navarch_planner::{
-    Action, BindingChange, Dirty, Pass, Plan, Terms, Then, plan_cluster_removal, plan_orphans, status,
+    Action, BindingChange, Dirty, Pass, Plan, RolloutChange, Terms, Then, plan_cluster_removal, plan_orphans,
+    plan_rollout, status,
 };
 
+use super::copies::Copies;
 use super::mistakes::Mistakes;
 use super::safety::Safety;
 use crate::hub::{CLUSTERS, Hub};
 
-/// Far more than four templates need to settle.
-const MAX_TURNS: usize = 2000;
+/// Far more than a few templates need to settle.
+const MAX_TURNS: usize = 5000;
 const MAX_POLLS: usize = 20;
 const POLL_INTERVAL: SignedDuration = SignedDuration::from_secs(5);
 
@@ -38,6 +40,8 @@ enum Task {
     Status(Key),
     Checkpoint(Key),
     Reservation(Key),
+    Rollout(ObjectRef),
+    Revision(String),
 }
 
 pub struct Controllers {
@@ -45,6 +49,8 @@ pub struct Controllers {
     pub log: Vec<String>,
     /// Whether the next plan that writes is cut short by a restart.
     pub crashes: bool,
+    /// Takes the members' place on a hub that has rollouts.
+    pub copies: Copies,
     members: BTreeMap<&'static str, Member>,
     queue: BTreeSet<Task>,
     timers: BTreeMap<Task, Timestamp>,
@@ -61,6 +67,7 @@ impl Controllers {
             hub: Hub::new(),
             log: Vec::new(),
             crashes: false,
+            copies: Copies::default(),
             members: CLUSTERS.map(|name| (name, Member::Healthy)).into(),
             queue: BTreeSet::new(),
             timers: BTreeMap::new(),
@@ -118,6 +125,8 @@ impl Controllers {
                 Task::Cluster(cluster) => self.empty_cluster(&cluster)?,
                 Task::Delivery(work) => self.deliver(&work)?,
                 Task::Status(binding) => self.write_status(&binding),
+                Task::Rollout(subject) => self.advance_rollout(subject)?,
+                Task::Revision(name) => self.hub.rollouts.prune(&mut self.hub.dry_run.index, &name),
                 Task::Checkpoint(work) => self.write_checkpoint(&work),
                 Task::Reservation(binding) => {
                     let expiry = self.hub.dry_run.index.refresh_reservation(&binding, self.hub.dry_run.now);
@@ -138,6 +147,8 @@ impl Controllers {
                 Dirty::Status(binding) => Task::Status(binding),
                 Dirty::Checkpoint { work, .. } => Task::Checkpoint(work),
                 Dirty::Reservation(binding) => Task::Reservation(binding),
+                Dirty::Rollout(subject) => Task::Rollout(subject),
+                Dirty::Revision(name) => Task::Revision(name),
                 _ => continue,
             });
         }
@@ -162,6 +173,9 @@ impl Controllers {
         let plan = self.hub.plan(&template, &mut pass);
         if pass.is_current(self.hub.index(), &template) {
             self.queue.remove(&task);
+        }
+        if plan.then == Then::Stop {
+            self.hub.dry_run.index.planned(&template);
         }
         let stored = self.hub.index().template(&template);
         if plan.claim.as_ref().is_some_and(|claim| stored.is_none_or(|it| !Arc::ptr_eq(it, &claim.template))) {
@@ -203,6 +217,29 @@ impl Controllers {
         self.restart();
     }
 
+    /// Parts that have been stored are found again only by the same pass, so that goes on until a rollout names them.
+    fn advance_rollout(&mut self, subject: ObjectRef) -> Result<(), String> {
+        let (mut pass, now) = (self.hub.new_pass(&subject), self.hub.dry_run.now);
+        loop {
+            let planned = self.hub.with_answers(&mut pass, |index, pass| plan_rollout(index, &subject, pass, now));
+            if let Some(event) = planned.plan.events.iter().find(|event| event.reason == "RolloutStalled") {
+                return Err(event.message.clone());
+            }
+            planned.gates.iter().for_each(|gates| self.hub.dry_run.index.set_gates(&subject, gates));
+            if let Some(RolloutChange::UpdateStatus { rollout, .. }) = &planned.change {
+                self.log.push(format!("    {}: {}", subject.name, rollout.status.summary()));
+            }
+            planned.change.iter().for_each(|change| self.hub.rollouts.write(&mut self.hub.dry_run.index, change));
+            self.log
+                .extend(writes(&planned.plan).iter().map(|write| format!("    {} restores: {write}", subject.name)));
+            self.hub.dry_run.carry_out(&planned.plan);
+            if !matches!(planned.change, Some(RolloutChange::StoreParts(_))) {
+                self.set_timer(Task::Rollout(subject), planned.plan.requeue_at);
+                return Ok(());
+            }
+        }
+    }
+
     fn remove_orphans(&mut self, binding: &Key) -> Result<(), String> {
         let plan = self.hub.with_answers(&mut Pass::new(0), |index, pass| plan_orphans(index, binding, pass));
         self.log.extend(writes(&plan).iter().map(|write| format!("    orphans of {binding}: {write}")));
@@ -223,6 +260,9 @@ impl Controllers {
     }
 
     fn check(&mut self, plan: &Plan) -> Result<(), String> {
+        if self.hub.rollouts.is_used() {
+            return Ok(());
+        }
         self.safety.check(&self.hub, plan)?;
         self.mistakes.check(&self.hub, plan)
     }
@@ -234,6 +274,11 @@ impl Controllers {
             Member::Unhealthy => ResourceHealth::Unhealthy,
             Member::Silent => return Ok(()),
         };
+        if self.hub.rollouts.is_used() {
+            let goes_on = self.copies.deliver(&mut self.hub, key, &mut self.log)?;
+            self.queue.extend(goes_on.then(|| Task::Delivery(key.clone())));
+            return Ok(());
+        }
         if !work.is_answered() {
             self.log.push(format!("    {} answers for {}", work.cluster(), key.name));
         }
