@@ -50,6 +50,7 @@ mod pull;
 mod quota;
 mod real_clusters;
 mod real_workloads;
+mod releases;
 mod renewal;
 mod restore;
 mod rollouts;

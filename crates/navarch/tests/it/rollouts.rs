@@ -8,10 +8,10 @@ use crate::harness::{
 };
 
 const EXAMPLE: &str = include_str!("../../../../examples/rollout.yaml");
-const GATED: &str = "stages: [{name: canary, clusters: {clusterNames: [member1]}}, {name: rest, approval: true}]";
+pub const GATED: &str = "stages: [{name: canary, clusters: {clusterNames: [member1]}}, {name: rest, approval: true}]";
 const WITH_DEPENDENCIES: &str =
     "{propagateDeps: true, placement: {clusterAffinity: {clusterNames: [member1, member2]}}}";
-const IMAGE: &str = "/spec/template/spec/containers/0/image";
+pub const IMAGE: &str = "/spec/template/spec/containers/0/image";
 
 fn rollout_policy(name: &str, terms: &str) -> String {
     let selectors = format!("resourceSelectors: [{{apiVersion: apps/v1, kind: Deployment, name: {name}}}]");
@@ -25,11 +25,11 @@ fn secret(name: &str, value: &str) -> String {
 }
 
 impl Namespace<'_> {
-    fn rollout(&self, args: &[&str]) -> Outcome {
+    pub fn rollout(&self, args: &[&str]) -> Outcome {
         self.fleet.navarch(&[&["rollout"], args, &["-n", &self.name]].concat())
     }
 
-    fn set_image(&self, name: &str, image: &str) {
+    pub fn set_image(&self, name: &str, image: &str) {
         self.hub.patch("deployment", name, json!([{"op": "replace", "path": IMAGE, "value": image}]));
     }
 
@@ -41,7 +41,7 @@ impl Namespace<'_> {
 
     /// Waits for one field's text in each member, or `-` where there is no copy.
     #[track_caller]
-    fn wait_fields(&self, kind: &str, name: &str, pointer: &str, expected: &str) {
+    pub fn wait_fields(&self, kind: &str, name: &str, pointer: &str, expected: &str) {
         let field = |member: &Api| {
             let copy = member.find(kind, name)?.unwrap_or_default();
             anyhow::Ok(copy.pointer(pointer).and_then(Value::as_str).unwrap_or("-").to_owned())
@@ -160,7 +160,9 @@ fn a_waiting_cluster_keeps_its_revision_when_scaled_repaired_or_newly_placed() {
     test.wait_fields("deployment", "web", IMAGE, "app:2 app:1 app:1");
     test.rollout(&["resume", "deploy/web"]).ok();
     test.wait_phase("web", 2, "Complete");
-    eventually_eq("the old revision to be pruned", 1, || Ok(test.stored_revisions("controllerrevisions")?.len()));
+    eventually_eq("the revision and the one that undo restores", 2, || {
+        Ok(test.stored_revisions("controllerrevisions")?.len())
+    });
 
     test.hub.delete("overridepolicy", "tag");
     test.wait_fields("deployment", "web", IMAGE, "app:1 app:2 app:2");

@@ -1,4 +1,4 @@
-//! Follows `docs/tour.md` as a reader would.
+//! Follows the guides as a reader would.
 
 use std::io::{BufRead, BufReader};
 use std::path::Path;
@@ -6,9 +6,10 @@ use std::process::{Command, Stdio};
 
 use anyhow::ensure;
 
-use crate::harness::{Fleet, NAVARCH, eventually, run};
+use crate::harness::{Fleet, NAVARCH, eventually, run, shared};
 
 const TOUR: &str = include_str!("../../../../docs/tour.md");
+const RELEASING: &str = include_str!("../../../../docs/releasing.md");
 const README: &str = include_str!("../../../../README.md");
 const DEFAULT_FOLDER: &str = "~/.local/share/navarch/fleet";
 /// A reader repeats these until they show what the page does.
@@ -52,23 +53,33 @@ fn dashboard(fleet: &Fleet) -> String {
     first.unwrap().unwrap()
 }
 
-#[test]
-fn the_tour_goes_as_it_is_written() {
-    let fleet = Fleet::unstarted();
-    // Makes the test's fleet the default one.
-    std::os::unix::fs::symlink(".", fleet.dir.with_file_name("navarch")).unwrap();
-    for (line, shown) in steps(TOUR) {
+fn follow(fleet: &Fleet, page: &str) {
+    for (line, shown) in steps(page) {
         let check = || {
             let output = match line {
-                "navarch dashboard" => dashboard(&fleet),
-                _ => run(&mut shell(&fleet, line), "").stdout,
+                "navarch dashboard" => dashboard(fleet),
+                _ => run(&mut shell(fleet, line), "").stdout,
             };
             ensure!(matches(shown, &output), "`{line}` printed:\n{output}");
             Ok(())
         };
         if LOOKS.iter().any(|look| line.starts_with(look)) { eventually(line, check) } else { check().unwrap() }
     }
+}
+
+#[test]
+fn the_tour_goes_as_it_is_written() {
+    let fleet = Fleet::unstarted();
+    // Makes the test's fleet the default one.
+    std::os::unix::fs::symlink(".", fleet.dir.with_file_name("navarch")).unwrap();
+    follow(&fleet, TOUR);
     assert!(!fleet.kubeconfig().exists(), "the tour ends by purging its fleet");
+}
+
+#[test]
+#[ignore = "needs helm; .ci/run has it"]
+fn helm_releases_a_chart_as_the_guide_says() {
+    follow(shared(), RELEASING);
 }
 
 #[test]

@@ -82,6 +82,25 @@ fn a_workload_is_followed_from_the_fleet_to_its_story_and_through_a_loss() {
 
 #[test]
 #[ignore = "needs Chromium"]
+fn a_release_shows_its_stages_its_changes_and_how_to_approve_it() {
+    let test = shared().namespace("dash-release");
+    let dashboard = Dashboard::start(test.fleet, &["-n", &test.name]);
+    let browser = Browser::open(&format!("{}#/releases", dashboard.url));
+    browser.wait_shows(&["No releases yet"]);
+    test.hub.apply(&STAGED.replace("  stages:", "  release: {settleSeconds: 0}\n  stages:"));
+    test.hub.apply(&deployment("web", 1));
+    test.hub.apply(&policy("web", "Deployment/web", &only("member1, member2")));
+    browser.wait_shows(&["Revision 1", "added Deployment web"]);
+    test.set_image("web", "app:2");
+    let approve = format!("navarch rollout approve release/careful -n {}", test.name);
+    browser.wait_shows(&["canary Done", "changed Deployment web: image app:2", &approve]);
+    browser.click("//tbody//a[contains(., 'web')]");
+    browser.wait_shows(&["Release careful", "rest Needs approval"]);
+    assert_eq!(browser.errors(), [Value::Null; 0]);
+}
+
+#[test]
+#[ignore = "needs Chromium"]
 fn a_change_appears_and_leaves_focus_text_and_scroll_alone() {
     let test = shared().namespace("dash-live");
     test.hub.apply(&deployment("app", 3));
