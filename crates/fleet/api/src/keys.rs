@@ -103,6 +103,8 @@ pub mod annotation {
     pub const CLUSTER_VARIABLES: &str = "navarch.io/cluster-variables";
     /// On a template: `true` if deleting it takes data along, `false` if it is disposable.
     pub const HOLDS_DATA: &str = "navarch.io/holds-data";
+    /// On a template: `template` for a status in its own terms, or `sum` for the sums over its clusters.
+    pub const STATUS: &str = "navarch.io/status";
     /// On a Work whose copy may hold data: why the hub removes it.
     pub const REMOVAL: &str = "navarch.io/removal";
     /// On a copy: the hub and the Work that wrote it.

@@ -34,6 +34,7 @@ pub mod selector;
 pub mod shared_work;
 pub mod taint;
 mod time;
+pub mod tracking;
 pub mod validate;
 pub mod warnings;
 pub mod work;

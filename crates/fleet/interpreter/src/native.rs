@@ -4,9 +4,12 @@
 //! where it omits them), so a caller that compares before it writes never writes the same status twice.
 
 mod batch;
+mod form;
 mod network;
+mod pod_controls;
 mod pods;
 mod rollout;
+mod scaled;
 mod secrets;
 mod storage;
 mod summary;
@@ -32,8 +35,8 @@ pub(crate) fn rules(gvk: &Gvk) -> Option<&'static dyn Rules> {
         ("batch", "v1", "Job") => &batch::JOB,
         ("batch", "v1", "CronJob") => &batch::CRON_JOB,
         ("", "v1", "Pod") => &pods::POD,
-        ("policy", "v1", "PodDisruptionBudget") => &pods::DISRUPTION_BUDGET,
-        ("autoscaling", "v2", "HorizontalPodAutoscaler") => &pods::AUTOSCALER,
+        ("policy", "v1", "PodDisruptionBudget") => &pod_controls::DISRUPTION_BUDGET,
+        ("autoscaling", "v2", "HorizontalPodAutoscaler") => &pod_controls::AUTOSCALER,
         ("", "v1", "Service") => &network::SERVICE,
         ("networking.k8s.io", "v1", "Ingress") => &network::INGRESS,
         ("multicluster.x-k8s.io", "v1alpha1", "ServiceImport") => &network::SERVICE_IMPORT,

@@ -12,13 +12,26 @@ const POD: &str = "{restartPolicy: Never, containers: [{name: app, image: app}]}
 const WORKLOAD: &str = "selector: {matchLabels: {app: a}}, template: {metadata: {labels: {app: a}}, spec: {containers: [{name: app, image: app}]}}";
 const CURRENT: &str = "generation: 1, observedGeneration: 1, resourceTemplateGeneration: 1";
 
-/// Each round is the reports of the clusters, and `-` a cluster without one. `$1`, `$2` and `$3` are rising times.
+/// Each round is the reports of the clusters, `-` a cluster without one, and `finished` one that ran a Job earlier.
+/// `$1`, `$2` and `$3` are rising times.
+///
+/// Both forms of a status are tried, and the one with sums is returned.
 #[track_caller]
 fn check(api_version: &str, kind: &str, spec: &str, rounds: &[&[&str]]) -> Value {
+    let [sum, template] = ["sum", "template"].map(|form| check_form(form, api_version, kind, spec, rounds));
+    for end in ["Complete", "Failed"] {
+        assert_eq!(condition(&sum, end)["status"], condition(&template, end)["status"]);
+    }
+    sum
+}
+
+#[track_caller]
+fn check_form(form: &str, api_version: &str, kind: &str, spec: &str, rounds: &[&[&str]]) -> Value {
     let name = format!("aggregated-{:06x}", fastrand::u32(..1 << 24));
     let hub = shared().hub();
-    let mut stored = hub
-        .apply(&format!("{{apiVersion: {api_version}, kind: {kind}, metadata: {{name: {name}}}, spec: {{{spec}}}}}"));
+    let metadata = format!("{{name: {name}, annotations: {{navarch.io/status: {form}}}}}");
+    let mut stored =
+        hub.apply(&format!("{{apiVersion: {api_version}, kind: {kind}, metadata: {metadata}, spec: {{{spec}}}}}"));
     let path = hub.resource(kind).unwrap().status_path(&Key::of(&stored));
     for reports in [&[][..], &["-"]].iter().chain(rounds) {
         let items: Vec<_> = reports.iter().zip('a'..).map(|(report, cluster)| item(cluster, report)).collect();
@@ -37,6 +50,9 @@ fn check(api_version: &str, kind: &str, spec: &str, rounds: &[&[&str]]) -> Value
 fn item(cluster: char, report: &str) -> AggregatedStatusItem {
     let report =
         (1..=3).fold(report.to_owned(), |text, n| text.replace(&format!("${n}"), &format!("'2020-01-0{n}T00:00:00Z'")));
+    if report == "finished" {
+        return serde_json::from_value(json!({"clusterName": cluster, "navarch.io/reason": "Finished"})).unwrap();
+    }
     let status = (report != "-").then(|| serde_saphyr::from_str::<Value>(&format!("{{{report}}}")).unwrap());
     serde_json::from_value(json!({"clusterName": cluster, "status": status})).unwrap()
 }
@@ -74,6 +90,11 @@ fn jobs() {
         let rounds: [&[&str]; 5] =
             [&[suspended], &[running, running], &["startTime: $3"], &[complete, complete], &[failed]];
         assert_eq!(condition(&check("batch/v1", "Job", &spec, &rounds), "Complete")["status"], "True");
+        let ran_earlier = check("batch/v1", "Job", &spec, &[&["finished"; 2]]);
+        assert_eq!(
+            json!([condition(&ran_earlier, "Complete")["status"], ran_earlier["status"]["succeeded"]]),
+            json!(["True", 2])
+        );
         for rounds in [[&[running, running][..], &[running, failed]], [&[failed, "-"], &[complete]]] {
             assert_eq!(condition(&check("batch/v1", "Job", &spec, &rounds), "Failed")["status"], "True");
         }
@@ -91,9 +112,11 @@ fn pods() {
     let rounds: [&[&str]; 5] = [&[running, running], &[ended, running], &[ended, running, "-"], &[running], &["-"]];
     check("v1", "Pod", POD.trim_start_matches('{').trim_end_matches('}'), &rounds);
     let scaler = "maxReplicas: 3, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: a}";
-    check("autoscaling/v2", "HorizontalPodAutoscaler", scaler, &[&["currentReplicas: 1, desiredReplicas: 2"; 2]]);
+    let scaling = "currentReplicas: 1, desiredReplicas: 2, conditions: [{type: AbleToScale, status: 'True'}]";
+    check("autoscaling/v2", "HorizontalPodAutoscaler", scaler, &[&[scaling; 2], &[&scaling.replace("True", "False")]]);
     let budget = "currentHealthy: 2, desiredHealthy: 1, expectedPods: 2, disruptionsAllowed: 1, disruptedPods: {p: $1}";
-    check("policy/v1", "PodDisruptionBudget", "minAvailable: 1", &[&[budget, budget]]);
+    let allowed = &format!("{CURRENT}, {budget}, conditions: [{{type: DisruptionAllowed, status: 'True'}}]");
+    check("policy/v1", "PodDisruptionBudget", "minAvailable: 1", &[&[budget, budget], &[allowed, allowed], &["-"]]);
 }
 
 #[test]

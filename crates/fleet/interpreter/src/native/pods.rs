@@ -1,9 +1,9 @@
-//! Pod, and the two kinds that count pods: PodDisruptionBudget and HorizontalPodAutoscaler.
+//! Pod.
 
 use navarch_api::binding::AggregatedStatusItem;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use super::summary::{self, Condition, Counters, name_some, report, write};
+use super::summary::{self, Condition, name_some, report, write};
 use super::{Kind, NO_RULES, Outcome};
 use crate::json::{self, int};
 use crate::{Replicas, pod};
@@ -16,25 +16,6 @@ pub(super) static POD: Kind = Kind {
     dependencies: Some(|object| pod::dependencies(&object["spec"], json::text(object, "/metadata/namespace"))),
     ..NO_RULES
 };
-
-pub(super) static DISRUPTION_BUDGET: Kind = Kind {
-    status: Some(|observed| {
-        Some(json::pick(&observed["status"], &[BUDGET_COUNTERS.always, &["disruptedPods"]].concat()).into())
-    }),
-    aggregate: Some(aggregate_budget),
-    health: Some(|observed| int(observed, "/status/currentHealthy") >= int(observed, "/status/desiredHealthy")),
-    ..NO_RULES
-};
-
-pub(super) static AUTOSCALER: Kind = Kind {
-    status: Some(|observed| Some(AUTOSCALER_COUNTERS.pick(&observed["status"]))),
-    aggregate: Some(|template, items| AUTOSCALER_COUNTERS.write_sums(template, items)),
-    ..NO_RULES
-};
-
-const BUDGET_COUNTERS: Counters =
-    Counters { always: &["currentHealthy", "desiredHealthy", "expectedPods", "disruptionsAllowed"], unless_zero: &[] };
-const AUTOSCALER_COUNTERS: Counters = Counters { always: &["desiredReplicas"], unless_zero: &["currentReplicas"] };
 
 fn is_ready(status: &Value) -> bool {
     status["phase"] == "Running" && json::is_true(status, "Ready")
@@ -99,14 +80,4 @@ fn container_statuses(template: &Value, items: &[AggregatedStatusItem], field: &
         }
     }
     all
-}
-
-fn aggregate_budget(template: &mut Value, items: &[AggregatedStatusItem]) -> Outcome {
-    BUDGET_COUNTERS.write_sums(template, items)?;
-    let mut disrupted = Map::new();
-    for item in items {
-        let pods = report(item).and_then(|status| status["disruptedPods"].as_object()).into_iter().flatten();
-        disrupted.extend(pods.map(|(pod, time)| (format!("{}/{pod}", item.cluster_name), time.clone())));
-    }
-    write(template, "disruptedPods", disrupted)
 }

@@ -8,6 +8,7 @@ use navarch_api::keys::annotation::TEMPLATE_GENERATION;
 use serde_json::Value;
 
 use super::Outcome;
+use super::form::Form;
 use super::summary::{self, Condition, Counters, name_some};
 use crate::autoscaled::keeps_member_replicas;
 use crate::json::{self, int};
@@ -34,12 +35,17 @@ pub(super) fn asked_for(report: &Value) -> i64 {
     report["specReplicas"].as_i64().unwrap_or_else(|| int(report, "/replicas"))
 }
 
+/// A new share or override changes no generation of the template, but leaves the item with a message.
+pub(super) fn is_waiting(item: &AggregatedStatusItem) -> bool {
+    !item.applied && !item.applied_message.is_empty()
+}
+
 /// The clusters of one workload, by whether their report describes the template as it is now.
 pub(super) struct Rollout<'a> {
     items: &'a [AggregatedStatusItem],
     generation: i64,
     current: Vec<(&'a str, &'a Value)>,
-    behind: Vec<&'a str>,
+    behind: Vec<&'a AggregatedStatusItem>,
 }
 
 impl<'a> Rollout<'a> {
@@ -51,14 +57,32 @@ impl<'a> Rollout<'a> {
         };
         let mut rollout = Rollout { items, generation, current: Vec::new(), behind: Vec::new() };
         for item in items {
-            // A new share or override changes no generation of the template, but leaves the item with a message.
-            let is_waiting = !item.applied && !item.applied_message.is_empty();
-            match summary::report(item).filter(|report| !is_waiting && is_current(report)) {
+            match summary::report(item).filter(|report| !is_waiting(item) && is_current(report)) {
                 Some(report) => rollout.current.push((&item.cluster_name, report)),
-                None => rollout.behind.push(&item.cluster_name),
+                None => rollout.behind.push(item),
             }
         }
         rollout
+    }
+
+    pub(super) fn current_reports(&self) -> impl Iterator<Item = &'a Value> {
+        self.current.iter().map(|(_, report)| *report)
+    }
+
+    /// What each of the other clusters last reported, if anything.
+    pub(super) fn earlier_reports(&self) -> impl Iterator<Item = Option<&'a Value>> {
+        self.behind.iter().map(|item| summary::report(item))
+    }
+
+    /// Whether every cluster is current, and passes `done` with the replicas that it was asked for.
+    pub(super) fn is_done(&self, done: impl Fn(&Value, i64) -> bool) -> bool {
+        self.all_current() && self.current_reports().all(|report| done(report, asked_for(report)))
+    }
+
+    /// Sets `observedGeneration` to the generation, or else keeps it behind.
+    pub(super) fn write_observed(&self, template: &mut Value, is_observed: bool) -> Outcome {
+        let behind = int(template, "/status/observedGeneration").min(self.generation.saturating_sub(1).max(0));
+        summary::write(template, "observedGeneration", if is_observed { self.generation } else { behind })
     }
 
     /// Sets `observedGeneration`, once the sums are in the template's status. `done` is kubectl's test of one status
@@ -78,17 +102,20 @@ impl<'a> Rollout<'a> {
         summary::write(template, "observedGeneration", observed)
     }
 
-    /// Sets a Deployment's conditions, once the sums are in the template's status.
-    pub(super) fn write_conditions(&self, template: &mut Value) -> Outcome {
-        self.available(template).write(template, self.items, "lastUpdateTime")?;
-        self.progressing(template).write(template, self.items, "lastUpdateTime")?;
+    /// Sets a Deployment's conditions, once the counters are in the template's status.
+    pub(super) fn write_conditions(&self, template: &mut Value, form: Form) -> Outcome {
+        self.available(template, form).write(template, self.items, "lastUpdateTime")?;
+        self.progressing(template, form).write(template, self.items, "lastUpdateTime")?;
         match self.replica_failure() {
             Some(failure) => failure.write(template, self.items, "lastUpdateTime"),
             None => summary::remove_condition(template, "ReplicaFailure"),
         }
     }
 
-    fn available(&self, template: &Value) -> Condition {
+    fn available(&self, template: &Value, form: Form) -> Condition {
+        // In the template's terms, a share that is rounded down to zero does not mean that there is no pod.
+        let lacks_pods =
+            form == Form::Sum && int(template, "/spec/replicas") > 0 && int(template, "/status/availableReplicas") == 0;
         let lacking = self.clusters(|report| !is_available(report));
         let (status, reason, message) = if !lacking.is_empty() {
             (
@@ -98,7 +125,7 @@ impl<'a> Rollout<'a> {
             )
         } else if !self.all_current() {
             ("Unknown", "AwaitingClusters", self.awaited())
-        } else if int(template, "/spec/replicas") > 0 && int(template, "/status/availableReplicas") == 0 {
+        } else if lacks_pods {
             ("False", "MinimumReplicasUnavailable", "No replica is available in any cluster.".to_owned())
         } else {
             ("True", "MinimumReplicasAvailable", "Enough replicas are available in every cluster.".to_owned())
@@ -106,9 +133,10 @@ impl<'a> Rollout<'a> {
         Condition { kind: "Available", status, reason, message }
     }
 
-    fn progressing(&self, template: &Value) -> Condition {
+    fn progressing(&self, template: &Value, form: Form) -> Condition {
+        let done = if form == Form::Sum { deployment_done } else { deployment_settled };
         let stuck = self.clusters(deadline_exceeded);
-        let unfinished = self.clusters(|report| !deployment_done(report, asked_for(report)));
+        let unfinished = self.clusters(|report| !done(report, asked_for(report)));
         let unplaced = int(template, "/status/updatedReplicas") < int(template, "/spec/replicas");
         let (status, reason, message) = if !stuck.is_empty() {
             ("False", "ProgressDeadlineExceeded", format!("The rollout has timed out in {}.", name_some(stuck)))
@@ -139,7 +167,7 @@ impl<'a> Rollout<'a> {
         })
     }
 
-    fn all_current(&self) -> bool {
+    pub(super) fn all_current(&self) -> bool {
         !self.current.is_empty() && self.behind.is_empty()
     }
 
@@ -147,7 +175,10 @@ impl<'a> Rollout<'a> {
         if self.behind.is_empty() {
             return "Waiting to be placed in a cluster.".to_owned();
         }
-        format!("Waiting for {} to report on this generation.", name_some(self.behind.iter().copied()))
+        format!(
+            "Waiting for {} to report on this generation.",
+            name_some(self.behind.iter().map(|item| item.cluster_name.as_str()))
+        )
     }
 
     fn clusters(&self, test: impl Fn(&Value) -> bool) -> Vec<&'a str> {
@@ -158,6 +189,11 @@ impl<'a> Rollout<'a> {
 pub(super) fn deployment_done(status: &Value, asked_for: i64) -> bool {
     let updated = int(status, "/updatedReplicas");
     updated >= asked_for && int(status, "/replicas") <= updated && int(status, "/availableReplicas") >= updated
+}
+
+/// kstatus, by which Helm and Flux judge, also waits for surplus pods to go.
+pub(super) fn deployment_settled(status: &Value, asked_for: i64) -> bool {
+    deployment_done(status, asked_for) && int(status, "/replicas") <= asked_for
 }
 
 pub(super) fn deadline_exceeded(report: &Value) -> bool {

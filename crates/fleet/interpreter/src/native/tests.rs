@@ -1,3 +1,5 @@
+mod waiting;
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
