@@ -44,7 +44,10 @@ impl DryRun {
         if let Some(claim) = &plan.claim {
             let mut object = claim.template.value();
             claim.changes.apply(&mut object);
-            self.index.set_template(&claim.template.reference(), Some(Arc::new(StoredTemplate::new(object))));
+            // The value has lost its `managedFields`, which a hub would keep, and which tell what the hub chose.
+            let mut claimed = StoredTemplate::new(object);
+            claimed.hub_values.clone_from(&claim.template.hub_values);
+            self.index.set_template(&claim.template.reference(), Some(Arc::new(claimed)));
         }
         for step in &plan.clusters {
             self.act(&step.action);
