@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use navarch_api::ObjectRef;
+use navarch_api::binding::ReasonCode;
 use navarch_api::mask::Secrets;
 use navarch_planner::Keep;
 use serde::Serialize;
@@ -151,6 +152,9 @@ fn arrival(old: Option<&Placed>, new: &Placed) -> Option<(Action, Note)> {
             Action::Update,
             Note::new("Resumed", "delivery resumes, with any changes that the cluster has missed"),
         )),
+        (Some(old), None) if old.code == Some(ReasonCode::Suspended) => {
+            Some((Action::Update, Note::new("Resumed", "delivery resumes, and reverts any edit made in the cluster")))
+        }
         (Some(old), None) if old.blocked.is_some() => Some((Action::Update, Note::new("Resumed", "delivery resumes"))),
         (Some(_), None) => Some((Action::Update, new.why.clone())),
         (None, None) => Some((Action::Create, new.why.clone())),

@@ -21,11 +21,11 @@ pub enum Defaults {
 pub fn merge(live: &Value, file: &Value, defaults: Defaults) -> Value {
     let gvk = Gvk::of(file);
     let merger = Merger { built_in: is_built_in(&gvk.group), service: gvk.kind == "Service", defaults };
-    merger.value("", &applied_before(live), live, file)
+    merger.value("", &applied_before(live, defaults), live, file)
 }
 
-/// What the last apply set: kubectl's own record, or else the fields of the only server-side applier.
-fn applied_before(live: &Value) -> Value {
+/// What the last apply set: kubectl's own record, or else the fields of the only server-side applier, or Helm 3's.
+fn applied_before(live: &Value, defaults: Defaults) -> Value {
     let record = live["metadata"]["annotations"][LAST_APPLIED].as_str();
     if let Some(mut applied) = record.and_then(|text| serde_json::from_str(text).ok()) {
         crate::secret::store(&mut applied);
@@ -33,7 +33,8 @@ fn applied_before(live: &Value) -> Value {
     }
     let managers = live["metadata"]["managedFields"].as_array().into_iter().flatten();
     let applies = |entry: &&Value| {
-        entry["operation"] == "Apply"
+        // Helm 3 also owns the defaults, which only the server can put back.
+        (entry["operation"] == "Apply" || (entry["manager"] == "helm" && defaults == Defaults::ByServer))
             && entry["subresource"].is_null()
             && entry["manager"] != navarch_runtime::FIELD_MANAGER
     };

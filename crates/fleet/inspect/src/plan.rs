@@ -14,9 +14,9 @@ use crate::hub::{Hub, Reach};
 use crate::scope::Scopes;
 use crate::snapshot::{Snapshot, Source};
 use crate::tell::Settled;
-use crate::trial::{Trial, settle};
+use crate::trial::Trial;
 use crate::world::World;
-use crate::{Action, Error, HubChange, Prune, State, Story, Validation, admit, held, overlay, prune};
+use crate::{Action, Error, HubChange, Prune, State, Story, Validation, admit, held, overlay, prune, quotas, waves};
 
 pub struct Options {
     /// As with `kubectl -n`: objects in other namespaces are refused.
@@ -57,7 +57,7 @@ pub async fn plan_files(input: Input, options: &Options) -> Result<Plan, Error> 
         plan.warnings
             .push("the files hold no Cluster; add the output of `kubectl get clusters -o yaml`, or use --live".into());
     }
-    let mut trial = Trial::new(&world);
+    let mut trial = Trial::new(&world).with_quotas();
     if options.without.is_empty() {
         let settled = trial.settle_once().await;
         plan.warnings.extend(settled.warnings);
@@ -91,15 +91,16 @@ pub async fn plan_live(client: &Client, input: Input, prune: Option<Prune>, opti
     held::read_works(&hub, &mut before).await?;
     let mut after = applied.over(&before);
     if let Some(prune) = prune {
-        changes.extend(prune::apply(&mut hub, &prune, &files, &mut before, &mut after).await?);
+        changes.extend(prune::apply(&mut hub, &prune, &files, &applied.releases, &mut before, &mut after).await?);
     }
     admit::check_rivals(&files, &after)?;
 
     let (old_world, world) =
         (World::of(&before, &options.skips), World::of(&after, &options.skips).showing(options.secrets));
-    let mut old = settle(&old_world).await;
+    let mut old = Trial::new(&old_world).with_quotas().settle().await;
+    old.stories.retain(|id, _| !applied.remakes(id));
     held::add_running(&mut old, &before);
-    let mut trial = Trial::new(&world);
+    let mut trial = Trial::new(&world).with_quotas();
     let mut new = trial.settle().await;
     plan.warnings.extend(hub.warnings.into_iter().chain(std::mem::take(&mut new.warnings)));
     if !options.without.is_empty() {
@@ -150,7 +151,10 @@ impl Plan {
 
     fn add(&mut self, stories: impl Iterator<Item = Story>, world: &World) {
         let near_misses = NearMisses::of(&world.policies);
-        for mut story in stories {
+        for mut story in stories.filter(|story| !quotas::is_idle(story)) {
+            if let Some(object) = world.snapshot.get(&story.id) {
+                waves::warn_of_split(&mut story, object);
+            }
             find_nearest(&mut story, world, &near_misses);
             story.mask_manifests(world.secrets);
             if story.policy.is_some() { &mut self.workloads } else { &mut self.unclaimed }.push(story);

@@ -1,4 +1,6 @@
 //! Takes the files for the whole of their namespaces, and removes the rest from a snapshot.
+//!
+//! Files that Helm has rendered stand only for their releases.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,6 +13,8 @@ use navarch_runtime::{Resource, Scope};
 use serde_json::Value;
 
 use crate::admit::own_kind;
+use crate::helm::{self, Release};
+use crate::hooks::Hook;
 use crate::hub::Hub;
 use crate::snapshot::Snapshot;
 use crate::world::BINDINGS;
@@ -25,9 +29,16 @@ pub async fn apply(
     hub: &mut Hub<'_>,
     prune: &Prune,
     files: &BTreeMap<ObjectRef, Document>,
+    releases: &BTreeSet<Release>,
     before: &mut Snapshot,
     after: &mut Snapshot,
 ) -> Result<Vec<HubChange>, Error> {
+    let is_covered =
+        |object: &Value| releases.is_empty() || Release::of(object).is_some_and(|it| releases.contains(&it));
+    let is_left_over = |object: &Value| {
+        let is_spared = is_automatic(object) || Hook::of(object).is_some() || helm::outlives_upgrades(object);
+        is_covered(object) && !files.contains_key(&ObjectRef::of(object)) && !is_spared
+    };
     let mut pruned = BTreeSet::new();
     for (resource, namespace) in places(hub, prune, files, before) {
         let scope = Scope::namespace(namespace).labels(prune.selector.clone().unwrap_or_default());
@@ -37,7 +48,7 @@ pub async fn apply(
             }
             listed => hub.tolerate(listed)?,
         };
-        for object in listed.into_iter().filter(|it| !files.contains_key(&ObjectRef::of(it)) && !is_automatic(it)) {
+        for object in listed.into_iter().filter(is_left_over) {
             let id = ObjectRef::of(&object);
             if object["metadata"]["labels"][label::DELETION_PROTECTED] == label::DELETION_PROTECTED_ALWAYS {
                 hub.warnings.push(format!("{id} is not in the files, but is protected from deletion"));

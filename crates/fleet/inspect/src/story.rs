@@ -62,7 +62,7 @@ pub enum State {
     Waiting,
     /// It has no policy, and follows the workloads that depend on it.
     Dependency,
-    /// A Namespace, which needs no policy.
+    /// A Namespace or a FederatedResourceQuota, which need no policy.
     Synced,
     /// It has no policy. Copies from an earlier one stay.
     Unclaimed,

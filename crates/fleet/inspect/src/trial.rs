@@ -19,6 +19,7 @@ use crate::findings::{Departure, Findings};
 use crate::snapshot::Source;
 use crate::tell::{Settled, tell};
 use crate::world::World;
+use crate::{definitions, quotas};
 
 /// Far more passes than any template needs. It keeps a plan that never ends from hanging a command.
 const MAX_PASSES: usize = 50;
@@ -41,6 +42,7 @@ pub struct Trial<'a> {
     queue: BTreeSet<(Reverse<i32>, ObjectRef)>,
     priorities: BTreeMap<ObjectRef, i32>,
     is_first_delivery: bool,
+    tells_quotas: bool,
 }
 
 impl<'a> Trial<'a> {
@@ -67,7 +69,13 @@ impl<'a> Trial<'a> {
             queue: BTreeSet::new(),
             priorities: BTreeMap::new(),
             is_first_delivery: false,
+            tells_quotas: false,
         }
+    }
+
+    /// Also tells of the quotas' ResourceQuotas, which belong to no template.
+    pub fn with_quotas(self) -> Self {
+        Self { tells_quotas: true, ..self }
     }
 
     /// For a caller that asks nothing more afterwards, which can spare the trial most of its Works.
@@ -84,6 +92,9 @@ impl<'a> Trial<'a> {
         self.run(ResourceHealth::Unknown).await;
         self.finish_moves().await;
         let mut settled = tell(self.world, &self.dry_run.index, &mut self.findings);
+        if self.tells_quotas {
+            quotas::add_stories(self.world, &self.dry_run.index, &mut settled);
+        }
         settled.warnings.extend(self.assumed.warning());
         settled
     }
@@ -134,6 +145,9 @@ impl<'a> Trial<'a> {
         while let Some((_, id)) = self.queue.pop_first() {
             self.priorities.remove(&id);
             self.take_pass(&id).await;
+            if id.is_crd() {
+                definitions::serve(self.world, &mut self.dry_run.index, &id, &self.findings[&id]);
+            }
             for work in self.follow_changes() {
                 self.dry_run.answer(&work, health);
             }
@@ -213,6 +227,8 @@ impl<'a> Trial<'a> {
         };
         let is_dependency = || self.dry_run.index.bindings_of(&id).any(|it| !it.spec.required_by.is_empty());
         let priority = if passes >= EAGER_PASSES && is_dependency() { i32::MIN + 1 } else { priority };
+        // A CRD takes no room, and decides where the objects of its kind can go.
+        let priority = if id.is_crd() { i32::MAX } else { priority };
         let priority = *self.priorities.entry(id.clone()).or_insert(priority);
         self.queue.insert((Reverse(priority), id));
     }

@@ -63,5 +63,6 @@ mod success_events;
 mod tour;
 mod up;
 mod upgrade;
+mod user_chart;
 mod versions;
 mod workload_status;

@@ -35,7 +35,7 @@ fn kubeconfig_of_user(test: &Namespace) -> tempfile::NamedTempFile {
 }
 
 /// Each change as `name action cluster`.
-fn changes(plan: &Value) -> Vec<String> {
+pub fn changes(plan: &Value) -> Vec<String> {
     let stories = ["workloads", "unclaimed"].into_iter().flat_map(|list| plan[list].as_array().unwrap());
     let words = |story: &Value, it: &Value| {
         [&story["name"], &it["action"], &it["cluster"]].map(|word| word.as_str().unwrap()).join(" ")
@@ -260,4 +260,115 @@ fn a_lazy_policy_moves_nothing_until_the_template_changes() {
         changes(&predict_and_apply(&test, &deployment("web", 2, ""))),
         ["web Delete member1", "web Create member2"]
     );
+}
+
+#[test]
+fn a_kind_that_refuses_unconditional_updates_is_planned() {
+    let test = shared().namespace("budget");
+    let budget = "{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: web}, spec: {minAvailable: 0}}";
+    let policy = policy("policy/v1 PodDisruptionBudget web", "placement: {clusterAffinity: {clusterNames: [member1]}}");
+    kubectl_apply(&test, &format!("{policy}---\n{budget}"));
+    wait_for_delivery(&test, "pdb/web", &["Healthy"]);
+
+    let planned = plan(&test, &budget.replace(": 0", ": 2"), &["-o", "json"]).json();
+    let fields = &planned["workloads"][0]["changes"][0]["fields"];
+    assert_eq!(*fields, json!([{"path": "spec.minAvailable", "before": 0, "after": 2}]));
+}
+
+#[test]
+fn a_crd_in_the_files_counts_for_the_objects_of_its_kind() {
+    let test = shared().namespace("defined");
+    let group = format!("{}.example.com", test.name);
+    let crd = |fields: &str| {
+        format!(
+            "{{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {{name: widgets.{group}}},
+              spec: {{group: {group}, scope: Namespaced, names: {{kind: Widget, plural: widgets}}, versions: [{{name: v1,
+                served: true, storage: true, schema: {{openAPIV3Schema: {{type: object, properties: {{{fields}}}}}}}}}]}}}}"
+        )
+    };
+    let widget = |fields: &str| format!("{{apiVersion: {group}/v1, kind: Widget, metadata: {{name: w}}, {fields}}}");
+    let for_crd = policy(
+        &format!("apiextensions.k8s.io/v1 CustomResourceDefinition widgets.{group}"),
+        "placement: {clusterAffinity: {clusterNames: [member2]}}",
+    );
+    let policies = [
+        for_crd.replace("PropagationPolicy", "ClusterPropagationPolicy"),
+        policy(&format!("{group}/v1 Widget w"), "placement: {}"),
+    ]
+    .join("---\n");
+    let size = crd("size: {type: integer}");
+
+    let planned = plan(&test, &[&*size, &widget("size: 1"), &policies].join("\n---\n"), &["-o", "json"]).json();
+    assert_eq!(changes(&planned), [format!("widgets.{group} Create member2"), "w Create member2".to_owned()]);
+
+    kubectl_apply(&test, &size);
+    eventually("the kind", || run(test.hub.kubectl_command().args(["apply", "-f", "-"]), &widget("size: 1")).result());
+    kubectl_apply(&test, &policies);
+    wait_for_delivery(&test, &format!("widgets.{group}/w"), &["Healthy"]);
+    let wider = [crd("size: {type: integer}, colour: {type: string}"), widget("size: 1, colour: red")];
+    plan(&test, &wider[1], &[]).fails(2, "the hub would refuse it");
+    let planned = plan(&test, &wider.join("\n---\n"), &["-o", "json"]).json();
+    assert_eq!(changes(&planned), [format!("widgets.{group} Update member2"), "w Update member2".to_owned()]);
+}
+
+#[test]
+fn static_assignments_are_planned_as_copies() {
+    let test = shared().namespace("assigned");
+    let quota = |assignments: &str| {
+        format!(
+            "{{apiVersion: policy.karmada.io/v1alpha1, kind: FederatedResourceQuota, metadata: {{name: team}},
+              spec: {{overall: {{cpu: 10}}, staticAssignments: [{assignments}]}}}}"
+        )
+    };
+    let check = |assignments: &str, expected: &[&str]| {
+        assert_eq!(changes(&plan(&test, &quota(assignments), &["-o", "json"]).json()), expected);
+    };
+    let one = "{clusterName: member1, hard: {cpu: 1}}";
+    kubectl_apply(&test, &quota(one));
+
+    assert_eq!(plan(&test, &quota(one), &["--exit-code"]).ok(), "No changes.\n");
+    check(&format!("{one}, {{clusterName: member2, hard: {{cpu: 1}}}}"), &["team Create member2"]);
+    check(&one.replace("cpu: 1", "cpu: 2"), &["team Update member1"]);
+    check("", &["team Delete member1"]);
+}
+
+#[test]
+fn the_end_of_a_suspension_is_a_change_though_the_template_is_the_same() {
+    let test = shared().namespace("resumed");
+    predict_and_apply(&test, &web(1, "member1", ""));
+    kubectl_apply(&test, &web(1, "member1", "suspension: {dispatching: true}"));
+    test.hub.wait_for("resourcebinding", "web-deployment", |it| it["spec"]["suspension"].is_object());
+    test.member(1).kubectl(&["set", "image", "deployment/web", "app=nginx:by-hand"]).ok();
+
+    eventually("the plan to warn of the edit", || {
+        let text = plan(&test, &web(1, "member1", ""), &[]).result()?;
+        ensure!(text.contains("reverts any edit made in the cluster") && text.ends_with("1 to update.\n"), "{text}");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_tools_marks_and_spent_hooks_are_no_change() {
+    let test = shared().namespace("marked");
+    let file = "{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {a: b}}";
+    let marks = "labels: {kustomize.toolkit.fluxcd.io/name: apps}, annotations: {argocd.argoproj.io/tracking-id: x}";
+    kubectl_apply(&test, &file.replace("name: settings", &format!("name: settings, {marks}")));
+    let hook = "annotations: {argocd.argoproj.io/hook: PreSync, argocd.argoproj.io/hook-delete-policy: HookSucceeded}";
+    let files = format!("{file}\n---\n{}", file.replace("name: settings", &format!("name: hook, {hook}")));
+
+    assert_eq!(plan(&test, &files, &["--prune", "--exit-code"]).ok(), "No changes.\n");
+    let edited = plan(&test, &files.replacen("a: b", "a: c", 1), &[]).ok();
+    assert!(edited.contains(&format!("create  ConfigMap {}/hook", test.name)), "{edited}");
+}
+
+#[test]
+fn what_the_hub_chose_stays_out_of_a_copy_whose_claim_changes() {
+    let test = shared().namespace("claimed");
+    let policy = policy("v1 Service web", "placement: {clusterAffinity: {clusterNames: [member1]}}");
+    kubectl_apply(&test, "{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {ports: [{port: 80}]}}");
+
+    let planned = plan(&test, &policy, &["-o", "json"]).json();
+
+    let spec = &planned["workloads"][0]["clusters"][0]["manifest"]["spec"];
+    assert_eq!((&spec["ports"][0]["port"], &spec["ipFamilies"]), (&json!(80), &Value::Null));
 }

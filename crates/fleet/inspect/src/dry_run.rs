@@ -1,0 +1,62 @@
+//! Asks the hub's API server what it would store. Nothing here changes the hub.
+
+use http::{Method, Request, header};
+use navarch_api::ObjectRef;
+use navarch_runtime::{Client, Error, Resource};
+use serde_json::Value;
+
+/// How often an update is tried while others keep writing the object, as the controllers do its status.
+const ATTEMPTS: usize = 8;
+
+/// Many kinds refuse an update that names no `resourceVersion`, so a conflict is met with the latest one.
+pub async fn update(client: &Client, id: &ObjectRef, resource: &Resource, mut object: Value) -> Result<Value, Error> {
+    let path = resource.path(&id.key());
+    for _ in 1..ATTEMPTS {
+        match send(client, Method::PUT, &path, &object).await {
+            Err(error) if error.code() == Some(409) => {
+                let mut latest: Value = client.get(resource, &id.key()).await?.ok_or(error)?;
+                object["metadata"]["resourceVersion"] = latest["metadata"]["resourceVersion"].take();
+            }
+            answer => return answer,
+        }
+    }
+    send(client, Method::PUT, &path, &object).await
+}
+
+/// Where the namespace is yet to be made, the context's own gives the same defaults.
+pub async fn create(client: &Client, id: &ObjectRef, resource: &Resource, mut object: Value) -> Result<Value, Error> {
+    let absent = match send(client, Method::POST, &resource.collection(&id.namespace), &object).await {
+        Err(error) if error.is_not_found() && resource.namespaced => error,
+        Err(error) if error.code() == Some(409) => return create_again(client, id, resource, object).await,
+        answer => return answer,
+    };
+    object["metadata"]["namespace"] = Value::Null;
+    let answer = send(client, Method::POST, &resource.collection(&client.default_namespace()), &object).await;
+    let mut stored = answer.map_err(|error| if error.code() == Some(422) { error } else { absent })?;
+    if let Some(namespace) = stored.pointer_mut("/metadata/namespace") {
+        *namespace = id.namespace.as_str().into();
+    }
+    Ok(stored)
+}
+
+/// For an object that is to be deleted and made anew. Until then its name is taken, and another gives the same defaults.
+async fn create_again(client: &Client, id: &ObjectRef, resource: &Resource, mut object: Value) -> Result<Value, Error> {
+    object["metadata"]["name"] = Value::Null;
+    object["metadata"]["generateName"] = id.name.as_str().into();
+    let mut stored = send(client, Method::POST, &resource.collection(&id.namespace), &object).await?;
+    if let Some(Value::Object(metadata)) = stored.get_mut("metadata") {
+        metadata.remove("generateName");
+        metadata.insert("name".into(), id.name.as_str().into());
+    }
+    Ok(stored)
+}
+
+async fn send(client: &Client, method: Method, path: &str, object: &Value) -> Result<Value, Error> {
+    let request = Request::builder()
+        .method(method)
+        .uri(format!("{path}?dryRun=All&fieldValidation=Strict&fieldManager=kubectl-client-side-apply"))
+        .header(header::CONTENT_TYPE, "application/json")
+        .body(object.to_string().into_bytes())
+        .map_err(|error| Error::Malformed(error.to_string()))?;
+    Ok(serde_json::from_slice(&client.call(request).await?)?)
+}
