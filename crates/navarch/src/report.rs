@@ -1,8 +1,10 @@
 //! The text of `plan`, `explain`, `status` and `doctor`: compact, aligned and plain.
 
+mod comment;
 mod diff;
 mod doctor;
 mod length;
+mod markdown;
 mod migration;
 mod outlook;
 mod rollout;
@@ -13,6 +15,7 @@ use navarch_api::abridge;
 use navarch_inspect::{Action, DeliveryState, Explanation, Plan, State, Story};
 use serde::Serialize;
 
+pub use self::comment::comment;
 pub use self::doctor::doctor;
 use self::length::ClusterRow;
 pub use self::length::Length;
@@ -31,11 +34,15 @@ pub fn print<T: Serialize>(
     warnings: &[String],
     text: impl FnOnce(&T) -> String,
 ) -> anyhow::Result<()> {
-    warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
+    warn(warnings);
     match output.format {
         Some(format) => format.print(result),
         None => output::print(&text(result)),
     }
+}
+
+pub fn warn(warnings: &[String]) {
+    warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
 }
 
 pub fn error(error: navarch_inspect::Error) -> anyhow::Error {
@@ -50,17 +57,25 @@ pub fn plan(plan: &Plan, length: Length) -> String {
         brief.iter().for_each(|story| table.row([story.id.to_string(), story::one_line(story)]));
         sections.push(format!("Without a policy:\n{table}"));
     }
-    if let Some(changes) = plan.hub.as_ref().filter(|changes| !changes.is_empty()) {
-        let mut table = Table::default().indented(2);
-        changes.iter().for_each(|change| table.row([verb(change.action), &change.id.to_string()]));
-        sections.push(format!("On the hub:\n{table}"));
-    }
-    if plan.hub.is_some() || plan.stories().any(|story| story.changes.is_some()) {
+    sections.extend(hub_table(plan).map(|table| format!("On the hub:\n{table}")));
+    if is_comparison(plan) {
         sections.push(summary(plan));
     } else if sections.is_empty() {
         sections.push("Nothing to place: the files hold no object that a policy could select.\n".into());
     }
     sections.join("\n")
+}
+
+fn hub_table(plan: &Plan) -> Option<Table> {
+    let changes = plan.hub.as_ref().filter(|changes| !changes.is_empty())?;
+    let mut table = Table::default().indented(2);
+    changes.iter().for_each(|change| table.row([verb(change.action), &change.id.to_string()]));
+    Some(table)
+}
+
+/// Whether the plan tells of changes, and not only of where things go.
+fn is_comparison(plan: &Plan) -> bool {
+    plan.hub.is_some() || plan.stories().any(|story| story.changes.is_some())
 }
 
 fn fits_one_line(story: &Story) -> bool {
@@ -70,15 +85,20 @@ fn fits_one_line(story: &Story) -> bool {
 }
 
 fn summary(plan: &Plan) -> String {
-    let actions = [Action::Create, Action::Update, Action::Delete, Action::Hold, Action::Release, Action::Lose];
-    let counts = actions.map(|action| (plan.count(action), verb(action)));
-    let parts: Vec<_> =
-        counts.iter().filter(|(count, _)| *count > 0).map(|(count, verb)| format!("{count} to {verb}")).collect();
-    match (parts.is_empty(), plan.changes_anything()) {
+    let counts = tally(|action| plan.count(action));
+    match (counts.is_empty(), plan.changes_anything()) {
         (true, false) => "No changes.\n".into(),
         (true, true) => "No changes in the clusters.\n".into(),
-        (false, _) => format!("In the clusters: {}.\n", parts.join(", ")),
+        (false, _) => format!("In the clusters: {counts}.\n"),
     }
+}
+
+/// Such as `2 to create, 1 to delete`. Empty if there is nothing to do.
+fn tally(count: impl Fn(Action) -> usize) -> String {
+    let actions = [Action::Create, Action::Update, Action::Delete, Action::Hold, Action::Release, Action::Lose];
+    let counts = actions.map(|action| (count(action), verb(action)));
+    let parts = counts.iter().filter(|(count, _)| *count > 0).map(|(count, verb)| format!("{count} to {verb}"));
+    Vec::from_iter(parts).join(", ")
 }
 
 pub fn explanation(explanation: &Explanation, length: Length) -> String {

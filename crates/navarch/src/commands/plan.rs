@@ -4,18 +4,20 @@ use std::path::PathBuf;
 
 use anyhow::bail;
 use jiff::Timestamp;
+use navarch_api::mask::Secrets;
 use navarch_inspect::{Options, Plan, Prune, Validation};
 use navarch_manifests::Folders;
 
 use crate::connection::Connection;
 use crate::exit::bad_input;
-use crate::output::{Output, ShowSecrets};
+use crate::output::{self, Format, ShowSecrets};
 use crate::report::{self, Length};
 use crate::skips::SkipFlags;
 
 const EXAMPLES: &str = "Examples:
   navarch plan -f clusters.yaml -f apps/
   navarch plan --live -f apps/ --exit-code
+  helm template shop chart/ | navarch plan --live --prune -f - -o markdown
   navarch plan --live --without eu-1";
 
 #[derive(clap::Args)]
@@ -58,8 +60,9 @@ pub struct Args {
     #[arg(default_value = "true", default_missing_value = "true")]
     validate: bool,
 
-    #[command(flatten)]
-    output: Output,
+    /// Print data, or a comment for a pull request, instead of text
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<PlanFormat>,
 
     #[command(flatten)]
     length: Length,
@@ -74,9 +77,25 @@ pub struct Args {
     skips: SkipFlags,
 }
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum PlanFormat {
+    Json,
+    Yaml,
+    Markdown,
+}
+
 pub async fn run(args: Args) -> anyhow::Result<()> {
+    if args.output == Some(PlanFormat::Markdown) && args.show.secrets() == Secrets::Shown {
+        return Err(bad_input(anyhow::anyhow!("-o markdown is made to be posted, so it cannot take --show-secrets")));
+    }
     let plan = make(&args).await?;
-    report::print(&args.output, &plan, &plan.warnings, |plan| report::plan(plan, args.length))?;
+    report::warn(&plan.warnings);
+    match args.output {
+        Some(PlanFormat::Json) => Format::Json.print(&plan)?,
+        Some(PlanFormat::Yaml) => Format::Yaml.print(&plan)?,
+        Some(PlanFormat::Markdown) => output::print(&report::comment(&plan, args.length))?,
+        None => output::print(&report::plan(&plan, args.length))?,
+    }
     let failures: Vec<_> = plan.failures().map(|story| &story.id).collect();
     match failures[..] {
         [] if args.exit_code && plan.changes_anything() => bail!("the plan has changes, and --exit-code is set"),

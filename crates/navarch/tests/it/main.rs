@@ -40,6 +40,7 @@ mod operator;
 mod ownership;
 mod placement;
 mod plan_agrees;
+mod plan_comment;
 mod plan_files;
 mod plan_live;
 mod pods;

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{NAVARCH, Outcome, navarch, run};
 
-const FLEET: &str = "
+pub const FLEET: &str = "
 {apiVersion: cluster.karmada.io/v1alpha1, kind: Cluster, metadata: {name: a}, spec: {syncMode: Push}}
 ---
 {apiVersion: cluster.karmada.io/v1alpha1, kind: Cluster, metadata: {name: b}, spec: {syncMode: Push}}
