@@ -32,3 +32,18 @@ pub fn is_managed_by_tool(object: &Value) -> bool {
     annotations.any(|key| key == HELM_RELEASE_NAME || key == HELM_HOOK || key.starts_with(ARGO_CD_PREFIX))
         || marks(object).next().is_some()
 }
+
+/// What Helm, Argo CD or Flux deploys the object with, such as `Helm release shop`.
+pub fn deployed_with(object: &Value) -> Option<String> {
+    let (labels, annotations) = (&object["metadata"]["labels"], &object["metadata"]["annotations"]);
+    // `helm template` sets no annotation.
+    let of_chart =
+        labels["app.kubernetes.io/instance"].as_str().filter(|_| labels["app.kubernetes.io/managed-by"] == "Helm");
+    let tracked = annotations["argocd.argoproj.io/tracking-id"].as_str().and_then(|id| id.split(':').next());
+    let marks = [
+        ("Argo CD application", tracked.or(labels["argocd.argoproj.io/instance"].as_str())),
+        ("Helm release", annotations[HELM_RELEASE_NAME].as_str().or(of_chart)),
+        ("Flux Kustomization", labels["kustomize.toolkit.fluxcd.io/name"].as_str()),
+    ];
+    marks.into_iter().find_map(|(tool, name)| Some(format!("{tool} {}", name?)))
+}

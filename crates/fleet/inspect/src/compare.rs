@@ -42,6 +42,7 @@ pub enum Action {
 /// The stories of `after` and of what is gone from it, each with its changes and whether anything about it is new.
 pub fn compare(before: Settled, after: Settled, lost: &[String], secrets: Secrets) -> Vec<(Story, bool)> {
     let (mut before, Settled { stories: mut after, deleted: mut departures, .. }) = (before.stories, after);
+    crate::rollout::stage_arrivals_and_departures(&mut before, &mut after);
     for (id, story) in &before {
         let gone = || Story { departures: departures.remove(id).unwrap_or_default(), ..deleted(story) };
         after.entry(id.clone()).or_insert_with(gone);
@@ -70,7 +71,7 @@ fn summary(story: &Story) -> impl PartialEq {
 fn deleted(story: &Story) -> Story {
     let mut gone = Story::new(story.id.clone(), story.api_version.clone(), story.claim.clone());
     gone.set_state(State::Deleted, Some(Note::new("Pruned", "it is not in the files")));
-    gone.rollout = story.rollout.clone().filter(|it| it.deletion && it.with.is_none());
+    gone.rollout = story.rollout.clone().filter(|it| it.deletion && (it.with.is_none() || it.release.is_some()));
     Story { policy: story.policy.clone(), replicas: story.replicas, ..gone }
 }
 

@@ -3,12 +3,12 @@
 //! The tool applies one step, and waits for it on the hub before it applies the next. The hub never holds the whole
 //! release at once, so each step becomes a revision of its own. A wave orders the same steps within each cluster.
 
+use navarch_api::rollout::WAVE_ANNOTATION as WAVE;
 use serde_json::Value;
 
 use crate::Story;
 use crate::hooks::Hook;
 
-const WAVE: &str = "navarch.io/wave";
 const SYNC_WAVE: &str = "argocd.argoproj.io/sync-wave";
 const SPLITS: &str = "which splits the release into several revisions, each with its own approvals";
 

@@ -28,6 +28,7 @@ mod staging;
 mod survey;
 mod unbound;
 mod usage;
+mod whereabouts;
 
 use std::sync::Arc;
 

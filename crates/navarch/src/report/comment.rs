@@ -117,7 +117,10 @@ fn groups(plan: &Plan) -> Vec<Group<'_>> {
 
 /// The name under which objects are summed up together.
 fn release_of(stages: &Stages) -> String {
-    stages.policy.to_string()
+    match &stages.release {
+        Some(name) => format!("release/{name}, by {}", stages.policy),
+        None => stages.policy.to_string(),
+    }
 }
 
 fn is_new(story: &Story) -> bool {

@@ -60,21 +60,6 @@ pub fn wave_of(object: &Value) -> Result<i32, &str> {
     }
 }
 
-/// What Helm, Argo CD or Flux deploys the object with, such as `Helm release shop`.
-pub fn deployed_with(object: &Value) -> Option<String> {
-    let (labels, annotations) = (&object["metadata"]["labels"], &object["metadata"]["annotations"]);
-    // `helm template` sets no annotation.
-    let of_chart =
-        labels["app.kubernetes.io/instance"].as_str().filter(|_| labels["app.kubernetes.io/managed-by"] == "Helm");
-    let tracked = annotations["argocd.argoproj.io/tracking-id"].as_str().and_then(|id| id.split(':').next());
-    let marks = [
-        ("Argo CD application", tracked.or(labels["argocd.argoproj.io/instance"].as_str())),
-        ("Helm release", annotations["meta.helm.sh/release-name"].as_str().or(of_chart)),
-        ("Flux Kustomization", labels["kustomize.toolkit.fluxcd.io/name"].as_str()),
-    ];
-    marks.into_iter().find_map(|(tool, name)| Some(format!("{tool} {}", name?)))
-}
-
 /// What to say of a policy without `release` that covers several objects of one such application.
 pub fn split_release(application: &str, objects: usize) -> String {
     format!(

@@ -182,6 +182,11 @@ impl RolloutStatus {
         self.settling.as_ref().map_or_else(|| self.message.clone(), |next| format!("{}; {next}", self.message))
     }
 
+    /// Those of all stages.
+    pub fn cluster_names(&self) -> impl Iterator<Item = &str> {
+        self.stages.iter().flat_map(|stage| &stage.clusters).map(|it| it.name.as_str())
+    }
+
     pub fn failed_clusters(&self) -> impl Iterator<Item = &ClusterStatus> {
         self.stages.iter().flat_map(|stage| &stage.clusters).filter(|it| it.state == ClusterState::Failed)
     }

@@ -14,6 +14,7 @@ use super::binding::unbound_parents;
 use super::placement::place_stored;
 use super::removal::{self, Cause};
 use super::snapshot::{Snapshot, local_bindings};
+use super::whereabouts::is_unnoted;
 use crate::action::{Action, BindingChange, Plan, Progress, Step, Then};
 use crate::annotation::TEMPLATE_DIGEST;
 use crate::bind::is_own;
@@ -102,6 +103,9 @@ fn finalize(
     binding: &Arc<Binding>,
     template: Option<&StoredTemplate>,
 ) -> Result<Plan, Needs> {
+    if is_unnoted(index, &binding.template()) {
+        return Ok(Plan::default());
+    }
     let survivor = template.filter(|template| {
         !template.terminating && template.facts.uid == binding.spec.resource.uid && is_own(&template.facts, binding)
     });

@@ -3,16 +3,14 @@
 //! A generated ConfigMap, for one, is pruned from the hub as soon as its successor is there. And a rollback brings back
 //! the objects that the failed revision has deleted.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use navarch_api::ObjectRef;
-use navarch_api::binding::{Binding, TargetCluster};
+use navarch_api::binding::Binding;
 use navarch_api::interpretation::RuleError;
-use navarch_api::rollout::{Deleted, Part, RolloutStatus, StagedRollout};
+use navarch_api::rollout::{Part, StagedRollout};
 
-use super::copies::Copies;
 use super::manifest::Renderer;
 use super::removal::{self, Cause};
 use super::revisions::Stop;
@@ -21,7 +19,7 @@ use super::survey::{Entry, Survey};
 use crate::action::{Action, Step};
 use crate::bind::attached;
 use crate::index::Index;
-use crate::pass::{Document, Loaded, Needs, Pass};
+use crate::pass::{Document, Loaded, Pass};
 use crate::reason::Reason;
 use crate::stored::{StoredPart, StoredTemplate};
 
@@ -102,45 +100,6 @@ impl Restorer<'_> {
     fn model(&self, entry: &Entry) -> Option<&Arc<Binding>> {
         let candidates = entry.dependents.iter().cloned().chain(self.rollout.members());
         candidates.flat_map(|object| self.index.bindings_of(&object)).find(|binding| !binding.is_terminating())
-    }
-
-    /// Notes where a release's objects were that have just left the hub, while their Works still tell.
-    pub fn note_deletions(&self, status: &mut RolloutStatus) -> Result<(), Needs> {
-        let (index, rollout) = (self.index, self.rollout);
-        let is_gone = |resource| index.template(&rollout.locate(resource)).is_none_or(|it| it.terminating);
-        let mut deleted = status.deleted.clone();
-        deleted.retain(|it| status.kept_parts().any(|part| part.resource.is(&it.resource) && is_gone(&part.resource)));
-        for part in status.parts().filter(|part| part.released && is_gone(&part.resource)) {
-            if deleted.iter().all(|known| !known.resource.is(&part.resource)) {
-                deleted.push(self.whereabouts(part)?);
-            }
-        }
-        status.deleted = deleted;
-        Ok(())
-    }
-
-    fn whereabouts(&self, part: &Part) -> Result<Deleted, Needs> {
-        let (index, rollout) = (self.index, self.rollout);
-        let replicas = |object| Ok(self.pass.replicas(&Document::of(object))?.unwrap_or_default().unwrap_or_default());
-        let copies = Copies::of(index, &rollout.locate(&part.resource));
-        let shares = copies.works().filter(|work| !work.terminating).map(|work| {
-            let manifest = work.full().spec.workload.manifests.pop().unwrap_or_default();
-            Ok(TargetCluster::new(work.cluster(), replicas(manifest)?))
-        });
-        let mut clusters = Needs::gather(shares)?;
-        let others = BTreeSet::from_iter(rollout.members().flat_map(|object| Copies::of(index, &object).placed));
-        let mut everywhere = clusters.first().map(|first| first.replicas).filter(|share| {
-            clusters.iter().all(|it| it.replicas == *share) && clusters.iter().map(|it| it.name.as_str()).eq(others)
-        });
-        // A cluster that joins must not add to the shares of a divided Job.
-        if let Some(stored) = stored_part(index, rollout, part).filter(|_| part.run.is_some()) {
-            let whole = replicas(stored.content().object)?;
-            everywhere.take_if(|share| *share != whole);
-        }
-        if everywhere.is_some() {
-            clusters.clear();
-        }
-        Ok(Deleted { resource: part.resource.clone(), everywhere, clusters })
     }
 }
 

@@ -92,6 +92,10 @@ impl<'a> Survey<'a> {
                 clusters.extend(deleted.iter().flat_map(|it| &it.clusters).map(|it| it.name.as_str()));
             }
         }
+        // While all its objects are being deleted, or deleted and made again, nothing else says where the release is.
+        if !is_deletion && self.members().all(|it| it.deleted.is_some()) {
+            clusters.extend(status.cluster_names());
+        }
         let emptied = status.clusters.iter().filter(|it| is_deletion && it.revision == status.revision);
         clusters.extend(emptied.map(|it| it.name.as_str()));
         clusters.retain(|cluster| self.index.open_cluster(cluster).is_some());

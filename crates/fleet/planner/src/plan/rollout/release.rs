@@ -11,7 +11,7 @@ use super::{Delivered, Planner, RolloutChange, RolloutPlan, change, end};
 use crate::action::Plan;
 use crate::pass::Loaded;
 use crate::plan::membership::{Membership, is_in_release};
-use crate::plan::restore::Restorer;
+use crate::plan::whereabouts::note_deletions;
 use crate::plan::revisions::{Capture, Stop};
 use crate::rollout::{Activity, begin, revise, settle};
 use crate::stored::StoredTemplate;
@@ -29,7 +29,7 @@ enum Edits {
 
 impl<'a> Planner<'a> {
     pub(super) fn follow_release(&self, rollout: Option<&'a Arc<StagedRollout>>) -> Result<RolloutPlan, Stop> {
-        let Self { index, pass, subject, now } = *self;
+        let Self { index, subject, .. } = *self;
         let members = Membership::of(index, subject, rollout.map(Arc::as_ref));
         let Some(rollout) = rollout else {
             let (api_version, name) = (STAGED_ROLLOUT.api_version(), subject.name.clone());
@@ -49,7 +49,7 @@ impl<'a> Planner<'a> {
                 None => return Ok(end(rollout)),
             }
         }
-        Restorer { index, pass, rollout, now }.note_deletions(&mut status)?;
+        note_deletions(index, rollout, &mut status);
         self.forget_strangers(rollout, &mut status);
 
         let (mut activity, mut wake) = (Activity::Changing, None);
@@ -161,6 +161,13 @@ impl<'a> Planner<'a> {
     fn admit_running(&self, rollout: &StagedRollout, status: &mut RolloutStatus, parts: &[Part]) {
         for part in parts.iter().filter(|part| part.released) {
             let is_known = status.kept_parts().any(|known| known.resource.is(&part.resource));
+            for revision in status.revisions.iter_mut().chain(&mut status.previous) {
+                // It has been a mere dependency so far.
+                if let Some(at) = revision.parts.iter().position(|it| !it.released && it.resource.is(&part.resource)) {
+                    let promoted = Part { released: true, ..revision.parts.remove(at) };
+                    revision.parts.insert(0, promoted);
+                }
+            }
             let Some(template) = self.index.template(&rollout.locate(&part.resource)).filter(|_| !is_known) else {
                 continue;
             };

@@ -257,9 +257,10 @@ fn a_hook_waits_at_the_gate_and_does_not_run_once_it_is_deleted() {
 fn a_claim_that_a_revision_drops_stays_until_that_is_complete() {
     let mut shop = Shop::installed(STAGES);
     shop.edit(|hub| hub.apply(&claim("data"), "spec: {version: 1}")).approve().then(|_| Ok(()));
-    shop.edit(|hub| hub.delete(&claim("data")));
+    shop.run.hub.delete(&claim("data"));
+    shop.upgrade(2, "");
     assert!(shop.status().phase == Phase::AwaitingApproval && shop.list("a").contains("data@1"), "{}", shop.list("a"));
-    shop.approve().expect("Complete 1 1 1");
+    shop.approve().expect("Complete 2 2 2");
 }
 
 #[test]

@@ -1,0 +1,63 @@
+//! Where a release's objects were placed when they were deleted from the hub.
+//!
+//! A revision that has such an object may be yet to reach a cluster, or come back by a rollback. So its binding stays
+//! until the rollout has taken down its clusters.
+
+use std::collections::BTreeSet;
+
+use navarch_api::ObjectRef;
+use navarch_api::binding::TargetCluster;
+use navarch_api::rollout::{Deleted, LocalReference, Part, RolloutStatus, StagedRollout};
+
+use super::copies::Copies;
+use crate::index::{Index, TrackedWork};
+use crate::schedule::runs_per_cluster;
+
+pub fn note_deletions(index: &Index, rollout: &StagedRollout, status: &mut RolloutStatus) {
+    let is_gone = |resource: &LocalReference| is_gone(index, &rollout.locate(resource));
+    let mut deleted = std::mem::take(&mut status.deleted);
+    deleted.retain(|it| is_gone(&it.resource) && status.kept_parts().any(|part| part.resource.is(&it.resource)));
+    for part in status.parts().filter(|part| part.released && is_gone(&part.resource)) {
+        if deleted.iter().all(|known| !known.resource.is(&part.resource)) {
+            deleted.push(whereabouts(index, rollout, part));
+        }
+    }
+    status.deleted = deleted;
+}
+
+/// Whether the object has been deleted, and its release has yet to note that.
+pub fn is_unnoted(index: &Index, object: &ObjectRef) -> bool {
+    let release = index.rollout_of(object).filter(|rollout| rollout.is_release() && is_gone(index, object));
+    release.is_some_and(|release| release.status.deleted.iter().all(|it| !release.names(&it.resource, object)))
+}
+
+fn is_gone(index: &Index, object: &ObjectRef) -> bool {
+    index.template(object).is_none_or(|template| template.terminating)
+}
+
+fn whereabouts(index: &Index, rollout: &StagedRollout, part: &Part) -> Deleted {
+    let object = rollout.locate(&part.resource);
+    let binding = index.bindings_of(&object).next();
+    let mut clusters = match binding {
+        Some(binding) => Vec::from_iter(binding.spec.clusters.iter().map(|it| TargetCluster::new(&it.name, it.replicas))),
+        // Someone has removed its finalizer.
+        None => Copies::of(index, &object).works().map(share_of).collect(),
+    };
+    clusters.sort_by(|a, b| a.name.cmp(&b.name));
+    let all = BTreeSet::from_iter(rollout.status.cluster_names());
+    // A cluster that joins must not add to the shares of a divided Job.
+    let may_spread = part.run.is_none() || binding.is_some_and(|binding| runs_per_cluster(binding));
+    let everywhere = clusters.first().map(|first| first.replicas).filter(|share| {
+        may_spread && clusters.iter().all(|it| it.replicas == *share) && clusters.iter().map(|it| it.name.as_str()).eq(all)
+    });
+    if everywhere.is_some() {
+        clusters.clear();
+    }
+    Deleted { resource: part.resource.clone(), everywhere, clusters }
+}
+
+fn share_of(work: &TrackedWork) -> TargetCluster {
+    let manifest = work.full().spec.workload.manifests.pop().unwrap_or_default();
+    let replicas = manifest["spec"]["replicas"].as_i64().and_then(|count| count.try_into().ok());
+    TargetCluster::new(work.cluster(), replicas.unwrap_or_default())
+}
