@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use navarch_api::tracking::deployed_with;
 use navarch_api::rollout::{FIRST_WAVE, WAVE_ANNOTATION, cycle, is_release, split_release, wave_of};
+use navarch_api::tracking::deployed_with;
 use navarch_api::{Gvk, ObjectRef};
 use navarch_interpreter::Operation;
 use navarch_planner::rollout::{Outline, outline};
@@ -69,7 +69,10 @@ pub(crate) fn add_stages(world: &World, fleet: &Fleet, template: &StoredTemplate
 }
 
 /// What a release gains or loses is staged with it, unless that is all of it.
-pub(crate) fn stage_arrivals_and_departures(before: &mut BTreeMap<ObjectRef, Story>, after: &mut BTreeMap<ObjectRef, Story>) {
+pub(crate) fn stage_arrivals_and_departures(
+    before: &mut BTreeMap<ObjectRef, Story>,
+    after: &mut BTreeMap<ObjectRef, Story>,
+) {
     for stages in only_in(after, before) {
         stages.first_delivery = true;
     }
@@ -82,7 +85,8 @@ pub(crate) fn stage_arrivals_and_departures(before: &mut BTreeMap<ObjectRef, Sto
 fn only_in<'a>(stories: &'a mut BTreeMap<ObjectRef, Story>, other: &BTreeMap<ObjectRef, Story>) -> Vec<&'a mut Stages> {
     let release = |stages: &Stages| Some((stages.policy.namespace.clone(), stages.release.clone()?));
     let releases = BTreeSet::from_iter(other.values().filter_map(|story| release(story.rollout.as_ref()?)));
-    let lacking = stories.iter_mut().filter(|(id, _)| !other.contains_key(id)).filter_map(|(_, story)| story.rollout.as_mut());
+    let lacking =
+        stories.iter_mut().filter(|(id, _)| !other.contains_key(id)).filter_map(|(_, story)| story.rollout.as_mut());
     lacking.filter(|stages| release(stages).is_some_and(|it| releases.contains(&it))).collect()
 }
 

@@ -167,7 +167,9 @@ impl Index {
         let has_new_orders = old.map(|it| orders(&it.status)) != new.map(|it| orders(&it.status));
         let has_new_runs = old.map(|it| &it.status.runs) != new.map(|it| &it.status.runs);
         let deleted = |rollout: Option<&StagedRollout>| {
-            BTreeSet::from_iter(rollout.iter().flat_map(|it| it.status.deleted.iter().map(|gone| it.locate(&gone.resource))))
+            BTreeSet::from_iter(
+                rollout.iter().flat_map(|it| it.status.deleted.iter().map(|gone| it.locate(&gone.resource))),
+            )
         };
         let newly_deleted = &deleted(new) - &deleted(old);
         for object in objects(old).union(&objects(new)) {

@@ -39,7 +39,9 @@ fn whereabouts(index: &Index, rollout: &StagedRollout, part: &Part) -> Deleted {
     let object = rollout.locate(&part.resource);
     let binding = index.bindings_of(&object).next();
     let mut clusters = match binding {
-        Some(binding) => Vec::from_iter(binding.spec.clusters.iter().map(|it| TargetCluster::new(&it.name, it.replicas))),
+        Some(binding) => {
+            Vec::from_iter(binding.spec.clusters.iter().map(|it| TargetCluster::new(&it.name, it.replicas)))
+        }
         // Someone has removed its finalizer.
         None => Copies::of(index, &object).works().map(share_of).collect(),
     };
@@ -48,7 +50,9 @@ fn whereabouts(index: &Index, rollout: &StagedRollout, part: &Part) -> Deleted {
     // A cluster that joins must not add to the shares of a divided Job.
     let may_spread = part.run.is_none() || binding.is_some_and(|binding| runs_per_cluster(binding));
     let everywhere = clusters.first().map(|first| first.replicas).filter(|share| {
-        may_spread && clusters.iter().all(|it| it.replicas == *share) && clusters.iter().map(|it| it.name.as_str()).eq(all)
+        may_spread
+            && clusters.iter().all(|it| it.replicas == *share)
+            && clusters.iter().map(|it| it.name.as_str()).eq(all)
     });
     if everywhere.is_some() {
         clusters.clear();

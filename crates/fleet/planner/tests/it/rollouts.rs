@@ -463,7 +463,8 @@ impl Simulation {
         let stages = &after.policy.spec.stages;
         for name in CLUSTERS {
             let has = after.revision_of(name).expect("every cluster's revision is kept").number;
-            let is_undone = before.stable_revision == Some(latest) && self.world.requests.aborted_revision == Some(latest);
+            let is_undone =
+                before.stable_revision == Some(latest) && self.world.requests.aborted_revision == Some(latest);
             let good = if is_undone { before.previous.as_ref().map(|it| it.number) } else { before.stable_revision };
             if Some(has) == self.world.has(name) || Some(has) == good {
                 continue;

@@ -11,8 +11,8 @@ use super::{Delivered, Planner, RolloutChange, RolloutPlan, change, end};
 use crate::action::Plan;
 use crate::pass::Loaded;
 use crate::plan::membership::{Membership, is_in_release};
-use crate::plan::whereabouts::note_deletions;
 use crate::plan::revisions::{Capture, Stop};
+use crate::plan::whereabouts::note_deletions;
 use crate::rollout::{Activity, begin, revise, settle};
 use crate::stored::StoredTemplate;
 
