@@ -82,7 +82,13 @@ export interface Workload {
   overrides: Diff[];
   dependencies: { kind: string; name: string; row: Row | null }[];
   neededBy: Page<Row>;
-  rollout: { policy: string; release: string | null; arguments: string | null; message: string | null; stages: Stage[] } | null;
+  rollout: {
+    policy: string;
+    release: string | null;
+    arguments: string | null;
+    message: string | null;
+    stages: Stage[];
+  } | null;
   events: Happening[] | null;
 }
 

@@ -13,7 +13,7 @@ export function releases(data) {
   return [
     heading("Releases", "Applications that go through their stages as one, worst first."),
     notices(data.notices),
-    content(data),
+    ...content(data),
   ];
 }
 
@@ -21,7 +21,7 @@ export function releases(data) {
 function content({ empty, rows }) {
   if (empty) {
     const advice = ["Give a RolloutPolicy ", h("code", "release: {}"), ", and its objects appear here as one."];
-    return h("section.card", blank("No releases yet", advice));
+    return [h("section.card", blank("No releases yet", advice))];
   }
   return [
     h("div.toolbar", { role: "search" }, search("Search releases")),

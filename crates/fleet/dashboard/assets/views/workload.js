@@ -4,7 +4,7 @@ import { h } from "../dom.js";
 import { ago, counted, number } from "../format.js";
 import { fraction, heading, key, notices, section, tags, workloadLink } from "../parts.js";
 import { href } from "../route.js";
-import { icon, look, mark, sign } from "../state.js";
+import { icon, mark, sign } from "../state.js";
 import { flow } from "./flow.js";
 import { stageList } from "./stages.js";
 
