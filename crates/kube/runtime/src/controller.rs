@@ -32,7 +32,7 @@ pub async fn drive<K, F>(
     reconcile: impl Fn(K) -> F,
 ) -> Infallible
 where
-    K: Clone + Eq + Hash + Display + Send + 'static,
+    K: Clone + Eq + Hash + Display + Send + Sync + 'static,
     F: Future<Output = anyhow::Result<Next>> + Send + 'static,
 {
     drive_several(&[controller], |_| 0, health, queue, workers, reconcile).await
@@ -49,7 +49,7 @@ pub async fn drive_several<K, F>(
     reconcile: impl Fn(K) -> F,
 ) -> Infallible
 where
-    K: Clone + Eq + Hash + Display + Send + 'static,
+    K: Clone + Eq + Hash + Display + Send + Sync + 'static,
     F: Future<Output = anyhow::Result<Next>> + Send + 'static,
 {
     let start = |controller: &Controller| {

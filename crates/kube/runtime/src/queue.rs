@@ -40,9 +40,10 @@ pub struct Queue<K> {
 }
 
 struct State<K> {
-    slots: HashMap<K, Slot>,
-    ready: Scheduler<K>,
-    delayed: BTreeMap<(Instant, u64), K>,
+    /// Its table keeps the size of the largest burst, so that holds only pointers.
+    slots: HashMap<Arc<K>, Box<Slot>>,
+    ready: Scheduler<Arc<K>>,
+    delayed: BTreeMap<(Instant, u64), Arc<K>>,
     tickets: u64,
 }
 
@@ -63,7 +64,7 @@ impl<K> Default for Queue<K> {
     }
 }
 
-impl<K: Clone + Eq + Hash + Send + 'static> Queue<K> {
+impl<K: Clone + Eq + Hash + Send + Sync + 'static> Queue<K> {
     pub fn in_crowd(crowd: Crowd) -> Self {
         Self { crowd, ..Self::default() }
     }
@@ -80,6 +81,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> Queue<K> {
     /// The same with a rank. A key that already waits with a lower one moves forward.
     pub fn schedule(&self, key: K, rank: Rank, delay: Duration) {
         let mut state = self.state.lock();
+        let key = state.share(key);
         if delay.is_zero() {
             state.make_ready(key, rank);
         } else {
@@ -113,7 +115,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> Queue<K> {
             while running.len() < allowed + bench.len() {
                 let Some(key) = self.state.lock().start() else { break };
                 // A bug that one object triggers must not stall the others.
-                let task = AssertUnwindSafe(bench.seat(reconcile(key.clone()))).catch_unwind();
+                let task = AssertUnwindSafe(bench.seat(reconcile(K::clone(&key)))).catch_unwind();
                 running.spawn(async move { (key, task.await.unwrap_or(Next::Retry)) });
             }
             share.set_busy(!running.is_empty());
@@ -134,8 +136,13 @@ impl<K: Clone + Eq + Hash + Send + 'static> Queue<K> {
     }
 }
 
-impl<K: Clone + Eq + Hash> State<K> {
-    fn make_ready(&mut self, key: K, rank: Rank) {
+impl<K: Eq + Hash> State<K> {
+    /// A key is held once, wherever it waits.
+    fn share(&self, key: K) -> Arc<K> {
+        self.slots.get_key_value(&key).map_or_else(|| Arc::new(key), |(known, _)| known.clone())
+    }
+
+    fn make_ready(&mut self, key: Arc<K>, rank: Rank) {
         let slot = self.slots.entry(key.clone()).or_default();
         if slot.waiting.as_ref().is_some_and(|(held, _)| !rank.outranks(held)) {
             return;
@@ -150,7 +157,7 @@ impl<K: Clone + Eq + Hash> State<K> {
         slot.waiting = Some((rank, self.tickets));
     }
 
-    fn delay(&mut self, key: K, mut rank: Rank, delay: Duration) {
+    fn delay(&mut self, key: Arc<K>, mut rank: Rank, delay: Duration) {
         self.tickets += 1;
         let mut due = (Instant::now() + delay, self.tickets);
         let slot = self.slots.entry(key.clone()).or_default();
@@ -180,7 +187,7 @@ impl<K: Clone + Eq + Hash> State<K> {
         }
     }
 
-    fn start(&mut self) -> Option<K> {
+    fn start(&mut self) -> Option<Arc<K>> {
         let key = self.ready.start()?;
         let slot = self.slots.entry(key.clone()).or_default();
         slot.running = slot.waiting.take().map(|(rank, _)| rank);
@@ -190,7 +197,7 @@ impl<K: Clone + Eq + Hash> State<K> {
         Some(key)
     }
 
-    fn finish(&mut self, key: K, next: Next) {
+    fn finish(&mut self, key: Arc<K>, next: Next) {
         let slot = self.slots.entry(key.clone()).or_default();
         let rank = slot.running.take().unwrap_or_default();
         self.ready.finish(&rank);

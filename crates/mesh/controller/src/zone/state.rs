@@ -49,7 +49,7 @@ pub struct Zone {
 /// A queue that exists only while this process leads, so that keys do not pile up in a replica that waits.
 pub struct LeaderQueue<K>(RwLock<Weak<Queue<K>>>);
 
-impl<K: Clone + Eq + std::hash::Hash + Send + 'static> LeaderQueue<K> {
+impl<K: Clone + Eq + std::hash::Hash + Send + Sync + 'static> LeaderQueue<K> {
     fn closed() -> Self {
         Self(RwLock::default())
     }
