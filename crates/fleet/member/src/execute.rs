@@ -29,7 +29,10 @@ impl Member {
         let earlier = self.records.lock().get(&name).cloned();
         let mut record = match earlier {
             Some(record) if record.describes(&delivery) => record,
-            earlier => Record::new(&delivery, &manifests, earlier.as_ref(), self.context.deliveries.observation(&name)),
+            earlier => {
+                let observed = self.context.deliveries.observation(&name);
+                Box::new(Record::new(&delivery, &manifests, earlier.as_deref(), observed))
+            }
         };
         if delivery.intent != Intent::Apply {
             self.undelivered.remove(&name);

@@ -74,7 +74,7 @@ pub struct Member {
     /// Names of deliveries whose objects may have changed.
     to_observe: Arc<Queue<String>>,
     /// What this process did for each delivery. It only saves requests: the hub and the member hold all that matters.
-    records: Mutex<HashMap<String, Record>>,
+    records: Mutex<HashMap<String, Box<Record>>>,
     undelivered: Arc<Undelivered>,
     tombstones: Mutex<HashMap<(String, Key), Tombstone>>,
     tombstone_added: Notify,
