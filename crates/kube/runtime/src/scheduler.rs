@@ -51,7 +51,7 @@ impl Class {
 /// A key's place in the order.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rank {
-    pub namespace: String,
+    pub namespace: Box<str>,
     pub class: Class,
     /// The scheduling priority. A key does not start while one of a higher priority waits or runs.
     pub priority: i32,
@@ -59,7 +59,7 @@ pub struct Rank {
 
 impl Rank {
     pub fn new(namespace: &str, class: Class) -> Self {
-        Self { namespace: namespace.to_owned(), class, priority: 0 }
+        Self { namespace: namespace.into(), class, priority: 0 }
     }
 
     pub(crate) fn outranks(&self, other: &Self) -> bool {
@@ -95,9 +95,9 @@ pub(crate) struct Scheduler<K> {
 
 /// The keys of one band and priority.
 struct Tier<K> {
-    lanes: HashMap<String, Lane<K>>,
+    lanes: HashMap<Box<str>, Lane<K>>,
     /// The namespaces of `lanes`, in the order of their next turns.
-    rotation: VecDeque<String>,
+    rotation: VecDeque<Box<str>>,
     /// When it was last ahead of all others.
     since: Instant,
 }
