@@ -82,7 +82,7 @@ fn run(revision: &Revision, cluster: &Cluster, share: Share, tracing: Tracing) -
 
 fn divide_completions(job: &mut Value, cluster: &str, assignment: &[TargetCluster]) {
     let Some(total) = job["spec"]["completions"].as_i64().and_then(|total| i32::try_from(total).ok()) else { return };
-    let own = Completions::divided(total, assignment, text(&job["metadata"]["uid"])).share_of(cluster);
+    let own = Completions::share_in(cluster, total, assignment, text(&job["metadata"]["uid"]));
     if let Some((share, completions)) = own.zip(descend(job, &["spec", "completions"])) {
         *completions = share.into();
     }

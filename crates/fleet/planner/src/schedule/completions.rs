@@ -50,6 +50,15 @@ impl Completions {
         Self { shares: names.zip(webster::divide(total, &parties, uid)).collect(), ..Self::default() }
     }
 
+    /// One cluster's part of [`Self::divided`]. Shares that are fixed add up already, and are not divided again.
+    pub fn share_in(cluster: &str, total: i32, clusters: &[TargetCluster], uid: &str) -> Option<i32> {
+        let weight = |target: &TargetCluster| target.replicas.max(0);
+        if clusters.iter().map(|target| i64::from(weight(target))).sum::<i64>() == i64::from(total) {
+            return clusters.iter().rfind(|target| target.name == cluster).map(weight);
+        }
+        Self::divided(total, clusters, uid).share_of(cluster)
+    }
+
     pub fn share_of(&self, cluster: &str) -> Option<i32> {
         self.shares.get(cluster).copied()
     }
@@ -115,10 +124,13 @@ impl Completions {
     fn parallelism(&self, workload: &Workload) -> Vec<TargetCluster> {
         let current = by_cluster::replicas(workload.current);
         let held = |name: &str| current.get(name).copied();
+        let evicted =
+            BTreeSet::from_iter(workload.spec.graceful_eviction_tasks.iter().map(|it| it.from_cluster.as_str()));
         let may_stay = |name: &str| {
-            let is_evicted = workload.spec.graceful_eviction_tasks.iter().any(|task| task.from_cluster == name);
             let cluster = workload.request.fleet.get(name).filter(|cluster| !cluster.is_terminating());
-            held(name).is_some() && !is_evicted && cluster.is_some_and(|it| workload.request.allowed.keeps(it))
+            held(name).is_some()
+                && !evicted.contains(name)
+                && cluster.is_some_and(|it| workload.request.allowed.keeps(it))
         };
         let names =
             Vec::from_iter(self.shares.keys().map(String::as_str).filter(|it| self.is_open(it) || may_stay(it)));
@@ -144,4 +156,21 @@ fn best_first<'a>(workload: &Workload, candidates: Vec<Candidate<'a>>) -> Vec<Ca
     let tie = |it: &Candidate| Digest::of_bytes(format!("{}/{}", workload.spec.resource.uid, it.name()).as_bytes());
     weighed.sort_by_cached_key(|(weight, it)| (it.tier, Reverse(*weight), tie(it).to_bytes()));
     weighed.into_iter().map(|(_, candidate)| candidate).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_clusters_share_is_its_part_of_the_division() {
+        for replicas in [[0, 0, 0], [1, 0, 5], [3, 3, 1], [-1, 2, 9]] {
+            let clusters =
+                Vec::from_iter(["a", "b", "c"].into_iter().zip(replicas).map(|it| TargetCluster::new(it.0, it.1)));
+            for (total, name) in (0..15).flat_map(|total| ["a", "b", "c", "d"].map(|name| (total, name))) {
+                let expected = Completions::divided(total, &clusters, "uid").share_of(name);
+                assert_eq!(Completions::share_in(name, total, &clusters, "uid"), expected, "{total} by {replicas:?}");
+            }
+        }
+    }
 }
