@@ -29,6 +29,11 @@ object! {
 }
 
 impl Binding {
+    /// The kind of the bindings of a namespace's objects, or of cluster-scoped ones for the empty name.
+    pub fn kind_in(namespace: &str) -> &'static kinds::Kind {
+        if namespace.is_empty() { &kinds::CLUSTER_RESOURCE_BINDING } else { &kinds::RESOURCE_BINDING }
+    }
+
     /// Whether a policy, or whoever wrote it by hand, has it scheduled.
     pub fn is_claimed(&self) -> bool {
         [label::POLICY_ID, label::CLUSTER_POLICY_ID, label::BINDING_MANAGED_BY]

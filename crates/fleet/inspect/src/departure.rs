@@ -50,7 +50,7 @@ pub async fn outlook(client: &Client, cluster: &str, leave: Leave, now: Timestam
     let mut snapshot = hub.read_rules(&Reach::Everything, now).await?;
     let rules = snapshot.clone();
     hub.read_templates(&Reach::Everything, &mut snapshot, &rules, &skips).await?;
-    let works = hub.works(Wanted::InCluster(cluster)).await?.into_iter();
+    let works = hub.works_in(cluster, Wanted::All).await?.into_iter();
     snapshot.works.extend(works.filter(|work| !work.is_terminating()).map(Arc::new));
     let id = ObjectRef::new(kinds::CLUSTER.gvk(), "", cluster);
     let Some(stored) = snapshot.live_clusters.get(&id) else { return Ok(Vec::new()) };

@@ -259,6 +259,11 @@ impl<'a> Hub<'a> {
         works::list(self.client, wanted).await.map_err(|source| Error::Hub { what: "works".into(), source })
     }
 
+    pub async fn works_in(&self, cluster: &str, wanted: Wanted<'_>) -> Result<Vec<Work>, Error> {
+        let listed = works::list_in(self.client, &[cluster], wanted).await;
+        listed.map_err(|source| Error::Hub { what: "works".into(), source })
+    }
+
     pub async fn get(&self, resource: &Resource, key: &Key) -> Result<Option<Value>, Error> {
         self.client
             .get(resource, key)

@@ -33,14 +33,13 @@ pub async fn manifests(
     let mut works = Vec::new();
     for binding in bindings_of(&hub, &id).await? {
         let selector = format!("{}={}", binding.id_label(), binding.permanent_id().unwrap_or_default());
-        works.extend(hub.works(Wanted::Labelled(&selector)).await?);
+        works.extend(hub.works_in(cluster, Wanted::Labelled(&selector)).await?);
     }
-    works.retain(|work| work.cluster() == Some(cluster));
     if works.is_empty() {
-        works = hub.works(Wanted::Named(&names::work_name(&id.kind, &id.namespace, &id.name))).await?;
+        works = hub.works_in(cluster, Wanted::Named(&names::work_name(&id.kind, &id.namespace, &id.name))).await?;
         works.retain(|work| work.spec.workload.manifests.iter().any(|manifest| ObjectRef::of(manifest) == id));
     }
-    works.retain(|work| work.cluster() == Some(cluster) && !work.is_terminating());
+    works.retain(|work| !work.is_terminating());
     if works.is_empty() {
         let place = if id.namespace.is_empty() { String::new() } else { format!(" -n {}", id.namespace) };
         let hint = format!("`navarch explain {kind}/{name}{place}` says where it goes, and why");
@@ -51,10 +50,10 @@ pub async fn manifests(
 }
 
 async fn bindings_of(hub: &Hub<'_>, id: &ObjectRef) -> Result<Vec<Binding>, Error> {
-    let kind = if id.namespace.is_empty() { kinds::CLUSTER_RESOURCE_BINDING } else { kinds::RESOURCE_BINDING };
+    let kind = Binding::kind_in(&id.namespace);
     let mut found = Vec::new();
     for name in binding_names(id) {
-        let stored = hub.get(&hub.own(&kind), &Key::new(&id.namespace, name)).await?;
+        let stored = hub.get(&hub.own(kind), &Key::new(&id.namespace, name)).await?;
         found.extend(stored.and_then(|it| Binding::deserialize(it).ok()).filter(|binding| binding.template() == *id));
     }
     Ok(found)

@@ -115,8 +115,7 @@ impl Hub<'_> {
     }
 
     async fn read_bindings(&mut self, namespace: &str, scopes: &[Scope], snapshot: &mut Snapshot) -> Result<(), Error> {
-        let kind = if namespace.is_empty() { kinds::CLUSTER_RESOURCE_BINDING } else { kinds::RESOURCE_BINDING };
-        let listed = self.list_decoded(&kind, scopes).await;
+        let listed = self.list_decoded(Binding::kind_in(namespace), scopes).await;
         self.add_bindings(listed, snapshot)
     }
 

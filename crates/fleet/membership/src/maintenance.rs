@@ -86,7 +86,7 @@ fn own_taint(key: &str, effect: TaintEffect) -> Taint {
 
 /// The bound objects that have a Work for the cluster, in order.
 pub async fn remaining(hub: &Client, cluster: &str) -> Result<Vec<Remaining>, Error> {
-    let works = works::list(hub, Wanted::InCluster(cluster)).await?;
+    let works = works::list_in(hub, &[cluster], Wanted::All).await?;
     let mut bindings = BTreeMap::new();
     for kind in [kinds::RESOURCE_BINDING, kinds::CLUSTER_RESOURCE_BINDING] {
         let listed: Vec<Binding> = hub.list(&resource(&kind), &Scope::all()).await?;

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::Context;
+use navarch_api::binding::Binding;
 use navarch_api::cluster::Cluster;
 use navarch_api::keys::annotation::CONFIRM_REMOVAL;
 use navarch_api::keys::namespace;
@@ -180,13 +181,9 @@ impl Pruner {
     async fn confirm(&self, leftover: &Leftover) -> anyhow::Result<()> {
         match &leftover.handle {
             Handle::Confirm { binding, confirmation, .. } => {
-                let kind = if binding.namespace.is_empty() {
-                    kinds::CLUSTER_RESOURCE_BINDING
-                } else {
-                    kinds::RESOURCE_BINDING
-                };
+                let kind = Binding::kind_in(&binding.namespace);
                 let patch = json!({"metadata": {"annotations": {CONFIRM_REMOVAL: confirmation}}});
-                self.hub.patch::<Value>(&resource(&kind).path(binding), Patch::Merge, &patch).await?;
+                self.hub.patch::<Value>(&resource(kind).path(binding), Patch::Merge, &patch).await?;
             }
             Handle::Work { key, uid } => navarch_membership::works::delete(&self.hub, key, uid).await?,
             Handle::Follow { .. } | Handle::Object { .. } => {}

@@ -1,5 +1,6 @@
 //! Whether the hub reaches each member, and may do there what it needs to.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use base64::Engine;
@@ -31,20 +32,24 @@ pub async fn all(hub: &Client, now: Timestamp) -> Vec<Finding> {
         Ok(clusters) => clusters,
         Err(error) => return vec![Check::Reachability.refused(&error, "check the API server's log")],
     };
-    let checks: Vec<_> = clusters.iter().map(|cluster| one(hub, cluster, now)).collect();
+    let limited = Vec::from_iter(clusters.iter().filter(|it| LimitedAccess::of(it).is_some()).map(Cluster::name));
+    let works = works::list_in(hub, &limited, Wanted::All).await.unwrap_or_default();
+    let by_cluster = works.chunk_by(|a, b| a.cluster() == b.cluster());
+    let by_cluster = HashMap::<_, _>::from_iter(by_cluster.filter_map(|works| Some((works[0].cluster()?, works))));
+    let works_in = |cluster: &Cluster| by_cluster.get(cluster.name()).copied().unwrap_or_default();
+    let checks: Vec<_> = clusters.iter().map(|cluster| one(hub, cluster, works_in(cluster), now)).collect();
     stream::iter(checks).buffered(AT_ONCE).concat().await
 }
 
-async fn one(hub: &Client, cluster: &Cluster, now: Timestamp) -> Vec<Finding> {
+/// `works` is empty unless the cluster's access is limited.
+async fn one(hub: &Client, cluster: &Cluster, works: &[Work], now: Timestamp) -> Vec<Finding> {
     let mut findings = vec![reachability(cluster)];
     findings.extend(watches::of_member(cluster));
     findings.push(match cluster.spec.sync_mode {
         ClusterSyncMode::Push => rights(hub, cluster, now).await.unwrap_or_else(|finding| finding),
         ClusterSyncMode::Pull => agents_rights(cluster),
     });
-    if LimitedAccess::of(cluster).is_some() {
-        findings.extend(unreported(hub, cluster, now).await);
-    }
+    findings.extend(unreported(cluster, works, now));
     findings.into_iter().map(|finding| Finding { cluster: Some(cluster.name().to_owned()), ..finding }).collect()
 }
 
@@ -77,8 +82,7 @@ fn rejoin(cluster: &Cluster) -> String {
 }
 
 /// What a limit keeps from a cluster where no binding can say so: a quota's assignment, and a deletion.
-async fn unreported(hub: &Client, cluster: &Cluster, now: Timestamp) -> Vec<Finding> {
-    let works = works::list(hub, Wanted::InCluster(cluster.name())).await.unwrap_or_default();
+fn unreported(cluster: &Cluster, works: &[Work], now: Timestamp) -> Vec<Finding> {
     let problem = |work: &Work| {
         let object = ObjectRef::of(work.spec.workload.manifests.first()?);
         if let Some(deleted) = &work.metadata.deletion_timestamp {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use navarch_api::binding::Binding;
 use navarch_api::keys::{annotation, finalizer, label};
-use navarch_api::{Key, ObjectRef, kinds};
+use navarch_api::{Key, ObjectRef};
 
 use super::binding::unbound_parents;
 use super::placement::place_stored;
@@ -61,7 +61,7 @@ pub fn plan_deletions(index: &Index, reference: &ObjectRef, pass: &Pass) -> Resu
 pub fn plan_orphans(index: &Index, binding: &Key, pass: &Pass) -> Result<Plan, Needs> {
     let template = index.works_of(binding).filter(|work| !work.terminating).find_map(|work| work.object.as_ref());
     let (Some(template), None) = (template, index.binding(binding)) else { return Ok(Plan::default()) };
-    let kind = if binding.namespace.is_empty() { kinds::CLUSTER_RESOURCE_BINDING } else { kinds::RESOURCE_BINDING };
+    let kind = Binding::kind_in(&binding.namespace);
     for object in [template, &ObjectRef::new(kind.gvk(), &binding.namespace, &binding.name)] {
         if *pass.lookup(object)? != Existence::Absent {
             return Ok(Plan { retry: true, ..Plan::default() });

@@ -26,7 +26,7 @@ impl Pruner {
     }
 
     pub(super) async fn works(&self) -> anyhow::Result<Vec<Work>> {
-        works::list(&self.hub, Wanted::InCluster(&self.cluster)).await.context("cannot list the cluster's Works")
+        works::list_in(&self.hub, &[&self.cluster], Wanted::All).await.context("cannot list the cluster's Works")
     }
 
     async fn held(&self) -> anyhow::Result<Vec<Leftover>> {
