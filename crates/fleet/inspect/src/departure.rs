@@ -57,7 +57,7 @@ pub async fn outlook(client: &Client, cluster: &str, leave: Leave, now: Timestam
     snapshot.insert(leaving(json!(stored), leave, now));
 
     let world = World::of(&snapshot, &skips);
-    let mut trial = Trial::only(&world, |id| is_concerned(&world, id, cluster));
+    let mut trial = Trial::only(&world, |id| is_concerned(&world, id, cluster)).without_manifests();
     let copies = trial.copies_in(cluster);
     let (is_ready, stories) = (trial.is_ready(cluster), trial.settle().await.stories);
     let mut departures: BTreeMap<_, _> =

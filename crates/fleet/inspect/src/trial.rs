@@ -41,6 +41,7 @@ pub struct Trial<'a> {
     queue: BTreeSet<(Reverse<i32>, ObjectRef)>,
     priorities: BTreeMap<ObjectRef, i32>,
     is_first_delivery: bool,
+    shows_manifests: bool,
 }
 
 impl<'a> Trial<'a> {
@@ -67,7 +68,14 @@ impl<'a> Trial<'a> {
             queue: BTreeSet::new(),
             priorities: BTreeMap::new(),
             is_first_delivery: false,
+            shows_manifests: true,
         }
+    }
+
+    /// Its stories tell where each template goes and what it leaves, but not what a cluster gets or what blocks that.
+    /// The plans are the same, and render once for all clusters that get the same.
+    pub fn without_manifests(self) -> Self {
+        Self { shows_manifests: false, ..self }
     }
 
     /// For a caller that asks nothing more afterwards, which can spare the trial most of its Works.
@@ -162,13 +170,14 @@ impl<'a> Trial<'a> {
 
     async fn take_pass(&mut self, id: &ObjectRef) {
         let secrets = self.world.secrets;
-        let mut pass = Pass::over(&self.dry_run.index, id, 0).explaining();
+        let pass = Pass::over(&self.dry_run.index, id, 0);
+        let mut pass = if self.shows_manifests { pass.explaining() } else { pass.explaining_decisions() };
         // A snapshot has no policies on their way, so asking for them would only cost a plan.
         pass.listed_policies(id.namespace.clone());
         pass.listed_policies(String::new());
         loop {
             let step = if self.is_first_delivery { DryRun::step_first_delivery } else { DryRun::step };
-            let plan = match step(&mut self.dry_run, id, &pass) {
+            let mut plan = match step(&mut self.dry_run, id, &pass) {
                 Ok(plan) => plan,
                 Err(needs) => {
                     self.answer(id, needs, &mut pass).await;
@@ -183,6 +192,9 @@ impl<'a> Trial<'a> {
             // A deleted workload's binding can wait for its dependencies to be planned.
             if plan.retry && plan.explanation.is_none() {
                 self.enqueue(id.clone(), i32::MIN);
+            }
+            if !self.shows_manifests {
+                plan.clusters.retain(|step| Departure::of(&step.action).is_some());
             }
             self.findings_of(id).record(plan, secrets);
             if !goes_on {

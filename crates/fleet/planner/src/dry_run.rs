@@ -2,26 +2,23 @@
 //!
 //! `navarch plan`, `explain`, the dashboard and the planner's own simulation all run the controllers' plans this way.
 
+mod entries;
+
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use navarch_api::binding::Binding;
-use navarch_api::keys::annotation;
 use navarch_api::observation::{Observation, Outcome};
 use navarch_api::work::{ManifestStatus, ResourceHealth, Work};
-use navarch_api::{Key, Labels, ObjectRef};
-use serde_json::json;
+use navarch_api::{Key, ObjectRef};
 
 use crate::action::{Action, BindingChange, Placement, Plan, Terms};
 use crate::allowed::AllowedClusters;
 use crate::bind::add_finalizer;
 use crate::index::{Dirty, Index};
 use crate::pass::{Needs, Pass};
-use crate::plan::{place_stored, plan, work_key};
-use crate::reschedule::shares;
+use crate::plan::{place_stored, plan};
 use crate::stored::{StoredTemplate, StoredWork};
-use crate::tolerance::Tolerance;
-use crate::wanted::WantedWork;
 
 pub struct DryRun {
     pub index: Index,
@@ -31,6 +28,10 @@ pub struct DryRun {
 impl DryRun {
     /// Plans the template's next step, and takes it. Call this again while [`Pass::advance`] says so.
     pub fn step(&mut self, template: &ObjectRef, pass: &Pass) -> Result<Plan, Needs> {
+        // An explanation says where things end, so nothing in it waits for a fresh decision to be taken back.
+        if pass.explains_decisions {
+            self.index.age_bindings_of(template);
+        }
         let plan = plan(&self.index, template, pass, self.now)?;
         if pass.is_current(&self.index, template) {
             self.index.retain_dirty(|dirty| !matches!(dirty, Dirty::Template { template: it, .. } if it == template));
@@ -46,9 +47,14 @@ impl DryRun {
             claim.changes.apply(&mut object);
             self.index.set_template(&claim.template.reference(), Some(Arc::new(StoredTemplate::new(object))));
         }
+        let mut shared = Vec::new();
         for step in &plan.clusters {
-            self.act(&step.action);
+            match &step.action {
+                Action::Apply(manifest) if manifest.is_shared && !manifest.is_stored => shared.push(&**manifest),
+                action => self.act(action),
+            }
         }
+        self.store_entries(shared);
         match &plan.binding {
             Some(BindingChange::Create(binding) | BindingChange::Update(binding)) => self.store_binding(binding),
             Some(BindingChange::Delete(binding)) => self.delete_binding(&binding.key()),
@@ -91,45 +97,6 @@ impl DryRun {
         self.index.set_binding(&key, Some(binding), self.now);
         if is_reported {
             self.index.trust_status(&key);
-        }
-    }
-
-    /// Gives a loaded binding the Works that it must have in the clusters that `is_wanted` accepts. Each is applied, and
-    /// has nothing in it but the object's name, and whether it holds data.
-    pub fn assume_works(&mut self, binding: &Binding, is_wanted: impl Fn(&str) -> bool) {
-        let (resource, object) = (&binding.spec.resource, binding.template());
-        let mut clusters: Vec<String> = shares(binding).into_iter().map(|share| share.name).collect();
-        clusters.extend(binding.spec.target_names().map(str::to_owned));
-        clusters.extend(binding.status.aggregated_status.iter().map(|item| item.cluster_name.clone()));
-        let annotations = match binding.namespace() {
-            Some(namespace) => {
-                vec![(annotation::BINDING_NAMESPACE, namespace), (annotation::BINDING_NAME, binding.name())]
-            }
-            None => vec![(annotation::CLUSTER_BINDING_NAME, binding.name())],
-        };
-        let annotations: Labels = annotations.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
-        let mut metadata = json!({"namespace": resource.namespace, "name": resource.name});
-        if let Some(template) = self.index.template(&object) {
-            metadata["annotations"] = json!({annotation::HOLDS_DATA: template.holds_data.to_string()});
-        }
-        let manifest = json!({"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata});
-        for cluster in clusters.into_iter().filter(|cluster| is_wanted(cluster)) {
-            let key = work_key(&cluster, &object);
-            if self.index.work(&key).is_some() || self.index.fleet().get(&cluster).is_none() {
-                continue;
-            }
-            let wanted = WantedWork {
-                key: key.clone(),
-                id: String::new(),
-                labels: Labels::new(),
-                annotations: annotations.clone(),
-                owner: None,
-                manifest: manifest.clone(),
-                terms: Terms::for_cluster(binding, &cluster),
-                is_shared: false,
-            };
-            self.store_work(wanted.over(None, &manifest, Tolerance::Tracking, None).work().into_owned());
-            self.answer(&key, ResourceHealth::Unknown);
         }
     }
 

@@ -58,7 +58,10 @@ pub(crate) struct Loaded {
 pub struct Pass {
     /// Later versions are ignored until the next pass, so that a stream of edits cannot keep this one from ending.
     pub(crate) template: Option<Loaded>,
+    /// Whether each cluster's manifest is rendered by itself, and shown.
     pub(crate) explains: bool,
+    /// Whether the claim and the placement come with their reasons.
+    pub(crate) explains_decisions: bool,
     seed: u128,
     rules_version: u64,
     answers: BTreeMap<(Digest, Question), Result<Answer, RuleError>>,
@@ -85,7 +88,12 @@ impl Pass {
 
     /// Makes plans say more than it takes to carry them out.
     pub fn explaining(self) -> Self {
-        Self { explains: true, ..self }
+        Self { explains: true, ..self.explaining_decisions() }
+    }
+
+    /// The same without the manifests, so that clusters which get the same are still rendered once.
+    pub fn explaining_decisions(self) -> Self {
+        Self { explains_decisions: true, ..self }
     }
 
     /// Whether the next plan sees all that a new pass would, so that nothing before it calls for one.

@@ -177,6 +177,15 @@ impl Index {
         self.bindings.all.get(&binding.key()).map_or(Timestamp::UNIX_EPOCH, |entry| entry.changed_at)
     }
 
+    /// Takes the template's bindings to have been as they are for long.
+    pub(crate) fn age_bindings_of(&mut self, template: &ObjectRef) {
+        for key in self.bindings.by_template.get(template) {
+            if let Some(entry) = self.bindings.all.get_mut(key) {
+                entry.changed_at = Timestamp::UNIX_EPOCH;
+            }
+        }
+    }
+
     /// Marks what stays for the workloads of a namespace, and what stays for those of any.
     pub(super) fn mark_serving(&mut self, namespace: &str) {
         let within = |namespace| {

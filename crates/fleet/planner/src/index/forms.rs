@@ -72,7 +72,7 @@ impl Index {
     }
 
     /// Each key comes with its Work as an object of its own.
-    fn set_forms(&mut self, mut works: Vec<(Key, Option<Arc<StoredWork>>)>, now: Timestamp) {
+    pub(crate) fn set_forms(&mut self, mut works: Vec<(Key, Option<Arc<StoredWork>>)>, now: Timestamp) {
         let mut unshadowed = Vec::new();
         for (key, work) in &mut works {
             let (shown, shadowed) = match (work.take(), self.shared_form(key).cloned()) {

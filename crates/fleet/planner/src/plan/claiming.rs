@@ -43,7 +43,7 @@ pub fn claim_template(snapshot: &Snapshot, own: Option<&Arc<Binding>>, plan: &mu
     if !changes.is_empty() {
         plan.claim = Some(ClaimChange { template: snapshot.template().clone(), changes });
     }
-    if snapshot.pass.explains {
+    if snapshot.pass.explains_decisions {
         plan.explanation = Some(Explanation {
             claim: chosen.clone(),
             activation,

@@ -50,7 +50,8 @@ pub fn schedule(snapshot: &Snapshot, draft: Draft, plan: &mut Plan) -> Result<(P
 fn place_within_quota(snapshot: &Snapshot, draft: Draft) -> Result<(Placement, Option<Reason>), Needs> {
     let (&Snapshot { index, allowed, now, .. }, Draft { mut binding, stored, hold }) = (snapshot, draft);
     let stored = stored.map(Arc::as_ref);
-    let terms = Terms { allowed, is_undeliverable: hold.is_some(), explains: snapshot.pass.explains, quota: None };
+    let terms =
+        Terms { allowed, is_undeliverable: hold.is_some(), explains: snapshot.pass.explains_decisions, quota: None };
     let Some(allowance) = index.allowance(&binding) else {
         record_usage(&mut binding, None);
         return Ok((place(index, binding, stored, terms, now), hold));
