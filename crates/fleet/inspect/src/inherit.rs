@@ -192,8 +192,7 @@ fn marks(world: &World, copies: &Copies, special: &Special) -> (BTreeMap<ObjectR
         let is_lazy = claim.policy.as_ref().is_some_and(|policy| policy.spec.activation_preference.is_some());
         let binding = world.bindings.get(id).filter(|it| it.spec.resource.uid == template.uid);
         let was_bound = binding.is_some_and(|it| it.spec.placement.is_some() && is_controlled(it));
-        let is_claimed =
-            [label::POLICY_ID, label::CLUSTER_POLICY_ID].iter().any(|it| template.labels.contains_key(*it));
+        let is_claimed = [label::POLICY_ID, label::CLUSTER_POLICY_ID].iter().any(|it| template.labels.contains_key(it));
         if is_lazy && is_claimed && !was_bound && !template.annotations.contains_key(AWAITING_CHANGE) {
             mark(id, (AWAITING_CHANGE, tolerance::bound_from(Some(&template)).1));
         }

@@ -36,7 +36,7 @@ impl Dependency {
         let is_near = self.object.is(&template.gvk.group, &template.gvk.kind)
             && template.namespace.as_deref() == Some(&self.object.namespace);
         if self.object.name.is_empty() {
-            is_near && self.selector.as_ref().is_some_and(|selector| selector.matches(&template.labels))
+            is_near && self.selector.as_ref().is_some_and(|selector| template.has_labels(selector))
         } else {
             is_near && self.object.name == template.name
         }

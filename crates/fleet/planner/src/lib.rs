@@ -52,6 +52,7 @@ mod secret_copies;
 mod selector;
 pub mod sharing;
 mod skips;
+mod small_map;
 mod stamp;
 pub mod status;
 mod stored;
@@ -104,6 +105,7 @@ pub use crate::schedule::{
 };
 pub use crate::selector::{SelectorMiss, Specificity};
 pub use crate::skips::{DEFAULT_SKIPPED_NAMESPACES, Skip, Skips, SkipsError};
+pub use crate::small_map::SmallMap;
 pub use crate::stamp::{BindingStamp, Stamp, record_managed_keys, stamp, template_generation};
 pub use crate::stored::{StoredNamespace, StoredPart, StoredSharedWork, StoredTemplate, StoredWork};
 pub use crate::template::Template;

@@ -1,6 +1,5 @@
 //! Matches a policy's resource selectors against an object, and says which part missed.
 
-use navarch_api::Labels;
 use navarch_api::overrides::Override;
 use navarch_api::policy::ResourceSelector;
 use serde::Serialize;
@@ -51,7 +50,7 @@ pub(crate) struct Subject<'a> {
 }
 
 enum SubjectLabels<'a> {
-    Typed(&'a Labels),
+    Template(&'a Template),
     Json(&'a Value),
 }
 
@@ -63,7 +62,7 @@ impl<'a> Subject<'a> {
             kind: &template.gvk.kind,
             namespace: template.namespace.as_deref().unwrap_or_default(),
             name: &template.name,
-            labels: SubjectLabels::Typed(&template.labels),
+            labels: SubjectLabels::Template(template),
         }
     }
 
@@ -146,7 +145,7 @@ impl<'a> Subject<'a> {
             return false;
         }
         selector.label_selector.as_ref().is_none_or(|wanted| match self.labels {
-            SubjectLabels::Typed(labels) => wanted.matches(labels),
+            SubjectLabels::Template(template) => template.has_labels(wanted),
             SubjectLabels::Json(labels) => wanted.matches_with(|key| labels[key].as_str()),
         })
     }

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 
 use navarch_api::binding::Binding;
 use navarch_api::keys::{annotation, label};
-use navarch_api::{Digest, Gvk, Labels};
+use navarch_api::selector::LabelSelector;
+use navarch_api::{Digest, Gvk};
 use serde_json::Value;
 
 use crate::annotation::{AWAITING_CHANGE, TEMPLATE_DIGEST};
 use crate::json::{entries, owned, text};
 use crate::prune::DEPLOYMENT_REVISIONS;
+use crate::small_map::SmallMap;
 
 const KEPT_ANNOTATIONS: [&str; 6] = [
     annotation::DIGEST_KEY,
@@ -31,9 +33,9 @@ pub struct Template {
     /// Zero for an object that has not been stored.
     pub resource_version: u64,
     pub generation: i64,
-    pub labels: Labels,
+    pub labels: SmallMap<String>,
     /// Only the claim, the conflict resolution, the key of its digest and [`AWAITING_CHANGE`].
-    pub annotations: Labels,
+    pub annotations: SmallMap<&'static str>,
     /// Changes when a user changes the object, and not when the hub or navarch does.
     pub digest: Digest,
 }
@@ -42,6 +44,7 @@ impl Template {
     /// Whatever is missing or malformed reads as empty.
     pub fn of(object: &Value) -> Self {
         let metadata = &object["metadata"];
+        let annotation = |key| Some((key, metadata["annotations"][key].as_str()?.to_owned()));
         Self {
             gvk: Gvk::of(object),
             namespace: metadata["namespace"].as_str().filter(|name| !name.is_empty()).map(str::to_owned),
@@ -49,10 +52,14 @@ impl Template {
             uid: text(&metadata["uid"]).to_owned(),
             resource_version: text(&metadata["resourceVersion"]).parse().unwrap_or_default(),
             generation: metadata["generation"].as_i64().unwrap_or_default(),
-            labels: owned(entries(&metadata["labels"])),
-            annotations: owned(entries(&metadata["annotations"]).filter(|(key, _)| KEPT_ANNOTATIONS.contains(key))),
+            labels: owned(entries(&metadata["labels"])).into(),
+            annotations: BTreeMap::from_iter(KEPT_ANNOTATIONS.into_iter().filter_map(annotation)).into(),
             digest: digest(object),
         }
+    }
+
+    pub fn has_labels(&self, selector: &LabelSelector) -> bool {
+        selector.matches_with(|key| self.labels.get(key).map(String::as_str))
     }
 
     /// Whether the binding was made from the template as it is now.

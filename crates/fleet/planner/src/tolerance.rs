@@ -67,7 +67,7 @@ impl Tolerance {
 /// Whether a stamped manifest shows its template's present claim and generation.
 pub fn shows_claim(manifest: &Value, template: &Template) -> bool {
     let labels = &manifest["metadata"]["labels"];
-    CLAIM_LABELS.iter().all(|key| labels[*key].as_str() == template.labels.get(*key).map(String::as_str))
+    CLAIM_LABELS.iter().all(|key| labels[*key].as_str() == template.labels.get(key).map(String::as_str))
         && crate::template_generation(manifest).unwrap_or_default() == template.generation
 }
 

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use navarch_api::ObjectMeta;
 use navarch_api::binding::Binding;
 use navarch_api::keys::{annotation, label};
 use navarch_api::policy::Policy;
-use navarch_api::{Labels, ObjectMeta};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -29,14 +29,14 @@ impl Claim {
         let mut changes = MetadataChanges::claiming(self.policy.as_deref());
         let marker = (activation == Activation::AwaitingChange).then(|| template.stored_digest());
         changes.annotations.insert(AWAITING_CHANGE, marker);
-        changes.needed(Some(&template.labels), Some(&template.annotations))
+        changes.needed(|key| template.labels.get(key), |key| template.annotations.get(key))
     }
 
     /// Writes or removes the claim on a binding that [`crate::bind`] is not refreshing.
     pub fn binding_changes(&self, binding: &Binding) -> MetadataChanges {
         let metadata = &binding.metadata;
         MetadataChanges::claiming(self.policy.as_deref())
-            .needed(metadata.labels.as_ref(), metadata.annotations.as_ref())
+            .needed(|key| metadata.labels.as_ref()?.get(key), |key| metadata.annotations.as_ref()?.get(key))
     }
 }
 
@@ -86,10 +86,13 @@ impl MetadataChanges {
         }
     }
 
-    fn needed(mut self, labels: Option<&Labels>, annotations: Option<&Labels>) -> Self {
-        for (changes, present) in [(&mut self.labels, labels), (&mut self.annotations, annotations)] {
-            changes.retain(|key, value| present.and_then(|map| map.get(*key)) != value.as_ref());
-        }
+    fn needed<'a>(
+        mut self,
+        label: impl Fn(&str) -> Option<&'a String>,
+        annotation: impl Fn(&str) -> Option<&'a String>,
+    ) -> Self {
+        self.labels.retain(|key, value| label(key) != value.as_ref());
+        self.annotations.retain(|key, value| annotation(key) != value.as_ref());
         self
     }
 }

@@ -193,7 +193,7 @@ impl Index {
             let mut selected = self.select_templates(&kind, namespace.unwrap_or(&selector.namespace), &selector.name);
             // A selector that has a name ignores its labels.
             if let (Some(labels), "") = (&selector.label_selector, selector.name.as_str()) {
-                selected.retain(|template| labels.matches(&template.facts.labels));
+                selected.retain(|template| template.facts.has_labels(labels));
             }
             let selected: Vec<_> = selected.into_iter().map(|template| template.reference()).collect();
             self.mark_templates(selected, Urgency::Recheck);

@@ -253,7 +253,7 @@ impl Index {
     /// Marks what follows both the Work's spec and its observation.
     fn mark_work_owners(&mut self, work: &StoredWork) {
         self.dirty.extend(self.finalizers_due(self.work(&work.key).into_iter()));
-        self.dirty.extend(work.quota.clone().map(Dirty::Quota));
+        self.dirty.extend(work.quota.as_deref().cloned().map(Dirty::Quota));
     }
 }
 

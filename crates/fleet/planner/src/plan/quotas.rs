@@ -32,7 +32,7 @@ pub fn plan_quota(index: &Index, key: &Key, pass: &Pass) -> Result<Plan, Needs> 
     for cluster in index.fleet().clusters().filter(|cluster| !cluster.is_terminating()) {
         let (name, work) = (cluster.name(), work_in(index, key, cluster.name()));
         let Some((quota, assignment)) = quota.zip(assignments.get(name)) else {
-            if let Some(work) = work.filter(|work| work.quota.as_ref() == Some(key) && !work.terminating) {
+            if let Some(work) = work.filter(|work| work.quota.as_deref() == Some(key) && !work.terminating) {
                 plan.clusters.push(Step::new(name, removal::decide(index, pass, work, Cause::Unassigned)));
             }
             continue;

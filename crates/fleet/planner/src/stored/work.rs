@@ -41,7 +41,7 @@ pub struct StoredWork {
     /// The binding that it belongs to, if any.
     pub binding: Option<Key>,
     /// The FederatedResourceQuota that it belongs to, if any.
-    pub quota: Option<Key>,
+    pub quota: Option<Box<Key>>,
     /// The object of its first manifest.
     pub object: Option<ObjectRef>,
     /// The stored part of a revision that its manifest was made from, if a rollout has a say in it.
@@ -124,7 +124,7 @@ impl StoredWork {
             has_finished: work.annotation(annotation::FINISHED).is_some(),
             is_ours_alone,
             binding: namespaced.or(global).map(|(namespace, name)| Key::new(namespace, name)),
-            quota: quota.map(|(namespace, name)| Key::new(namespace, name)),
+            quota: quota.map(|(namespace, name)| Box::new(Key::new(namespace, name))),
             object,
             part: work.annotation(PART_ANNOTATION).map(str::to_owned),
             names_generation,

@@ -38,7 +38,7 @@ fn a_divided_deployment_takes_the_counts_asked_for_without_the_surge() {
     check(|_| {}, Some(7));
     check(|world| world.stored().spec.replicas = 7, None);
     check(|world| *world = scaled(""), None);
-    check(|world| world.template.labels.clear(), None);
+    check(|world| world.template.labels = Default::default(), None);
 }
 
 #[test]

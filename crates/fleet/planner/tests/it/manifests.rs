@@ -114,7 +114,7 @@ fn malformed_objects_cause_no_panic() {
         prune(&mut manifest);
         Secrets::Masked.apply(&mut manifest);
         stamp(&mut manifest, &STAMP);
-        assert_eq!(navarch_planner::Template::of(&manifest).labels["karmada.io/managed"], "true");
+        assert_eq!(navarch_planner::Template::of(&manifest).labels.get("karmada.io/managed").unwrap(), "true");
     }
 }
 

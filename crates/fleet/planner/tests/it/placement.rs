@@ -113,7 +113,7 @@ fn overflow_fills_tiers_in_order_and_empties_them_in_reverse() {
 #[track_caller]
 fn check_neighbours(relation: &str, workloads: &[(&str, &str)]) {
     let mut world = World::new(FLEET, "", 1);
-    world.template.labels = yaml("app: x");
+    world.template.labels = yaml::<navarch_api::Labels>("app: x").into();
     for (index, (placement, expected)) in workloads.iter().enumerate() {
         (world.binding, world.template.name) = (None, format!("w{index}"));
         world
