@@ -41,6 +41,7 @@ struct PriorityClass {
 impl Caches {
     pub fn new(index: &Arc<SharedIndex>) -> Self {
         let decode_namespace = |json: &str| Ok(StoredNamespace::new(typed_value(&Resource::NAMESPACES, json)?));
+        let decode_binding = |json: &str| serde_json::from_str(json).map(navarch_planner::condense);
         let caches = Self {
             clusters: Arc::new(Cache::decoding(resources::CLUSTERS, navarch_membership::decode_cluster)),
             namespaces: Arc::new(Cache::decoding(Resource::NAMESPACES, decode_namespace)),
@@ -49,11 +50,10 @@ impl Caches {
                 &kinds::CLUSTER_PROPAGATION_POLICY,
                 |it: &mut Policy| &mut it.metadata,
             )),
-            bindings: Arc::new(Scoped::new(
-                &kinds::RESOURCE_BINDING,
-                &kinds::CLUSTER_RESOURCE_BINDING,
-                |it: &mut Binding| &mut it.metadata,
-            )),
+            bindings: Arc::new(Scoped {
+                namespaced: Cache::decoding(resources::of(&kinds::RESOURCE_BINDING), decode_binding),
+                global: Cache::decoding(resources::of(&kinds::CLUSTER_RESOURCE_BINDING), decode_binding),
+            }),
             quotas: Arc::new(typed(&kinds::QUOTA, |it: &mut Quota| &mut it.metadata)),
             rollouts: Arc::new(typed(&rollout::STAGED_ROLLOUT, |it: &mut StagedRollout| &mut it.metadata)),
             overrides: Scoped::new(&kinds::OVERRIDE_POLICY, &kinds::CLUSTER_OVERRIDE_POLICY, |it: &mut Override| {

@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::Context;
 use jiff::Timestamp;
 use navarch_api::binding::{Binding, BindingSpec, BindingStatus, ReasonCode};
-use navarch_planner::status;
+use navarch_planner::{has_status, has_verdict, status};
 use navarch_runtime::{Class, Client, Key, Next, Queue, Rank, Recorder};
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
@@ -51,7 +51,7 @@ impl Statuses {
             Ok(summary) => summary,
             Err(next) => return Ok(next),
         };
-        if status != binding.status {
+        if !has_status(&binding, &status) {
             let rank = Rank::new(&key.namespace, if is_urgent { Class::Delivery } else { Class::Report });
             self.queue.schedule(Task::BindingStatus(key), rank, Duration::ZERO);
         }
@@ -60,7 +60,7 @@ impl Statuses {
 
     pub async fn reconcile_binding(self: Arc<Self>, key: Key) -> anyhow::Result<Next> {
         let Summary { binding, status, .. } = match self.summarize(&key, Turn::Binding) {
-            Ok(summary) if summary.status != summary.binding.status => summary,
+            Ok(summary) if !has_status(&summary.binding, &summary.status) => summary,
             // Whatever ends the wait makes the template's status dirty, which comes back here.
             _ => return Ok(Next::Done),
         };
@@ -106,7 +106,7 @@ impl Statuses {
     fn announce_refusals(&self, binding: &Binding, status: &BindingStatus) {
         let Some(template) = self.index.read().template(&binding.template()).map(|it| it.subject()) else { return };
         for item in status.aggregated_status.iter().filter(|item| item.reason == Some(ReasonCode::ApplyFailed)) {
-            if !binding.status.aggregated_status.contains(item) {
+            if !has_verdict(binding, item) {
                 let message = format!("{}: {}", item.cluster_name, item.applied_message);
                 self.events.warn(template.clone(), "SyncFailed", message);
             }

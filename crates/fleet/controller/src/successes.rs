@@ -62,7 +62,7 @@ fn binding_changed(reporter: &Reporter, key: &Key, old: Version<Binding>, new: V
         note_on_both(reporter, new, "ScheduleBindingSucceed", &format!("it is placed in {}", placement(new)));
     }
     let items = &new.status.aggregated_status;
-    if *items != old.status.aggregated_status {
+    if *items != old.status.aggregated_status || new.status.reports_digest != old.status.reports_digest {
         let healthy = items.iter().filter(|item| item.health == Some(ResourceHealth::Healthy)).count();
         let message = format!("it is healthy in {healthy} of {} clusters", items.len());
         note_on_both(reporter, new, "AggregateStatusSucceed", &message);

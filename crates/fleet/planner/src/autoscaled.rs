@@ -32,6 +32,7 @@ pub fn autoscaled_total(template: &Template, binding: &Binding) -> Option<i32> {
     if !is_autoscaled || !is_settled {
         return None;
     }
+    // The controllers hold only the counts that `condense` keeps.
     let reports = by_cluster::reports(&status.aggregated_status);
     let counts = spec.clusters.iter().map(|target| {
         let report = reports.get(target.name.as_str())?.status.as_ref()?;

@@ -107,7 +107,9 @@ pub use crate::selector::{SelectorMiss, Specificity};
 pub use crate::skips::{DEFAULT_SKIPPED_NAMESPACES, Skip, Skips, SkipsError};
 pub use crate::small_map::SmallMap;
 pub use crate::stamp::{BindingStamp, Stamp, record_managed_keys, stamp, template_generation};
-pub use crate::stored::{StoredNamespace, StoredPart, StoredSharedWork, StoredTemplate, StoredWork};
+pub use crate::stored::{
+    StoredNamespace, StoredPart, StoredSharedWork, StoredTemplate, StoredWork, condense, has_status, has_verdict,
+};
 pub use crate::template::Template;
 pub use crate::tracking::withhold_tracking;
 pub use crate::versions::VersionsInUse;

@@ -1,5 +1,6 @@
 //! The bulky objects of the hub as the index holds them: compressed JSON, beside the few facts that are read often.
 
+mod binding;
 mod content;
 mod namespace;
 mod revision;
@@ -7,6 +8,7 @@ mod shared_work;
 mod template;
 mod work;
 
+pub use self::binding::{condense, has_status, has_verdict};
 pub(crate) use self::content::{Address, Content, Contents};
 pub use self::namespace::StoredNamespace;
 pub use self::revision::StoredPart;

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::ReasonCode;
 use crate::condition::Condition;
 use crate::work::ResourceHealth;
-use crate::{Time, is_default};
+use crate::{Digest, Time, is_default};
 
 /// What scheduling and the members report.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -35,6 +35,9 @@ pub struct BindingStatus {
     #[serde(default, rename = "navarch.io/commonStatus", skip_serializing_if = "is_default")]
     #[schemars(extend("type" = "object"))]
     pub common_status: Option<Arc<Value>>,
+    /// Stands for the copies' statuses in a binding that the controllers hold, whose items keep only a few counts.
+    #[serde(skip)]
+    pub reports_digest: Option<Digest>,
 }
 
 impl BindingStatus {

@@ -44,6 +44,7 @@ pub(crate) fn reservation_expiry(binding: &Binding) -> Option<Timestamp> {
 }
 
 /// A pod that exists is in the member's capacity, whether or not it runs. Health stands in where no count is given.
+/// The controllers hold only the counts that [`crate::condense`] keeps.
 fn shown(item: &AggregatedStatusItem) -> i64 {
     let count = |field: &str| item.status.as_ref()?[field].as_i64();
     let healthy = if item.health == Some(ResourceHealth::Healthy) { i64::MAX } else { 0 };

@@ -2,7 +2,7 @@
 
 use navarch_api::binding::AggregatedStatusItem;
 use navarch_api::condition::Condition;
-use navarch_planner::{Template, autoscaled_total};
+use navarch_planner::{Template, autoscaled_total, condense};
 use serde_json::json;
 
 use crate::fixture::{EVEN, World, object};
@@ -31,6 +31,7 @@ fn check(change: impl FnOnce(&mut World), expected: Option<i32>) {
     let mut world = scaled(EVEN);
     change(&mut world);
     assert_eq!(autoscaled_total(&world.template.clone(), world.stored()), expected);
+    assert_eq!(autoscaled_total(&world.template.clone(), &condense(world.stored().clone())), expected);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 use navarch_api::cluster::ResourceModel;
 use navarch_planner::{
-    CAPACITY_SIZE_LIMIT, InFlight, NodeFacts, PodFacts, QuotaFacts, in_flight, quota_room, summarize,
+    CAPACITY_SIZE_LIMIT, InFlight, NodeFacts, PodFacts, QuotaFacts, condense, in_flight, quota_room, summarize,
 };
 use serde_json::{Value, json};
 
@@ -183,6 +183,7 @@ fn replicas_that_a_member_shows_are_no_longer_in_flight() {
         binding.status.aggregated_status = vec![yaml(&format!("clusterName: a, {status}"))];
         world.reservations.insert(&binding, in_flight(&binding, world.now));
         self::check(&world, "", &format!("room for {left} more, limited by pods"));
+        assert_eq!(in_flight(&condense(binding.clone()), world.now), in_flight(&binding, world.now));
         assert!(in_flight(&binding, world.now + SignedDuration::from_mins(5)).is_empty());
         assert!(InFlight::added(&binding, &binding.spec.clusters).is_empty());
     };
