@@ -50,14 +50,14 @@ pub async fn outlook(client: &Client, cluster: &str, leave: Leave, now: Timestam
     let mut snapshot = hub.read_rules(&Reach::Everything, now).await?;
     let rules = snapshot.clone();
     hub.read_templates(&Reach::Everything, &mut snapshot, &rules, &skips).await?;
-    let works = hub.works(Wanted::InCluster(cluster)).await?.into_iter();
+    let works = hub.works_in(cluster, Wanted::All).await?.into_iter();
     snapshot.works.extend(works.filter(|work| !work.is_terminating()).map(Arc::new));
     let id = ObjectRef::new(kinds::CLUSTER.gvk(), "", cluster);
     let Some(stored) = snapshot.live_clusters.get(&id) else { return Ok(Vec::new()) };
     snapshot.insert(leaving(json!(stored), leave, now));
 
     let world = World::of(&snapshot, &skips);
-    let mut trial = Trial::only(&world, |id| is_concerned(&world, id, cluster));
+    let mut trial = Trial::only(&world, |id| is_concerned(&world, id, cluster)).without_manifests();
     let copies = trial.copies_in(cluster);
     let (is_ready, stories) = (trial.is_ready(cluster), trial.settle().await.stories);
     let mut departures: BTreeMap<_, _> =

@@ -53,6 +53,7 @@ mod secret_copies;
 mod selector;
 pub mod sharing;
 mod skips;
+mod small_map;
 mod stamp;
 pub mod status;
 mod stored;
@@ -105,8 +106,11 @@ pub use crate::schedule::{
 };
 pub use crate::selector::{SelectorMiss, Specificity};
 pub use crate::skips::{DEFAULT_SKIPPED_NAMESPACES, Skip, Skips, SkipsError};
+pub use crate::small_map::SmallMap;
 pub use crate::stamp::{BindingStamp, Stamp, record_managed_keys, stamp, template_generation};
-pub use crate::stored::{StoredNamespace, StoredPart, StoredSharedWork, StoredTemplate, StoredWork};
+pub use crate::stored::{
+    StoredNamespace, StoredPart, StoredSharedWork, StoredTemplate, StoredWork, condense, has_status, has_verdict,
+};
 pub use crate::template::Template;
 pub use crate::tracking::withhold_tracking;
 pub use crate::versions::VersionsInUse;

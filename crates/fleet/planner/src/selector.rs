@@ -2,7 +2,7 @@
 
 use navarch_api::policy::ResourceSelector;
 use navarch_api::reach::reaches;
-use navarch_api::{Labels, ObjectMeta};
+use navarch_api::ObjectMeta;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -51,7 +51,7 @@ pub(crate) struct Subject<'a> {
 }
 
 enum SubjectLabels<'a> {
-    Typed(&'a Labels),
+    Template(&'a Template),
     Json(&'a Value),
 }
 
@@ -63,7 +63,7 @@ impl<'a> Subject<'a> {
             kind: &template.gvk.kind,
             namespace: template.namespace.as_deref().unwrap_or_default(),
             name: &template.name,
-            labels: SubjectLabels::Typed(&template.labels),
+            labels: SubjectLabels::Template(template),
         }
     }
 
@@ -146,7 +146,7 @@ impl<'a> Subject<'a> {
             return false;
         }
         selector.label_selector.as_ref().is_none_or(|wanted| match self.labels {
-            SubjectLabels::Typed(labels) => wanted.matches(labels),
+            SubjectLabels::Template(template) => template.has_labels(wanted),
             SubjectLabels::Json(labels) => wanted.matches_with(|key| labels[key].as_str()),
         })
     }

@@ -2,7 +2,7 @@
 
 use navarch_api::binding::AggregatedStatusItem;
 use navarch_api::condition::Condition;
-use navarch_planner::{Template, autoscaled_total};
+use navarch_planner::{Template, autoscaled_total, condense};
 use serde_json::json;
 
 use crate::fixture::{EVEN, World, object};
@@ -31,6 +31,7 @@ fn check(change: impl FnOnce(&mut World), expected: Option<i32>) {
     let mut world = scaled(EVEN);
     change(&mut world);
     assert_eq!(autoscaled_total(&world.template.clone(), world.stored()), expected);
+    assert_eq!(autoscaled_total(&world.template.clone(), &condense(world.stored().clone())), expected);
 }
 
 #[test]
@@ -38,7 +39,7 @@ fn a_divided_deployment_takes_the_counts_asked_for_without_the_surge() {
     check(|_| {}, Some(7));
     check(|world| world.stored().spec.replicas = 7, None);
     check(|world| *world = scaled(""), None);
-    check(|world| world.template.labels.clear(), None);
+    check(|world| world.template.labels = Default::default(), None);
 }
 
 #[test]
