@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use navarch_api::binding::Binding;
+use navarch_api::rollout::RolloutStatus;
 use navarch_api::shared_work::Sharing;
 use navarch_api::{Key, ObjectRef};
 use navarch_member::RESYNC_DELAY;
@@ -20,6 +21,11 @@ const NOW: Duration = Duration::ZERO;
 const STATUS_WINDOW: Duration = Duration::from_millis(50);
 const GATHERING_PER_CLUSTER: Duration = Duration::from_millis(1);
 const LONGEST_GATHERING: Duration = Duration::from_secs(1);
+const SURVEY_PER_COPY: Duration = Duration::from_micros(20);
+/// Comparing an object with its revision takes as long as a look at this many copies.
+const COPIES_PER_OBJECT: usize = 30;
+/// A rollout with no more to look at than this many copies is planned at once.
+const PROMPT_SURVEY: usize = 500;
 /// A burst of changes makes one pass over a quota, a namespace's autoscalers or a leaving Cluster in this time.
 const BURST_WINDOW: Duration = Duration::from_millis(200);
 /// The garbage collector and the template's own plan get this long to remove a deleted binding's Works first.
@@ -111,7 +117,8 @@ impl Queues {
             Dirty::Reservation(binding) => self.reservations.add_after(binding, RESERVATION_DELAY),
             Dirty::Rollout(object) => {
                 let rank = in_turn(&object.namespace);
-                self.rollouts.schedule(object, rank, NOW);
+                let delay = index.rollout_for(&object).map_or(NOW, |rollout| survey_window(&rollout.status));
+                self.rollouts.schedule(object, rank, delay);
             }
             Dirty::Revision(name) => self.revisions.add(name),
             Dirty::Policy(policy) => self.policies.add(policy),
@@ -144,6 +151,14 @@ fn gathering(binding: Option<&Arc<Binding>>) -> Duration {
 
 fn gathering_of(clusters: usize) -> Duration {
     GATHERING_PER_CLUSTER.saturating_mul(clusters.saturating_sub(Sharing::USUAL_LIMIT) as u32).min(LONGEST_GATHERING)
+}
+
+/// A rollout's plan looks at each of its objects in each cluster, and every one of those brings news.
+fn survey_window(status: &RolloutStatus) -> Duration {
+    let objects = status.latest().map_or(0, |latest| latest.parts.len());
+    let clusters: usize = status.stages.iter().map(|stage| stage.clusters.len()).sum();
+    let cost = objects * (clusters + COPIES_PER_OBJECT);
+    SURVEY_PER_COPY.saturating_mul(cost.saturating_sub(PROMPT_SURVEY) as u32)
 }
 
 fn upkeep_window(index: &Index, work: &StoredWork) -> Duration {

@@ -17,9 +17,9 @@ mod runs;
 mod settle;
 mod stages;
 
-use navarch_api::rollout::{
-    ClusterState, LocalReference, Part, Phase, Revision, RolloutStatus, STATUS_VERSION, members,
-};
+use std::collections::BTreeSet;
+
+use navarch_api::rollout::{ClusterState, Part, Phase, Revision, RolloutStatus, STATUS_VERSION, members};
 
 pub use self::advance::{Advanced, Health, Report, Situation, advance};
 pub use self::content::Content;
@@ -85,7 +85,8 @@ fn awaits_clusters(status: &RolloutStatus) -> bool {
 /// A dependency that has only just appeared is a first delivery: the revisions that lacked it get it at once.
 fn admit_dependencies(status: &mut RolloutStatus, parts: &[Part]) {
     let (own, dependencies) = parts.split_at(members(parts).len());
-    let is_new = |part: &&Part| status.parts().all(|known| !known.resource.is(&part.resource));
+    let known = BTreeSet::from_iter(status.parts().map(|part| part.resource.identity()));
+    let is_new = |part: &&Part| !known.contains(&part.resource.identity());
     let arrivals: Vec<_> = dependencies.iter().filter(is_new).cloned().collect();
     for revision in status.revisions.iter_mut().filter(|it| !arrivals.is_empty() && are_alike(it.members(), own)) {
         revision.parts.extend_from_slice(&arrivals);
@@ -99,11 +100,12 @@ fn is_made_of(revision: &Revision, parts: &[Part]) -> bool {
 /// A release's Job may be missing from `now`, with what only it needs. Helm and the hub's own controllers delete those
 /// that have finished.
 fn are_alike(before: &[Part], now: &[Part]) -> bool {
-    let has = |parts: &[Part], part: &Part| {
-        parts.iter().any(|it| it.stored_as == part.stored_as && it.resource.is(&part.resource))
+    let states = |parts| BTreeSet::from_iter(<[Part]>::iter(parts).map(|it| (&it.stored_as, it.resource.identity())));
+    let (old, new) = (states(before), states(now));
+    let jobs = BTreeSet::from_iter(before.iter().filter(|it| it.run.is_some()).map(|it| it.resource.identity()));
+    let serves_jobs = |part: &Part| {
+        !part.released && !part.needed_by.is_empty() && part.needed_by.iter().all(|it| jobs.contains(&it.identity()))
     };
-    let is_job = |resource: &LocalReference| before.iter().any(|it| it.run.is_some() && it.resource.is(resource));
-    let serves_jobs = |part: &Part| !part.released && !part.needed_by.is_empty() && part.needed_by.iter().all(is_job);
-    now.iter().all(|part| has(before, part))
-        && before.iter().all(|part| part.run.is_some() || has(now, part) || serves_jobs(part))
+    let is_kept = |part: &Part| new.contains(&(&part.stored_as, part.resource.identity()));
+    new.is_subset(&old) && before.iter().all(|part| is_kept(part) || part.run.is_some() || serves_jobs(part))
 }

@@ -1,8 +1,8 @@
 //! Matches a policy's resource selectors against an object, and says which part missed.
 
+use navarch_api::ObjectMeta;
 use navarch_api::policy::ResourceSelector;
 use navarch_api::reach::reaches;
-use navarch_api::ObjectMeta;
 use serde::Serialize;
 use serde_json::Value;
 

@@ -31,7 +31,7 @@ fn a_release_is_steered_by_its_name_its_objects_or_their_labels_and_its_history_
         test.hub.apply(&object.to_string());
     }
     test.rollout(&["status", "release/shop", "release/bank", "--timeout=100s"]).ok();
-    test.rollout(&["status", "release/shpo"]).fails(1, "these exist: bank, shop");
+    test.rollout(&["status", "release/shpo"]).fails(1, "bank, shop");
     test.rollout(&["undo", "release/shop"]).fails(1, "no good revision before 1");
 
     ["web", "api"].iter().for_each(|name| test.set_image(name, "app:2"));

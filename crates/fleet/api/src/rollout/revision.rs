@@ -29,10 +29,13 @@ impl LocalReference {
         self.api_version.split_once('/').map_or("", |(group, _)| group)
     }
 
-    /// Whether the two name one object, at whatever version.
+    /// The same for every version of one object.
+    pub fn identity(&self) -> [&str; 4] {
+        [&self.name, &self.kind, &self.namespace, self.group()]
+    }
+
     pub fn is(&self, other: &Self) -> bool {
-        (&self.name, &self.kind, &self.namespace, self.group())
-            == (&other.name, &other.kind, &other.namespace, other.group())
+        self.identity() == other.identity()
     }
 }
 

@@ -107,18 +107,19 @@ pub fn is_held_by_rollout(index: &Index, work: &StoredWork) -> bool {
         if let Some(part) = rollout.part_in(cluster, object) {
             return (part.released && is_deleted) || is_needed(index, rollout, part, cluster);
         }
-        // What a revision drops goes last, since the old pods may need it until the new ones are healthy.
+        // What a revision drops goes last, and what the old pods need only when the new ones are healthy.
         let number = revision.map(|revision| revision.number);
         let gate = index.gate(&rollout.object(), cluster).filter(|gate| Some(gate.revision) == number);
-        let is_replaced = gate.is_some_and(|gate| gate.is_healthy);
-        let mut earlier = status.parts().filter(|part| rollout.names(&part.resource, object));
-        if is_deleted && earlier.clone().any(|part| part.released) {
-            // A rollback could not bring data back.
-            let is_on_trial = number.is_none() || number != status.stable_revision;
-            return is_on_trial && !is_deletion && (work.holds_data || !is_replaced);
+        let earlier = Vec::from_iter(status.parts().filter(|part| rollout.names(&part.resource, object)));
+        let is_on_trial = !is_deletion && (number.is_none() || number != status.stable_revision);
+        // A rollback could not bring data back.
+        let is_early = work.holds_data || !gate.is_some_and(|gate| gate.is_delivered);
+        if is_deleted && is_on_trial && is_early && earlier.iter().any(|part| part.released) {
+            return true;
         }
         let is_running = |workload: &ObjectRef| Copies::in_cluster(index, workload, cluster).get(cluster).is_some();
-        let is_changing = revision.is_none() || (status.assignment(cluster).is_some() && !is_replaced);
-        is_changing && earlier.any(|part| rollout.dependents(part).iter().any(is_running))
+        let is_changing =
+            revision.is_none() || (status.assignment(cluster).is_some() && !gate.is_some_and(|it| it.is_healthy));
+        is_changing && earlier.iter().any(|part| rollout.dependents(part).iter().any(is_running))
     })
 }

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use navarch_api::binding::{Binding, BindingSpec};
+use navarch_api::binding::{Binding, BindingSpec, TargetCluster};
 use navarch_api::cluster::Cluster;
 use navarch_api::ending::Sign;
 use navarch_api::keys::annotation;
@@ -51,6 +51,7 @@ pub struct Renderer<'a> {
     /// Whether no policy stands behind the copies any more, so that none may change.
     is_unclaimed: bool,
     completions: Option<Completions>,
+    fixed_shares: Option<Vec<TargetCluster>>,
     is_wide: bool,
     /// `None` where each cluster must be rendered by itself.
     models: Option<RefCell<Models<'a>>>,
@@ -75,6 +76,7 @@ impl<'a> Renderer<'a> {
             tolerance,
             held,
             is_unclaimed,
+            fixed_shares: completions.as_ref().map(Completions::as_assignment),
             completions,
             is_wide,
             models,
@@ -106,8 +108,8 @@ impl<'a> Renderer<'a> {
             Ok(source) => source,
             Err(reason) => return Ok(blocked(obstacle.unwrap_or(reason))),
         };
-        let (spec, fixed) = (&self.binding.spec, self.completions.as_ref().map(Completions::as_assignment));
-        let division = fixed.as_deref().map_or(Share::of(spec), Share::Divided);
+        let spec = &self.binding.spec;
+        let division = self.fixed_shares.as_deref().map_or(Share::of(spec), Share::Divided);
         let mut rendered = render_for(self.snapshot, spec, division, cluster, replicas, &source)?;
         if let Ok(Rendered { manifest, .. }) = &mut rendered {
             self.snapshot.template().hub_values.withhold(manifest, || self.last_manifest(name));

@@ -73,7 +73,11 @@ impl<'a> Capturer<'a> {
             objects.push(Found { template: &member.stored, users });
         }
         objects.extend(found.into_values().filter(|it| it.users.values().any(|takes_it| *takes_it)));
-        let parts = objects.iter().enumerate().map(|(position, it)| self.part(it.template, position < members.len()));
+        let known = self.known_parts(&objects);
+        let parts = objects.iter().enumerate().map(|(position, it)| {
+            let names = known.get(it.template.facts.name.as_str()).map_or(&[][..], Vec::as_slice);
+            self.part(it.template, position < members.len(), names)
+        });
         let mut capture = Capture::default();
         for made in Needs::gather(parts)? {
             let (part, unstored) = made?;
@@ -119,6 +123,7 @@ impl<'a> Capturer<'a> {
         &self,
         template: &StoredTemplate,
         is_member: bool,
+        known: &[&String],
     ) -> Result<Result<(Part, Option<NewPart>), RuleError>, Needs> {
         let (index, facts, object) = (self.index, &template.facts, template.reference());
         let (is_release, resource) = (is_release(self.subject), self.local(template));
@@ -139,7 +144,7 @@ impl<'a> Capturer<'a> {
             };
         }
         // The name follows from the content, so that the pass finds the part again once it has stored it.
-        let name = match self.find_part(&object, &content)? {
+        let name = match self.find_part(&object, &content, known)? {
             Ok(name) => name.unwrap_or_else(|| self.pass.new_id(&Digest::of(&json!(content)).to_string())),
             Err(error) => return Ok(Err(error)),
         };
@@ -159,16 +164,30 @@ impl<'a> Capturer<'a> {
         }
     }
 
-    /// The newest part with this content, of the first rollout that has one.
-    fn find_part(&self, object: &ObjectRef, content: &Content) -> Result<Result<Option<String>, RuleError>, Needs> {
-        let holders = self.own.into_iter().chain(self.index.rollouts_involving(object).map(Arc::as_ref));
-        let parts = holders.flat_map(|rollout| rollout.status.kept_parts().rev());
-        let mut seen = BTreeSet::new();
-        for name in parts.filter(|part| part.resource.name == object.name).filter_map(|part| part.stored_as.as_ref()) {
-            let Some(stored) = self.index.part(name, object).filter(|_| seen.insert(name)) else { continue };
+    /// The names of the stored parts that the objects may have, by object name. The subject's newest come first.
+    fn known_parts(&self, objects: &[Found]) -> BTreeMap<&'a str, Vec<&'a String>> {
+        let others = objects.iter().flat_map(|it| self.index.rollouts_involving(&it.template.reference()));
+        let (mut known, mut seen) = (BTreeMap::<_, Vec<_>>::new(), BTreeSet::new());
+        for rollout in self.own.into_iter().chain(others.map(Arc::as_ref)).filter(|it| seen.insert(it.key())) {
+            for part in rollout.status.kept_parts().rev() {
+                let names = known.entry(part.resource.name.as_str()).or_default();
+                names.extend(part.stored_as.as_ref().filter(|name| !names.contains(name)));
+            }
+        }
+        known
+    }
+
+    /// The first of the `known` parts that has this content.
+    fn find_part(
+        &self,
+        object: &ObjectRef,
+        content: &Content,
+        known: &[&String],
+    ) -> Result<Result<Option<String>, RuleError>, Needs> {
+        for stored in known.iter().filter_map(|name| self.index.part(name, object)) {
             match is_same(self.pass, content, &stored.content())? {
                 Ok(false) => {}
-                found => return Ok(found.map(|_| Some(name.clone()))),
+                found => return Ok(found.map(|_| Some(stored.name.clone()))),
             }
         }
         Ok(Ok(None))

@@ -165,6 +165,7 @@ impl<'a> Survey<'a> {
         let is_assigned = self.status.assignment(cluster).is_some();
         let mut gate =
             Gate { revision: revision.number, dependency: self.missing_dependency(cluster), ..Gate::default() };
+        gate.is_delivered = is_assigned && self.entries_in(cluster).all(|entry| self.has_arrived(entry, cluster));
         if revision.is_deletion() {
             let is_empty = !self.members().any(|it| it.copies.has_work_in(cluster));
             return (gate, is_empty.then_some(Health::Healthy), None);
@@ -226,9 +227,14 @@ impl<'a> Survey<'a> {
         self.copies(entry).holding(cluster, entry.part).is_none() && !self.status.has_run(entry.part, cluster)
     }
 
+    fn has_arrived(&self, entry: &Entry, cluster: &str) -> bool {
+        self.copies(entry).holding(cluster, entry.part).is_some_and(|work| work.is_answered())
+            || self.status.has_run(entry.part, cluster)
+    }
+
     fn missing_dependency(&self, cluster: &str) -> Option<MissingDependency> {
-        let has_arrived = |it: &Entry| self.copies(it).holding(cluster, it.part).is_some_and(|work| work.is_answered());
-        let missing = self.entries_in(cluster).filter(|it| goes_first(it.part, it.is_member) && !has_arrived(it));
+        let missing =
+            self.entries_in(cluster).filter(|it| goes_first(it.part, it.is_member) && !self.has_arrived(it, cluster));
         let describe = |Entry { part, object, .. }: &Entry| MissingDependency {
             object: object.clone(),
             wave: part.wave,

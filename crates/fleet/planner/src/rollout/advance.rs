@@ -112,6 +112,7 @@ impl Step<'_> {
 
     fn go_forward(&mut self) {
         self.forget_departed();
+        self.roll_back_superseded();
         let groups = self.groups();
         groups.iter().for_each(|group| self.run_timers(group));
         let failure = groups.iter().find_map(|group| self.failure(group));
@@ -145,6 +146,30 @@ impl Step<'_> {
         let emptied: BTreeSet<&String> = earlier.filter(|it| !is_occupied(it)).flat_map(|it| &it.clusters).collect();
         let objects = |it: &Assignment| it.unhealthy_since.is_some() || (!it.soaked && emptied.contains(&it.name));
         self.status.clusters.retain(|it| placed.contains_key(&it.name) || (it.revision == latest && objects(it)));
+    }
+
+    /// A cluster may wait long for its turn. If it fails on an earlier change meanwhile, it alone is rolled back.
+    fn roll_back_superseded(&mut self) {
+        let (situation, latest, policy) = (self.situation, self.status.revision, &self.status.policy.spec);
+        let Some(stable) = self.status.stable_revision.filter(|_| policy.on_failure == OnFailure::Rollback) else {
+            return;
+        };
+        let (deadline, now) = (policy.progress_deadline_seconds, situation.now);
+        self.status.clusters.retain(|it| it.revision != stable || situation.health(&it.name, stable).is_none());
+        for it in self.status.clusters.iter_mut().filter(|it| ![latest, stable].contains(&it.revision)) {
+            let health = situation.health(&it.name, it.revision);
+            it.unhealthy_since = match health {
+                Some(Health::Unhealthy) => it.unhealthy_since.or(Some(timer_start(now))),
+                None if situation.is_reachable(&it.name) => it.unhealthy_since,
+                _ => None,
+            };
+            let end = it.unhealthy_since.map(|since| after(since, deadline));
+            if health == Some(Health::Failed) || end.is_some_and(|end| end <= now) {
+                *it = Assignment { name: std::mem::take(&mut it.name), revision: stable, ..Assignment::default() };
+            } else {
+                self.wake = end.into_iter().chain(self.wake).min();
+            }
+        }
     }
 
     fn groups(&self) -> Vec<Group> {

@@ -25,7 +25,9 @@ pub struct Gate {
     /// The lowest wave that is not healthy, if a higher one waits.
     pub wave: Option<i32>,
     pub dependency: Option<MissingDependency>,
-    /// Whether the cluster has been given the revision by its stage, and all of it is healthy there.
+    /// Whether the cluster has been given the revision by its stage, and has answered for all of it.
+    pub is_delivered: bool,
+    /// Whether all of it is healthy there too.
     pub is_healthy: bool,
 }
 

@@ -2,6 +2,8 @@
 //!
 //! Viewers may read this, so it names fields and never their values, but for a template's own images.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use navarch_api::abridge;
 use navarch_api::mask::Secrets;
@@ -35,9 +37,10 @@ pub fn record_history(
 
 fn changes(before: &[Part], after: &[Part], content: impl Fn(&Part) -> Option<Content>) -> Vec<String> {
     let name = |part: &Part| format!("{} {}", part.resource.kind, part.resource.name);
+    let mut before = BTreeMap::from_iter(before.iter().map(|part| (part.resource.identity(), part)));
     let mut changes = Vec::new();
     for part in after {
-        match before.iter().find(|old| old.resource.is(&part.resource)) {
+        match before.remove(&part.resource.identity()) {
             None => changes.push(format!("added {}", name(part))),
             Some(old) if old.stored_as == part.stored_as => {}
             Some(old) => {
@@ -48,8 +51,7 @@ fn changes(before: &[Part], after: &[Part], content: impl Fn(&Part) -> Option<Co
             }
         }
     }
-    let removed = before.iter().filter(|old| after.iter().all(|part| !part.resource.is(&old.resource)));
-    changes.extend(removed.map(|part| format!("removed {}", name(part))));
+    changes.extend(before.into_values().map(|part| format!("removed {}", name(part))));
     if changes.len() > SHOWN_OBJECTS {
         let hidden = changes.drain(SHOWN_OBJECTS..).count();
         changes.push(format!("and {hidden} more"));

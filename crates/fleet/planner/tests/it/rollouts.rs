@@ -234,6 +234,16 @@ fn a_finished_change_can_be_undone_once_and_is_staged_again_if_it_is_applied_ane
 }
 
 #[test]
+fn a_cluster_that_fails_on_a_superseded_change_is_rolled_back_while_it_waits() {
+    let stages = "stages: [{name: one, clusters: {clusterNames: [a]}}, {name: two, approval: true}]";
+    for (action, expected) in [("Rollback", "AwaitingApproval 3 1"), ("Pause", "AwaitingApproval 3 2")] {
+        let mut world = World::changed(&format!("{stages}, onFailure: {action}"), "a b");
+        world.report("a", Health::Healthy).approve(2, "two").report("b", Health::Unhealthy).wait(30).edit("web@3");
+        world.report("a", Health::Healthy).wait(29).expect("AwaitingApproval 3 2").wait(1).expect(expected);
+    }
+}
+
+#[test]
 fn a_rollback_leaves_the_stage_that_failed_marked() {
     let mut world = World::changed(&format!("{CANARY_FIRST}, onFailure: Rollback"), "a b");
     world.report("a", Health::Failed).expect("RollingBack 1 1").report("a", Health::Healthy).expect("RolledBack 1 1");

@@ -1,5 +1,6 @@
 //! What a release has that a lone object does not: its objects come and go, and their edits are gathered first.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
@@ -18,6 +19,9 @@ use crate::stored::StoredTemplate;
 
 /// An interpreter's webhook can recover without any change on the hub.
 const RETRY: SignedDuration = SignedDuration::from_secs(10);
+
+/// Its StagedRollout lists them for each revision, and must fit in one object of the hub.
+const MOST_OBJECTS: usize = 1000;
 
 /// How far the hub's objects are from being the latest revision.
 enum Edits {
@@ -105,6 +109,10 @@ impl<'a> Planner<'a> {
         if index.has_unplanned(self.subject) {
             return Ok(Edits::Settling(None));
         }
+        if members.all().nth(MOST_OBJECTS).is_some() {
+            let fix = "narrow its policy's resourceSelectors, or set release.groupByLabel";
+            return Ok(self.stall(status, format!("the release to have at most {MOST_OBJECTS} objects; {fix}")));
+        }
         let is_unbound = |template| index.bindings_of(&template).all(|binding| binding.is_terminating());
         if let Some(unbound) = members.selected.iter().map(|it| it.reference()).find(|it| is_unbound(it.clone())) {
             return Ok(self.stall(status, format!("{unbound} to get its binding; see `navarch explain`")));
@@ -144,8 +152,8 @@ impl<'a> Planner<'a> {
 
     /// Changes with each further edit. It is made of versions, since a digest of contents would tell of a Secret's.
     fn fingerprint(&self, rollout: &StagedRollout, status: &RolloutStatus, parts: &[Part]) -> String {
-        let known = status.latest().map_or(&[][..], |latest| &latest.parts);
-        let edited = parts.iter().filter(|part| known.iter().all(|it| it.stored_as != part.stored_as));
+        let known = BTreeSet::from_iter(status.latest().iter().flat_map(|it| &it.parts).map(|part| &part.stored_as));
+        let edited = parts.iter().filter(|part| !known.contains(&part.stored_as));
         let version = |part: &Part| {
             let facts = &self.index.template(&rollout.locate(&part.resource))?.facts;
             let overrides = self.index.overrides().select(facts);
@@ -159,7 +167,9 @@ impl<'a> Planner<'a> {
 
     /// An object that joins the release while it runs is no change. Every revision gets it, so that none removes it.
     fn admit_running(&self, rollout: &StagedRollout, status: &mut RolloutStatus, parts: &[Part]) {
-        for part in parts.iter().filter(|part| part.released) {
+        let members =
+            BTreeSet::from_iter(rollout.status.parts().filter(|it| it.released).map(|it| it.resource.identity()));
+        for part in parts.iter().filter(|part| part.released && !members.contains(&part.resource.identity())) {
             let is_known = status.kept_parts().any(|known| known.resource.is(&part.resource));
             for revision in status.revisions.iter_mut().chain(&mut status.previous) {
                 // It has been a mere dependency so far.
