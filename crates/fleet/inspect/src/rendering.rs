@@ -12,6 +12,7 @@ use crate::{AppliedOverride, fields};
 /// How many different manifests a new one is compared with. Shares of replicas come in a few sizes.
 const REMEMBERED: usize = 8;
 
+#[derive(Clone)]
 pub struct Rendering {
     /// Without bookkeeping.
     pub manifest: Arc<Value>,
@@ -23,7 +24,7 @@ pub struct Rendering {
 pub struct Renderings {
     secrets: Secrets,
     /// The last used comes last.
-    recent: Vec<Arc<Value>>,
+    recent: Vec<(Arc<Rendered>, Rendering)>,
 }
 
 impl Renderings {
@@ -31,27 +32,31 @@ impl Renderings {
         Self { secrets, recent: Vec::new() }
     }
 
-    pub fn add(&mut self, rendered: Result<Box<Rendered>, Reason>) -> Result<Rendering, Reason> {
-        let Rendered { mut manifest, warnings, trace, .. } = *rendered?;
-        let describe = |step: TraceStep| AppliedOverride {
-            fields: fields::between(&step.before, &step.after, self.secrets),
-            rule: step.rule,
-        };
-        let overrides = trace.into_iter().map(describe).collect();
-        drop_bookkeeping(&mut manifest);
-        let warnings = warnings.iter().map(ToString::to_string).collect();
-        Ok(Rendering { manifest: self.share(manifest), overrides, warnings })
-    }
-
-    fn share(&mut self, manifest: Value) -> Arc<Value> {
-        let shared = match self.recent.iter().rposition(|known| **known == manifest) {
+    pub fn add(&mut self, rendered: Result<Arc<Rendered>, Reason>) -> Result<Rendering, Reason> {
+        let rendered = rendered?;
+        let is_same = |(known, _): &(Arc<Rendered>, _)| Arc::ptr_eq(known, &rendered) || *known == rendered;
+        let (rendered, rendering) = match self.recent.iter().rposition(is_same) {
             Some(position) => self.recent.remove(position),
-            None => Arc::new(manifest),
+            None => (rendered.clone(), self.describe(&rendered)),
         };
         if self.recent.len() == REMEMBERED {
             self.recent.remove(0);
         }
-        self.recent.push(shared.clone());
-        shared
+        self.recent.push((rendered, rendering.clone()));
+        Ok(rendering)
+    }
+
+    fn describe(&self, Rendered { manifest, warnings, trace, .. }: &Rendered) -> Rendering {
+        let describe = |step: &TraceStep| AppliedOverride {
+            fields: fields::between(&step.before, &step.after, self.secrets),
+            rule: step.rule.clone(),
+        };
+        let mut manifest = manifest.clone();
+        drop_bookkeeping(&mut manifest);
+        Rendering {
+            manifest: Arc::new(manifest),
+            overrides: trace.iter().map(describe).collect(),
+            warnings: warnings.iter().map(ToString::to_string).collect(),
+        }
     }
 }

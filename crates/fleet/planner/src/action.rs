@@ -74,7 +74,7 @@ pub struct Step {
     pub cluster: String,
     pub action: Action,
     /// The cluster's manifest before it is stamped, even if it is blocked. Only for a pass that explains.
-    pub rendered: Option<Result<Box<Rendered>, Reason>>,
+    pub rendered: Option<Result<Arc<Rendered>, Reason>>,
 }
 
 pub enum Action {

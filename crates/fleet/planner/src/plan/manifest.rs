@@ -1,6 +1,7 @@
 //! Makes a binding's Work for one cluster, or finds what blocks it.
 
 use std::cell::RefCell;
+use std::sync::Arc;
 
 use navarch_api::binding::{Binding, BindingSpec, TargetCluster};
 use navarch_api::cluster::Cluster;
@@ -65,7 +66,7 @@ impl<'a> Renderer<'a> {
         let (key, completions) = (binding.key(), Completions::of(binding));
         let hands_over = binding.spec.graceful_eviction_tasks.iter().any(|it| !it.preserved_label_state.is_empty());
         let differs_by_cluster = hands_over || Sign::of(&snapshot.reference.group, &snapshot.reference.kind).is_some();
-        let models = (!differs_by_cluster && !snapshot.pass.explains).then(RefCell::default);
+        let models = (!differs_by_cluster).then(RefCell::default);
         let is_wide = snapshot.index.is_wide(binding);
         Ok(Self {
             snapshot,
@@ -100,9 +101,10 @@ impl<'a> Renderer<'a> {
         if let (Some(reason), false) = (&obstacle, explains) {
             return Ok(blocked(reason.clone()));
         }
-        let likeness = self.likeness(name, replicas);
-        if let Some(manifest) = likeness.and_then(|likeness| self.copy_model(&likeness, cluster)) {
-            return Ok(Step::new(name, self.admit(name, manifest).map_or_else(Action::Blocked, apply)));
+        let likeness = self.likeness(name, replicas).filter(|_| obstacle.is_none());
+        if let Some((manifest, shown)) = likeness.and_then(|likeness| self.copy_model(&likeness, cluster)) {
+            let action = self.admit(name, manifest).map_or_else(Action::Blocked, apply);
+            return Ok(Step { rendered: shown.map(Ok), ..Step::new(name, action) });
         }
         let source = match self.staging.source(name, self.works_in(name)) {
             Ok(source) => source,
@@ -114,10 +116,12 @@ impl<'a> Renderer<'a> {
         if let Ok(Rendered { manifest, .. }) = &mut rendered {
             self.snapshot.template().hub_values.withhold(manifest, || self.last_manifest(name));
         }
-        let shown = explains.then(|| rendered.clone().map(Box::new));
+        let shown = explains.then(|| rendered.clone().map(Arc::new));
         let manifest = match obstacle {
             Some(reason) => Err(reason),
-            None => rendered.and_then(|rendered| self.work(cluster, likeness, rendered, source)),
+            None => rendered.and_then(|rendered| {
+                self.work(cluster, likeness, rendered, source, shown.clone().and_then(Result::ok))
+            }),
         };
         let action = manifest.and_then(|manifest| self.admit(name, manifest)).map_or_else(Action::Blocked, apply);
         Ok(Step { rendered: shown, ..Step::new(name, action) })
@@ -141,21 +145,22 @@ impl<'a> Renderer<'a> {
         })
     }
 
-    fn copy_model(&self, likeness: &Likeness<'a>, cluster: &Cluster) -> Option<Manifest> {
+    fn copy_model(&self, likeness: &Likeness<'a>, cluster: &Cluster) -> Option<(Manifest, Option<Arc<Rendered>>)> {
         let models = self.models.as_ref()?.borrow();
-        let Model { object, manifest: model } = models.get(likeness, cluster)?;
+        let Model { object, manifest: model, shown } = models.get(likeness, cluster)?;
         let (key, existing) = self.find_work(cluster.name(), object).ok()?;
         if key.name != model.key.name || !is_as_expected(likeness, existing) {
             return None;
         }
-        Some(Manifest {
+        let manifest = Manifest {
             id: self.id_of(&key, existing),
             is_shared: existing.is_some() || self.shares_in(cluster.name()),
             existing: existing.map(|tracked| tracked.work.clone()),
             key,
             model: model.model.clone(),
             is_stored: model.is_stored,
-        })
+        };
+        Some((manifest, shown.clone()))
     }
 
     fn work(
@@ -164,6 +169,7 @@ impl<'a> Renderer<'a> {
         likeness: Option<Likeness<'a>>,
         rendered: Rendered,
         source: Source,
+        shown: Option<Arc<Rendered>>,
     ) -> Result<Manifest, Reason> {
         // The hub would store such a Work, and no controller could read it again, not even to remove it.
         if is_deeper(&rendered.manifest, MAX_DEPTH) {
@@ -175,7 +181,7 @@ impl<'a> Renderer<'a> {
         if let Some((models, likeness)) = self.models.as_ref().zip(likeness)
             && is_as_expected(&likeness, existing)
         {
-            let model = Model { object, manifest: manifest.clone() };
+            let model = Model { object, manifest: manifest.clone(), shown };
             models.borrow_mut().insert(likeness, source.overrides, cluster, model);
         }
         Ok(manifest)

@@ -9,6 +9,7 @@ use navarch_api::{Digest, ObjectRef};
 
 use crate::action::Manifest;
 use crate::overrides::aims;
+use crate::render::Rendered;
 
 /// All that a cluster's Work depends on, apart from the cluster's name and the overrides that are aimed at it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -25,6 +26,8 @@ pub struct Likeness<'a> {
 pub struct Model {
     pub object: ObjectRef,
     pub manifest: Manifest,
+    /// Only for a pass that explains.
+    pub shown: Option<Arc<Rendered>>,
 }
 
 #[derive(Default)]

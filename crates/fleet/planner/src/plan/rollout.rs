@@ -73,17 +73,22 @@ pub fn plan_rollout(index: &Index, subject: &ObjectRef, pass: &Pass, now: Timest
         (None, Some(rollout)) => planner.follow_deletion(rollout, rollout.status.clone()),
         (None, None) => Ok(RolloutPlan::default()),
     };
-    match planned {
-        Ok(plan) => Ok(plan),
-        Err(Stop::Needs(needs)) => Err(needs),
+    let mut planned = match planned {
+        Ok(planned) => planned,
+        Err(Stop::Needs(needs)) => return Err(needs),
         Err(Stop::Failed(error)) => {
             let mut plan = Plan { retry: true, ..Plan::default() };
             if let Some(subject) = event_subject(index, subject) {
                 plan.warn(subject, "RolloutStalled", error);
             }
-            Ok(RolloutPlan { plan, ..RolloutPlan::default() })
+            RolloutPlan { plan, ..RolloutPlan::default() }
         }
+    };
+    // What keeps a change from being recorded must hold up no failover.
+    if let Some(rollout) = rollout.filter(|rollout| planned.gates.is_none() && rollout.recorded().is_some()) {
+        planned.gates = Some(Survey::of(index, rollout, &rollout.status).findings().gates);
     }
+    Ok(planned)
 }
 
 /// Where a rollout's Events go: to its object, or else to the StagedRollout.
@@ -243,7 +248,7 @@ impl<'a> Planner<'a> {
             now,
         );
         if let Some(plan) = self.update(rollout, next) {
-            return Ok(plan);
+            return Ok(RolloutPlan { gates: Some(gates), ..plan });
         }
         let expiry = RolloutPolicies::expiry(&status.policy);
         let plan = Plan {

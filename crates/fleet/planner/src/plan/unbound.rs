@@ -4,6 +4,7 @@
 //! An owner cannot be in another namespace, so a quota's Works have labels instead.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use navarch_api::cluster::{Cluster, LimitedAccess};
 use navarch_api::keys::IMPERSONATOR;
@@ -61,7 +62,7 @@ pub fn plan_namespace(index: &Index, name: &str, cluster: &str, pass: &Pass) -> 
         return plan;
     }
     let rendered = render_namespace(index, pass, namespace, cluster);
-    let shown = pass.explains.then(|| rendered.clone().map(Box::new));
+    let shown = pass.explains.then(|| rendered.clone().map(Arc::new));
     let action = match rendered.map(|rendered| namespace_work(index, pass, namespace, cluster, rendered)) {
         Ok(Some(manifest)) => Action::Apply(Box::new(manifest)),
         Ok(None) => Action::Blocked(Reason::Replacing),
