@@ -19,6 +19,7 @@ use crate::delivery::unreadiness;
 use crate::hub::{Hub, Reach, is_forbidden};
 use crate::plan::find_nearest;
 use crate::related::Extent;
+use crate::rollout_target::means_release;
 use crate::trial::Trial;
 use crate::world::World;
 use crate::{Delivery, DeliveryState, Error, Placed, RolloutTarget, State, Story};
@@ -46,7 +47,10 @@ pub async fn explain(
     now: Timestamp,
 ) -> Result<Explanation, Error> {
     let mut hub = Hub::connect(client).await?;
-    let target = RolloutTarget::within(&hub, kind, namespace, name)?;
+    let target = RolloutTarget::within(&hub, kind, namespace, name).map_err(|error| match means_release(kind) {
+        true => Error::Argument(format!("a release is not one object; see `navarch rollout status release/{name}`")),
+        false => error,
+    })?;
     let (resource, id) = (target.resource.clone(), target.id.clone());
     if own_kind(&id).is_some() {
         return Err(Error::Argument(format!(

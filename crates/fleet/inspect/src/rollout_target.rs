@@ -101,7 +101,7 @@ impl RolloutTarget {
 }
 
 /// Another kind of that name is given with its group.
-fn means_release(kind: &str) -> bool {
+pub(crate) fn means_release(kind: &str) -> bool {
     ["release", "releases", "release.navarch.io", "releases.navarch.io"].contains(&kind.to_lowercase().as_str())
 }
 

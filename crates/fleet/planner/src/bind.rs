@@ -8,9 +8,11 @@ use navarch_api::binding::{
 };
 use navarch_api::interpretation::Shape;
 use navarch_api::policy::{Policy, WorkloadAffinityTerm};
+use navarch_api::rollout::WAVE_ANNOTATION;
 use navarch_api::{ObjectMeta, OwnerReference, names};
 
 use crate::annotation::{FAILBACK_AFTER, INHERITED, STRICT_SPREAD, TEMPLATE_DIGEST, is_on};
+use crate::reschedule::is_job;
 use crate::tolerance::Tolerance;
 use crate::{MetadataChanges, Template};
 
@@ -30,6 +32,12 @@ pub fn bind(
     binding.spec.workload_affinity_groups = workload_groups(template, policy);
     set_shape(&mut binding.spec, shape);
     set_terms(&mut binding.spec, policy);
+    // A migration has one pod, which cannot be divided, and the later waves of every cluster rely on it.
+    let is_migration =
+        is_job(&binding.spec) && binding.spec.replicas <= 1 && template.annotations.get(WAVE_ANNOTATION).is_some();
+    if let Some(placement) = binding.spec.placement.as_mut().filter(|it| is_migration && it.is_divided()) {
+        placement.replica_scheduling = None;
+    }
     set_metadata(&mut binding, template, policy, new_id);
     binding
 }

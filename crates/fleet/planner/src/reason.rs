@@ -106,7 +106,7 @@ pub enum RolloutWait {
     Unrecorded,
     #[error("revision {0} has not reached this stage")]
     Stage(u32),
-    #[error("revision {0} has failed")]
+    #[error("revision {0} has failed or was taken back")]
     Failed(u32),
     #[error("it changes together with the workloads that need it")]
     Workloads,

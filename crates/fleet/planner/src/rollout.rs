@@ -76,6 +76,14 @@ pub fn revise(status: &mut RolloutStatus, parts: Vec<Part>) {
     (status.revision, status.phase, status.failure) = (number, Phase::Progressing, String::new());
 }
 
+/// Makes `parts` the good revision at once, with none to go back to. The history, and where Jobs have run, stay.
+pub(crate) fn start_over(status: &mut RolloutStatus, parts: Vec<Part>) {
+    let number = status.revision.saturating_add(1);
+    status.revisions.push(Revision { number, parts, restores: None });
+    (status.revision, status.stable_revision, status.previous) = (number, Some(number), None);
+    (status.phase, status.failure) = (Phase::Progressing, String::new());
+}
+
 /// Whether the latest revision is yet to be given to some cluster, where a Job that has been deleted must not run.
 fn awaits_clusters(status: &RolloutStatus) -> bool {
     let mut clusters = status.stages.iter().flat_map(|stage| &stage.clusters);

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use navarch_api::binding::Binding;
 use navarch_api::keys::{annotation, label};
+use navarch_api::rollout::WAVE_ANNOTATION;
 use navarch_api::selector::LabelSelector;
+use navarch_api::tracking::HELM_HOOK;
 use navarch_api::{Digest, Gvk};
 use serde_json::Value;
 
@@ -13,13 +15,15 @@ use crate::json::{entries, owned, text};
 use crate::prune::DEPLOYMENT_REVISIONS;
 use crate::small_map::SmallMap;
 
-const KEPT_ANNOTATIONS: [&str; 6] = [
+const KEPT_ANNOTATIONS: [&str; 8] = [
     annotation::DIGEST_KEY,
     annotation::POLICY_NAMESPACE,
     annotation::POLICY_NAME,
     annotation::CLUSTER_POLICY_NAME,
     annotation::CONFLICT_RESOLUTION,
     AWAITING_CHANGE,
+    HELM_HOOK,
+    WAVE_ANNOTATION,
 ];
 
 /// An object on the hub, small enough to cache for every one.
@@ -34,7 +38,7 @@ pub struct Template {
     pub resource_version: u64,
     pub generation: i64,
     pub labels: SmallMap<String>,
-    /// Only the claim, the conflict resolution, the key of its digest and [`AWAITING_CHANGE`].
+    /// Only the claim, the conflict resolution, the key of its digest, its wave, its hooks and [`AWAITING_CHANGE`].
     pub annotations: SmallMap<&'static str>,
     /// Changes when a user changes the object, and not when the hub or navarch does.
     pub digest: Digest,

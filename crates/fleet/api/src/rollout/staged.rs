@@ -7,6 +7,7 @@ use super::{
     Deleted, HistoryEntry, LocalReference, Part, Requests, Revision, RolloutSpec, Run, STAGED_ROLLOUT, Settling,
     is_release,
 };
+use crate::ending::Sign;
 use crate::keys::namespace;
 use crate::{Gvk, ObjectRef, Time, is_default, object};
 
@@ -182,6 +183,22 @@ impl RolloutStatus {
         self.settling.as_ref().map_or_else(|| self.message.clone(), |next| format!("{}; {next}", self.message))
     }
 
+    /// The replicas that an object which has left the hub is to have in the cluster, where its revision has it.
+    /// `is_in_release` says whether the release is placed there. A Job that has run there is done with it.
+    pub fn former_share(&self, deleted: &Deleted, cluster: &str, is_in_release: bool) -> Option<i32> {
+        let Deleted { resource, everywhere, clusters } = deleted;
+        let position = clusters.binary_search_by(|it| it.name.as_str().cmp(cluster));
+        let share = position.ok().map(|at| clusters[at].replicas).or(everywhere.filter(|_| is_in_release))?;
+        let revision = self.revision_of(cluster).filter(|_| Sign::of(resource.group(), &resource.kind).is_some());
+        let job = revision.and_then(|revision| revision.parts.iter().find(|part| part.resource.is(resource)));
+        (!job.is_some_and(|job| self.has_run(job, cluster))).then_some(share)
+    }
+
+    /// Whether some stage lists the cluster.
+    pub fn has_cluster(&self, cluster: &str) -> bool {
+        self.stages.iter().any(|stage| stage.clusters.binary_search_by(|it| it.name.as_str().cmp(cluster)).is_ok())
+    }
+
     /// Those of all stages.
     pub fn cluster_names(&self) -> impl Iterator<Item = &str> {
         self.stages.iter().flat_map(|stage| &stage.clusters).map(|it| it.name.as_str())
@@ -283,7 +300,7 @@ pub struct StageStatus {
     /// What must happen before it gets further.
     #[serde(default, skip_serializing_if = "is_default")]
     pub waits_for: String,
-    /// Its clusters that have the object, or are to get it.
+    /// Its clusters that have the object, or are to get it, in name order.
     #[serde(default, skip_serializing_if = "is_default")]
     pub clusters: Vec<ClusterStatus>,
 }

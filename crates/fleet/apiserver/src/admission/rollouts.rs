@@ -12,11 +12,14 @@ use navarch_api::tracking::deployed_with;
 use navarch_api::validate::Fault;
 use navarch_interpreter::{Interpreter, Operation};
 use navarch_runtime::{Client, Error, Key, Resource, Scope};
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::Admission;
 use super::kinds::AGE_TO_PASS;
+use crate::clusters::STORED;
 
+const CLUSTERS_CHECKED: usize = 32;
 const ONLY_METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 
 impl Admission {
@@ -30,6 +33,21 @@ impl Admission {
             others.extend(self.hub.list::<RolloutPolicy>(&resource, &Scope::all()).await?);
         }
         Ok(cycle(policy, others.iter()))
+    }
+
+    /// A slip in the canary's name would make the next stage the first.
+    pub(super) async fn unknown_clusters(&self, policy: &RolloutPolicy) -> Vec<Fault> {
+        let stages = policy.spec.stages.iter().enumerate();
+        let named = stages
+            .flat_map(|(index, it)| it.clusters.iter().flat_map(|it| &it.cluster_names).map(move |name| (index, name)));
+        let check = async |(index, name): (usize, &String)| {
+            let found = self.hub.get::<IgnoredAny>(&STORED, &Key::cluster(name)).await;
+            let problem = format!(
+                "there is no cluster {name}; check the spelling, since a stage without clusters is passed over"
+            );
+            matches!(found, Ok(None)).then(|| Fault { field: format!("spec.stages[{index}].clusters"), problem })
+        };
+        join_all(named.take(CLUSTERS_CHECKED).map(check)).await.into_iter().flatten().collect()
     }
 
     /// For a policy without `release`. One page of each kind is looked at.

@@ -54,6 +54,7 @@ pub(super) async fn check(admission: &Admission, request: &Request) -> Result<Fi
         "RolloutPolicy" | "ClusterRolloutPolicy" => {
             let Some(policy) = found.read(request, navarch_api::rollout::faults) else { return Ok(found) };
             found.warnings = admission.idle_selectors(&policy.spec.resource_selectors, policy.namespace()).await;
+            found.warnings.extend(admission.unknown_clusters(&policy).await);
             if policy.spec.release.is_none() {
                 found.warnings.extend(super::rollouts::without_health_rule(&admission.hub, &policy).await);
                 found.warnings.extend(admission.split_releases(&policy).await);

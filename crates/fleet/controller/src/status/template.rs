@@ -96,6 +96,11 @@ impl TemplateStatus {
     fn template_of(&self, binding: &Binding) -> Option<Arc<StoredTemplate>> {
         let (index, reference) = (self.index.read(), binding.template());
         let template = index.template(&reference).filter(|template| !template.terminating)?;
+        // What an earlier object of this name reported, such as a Job's end, says nothing of this one.
+        let mut owners = binding.metadata.owner_references.iter().flatten();
+        if owners.any(|it| (&it.kind, &it.name) == (&reference.kind, &reference.name) && it.uid != template.facts.uid) {
+            return None;
+        }
         // Two bindings of one template would overwrite each other's status without end.
         let is_only_one = index.bindings_of(&reference).count() == 1;
         (is_only_one || is_own(&template.facts, binding)).then(|| template.clone())

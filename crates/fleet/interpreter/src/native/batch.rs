@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::form::Form;
 use super::rollout::is_waiting;
 use super::scaled::{Part, scale};
-use super::summary::{self, Condition, name_some, report, reports, times, write};
+use super::summary::{self, Condition, name_some, ran_earlier, report, reports, times, write};
 use super::{Kind, NO_RULES, Outcome, workloads};
 use crate::json::{self, int, is_true};
 use crate::{Replicas, pod};
@@ -98,11 +98,6 @@ fn aggregate_job(template: &mut Value, items: &[AggregatedStatusItem]) -> Outcom
         let message = "The Job is suspended in every cluster.".to_owned();
         Condition { kind: "Suspended", status: "True", reason: "JobSuspended", message }.write(template, items, PROBED)
     }
-}
-
-/// Whether the cluster has no copy because it has run this Job before.
-fn ran_earlier(item: &AggregatedStatusItem) -> bool {
-    item.reason == Some(ReasonCode::Finished) && report(item).is_none()
 }
 
 fn has_completed(item: &AggregatedStatusItem) -> bool {

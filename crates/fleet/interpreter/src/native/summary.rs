@@ -2,7 +2,7 @@
 //! always give the same status.
 
 use navarch_api::abridge;
-use navarch_api::binding::AggregatedStatusItem;
+use navarch_api::binding::{AggregatedStatusItem, ReasonCode};
 use serde_json::{Value, json};
 
 use super::Outcome;
@@ -15,6 +15,11 @@ pub(super) fn reports(items: &[AggregatedStatusItem]) -> impl Iterator<Item = &V
 
 pub(super) fn report(item: &AggregatedStatusItem) -> Option<&Value> {
     item.status.as_deref().filter(|status| status.is_object())
+}
+
+/// Whether the cluster has no copy because it has run this Job or Pod before.
+pub(super) fn ran_earlier(item: &AggregatedStatusItem) -> bool {
+    item.reason == Some(ReasonCode::Finished) && report(item).is_none()
 }
 
 pub(super) fn sum(items: &[AggregatedStatusItem], field: &str) -> Outcome<i32> {
@@ -53,7 +58,10 @@ pub(super) fn write(template: &mut Value, field: &str, value: impl Into<Value>) 
 /// The first of `order` that some cluster is in. A cluster that has not reported is Pending, as is an empty fleet.
 pub(super) fn phase(items: &[AggregatedStatusItem], order: &[&'static str]) -> &'static str {
     let known = |item| report(item).map(|status| json::text(status, "/phase")).filter(|phase| order.contains(phase));
-    let phases: Vec<&str> = items.iter().map(|item| known(item).unwrap_or("Pending")).collect();
+    let phases: Vec<&str> = items
+        .iter()
+        .map(|item| known(item).unwrap_or(if ran_earlier(item) { "Succeeded" } else { "Pending" }))
+        .collect();
     order.iter().copied().find(|phase| phases.contains(phase)).unwrap_or("Pending")
 }
 

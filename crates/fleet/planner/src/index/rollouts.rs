@@ -166,14 +166,18 @@ impl Index {
         old.into_iter().chain(new).for_each(|rollout| self.mark_rollout(rollout.object()));
         let has_new_orders = old.map(|it| orders(&it.status)) != new.map(|it| orders(&it.status));
         let has_new_runs = old.map(|it| &it.status.runs) != new.map(|it| &it.status.runs);
-        let deleted = |rollout: Option<&StagedRollout>| {
-            BTreeSet::from_iter(
-                rollout.iter().flat_map(|it| it.status.deleted.iter().map(|gone| it.locate(&gone.resource))),
-            )
+        let deleted = |rollout: Option<&StagedRollout>| rollout.map(|it| it.status.deleted.clone()).unwrap_or_default();
+        let has_moved = || {
+            !old.into_iter()
+                .flat_map(|it| it.status.cluster_names())
+                .eq(new.into_iter().flat_map(|it| it.status.cluster_names()))
         };
-        let newly_deleted = &deleted(new) - &deleted(old);
+        // What has left the hub follows the release's clusters and runs, and takes its dependencies along.
+        let has_new_orders = has_new_orders
+            || deleted(old) != deleted(new)
+            || (!deleted(new).is_empty() && (has_new_runs || has_moved()));
         for object in objects(old).union(&objects(new)) {
-            if has_new_orders || (has_new_runs && can_end(object)) || newly_deleted.contains(object) {
+            if has_new_orders || (has_new_runs && can_end(object)) {
                 self.mark_copies(object);
             }
         }

@@ -5,8 +5,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use navarch_api::ObjectRef;
-use navarch_api::rollout::{Part, StagedRollout};
+use navarch_api::rollout::{Deleted, Part, RolloutStatus, StagedRollout};
 
+use super::whereabouts::is_unnoted;
 use crate::index::{Index, TrackedWork};
 use crate::stored::StoredWork;
 
@@ -14,6 +15,8 @@ use crate::stored::StoredWork;
 pub struct Copies<'a> {
     works: BTreeMap<&'a str, &'a TrackedWork>,
     pub placed: BTreeSet<&'a str>,
+    /// Where its release keeps it, if it has left the hub.
+    former: Option<(&'a RolloutStatus, &'a Deleted)>,
 }
 
 impl<'a> Copies<'a> {
@@ -31,13 +34,17 @@ impl<'a> Copies<'a> {
     }
 
     fn among(
-        index: &Index,
+        index: &'a Index,
         object: &ObjectRef,
         works: impl Iterator<Item = &'a TrackedWork>,
         placed: impl Iterator<Item = &'a str>,
     ) -> Self {
         let works = works.filter(|work| work.object.as_ref().is_some_and(|it| it.is(&object.group, &object.kind)));
+        let release = index.rollout_of(object);
+        let former = release
+            .and_then(|it| Some((&it.status, it.status.deleted.iter().find(|gone| it.names(&gone.resource, object))?)));
         Self {
+            former,
             works: works.map(|work| (work.cluster(), work)).collect(),
             placed: placed.filter(|cluster| index.open_cluster(cluster).is_some()).collect(),
         }
@@ -67,7 +74,11 @@ impl<'a> Copies<'a> {
 
     /// Whether the object is in the cluster, or on its way there.
     pub fn reaches(&self, cluster: &str) -> bool {
-        self.placed.contains(cluster) || self.get(cluster).is_some()
+        self.placed.contains(cluster) || self.get(cluster).is_some() || self.is_kept_in(cluster)
+    }
+
+    fn is_kept_in(&self, cluster: &str) -> bool {
+        self.former.is_some_and(|(status, it)| status.former_share(it, cluster, status.has_cluster(cluster)).is_some())
     }
 }
 
@@ -105,16 +116,20 @@ pub fn is_held_by_rollout(index: &Index, work: &StoredWork) -> bool {
             return status.policy.spec.stage_deletion && is_deleted && !is_deletion;
         }
         if let Some(part) = rollout.part_in(cluster, object) {
-            return (part.released && is_deleted) || is_needed(index, rollout, part, cluster);
+            let is_kept =
+                || is_unnoted(index, object) || Copies::in_cluster(index, object, cluster).is_kept_in(cluster);
+            return (part.released && is_deleted && is_kept()) || is_needed(index, rollout, part, cluster);
         }
         // What a revision drops goes last, and what the old pods need only when the new ones are healthy.
         let number = revision.map(|revision| revision.number);
         let gate = index.gate(&rollout.object(), cluster).filter(|gate| Some(gate.revision) == number);
         let earlier = Vec::from_iter(status.parts().filter(|part| rollout.names(&part.resource, object)));
         let is_on_trial = !is_deletion && (number.is_none() || number != status.stable_revision);
+        let is_dropped =
+            is_deleted && earlier.iter().any(|part| part.released) && !gate.is_some_and(|it| it.is_delivered);
         // A rollback could not bring data back.
-        let is_early = work.holds_data || !gate.is_some_and(|gate| gate.is_delivered);
-        if is_deleted && is_on_trial && is_early && earlier.iter().any(|part| part.released) {
+        let keeps_data = work.holds_data && (is_deleted || earlier.iter().all(|part| !part.released));
+        if is_on_trial && (is_dropped || keeps_data) {
             return true;
         }
         let is_running = |workload: &ObjectRef| Copies::in_cluster(index, workload, cluster).get(cluster).is_some();

@@ -190,7 +190,8 @@ impl<'a> Renderer<'a> {
     /// The Work, unless the cluster is not to have it yet, or not at all.
     fn admit(&self, cluster: &str, manifest: Manifest) -> Result<Manifest, Reason> {
         if manifest.existing.is_none() && self.has_finished_in(cluster) {
-            return Err(Reason::Finished);
+            // What has finished may be an earlier Job of this name.
+            return Err(self.staging.lag(cluster).unwrap_or(Reason::Finished));
         }
         if let Some(rejection) = self.snapshot.pass.rejection(&manifest.key) {
             return Err(rejection.clone());

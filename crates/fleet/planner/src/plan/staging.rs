@@ -84,12 +84,12 @@ impl<'a> Staging<'a> {
         let parents = index.rollouts_involving(object).filter(is_other).map(|it| Role::new(it, object, false));
         let parents = Vec::from_iter(parents.map(|role| role.with_workloads(index)));
         let only_follows_releases = own.is_none() && only_follows_releases(index, template);
-        let copies = (own.is_some() || !parents.is_empty() || only_follows_releases).then(|| Copies::of(index, object));
+        let copies = (own.is_some() || !parents.is_empty()).then(|| Copies::of(index, object));
         let is_recorded = match &own {
             Some(Role { rollout, .. }) => {
                 rollout.recorded().is_some_and(|status| rollout.is_release() || status.template_uid == facts.uid)
             }
-            None if only_follows_releases && parents.is_empty() => copies.as_ref().is_some_and(Copies::has_works),
+            None if only_follows_releases && parents.is_empty() => false,
             None => subject_of(index, template).is_none(),
         };
         let (overrides, parts) = (index.overrides().select(facts), BTreeMap::new());

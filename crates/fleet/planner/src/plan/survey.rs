@@ -6,13 +6,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use navarch_api::ObjectRef;
 use navarch_api::ending::Ending;
+use navarch_api::keys::taint::{NOT_READY, UNREACHABLE, UNSCHEDULABLE};
 use navarch_api::rollout::{Deleted, Part, Revision, RolloutStatus, StagedRollout};
 use navarch_api::work::{ManifestStatus, ResourceHealth, ResourceIdentifier};
 
 use self::after::Awaited;
 use super::copies::{Copies, opponent};
+use super::whereabouts::listed_clusters;
+use crate::affinity::names_cluster;
 use crate::index::{Index, TrackedWork};
 use crate::rollout::{Attempt, Gate, Gates, Health, MissingDependency, Report};
+use crate::schedule::runs_per_cluster;
 
 pub struct Survey<'a> {
     index: &'a Index,
@@ -89,12 +93,8 @@ impl<'a> Survey<'a> {
                 clusters.extend(copies.works().map(|work| work.cluster()));
             } else {
                 clusters.extend(&copies.placed);
-                clusters.extend(deleted.iter().flat_map(|it| &it.clusters).map(|it| it.name.as_str()));
+                clusters.extend(deleted.iter().flat_map(|deleted| listed_clusters(status, deleted)));
             }
-        }
-        // While all its objects are being deleted, or deleted and made again, nothing else says where the release is.
-        if !is_deletion && self.members().all(|it| it.deleted.is_some()) {
-            clusters.extend(status.cluster_names());
         }
         let emptied = status.clusters.iter().filter(|it| is_deletion && it.revision == status.revision);
         clusters.extend(emptied.map(|it| it.name.as_str()));
@@ -114,15 +114,14 @@ impl<'a> Survey<'a> {
 
     /// The replicas that an object which has left the hub had in the cluster.
     pub fn former_share(&self, object: &ObjectRef, cluster: &str) -> Option<i32> {
-        let Deleted { everywhere, clusters, .. } = self.objects.get(object)?.deleted?;
-        let position = clusters.binary_search_by(|it| it.name.as_str().cmp(cluster));
-        position.ok().map(|at| clusters[at].replicas).or(*everywhere)
+        self.status.former_share(self.objects.get(object)?.deleted?, cluster, self.clusters.contains(cluster))
     }
 
     fn is_placed(&self, entry: &Entry, cluster: &str) -> bool {
         (entry.is_member && self.has(&entry.object, cluster))
             || entry.dependents.iter().any(|workload| self.has(workload, cluster))
             || self.awaits_definition(entry, cluster)
+            || self.awaits_recovery(entry, cluster)
     }
 
     fn has(&self, object: &ObjectRef, cluster: &str) -> bool {
@@ -137,6 +136,18 @@ impl<'a> Survey<'a> {
             && index.template(&entry.object).is_some()
             && (!index.fleet().serves(cluster, &resource.api_version, &resource.kind)
                 || index.is_unplanned(&self.rollout.object(), &entry.object))
+    }
+
+    /// A new Job is not placed in a cluster that is down or cordoned, whereas the code that needs it is there already.
+    fn awaits_recovery(&self, entry: &Entry, name: &str) -> bool {
+        let (index, job) = (self.index, &entry.object);
+        let Some(cluster) = index.fleet().get(name).filter(|_| entry.part.run.is_some()) else { return false };
+        let is_for_now = |key: &str| [NOT_READY, UNREACHABLE, UNSCHEDULABLE].contains(&key);
+        let is_closed = !cluster.is_ready() || cluster.spec.taints.iter().any(|taint| is_for_now(&taint.key));
+        let mut bindings = index.bindings_of(job).filter(|it| runs_per_cluster(it) && !it.is_terminating());
+        let placement = bindings.find_map(|binding| binding.spec.placement.as_ref());
+        placement.is_some_and(|placement| placement.spread_constraints.is_empty() && names_cluster(placement, cluster))
+            && (is_closed || index.is_unplanned(&self.rollout.object(), job))
     }
 
     pub fn findings(&self) -> Findings {
@@ -197,6 +208,9 @@ impl<'a> Survey<'a> {
         let name = format!("{} {}", entry.object.kind, entry.object.name);
         let note = match &state {
             State::Opposed(other) => Some(format!("the rollout of {other} to allow the change of {name}")),
+            _ if !self.has(&entry.object, cluster) && self.awaits_recovery(entry, cluster) => {
+                Some(format!("{name}, which is placed there once the cluster is Ready and not cordoned"))
+            }
             _ => self.rollout.is_release().then_some(name),
         };
         (gate, state.health(), note)

@@ -17,12 +17,39 @@ pub fn note_deletions(index: &Index, rollout: &StagedRollout, status: &mut Rollo
     let is_gone = |resource: &LocalReference| is_gone(index, &rollout.locate(resource));
     let mut deleted = std::mem::take(&mut status.deleted);
     deleted.retain(|it| is_gone(&it.resource) && status.kept_parts().any(|part| part.resource.is(&it.resource)));
+    let (all, mut covered) = (BTreeSet::from_iter(rollout.status.cluster_names()), None);
     for part in status.parts().filter(|part| part.released && is_gone(&part.resource)) {
-        if deleted.iter().all(|known| !known.resource.is(&part.resource)) {
-            deleted.push(whereabouts(index, rollout, part));
+        if deleted.iter().any(|known| known.resource.is(&part.resource)) {
+            continue;
         }
+        // The clusters that are in the release by its other objects.
+        let covered = covered.get_or_insert_with(|| {
+            let placed =
+                rollout.members().filter(|it| !self::is_gone(index, it)).flat_map(|it| Copies::of(index, &it).placed);
+            let listed = deleted.iter().flat_map(|known| listed_clusters(status, known));
+            BTreeSet::from_iter(placed.chain(listed).map(str::to_owned))
+        });
+        let (mut clusters, may_spread) = shares(index, rollout, part);
+        let everywhere = clusters.first().map(|first| first.replicas).filter(|share| {
+            may_spread
+                && clusters.iter().all(|it| it.replicas == *share && covered.contains(&it.name))
+                && clusters.iter().map(|it| it.name.as_str()).eq(all.iter().copied())
+        });
+        clusters.retain(|_| everywhere.is_none());
+        let record = Deleted { resource: part.resource.clone(), everywhere, clusters };
+        covered.extend(listed_clusters(status, &record).map(str::to_owned));
+        deleted.push(record);
     }
     status.deleted = deleted;
+}
+
+/// The clusters that stay in the release for the sake of this object.
+pub fn listed_clusters<'a>(status: &RolloutStatus, deleted: &'a Deleted) -> impl Iterator<Item = &'a str> {
+    deleted
+        .clusters
+        .iter()
+        .map(|it| it.name.as_str())
+        .filter(move |it| status.former_share(deleted, it, false).is_some())
 }
 
 /// Whether the object has been deleted, and its release has yet to note that.
@@ -35,7 +62,8 @@ fn is_gone(index: &Index, object: &ObjectRef) -> bool {
     index.template(object).is_none_or(|template| template.terminating)
 }
 
-fn whereabouts(index: &Index, rollout: &StagedRollout, part: &Part) -> Deleted {
+/// In name order, and whether a cluster that joins may get as much as each.
+fn shares(index: &Index, rollout: &StagedRollout, part: &Part) -> (Vec<TargetCluster>, bool) {
     let object = rollout.locate(&part.resource);
     let binding = index.bindings_of(&object).next();
     let mut clusters = match binding {
@@ -46,18 +74,8 @@ fn whereabouts(index: &Index, rollout: &StagedRollout, part: &Part) -> Deleted {
         None => Copies::of(index, &object).works().map(share_of).collect(),
     };
     clusters.sort_by(|a, b| a.name.cmp(&b.name));
-    let all = BTreeSet::from_iter(rollout.status.cluster_names());
-    // A cluster that joins must not add to the shares of a divided Job.
-    let may_spread = part.run.is_none() || binding.is_some_and(|binding| runs_per_cluster(binding));
-    let everywhere = clusters.first().map(|first| first.replicas).filter(|share| {
-        may_spread
-            && clusters.iter().all(|it| it.replicas == *share)
-            && clusters.iter().map(|it| it.name.as_str()).eq(all)
-    });
-    if everywhere.is_some() {
-        clusters.clear();
-    }
-    Deleted { resource: part.resource.clone(), everywhere, clusters }
+    // A divided Job has no more work to give.
+    (clusters, part.run.is_none() || binding.is_some_and(|binding| runs_per_cluster(binding)))
 }
 
 fn share_of(work: &TrackedWork) -> TargetCluster {

@@ -242,6 +242,9 @@ impl Step<'_> {
         let first = failed.first().filter(|_| failed.len() > group.stage.max_failures as usize)?;
         let how = match self.situation.health(first, self.status.revision) {
             Some(Health::Failed) => "failed".to_owned(),
+            _ if !self.situation.reports.contains_key(first) => {
+                "lost its copies before they had passed; `navarch rollout resume` goes on without it".to_owned()
+            }
             _ => format!("stayed unhealthy for {deadline}s"),
         };
         let note = in_brackets(self.note(&failed).as_deref());
@@ -344,10 +347,14 @@ impl Step<'_> {
             Some(Health::Failed) => ClusterState::Failed,
             _ => ClusterState::Updating,
         };
-        let describe = |group: &Group| StageStatus { state: StageState::Done, ..listed(group, state) };
+        let describe = |group: &Group| {
+            let is_done = group.clusters.iter().all(|cluster| !notes.contains_key(cluster));
+            StageStatus { state: if is_done { StageState::Done } else { StageState::Updating }, ..listed(group, state) }
+        };
         self.status.stages = self.groups().iter().map(describe).collect();
         if let Some((cluster, note)) = notes.first_key_value() {
-            self.status.message += &format!("; {cluster} waits for {note}");
+            self.status.message =
+                format!("{} is on its way to every cluster; {cluster} waits for {note}", self.subject());
         }
         self.wake = None;
     }

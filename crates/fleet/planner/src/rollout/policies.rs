@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use navarch_api::ObjectRef;
+use navarch_api::ending::Sign;
 use navarch_api::policy::ResourceSelector;
 use navarch_api::rollout::{POLICY, RecordedPolicy, RolloutPolicy, release_ref};
+use navarch_api::tracking::HELM_HOOK;
 
 use crate::policy_index::{PolicyIndex, Selecting};
 use crate::selector::Subject;
@@ -126,6 +128,7 @@ impl Selecting for RolloutPolicy {
 fn rank(policy: &RolloutPolicy, template: &Template) -> Option<Reverse<(bool, bool, Option<Specificity>)>> {
     let (object, spec) = (Subject::template(template), &policy.spec);
     let specificity = match &spec.release {
+        Some(_) if is_test(template) && !spec.stage_first_delivery => return None,
         Some(release) if spec.resource_selectors.is_empty() => {
             let is_in_release = release.group_by_label.is_empty() || release_name(policy, template).is_some();
             (is_in_release && object.is_reached_by(&policy.metadata)).then_some(None)?
@@ -133,6 +136,13 @@ fn rank(policy: &RolloutPolicy, template: &Template) -> Option<Reverse<(bool, bo
         _ => Some(object.matched_by(policy.namespace(), &spec.resource_selectors)?),
     };
     Some(Reverse((spec.is_gated(), policy.namespace().is_some(), specificity)))
+}
+
+/// `helm test` makes it to try what is released, and it changes nothing of that.
+fn is_test(template: &Template) -> bool {
+    let hooks =
+        template.annotations.get(HELM_HOOK).filter(|_| Sign::of(&template.gvk.group, &template.gvk.kind).is_some());
+    hooks.is_some_and(|hooks| hooks.split(',').all(|hook| hook.trim().starts_with("test")))
 }
 
 fn subject(policy: &RolloutPolicy, template: &Template) -> ObjectRef {

@@ -125,11 +125,13 @@ impl Request {
                 let approval = Approval { revision, stage: stage.into(), skip_soaks: *skip_soaks };
                 spec.approvals.retain(|it| it.revision == revision && *it != approval);
                 spec.approvals.push(approval);
-                Ok(match (stage, skip_soaks) {
+                let done = match (stage, skip_soaks) {
                     ("", _) => format!("revision {revision} skips its soaks"),
                     (_, true) => format!("revision {revision} is approved for stage {stage}, and skips its soaks"),
                     (_, false) => format!("revision {revision} is approved for stage {stage}"),
-                })
+                };
+                let resume = format!(", but goes no further until `navarch rollout resume {}`", rollout.arguments());
+                Ok(if phase.has_failed() || phase == Phase::Paused { done + &resume } else { done })
             }
         }
     }

@@ -14,7 +14,7 @@ use crate::pass::Loaded;
 use crate::plan::membership::{Membership, is_in_release};
 use crate::plan::revisions::{Capture, Stop};
 use crate::plan::whereabouts::note_deletions;
-use crate::rollout::{Activity, begin, revise, settle};
+use crate::rollout::{Activity, begin, revise, settle, start_over};
 use crate::stored::StoredTemplate;
 
 /// An interpreter's webhook can recover without any change on the hub.
@@ -62,7 +62,15 @@ impl<'a> Planner<'a> {
             Edits::None => {}
             Edits::Settling(due) => wake = due,
             Edits::Settled(captured) if is_uninstalled(&status, &captured.parts, &members) => {
-                return self.follow_deletion(rollout, status);
+                let mut left = captured.parts;
+                left.retain(|part| {
+                    status.stable().is_some_and(|stable| stable.parts.iter().any(|it| it.stored_as == part.stored_as))
+                });
+                if !left.iter().any(|part| part.released) {
+                    return self.follow_deletion(rollout, status);
+                }
+                status.settling = None;
+                start_over(&mut status, left);
             }
             Edits::Settled(captured) if !captured.unstored.is_empty() => {
                 return Ok(change(RolloutChange::StoreParts(captured.unstored)));
@@ -70,6 +78,10 @@ impl<'a> Planner<'a> {
             Edits::Settled(Capture { parts, .. }) if status.revision == 0 => {
                 let baseline = self.baseline(&members.selected, &status.policy);
                 status = RolloutStatus { policy: status.policy, ..begin(parts, baseline) };
+            }
+            Edits::Settled(Capture { parts, .. }) if self.is_installed(rollout, &status, &parts) => {
+                status.settling = None;
+                start_over(&mut status, parts);
             }
             Edits::Settled(Capture { parts, .. }) => {
                 status.settling = None;
@@ -142,6 +154,18 @@ impl<'a> Planner<'a> {
         Ok(if due <= self.now { Edits::Settled(captured) } else { Edits::Settling(Some(due)) })
     }
 
+    /// Whether `parts` are the first delivery of an application of which there are only hooks or leftovers so far.
+    fn is_installed(&self, rollout: &StagedRollout, status: &RolloutStatus, parts: &[Part]) -> bool {
+        let is_leftover = |part: &Part| {
+            part.run.is_some() || self.index.template(&rollout.locate(&part.resource)).is_some_and(|it| it.holds_data)
+        };
+        let has_only_leftovers = |parts: &[Part]| parts.iter().filter(|part| part.released).all(is_leftover);
+        !status.policy.spec.stage_first_delivery
+            && status.revisions.iter().all(|revision| !revision.is_deletion() && has_only_leftovers(&revision.parts))
+            && status.phase == Phase::Complete
+            && !has_only_leftovers(parts)
+    }
+
     /// The revision that is under way goes on meanwhile.
     fn stall(&self, status: &mut RolloutStatus, waits_for: String) -> Edits {
         let settling = status.settling.get_or_insert_default();
@@ -208,11 +232,10 @@ impl<'a> Planner<'a> {
 /// `helm uninstall` leaves hooks and kept volume claims behind, and they do not keep a release alive.
 fn is_uninstalled(status: &RolloutStatus, parts: &[Part], members: &Membership) -> bool {
     let Some(latest) = status.latest() else { return false };
-    let is_leftover = |(template, part): (&Arc<StoredTemplate>, &Part)| {
-        (part.run.is_some() || template.holds_data) && latest.parts.iter().any(|it| it.stored_as == part.stored_as)
-    };
+    let is_leftover = |(template, part): (&Arc<StoredTemplate>, &Part)| part.run.is_some() || template.holds_data;
+    let is_left = |part: &Part| part.run.is_some() || parts.iter().any(|it| it.resource.is(&part.resource));
     let has_lost_all = !status.policy.spec.stage_deletion
-        && parts.iter().filter(|part| part.released).count() < latest.members().len()
-        && members.all().zip(parts).all(is_leftover);
+        && members.all().zip(parts).all(is_leftover)
+        && !latest.members().iter().all(is_left);
     parts.is_empty() || has_lost_all
 }

@@ -10,7 +10,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::controllers::{Controllers, Member};
-use crate::fixture::yaml;
+use crate::fixture::{EVEN, yaml};
 use crate::hub::{CLUSTERS, Hub, NAMESPACE, claim, config_map, deployment, job};
 
 const STAGES: &str = "stages: [{name: canary, clusters: {clusterNames: [a]}}, {name: rest, approval: true}]";
@@ -270,6 +270,79 @@ fn an_uninstall_is_staged_only_on_request_and_a_leftover_hook_does_not_hold_it_u
     Shop::installed(STAGES).then(uninstall).expect("Complete [] [] []").expect_runs("a:1 b:1 c:1");
     let mut staged = Shop::installed(&format!("{STAGES}, stageDeletion: true"));
     staged.then(|shop| shop.apply(BTreeMap::new())).expect("AwaitingApproval [] 1 1").approve().expect("None [] [] []");
+}
+
+#[test]
+fn a_claim_that_follows_its_workload_outlasts_a_trial_without_both() {
+    let mut shop = Shop::with(0, &format!("release: {{}}, {STAGES}"), &["Deployment", "Job"]);
+    let mut with_data = chart(2, "");
+    with_data.extend([
+        (claim("data"), "spec: {version: 2}".into()),
+        (deployment("db"), "spec: {version: 2, claim: data}".into()),
+    ]);
+    shop.then(|shop| shop.apply(with_data)).upgrade(4, "").expect("AwaitingApproval [api@4 data@2 settings@4 web@4] [api@2 data@2 db@2 settings@2 web@2] [api@2 data@2 db@2 settings@2 web@2]");
+    shop.undo().then(|shop| shop.pass(60));
+    assert_eq!((shop.status().phase, shop.list("a")), (Phase::RolledBack, shop.list("b")));
+    assert!(!shop.run.log.iter().any(|line| line.ends_with("loses data")));
+    shop.request(|spec, _| (spec.aborted_revision, spec.retries) = (None, 1)).approve().expect("Complete 4 4 4");
+    shop.undo().then(|shop| shop.pass(60));
+    assert_eq!(
+        (shop.status().phase, shop.list("c").as_str()),
+        (Phase::RolledBack, "api@2 data@2 db@2 settings@2 web@2")
+    );
+}
+
+#[test]
+fn an_install_after_a_hook_or_a_leftover_is_a_first_delivery_and_repeats_no_job() {
+    let only_jobs = |version| BTreeMap::from_iter(chart(version, "").into_iter().filter(|(it, _)| it.kind == "Job"));
+    let mut shop = Shop::with(0, &format!("release: {{}}, {STAGES}"), &["Deployment", "Job"]);
+    shop.edit(|hub| hub.apply(&job("migrate-hook"), "spec: {version: 9, template: {}}")).expect_runs("a:9 b:9 c:9");
+    shop.upgrade(2, "").expect("Complete 2 2 2").expect_runs("a:2 b:2 c:2");
+    shop.then(|shop| shop.apply(only_jobs(2))).expect("Complete [] [] []");
+    shop.upgrade(2, "").expect("Complete 2 2 2").expect_runs("");
+}
+
+#[test]
+fn code_waits_for_its_migration_in_a_cluster_that_takes_no_new_job_for_now() {
+    let cordon = "taints: [{key: cluster.karmada.io/unschedulable, effect: NoSchedule}]";
+    let mut shop = Shop::installed("stages: [{name: all}]");
+    shop.edit(|hub| hub.set_cluster("c", true, cordon)).upgrade(5, "");
+    assert!(
+        shop.list("c").contains("web@1") && shop.status().message.contains("not cordoned"),
+        "{}",
+        shop.status().message
+    );
+    shop.edit(|hub| hub.set_cluster("c", true, "")).expect("Complete 5 5 5");
+}
+
+#[test]
+fn a_migration_runs_in_every_cluster_of_a_policy_that_divides_replicas() {
+    let mut shop = Shop::new(&format!("release: {{}}, {STAGES}"));
+    let selectors = "[{apiVersion: apps/v1, kind: Deployment}, {apiVersion: batch/v1, kind: Job}]";
+    shop.run
+        .hub
+        .set_policy("shop/all", &format!("resourceSelectors: {selectors}, propagateDeps: true, placement: {{{EVEN}}}"));
+    shop.upgrade(2, "").expect_runs("a:2 b:2 c:2");
+}
+
+#[test]
+fn what_has_left_the_hub_leaves_a_cluster_with_the_rest_of_its_release() {
+    let mut shop = Shop::installed(STAGES);
+    shop.edit(|hub| [job("migrate-1"), config_map("extra")].iter().for_each(|it| hub.delete(it)));
+    let selectors = "[{apiVersion: apps/v1, kind: Deployment}, {apiVersion: v1, kind: ConfigMap}]";
+    let without_c = format!(
+        "resourceSelectors: {selectors}, propagateDeps: true, placement: {{clusterAffinity: {{exclude: [c]}}}}"
+    );
+    shop.edit(|hub| hub.set_policy("shop/all", &without_c)).then(|shop| shop.pass(600));
+    assert_eq!([shop.run.copies.list("b"), shop.run.copies.list("c")], [objects_of(1, "b"), String::new()]);
+}
+
+#[test]
+fn a_charts_test_is_no_revision() {
+    let mut shop = Shop::installed(STAGES);
+    let test = "metadata: {annotations: {helm.sh/hook: test}}, spec: {version: 9, template: {}}";
+    shop.expect_runs("a:1 b:1 c:1").edit(|hub| hub.apply(&job("migrate-test"), test)).expect_runs("a:9 b:9 c:9");
+    assert_eq!(shop.status().revision, 1);
 }
 
 #[test]
