@@ -81,7 +81,7 @@ impl<'a> Trial<'a> {
     }
 
     /// Its stories tell where each template goes and what it leaves, but not what a cluster gets or what blocks that.
-    /// The plans are the same, and render once for all clusters that get the same.
+    /// The plans are the same, and cost less.
     pub fn without_manifests(self) -> Self {
         Self { shows_manifests: false, ..self }
     }

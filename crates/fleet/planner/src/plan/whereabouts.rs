@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use navarch_api::ObjectRef;
 use navarch_api::binding::TargetCluster;
+use navarch_api::ending::Sign;
 use navarch_api::rollout::{Deleted, LocalReference, Part, RolloutStatus, StagedRollout};
 
 use super::copies::Copies;
@@ -17,17 +18,16 @@ pub fn note_deletions(index: &Index, rollout: &StagedRollout, status: &mut Rollo
     let is_gone = |resource: &LocalReference| is_gone(index, &rollout.locate(resource));
     let mut deleted = std::mem::take(&mut status.deleted);
     deleted.retain(|it| is_gone(&it.resource) && status.kept_parts().any(|part| part.resource.is(&it.resource)));
+    // "Everywhere" saves listing the clusters, and needs another object that keeps them in the release.
     let (all, mut covered) = (BTreeSet::from_iter(rollout.status.cluster_names()), None);
     for part in status.parts().filter(|part| part.released && is_gone(&part.resource)) {
         if deleted.iter().any(|known| known.resource.is(&part.resource)) {
             continue;
         }
-        // The clusters that are in the release by its other objects.
         let covered = covered.get_or_insert_with(|| {
-            let placed =
-                rollout.members().filter(|it| !self::is_gone(index, it)).flat_map(|it| Copies::of(index, &it).placed);
-            let listed = deleted.iter().flat_map(|known| listed_clusters(status, known));
-            BTreeSet::from_iter(placed.chain(listed).map(str::to_owned))
+            let live = status.parts().filter(|it| it.released && lasts(&it.resource) && !is_gone(&it.resource));
+            let placed = live.flat_map(|it| Copies::of(index, &rollout.locate(&it.resource)).placed);
+            BTreeSet::from_iter(placed.map(str::to_owned).chain(deleted.iter().flat_map(anchors)))
         });
         let (mut clusters, may_spread) = shares(index, rollout, part);
         let everywhere = clusters.first().map(|first| first.replicas).filter(|share| {
@@ -37,10 +37,19 @@ pub fn note_deletions(index: &Index, rollout: &StagedRollout, status: &mut Rollo
         });
         clusters.retain(|_| everywhere.is_none());
         let record = Deleted { resource: part.resource.clone(), everywhere, clusters };
-        covered.extend(listed_clusters(status, &record).map(str::to_owned));
+        covered.extend(anchors(&record));
         deleted.push(record);
     }
     status.deleted = deleted;
+}
+
+/// A Job's part in a cluster ends when it has run.
+fn lasts(resource: &LocalReference) -> bool {
+    Sign::of(resource.group(), &resource.kind).is_none()
+}
+
+fn anchors(deleted: &Deleted) -> impl Iterator<Item = String> {
+    deleted.clusters.iter().filter(|_| lasts(&deleted.resource)).map(|it| it.name.clone())
 }
 
 /// The clusters that stay in the release for the sake of this object.

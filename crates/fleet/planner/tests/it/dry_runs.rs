@@ -76,7 +76,13 @@ fn clusters_that_get_the_same_are_rendered_once_and_get_the_same_steps() {
     };
     let (shown, unshown) = (drain(Pass::explaining), drain(Pass::explaining_decisions));
     assert_eq!(steps(&unshown), steps(&shown));
-    assert_eq!(shown.iter().map(renderings).max(), Some(CLUSTERS - 1));
+    assert_eq!(shown.iter().map(renderings).max(), Some(1));
+    assert!(
+        shown
+            .iter()
+            .flat_map(|plan| &plan.clusters)
+            .all(|it| it.rendered.is_some() || !matches!(it.action, Action::Apply(_)))
+    );
     assert_eq!(unshown.iter().map(renderings).max(), Some(1));
     assert!(unshown.iter().all(|plan| plan.explanation.is_some()));
 }
