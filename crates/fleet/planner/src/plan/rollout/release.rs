@@ -125,9 +125,14 @@ impl<'a> Planner<'a> {
             let fix = "narrow its policy's resourceSelectors, or set release.groupByLabel";
             return Ok(self.stall(status, format!("the release to have at most {MOST_OBJECTS} objects; {fix}")));
         }
-        let is_unbound = |template| index.bindings_of(&template).all(|binding| binding.is_terminating());
-        if let Some(unbound) = members.selected.iter().map(|it| it.reference()).find(|it| is_unbound(it.clone())) {
-            return Ok(self.stall(status, format!("{unbound} to get its binding; see `navarch explain`")));
+        for object in members.selected.iter().map(|template| template.reference()) {
+            if index.bindings_of(&object).next().is_none() {
+                return Ok(self.stall(status, format!("{object} to get its binding; see `navarch explain`")));
+            }
+            // It has been made again, and its predecessor's binding is about to go.
+            if index.bindings_of(&object).all(|binding| binding.is_terminating()) {
+                return Ok(Edits::Settling(None));
+            }
         }
         let loaded = Vec::from_iter(members.all().cloned().map(Loaded::new));
         let captured = match self.capturer(Some(rollout)).capture(&Vec::from_iter(&loaded)) {
@@ -159,11 +164,14 @@ impl<'a> Planner<'a> {
         let is_leftover = |part: &Part| {
             part.run.is_some() || self.index.template(&rollout.locate(&part.resource)).is_some_and(|it| it.holds_data)
         };
-        let has_only_leftovers = |parts: &[Part]| parts.iter().filter(|part| part.released).all(is_leftover);
-        !status.policy.spec.stage_first_delivery
-            && status.revisions.iter().all(|revision| !revision.is_deletion() && has_only_leftovers(&revision.parts))
-            && status.phase == Phase::Complete
-            && !has_only_leftovers(parts)
+        let known = status.latest().map_or(&[][..], |latest| latest.members());
+        let is_unchanged = |part: &Part| part.run.is_some() || parts.iter().any(|it| it.stored_as == part.stored_as);
+        let is_open =
+            !status.policy.spec.stage_first_delivery && !rollout.spec.paused && status.phase == Phase::Complete;
+        is_open
+            && !known.is_empty()
+            && known.iter().all(|part| is_leftover(part) && is_unchanged(part))
+            && !parts.iter().filter(|part| part.released).all(is_leftover)
     }
 
     /// The revision that is under way goes on meanwhile.
