@@ -116,8 +116,12 @@ pub fn is_held_by_rollout(index: &Index, work: &StoredWork) -> bool {
             return status.policy.spec.stage_deletion && is_deleted && !is_deletion;
         }
         if let Some(part) = rollout.part_in(cluster, object) {
-            let is_kept =
-                || is_unnoted(index, object) || Copies::in_cluster(index, object, cluster).is_kept_in(cluster);
+            // A Job that has run is no reason to stay in a cluster, and until then goes with the next revision.
+            let is_kept = || {
+                is_unnoted(index, object)
+                    || Copies::in_cluster(index, object, cluster).is_kept_in(cluster)
+                    || (status.has_run(part, cluster) && status.has_cluster(cluster))
+            };
             return (part.released && is_deleted && is_kept()) || is_needed(index, rollout, part, cluster);
         }
         // What a revision drops goes last, and what the old pods need only when the new ones are healthy.

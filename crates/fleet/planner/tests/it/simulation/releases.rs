@@ -334,7 +334,10 @@ fn what_has_left_the_hub_leaves_a_cluster_with_the_rest_of_its_release() {
         "resourceSelectors: {selectors}, propagateDeps: true, placement: {{clusterAffinity: {{exclude: [c]}}}}"
     );
     shop.edit(|hub| hub.set_policy("shop/all", &without_c)).then(|shop| shop.pass(600));
-    assert_eq!([shop.run.copies.list("b"), shop.run.copies.list("c")], [objects_of(1, "b"), String::new()]);
+    assert_eq!(
+        [shop.run.copies.list("b"), shop.run.copies.list("c")],
+        ["api@1 extra@1 migrate-1@1 settings@1 web@1", ""]
+    );
 }
 
 #[test]
