@@ -216,13 +216,13 @@ impl Index {
             if is_news || is_under_way || is_awaited || can_end(&object) {
                 self.mark_rollout(subject);
             }
-            // A workload's dependencies wait for it to let go of them.
-            let needs = |part: &&Part| is_news && work.terminating && rollout.dependents(part).contains(&object);
-            for dependency in
-                BTreeSet::from_iter(rollout.status.parts().filter(needs).map(|it| rollout.locate(&it.resource)))
-            {
-                self.mark_copies(&dependency);
+            if !is_news || !work.terminating {
+                continue;
             }
+            // A workload's dependencies wait for it to let go of them, and finished Jobs leave with it.
+            let follows = |part: &&Part| part.run.is_some() || rollout.dependents(part).contains(&object);
+            let followers = rollout.status.parts().filter(follows).map(|it| rollout.locate(&it.resource));
+            BTreeSet::from_iter(followers).iter().for_each(|follower| self.mark_copies(follower));
         }
     }
 

@@ -105,8 +105,13 @@ pub fn revived(snapshot: &Snapshot, draft: &Binding) -> Option<Binding> {
 /// The workloads that have lost their binding and kept their copies, as when someone deletes the binding by hand. Those
 /// copies still need the dependency.
 pub fn unbound_parents(index: &Index, dependency: &Binding) -> Vec<BindingSnapshot> {
-    let is_unbound = |parent: &&BindingSnapshot| index.is_unbound(&Key::new(&parent.namespace, &parent.name));
-    dependency.spec.required_by.iter().filter(is_unbound).cloned().collect()
+    let remaining = |parent: &BindingSnapshot| {
+        let key = Some(Key::new(&parent.namespace, &parent.name)).filter(|key| index.is_unbound(key))?;
+        let mut parent = parent.clone();
+        parent.clusters.retain(|cluster| index.works_of_in(&key, &cluster.name).any(|work| !work.terminating));
+        Some(parent)
+    };
+    dependency.spec.required_by.iter().filter_map(remaining).collect()
 }
 
 /// Gives a binding its finalizer and permanent id, which a hand-written or attached one lacks.

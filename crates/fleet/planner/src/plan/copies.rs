@@ -104,6 +104,12 @@ fn is_needed(index: &Index, rollout: &StagedRollout, part: &Part, cluster: &str)
     rollout.dependents(part).iter().any(|workload| Copies::in_cluster(index, workload, cluster).reaches(cluster))
 }
 
+/// Whether a release is placed in the cluster by more than its Jobs and what they may take along.
+fn stays_in(index: &Index, rollout: &StagedRollout, cluster: &str) -> bool {
+    let mut lasting = rollout.status.parts().filter(|it| it.released && it.run.is_none() && it.needed_by.is_empty());
+    lasting.any(|part| targets(index, &rollout.locate(&part.resource)).any(|name| name == cluster))
+}
+
 /// Whether a Work that its own binding no longer asks for must stay: its deletion is staged and has not reached the
 /// cluster, or the revision that the cluster has depends on it.
 pub fn is_held_by_rollout(index: &Index, work: &StoredWork) -> bool {
@@ -120,7 +126,7 @@ pub fn is_held_by_rollout(index: &Index, work: &StoredWork) -> bool {
             let is_kept = || {
                 is_unnoted(index, object)
                     || Copies::in_cluster(index, object, cluster).is_kept_in(cluster)
-                    || (status.has_run(part, cluster) && status.has_cluster(cluster))
+                    || (status.has_run(part, cluster) && stays_in(index, rollout, cluster))
             };
             return (part.released && is_deleted && is_kept()) || is_needed(index, rollout, part, cluster);
         }
