@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use navarch_api::ObjectRef;
 use navarch_api::rollout::{Deleted, Part, RolloutStatus, StagedRollout};
 
-use super::whereabouts::is_unnoted;
+use super::whereabouts::{is_gone, is_unnoted};
 use crate::index::{Index, TrackedWork};
 use crate::stored::StoredWork;
 
@@ -114,7 +114,7 @@ fn stays_in(index: &Index, rollout: &StagedRollout, cluster: &str) -> bool {
 /// cluster, or the revision that the cluster has depends on it.
 pub fn is_held_by_rollout(index: &Index, work: &StoredWork) -> bool {
     let (Some(object), cluster) = (&work.object, work.cluster()) else { return false };
-    let is_deleted = index.template(object).is_none_or(|template| template.terminating);
+    let is_deleted = is_gone(index, object);
     index.rollouts_involving(object).any(|rollout| {
         let (status, revision) = (&rollout.status, rollout.status.revision_of(cluster));
         let is_deletion = revision.is_some_and(|it| it.is_deletion());
@@ -122,7 +122,7 @@ pub fn is_held_by_rollout(index: &Index, work: &StoredWork) -> bool {
             return status.policy.spec.stage_deletion && is_deleted && !is_deletion;
         }
         if let Some(part) = rollout.part_in(cluster, object) {
-            // A Job that has run is no reason to stay in a cluster, and until then goes with the next revision.
+            // A Job that has run goes with the next revision, or when the rest of its release leaves the cluster.
             let is_kept = || {
                 is_unnoted(index, object)
                     || Copies::in_cluster(index, object, cluster).is_kept_in(cluster)

@@ -24,7 +24,7 @@ pub fn note_progress(snapshot: &Snapshot, binding: &mut Binding) {
     // A release keeps the copies of an earlier Job of this name until their turn.
     let run = is_in_release.then(|| run_id(&snapshot.document().value)).flatten();
     let is_this_run =
-        |work: &&TrackedWork| Attempt::of(work).is_none_or(|made| run.as_ref().is_none_or(|run| made.run == *run));
+        |work: &&TrackedWork| run.as_ref().is_none_or(|run| Attempt::of(work).is_none_or(|made| made.run == *run));
     let report_of = |cluster: &str| {
         let mut works = snapshot.index.works_of_in(&key, cluster).filter(|work| !work.terminating);
         let observation = works.find(is_this_run)?.observation();

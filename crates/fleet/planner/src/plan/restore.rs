@@ -36,9 +36,7 @@ impl Restorer<'_> {
         let mut steps = Vec::new();
         for cluster in survey.clusters.iter().filter(|_| !is_deletion) {
             for entry in survey.entries_in(cluster) {
-                let is_missing = survey.copies(entry).holding(cluster, entry.part).is_none()
-                    && !self.rollout.status.has_run(entry.part, cluster);
-                if is_missing && !self.has_own_plan(survey, entry, cluster) {
+                if survey.is_due(entry, cluster) && !self.has_own_plan(survey, entry, cluster) {
                     steps.extend(self.restore(entry, cluster, survey.former_share(&entry.object, cluster))?);
                 }
             }

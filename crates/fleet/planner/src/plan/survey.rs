@@ -237,7 +237,7 @@ impl<'a> Survey<'a> {
     }
 
     /// Whether the object has yet to change in the cluster.
-    fn is_due(&self, entry: &Entry, cluster: &str) -> bool {
+    pub fn is_due(&self, entry: &Entry, cluster: &str) -> bool {
         self.copies(entry).holding(cluster, entry.part).is_none() && !self.status.has_run(entry.part, cluster)
     }
 

@@ -67,7 +67,7 @@ pub fn is_unnoted(index: &Index, object: &ObjectRef) -> bool {
     release.is_some_and(|release| release.status.deleted.iter().all(|it| !release.names(&it.resource, object)))
 }
 
-fn is_gone(index: &Index, object: &ObjectRef) -> bool {
+pub fn is_gone(index: &Index, object: &ObjectRef) -> bool {
     index.template(object).is_none_or(|template| template.terminating)
 }
 
