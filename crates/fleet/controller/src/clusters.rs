@@ -44,7 +44,15 @@ pub struct Clusters {
     linker: Arc<Linker>,
     namespaces: Arc<Cache<StoredNamespace>>,
     role_bindings: Arc<Cache<RoleBinding>>,
-    links: Mutex<HashMap<String, (Address, AbortOnDropHandle<Infallible>)>>,
+    links: Mutex<HashMap<String, Link>>,
+}
+
+struct Link {
+    address: Address,
+    /// Held by the link that runs. An aborted task goes on until its next `.await`, and in that time it could put its
+    /// own member in the place of its successor's, which would then hear of no Work.
+    turn: Arc<tokio::sync::Mutex<()>>,
+    _task: AbortOnDropHandle<Infallible>,
 }
 
 impl Clusters {
@@ -94,10 +102,17 @@ impl Clusters {
     /// Starts the link, or starts it afresh if the way to reach the member has changed.
     fn link(&self, cluster: &Cluster) {
         let (address, mut links) = (Address::of(cluster), self.links.lock());
-        if links.get(cluster.name()).is_none_or(|(linked, _)| *linked != address) {
-            let task = tokio::spawn(self.linker.clone().run(cluster.name().to_owned(), address.clone()));
-            links.insert(cluster.name().to_owned(), (address, AbortOnDropHandle::new(task)));
+        let current = links.get(cluster.name());
+        if current.is_some_and(|link| link.address == address) {
+            return;
         }
+        let turn = current.map(|link| link.turn.clone()).unwrap_or_default();
+        let (waiting, run) = (turn.clone(), self.linker.clone().run(cluster.name().to_owned(), address.clone()));
+        let task = tokio::spawn(async move {
+            let _turn = waiting.lock().await;
+            run.await
+        });
+        links.insert(cluster.name().to_owned(), Link { address, turn, _task: AbortOnDropHandle::new(task) });
     }
 
     async fn create_execution_namespace(&self, cluster: &str) -> anyhow::Result<()> {
