@@ -3,6 +3,10 @@
 
 /// The user as whom navarch acts on the hub. Its writes bypass navarch's own admission webhooks.
 pub const HUB_USER: &str = "system:navarch";
+/// The ClusterRole that lets a namespace's team ask the hub about it, and call the members as themselves.
+pub const TEAM_ROLE: &str = "navarch-team";
+/// The resource under which the hub answers a team.
+pub const INSPECTIONS: &str = "inspections";
 /// The scheduler name that navarch answers to, as it does to an empty one.
 pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
 /// The ServiceAccount, ClusterRole and ClusterRoleBinding in a member through which the proxy acts as its caller.

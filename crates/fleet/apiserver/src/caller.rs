@@ -1,6 +1,8 @@
 //! The user behind a request, and the headers with which another server is asked to act as them.
 
 use http::{HeaderMap, HeaderName, HeaderValue, header};
+use navarch_runtime::User;
+use percent_encoding::percent_decode_str;
 
 use crate::message;
 
@@ -16,6 +18,20 @@ pub struct Caller {
 }
 
 impl Caller {
+    /// As an access review names them.
+    pub fn user(&self) -> User {
+        let text = |value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
+        let extra = self.extra.iter().map(|(key, values)| {
+            (percent_decode_str(key).decode_utf8_lossy().into_owned(), values.iter().map(text).collect())
+        });
+        User {
+            username: text(&self.user),
+            uid: self.uid.as_ref().map(text).unwrap_or_default(),
+            groups: self.groups.iter().map(text).collect(),
+            extra: extra.collect(),
+        }
+    }
+
     /// The headers for the hub, which knows all of the caller's identity.
     pub fn on_hub(&self, received: &HeaderMap) -> HeaderMap {
         let mut headers = self.as_user(received);

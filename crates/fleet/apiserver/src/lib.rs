@@ -1,13 +1,14 @@
 //! The HTTPS server that API servers call: admission webhooks, binding conversion, the Cluster API and its proxy.
 //!
 //! The webhooks only compute answers, so anyone may call them. Everything else is served only to the hub's front
-//! proxy, and is done with the rights of the user that it names, never with navarch's own.
+//! proxy, and is done with the rights of the user that it names. Only `inspections` reads with navarch's own.
 
 mod admission;
 mod caller;
 mod clusters;
 mod conversion;
 mod front_proxy;
+mod inspections;
 mod message;
 mod proxy;
 mod routes;

@@ -8,7 +8,7 @@ use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
 use futures::StreamExt;
 use http::Method;
-use navarch_api::keys::webhook;
+use navarch_api::keys::{INSPECTIONS, webhook};
 use navarch_planner::Skips;
 use navarch_runtime::Client;
 use percent_encoding::percent_decode_str;
@@ -19,6 +19,7 @@ use crate::admission::{Admission, Stage, Warn};
 use crate::clusters::{self, describe};
 use crate::conversion;
 use crate::front_proxy::FrontProxy;
+use crate::inspections::Inspections;
 use crate::proxy::Proxy;
 use navarch_runtime::serving::{Failure, reply};
 use navarch_runtime::tls::PeerChain;
@@ -30,14 +31,16 @@ pub struct Routes {
     hub: Client,
     admission: Admission,
     front_proxy: FrontProxy,
+    inspections: Inspections,
     proxy: Proxy,
     shutdown: CancellationToken,
 }
 
 impl Routes {
     pub fn new(hub: Client, skips: Skips, warn: Warn, shutdown: CancellationToken) -> Self {
+        let inspections = Inspections::new(hub.clone(), skips.clone());
         let (admission, proxy) = (Admission::new(&hub, skips, warn), Proxy::new(hub.clone(), shutdown.clone()));
-        Self { hub, admission, front_proxy: FrontProxy::new(), proxy, shutdown }
+        Self { hub, admission, front_proxy: FrontProxy::new(), inspections, proxy, shutdown }
     }
 
     pub async fn follow_hub(&self) -> Infallible {
@@ -74,6 +77,9 @@ impl Routes {
             Route::OpenApiV3Index => reply(describe::openapi_v3_index()),
             Route::OpenApiV3 => reply(describe::openapi_v3()),
             Route::Clusters { path } => clusters::forward(&self.hub, &caller, path, request).await?,
+            Route::Inspection { namespace, question } => {
+                self.inspections.answer(&caller, namespace, question, request).await?
+            }
             Route::Proxy { cluster, path } => self.proxy.forward(&caller, &cluster, path, request).await?,
         };
         Ok(self.ending_at_shutdown(response))
@@ -107,6 +113,10 @@ enum Route<'a> {
     Clusters {
         path: &'a str,
     },
+    Inspection {
+        namespace: &'a str,
+        question: &'a str,
+    },
     /// `path` is the one for the member, and is still percent-encoded.
     Proxy {
         cluster: String,
@@ -138,6 +148,9 @@ impl<'a> Route<'a> {
                 let cluster = percent_decode_str(name).decode_utf8_lossy().into_owned();
                 let path = &path["/clusters//proxy".len() + name.len()..];
                 Ok(Self::Proxy { cluster, path: if path.is_empty() { "/" } else { path } })
+            }
+            ["", "namespaces", namespace, INSPECTIONS, question] if navarch_api::names::is_dns_label(namespace) => {
+                Ok(Self::Inspection { namespace, question })
             }
             ["", "clusters", ..] | ["", "watch", "clusters", ..] => Ok(Self::Clusters { path }),
             _ => Err(unknown()),

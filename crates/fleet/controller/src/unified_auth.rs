@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use navarch_api::cluster::Cluster;
-use navarch_api::kinds;
+use navarch_api::{keys, kinds};
 use navarch_planner::{Index, Pass, Plan, ProxyUsers, plan_unified_auth};
 use navarch_runtime::{Cache, Key, Next, Resource};
 use serde::Deserialize;
@@ -136,6 +136,8 @@ fn grant_of(roles: &Cache<ProxyGrant>, binding: &RoleBinding) -> Option<Arc<Prox
 fn users(grants: &[(Arc<ProxyGrant>, Arc<RoleBinding>)], cluster: &str) -> ProxyUsers {
     let mut allowed = ProxyUsers::default();
     let bindings = grants.iter().filter(|(grant, _)| grant.covers(cluster));
+    let is_team = |binding: &RoleBinding| binding.role_ref.name == keys::TEAM_ROLE && !binding.subjects.is_empty();
+    allowed.anyone = bindings.clone().any(|(_, binding)| is_team(binding));
     for Named { kind, name } in bindings.flat_map(|(_, binding)| &binding.subjects) {
         match kind.as_str() {
             "User" => allowed.users.insert(name.clone()),

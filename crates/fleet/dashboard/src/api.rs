@@ -34,7 +34,8 @@ impl Api {
     pub async fn answer(&self, view: &str, uri: &Uri) -> Result<Response, Failure> {
         let hub = self.hub.clone();
         if view == "pulse" {
-            let (revision, vitals) = (hub.revision(), hub.heartbeat.vitals());
+            let (revision, mut vitals) = (hub.revision(), hub.heartbeat.vitals());
+            vitals.stopped = vitals.stopped.or_else(|| hub.team.as_ref()?.latest().0.stopped.clone());
             return Ok(reply(
                 json!({"hub": hub.name, "namespace": hub.namespace, "revision": revision, "vitals": vitals}),
             ));

@@ -23,6 +23,7 @@ use serde_json::Value;
 use crate::access::{Access, Rights};
 use crate::feed::Feed;
 use crate::heartbeat::Heartbeat;
+use crate::team::Team;
 use crate::{Options, Reading};
 
 /// A person is waiting for these calls.
@@ -52,6 +53,7 @@ pub struct Hub {
     pub client: Client,
     pub discovery: Mutex<Arc<Discovery>>,
     pub heartbeat: Heartbeat,
+    pub team: Option<Team>,
     pub tenants: Feed<TenantControlPlane>,
     pub zones: Feed<Zone>,
     pub summaries: Feed<ZoneSummary>,
@@ -68,26 +70,39 @@ pub struct Hub {
 }
 
 impl Hub {
-    pub fn new(Options { hub, name, host, namespace, skips }: Options, discovery: Discovery) -> Self {
+    pub fn new(
+        Options { hub, name, host, namespace, skips }: Options,
+        discovery: Discovery,
+        team: Option<Team>,
+    ) -> Self {
+        let namespace = team.as_ref().map(|team| team.namespace.clone()).or(namespace);
         let [placing, other] = [(); 2].map(|()| Arc::new(AtomicU64::new(0)));
         let all = || vec![String::new()];
         let places = |client: &Client| {
             namespace.clone().map_or_else(|| vec!["".into(), client.default_namespace()], |it| vec![it])
         };
+        let unless_team = |namespaces| if team.is_some() { vec![] } else { namespaces };
         let rule = |resource: Resource| {
+            let is_hubs_part = !resource.namespaced || resource.plural == kinds::OVERRIDE_POLICY.plural;
             let namespaces = if resource.namespaced { places(&hub) } else { all() };
+            let namespaces = if is_hubs_part { unless_team(namespaces) } else { namespaces };
             Feed::new(resource, namespaces, &placing, decode_rule)
         };
         let bindings = |kind, namespaces| Feed::new(locate(&discovery, kind), namespaces, &placing, decode_binding);
         let own = RULES.iter().map(|kind| locate(&discovery, kind));
         Self {
             rules: own.chain([Resource::NAMESPACES, PRIORITY_CLASSES]).map(rule).collect(),
-            clusters: Feed::new(locate(&discovery, &kinds::PUBLIC_CLUSTER), all(), &placing, decode),
+            clusters: Feed::new(locate(&discovery, &kinds::PUBLIC_CLUSTER), unless_team(all()), &placing, decode),
             bindings: [
                 bindings(&kinds::RESOURCE_BINDING, places(&hub)),
                 bindings(&kinds::CLUSTER_RESOURCE_BINDING, if namespace.is_some() { vec![] } else { all() }),
             ],
-            tenants: Feed::new(TENANTS, places(host.as_ref().unwrap_or(&hub)), &other, decode),
+            tenants: Feed::new(
+                TENANTS,
+                host.as_ref().map_or_else(|| unless_team(places(&hub)), places),
+                &other,
+                decode,
+            ),
             zones: Feed::new(survey::zones(), all(), &other, decode),
             summaries: Feed::new(survey::SUMMARIES, all(), &other, decode),
             name,
@@ -96,6 +111,7 @@ impl Hub {
             client: hub.with_timeout(PROMPT),
             discovery: Arc::new(discovery).into(),
             heartbeat: Heartbeat::default(),
+            team,
             home: Mutex::default(),
             watcher: hub,
             host,
@@ -109,6 +125,7 @@ impl Hub {
         let (never, ..) = tokio::join!(
             self.heartbeat.run(&self.client),
             self.follow_home(),
+            join_all(self.team.iter().map(|team| team.run(hub, &self.changes[0]))),
             self.clusters.run(hub),
             join_all(self.bindings.iter().map(|feed| feed.run(hub))),
             join_all(self.rules.iter().map(|feed| feed.run(hub))),
@@ -160,11 +177,17 @@ impl Hub {
         {
             rights.0.insert(Resource::NAMESPACES.plural.into(), Access::Granted);
         }
-        let watched = Watched {
+        let mut watched = Watched {
             clusters: self.clusters.values(),
             bindings: bindings.filter_map(Feed::values).flatten().collect(),
             rules: rules.filter_map(Feed::values).flatten().chain(home).collect(),
         };
+        if let Some((view, access)) = self.team.as_ref().map(Team::latest) {
+            let clusters = view.clusters.iter().cloned().map(Arc::new);
+            watched.clusters = (access != Access::Forbidden).then(|| clusters.collect());
+            watched.rules.extend(view.rules.iter().cloned().map(Arc::new));
+            rights.0.insert(kinds::CLUSTER.plural.into(), access);
+        }
         Reading { rights, is_narrowed: self.namespace.is_some(), ..Reading::new(watched, Timestamp::now()) }
     }
 

@@ -14,6 +14,7 @@ mod heartbeat;
 mod hub;
 mod reading;
 mod server;
+mod team;
 pub mod views;
 mod workload_state;
 
@@ -48,7 +49,8 @@ impl Dashboard {
     /// Fails unless the cluster answers, and is a hub.
     pub async fn connect(options: Options) -> Result<Self, navarch_inspect::Error> {
         let discovery = navarch_inspect::discover(&options.hub).await?;
-        Ok(Self { hub: Arc::new(Hub::new(options, discovery)), guard: Guard::new() })
+        let team = team::Team::find(&options.hub, options.namespace.as_deref()).await;
+        Ok(Self { hub: Arc::new(Hub::new(options, discovery, team)), guard: Guard::new() })
     }
 
     /// The path of the first page. Whoever knows it sees what the user sees.

@@ -40,7 +40,7 @@ pub const OWN_KINDS: [Kind; 13] = [
 ];
 
 /// Whether the fields of Kubernetes' own kinds are checked. Those of navarch's kinds always are.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, serde::Deserialize)]
 pub enum Validation {
     Strict,
     Off,

@@ -7,14 +7,14 @@ use navarch_api::ObjectRef;
 use navarch_api::binding::ReasonCode;
 use navarch_api::mask::Secrets;
 use navarch_planner::Keep;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::findings::Departure;
 use crate::held::Running;
 use crate::tell::Settled;
 use crate::{FieldChange, Note, Placed, State, Story, fields};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Change {
     pub cluster: String,
@@ -26,7 +26,7 @@ pub struct Change {
     pub fields: Vec<FieldChange>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Action {
     Create,
     Update,

@@ -6,11 +6,11 @@ use navarch_api::condition;
 use navarch_api::keys::condition::READY;
 use navarch_api::work::{ResourceHealth, Update};
 use navarch_planner::status::PENDING;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::Note;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Delivery {
     pub cluster: String,
     pub state: DeliveryState,
@@ -18,7 +18,7 @@ pub struct Delivery {
 }
 
 /// Worst first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum DeliveryState {
     /// The member refused the manifest, the object there is someone else's, or no manifest could be made.
     Failed,

@@ -11,6 +11,9 @@ pub enum Error {
     Argument(String),
     #[error("{0}")]
     NotFound(String),
+    /// With all that there is to say.
+    #[error("{0}")]
+    Failed(String),
     #[error("cannot read {what} from the hub")]
     Hub { what: String, source: navarch_runtime::Error },
 }

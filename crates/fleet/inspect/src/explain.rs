@@ -11,7 +11,7 @@ use navarch_manifests::suggest;
 use navarch_membership::works::Wanted;
 use navarch_planner::{NearMisses, Skips, by_cluster};
 use navarch_runtime::{Client, Resource, Scope};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::admit::own_kind;
@@ -22,11 +22,11 @@ use crate::related::Extent;
 use crate::rollout_target::means_release;
 use crate::trial::Trial;
 use crate::world::World;
-use crate::{Delivery, DeliveryState, Error, Placed, RolloutTarget, State, Story};
+use crate::{Delivery, DeliveryState, Error, ExplainRequest, Placed, RolloutTarget, State, Story, ask};
 
 const NAMESAKES_SHOWN: usize = 5;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Explanation {
     #[serde(flatten)]
     pub story: Story,
@@ -46,7 +46,27 @@ pub async fn explain(
     secrets: Secrets,
     now: Timestamp,
 ) -> Result<Explanation, Error> {
-    let mut hub = Hub::connect(client).await?;
+    let hub = Hub::connect(client).await?;
+    let target = RolloutTarget::within(&hub, kind, namespace, name).ok().filter(|_| secrets == Secrets::Masked);
+    let asked = match target.as_ref().and_then(|target| ask::home(&target.id)) {
+        Some(home) if !ask::reads_everything(client).await => {
+            Some(ask::explain(client, home, ExplainRequest { kind: kind.into(), name: name.into() }).await)
+        }
+        _ => None,
+    };
+    ask::or_else(asked, read(hub, kind, namespace, name, skips, secrets, now)).await
+}
+
+pub(crate) async fn read(
+    mut hub: Hub<'_>,
+    kind: &str,
+    namespace: &str,
+    name: &str,
+    skips: &Skips,
+    secrets: Secrets,
+    now: Timestamp,
+) -> Result<Explanation, Error> {
+    let (client, team) = (hub.client, hub.team);
     let target = RolloutTarget::within(&hub, kind, namespace, name).map_err(|error| match means_release(kind) {
         true => Error::Argument(format!("a release is not one object; see `navarch rollout status release/{name}`")),
         false => error,
@@ -58,9 +78,16 @@ pub async fn explain(
             id.kind
         )));
     }
+    team.map_or(Ok(()), |team| team.check_owns(&id))?;
     let reach = Reach::Namespaces([id.namespace.clone()].into_iter().filter(|it| !it.is_empty()).collect());
     let mut snapshot = hub.read_policies(&reach, now).await?;
     hub.read_own_binding(&id, &mut snapshot).await?;
+    if let Some(team) = team
+        && !snapshot.bindings().iter().any(|binding| binding.template() == id)
+        && !team.may_read(&hub, &id.group_kind()).await?
+    {
+        return Err(Error::Failed(format!("the hub delivers no {id}, and you may not get {}", resource.plural)));
+    }
     let served = hub.to_read(&id.group, &id.kind);
     snapshot.insert(fetch(&hub, served.map_or(&resource, |served| &served.resource), &id).await?);
     let planned = hub.read_related(&id, &mut snapshot, skips).await?;
@@ -78,6 +105,7 @@ pub async fn explain(
             hub.read_templates(&reach, &mut snapshot, &rules, skips).await?;
         }
         let world = World::of(&snapshot, skips).showing(secrets);
+        team.filter(|_| extent == Extent::Namespace).map_or(Ok(()), |team| team.check_size(&world))?;
         let is_planned =
             |it: &ObjectRef| planned.contains(it) || (extent == Extent::Namespace && it.namespace == id.namespace);
         let settled = Trial::only(&world, is_planned).settle().await;
@@ -90,6 +118,11 @@ pub async fn explain(
     let mut story = settled.stories.remove(&id).ok_or_else(|| Error::NotFound(format!("{id} is not on the hub")))?;
     find_nearest(&mut story, &world, &NearMisses::of(&world.policies));
     story.mask_manifests(secrets);
+    if let Some(team) = team {
+        let mut stories = vec![story];
+        team.mask(&hub, &world, &mut stories, |_| true).await?;
+        story = stories.pop().expect("the team owns the object, and has named it");
+    }
     let reports = match world.bindings.get(&id) {
         _ if story.state == State::Synced => namespace_reports(&mut hub, name).await?,
         binding => binding.map(|it| it.status.aggregated_status.clone()).unwrap_or_default(),
@@ -100,6 +133,8 @@ pub async fn explain(
     story.warnings.extend(stopped.into_iter().chain(hub.warnings));
     let progress = match target.rollout(client).await {
         Err(error) if is_forbidden(&error) => None,
+        // A cluster-wide release names other namespaces' objects.
+        Ok(Some(rollout)) if team.is_some_and(|team| !rollout.objects().all(|it| team.owns(&it))) => None,
         rollout => rollout?.and_then(|it| it.recorded().cloned()),
     };
     Ok(Explanation { story, delivery, progress })

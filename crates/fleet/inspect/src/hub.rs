@@ -19,11 +19,11 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::Error;
 use crate::admit::own_kind;
 use crate::scope::Scopes;
 use crate::snapshot::{Snapshot, Source};
 use crate::world::{BINDINGS, OVERRIDES, POLICIES, ROLLOUT_POLICIES, World};
+use crate::{Error, Team};
 
 /// How many requests are under way at once.
 pub const CONCURRENCY: usize = 8;
@@ -71,6 +71,8 @@ pub struct Hub<'a> {
     pub warnings: Vec<String>,
     /// Known once the rules are read.
     pub versions: VersionsInUse,
+    /// Set where the hub reads with its own rights for someone else. No list then reaches another namespace.
+    pub team: Option<&'a Team>,
 }
 
 /// What a hub serves. Any other cluster is an error.
@@ -93,7 +95,13 @@ pub fn locate(discovery: &Discovery, kind: &Kind) -> Resource {
 
 impl<'a> Hub<'a> {
     pub async fn connect(client: &'a Client) -> Result<Self, Error> {
-        Ok(Self { client, discovery: discover(client).await?, warnings: vec![], versions: VersionsInUse::default() })
+        Ok(Self {
+            client,
+            discovery: discover(client).await?,
+            warnings: vec![],
+            versions: VersionsInUse::default(),
+            team: None,
+        })
     }
 
     pub fn scopes(&self) -> Scopes {
@@ -141,6 +149,9 @@ impl<'a> Hub<'a> {
             self.tolerate(listed)?.into_iter().for_each(|it| snapshot.insert(it));
         }
         snapshot.decoded::<Policy>(&POLICIES).for_each(|policy| self.versions.add_policy(&policy));
+        if let Some(team) = self.team {
+            team.narrow_policies(self, &mut snapshot);
+        }
         Ok(snapshot)
     }
 
@@ -240,7 +251,9 @@ impl<'a> Hub<'a> {
     }
 
     async fn list_as<T: DeserializeOwned>(&self, resource: &Resource, scope: &Scope) -> Result<Vec<T>, Error> {
-        match self.client.list(resource, scope).await {
+        let scope = self.team.map_or_else(|| Some(scope.clone()), |team| team.narrow(resource, scope));
+        let Some(scope) = scope else { return Ok(vec![]) };
+        match self.client.list(resource, &scope).await {
             Err(error) if error.is_not_found() => Ok(vec![]),
             listed => listed.map_err(|source| Error::Hub { what: resource.plural.to_string(), source }),
         }
@@ -271,14 +284,18 @@ impl<'a> Hub<'a> {
             .map_err(|source| Error::Hub { what: format!("{} {key}", resource.kind), source })
     }
 
+    pub fn leave_out(&mut self, what: &str) {
+        let warning = format!("you may not read {what}, so the answer leaves that out");
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
     /// Goes on without what the user has no right to read.
     pub fn tolerate<T>(&mut self, listed: Result<Vec<T>, Error>) -> Result<Vec<T>, Error> {
         match listed {
             Err(Error::Hub { what, source }) if source.code() == Some(403) => {
-                let warning = format!("you may not read {what}, so the answer leaves that out");
-                if !self.warnings.contains(&warning) {
-                    self.warnings.push(warning);
-                }
+                self.leave_out(&what);
                 Ok(vec![])
             }
             listed => listed,

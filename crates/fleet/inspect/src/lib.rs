@@ -9,9 +9,11 @@
 //! - [`explain`] tells the story of one live object, and how its delivery stands.
 //! - [`outlook`] says what a drain or an unjoin would do to each copy.
 //! - [`status`] sums up a hub.
+//! - [`Team`] is how the hub itself answers for a user whose rights end at one namespace.
 //! - [`Watched`] answers from watch caches, and also says what the loss of a cluster would do.
 
 mod admit;
+mod ask;
 mod assume;
 mod built_in;
 mod compare;
@@ -46,6 +48,7 @@ mod snapshot;
 mod spelling;
 mod status;
 mod story;
+mod team;
 mod tell;
 mod trial;
 mod watched;
@@ -53,6 +56,7 @@ mod waves;
 mod world;
 
 pub use crate::admit::Validation;
+pub use crate::ask::{Answer, ExplainRequest, PlanRequest, fleet_view, own_namespace, reads_everything};
 pub use crate::compare::{Action, Change};
 pub use crate::delivery::{Delivery, DeliveryState};
 pub use crate::departure::{Leave, Outlook, Verb, outlook};
@@ -72,5 +76,6 @@ pub use crate::rules::live_rules;
 pub use crate::spelling::find_kind;
 pub use crate::status::{ClusterStatus, Status, Trouble, WorkloadStatus, controllers_stopped, status};
 pub use crate::story::{AppliedOverride, Dependency, LeftOut, Placed, State, Story};
+pub use crate::team::{FleetView, Team};
 pub use crate::watched::Watched;
 pub use navarch_planner::fields::{self, FieldChange, between as changed_fields};

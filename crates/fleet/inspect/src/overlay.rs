@@ -14,7 +14,7 @@ use navarch_api::ending::Sign;
 use navarch_api::{Gvk, ObjectRef, tracking};
 use navarch_manifests::Document;
 use navarch_runtime::{Error as ApiError, Resource};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::admit::{admit, own_kind};
@@ -31,7 +31,7 @@ const SERVER_METADATA: [&str; 6] =
     ["uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "managedFields"];
 
 /// An object that would be created, updated or deleted on the hub.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HubChange {
     #[serde(flatten)]
     pub id: ObjectRef,
@@ -258,8 +258,8 @@ impl Overlay<'_> {
         let sent = merged(Defaults::ByServer);
         let answer = match live {
             Some(live) if *live == sent => Ok(sent),
-            Some(_) => dry_run::update(self.hub.client, id, resource, sent).await,
-            None => dry_run::create(self.hub.client, id, resource, sent).await,
+            Some(_) => dry_run::update(self.hub, id, resource, sent).await,
+            None => dry_run::create(self.hub, id, resource, sent).await,
         };
         let warning = match answer {
             Ok(stored) => {
@@ -301,7 +301,7 @@ fn quoted(id: &ObjectRef, error: &ApiError) -> String {
 fn unchecked(id: &ObjectRef, error: &ApiError) -> String {
     let cause = match error.code() {
         Some(404) => format!("namespace {} does not exist yet", id.namespace),
-        Some(403) if error.to_string().contains(" cannot ") => "you have no right to a dry run".to_owned(),
+        _ if dry_run::lacks_right(error) => "you have no right to a dry run".to_owned(),
         _ => format!("the dry run of {id} failed ({})", quoted(id, error)),
     };
     format!("{cause}, so {} objects were not validated by the hub, and their defaults are guessed", id.kind)

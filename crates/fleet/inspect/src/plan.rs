@@ -7,7 +7,7 @@ use navarch_api::mask::Secrets;
 use navarch_manifests::{Input, suggest};
 use navarch_planner::{NearMisses, Skips, Template};
 use navarch_runtime::Client;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::compare::compare;
 use crate::hub::{Hub, Reach};
@@ -16,7 +16,9 @@ use crate::snapshot::{Snapshot, Source};
 use crate::tell::Settled;
 use crate::trial::Trial;
 use crate::world::World;
-use crate::{Action, Error, HubChange, Prune, State, Story, Validation, admit, held, overlay, prune, quotas, waves};
+use crate::{
+    Action, Error, HubChange, Prune, State, Story, Validation, admit, ask, held, overlay, prune, quotas, waves,
+};
 
 pub struct Options {
     /// As with `kubectl -n`: objects in other namespaces are refused.
@@ -31,7 +33,7 @@ pub struct Options {
     pub now: Timestamp,
 }
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Plan {
     /// The objects that a policy claims.
     pub workloads: Vec<Story>,
@@ -74,17 +76,34 @@ pub async fn plan_files(input: Input, options: &Options) -> Result<Plan, Error> 
 
 /// Plans what would change if these files were applied to the hub.
 pub async fn plan_live(client: &Client, input: Input, prune: Option<Prune>, options: &Options) -> Result<Plan, Error> {
+    let hub = Hub::connect(client).await?;
+    let is_team = options.secrets == Secrets::Masked && !ask::reads_everything(client).await;
+    let asked = if is_team { ask::plan(&hub, &input, &prune, options).await } else { None };
+    ask::or_else(asked, over_hub(hub, input, prune, options)).await
+}
+
+pub(crate) async fn over_hub(
+    mut hub: Hub<'_>,
+    input: Input,
+    prune: Option<Prune>,
+    options: &Options,
+) -> Result<Plan, Error> {
     let mut plan = Plan { warnings: input.warnings.iter().map(ToString::to_string).collect(), ..Plan::default() };
-    let mut hub = Hub::connect(client).await?;
+    let team = hub.team;
     let files = admit::identify(input.documents, hub.scopes(), options, &mut plan.warnings)?;
-    let only = options.namespace.as_ref().filter(|_| files.is_empty() && !options.without.is_empty());
+    let only =
+        options.namespace.as_ref().filter(|_| team.is_some() || (files.is_empty() && !options.without.is_empty()));
     let reach = match only {
         Some(namespace) => Reach::Namespaces([namespace.clone()].into()),
         None if options.without.is_empty() => Reach::of(files.keys()),
         None => Reach::Everything,
     };
     let mut before = hub.read_rules(&reach, options.now).await?;
-    let applied = overlay::apply(&hub, &files, &mut before, &mut plan.warnings).await?;
+    let comparable = match team {
+        Some(team) => Some(team.comparable(&hub, &files, &mut plan.warnings).await?),
+        None => None,
+    };
+    let applied = overlay::apply(&hub, comparable.as_ref().unwrap_or(&files), &mut before, &mut plan.warnings).await?;
     let mut changes = applied.changes();
     let preliminary = applied.over(&before);
     hub.read_templates(&reach, &mut before, &preliminary, &options.skips).await?;
@@ -97,22 +116,31 @@ pub async fn plan_live(client: &Client, input: Input, prune: Option<Prune>, opti
 
     let (old_world, world) =
         (World::of(&before, &options.skips), World::of(&after, &options.skips).showing(options.secrets));
+    team.map_or(Ok(()), |team| team.check_size(&old_world).and(team.check_size(&world)))?;
     let mut old = Trial::new(&old_world).with_quotas().settle().await;
     old.stories.retain(|id, _| !applied.remakes(id));
     held::add_running(&mut old, &before);
     let mut trial = Trial::new(&world).with_quotas();
     let mut new = trial.settle().await;
-    plan.warnings.extend(hub.warnings.into_iter().chain(std::mem::take(&mut new.warnings)));
+    plan.warnings.append(&mut hub.warnings);
+    plan.warnings.append(&mut new.warnings);
     if !options.without.is_empty() {
         new = Settled { deleted: new.deleted, ..lose(&world, &mut trial, options).await? };
     }
     let is_news = |story: &Story, differs: bool| {
-        only.is_none_or(|namespace| story.id.namespace == *namespace)
+        only.is_none_or(|namespace| story.id.namespace == *namespace || applied.touches(&story.id))
             && (differs || (story.has_failed() && applied.touches(&story.id)))
     };
     let compared = compare(old, new, &options.without, options.secrets);
     plan.add(compared.into_iter().filter(|(story, differs)| is_news(story, *differs)).map(|(story, _)| story), &world);
     plan.hub = Some(changes);
+    if let Some(team) = team {
+        let is_known = |id: &_| files.contains_key(id);
+        let mut left_out = team.mask(&hub, &old_world, &mut plan.workloads, is_known).await?;
+        left_out.extend(team.mask(&hub, &old_world, &mut plan.unclaimed, is_known).await?);
+        left_out.iter().for_each(|kind| hub.leave_out(&format!("the kind {kind}")));
+        plan.warnings.append(&mut hub.warnings);
+    }
     Ok(plan)
 }
 

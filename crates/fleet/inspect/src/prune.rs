@@ -5,9 +5,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use navarch_api::ObjectRef;
 use navarch_api::keys::label;
-use navarch_api::kinds;
+use navarch_api::{GroupKind, ObjectRef, kinds};
 use navarch_manifests::Document;
 use navarch_runtime::{Resource, Scope};
 use serde_json::Value;
@@ -20,6 +19,7 @@ use crate::snapshot::Snapshot;
 use crate::world::BINDINGS;
 use crate::{Action, Error, HubChange};
 
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct Prune {
     /// Limits pruning to objects with these labels. Cluster-scoped objects are pruned only with one.
     pub selector: Option<String>,
@@ -41,6 +41,12 @@ pub async fn apply(
     };
     let mut pruned = BTreeSet::new();
     for (resource, namespace) in places(hub, prune, files, before) {
+        if let Some(team) = hub.team
+            && !team.may_read(hub, &GroupKind::new(&resource.api_version(), &resource.kind)).await?
+        {
+            hub.leave_out(&resource.plural);
+            continue;
+        }
         let scope = Scope::namespace(namespace).labels(prune.selector.clone().unwrap_or_default());
         let listed = match hub.list(&resource, &scope).await {
             Err(Error::Hub { source, .. }) if source.code() == Some(400) => {

@@ -8,13 +8,13 @@ use navarch_api::{Gvk, ObjectRef};
 use navarch_interpreter::Operation;
 use navarch_planner::rollout::{Outline, outline};
 use navarch_planner::{Fleet, PolicyRef, StoredTemplate};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::Story;
 use crate::world::World;
 
 /// How any change of an object is staged.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Stages {
     pub policy: PolicyRef,

@@ -7,14 +7,14 @@ use navarch_api::ObjectRef;
 use navarch_api::binding::ReasonCode;
 use navarch_api::mask::Secrets;
 use navarch_planner::{Nearest, PolicyRef, RuleRef};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::findings::Departure;
 use crate::held::Running;
 use crate::{Change, FieldChange, Note, Stages};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Story {
     pub api_version: String,
@@ -34,7 +34,7 @@ pub struct Story {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replicas: Option<i32>,
     /// The term of `clusterAffinities` in use.
-    #[serde(skip_serializing_if = "String::is_empty")]
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub affinity_name: String,
     /// In name order, as is `left_out`.
     pub clusters: Vec<Placed>,
@@ -52,7 +52,7 @@ pub struct Story {
     pub(crate) departures: BTreeMap<String, Departure>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum State {
     /// Its clusters are what its policy asks for.
     Scheduled,
@@ -73,7 +73,7 @@ pub enum State {
 }
 
 /// The copy in one cluster.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Placed {
     pub name: String,
     /// Zero for an object that has no replicas.
@@ -86,7 +86,7 @@ pub struct Placed {
     /// Without the labels and annotations that tie it to the hub. `None` if it cannot be rendered.
     pub manifest: Option<Arc<Value>>,
     /// The code of `blocked`.
-    #[serde(skip)]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub code: Option<ReasonCode>,
     /// Whether it comes from namespace sync.
     #[serde(skip)]
@@ -95,21 +95,21 @@ pub struct Placed {
     pub(crate) running: Running,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AppliedOverride {
     #[serde(flatten)]
     pub rule: RuleRef,
     pub fields: Vec<FieldChange>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LeftOut {
     pub name: String,
     pub why: Note,
 }
 
 /// An object that follows a workload.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Dependency {
     pub api_version: String,

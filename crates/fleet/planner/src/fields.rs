@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use navarch_api::mask::{self, Secrets, is_secret};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FieldChange {
     /// Such as `spec.containers[app].args`. Items are named where they have names, and numbered otherwise.
     pub path: String,

@@ -11,17 +11,35 @@ use std::sync::Arc;
 use navarch_api::kinds;
 use navarch_api::overrides::Override;
 use navarch_api::policy::{Policy, ResourceSelector};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::Template;
 
 /// Names a propagation or override policy.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct PolicyRef {
-    pub kind: &'static str,
+    #[serde(deserialize_with = "policy_kind")]
+    pub kind: KindName,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
     pub name: String,
+}
+
+/// Behind an alias, serde does not try to borrow it from the input.
+type KindName = &'static str;
+
+fn policy_kind<'de, D: serde::Deserializer<'de>>(input: D) -> Result<KindName, D::Error> {
+    let name = String::deserialize(input)?;
+    let all = [
+        kinds::PROPAGATION_POLICY,
+        kinds::CLUSTER_PROPAGATION_POLICY,
+        kinds::OVERRIDE_POLICY,
+        kinds::CLUSTER_OVERRIDE_POLICY,
+        navarch_api::rollout::POLICY,
+        navarch_api::rollout::CLUSTER_POLICY,
+    ];
+    let known = all.into_iter().map(|it| it.kind).find(|kind| *kind == name);
+    known.ok_or_else(|| serde::de::Error::custom(format!("{name} is not a kind of policy")))
 }
 
 impl PolicyRef {

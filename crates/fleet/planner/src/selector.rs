@@ -3,7 +3,7 @@
 use navarch_api::ObjectMeta;
 use navarch_api::policy::ResourceSelector;
 use navarch_api::reach::reaches;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::Template;
@@ -21,7 +21,7 @@ pub enum Specificity {
 }
 
 /// The part of a resource selector that an object does not meet.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[serde(tag = "reason", rename_all_fields = "camelCase")]
 pub enum SelectorMiss {
     #[error("it selects kind {wanted}, not {found}")]

@@ -4,13 +4,14 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::decode;
 use crate::problem::{Location, Problem};
 use crate::tree::{Lines, Node};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Document {
     pub value: Value,
     file: Arc<str>,

@@ -125,7 +125,7 @@ impl Entries {
 }
 
 /// The line of a value and of its entries or items. Items have empty keys.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Lines {
     pub line: usize,
     children: Vec<(Box<str>, Lines)>,

@@ -10,7 +10,7 @@ use navarch_runtime::kubeconfig::Following;
 use navarch_runtime::load_config;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::connection::Connection;
+use crate::connection::{Caller, Connection};
 use crate::exit::bad_input;
 use crate::skips::SkipFlags;
 use crate::{daemon, logging, output, report};
@@ -31,7 +31,7 @@ pub struct Args {
     namespace: Option<String>,
 
     #[command(flatten)]
-    hub: Connection,
+    hub: Caller,
 
     /// The kubeconfig file of the cluster that hosts control planes, to show them too
     #[arg(long, value_name = "FILE")]
@@ -52,7 +52,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     if let Some(name) = namespace.as_deref().filter(|name| !is_label(name)) {
         return Err(bad_input(anyhow!("--namespace {name:?} is not a namespace's name")));
     }
-    let Connection { kubeconfig, context } = args.hub;
+    let impersonating = if args.hub.as_user.is_some() { Some(args.hub.client().await?) } else { None };
+    let Connection { kubeconfig, context } = args.hub.connection;
     let server = load_config(kubeconfig.as_deref(), context.as_deref()).await.map_err(bad_input)?.cluster_url;
     let port = server.port().map(|port| format!(":{port}")).unwrap_or_default();
     let name = context.clone().unwrap_or_else(|| format!("{}{port}", server.host().unwrap_or_default()));
@@ -61,7 +62,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         (file, context) => Some(Connection { kubeconfig: file.or(kubeconfig.clone()), context }.client().await?),
     };
     let hub = Following::open(kubeconfig, context).await.map_err(bad_input)?;
-    let options = Options { hub: hub.client.clone(), name, host, namespace, skips };
+    let options = Options { hub: impersonating.unwrap_or_else(|| hub.client.clone()), name, host, namespace, skips };
     let dashboard = Dashboard::connect(options).await.map_err(report::error)?;
 
     let listener = daemon::bind((Ipv4Addr::LOCALHOST, args.port).into(), "--port").await?;

@@ -8,7 +8,7 @@ use navarch_api::mask::Secrets;
 use navarch_inspect::{Options, Plan, Prune, Validation};
 use navarch_manifests::Folders;
 
-use crate::connection::Connection;
+use crate::connection::Caller;
 use crate::exit::bad_input;
 use crate::output::{self, Format, ShowSecrets};
 use crate::report::{self, Length};
@@ -71,7 +71,7 @@ pub struct Args {
     show: ShowSecrets,
 
     #[command(flatten)]
-    hub: Connection,
+    hub: Caller,
 
     #[command(flatten)]
     skips: SkipFlags,

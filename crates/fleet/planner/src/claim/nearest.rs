@@ -3,14 +3,14 @@
 use std::collections::{BTreeSet, HashMap};
 
 use navarch_api::policy::Policy;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Policies;
 use crate::selector::Subject;
 use crate::{PolicyRef, SelectorMiss, Template};
 
 /// A policy that almost selects an object.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{policy} comes nearest, in resourceSelectors[{selector}]: {miss}")]
 pub struct Nearest {
     pub policy: PolicyRef,

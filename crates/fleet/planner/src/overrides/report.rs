@@ -8,14 +8,14 @@ use std::sync::Arc;
 
 use navarch_api::keys::annotation::CLUSTER_VARIABLES;
 use navarch_api::overrides::{Override, Overriders};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::PolicyRef;
 use crate::annotation::ALL_CONTAINERS;
 
 /// Names one rule of an override policy.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct RuleRef {
     pub policy: PolicyRef,
     /// The position in `spec.overrideRules`, or `None` for the older `spec.overriders`.

@@ -31,6 +31,8 @@ pub struct ProxyUsers {
     pub users: BTreeSet<String>,
     pub service_accounts: BTreeSet<String>,
     pub groups: BTreeSet<String>,
+    /// Set once the team role is bound. Nobody can list a group's users, or the other groups that they are in.
+    pub anyone: bool,
 }
 
 /// Namespace sync: each hub namespace is created in every cluster that it is allowed in, with no policy.
@@ -112,10 +114,12 @@ pub fn plan_unified_auth(index: &Index, cluster: &str, allowed: &ProxyUsers, pas
         return plan;
     }
     let mut rules = Vec::new();
-    let ProxyUsers { users, service_accounts, groups } = allowed;
+    let ProxyUsers { users, service_accounts, groups, anyone } = allowed;
     for (resource, names) in [("users", users), ("serviceaccounts", service_accounts), ("groups", groups)] {
-        // A rule without names would allow every name.
-        if !names.is_empty() {
+        // A rule without names allows every name.
+        if *anyone {
+            rules.push(json!({"apiGroups": [""], "resources": [resource], "verbs": ["impersonate"]}));
+        } else if !names.is_empty() {
             rules.push(
                 json!({"apiGroups": [""], "resources": [resource], "verbs": ["impersonate"], "resourceNames": names}),
             );

@@ -3,7 +3,7 @@
 use navarch_api::cluster::Cluster;
 use navarch_api::rollout::{RolloutSpec, Stage, StageState};
 use navarch_api::{Time, abridge};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::Fleet;
 use crate::affinity::IndexedAffinity;
@@ -89,7 +89,7 @@ pub(super) fn some_of(names: &[String]) -> String {
 }
 
 /// One stage as any change would go through it.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Outline {
     pub name: String,

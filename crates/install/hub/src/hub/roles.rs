@@ -4,6 +4,7 @@
 //! `view` does not reach OverridePolicies either, which hold the values that a Secret has in each cluster.
 
 use k8s_openapi::api::rbac::v1::{ClusterRole, PolicyRule};
+use navarch_api::keys;
 use navarch_api::kinds::{self, Kind};
 use navarch_api::rollout::{self, STAGED_ROLLOUT};
 use navarch_controlplane::objects::{labelled, rbac, string_map};
@@ -16,7 +17,17 @@ const READ: [&str; 3] = ["get", "list", "watch"];
 const WRITE: [&str; 5] = ["create", "update", "patch", "delete", "deletecollection"];
 
 pub fn all() -> Vec<Object> {
-    vec![role("view", &READ), role("edit", &[&READ[..], &WRITE].concat())]
+    vec![role("view", &READ), role("edit", &[&READ[..], &WRITE].concat()), team()]
+}
+
+/// It opens two doors, and gives nothing behind them: the hub checks the caller's rights in the namespace that they ask
+/// about, and a member has its own RBAC. So one ClusterRoleBinding may name every team.
+fn team() -> Object {
+    let rules = [
+        rbac::rule(kinds::CLUSTER_GROUP, &[keys::INSPECTIONS], &["create"]),
+        rbac::rule(kinds::CLUSTER_GROUP, &["clusters/proxy"], &["*"]),
+    ];
+    Object::cluster_role(keys::TEAM_ROLE, json!(rules))
 }
 
 fn role(name: &str, verbs: &[&str]) -> Object {
