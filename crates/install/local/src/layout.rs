@@ -47,6 +47,14 @@ pub struct Layout {
 }
 
 impl Layout {
+    /// The controller managers and schedulers that have outlived their API server.
+    pub fn stranded(&self, is_running: impl Fn(&str) -> bool) -> Vec<String> {
+        let clusters = self.members.iter().map(|profile| profile.name.as_str()).chain([HUB]);
+        let without_server = clusters.filter(|cluster| !is_running(&api_server(cluster)));
+        let clients = without_server.flat_map(|cluster| [controller_manager(cluster), scheduler(cluster)]);
+        clients.filter(|name| is_running(name)).collect()
+    }
+
     /// Adds any ports that are missing to `state`. Writes only the files that are missing, wrong or near expiry.
     /// New leaves last for `lifetime`.
     pub fn write(folder: &Folder, state: &mut State, now: Timestamp, lifetime: SignedDuration) -> anyhow::Result<Self> {
@@ -255,8 +263,8 @@ impl Writer<'_> {
         let (name, stage) = match component.program {
             Program::Etcd => (owner.to_owned(), Stage::Store),
             Program::ApiServer => (api_server(owner), Stage::ApiServer),
-            Program::ControllerManager => (format!("{owner}-controller-manager"), Stage::Client),
-            Program::Scheduler => (format!("{owner}-scheduler"), Stage::Client),
+            Program::ControllerManager => (controller_manager(owner), Stage::Client),
+            Program::Scheduler => (scheduler(owner), Stage::Client),
         };
         // Servers read their leaves again by themselves.
         let is_read_once = |file: &&str| stage == Stage::Client || !is_of_leaf(file, files);
@@ -300,6 +308,14 @@ fn is_of_leaf(file: &str, files: &BTreeMap<String, String>) -> bool {
 /// The name of a cluster's API server process.
 pub fn api_server(cluster: &str) -> String {
     format!("{cluster}-apiserver")
+}
+
+fn controller_manager(cluster: &str) -> String {
+    format!("{cluster}-controller-manager")
+}
+
+fn scheduler(cluster: &str) -> String {
+    format!("{cluster}-scheduler")
 }
 
 /// The name of the process that runs the mesh in a member.

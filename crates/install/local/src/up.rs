@@ -120,6 +120,13 @@ impl Run<'_> {
             (self.note)(&format!("Stopping {}, whose certificates or flags have changed", outdated.join(", ")));
             self.processes.stop(&outdated, GRACE).await?;
         }
+        // These would go on backing off for minutes, and leave the pods of what is deleted meanwhile. In a real cluster
+        // they lose their Leases with the API server, and are restarted.
+        let stranded = layout.stranded(|name| self.processes.is_running(name));
+        if !stranded.is_empty() {
+            (self.note)(&format!("Stopping {}, to start them again with their API server", stranded.join(", ")));
+            self.processes.stop(&stranded, GRACE).await?;
+        }
         self.processes.store()?;
         Ok(layout)
     }

@@ -78,6 +78,7 @@ fn replicas_leave_a_lost_member_and_return_without_a_dip() {
     eventually_eq("the even split", [2, 2, 2], || ready(&fleet, &[1, 2, 3]));
     let first = fleet.member(1).get("deployment", "resilient").unwrap()["metadata"]["uid"].clone();
 
+    let manager = fleet.pids()["member1-controller-manager"];
     fleet.kill("member1-apiserver");
     eventually_eq("the failover", [3, 3], || ready(&fleet, &[2, 3]));
     wait_binding(&fleet, |it| it["spec"]["gracefulEvictionTasks"].is_null());
@@ -91,6 +92,8 @@ fn replicas_leave_a_lost_member_and_return_without_a_dip() {
         first,
         "the old copy must go"
     );
+    assert_ne!(fleet.pids()["member1-controller-manager"], manager, "its garbage collector would still be backing off");
+    eventually_eq("the old pods to go", 2, || Ok(fleet.member(1).list("pods")?.len()));
     hub.wait_for("cluster", "member1", |it| it["status"]["remedyActions"].is_null() && it["spec"]["taints"].is_null());
 
     // Again, with navarch killed during each move. Frozen schedulers keep the moves from ending before that.
