@@ -96,7 +96,11 @@ async fn term(client: Client, health: &Health) -> Infallible {
         drive(Controller::named("mesh-zone"), health, &queue, 4, |name| global.clone().reconcile(name)).await
     };
     let objects = || async {
-        policy().ensure(client).await?;
+        // Before there is a zone, the policy could only fail to place the default Mesh.
+        global.members.synced().await;
+        if global.members.values().iter().any(|member| member.has_mesh) {
+            policy().ensure(client).await?;
+        }
         access::reader_role().ensure(client).await?;
         Announcement::Global.publish(client).await
     };
@@ -137,6 +141,9 @@ impl Global {
         match member {
             // A cluster whose kinds cannot be listed for a while stays a zone.
             Some(member) if !member.is_leaving && (member.has_mesh || zone.is_some()) => {
+                if zone.is_none() {
+                    policy().ensure(&self.client).await?;
+                }
                 self.write_zone(&member, zone.as_deref()).await.with_context(|| format!("cannot write Zone {name}"))?;
                 access::grant(&self.client, &member).await?;
                 return Ok(Next::After(RECHECK));
