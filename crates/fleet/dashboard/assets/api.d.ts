@@ -8,7 +8,7 @@ export type Count = { ready: number | null; desired: number | null };
 export type Capacity = { used: number; total: number };
 export type Page<T> = { items: T[]; number: number; size: number; total: number };
 export type Policy = { kind: string; namespace?: string; name: string };
-export type Cell = Count & { state: string; message: string };
+export type Cell = Count & { state: string; message: string; cause?: string };
 export type Row = Name & Count & { state: string; note: string; cells: Record<string, Cell> };
 
 export interface Pulse {
@@ -22,9 +22,11 @@ export interface Fleet {
   notices: Notice[];
   clusters: Member[] | null;
   counts: Partial<Record<Group, number>>;
+  empty: boolean;
+  outages: number;
   replicas: Count;
   problems: Row[];
-  policies: (Policy & { message: string })[];
+  others: Page<Policy & { message: string; state: string | null }>;
   tenants: Tenant[];
 }
 
@@ -79,6 +81,7 @@ export interface Workload {
   placed: Record<string, { why: string; blocked: string | null; overrides: number }>;
   leftOut: [why: string, clusters: string[]][];
   warnings: string[];
+  findings: Finding[];
   overrides: Diff[];
   dependencies: { kind: string; name: string; row: Row | null }[];
   neededBy: Page<Row>;
@@ -90,6 +93,12 @@ export interface Workload {
     stages: Stage[];
   } | null;
   events: Happening[] | null;
+}
+
+export interface Finding {
+  cluster: string;
+  causes: { reason: string; summary: string; detail?: string; pods?: string[]; time?: string }[];
+  unread?: string;
 }
 
 export interface Template {
@@ -135,6 +144,7 @@ export interface WhatIf {
 
 export interface Loss {
   automatic: boolean | null;
+  forbidden: boolean;
   taints: string[];
   counts: Partial<Record<Prospect, number>>;
   outages: number;

@@ -51,5 +51,7 @@ export function amount(resource, value) {
  * @param {string} phrase
  */
 export function sentence(phrase) {
-  return `${phrase.charAt(0).toUpperCase()}${phrase.slice(1)}${phrase.endsWith(".") ? "" : "."}`;
+  const isField = /^[a-z]+[A-Z]/.test(phrase);
+  const start = isField ? phrase.charAt(0) : phrase.charAt(0).toUpperCase();
+  return `${start}${phrase.slice(1)}${phrase.endsWith(".") ? "" : "."}`;
 }

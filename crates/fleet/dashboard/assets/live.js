@@ -28,18 +28,22 @@ async function get(path) {
  * @param {() => string} page.wanted The path of the view to fetch.
  * @param {(pulse: Pulse | null) => void} page.onPulse With `null` once the server is gone.
  * @param {(answer: Answer) => void} page.onAnswer Only ever for the view that is still wanted.
- * @returns {() => void} Call it when another view is wanted.
+ * @returns {() => void} Call it when the address has changed. An answer follows, also if the view is the same.
  */
 export function follow({ wanted, onPulse, onAnswer }) {
   let shown = { path: "", revision: -1, at: 0 };
   let wake = () => {};
+  let isAsked = false;
 
   async function beat() {
+    const wasAsked = isAsked;
+    isAsked = false;
     const answer = await get("pulse");
     const pulse = "data" in answer ? /** @type {Pulse} */ (answer.data) : null;
     onPulse(pulse);
     const path = wanted();
-    if (pulse && path === shown.path && pulse.revision === shown.revision && Date.now() - shown.at < STALE_MS) return;
+    const isCurrent = path === shown.path && pulse?.revision === shown.revision && Date.now() - shown.at < STALE_MS;
+    if (isCurrent && !wasAsked) return;
     const view = pulse ? await get(path) : { status: 0, error: "" };
     if (path !== wanted()) return;
     shown = { path, revision: pulse?.revision ?? -1, at: Date.now() };
@@ -49,8 +53,8 @@ export function follow({ wanted, onPulse, onAnswer }) {
   async function run() {
     for (;;) {
       const [started, path] = [Date.now(), wanted()];
-      if (!document.hidden || path !== shown.path) await beat().catch(reportError);
-      if (path !== wanted()) continue;
+      if (!document.hidden || isAsked || path !== shown.path) await beat().catch(reportError);
+      if (isAsked || path !== wanted()) continue;
       // A view that is slow to make is made less often.
       await new Promise((resolve) => {
         wake = () => resolve(undefined);
@@ -61,5 +65,8 @@ export function follow({ wanted, onPulse, onAnswer }) {
 
   document.addEventListener("visibilitychange", () => wake());
   void run();
-  return () => wake();
+  return () => {
+    isAsked = true;
+    wake();
+  };
 }

@@ -1,10 +1,11 @@
 // Joins the address, the server and the views.
 
-import { listen } from "./controls.js";
+import { listen, replayKeys } from "./controls.js";
 import { h, update } from "./dom.js";
 import { sentence } from "./format.js";
 import { follow } from "./live.js";
 import { blank } from "./parts.js";
+import { arrive, leave } from "./place.js";
 import { current, href, param } from "./route.js";
 import { alarms, bar } from "./shell.js";
 import { restoreTheme } from "./theme.js";
@@ -19,7 +20,7 @@ import { workload } from "./views/workload.js";
 /** @import { Child } from "./dom.js" */
 /** @import { Answer } from "./live.js" */
 
-/** @type {Map<string, { title: string, draw: (data: never) => Child }>} */
+/** @type {Map<string, { title: string, draw: (data: never, pulse: Pulse | null) => Child }>} */
 const VIEWS = new Map(
   Object.entries({
     fleet: { title: "Fleet", draw: fleet },
@@ -63,11 +64,16 @@ function onAnswer(answer) {
   document.title = `${param("name") || view?.title || "Not found"} · navarch`;
   main.removeAttribute("aria-busy");
   const back = h("a", { href: href("workloads") }, "See all workloads");
-  if (view && "data" in answer) show(view.draw(/** @type {never} */ (answer.data)));
-  else if ("data" in answer || answer.status === 404) show(blank("Not found", explain(answer), back));
+  const start = h("a", { href: href(current().view) }, "Start this view afresh");
+  if (view && "data" in answer) show(view.draw(/** @type {never} */ (answer.data), lastPulse));
+  else if ("data" in answer || answer.status === 404)
+    show(blank("Not found", explain(answer), (!view || current().view === "workload") && back));
+  else if (answer.status === 403) show(blank("Out of your sight", explain(answer), back));
+  else if (answer.status === 400) show(blank("This address is not valid", explain(answer), start));
   else if (answer.status === 503) show(blank("Reading the hub…", "A large fleet takes a moment."));
   else if (answer.status !== 0 || drawn.subject !== subject())
     show(blank("This view cannot be shown", explain(answer)));
+  replayKeys();
 }
 
 /** @param {Answer} answer */
@@ -81,12 +87,11 @@ function show(content) {
   drawn = { subject: subject(), page: param("page") };
   if (drawn.subject !== before.subject) main.replaceChildren();
   update(main, content);
-  if (drawn.subject !== before.subject && before.subject) {
-    main.focus({ preventScroll: true });
-    scrollTo(0, 0);
-  } else if (drawn.page !== before.page) {
-    main.querySelector(".paged")?.scrollTo({ top: 0 });
-  }
+  const isNew = drawn.subject !== before.subject && before.subject !== "";
+  if (isNew) main.focus({ preventScroll: true });
+  if (arrive()) return;
+  if (isNew) scrollTo(0, 0);
+  else if (drawn.page !== before.page) main.querySelector(".paged")?.scrollTo({ top: 0 });
 }
 
 restoreTheme();
@@ -98,6 +103,7 @@ const refresh = follow({
   onAnswer,
 });
 listen(() => {
+  leave();
   main.setAttribute("aria-busy", "true");
   refresh();
 });

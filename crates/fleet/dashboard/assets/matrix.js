@@ -28,7 +28,7 @@ export function matrix([subject, total], columns, lines) {
   const scope = { scope: "col" };
   const head = h(
     "tr",
-    h("th", scope, "State"),
+    h("th.state", scope, h("span", "State")),
     h("th.pinned", scope, subject),
     h("th.number", scope, total),
     columns.map(column),
@@ -42,7 +42,7 @@ export function matrix([subject, total], columns, lines) {
       h("th.pinned", { scope: "row" }, name),
       h("td.number", total),
       cells.map((cell) => h("td.cell", cell)),
-      h("td.why", { title: note }, !isDense && note),
+      h("td.why", { title: note }, !isDense && h("span.note", note)),
     ),
   );
   return h(

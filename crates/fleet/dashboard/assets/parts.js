@@ -33,7 +33,9 @@ export function section(title, aside, ...content) {
 
 /** @param {Notice[]} all */
 export function notices(all) {
-  return all.map(({ title, detail }) => h("p.notice", icon("info"), h("span", h("strong", `${title}. `), detail)));
+  return all.map(({ title, detail }) =>
+    h("p.notice", { "data-title": title }, icon("info"), h("span", h("strong", `${title}. `), detail)),
+  );
 }
 
 /**
@@ -49,13 +51,31 @@ export function blank(title, ...advice) {
   );
 }
 
+/** Stands where a hub has clusters and no workloads. */
+export function firstWorkload() {
+  return blank("Nothing is propagated yet", "Apply an object and a PropagationPolicy that selects it.", [
+    "If one should be here, ",
+    h("code", "navarch explain KIND/NAME"),
+    " says why it is not.",
+  ]);
+}
+
+/**
+ * A note has a line for each fault.
+ * @param {string} note
+ */
+export function lines(note) {
+  return note ? note.split("\n").map((line) => h("span.line", line)) : [];
+}
+
 /**
  * @param {string[]} columns A heading that starts with `#` is that of numbers.
  * @param {Element[]} rows
+ * @param {string} [selector]
  */
-export function table(columns, rows) {
+export function table(columns, rows, selector = "table") {
   const cells = columns.map((it) => h(it[0] === "#" ? "th.number" : "th", { scope: "col" }, it.replace(/^#/, "")));
-  return h("div.scroller", h("table", h("thead", h("tr", cells)), h("tbody", rows)));
+  return h("div.scroller", h(selector, h("thead", h("tr", cells)), h("tbody", rows)));
 }
 
 /** @param {Name} workload */
@@ -88,7 +108,7 @@ export function fraction({ ready, desired }) {
  */
 export function chip(cluster, cell) {
   const { label, tone } = look(cell.state);
-  const title = `${cluster}: ${label}${cell.message && `\n${cell.message}`}`;
+  const title = [`${cluster}: ${label}`, cell.message, cell.cause].filter(Boolean).join("\n");
   const text = fraction(cell);
   return h(`span.chip.${tone}`, { title }, (tone !== "good" || !text) && sign(cell.state), text);
 }

@@ -5,7 +5,9 @@
 
 export function current() {
   const [path = "", ...query] = location.hash.replace(/^#\/?/, "").split("?");
-  return { view: path || "fleet", params: new URLSearchParams(query.join("?")) };
+  const params = new URLSearchParams(query.join("?"));
+  if (!/^\d{1,9}$/.test(params.get("page") ?? "")) params.delete("page");
+  return { view: path || "fleet", params };
 }
 
 /** @param {string} name */

@@ -26,11 +26,13 @@ const STATES = {
   Live: ["Live", "good", "dot"],
   Offline: ["Offline", "bad", "off"],
   // Workloads, and their copies.
+  Outage: ["Runs nowhere", "bad", "cross"],
   Unschedulable: ["Not scheduled", "bad", "cross"],
   Failed: ["Failed", "bad", "cross"],
   RolloutFailed: ["Rollout failed", "bad", "cross"],
   Unhealthy: ["Unhealthy", "warn", "warning"],
-  Stuck: ["Update stuck", "warn", "warning"],
+  Stuck: ["Stuck", "warn", "warning"],
+  Diverged: ["Drift or hold", "warn", "warning"],
   ClusterNotReady: ["Cluster down", "bad", "off"],
   AwaitingApproval: ["Needs approval", "warn", "pause"],
   RollingOut: ["Rolling out", "busy", "move"],
@@ -87,7 +89,7 @@ export function icon(shape) {
  */
 export function mark(state) {
   const { label, tone, shape } = look(state);
-  return h(`span.mark.${tone}`, icon(shape), label);
+  return h(`span.mark.${tone}`, icon(shape), h("span", label));
 }
 
 /**

@@ -55,9 +55,22 @@ impl Api {
 
 fn draw(hub: &Hub, view: &str, uri: &Uri) -> Result<Response, Failure> {
     let reading = &hub.reading();
+    if let Some(name) = hub.namespace.as_deref().filter(|name| reading.lacks_namespace(name)) {
+        // Services and hosted control planes are in the namespaces of other clusters.
+        if view != "services" && !(view == "fleet" && hub.tenants.values().is_some_and(|all| !all.is_empty())) {
+            let advice = "Create it, or start the dashboard with another --namespace";
+            return Err(Failure::not_found(format!("the hub has no namespace {name}. {advice}")));
+        }
+    }
+    if matches!(view, "fleet" | "workloads" | "releases") {
+        hub.causes.want(reading.workloads.iter().map(|workload| &workload.status));
+    }
     Ok(match view {
         "fleet" => reply(fleet::view(reading, &fleet::Hosting::of(hub))),
-        "workloads" => reply(grid::view(reading, &query(uri)?)),
+        "workloads" => {
+            let discovery = hub.discovery.lock().clone();
+            reply(grid::view(reading, &query::<grid::Filter>(uri)?.spelt_out(reading, &discovery)))
+        }
         "workload" => reply(Handle::current().block_on(workload::view(hub, reading, &query(uri)?))?),
         "what-if" => reply(what_if::view(reading, &hub.skips, &query(uri)?)),
         "releases" => reply(releases::view(reading, &query(uri)?)),
@@ -67,8 +80,12 @@ fn draw(hub: &Hub, view: &str, uri: &Uri) -> Result<Response, Failure> {
 }
 
 fn query<T: DeserializeOwned>(uri: &Uri) -> Result<T, Failure> {
-    let refuse = |error: axum::extract::rejection::QueryRejection| {
-        Failure::bad_request(format!("the address is not valid: {}", error.body_text()))
-    };
-    Query::try_from_uri(uri).map(|Query(query)| query).map_err(refuse)
+    Query::try_from_uri(uri).map(|Query(query)| query).map_err(|_| {
+        let is_refused =
+            |pair: &&str| format!("/?{pair}").parse().is_ok_and(|uri| Query::<T>::try_from_uri(&uri).is_err());
+        Failure::bad_request(match uri.query().unwrap_or_default().split('&').find(is_refused) {
+            Some(pair) => format!("the address has {pair}, which this view does not understand"),
+            None => "the address has one of its parameters twice".to_owned(),
+        })
+    })
 }

@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures::future::join_all;
-use jiff::Timestamp;
 use navarch_api::binding::Binding;
 use navarch_api::cluster::Cluster;
 use navarch_api::kinds::{self, Kind};
@@ -21,6 +20,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::access::{Access, Rights};
+use crate::causes::CauseCache;
 use crate::feed::Feed;
 use crate::heartbeat::Heartbeat;
 use crate::{Options, Reading};
@@ -52,6 +52,7 @@ pub struct Hub {
     pub client: Client,
     pub discovery: Mutex<Arc<Discovery>>,
     pub heartbeat: Heartbeat,
+    pub causes: CauseCache,
     pub tenants: Feed<TenantControlPlane>,
     pub zones: Feed<Zone>,
     pub summaries: Feed<ZoneSummary>,
@@ -96,6 +97,7 @@ impl Hub {
             client: hub.with_timeout(PROMPT),
             discovery: Arc::new(discovery).into(),
             heartbeat: Heartbeat::default(),
+            causes: CauseCache::new(&placing),
             home: Mutex::default(),
             watcher: hub,
             host,
@@ -108,6 +110,7 @@ impl Hub {
         let hub = &self.watcher;
         let (never, ..) = tokio::join!(
             self.heartbeat.run(&self.client),
+            self.causes.run(&self.client, &self.heartbeat),
             self.follow_home(),
             self.clusters.run(hub),
             join_all(self.bindings.iter().map(|feed| feed.run(hub))),
@@ -165,7 +168,7 @@ impl Hub {
             bindings: bindings.filter_map(Feed::values).flatten().collect(),
             rules: rules.filter_map(Feed::values).flatten().chain(home).collect(),
         };
-        Reading { rights, is_narrowed: self.namespace.is_some(), ..Reading::new(watched, Timestamp::now()) }
+        Reading { rights, is_narrowed: self.namespace.is_some(), ..Reading::explained(watched, &self.causes) }
     }
 
     async fn follow_home(&self) -> Infallible {
@@ -200,12 +203,13 @@ fn decode_rule(resource: &Resource, json: &str) -> serde_json::Result<Value> {
 fn decode_binding(_: &Resource, json: &str) -> serde_json::Result<Binding> {
     let mut binding: Binding = serde_json::from_str(json)?;
     binding.metadata.managed_fields = None;
-    // Of a copy's status only the counts are shown, but failover may preserve any part of it.
+    // Of a healthy copy's status only the counts are shown, but failover may preserve any part of it.
     if binding.spec.failover.is_none() {
         let statuses = binding
             .status
             .aggregated_status
             .iter_mut()
+            .filter(|it| it.is_well())
             .filter_map(|it| Arc::get_mut(it.status.as_mut()?)?.as_object_mut());
         statuses.for_each(|status| status.retain(|_, value| value.is_number()));
     }

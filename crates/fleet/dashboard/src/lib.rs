@@ -8,6 +8,7 @@
 mod access;
 mod api;
 mod assets;
+mod causes;
 mod feed;
 mod guard;
 mod heartbeat;

@@ -15,7 +15,7 @@ use navarch_api::binding::{Binding, BindingSpec, TargetCluster};
 use navarch_api::cluster::{Cluster, ClusterSyncMode};
 use navarch_api::condition::{self, Condition};
 use navarch_api::keys::condition::READY;
-use navarch_api::keys::{reason, taint as key};
+use navarch_api::keys::{annotation, reason, taint as key};
 use navarch_api::reaction::TaintPolicy;
 use navarch_api::taint::{self, Taint, TaintEffect};
 use navarch_api::{ObjectRef, ResourceList, kinds};
@@ -23,6 +23,7 @@ use navarch_planner::{Decision, DryRun, InFlight, Outcome, Placement, Skips, Wai
 use serde::Serialize;
 
 use crate::Watched;
+use crate::status::is_default_mesh;
 use crate::world::World;
 
 /// Longer than the controllers wait to see whether other clusters fail too.
@@ -94,6 +95,7 @@ impl Watched {
         let bindings: Vec<&Binding> = world.all_bindings.iter().map(Arc::as_ref).collect();
         let is_there = |targets: &[TargetCluster]| targets.iter().any(|target| target.name == name);
         let placed = bindings.iter().filter(|it| it.spec.placement.is_some() && is_there(&it.spec.clusters));
+        let placed = placed.filter(|it| !is_default_mesh(&it.spec.resource.object()));
         let mut queue: Vec<_> = placed.map(|binding| (evicted_at(binding, &cluster, now), *binding)).collect();
         let priority = |binding: &Binding| binding.spec.schedule_priority.as_ref().map_or(0, |it| it.priority);
         // What runs no pods leaves after the workloads that may need it, and what has no namespace leaves last.
@@ -199,7 +201,9 @@ impl Outage<'_> {
             replicas: share(&spec.clusters, self.lost).filter(|_| spec.has_replicas()),
             elsewhere: spec.clusters.iter().filter(is_ready).count(),
             after_seconds: due.map_or(0, |due| due.as_second() - self.start.as_second()),
-            is_outage: spec.replicas > 0 && !spec.clusters.iter().chain(&to).any(|target| is_ready(&target)),
+            is_outage: spec.replicas > 0
+                && binding.annotation(annotation::FINISHED).is_none()
+                && !spec.clusters.iter().chain(&to).any(|target| is_ready(&target)),
             to,
             why,
         }

@@ -1,34 +1,47 @@
 //! A hub at a glance, from what its controllers last reported. It reads no template and decides nothing.
 
+mod causes;
+#[cfg(test)]
+mod tests;
+mod workload;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use navarch_api::binding::Binding;
 use navarch_api::cluster::{Cluster, ClusterSyncMode};
-use navarch_api::keys::condition::SCHEDULED;
-use navarch_api::keys::{self, annotation};
 use navarch_api::policy::Policy;
-use navarch_api::rollout::{STAGED_ROLLOUT, StagedRollout};
-use navarch_api::{ObjectRef, condition, kinds};
+use navarch_api::rollout::{Phase, STAGED_ROLLOUT, StagedRollout};
+use navarch_api::{ObjectRef, abridge, condition, keys, kinds};
+use navarch_manifests::suggest;
+use navarch_planner::Overrides;
 use navarch_planner::brake::HeldRemovals;
-use navarch_planner::{Overrides, PolicyRef, by_cluster};
 use navarch_runtime::{Client, Key, Resource, Scope};
 use serde::Serialize;
 use serde_json::Value;
 
+pub use self::causes::{Cause, Causes, to_diagnose};
+pub use self::workload::{Alike, WorkloadStatus};
 use crate::delivery::unreadiness;
-use crate::hub::{Hub, Reach};
+use crate::hub::{Hub, Reach, is_forbidden};
 use crate::snapshot::{Snapshot, Source};
 use crate::world::{OVERRIDES, POLICIES};
-use crate::{Delivery, DeliveryState, Error, Note};
+use crate::{DeliveryState, Error};
 
 /// Longer than a Lease lasts, by a margin for this machine's clock.
 const LEASE_PATIENCE: SignedDuration = SignedDuration::from_secs(60);
 
+/// How many clusters a problem names.
+const NAMED: usize = 6;
+
 #[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Status {
+    /// Those of workloads come last.
     pub problems: Vec<Trouble>,
+    /// What is neither done nor broken: rollouts, updates, moves and deletions.
+    pub in_progress: Vec<Trouble>,
     pub clusters: Vec<ClusterStatus>,
     /// Worst first.
     pub workloads: Vec<WorkloadStatus>,
@@ -62,56 +75,123 @@ pub struct ClusterStatus {
     pub workloads: usize,
 }
 
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct WorkloadStatus {
-    pub api_version: String,
-    #[serde(flatten)]
-    pub id: ObjectRef,
-    pub policy: Option<PolicyRef>,
-    pub scheduled: bool,
-    /// The worst of its clusters', or `Failed` if it cannot be scheduled.
-    pub state: DeliveryState,
-    /// By cluster. Empty for an object that has no replicas.
-    pub replicas: BTreeMap<String, i32>,
-    pub delivery: Vec<Delivery>,
-    /// What all this was read from.
-    #[serde(skip)]
-    pub binding: Arc<Binding>,
-}
-
 /// Covers one namespace, or all of them and the cluster-scoped objects too.
 pub async fn status(client: &Client, namespace: Option<&str>, now: Timestamp) -> Result<Status, Error> {
     let mut hub = Hub::connect(client).await?;
     let snapshot = read(&mut hub, namespace, now).await?;
-    let warnings = controllers_down(&hub, now).await.into_iter().chain(hub.warnings).collect();
-    Ok(Status { warnings, ..sum_up(Some(&snapshot.clusters()), &snapshot.bindings(), &snapshot) })
+    let bindings = snapshot.bindings();
+    if let Some(name) = namespace.filter(|_| bindings.is_empty()) {
+        check_exists(&mut hub, name).await?;
+    }
+    let controllers = match leader_lease(&hub).await {
+        Ok(Some(lease)) => controllers_stopped(&lease, now),
+        Ok(None) => Some("navarch serve has not run on this hub: nothing is delivered".into()),
+        Err(error) if is_forbidden(&error) => {
+            Some("you may not read the leader's Lease, so it is not known whether navarch serve runs".into())
+        }
+        Err(error) => return Err(error),
+    };
+    let warnings = controllers.into_iter().chain(hub.warnings).collect();
+    Ok(Status { warnings, ..sum_up(Some(&snapshot.clusters()), &bindings, &snapshot) })
 }
 
 /// `rules` holds the policies and rollouts. Where the clusters are not known, each is taken to be Ready.
 pub fn sum_up(clusters: Option<&[Arc<Cluster>]>, bindings: &[Arc<Binding>], rules: &Snapshot) -> Status {
     let by_name: BTreeMap<_, _> = clusters.unwrap_or_default().iter().map(|it| (it.name(), &**it)).collect();
     let unready = |name: &str| clusters.and_then(|_| unreadiness(by_name.get(name).copied()));
-    let mut problems: Vec<_> = (by_name.values().copied())
+    let rollouts = Vec::from_iter(rules.decoded::<StagedRollout>(&[STAGED_ROLLOUT]));
+    let problems = (by_name.values().copied())
         .filter_map(cluster_trouble)
         .chain(held_removals(bindings))
         .chain(policy_troubles(rules))
-        .chain(rollout_troubles(rules))
+        .chain(rollouts.iter().filter_map(rollout_trouble))
         .collect();
+    let mut in_progress = Vec::from_iter(rollouts.iter().filter_map(rollout_progress));
     let mut workloads = Vec::new();
-    for binding in bindings.iter().filter(|binding| !binding.is_terminating()) {
-        let workload = workload(binding, unready);
-        problems.extend(workload_troubles(binding, &workload));
+    for binding in bindings {
+        if binding.is_terminating() {
+            let id = binding.spec.resource.object();
+            in_progress.push(Trouble { id, clusters: vec![], message: "its copies are being removed".into() });
+            continue;
+        }
+        let workload = WorkloadStatus::of(binding, unready);
         // A dependency that nothing needs any more keeps an empty binding.
-        if binding.spec.placement.is_some() || !workload.delivery.is_empty() {
+        let is_unused = binding.spec.placement.is_none() && workload.delivery.is_empty();
+        let is_ours = is_default_mesh(&workload.id) && !workload.delivery.iter().any(|it| it.state.is_broken());
+        if !is_unused && !is_ours {
+            in_progress.extend(workload.progress());
             workloads.push(workload);
         }
     }
-    workloads.sort_by(|a, b| (a.state, &a.id).cmp(&(b.state, &b.id)));
     let mut copies = BTreeMap::<&str, usize>::new();
     workloads.iter().flat_map(|it| &it.delivery).for_each(|copy| *copies.entry(&copy.cluster).or_default() += 1);
     let clusters = by_name.iter().map(|(name, it)| summarize(it, copies.get(name).copied().unwrap_or(0))).collect();
-    Status { problems, clusters, workloads, warnings: vec![] }
+    let mut status = Status { problems, in_progress, clusters, workloads, warnings: vec![] };
+    status.list_workloads();
+    status
+}
+
+/// navarch makes this object itself, so it is nobody's workload.
+pub fn is_default_mesh(id: &ObjectRef) -> bool {
+    id.is("dubbo.io", "Mesh") && id.name == "default"
+}
+
+impl Status {
+    /// The first reason why not all is known to be well. For one namespace, a cluster that holds nothing of it is none.
+    pub fn fault(&self, is_one_namespace: bool) -> Option<String> {
+        let idle = self.clusters.iter().filter(|it| is_one_namespace && it.workloads == 0);
+        let idle: BTreeSet<_> = idle.map(|cluster| &cluster.name).collect();
+        let matters = |it: &&Trouble| !(kinds::CLUSTER.includes(&it.id) && idle.contains(&it.id.name));
+        if let Some(warning) = self.warnings.first() {
+            return Some(warning.clone());
+        }
+        if let Some(problem) = self.problems.iter().find(matters) {
+            return Some(format!("{}: {}", problem.id, problem.why()));
+        }
+        // A cluster that has left the fleet is no problem of its own.
+        if let Some(workload) = self.workloads.iter().find(|it| it.state == DeliveryState::ClusterNotReady) {
+            return Some(format!("{} is in a cluster that is not ready", workload.id));
+        }
+        if let Some(change) = self.in_progress.first() {
+            return Some(format!("{} is in progress: {}", change.id, change.why()));
+        }
+        self.clusters.is_empty().then(|| "no cluster has joined".into())
+    }
+
+    /// Those that no workload's [`troubles`](WorkloadStatus::troubles) has.
+    pub fn other_problems(&self) -> &[Trouble] {
+        let of_workloads: usize = self.workloads.iter().map(|workload| workload.troubles().len()).sum();
+        &self.problems[..self.problems.len().saturating_sub(of_workloads)]
+    }
+
+    /// Sorts the workloads, and adds their problems.
+    fn list_workloads(&mut self) {
+        self.workloads.sort_by(|a, b| (a.outage.is_none(), a.state, &a.id).cmp(&(b.outage.is_none(), b.state, &b.id)));
+        self.problems.extend(self.workloads.iter().flat_map(WorkloadStatus::troubles));
+    }
+}
+
+impl Trouble {
+    /// The message, after the clusters that it is about.
+    pub fn why(&self) -> String {
+        match self.clusters.is_empty() {
+            true => self.message.clone(),
+            false => format!("in {}: {}", abridge(&self.clusters, NAMED), self.message),
+        }
+    }
+}
+
+async fn check_exists(hub: &mut Hub<'_>, namespace: &str) -> Result<(), Error> {
+    match hub.get(&Resource::NAMESPACES, &Key::cluster(namespace)).await {
+        Ok(Some(_)) => Ok(()),
+        Ok(None) => {
+            // The hint is a courtesy, so a failure to list is no error.
+            let all = hub.list(&Resource::NAMESPACES, &Scope::all()).await.unwrap_or_default();
+            let hint = suggest(namespace, all.iter().filter_map(|it| it["metadata"]["name"].as_str()));
+            Err(Error::Argument(format!("the hub has no namespace {namespace}{hint}")))
+        }
+        Err(error) => hub.tolerate::<Value>(Err(error)).map(drop),
+    }
 }
 
 async fn read(hub: &mut Hub<'_>, namespace: Option<&str>, now: Timestamp) -> Result<Snapshot, Error> {
@@ -134,8 +214,11 @@ async fn read(hub: &mut Hub<'_>, namespace: Option<&str>, now: Timestamp) -> Res
 
 /// A user who may not read the Lease gets no warning.
 pub async fn controllers_down(hub: &Hub<'_>, now: Timestamp) -> Option<String> {
-    let lease = hub.get(&Resource::LEASES, &Key::new(keys::namespace::SYSTEM, keys::LEADER_LEASE)).await.ok()??;
-    controllers_stopped(&lease, now)
+    controllers_stopped(&leader_lease(hub).await.ok()??, now)
+}
+
+async fn leader_lease(hub: &Hub<'_>) -> Result<Option<Value>, Error> {
+    hub.get(&Resource::LEASES, &Key::new(keys::namespace::SYSTEM, keys::LEADER_LEASE)).await
 }
 
 /// A warning if the leader's Lease shows that no controller runs, or that the hub's changes do not reach them.
@@ -154,7 +237,9 @@ fn cluster_trouble(cluster: &Cluster) -> Option<Trouble> {
     let id = ObjectRef::new(kinds::CLUSTER.gvk(), "", cluster.name());
     let stalled = condition::find(&cluster.status.conditions, keys::condition::WATCHED);
     let stalled = stalled.map(|it| format!("it cannot be watched: {}", it.message));
-    Some(Trouble { id, clusters: vec![], message: unreadiness(Some(cluster)).or(stalled)? })
+    let nodes = cluster.status.node_summary.as_ref().filter(|nodes| nodes.total_num > 0 && nodes.ready_num == 0);
+    let nodes = nodes.map(|_| "none of its nodes is ready".to_owned());
+    Some(Trouble { id, clusters: vec![], message: unreadiness(Some(cluster)).or(stalled).or(nodes)? })
 }
 
 /// One for each edit and cluster, however many objects wait.
@@ -182,71 +267,25 @@ fn policy_troubles(snapshot: &Snapshot) -> impl Iterator<Item = Trouble> {
 }
 
 /// The clusters of a change that was rolled back are healthy, so nothing else would show it.
-fn rollout_troubles(snapshot: &Snapshot) -> impl Iterator<Item = Trouble> {
-    snapshot.decoded::<StagedRollout>(&[STAGED_ROLLOUT]).filter_map(|rollout| {
-        let status = &rollout.status;
-        let stalled = status.settling.as_ref().filter(|it| it.is_stalled()).map(ToString::to_string);
-        let message = stalled.or_else(|| status.phase.has_failed().then(|| status.message.clone()))?;
-        Some(Trouble { id: rollout.object(), clusters: vec![], message })
+fn rollout_trouble(rollout: &StagedRollout) -> Option<Trouble> {
+    let status = &rollout.status;
+    let message = match &status.settling {
+        Some(settling) if settling.is_stalled() => settling.to_string(),
+        _ if status.phase.has_failed() || status.phase == Phase::AwaitingApproval => status.message.clone(),
+        _ => return None,
+    };
+    Some(Trouble { id: rollout.object(), clusters: vec![], message })
+}
+
+fn rollout_progress(rollout: &StagedRollout) -> Option<Trouble> {
+    let status = &rollout.status;
+    let is_under_way = status.phase != Phase::Complete || status.settling.is_some();
+    let message = if rollout.recorded().is_some() { status.summary() } else { "its rollout is starting".into() };
+    (is_under_way && rollout_trouble(rollout).is_none()).then(|| Trouble {
+        id: rollout.object(),
+        clusters: vec![],
+        message,
     })
-}
-
-fn workload(binding: &Arc<Binding>, unready: impl Fn(&str) -> Option<String>) -> WorkloadStatus {
-    let (spec, reports) = (&binding.spec, &binding.status.aggregated_status);
-    let targets = spec.clusters.iter().chain(spec.required_by.iter().flat_map(|parent| &parent.clusters));
-    let targets: BTreeSet<_> = targets.map(|it| &it.name).collect();
-    let names: BTreeSet<_> = targets.iter().copied().chain(reports.iter().map(|it| &it.cluster_name)).collect();
-    let reports = by_cluster::reports(reports);
-    let deliver = |name: &String| {
-        let (report, unready) = (reports.get(name.as_str()).copied(), unready(name));
-        // A copy that a move has yet to remove is reported as not applied, and that is no fault.
-        let leaving = report.filter(|it| !it.applied && unready.is_none() && !targets.contains(name));
-        let held = match spec.suspends(name) {
-            true => Some(Note::suspended()),
-            false => leaving.map(|it| Note::new("Leaving", &it.applied_message)),
-        };
-        Delivery::of(name, unready, held.as_ref().map(|why| (DeliveryState::Held, why)), report)
-    };
-    let delivery: Vec<_> = names.into_iter().map(deliver).collect();
-    let worst = delivery.iter().map(|it| it.state).min().unwrap_or(DeliveryState::Pending);
-    let has_replicas = spec.has_replicas();
-    WorkloadStatus {
-        api_version: spec.resource.api_version.clone(),
-        id: spec.resource.object(),
-        policy: claimant(binding),
-        scheduled: condition::is_true(&binding.status.conditions, SCHEDULED),
-        state: if scheduling_failure(binding).is_some() { DeliveryState::Failed } else { worst },
-        replicas: spec.clusters.iter().filter(|_| has_replicas).map(|it| (it.name.clone(), it.replicas)).collect(),
-        delivery,
-        binding: binding.clone(),
-    }
-}
-
-fn claimant(binding: &Binding) -> Option<PolicyRef> {
-    let (kind, name) = match binding.annotation(annotation::POLICY_NAME) {
-        Some(name) => (kinds::PROPAGATION_POLICY, name),
-        None => (kinds::CLUSTER_PROPAGATION_POLICY, binding.annotation(annotation::CLUSTER_POLICY_NAME)?),
-    };
-    let namespace = binding.namespace().filter(|_| kind.namespaced).map(Into::into);
-    Some(PolicyRef { kind: kind.kind, namespace, name: name.into() })
-}
-
-fn scheduling_failure(binding: &Binding) -> Option<&str> {
-    condition::find(&binding.status.conditions, SCHEDULED).filter(|it| !it.is_true()).map(|it| it.message.as_str())
-}
-
-/// A cluster that is not ready is a problem of its own, and is not repeated for each workload in it.
-fn workload_troubles(binding: &Binding, workload: &WorkloadStatus) -> Vec<Trouble> {
-    let mut clusters = BTreeMap::<String, Vec<String>>::new();
-    clusters.extend(scheduling_failure(binding).map(|why| (format!("not scheduled: {why}"), vec![])));
-    for delivery in workload
-        .delivery
-        .iter()
-        .filter(|it| matches!(it.state, DeliveryState::Failed | DeliveryState::Unhealthy | DeliveryState::Stuck))
-    {
-        clusters.entry(delivery.message.clone()).or_default().push(delivery.cluster.clone());
-    }
-    clusters.into_iter().map(|(message, clusters)| Trouble { id: workload.id.clone(), clusters, message }).collect()
 }
 
 fn summarize(cluster: &Cluster, workloads: usize) -> ClusterStatus {

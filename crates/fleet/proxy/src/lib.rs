@@ -14,6 +14,7 @@ pub mod fanout;
 pub mod get;
 pub mod promote;
 pub mod prune;
+pub mod survey;
 mod workload;
 
 /// An argument names something that cannot be.

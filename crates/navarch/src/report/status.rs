@@ -1,7 +1,9 @@
 //! The fleet at a glance: what is broken, then the clusters, then the workloads.
 
+use std::collections::BTreeSet;
+
 use navarch_api::kinds::CLUSTER;
-use navarch_inspect::{ClusterStatus, DeliveryState, Status, Trouble, WorkloadStatus};
+use navarch_inspect::{ClusterStatus, Delivery, DeliveryState, Status, Trouble, WorkloadStatus};
 
 use super::length::{KEPT, Length, group_by, more};
 use super::{line, some_of, state};
@@ -9,8 +11,9 @@ use crate::table::Table;
 
 pub fn status(status: &Status, namespace: Option<&str>, length: Length) -> String {
     let problems = (!status.problems.is_empty()).then(|| problems(&status.problems, length));
+    let progress = in_progress(status, length);
     let lists = [clusters(&status.clusters, length), workloads(&status.workloads, namespace, length)];
-    problems.into_iter().chain(lists).collect::<Vec<_>>().join("\n")
+    problems.into_iter().chain(progress).chain(lists).collect::<Vec<_>>().join("\n")
 }
 
 fn problems(problems: &[Trouble], length: Length) -> String {
@@ -19,16 +22,25 @@ fn problems(problems: &[Trouble], length: Length) -> String {
     // An outage of many clusters must not hide what is wrong with the workloads.
     let is_of_cluster = |problem: &Trouble| CLUSTER.includes(&problem.id);
     for alike in problems.chunk_by(|a, b| is_of_cluster(a) == is_of_cluster(b)) {
-        for Trouble { id, clusters, message } in alike.iter().take(kept) {
-            let why =
-                if clusters.is_empty() { message.clone() } else { format!("in {}: {message}", some_of(clusters)) };
-            table.row([id.to_string(), why]);
-        }
+        alike.iter().take(kept).for_each(|problem| table.row([problem.id.to_string(), problem.why()]));
         if alike.len() > kept {
             table.row([more(alike.len() - kept, if is_of_cluster(&alike[0]) { "of clusters" } else { "of objects" })]);
         }
     }
     table.to_string()
+}
+
+/// What has a problem is not said to be in progress as well.
+fn in_progress(status: &Status, length: Length) -> Option<String> {
+    let mut listed = BTreeSet::from_iter(status.problems.iter().map(|problem| &problem.id));
+    let changes = Vec::from_iter(status.in_progress.iter().filter(|change| listed.insert(&change.id)));
+    let kept = if length.cuts(changes.len()) { KEPT } else { changes.len() };
+    let mut table = Table::new(&["IN PROGRESS", "DETAIL"]);
+    changes.iter().take(kept).for_each(|change| table.row([change.id.to_string(), change.why()]));
+    if changes.len() > kept {
+        table.row([more(changes.len() - kept, "in progress")]);
+    }
+    (!changes.is_empty()).then(|| table.to_string())
 }
 
 fn clusters(clusters: &[ClusterStatus], length: Length) -> String {
@@ -109,12 +121,20 @@ fn workloads(workloads: &[WorkloadStatus], namespace: Option<&str>, length: Leng
 }
 
 fn workload_row(workload: &WorkloadStatus) -> Vec<String> {
-    let share =
-        |cluster: &String| workload.replicas.get(cluster).map_or(cluster.clone(), |count| format!("{cluster}={count}"));
-    let shares: Vec<_> = workload.delivery.iter().map(|copy| share(&copy.cluster)).collect();
+    let shares: Vec<_> = workload.delivery.iter().map(|copy| pods(workload, copy)).collect();
     let (id, policy) = (&workload.id, workload.policy.as_ref().map(|it| it.name.clone()).unwrap_or_default());
     let name = format!("{}/{}", id.kind.to_lowercase(), id.name);
     vec![id.namespace.clone(), name, state(workload.state).into(), policy, some_of(&shares)]
+}
+
+/// Such as `eu=3`, or `eu=1/3` while some are not ready. The count is the copy's own, once it has reported one.
+fn pods(workload: &WorkloadStatus, copy: &Delivery) -> String {
+    let (cluster, share) = (&copy.cluster, workload.replicas.get(&copy.cluster).copied().map(i64::from));
+    match (copy.replicas.or(share), copy.ready_replicas) {
+        (Some(wanted), Some(ready)) if ready < wanted => format!("{cluster}={ready}/{wanted}"),
+        (Some(wanted), _) => format!("{cluster}={wanted}"),
+        (None, _) => cluster.clone(),
+    }
 }
 
 fn in_full<T>(mut table: Table, all: &[T], row: fn(&T) -> Vec<String>) -> String {

@@ -61,6 +61,7 @@ mod security;
 mod shared_works;
 mod simulated_nodes;
 mod soak;
+mod status;
 mod success_events;
 mod tour;
 mod up;

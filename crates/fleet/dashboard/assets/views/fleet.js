@@ -2,25 +2,42 @@
 
 import { h } from "../dom.js";
 import { age, counted, duration, number } from "../format.js";
-import { blank, fraction, gauge, heading, key, notices, RESOURCES, section, table, workloadLink } from "../parts.js";
+import {
+  blank,
+  firstWorkload,
+  fraction,
+  gauge,
+  heading,
+  key,
+  lines,
+  notices,
+  RESOURCES,
+  section,
+  table,
+  workloadLink,
+} from "../parts.js";
 import { href } from "../route.js";
 import { mark } from "../state.js";
 
-/** @import { Fleet, Member, Tenant } from "../api.d.ts" */
+/** @import { Fleet, Member, Pulse, Tenant } from "../api.d.ts" */
 /** @import { Child } from "../dom.js" */
 
 /** How many clusters, and how many control planes, the list of problems names. */
 const DOWN_SHOWN = 4;
 
-/** @param {Fleet} data */
-export function fleet(data) {
+/**
+ * @param {Fleet} data
+ * @param {Pulse | null} pulse
+ */
+export function fleet(data, pulse) {
   const down = data.clusters?.filter((it) => !it.ready) ?? [];
   return [
-    heading("Fleet", verdict(data, down.length), figures(data, down.length)),
+    heading("Fleet", verdict(data, down.length, pulse), figures(data, down.length)),
     notices(data.notices),
     problems(data, down),
+    data.empty && data.clusters?.length !== 0 && h("section.card", firstWorkload()),
     data.clusters &&
-      section("Clusters", data.clusters.length > 0 && "Bars show what pods request", members(data.clusters)),
+      section("Clusters", data.clusters.length > 0 && "Percentages are what pods request", members(data.clusters)),
     data.tenants.length > 0 && section("Hosted control planes", "", tenants(data.tenants)),
   ];
 }
@@ -28,18 +45,28 @@ export function fleet(data) {
 /**
  * @param {Fleet} data
  * @param {number} down
+ * @param {Pulse | null} pulse
  */
-function verdict({ clusters, counts, policies, notices, tenants }, down) {
+function verdict({ clusters, counts, empty, notices, others, outages, tenants }, down, pulse) {
+  /** @type {(count: number, noun: string, one: string, many: string) => string | false} */
+  const clause = (count, noun, one, many) => count > 0 && `${counted(count, noun)} ${count === 1 ? one : many}`;
   const broken = tenants.filter((it) => it.state === "NotReady").length;
+  const { attention = 0, changing = 0 } = counts;
   const troubles = [
-    down > 0 && `${counted(down, "cluster")} ${down === 1 ? "is" : "are"} down`,
-    broken > 0 && `${counted(broken, "control plane")} ${broken === 1 ? "is" : "are"} not ready`,
-    counts.attention &&
-      `${counted(counts.attention, "workload")} ${counts.attention === 1 ? "needs" : "need"} attention`,
+    clause(down, "cluster", "is down", "are down"),
+    clause(broken, "control plane", "is not ready", "are not ready"),
+    clause(outages, "workload", "runs nowhere", "run nowhere"),
+    clause(attention - outages, outages > 0 ? "other workload" : "workload", "needs attention", "need attention"),
+    attention === 0 && clause(others.total, "problem", "needs attention", "need attention"),
   ].filter(Boolean);
   if (troubles.length > 0) return `${new Intl.ListFormat("en").format(troubles.map(String))}.`;
-  if (policies.length > 0) return "A policy needs attention.";
+  if (pulse?.vitals.lost || pulse?.vitals.stopped) return "How the fleet stands now is not known.";
   if (clusters?.length === 0) return "This hub has no clusters yet.";
+  if (empty) return pulse?.namespace ? "This namespace has no workloads yet." : "This hub has no workloads yet.";
+  if (changing > 0) {
+    const words = clause(changing, "workload", "is in progress or held", "are in progress or held");
+    return h("a", { href: href("workloads", { show: "changing" }) }, `${words}.`);
+  }
   return notices.length > 0 ? "Nothing that you can see needs attention." : "Nothing needs attention.";
 }
 
@@ -64,7 +91,7 @@ function figures({ clusters, counts, replicas }, down) {
  * @param {Fleet} data
  * @param {Member[]} down
  */
-function problems({ problems, policies, counts, tenants }, down) {
+function problems({ problems, others, counts, tenants }, down) {
   /** @type {(id: Record<string, string>, state: string, subject: Child, why: Child) => Element} */
   const row = (id, state, subject, why) =>
     h("tr", id, h("td.state", mark(state)), h("th", { scope: "row" }, subject), h("td.why", why));
@@ -82,17 +109,21 @@ function problems({ problems, policies, counts, tenants }, down) {
       .map(({ namespace, name, state, why }) =>
         row({ "data-key": `${namespace}/${name}` }, state, named(qualified(namespace, name), "Control plane"), why),
       ),
-    ...policies.map(({ kind, namespace, name, message }) => {
+    ...others.items.map(({ kind, namespace, name, message, state }) => {
       const title = qualified(namespace, name);
-      return row({ "data-key": `${kind}/${namespace}/${name}` }, "Blocked", named(title, kind), message);
+      const link = state && h("a", { href: href("releases", { search: name }) }, title);
+      const look = state ?? (kind === "Cluster" ? "Degraded" : "Blocked");
+      return row({ "data-key": `${kind}/${namespace}/${name}` }, look, named(link || title, kind), message);
     }),
-    ...problems.map((it) => row(key(it), it.state, workloadLink(it), it.note)),
+    ...problems.map((it) => row(key(it), it.state, workloadLink(it), lines(it.note))),
   ];
   const more = (counts.attention ?? 0) > problems.length;
   const all =
     more &&
     h("a", { href: href("workloads", { show: "attention" }) }, `All ${counted(counts.attention ?? 0, "workload")}`);
-  return rows.length > 0 && section("Needs attention", all, h("table.problems", h("tbody", rows)));
+  const unlisted = others.total - others.items.length;
+  const rest = unlisted > 0 && h("span", ` navarch status lists ${counted(unlisted, "more problem")}`);
+  return rows.length > 0 && section("Needs attention", [all, rest], h("table.problems.stacked", h("tbody", rows)));
 }
 
 /**
@@ -110,7 +141,7 @@ function members(clusters) {
     return blank("No cluster has joined", ["Add one with ", command, ". It appears here at once."]);
   }
   const columns = ["State", "Cluster", "Version", "#Nodes", ...Object.values(RESOURCES), "#Workloads", "Taints"];
-  return table(columns, clusters.map(member));
+  return table(columns, clusters.map(member), "table.stacked");
 }
 
 /** @param {Member} cluster */
@@ -126,9 +157,11 @@ function member(cluster) {
     h("td.state", { title: cluster.why }, mark(ready ? state : "NotReady")),
     h("th", { scope: "row" }, h("span.named", link, h("span.kind", where))),
     h("td.reported", cluster.kubernetesVersion || "–"),
-    h("td.number.reported", nodes > 0 ? `${readyNodes}/${nodes}` : "–"),
-    Object.keys(RESOURCES).map((resource) => h("td.reported", gauge(resource, capacity[resource]))),
-    h("td.number", number(cluster.workloads)),
+    h("td.number.reported", { "data-label": "Nodes" }, nodes > 0 ? `${readyNodes}/${nodes}` : "–"),
+    Object.entries(RESOURCES).map(([resource, label]) =>
+      h("td.reported", { "data-label": label }, gauge(resource, capacity[resource])),
+    ),
+    h("td.number", { "data-label": "Workloads" }, number(cluster.workloads)),
     h("td.taints", cluster.taints.map(taint)),
   );
 }

@@ -6,11 +6,12 @@ import { fraction, tags } from "../parts.js";
 import { href } from "../route.js";
 import { look, mark } from "../state.js";
 
-/** @import { Cell, Workload } from "../api.d.ts" */
+/** @import { Cell, Finding, Workload } from "../api.d.ts" */
 /** @import { Child } from "../dom.js" */
 
 /** How many copies, and how many reasons for having none, are shown before the rest is folded away. */
 const UNFOLDED = 8;
+const CAUSES = 4;
 const TONES = ["bad", "warn", "busy", "idle", "good"];
 
 /** @param {Workload} data */
@@ -92,10 +93,13 @@ function policy({ policy, claim, terms, neededBy }) {
  * @param {string} name
  * @param {Cell} cell
  */
-function copy({ placed }, name, cell) {
+function copy({ placed, findings }, name, cell) {
   const plan = new Map(Object.entries(placed)).get(name);
   const { tone } = look(cell.state);
-  const trouble = plan?.blocked ?? (tone !== "good" && cell.message);
+  // The plan tells why a copy is held, which must not hide that it is broken too.
+  const trouble =
+    tone === "bad" || tone === "warn" ? cell.message : (plan?.blocked ?? (tone !== "good" && cell.message));
+  const finding = findings.find((it) => it.cluster === name);
   const why = [plan?.why, plan?.overrides && counted(plan.overrides, "override")].filter(Boolean).join(" · ");
   const link = h("a", { href: href("workloads", { cluster: name }) }, name);
   return h(
@@ -105,8 +109,17 @@ function copy({ placed }, name, cell) {
       `div.node.${tone}`,
       h("p.title", link, h("span.kind", why), h("strong.share", fraction(cell)), mark(cell.state)),
       trouble && h("p.reason", sentence(trouble)),
+      finding?.causes.length ? finding.causes.slice(0, CAUSES).map(cause) : cell.cause && h("p.cause", cell.cause),
+      finding?.unread && h("p.reason", sentence(`the cluster may know more, but ${finding.unread}`)),
     ),
   );
+}
+
+/** @param {Finding["causes"][number]} cause */
+function cause({ summary, detail, pods = [], time }) {
+  const where = pods.length > 1 ? `${pods[0]} and ${counted(pods.length - 1, "more pod")}` : pods[0];
+  const aside = [where, time && ago(time)].filter(Boolean).join(" · ");
+  return h("div.cause", h("strong", summary), detail && h("code", detail), aside && h("p.reason", aside));
 }
 
 /** @param {[string, string[]]} group */

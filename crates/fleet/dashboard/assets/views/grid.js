@@ -3,19 +3,30 @@
 import { h } from "../dom.js";
 import { number } from "../format.js";
 import { matrix } from "../matrix.js";
-import { blank, chip, fraction, heading, key, notices, pager, search, select, workloadLink } from "../parts.js";
+import {
+  blank,
+  chip,
+  firstWorkload,
+  fraction,
+  heading,
+  key,
+  notices,
+  pager,
+  search,
+  select,
+  workloadLink,
+} from "../parts.js";
 import { href, hrefWith, param } from "../route.js";
 
 /** @import { Grid } from "../api.d.ts" */
 
 /** @param {Grid} data */
 export function grid(data) {
-  const advice = ["Create an object and a PropagationPolicy that selects it. It appears here at once."];
   return [
     heading("Workloads", "Ready and desired replicas in each cluster, worst first."),
     notices(data.notices),
     data.empty
-      ? h("section.card", blank("Nothing is propagated yet", advice))
+      ? h("section.card", firstWorkload())
       : [toolbar(data), h("section.card.filling", data.rows.total > 0 ? copies(data) : noMatch(), pager(data.rows))],
   ];
 }

@@ -16,7 +16,7 @@ import {
   tags,
   workloadLink,
 } from "../parts.js";
-import { hrefWith, param } from "../route.js";
+import { href, hrefWith, param } from "../route.js";
 import { icon, mark, sign } from "../state.js";
 
 /** @import { Fate, Loss, Prospect, Receiver, WhatIf } from "../api.d.ts" */
@@ -34,6 +34,8 @@ const PROSPECTS = [
 export function whatIf({ notices: missing, clusters, answer }) {
   const chosen = param("cluster");
   const isPartial = missing.length > 0;
+  const isDown = clusters.some((it) => it.name === chosen && !it.ready);
+  const title = isDown ? `${chosen} is already down` : `What if ${chosen} were lost?`;
   const picker = select(
     "cluster",
     "Choose a cluster",
@@ -41,15 +43,21 @@ export function whatIf({ notices: missing, clusters, answer }) {
   );
   return [
     heading(
-      chosen ? `What if ${chosen} were lost?` : "What if a cluster were lost?",
+      chosen ? title : "What if a cluster were lost?",
       answer
-        ? verdict(answer, isPartial)
+        ? verdict(answer, isPartial, isDown)
         : "The scheduler and the failover logic run on the fleet as it is now. Nothing is changed.",
       clusters.length > 0 && picker,
     ),
     notices(missing),
-    answer ? loss(answer, chosen, isPartial) : choices(clusters, chosen, isPartial),
+    isDown && alreadyDown(),
+    answer ? loss(answer, chosen, isPartial, isDown) : choices(clusters, chosen, isPartial),
   ];
+}
+
+function alreadyDown() {
+  const fleet = h("a", { href: href("fleet") }, "Fleet");
+  return warning("This is only what is still placed there", fleet, " shows how the rest has fared.");
 }
 
 /**
@@ -75,16 +83,18 @@ function choices(clusters, unknown, isExplained) {
 /**
  * @param {Loss} answer
  * @param {boolean} isPartial Whether some workloads may be out of sight.
+ * @param {boolean} isDown
  */
-function verdict({ automatic, counts, outages }, isPartial) {
+function verdict({ automatic, counts, outages }, isPartial, isDown) {
   const { DoesNotFit = 0, Stays = 0, Shrinks = 0, Moves = 0 } = counts;
   if (DoesNotFit + Stays + Shrinks + Moves === 0) {
     return isPartial ? "Nothing that you can see is placed there." : "No policy places anything there.";
   }
   const outcome = `${counted(Moves, "workload")} would move, and ${number(DoesNotFit + Stays)} could not.`;
+  const now = outages === 1 ? "runs" : "run";
   return [
     automatic ? outcome : `With eviction, ${outcome}`,
-    outages > 0 && h("strong.bad", `${counted(outages, "workload")} would run nowhere.`),
+    outages > 0 && h("strong.bad", `${counted(outages, "workload")} ${isDown ? now : "would run"} nowhere.`),
   ];
 }
 
@@ -92,8 +102,9 @@ function verdict({ automatic, counts, outages }, isPartial) {
  * @param {Loss} answer
  * @param {string} cluster
  * @param {boolean} isPartial
+ * @param {boolean} isDown
  */
-function loss(answer, cluster, isPartial) {
+function loss(answer, cluster, isPartial, isDown) {
   const { counts, rows, receivers, followers } = answer;
   if (Object.keys(counts).length === 0) return !isPartial && h("section.card", blank("Nothing would have to move"));
   const down = new Set(receivers.filter((it) => it.down).map((it) => it.name));
@@ -114,6 +125,7 @@ function loss(answer, cluster, isPartial) {
       ? table(
           ["Outcome", "Workload", "#Replicas", "Then"],
           rows.items.map((it) => fate(it, down)),
+          "table.stacked",
         )
       : blank("None");
   const remarks = [
@@ -122,7 +134,7 @@ function loss(answer, cluster, isPartial) {
   ];
   const gains = ["Cluster", "#Workloads", "#Replicas", ...Object.values(RESOURCES)];
   return [
-    premise(answer, cluster),
+    !(isDown && answer.automatic) && premise(answer, cluster),
     ...hazards(receivers),
     h("nav.tiles", { "aria-label": "Outcome" }, tiles),
     section(`Workloads in ${cluster}`, remarks.filter(Boolean).join(" · "), fates, pager(rows)),
@@ -135,14 +147,15 @@ function loss(answer, cluster, isPartial) {
  * @param {Loss} answer
  * @param {string} cluster
  */
-function premise({ automatic, taints }, cluster) {
+function premise({ automatic, forbidden, taints }, cluster) {
+  const unseen = forbidden ? "you may not list them" : "they cannot be read at present";
   const taint = h("code", taints.join(", "));
   if (automatic)
     return h("p.notice", icon("info"), h("span", `A ClusterTaintPolicy would give ${cluster} the taint `, taint, "."));
   const [title, why] =
     automatic === false
       ? ["Nothing would move by itself", `No ClusterTaintPolicy evicts from ${cluster} when it is down.`]
-      : ["Perhaps nothing would move by itself", "That takes a ClusterTaintPolicy, and you may not list them."];
+      : ["Perhaps nothing would move by itself", `That takes a ClusterTaintPolicy, and ${unseen}.`];
   return warning(title, why, " Below is what happens once it has the taint ", taint, ".");
 }
 

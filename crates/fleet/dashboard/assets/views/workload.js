@@ -2,7 +2,7 @@
 
 import { h } from "../dom.js";
 import { ago, counted, number } from "../format.js";
-import { fraction, heading, key, notices, section, tags, workloadLink } from "../parts.js";
+import { fraction, heading, key, lines, notices, section, tags, workloadLink } from "../parts.js";
 import { href } from "../route.js";
 import { icon, mark, sign } from "../state.js";
 import { flow } from "./flow.js";
@@ -21,7 +21,7 @@ export function workload(data) {
   const unlisted = neededBy.total > neededBy.items.length && `${neededBy.items.length} of ${number(neededBy.total)}`;
   return [
     h("nav.trail", { "aria-label": "Breadcrumb" }, trail),
-    heading([row.name, h("span.kind", row.kind)], [mark(row.state), row.note], total),
+    heading([row.name, h("span.kind", row.kind)], [mark(row.state), h("span.lines", lines(row.note))], total),
     notices(data.notices),
     data.warnings.map((warning) => h("p.notice.warn", icon("warning"), h("span", warning))),
     flow(data),
@@ -53,14 +53,14 @@ function list(rows) {
  * @param {Row} row
  */
 function staging({ policy, release, arguments: names, message, stages }, row) {
-  const aside = [`Policy ${policy}`, message !== row.note && message].filter(Boolean).join(" · ");
+  const aside = [`Policy ${policy}`, message && !row.note.includes(message) && message].filter(Boolean).join(" · ");
   const link = release && [h("a", { href: href("releases", { search: release }) }, `Release ${release}`), " · "];
   return section("Staged rollout", [link, aside], stageList(stages, names));
 }
 
 /** @param {Diff} diff */
 function diff({ policy, index, clusters, fields }) {
-  const lines = fields.map(({ path, before, after }) =>
+  const changes = fields.map(({ path, before, after }) =>
     h(
       "div.change",
       h("code.path", path),
@@ -80,7 +80,7 @@ function diff({ policy, index, clusters, fields }) {
         4,
       ),
     ),
-    lines.length > 0 ? lines : h("p.reason", "It changes nothing."),
+    changes.length > 0 ? changes : h("p.reason", "It changes nothing."),
   );
 }
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use navarch_api::cluster::Cluster;
 use navarch_api::keys::condition::READY;
-use navarch_api::kinds::{CLUSTER, POLICY_GROUP};
+use navarch_api::kinds::{CLUSTER, POLICY_GROUP, RESOURCE_BINDING};
+use navarch_api::rollout::STAGED_ROLLOUT;
 use navarch_api::{Labels, Time, condition};
 use navarch_hosted::api::{State, TENANT, TenantControlPlane};
 use navarch_hosted::membership::{CLUSTER_NAME, JOINED};
@@ -13,26 +14,41 @@ use navarch_inspect::{ClusterStatus, Trouble};
 use serde::Serialize;
 
 use super::grid;
+use super::page::Page;
 use super::row::{Count, Row};
 use crate::Reading;
 use crate::access::{Access, Notice, Rights};
 use crate::hub::Hub;
+use crate::reading::Workload;
 use crate::workload_state::{Group, WorkloadState};
 
-/// How many workloads, and how many policies, the list of problems names.
-const PROBLEMS: usize = 6;
+/// How many workloads, and how many other objects, the list of problems names.
+const PROBLEMS: usize = 10;
 
 #[derive(Serialize)]
 struct Fleet<'a> {
     notices: Vec<Notice>,
     /// `None` if they may not be read.
     clusters: Option<Vec<Member<'a>>>,
+    /// Whether the hub is known to have no workload at all.
+    empty: bool,
     counts: BTreeMap<Group, usize>,
+    /// How many workloads run nowhere.
+    outages: usize,
     replicas: Count,
-    /// Without the workloads whose only fault is a cluster that is down.
+    /// Without the workloads whose only fault is a cluster that is down, or their release's.
     problems: Vec<Row<'a>>,
-    policies: Vec<&'a Trouble>,
+    /// Those of policies, releases, and clusters that are ready.
+    others: Page<Other<'a>>,
     tenants: Vec<Tenant<'a>>,
+}
+
+#[derive(Serialize)]
+struct Other<'a> {
+    #[serde(flatten)]
+    trouble: &'a Trouble,
+    /// Set for a release.
+    state: Option<WorkloadState>,
 }
 
 #[derive(Serialize)]
@@ -117,19 +133,40 @@ pub fn view<'a>(reading: &'a Reading, hosting: &'a Hosting) -> impl Serialize {
     let broken = reading.workloads.iter().take_while(|it| it.state.group() == Group::Attention);
     let mut notices = reading.rights.notices(&[CLUSTER.plural], "clusters are not shown");
     notices.extend(grid::notices(reading).into_iter().chain(hosting.notices()));
+    notices.extend(reading.rights.notices(&[STAGED_ROLLOUT.plural], "a rollout that has failed is not shown"));
+    let is_told_elsewhere = |it: &Workload| match it.state {
+        WorkloadState::ClusterNotReady => reading.watched.clusters.is_some(),
+        WorkloadState::RolloutFailed | WorkloadState::AwaitingApproval => {
+            reading.rollouts.get(&it.status.id).is_some_and(|it| it.is_release()) && it.status.troubles().is_empty()
+        }
+        _ => false,
+    };
     Fleet {
         notices,
+        empty: reading.workloads.is_empty() && !reading.rights.is_blind_to(RESOURCE_BINDING.plural),
+        outages: reading.workloads.iter().take_while(|it| it.state == WorkloadState::Outage).count(),
         clusters: reading.watched.clusters.is_some().then_some(clusters),
         counts,
         replicas: Count { ready: Some(ready), desired: Some(desired) },
-        problems: broken
-            .filter(|it| it.state != WorkloadState::ClusterNotReady || reading.watched.clusters.is_none())
-            .take(PROBLEMS)
-            .map(Row::brief)
-            .collect(),
-        policies: reading.troubles.iter().filter(|it| it.id.group == POLICY_GROUP).take(PROBLEMS).collect(),
+        problems: broken.filter(|it| !is_told_elsewhere(it)).take(PROBLEMS).map(Row::brief).collect(),
+        others: others(reading),
         tenants,
     }
+}
+
+fn others(reading: &Reading) -> Page<Other<'_>> {
+    let phases = BTreeMap::from_iter(reading.releases.iter().map(|release| (release.object(), release.status.phase)));
+    let is_other = |Trouble { id, .. }: &&Trouble| match CLUSTER.includes(id) {
+        true => reading.cluster(&id.name).is_none_or(|cluster| cluster.is_ready()),
+        false => id.group == POLICY_GROUP || phases.contains_key(id),
+    };
+    let state = |trouble: &Trouble| {
+        let state = WorkloadState::of_phase(*phases.get(&trouble.id)?);
+        Some(state.filter(|state| state.group() == Group::Attention).unwrap_or(WorkloadState::Stuck))
+    };
+    let all = Vec::from_iter(reading.troubles.iter().filter(is_other));
+    let items = all.iter().copied().take(PROBLEMS).map(|trouble| Other { trouble, state: state(trouble) }).collect();
+    Page { items, number: 1, size: PROBLEMS, total: all.len() }
 }
 
 fn member<'a>(status: &'a ClusterStatus, cluster: &'a Cluster) -> Member<'a> {

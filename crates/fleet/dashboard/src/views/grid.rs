@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use navarch_api::kinds::{CLUSTER, CLUSTER_RESOURCE_BINDING, RESOURCE_BINDING};
+use navarch_inspect::find_kind;
+use navarch_runtime::Discovery;
 use serde::{Deserialize, Serialize};
 
 use super::page::{Page, matcher};
@@ -105,6 +107,17 @@ pub(super) fn notices(reading: &Reading) -> Vec<Notice> {
 }
 
 impl Filter {
+    /// Turns `deploy/web`, or any other of `kubectl`'s spellings, into `deployment/web`. A namespace's name is no kind.
+    pub(crate) fn spelt_out(self, reading: &Reading, discovery: &Discovery) -> Self {
+        let is_namespace = |name: &str| reading.workloads.iter().any(|it| it.status.id.namespace == name);
+        let spell = |word: &str| {
+            let (kind, name) = word.split_once('/').filter(|(kind, _)| !is_namespace(kind))?;
+            Some(format!("{}/{name}", find_kind(discovery, kind)?.resource.kind))
+        };
+        let words = Vec::from_iter(self.search.split_whitespace().map(|word| spell(word).unwrap_or(word.to_owned())));
+        Self { search: words.join(" "), ..self }
+    }
+
     fn keeps(&self, Workload { status, .. }: &Workload) -> bool {
         (self.namespace.is_empty() || status.id.namespace == self.namespace)
             && (self.kind.is_empty() || status.id.kind == self.kind)

@@ -1,13 +1,15 @@
 //! The releases, each with its stages, its objects and its last revisions.
 
-use navarch_api::rollout::{Phase, STAGED_ROLLOUT, StagedRollout};
+use std::collections::BTreeMap;
+
+use navarch_api::rollout::{STAGED_ROLLOUT, StagedRollout};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::page::{Page, matcher};
 use super::row::Row;
 use crate::Reading;
-use crate::workload_state::WorkloadState;
+use crate::workload_state::{Group, WorkloadState};
 
 const SHOWN_OBJECTS: usize = 12;
 const SHOWN_REVISIONS: usize = 3;
@@ -21,21 +23,29 @@ pub struct Filter {
 
 pub fn view(reading: &Reading, filter: &Filter) -> Value {
     let matches = matcher(&filter.search);
-    let mut releases =
-        Vec::from_iter(reading.releases.iter().filter(|it| matches(&it.object().to_string().to_lowercase())));
-    releases.sort_by_key(|release| (state(release.status.phase), release.object()));
+    let words = |release: &StagedRollout| format!("{} {}", release.object(), release.arguments()).to_lowercase();
+    let mut releases = Vec::from_iter(reading.releases.iter().filter(|it| matches(&words(it))));
+    // A release whose rollout is complete can break later. The workloads come worst first.
+    let mut worst = BTreeMap::new();
+    for workload in reading.workloads.iter().take_while(|it| it.state.group() == Group::Attention) {
+        if let Some(rollout) = reading.rollouts.get(&workload.status.id) {
+            worst.entry(rollout.object()).or_insert(workload.state);
+        }
+    }
+    let state = |release: &StagedRollout| {
+        let stalled = release.status.settling.as_ref().filter(|it| it.is_stalled()).map(|_| WorkloadState::Stuck);
+        let states = [WorkloadState::of_phase(release.status.phase), stalled, worst.get(&release.object()).copied()];
+        states.into_iter().flatten().min().unwrap_or(WorkloadState::Healthy)
+    };
+    releases.sort_by_cached_key(|release| (state(release), release.object()));
     json!({
         "notices": reading.rights.notices(&[STAGED_ROLLOUT.plural], "releases are not shown"),
         "empty": reading.releases.is_empty(),
-        "rows": Page::of(&releases, filter.page, |release| describe(reading, release)),
+        "rows": Page::of(&releases, filter.page, |release| describe(reading, release, state(release))),
     })
 }
 
-fn state(phase: Phase) -> WorkloadState {
-    WorkloadState::of_phase(phase).unwrap_or(WorkloadState::Healthy)
-}
-
-fn describe(reading: &Reading, release: &StagedRollout) -> Value {
+fn describe(reading: &Reading, release: &StagedRollout, state: WorkloadState) -> Value {
     let (id, status) = (release.object(), &release.status);
     let is_member = |object| reading.rollouts.get(object).is_some_and(|it| it.metadata.uid == release.metadata.uid);
     let objects = Vec::from_iter(reading.workloads.iter().filter(|workload| is_member(&workload.status.id)));
@@ -48,7 +58,7 @@ fn describe(reading: &Reading, release: &StagedRollout) -> Value {
         "namespace": id.namespace,
         "name": id.name,
         "arguments": release.arguments(),
-        "state": state(status.phase),
+        "state": state,
         "message": status.summary(),
         "stages": status.stages,
         "objects": Vec::from_iter(objects.iter().take(SHOWN_OBJECTS).map(|it| Row::brief(it))),

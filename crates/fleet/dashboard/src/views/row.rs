@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 
 use navarch_api::ObjectRef;
-use navarch_api::binding::AggregatedStatusItem;
 use navarch_inspect::{Delivery, DeliveryState, WorkloadStatus};
-use navarch_planner::by_cluster;
 use serde::Serialize;
 
 use crate::reading::Workload;
@@ -35,6 +33,8 @@ pub struct Row<'a> {
 pub struct Cell<'a> {
     state: WorkloadState,
     message: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cause: Option<&'a str>,
     #[serde(flatten)]
     count: Count,
 }
@@ -56,7 +56,7 @@ impl<'a> Row<'a> {
     pub fn of(workload: &'a Workload) -> Self {
         let status = &workload.status;
         let cell = |(copy, count): (&'a Delivery, Count)| {
-            let cell = Cell { state: copy.state.into(), message: &copy.message, count };
+            let cell = Cell { state: copy.state.into(), message: &copy.message, cause: copy.cause.as_deref(), count };
             (copy.cluster.as_str(), cell)
         };
         Self { cells: status.delivery.iter().zip(Count::each(status)).map(cell).collect(), ..Self::brief(workload) }
@@ -77,24 +77,18 @@ impl Cell<'_> {
 impl Count {
     /// One for each of its deliveries.
     fn each(workload: &WorkloadStatus) -> impl Iterator<Item = Self> {
-        let reports = by_cluster::reports(&workload.binding.status.aggregated_status);
-        workload.delivery.iter().map(move |copy| Self::of(workload, copy, reports.get(copy.cluster.as_str()).copied()))
+        workload.delivery.iter().map(|copy| Self::of(workload, copy))
     }
 
-    fn of(workload: &WorkloadStatus, copy: &Delivery, report: Option<&AggregatedStatusItem>) -> Self {
-        // What a cluster said before it went down is no longer known.
-        let report = report.filter(|_| copy.state != DeliveryState::ClusterNotReady);
-        let number = |field: &str| report?.status.as_ref()?[field].as_i64();
-        if workload.binding.spec.has_replicas() {
-            // Kubernetes leaves out a count of zero.
-            let is_counted = report.is_some_and(|it| it.status.is_some())
-                && (number("replicas").is_some() || workload.api_version == "apps/v1");
-            let share = workload.replicas.get(&copy.cluster).copied().unwrap_or(0);
-            Self { ready: number("readyReplicas").or(is_counted.then_some(0)), desired: Some(share.into()) }
-        } else {
-            let desired = number("desiredNumberScheduled");
-            Self { ready: desired.map(|_| number("numberReady").unwrap_or(0)), desired }
-        }
+    fn of(workload: &WorkloadStatus, copy: &Delivery) -> Self {
+        let desired = match workload.replicas.get(&copy.cluster).copied().map(i64::from) {
+            Some(share) if copy.state == DeliveryState::Pending => Some(share),
+            Some(share) => copy.replicas.or(Some(share)),
+            // It is on its way out.
+            None if workload.binding.spec.has_replicas() => copy.ready_replicas.and(Some(0)),
+            None => copy.replicas,
+        };
+        Self { ready: copy.ready_replicas.filter(|_| desired.is_some()), desired }
     }
 
     /// What has found no cluster is desired too.
@@ -104,9 +98,8 @@ impl Count {
             .fold(Self::default(), |a, b| Self { ready: add(a.ready, b.ready), desired: add(a.desired, b.desired) });
         let spec = &workload.binding.spec;
         let is_nowhere = spec.has_replicas() && workload.delivery.is_empty();
-        Self {
-            ready: sum.ready.or(is_nowhere.then_some(0)),
-            desired: sum.desired.max(spec.has_replicas().then_some(spec.replicas.into())),
-        }
+        let placed: i64 = workload.replicas.values().copied().map(i64::from).sum();
+        let unplaced = spec.has_replicas().then(|| (i64::from(spec.replicas) - placed).max(0));
+        Self { ready: sum.ready.or(is_nowhere.then_some(0)), desired: add(sum.desired, unplaced) }
     }
 }

@@ -25,6 +25,18 @@ enum Reach {
     Healthy,
 }
 
+/// What a search looks in: the tag, such as `cart_shop_svc_80`, and the names by which clients call it.
+fn words(Service { mesh, tag, .. }: &Service) -> String {
+    let names = match Vec::from_iter(tag.split('_'))[..] {
+        [name, namespace, "svc", port] => {
+            let hosts = ["", ".svc", ".svc.cluster.local"].map(|end| format!("xds:///{name}.{namespace}{end}:{port}"));
+            format!("{} {namespace}/{name} service/{name} svc/{name}", hosts.join(" "))
+        }
+        _ => String::new(),
+    };
+    format!("{mesh} {tag} {names}").to_lowercase()
+}
+
 pub fn view(hub: &Hub, reading: &Reading, filter: &Filter) -> Value {
     let zones = hub.zones.values();
     // A server refuses a kind that it does not serve just as it refuses one that it does.
@@ -45,7 +57,7 @@ pub fn view(hub: &Hub, reading: &Reading, filter: &Filter) -> Value {
     services.retain(|it| hub.namespace.as_deref().is_none_or(|namespace| it.tag.split('_').nth(1) == Some(namespace)));
     let empty = services.is_empty() && !plurals.iter().any(|plural| rights.is_blind_to(plural));
     let matches = matcher(&filter.search);
-    services.retain(|service| matches(&format!("{} {}", service.mesh, service.tag).to_lowercase()));
+    services.retain(|service| matches(&words(service)));
     services.sort_by_cached_key(reach);
 
     let row = |it: &Service| {

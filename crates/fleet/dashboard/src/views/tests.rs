@@ -1,9 +1,10 @@
 use jiff::Timestamp;
-use navarch_inspect::Watched;
+use navarch_inspect::{Trouble, Watched};
 use serde_json::{Value, from_value, json};
 
 use super::{fleet, grid, what_if};
 use crate::Reading;
+use crate::access::{Access, Rights};
 
 /// `copies` is written as `CLUSTER=READY/DESIRED`.
 fn deployment(name: &str, copies: &str) -> Value {
@@ -53,16 +54,14 @@ fn check(filter: Value, expected: &[&str]) {
 
 #[test]
 fn what_is_broken_comes_first_and_a_lost_clusters_count_is_not_believed() {
-    check(
-        json!({}),
-        &["nowhere Unschedulable 0/3", "cart Unhealthy 1/3", "far ClusterNotReady null/4", "api Healthy 2/2"],
-    );
+    check(json!({}), &["far Outage null/4", "nowhere Unschedulable 0/3", "cart Unhealthy 1/3", "api Healthy 2/2"]);
 }
 
 #[test]
 fn filters_and_every_word_of_a_search_must_hold() {
     check(json!({"search": "DEPLOY shop/c"}), &["cart Unhealthy 1/3"]);
     check(json!({"cluster": "a", "show": "fine"}), &["api Healthy 2/2"]);
+    check(json!({"search": "deployment/cart"}), &["cart Unhealthy 1/3"]);
     check(json!({"namespace": "other"}), &[]);
     assert_eq!(grid(&mixed(), json!({"cluster": "a", "show": "fine"}))["counts"], json!({"attention": 1, "fine": 1}));
 }
@@ -115,8 +114,24 @@ fn the_fleet_leads_with_the_cluster_that_is_down_and_does_not_repeat_it_for_each
     let view = json!(fleet::view(&mixed(), &fleet::Hosting::default()));
     let names =
         |list: &str| Vec::from_iter(view[list].as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap()));
-    assert_eq!((names("clusters"), names("problems")), (vec!["down", "a", "b"], vec!["nowhere", "cart"]));
+    assert_eq!((names("clusters"), names("problems")), (vec!["down", "a", "b"], vec!["far", "nowhere", "cart"]));
     assert_eq!(view["replicas"], json!({"ready": 3, "desired": 12}));
+    let view = json!(fleet::view(&reading([deployment("web", "a=1/1 down=1/1")]), &fleet::Hosting::default()));
+    assert_eq!((&view["problems"], &view["counts"]), (&json!([]), &json!({"attention": 1})));
+}
+
+#[test]
+fn a_note_names_every_cluster_that_is_broken() {
+    let view = grid(&reading([deployment("web", "a=0/1 b=0/2 down=3/3")]), json!({}));
+    assert_eq!(view["rows"]["items"][0]["note"], "down is not ready\na, b: 0 of 3 pods ready");
+}
+
+#[test]
+fn the_count_is_the_copys_own_where_an_override_has_changed_it() {
+    let mut web = deployment("web", "a=1/1");
+    (web["spec"]["replicas"], web["spec"]["clusters"][0]["replicas"]) = (5.into(), 5.into());
+    let row = &grid(&reading([web]), json!({}))["rows"]["items"][0];
+    assert_eq!((&row["ready"], &row["desired"]), (&json!(1), &json!(1)));
 }
 
 #[test]
@@ -128,4 +143,27 @@ fn a_loss_worked_out_for_one_namespace_says_that_others_need_room_too() {
     };
     assert_eq!(notices(false), json!([]));
     assert_eq!(notices(true)[0]["title"], "There may be less room");
+}
+
+#[test]
+fn a_hub_that_does_not_answer_is_no_lack_of_rights() {
+    let question: what_if::Question = from_value(json!({"cluster": "a"})).unwrap();
+    for (access, forbidden) in [(Access::Failing("refused".into()), false), (Access::Forbidden, true)] {
+        let reading = Reading { rights: Rights([("clustertaintpolicies".into(), access)].into()), ..mixed() };
+        let answer = &what_if::view(&reading, &navarch_planner::Skips::default(), &question)["answer"];
+        assert_eq!((&answer["automatic"], &answer["forbidden"]), (&Value::Null, &json!(forbidden)));
+    }
+}
+
+#[test]
+fn what_status_has_against_a_healthy_copy_needs_attention() {
+    let watched = reading([deployment("web", "a=1/1")]).watched;
+    let mut status = watched.status(Timestamp::UNIX_EPOCH);
+    let id = status.workloads[0].id.clone();
+    status.problems.push(Trouble { id, clusters: vec!["a".into()], message: "edited".into() });
+    let view = json!(fleet::view(&Reading::of(status, watched, Timestamp::UNIX_EPOCH), &fleet::Hosting::default()));
+    assert_eq!(
+        (&view["problems"][0]["state"], &view["problems"][0]["note"]),
+        (&json!("Diverged"), &json!("a: edited"))
+    );
 }

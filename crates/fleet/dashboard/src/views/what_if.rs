@@ -14,7 +14,7 @@ use super::grid;
 use super::page::Page;
 use super::row::Name;
 use crate::Reading;
-use crate::access::Notice;
+use crate::access::{Access, Notice};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -26,8 +26,10 @@ pub struct Question {
 
 #[derive(Serialize)]
 struct Answer<'a> {
-    /// `None` if the taint policies may not be read.
+    /// `None` if a taint policy may be out of sight.
     automatic: Option<bool>,
+    /// Whether that is for want of the right.
+    forbidden: bool,
     taints: &'a [String],
     counts: BTreeMap<Prospect, usize>,
     /// How many workloads with replicas would run nowhere.
@@ -101,7 +103,8 @@ fn answer<'a>(reading: &'a Reading, loss: &'a Loss, question: &Question) -> Answ
     let mut receivers: Vec<_> = loss.gains.iter().map(receiver).collect();
     receivers.sort_by_key(|it| std::cmp::Reverse(it.replicas));
     Answer {
-        automatic: (!reading.rights.is_blind_to(TAINT_POLICY.plural)).then_some(loss.is_automatic),
+        automatic: (loss.is_automatic || !reading.rights.is_blind_to(TAINT_POLICY.plural)).then_some(loss.is_automatic),
+        forbidden: *reading.rights.of(TAINT_POLICY.plural) == Access::Forbidden,
         taints: &loss.taints,
         counts,
         outages: loss.fates.iter().filter(|fate| fate.is_outage).count(),

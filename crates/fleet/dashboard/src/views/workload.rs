@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use http::StatusCode;
 use jiff::Timestamp;
 use navarch_api::binding::{Binding, ObjectReference};
 use navarch_api::config::DependentObjectReference;
@@ -22,7 +23,7 @@ use super::row::Row;
 use super::template::{self, Facts};
 use super::{overrides, terms};
 use crate::Reading;
-use crate::access::Notice;
+use crate::access::{Access, Notice};
 use crate::hub::Hub;
 use crate::reading::Workload;
 
@@ -49,9 +50,8 @@ struct Findings {
 pub async fn view(hub: &Hub, reading: &Reading, target: &Target) -> Result<Value, Failure> {
     let Target { group, kind, namespace, name } = target;
     let id = ObjectRef { namespace: namespace.clone(), kind: kind.clone(), group: group.clone(), name: name.clone() };
-    let workload = find(reading, &id).ok_or_else(|| {
-        Failure::not_found(format!("{id} has no binding that you can see: it was deleted, or no policy selects it"))
-    })?;
+    let workload = find(reading, &id).ok_or_else(|| why_absent(hub, reading, &id))?;
+    hub.causes.want([&workload.status].into_iter());
     let binding = &workload.status.binding;
     let Findings { facts, story, events, notices } = investigate(hub, reading, workload).await;
     let (story, row) = (story.as_ref(), Row::of(workload));
@@ -65,10 +65,13 @@ pub async fn view(hub: &Hub, reading: &Reading, target: &Target) -> Result<Value
         left_out.entry(&it.why.message).or_default().push(&it.name);
     }
     let unsettled = condition::find(&binding.status.conditions, keys::condition::SETTLED).map(|it| &it.message);
-    let warnings: Vec<_> = match story {
+    let mut warnings: Vec<_> = match story {
         Some(story) => story.why.iter().map(|why| &why.message).chain(&story.warnings).collect(),
         None => Vec::from_iter(unsettled),
     };
+    // That a move is under way would contradict the news that it cannot end.
+    let is_stuck = workload.status.outage.is_some() || workload.status.obstacle.is_some();
+    warnings.retain(|warning| !workload.note.contains(*warning) && !(is_stuck && Some(*warning) == unsettled));
     let required_by: BTreeSet<_> = binding.spec.required_by.iter().map(|parent| parent.name.as_str()).collect();
     let requires = |it: &&Workload| {
         it.status.binding.namespace() == binding.namespace() && required_by.contains(it.status.binding.name())
@@ -84,13 +87,33 @@ pub async fn view(hub: &Hub, reading: &Reading, target: &Target) -> Result<Value
         "terms": terms::terms(binding),
         "placed": BTreeMap::from_iter(placed),
         "leftOut": Vec::from_iter(left_out),
-        "warnings": Vec::from_iter(warnings.into_iter().filter(|it| **it != workload.note)),
+        "warnings": warnings,
+        "findings": hub.causes.findings(&workload.status),
         "overrides": story.map(overrides::diffs).unwrap_or_default(),
         "dependencies": dependencies(reading, binding),
         "neededBy": Page::of(&parents, 1, |parent| json!(Row::brief(parent))),
         "rollout": staging(reading.rollouts.get(&id).map(Arc::as_ref), story.and_then(|story| story.rollout.as_ref())),
         "events": events,
     }))
+}
+
+/// Only who can see where the object would be is told that it is not there.
+fn why_absent(hub: &Hub, reading: &Reading, id: &ObjectRef) -> Failure {
+    let bindings = if id.namespace.is_empty() { kinds::CLUSTER_RESOURCE_BINDING } else { kinds::RESOURCE_BINDING };
+    let (plural, hidden) = (bindings.plural, |why: String| Failure::new(StatusCode::FORBIDDEN, why));
+    match (reading.rights.of(plural), &hub.namespace) {
+        (_, Some(only)) if *only != id.namespace => {
+            hidden(format!("this dashboard shows only the namespace {only}, and {id} is outside it"))
+        }
+        (Access::Confined(only), _) if *only != id.namespace => hidden(format!(
+            "you may not list {plural} in all namespaces, so only {only} is shown, and {id} is outside it"
+        )),
+        (Access::Forbidden, _) => hidden(format!("you may not list {plural}, so {id} cannot be shown")),
+        (Access::Failing(why), _) => {
+            Failure::new(StatusCode::BAD_GATEWAY, format!("it is not known whether {id} exists: {why}"))
+        }
+        _ => Failure::not_found(format!("{id} is not on the hub, or no policy selects it")),
+    }
 }
 
 fn find<'a>(reading: &'a Reading, id: &ObjectRef) -> Option<&'a Workload> {

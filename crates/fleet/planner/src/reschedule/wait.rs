@@ -79,7 +79,13 @@ impl Wait {
 
     /// Whether someone should look at it.
     pub fn is_trouble(&self) -> bool {
-        self.rank() == 0
+        Self::is_trouble_reason(self.reason())
+    }
+
+    /// The same from the [`reason`](Self::reason) that a binding has stored.
+    pub fn is_trouble_reason(reason: &str) -> bool {
+        let expected = ["AwaitingReplacement", "EvictionPending", "DeletionSuppressed", "FailbackPending"];
+        !expected.contains(&reason) && reason != reason::STILL_NEEDED
     }
 
     pub(super) fn rank(&self) -> u8 {

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::webdriver::{Browser, DOWN, ENTER};
 use super::*;
 use crate::harness::{
-    any_policy, config_map, deployment, deployment_with, eventually_eq, meshed, only, policy, shared,
+    any_policy, bare, config_map, deployment, deployment_with, eventually_eq, meshed, only, policy, shared,
 };
 
 const HTML: &str = "<img src=x onerror=\"window.ran=1\"><script>window.ran=1</script><b>bold</b>";
@@ -22,13 +22,37 @@ fn tab(name: &str) -> String {
     format!("//nav[@aria-label='Views']/a[.='{name}']")
 }
 
+/// At 390 px nothing makes the page wider, no problem takes more than a few lines or leaves its card, and a table
+/// that is scrolled to its end shows the name of its last cluster.
+#[track_caller]
+fn check_fits_a_phone(browser: &Browser) {
+    browser.resize(390, 800);
+    let faults = "
+        const faults = [];
+        if (document.documentElement.scrollWidth > 390) faults.push('the page is too wide');
+        for (const row of document.querySelectorAll('.problems tr')) {
+          const why = row.querySelector('.why').getBoundingClientRect();
+          if (row.offsetHeight > 200 || why.right > 390 || why.width < 250) faults.push(row.innerText);
+        }
+        const table = document.querySelector('.paged');
+        if (table) {
+          table.scrollLeft = 1e4;
+          const last = [...table.querySelectorAll('th.column')].at(-1), box = last.getBoundingClientRect();
+          const top = document.elementFromPoint(box.left + box.width / 2, box.top + box.height / 2);
+          if (!last.contains(top)) faults.push(`${last.innerText} is covered`);
+        }
+        return faults";
+    assert_eq!(browser.run(faults), json!([]));
+    browser.resize(1280, 700);
+}
+
 #[test]
 #[ignore = "needs Chromium"]
 fn a_workload_is_followed_from_the_fleet_to_its_story_and_through_a_loss() {
     let test = shared().namespace("dash-tour");
     let dashboard = Dashboard::start(test.fleet, &["-n", &test.name]);
     let browser = Browser::open(&dashboard.url);
-    browser.wait_shows(&["Clusters ready 3 / 3", "member3 eu-central", "Nothing needs attention"]);
+    browser.wait_shows(&["Clusters ready 3 / 3", "member3 eu-central", "no workloads yet", "Apply an object and a"]);
     browser.click(&tab("Workloads"));
     browser.wait_shows(&["Nothing is propagated yet"]);
 
@@ -166,6 +190,8 @@ spec: {containers: [{name: main, image: none}]}",
     let dashboard = Dashboard::start(&fleet, &["-n", &test.name, "--host-context", "member3"]);
     let browser = Browser::open(&dashboard.url);
     browser.wait_shows(&[&format!("Provisioning {}/eu-1 v1.34.3", test.name)]);
+    let workloads = Dashboard::start(&fleet, &[]).view("workloads?kind=Mesh&search=mesh/default").unwrap();
+    assert_eq!(workloads["rows"]["total"], 0, "{workloads}");
     host.patch_status(
         "tenantcontrolplane",
         "eu-1",
@@ -179,6 +205,11 @@ spec: {containers: [{name: main, image: none}]}",
     test.member(2).patch_status("pod", "cart", json!({"conditions": [{"type": "Ready", "status": "True"}]}));
     let healthy = format!("Healthy cart.{}:80 0 1 1", test.name);
     browser.wait_shows(&[&healthy]);
+    browser.press("/absent");
+    browser.wait_shows(&["No service matches"]);
+    browser.visit(&format!("/services?search=cart.{}", test.name));
+    browser.wait_shows(&[&healthy]);
+    check_fits_a_phone(&browser);
     assert_eq!(browser.errors(), [Value::Null; 0]);
 
     fleet.freeze("hub-apiserver");
@@ -187,4 +218,91 @@ spec: {containers: [{name: main, image: none}]}",
     browser.wait_shows(&["Live"]);
     drop(dashboard);
     browser.wait_shows(&["The dashboard has stopped", &healthy]);
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn each_fault_reads_as_what_it_is() {
+    let test = shared().namespace("dash-faults");
+    crate::status::break_things(&test);
+    let dashboard = Dashboard::start(test.fleet, &["-n", &test.name]);
+    let browser = Browser::open(&dashboard.url);
+    browser.wait_shows(&[
+        "4 workloads need attention",
+        "member1, member2, member3: 0 of 6 pods ready; CrashLoopBackOff",
+        "member2: 0 of 1 pods ready; Unschedulable: 0/3 nodes",
+        "member3: it has failed; Error: container app exited with code 1",
+        "member1: its update is stuck, and the old pods serve; CrashLoopBackOff",
+    ]);
+    check_fits_a_phone(&browser);
+    browser.click("//tbody//a[contains(., '/crashing')]");
+    browser.wait_shows(&["CrashLoopBackOff", "never starts an image tagged broken", "and 2 more pods"]);
+    check_fits_a_phone(&browser);
+    browser.click(&tab("Workloads"));
+    browser.wait_shows(&["scaled Deployment 5/5 5/5", "Stuck"]);
+    check_fits_a_phone(&browser);
+    assert_eq!(browser.errors(), [Value::Null; 0]);
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn a_lost_cluster_names_what_runs_nowhere() {
+    let fleet = bare();
+    let test = fleet.namespace("dash-loss");
+    test.hub.apply(&deployment("pinned", 1));
+    test.hub.apply(&policy("pinned", "Deployment/pinned", &only("member1")));
+    test.wait_placed("deployment", "pinned", "member1=1");
+    let dashboard = Dashboard::start(&fleet, &["-n", &test.name]);
+    let browser = Browser::open(&dashboard.url);
+    fleet.kill("member1-apiserver");
+    browser.wait_shows(&["1 cluster is down and 1 workload runs nowhere", "pinned Deployment member1 is not ready"]);
+    check_fits_a_phone(&browser);
+    assert!(fleet.navarch(&["status", "-n", &test.name]).ok().contains("it runs nowhere: member1 is not ready"));
+    browser.visit("/what-if?cluster=member1");
+    browser.wait_shows(&["member1 is already down", "pinned Deployment 1 Runs nowhere"]);
+    check_fits_a_phone(&browser);
+    fleet.up(&[]).ok();
+    browser.wait_shows(&["What if member1 were lost?"]);
+    assert_eq!(browser.errors(), [Value::Null; 0]);
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn searching_and_going_back_lead_where_they_should() {
+    let test = shared().namespace("dash-ways");
+    (0..30).for_each(|number| drop(test.hub.apply(&config_map(&format!("app-{number:02}"), "{}"))));
+    test.hub.apply(&policy("maps", "ConfigMap", &only("member1")));
+    let dashboard = Dashboard::start(test.fleet, &["-n", &test.name]);
+    dashboard.wait_view("workloads", |grid| grid["counts"] == json!({"fine": 30}));
+    let browser = Browser::open(&dashboard.url);
+    browser.wait_shows(&["Nothing needs attention"]);
+
+    // With the clock stopped no view grows stale, so only the click can have it fetched again.
+    browser.run("const now = Date.now(); window.clock = Date.now; Date.now = () => now");
+    browser.click(&tab("Fleet"));
+    eventually_eq("the dimming", json!(null), || Ok(browser.run("return document.querySelector('[aria-busy]')")));
+    browser.run("Date.now = window.clock");
+
+    browser.visit("/workloads?page=abc");
+    browser.wait_shows(&["All 30"]);
+    browser.run("document.querySelector('.paged').scrollTop = 300");
+    browser.click("//tbody//a[contains(., 'app-12')]");
+    browser.wait_shows(&["Recent Events"]);
+    browser.go("back");
+    let place = "return [document.querySelector('.paged')?.scrollTop, document.activeElement.innerText.slice(-6)]";
+    eventually_eq("the place", json!([300, "app-12"]), || Ok(browser.run(place)));
+
+    // The keys come before the list does.
+    browser.run("const { fetch } = window; window.fetch = (...it) => new Promise((go) => setTimeout(go, 300)).then(() => fetch(...it))");
+    browser.press(&format!("/cm/app-27{DOWN}{ENTER}"));
+    eventually_eq("the title", json!("app-27 · navarch"), || Ok(browser.run("return document.title")));
+    assert_eq!(browser.errors(), [Value::Null; 0]);
+
+    browser.visit("/workloads?show=all");
+    browser.wait_shows(&["The address has show=all, which this view does not understand"]);
+    browser.visit("/workload?kind=ConfigMap&namespace=default&name=app-00");
+    browser.wait_shows(&["Out of your sight", "is outside it"]);
+    let absent = Dashboard::start(test.fleet, &["-n", "no-such-namespace"]);
+    browser.run(&format!("location = {}", json!(absent.url)));
+    browser.wait_shows(&["The hub has no namespace no-such-namespace"]);
 }

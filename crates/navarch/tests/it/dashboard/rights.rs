@@ -53,6 +53,7 @@ fn each_right_adds_to_the_page_and_the_rest_is_named() {
     assert_eq!((&fleet["clusters"], &grid["empty"], &grid["rows"]["total"]), (&Value::Null, &json!(false), &json!(0)));
     check_says(&fleet, "You may not list clusters");
     check_says(&grid, "You may not list resourcebindings");
+    assert!(dashboard.view(&web).unwrap_err().to_string().contains("you may not list resourcebindings"));
     assert_eq!(dashboard.view("services").unwrap()["enabled"], false);
 
     // One namespace, with no right to watch.
@@ -67,6 +68,8 @@ fn each_right_adds_to_the_page_and_the_rest_is_named() {
     let grid = dashboard.wait_view("workloads?search=web", |grid| grid["rows"]["items"][0]["desired"] == 6);
     check_says(&grid, &format!("Only the namespace {}", test.name));
     assert_eq!(grid["namespaces"], json!([test.name]));
+    let elsewhere = dashboard.view("workload?kind=ConfigMap&namespace=default&name=a").unwrap_err().to_string();
+    assert!(elsewhere.starts_with("403") && elsewhere.contains("is outside it"), "{elsewhere}");
 
     grant(
         &test,

@@ -65,6 +65,17 @@ impl Browser {
         self.post("/actions", json!({"actions": [keyboard]})).unwrap();
     }
 
+    /// Changes what follows the `#`.
+    pub fn visit(&self, address: &str) {
+        self.run(&format!("location.hash = {}", json!(address)));
+    }
+
+    /// Lays the page out as on a screen of this size.
+    pub fn resize(&self, width: u32, height: u32) {
+        let screen = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        self.post("/goog/cdp/execute", json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": screen})).unwrap();
+    }
+
     /// `back` or `refresh`.
     pub fn go(&self, command: &str) {
         self.post(&format!("/{command}"), json!({})).unwrap();
