@@ -91,6 +91,10 @@ pub mod annotation {
     pub const ALLOWED_CLUSTERS: &str = "navarch.io/allowed-clusters";
     /// On a propagation policy and its bindings: how long a cluster must have been fit before workloads return to it.
     pub const FAILBACK_AFTER: &str = "navarch.io/failback-after";
+    /// On a propagation policy, its bindings and their Works: a [`crate::drift::Mode`].
+    pub const DRIFT: &str = "navarch.io/drift";
+    /// On the same: the paths in which a copy may differ from its manifest.
+    pub const DRIFT_IGNORE: &str = "navarch.io/drift-ignore";
     /// `true` on a Namespace, or on the system one for the whole hub: steps that succeed get Events too.
     pub const SUCCESS_EVENTS: &str = "navarch.io/success-events";
     /// `true` on a Namespace, or on the system one for the whole hub: templates follow the autoscalers in members.

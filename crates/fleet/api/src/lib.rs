@@ -10,6 +10,7 @@ pub mod condition;
 pub mod config;
 pub mod crds;
 pub mod defaults;
+pub mod drift;
 pub mod ending;
 pub mod interpretation;
 pub mod keys;

@@ -1,5 +1,6 @@
 //! Rules for PropagationPolicy and ClusterPropagationPolicy.
 
+use crate::drift::Rules;
 use crate::keys::annotation::FAILBACK_AFTER;
 use crate::policy::{
     ApplicationFailoverBehavior, Policy, PreemptionBehavior, PropagationSpec, PurgeMode, ResourceSelector,
@@ -14,6 +15,7 @@ pub fn policy(policy: &Policy) -> Vec<Fault> {
         let is_delay = policy.annotation(FAILBACK_AFTER).is_none_or(|text| failback_after(text).is_some());
         root.at(&format!("metadata.annotations[{FAILBACK_AFTER}]"))
             .require(is_delay, "is not a duration; write one such as 5m");
+        Rules::validate(root, Rules::ANNOTATIONS.map(|key| policy.annotation(key)));
         let field = &root.at("spec");
         field
             .at("resourceSelectors")
