@@ -4,8 +4,9 @@ use clap::{Command, CommandFactory, Parser};
 
 use crate::{Cli, plugin};
 
-/// They run until they are stopped, or print a script, and so have no result to give as data.
-const WITHOUT_RESULT: [&str; 5] = ["serve", "agent", "operator run", "dashboard", "completion"];
+/// They run until they are stopped, print a script or pass on text, and so have no result to give as data.
+const WITHOUT_RESULT: [&str; 8] =
+    ["serve", "agent", "operator run", "dashboard", "completion", "logs", "exec", "describe"];
 
 /// What each short flag stands for. Where there are several, the others are `kubectl`'s or were released.
 const SHORT_FLAGS: [(char, &[&str]); 12] = [
@@ -13,7 +14,7 @@ const SHORT_FLAGS: [(char, &[&str]); 12] = [
     ('C', &["cluster", "clusters"]),
     ('R', &["recursive"]),
     ('d', &["dependencies"]),
-    ('f', &["filename"]),
+    ('f', &["filename", "follow"]),
     ('l', &["selector", "label"]),
     ('n', &["namespace"]),
     ('o', &["output"]),

@@ -83,7 +83,7 @@ impl Daemon {
 }
 
 /// Each client and each watch takes a file descriptor, and the usual soft limit is 1024.
-fn raise_file_limit() {
+pub fn raise_file_limit() {
     let limit = getrlimit(Resource::Nofile);
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
         tracing::debug!("cannot raise the limit on open files: {error}");

@@ -23,7 +23,22 @@ pub fn bad_input(error: impl Into<anyhow::Error>) -> anyhow::Error {
     BadInput(error.into()).into()
 }
 
+/// Another program's failure, whose exit status becomes ours.
+#[derive(Debug)]
+pub struct Passed(pub u8);
+
+impl fmt::Display for Passed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "command terminated with exit code {}", self.0)
+    }
+}
+
+impl Error for Passed {}
+
 fn status(error: &anyhow::Error) -> u8 {
+    if let Some(Passed(code)) = error.downcast_ref() {
+        return *code;
+    }
     if error.chain().any(|cause| cause.is::<BadInput>()) { 2 } else { 1 }
 }
 

@@ -3,6 +3,7 @@
 //! This crate holds flags, wiring and printing only. Results go to standard output, progress and errors to standard
 //! error, and [`exit`] decides the exit status.
 
+mod across;
 mod commands;
 mod confirm;
 mod connection;
@@ -19,8 +20,10 @@ mod plugin;
 mod probing;
 mod report;
 mod skips;
+mod streaming;
 mod style;
 mod table;
+mod terminal;
 
 use std::process::ExitCode;
 

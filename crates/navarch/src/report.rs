@@ -1,6 +1,8 @@
 //! The text of `plan`, `explain`, `status` and `doctor`: compact, aligned and plain.
 
+mod cause;
 mod comment;
+mod describe;
 mod diff;
 mod doctor;
 mod length;
@@ -15,7 +17,9 @@ use navarch_api::abridge;
 use navarch_inspect::{Action, DeliveryState, Explanation, Plan, State, Story};
 use serde::Serialize;
 
+pub use self::cause::{causes, repairs};
 pub use self::comment::comment;
+pub use self::describe::{describe, seen};
 pub use self::doctor::doctor;
 use self::length::ClusterRow;
 pub use self::length::Length;

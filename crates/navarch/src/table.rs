@@ -13,6 +13,8 @@ pub struct Table {
     indent: usize,
     has_header: bool,
     rows: Vec<Vec<String>>,
+    /// The widths of the rows that were flushed.
+    drawn: Vec<usize>,
 }
 
 impl Table {
@@ -30,8 +32,19 @@ impl Table {
         self.rows.push(cells.into_iter().map(|cell| printable(cell.as_ref()).into_owned()).collect());
     }
 
+    /// Draws the rows so far, and forgets them. Later rows line up with them, and are wider only if they must be.
+    pub fn flush(&mut self) -> String {
+        let text = self.to_string();
+        self.drawn = self.widths();
+        if !self.rows.is_empty() {
+            (self.rows, self.has_header) = (Vec::new(), false);
+        }
+        text
+    }
+
     fn widths(&self) -> Vec<usize> {
-        let mut widths = vec![0; self.rows.iter().map(Vec::len).max().unwrap_or(0)];
+        let mut widths = self.drawn.clone();
+        widths.resize(self.rows.iter().map(Vec::len).fold(widths.len(), usize::max), 0);
         for (_, padded) in self.rows.iter().filter_map(|row| row.split_last()) {
             for (width, cell) in widths.iter_mut().zip(padded) {
                 *width = cell.chars().count().max(*width);

@@ -12,10 +12,12 @@ mod tests;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use navarch_runtime::{Client, Discovery, Error, ObjectRef, Resource};
+use navarch_runtime::{Client, Discovery, Error, ObjectRef, Resource, Scope};
 use serde::Serialize;
+use serde_json::Value;
 
 pub use self::diagnose::{Evidence, diagnose};
+use crate::event::Event;
 use crate::fanout::{self, Source};
 use crate::workload;
 
@@ -51,9 +53,19 @@ pub struct Cause {
     /// The container whose log tells more.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub container: Option<String>,
+    /// Whether that is the log of its previous run.
+    #[serde(skip_serializing_if = "navarch_api::is_default")]
+    pub restarted: bool,
     /// When it was last seen, for what may be over.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Repaired {
+    pub time: Option<Timestamp>,
+    /// It names the cluster, the fields and their manager.
+    pub message: String,
 }
 
 /// One finding for each of `clusters`, in the order of their names. Name only those that are not well.
@@ -74,6 +86,20 @@ pub async fn find(hub: &Client, object: &ObjectRef, clusters: &[String]) -> Vec<
     };
     let sources = Vec::from_iter(clusters.iter().map(|name| Source::member(hub, name)));
     fanout::each(&sources, ask, |_| {}).await.into_iter().map(|(_, finding)| finding).collect()
+}
+
+/// The edits to the object's copies that navarch has undone, newest first, while the hub keeps their Events.
+///
+/// Such a copy is well again, so this is all that tells why it was not. None if the Events cannot be read.
+pub async fn repairs(hub: &Client, object: &ObjectRef) -> Vec<Repaired> {
+    let ObjectRef { namespace, kind, name, .. } = object;
+    let fields = format!("reason=DriftRepaired,involvedObject.kind={kind},involvedObject.name={name}");
+    let scope = Scope::namespace(if namespace.is_empty() { "default" } else { namespace }).fields(fields);
+    let events: Vec<Value> = hub.with_timeout(TIME_LIMIT).list(&Resource::EVENTS, &scope).await.unwrap_or_default();
+    let repaired = |event: Event| Repaired { time: event.last_seen(), message: event.message().to_owned() };
+    let mut repairs = Vec::from_iter(events.iter().map(Event).map(repaired));
+    repairs.sort_by_key(|repair| std::cmp::Reverse(repair.time));
+    repairs
 }
 
 async fn resource_of(hub: &Client, object: &ObjectRef) -> Result<Resource, Error> {

@@ -19,8 +19,10 @@ pub fn proxied(hub: &Client, name: &str) -> Client {
     hub.beneath(&format!("{}/proxy", CLUSTERS.path(&Key::cluster(name))))
 }
 
+/// The clusters, for a caller who works in a namespace, or in all if that is empty.
+///
 /// `None` if the caller may not list them. The proxy may be open to them all the same.
-pub async fn list(hub: &Client) -> anyhow::Result<Option<Vec<Cluster>>> {
+pub async fn list(hub: &Client, _namespace: &str) -> anyhow::Result<Option<Vec<Cluster>>> {
     match hub.list(&CLUSTERS, &Scope::all()).await {
         Err(error) if error.code() == Some(403) => Ok(None),
         Err(error) if error.is_not_found() => {

@@ -1,5 +1,8 @@
 //! One question, put to many clusters at once. Each answers or fails by itself.
 
+mod follow;
+mod members;
+
 use std::collections::BTreeSet;
 use std::pin::pin;
 use std::time::Duration;
@@ -7,6 +10,9 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use navarch_runtime::{Client, Error};
 
+pub(crate) use self::follow::{Backoff, Reporter};
+pub use self::follow::{Outcome, Update};
+pub use self::members::{HUB, Members, Side};
 use crate::clusters;
 
 /// Each takes a connection to the hub.

@@ -1,28 +1,22 @@
-//! One question, put to many clusters at once. Each answers or fails by itself.
+//! Objects of any kind, in many clusters at once.
 
-mod read;
+pub(crate) mod read;
 mod table;
+mod watch;
 
 use std::collections::BTreeSet;
-use std::pin::pin;
-use std::time::Duration;
 
 use anyhow::Context;
-use futures::{StreamExt, stream};
-use navarch_api::{names, rollout};
+use navarch_api::rollout;
 use navarch_manifests::suggest;
 use navarch_runtime::{Client, Discovery, Error, Resource, Scope};
 use serde_json::Value;
 
 pub use self::table::{Column, Row, TableOptions};
-use crate::{BadArgument, clusters};
-
-/// Stands where a member's name would. No Cluster can have it.
-pub const HUB: &str = "(hub)";
-/// Each takes a connection to the hub.
-const CONCURRENCY: usize = 128;
-/// After this long, the caller is told who is holding the answer up.
-const SLOW_AFTER: Duration = Duration::from_secs(2);
+pub use self::watch::{Changed, watch};
+use crate::BadArgument;
+use crate::fanout::{self, HUB, Members, Source};
+pub use crate::watch::Change;
 
 pub struct Query {
     pub wanted: Vec<Wanted>,
@@ -43,13 +37,6 @@ pub enum Form {
     /// As the API server would show them.
     Table,
     Objects,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Side {
-    Hub,
-    Members,
-    Both,
 }
 
 /// What one cluster has of one kind.
@@ -75,8 +62,8 @@ pub struct Answer {
     pub unserved: Vec<(String, String)>,
     /// The kinds that those clusters do serve.
     known_kinds: BTreeSet<String>,
-    /// What a server has found wrong with the question itself.
-    selector_error: Option<String>,
+    /// In one cluster's reply, what went wrong there.
+    errors: Vec<Error>,
 }
 
 /// Whether the query is only about the kinds that steer the fleet, which no member has.
@@ -88,75 +75,28 @@ pub async fn is_about_the_hub(hub: &Client, query: &Query) -> anyhow::Result<boo
     }))
 }
 
-/// Without `named` members, it asks all that are Ready. `on_delay` is told once which clusters are slow.
-pub async fn get(
-    hub: &Client,
-    query: &Query,
-    side: Side,
-    named: &[String],
-    on_delay: impl Fn(&[&str]),
-) -> anyhow::Result<Answer> {
-    let mut answer = Answer::default();
-    let mut sources = Vec::from_iter((side != Side::Members).then(|| (HUB.to_owned(), hub.clone())));
-    if side != Side::Hub {
-        let members = choose(hub, named, &mut answer.failures).await?;
-        sources.extend(members.into_iter().map(|name| (name.clone(), clusters::proxied(hub, &name))));
-    }
-    answer.clusters = sources.len() + answer.failures.len();
-
-    let mut pending: BTreeSet<&str> = sources.iter().map(|(name, _)| name.as_str()).collect();
-    let asked = sources.iter().map(|(name, client)| async move { (name, read::ask(name, client, query).await) });
-    let mut replies = stream::iter(asked).buffer_unordered(CONCURRENCY);
-    let (mut slow, mut has_told) = (pin!(tokio::time::sleep(SLOW_AFTER)), false);
-    loop {
-        tokio::select! {
-            reply = replies.next() => {
-                let Some((name, reply)) = reply else { break };
-                pending.remove(name.as_str());
-                answer.merge(reply);
-            }
-            () = &mut slow, if !has_told && !pending.is_empty() => {
-                has_told = true;
-                on_delay(&Vec::from_iter(pending.iter().copied()));
-            }
+/// `on_delay` is told once which clusters are slow.
+pub async fn get(members: &Members, query: &Query, on_delay: impl Fn(&[&str])) -> anyhow::Result<Answer> {
+    let ask = |source: Source| async move { read::ask(&source.name, &source.client, query).await };
+    let (mut answer, mut errors, mut answered) = (Answer::default(), Vec::new(), BTreeSet::new());
+    for (cluster, mut reply) in fanout::each(&members.sources, ask, on_delay).await {
+        errors.extend(std::mem::take(&mut reply.errors).into_iter().map(|error| (cluster.clone(), error)));
+        if !reply.found.is_empty() || !reply.unserved.is_empty() {
+            answered.insert(cluster);
         }
+        answer.merge(reply);
     }
+    answer.failures = members.gaps(&errors, &answered);
+    answer.clusters = BTreeSet::from_iter(answered.iter().chain(answer.failures.iter().map(|(name, _)| name))).len();
     answer.found.sort_by(|a, b| (a.wanted, &a.cluster).cmp(&(b.wanted, &b.cluster)));
-    answer.failures.sort();
     answer.unserved.sort();
     answer.check_kinds(query)?;
     if answer.found.is_empty()
-        && let Some(selector_error) = &answer.selector_error
+        && let Some((cluster, error)) = errors.iter().find(|(_, error)| error.code() == Some(400))
     {
-        return Err(BadArgument(format!("the selector is refused: {selector_error}")).into());
+        return Err(BadArgument(format!("the selector is refused: {}", fanout::why(cluster, error))).into());
     }
     Ok(answer)
-}
-
-async fn choose(hub: &Client, named: &[String], left_out: &mut Vec<(String, String)>) -> anyhow::Result<Vec<String>> {
-    let named: BTreeSet<&str> = named.iter().map(String::as_str).collect();
-    let listed = clusters::list(hub).await?;
-    let has = |name: &str| listed.iter().flatten().any(|cluster| cluster.name() == name);
-    if named.is_empty() || named.contains("*") || (named.contains("all") && !has("all")) {
-        let all = listed.context("you may not list the hub's clusters; name the ones to ask with --clusters")?;
-        let mut ready = Vec::new();
-        for cluster in all {
-            let name = cluster.name().to_owned();
-            match clusters::why_not_ready(&cluster) {
-                Some(why) => left_out.push((name, format!("{why}; name it in --clusters to ask it anyway"))),
-                None => ready.push(name),
-            }
-        }
-        return Ok(ready);
-    }
-    for name in &named {
-        match &listed {
-            Some(all) => _ = clusters::find(all, name)?,
-            None if names::is_dns_label(name) => {}
-            None => return Err(BadArgument(format!("{name:?} cannot name a cluster")).into()),
-        }
-    }
-    Ok(named.into_iter().map(str::to_owned).collect())
 }
 
 impl Answer {
@@ -173,20 +113,8 @@ impl Answer {
 
     fn merge(&mut self, reply: Self) {
         self.found.extend(reply.found);
-        self.failures.extend(reply.failures);
         self.unserved.extend(reply.unserved);
         self.known_kinds.extend(reply.known_kinds);
-        self.selector_error = self.selector_error.take().or(reply.selector_error);
-    }
-
-    fn fail(&mut self, cluster: &str, error: &Error) {
-        let text = error.to_string();
-        // The proxy names the cluster too.
-        let cause = text.strip_prefix(&format!("cluster {cluster}: ")).unwrap_or(&text);
-        self.failures.push((cluster.to_owned(), cause.to_owned()));
-        if error.code() == Some(400) {
-            self.selector_error = Some(cause.to_owned());
-        }
     }
 
     /// A kind that every cluster denies knowing is a mistake in the question.

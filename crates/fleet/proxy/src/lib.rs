@@ -3,17 +3,25 @@
 //! Members are reached through the hub's Cluster proxy, so always with the caller's own rights. Nothing here prints.
 //!
 //! - [`cause`] says why an object's copies are not well.
-//! - [`get`] reads any kind in many members at once.
+//! - [`get`] reads any kind in many members at once, and watches it. [`describe`] adds each object's Events.
+//! - [`logs`] and [`exec`] reach a workload's pods.
+//! - [`fanout`] chooses the clusters for all of these, and puts the question to each.
 //! - [`promote`] has the hub take over an object that already runs in one.
-//! - [`prune`] removes what the hub has left in one, and is the only one that writes there.
+//! - [`prune`] removes what the hub has left in one.
 
 pub mod cause;
 mod clusters;
+pub mod describe;
 pub mod event;
+pub mod exec;
 pub mod fanout;
 pub mod get;
+mod lines;
+pub mod logs;
+pub mod pods;
 pub mod promote;
 pub mod prune;
+mod watch;
 mod workload;
 
 /// An argument names something that cannot be.

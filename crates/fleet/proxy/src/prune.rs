@@ -117,7 +117,7 @@ pub enum Outcome {
 impl Pruner {
     /// `member` is a way to the cluster that does not go through the hub's proxy.
     pub async fn connect(hub: &Client, cluster: &str, member: Option<Client>) -> anyhow::Result<Self> {
-        match (&member, clusters::list(hub).await?) {
+        match (&member, clusters::list(hub, "").await?) {
             (None, Some(all)) => drop(clusters::find(&all, cluster)?),
             (Some(member), Some(all)) => check_identity(member, cluster, &all).await?,
             (_, None) => {}

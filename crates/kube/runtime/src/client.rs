@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::stream::BoxStream;
 use http::{Method, Request, Response, header};
 use kube::client::Body;
 use parking_lot::RwLock;
@@ -109,6 +110,26 @@ impl Client {
         let pods = kube::Api::<k8s_openapi::api::core::v1::Pod>::namespaced(self.inner.read().clone(), &pod.namespace);
         let mut forwarder = tokio::time::timeout(self.timeout, pods.portforward(&pod.name, &[port])).await??;
         forwarder.take_stream(port).ok_or_else(|| anyhow::anyhow!("the API server opens no stream"))
+    }
+
+    /// A WebSocket that speaks Kubernetes' channel protocol, as for `exec`.
+    pub async fn websocket(&self, path: &str) -> Result<kube::client::Connection, Error> {
+        let path = format!("{}{path}", self.root.as_deref().unwrap_or_default());
+        let (request, inner) = (build(Request::get(path), Vec::new())?, self.inner.read().clone());
+        let failed = |error| match error {
+            kube::Error::Api(status) => {
+                Error::Refused { code: status.code, reason: status.reason, message: status.message }
+            }
+            other => Error::unreachable(&other),
+        };
+        self.within_timeout(async { inner.connect(request).await.map_err(failed) }).await
+    }
+
+    /// The body at any path as it arrives, with no time limit.
+    pub async fn stream(&self, path: &str, accept: &str) -> Result<BoxStream<'static, Result<Bytes, Error>>, Error> {
+        let response = self.open(build(Request::get(path).header(header::ACCEPT, accept), Vec::new())?).await?;
+        let data = http_body_util::BodyDataStream::new(response.into_body());
+        Ok(Box::pin(futures::TryStreamExt::map_err(data, |error| Error::unreachable(&error))))
     }
 
     /// The namespace of the kubeconfig's context.

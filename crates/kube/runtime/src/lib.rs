@@ -59,7 +59,7 @@ pub use manager::{Manager, Term};
 pub use metrics::label_value;
 pub use navarch_object::{FIELD_MANAGER, Key, ObjectRef, Subject};
 pub use queue::{Next, Queue};
-pub use resource::Resource;
+pub use resource::{Resource, escape};
 pub use scheduler::{Class, Rank};
 pub use stale_cache::STALE_CACHE;
 pub use stall::stalled_watch;

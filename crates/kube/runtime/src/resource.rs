@@ -95,7 +95,7 @@ impl Resource {
 }
 
 /// Escapes one path segment or query value.
-pub(crate) fn escape(text: &str) -> impl fmt::Display {
+pub fn escape(text: &str) -> impl fmt::Display {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
     utf8_percent_encode(text, RESERVED)
 }

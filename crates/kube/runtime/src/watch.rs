@@ -76,7 +76,7 @@ impl Scope {
     }
 
     /// The collection's path and selectors, ready for more parameters.
-    pub(crate) fn query(&self, resource: &Resource) -> String {
+    pub fn query(&self, resource: &Resource) -> String {
         let (path, labels, fields) = (resource.collection(&self.namespace), escape(&self.labels), escape(&self.fields));
         format!("{path}?labelSelector={labels}&fieldSelector={fields}&")
     }

@@ -1,29 +1,24 @@
 //! `navarch get`: any kind, across members. The flags are karmadactl's and `kubectl`'s.
 
-use std::time::Duration;
+mod watch;
 
-use anyhow::{anyhow, bail, ensure};
-use navarch_api::abridge;
+use anyhow::{bail, ensure};
 use navarch_api::keys::annotation::READ_FROM;
-use navarch_proxy::BadArgument;
-use navarch_proxy::get::{self, Answer, Form, Found, Query, Side, TableOptions, Wanted};
+use navarch_proxy::get::{self, Form, Found, Query, TableOptions, Wanted};
 use navarch_runtime::Scope;
 use serde_json::{Value, json};
 
-use crate::connection::Connection;
-use crate::duration;
+use crate::across::{self, Across, Breadth, classify};
 use crate::exit::bad_input;
 use crate::output::{self, Format, ShowSecrets, printable};
 use crate::table::Table;
-
-/// How many of the clusters that hold an answer up are named.
-const SLOW_NAMED: usize = 10;
 
 const EXAMPLES: &str = "Members are read through the hub's proxy, with your own rights. If one cannot be read, the \
 others are still shown, and the exit status is 1.
 
 Examples:
   navarch get pods -A
+  navarch get pods -n shop -w
   navarch get deploy,svc -n shop -l app=web --clusters eu-1,eu-2 -o wide
   navarch get deploy/web -n shop --operation-scope all -o yaml";
 
@@ -34,21 +29,11 @@ pub struct Args {
     #[arg(value_name = "KIND[/NAME]", required = true)]
     objects: Vec<String>,
 
-    /// The members to ask, separated by commas [default: all that are Ready]
-    #[arg(short = 'C', long, visible_alias = "cluster", value_name = "NAMES", value_delimiter = ',', num_args = 0..=1)]
-    clusters: Option<Vec<String>>,
+    #[command(flatten)]
+    across: Across,
 
-    /// Whom to ask [default: members, or hub for the kinds that only a hub has]
-    #[arg(short = 's', long, value_name = "SCOPE")]
-    operation_scope: Option<OperationScope>,
-
-    /// The namespace to show [default: the context's]
-    #[arg(short, long, value_name = "NAME")]
-    namespace: Option<String>,
-
-    /// Show all namespaces
-    #[arg(short = 'A', long)]
-    all_namespaces: bool,
+    #[command(flatten)]
+    breadth: Breadth,
 
     /// Show only the objects that match this label selector
     #[arg(short = 'l', long, alias = "labels", value_name = "SELECTOR")]
@@ -78,24 +63,20 @@ pub struct Args {
     #[arg(long)]
     ignore_not_found: bool,
 
-    /// How long a cluster has for each answer
-    #[arg(long, visible_alias = "request-timeout", value_name = "DURATION", default_value = "10s")]
-    #[arg(value_parser = duration::positive)]
-    timeout: Duration,
+    /// After the list, print each change
+    #[arg(short, long)]
+    watch: bool,
+
+    /// Print each change, and no list first
+    #[arg(long)]
+    watch_only: bool,
+
+    /// With a watch, say whether each object was added, modified or deleted
+    #[arg(long)]
+    output_watch_events: bool,
 
     #[command(flatten)]
     show: ShowSecrets,
-
-    #[command(flatten)]
-    hub: Connection,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum OperationScope {
-    Members,
-    #[value(alias = "karmada")]
-    Hub,
-    All,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -109,68 +90,48 @@ enum Layout {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let wanted = Wanted::parse(&args.objects).map_err(bad_input)?;
     args.check(&wanted).map_err(bad_input)?;
-    let hub = args.hub.client().await?.with_timeout(args.timeout);
-    let namespace = args.namespace.clone().filter(|it| !it.is_empty()).unwrap_or_else(|| hub.default_namespace());
-    let scope = Scope::namespace(if args.all_namespaces { "" } else { &namespace })
+    let (hub, namespace) = args.across.connect().await?;
+    let scope = Scope::namespace(args.breadth.namespace(&namespace))
         .labels(args.selector.clone().unwrap_or_default())
         .fields(args.field_selector.clone().unwrap_or_default());
     let form = if matches!(args.output, Some(Layout::Json | Layout::Yaml)) { Form::Objects } else { Form::Table };
     let query = Query { wanted, scope, form };
-    let side = match args.operation_scope {
-        Some(OperationScope::Hub) => Side::Hub,
-        Some(OperationScope::All) => Side::Both,
-        None if args.clusters.is_none() && get::is_about_the_hub(&hub, &query).await? => Side::Hub,
-        Some(OperationScope::Members) | None => Side::Members,
-    };
-    let on_delay = |slow: &[&str]| output::note(&format!("waiting for {} (see --timeout)", abridge(slow, SLOW_NAMED)));
-    let answer = get::get(&hub, &query, side, args.clusters.as_deref().unwrap_or_default(), on_delay).await;
-    let mut answer = answer.map_err(classify)?;
+    let members = args.breadth.members_for(&args.across, &hub, &query).await?;
+    if args.watch || args.watch_only {
+        return watch::run(args, members, query).await;
+    }
+    let mut answer = get::get(&members, &query, across::on_delay).await.map_err(classify)?;
 
     let missing = answer.missing(&query);
     let is_empty = answer.found.iter().all(|found| found.rows.is_empty());
-    let is_namespaced = answer.found.iter().any(|found| found.resource.namespaced) && !args.all_namespaces;
+    let is_namespaced = answer.found.iter().any(|found| found.resource.namespaced) && !args.breadth.all_namespaces;
     let place = if is_namespaced { format!(" in namespace {namespace}") } else { String::new() };
     let is_single = answer.clusters == 1 && matches!(&query.wanted[..], [only] if only.names.len() == 1);
     args.print(std::mem::take(&mut answer.found), is_single)?;
-    report_gaps(&answer)?;
+    across::report(&answer)?;
     if !missing.is_empty() {
         ensure!(args.ignore_not_found, "found no {}{place}", missing.join(" and no "));
     } else if answer.clusters == 0 {
-        output::note("No cluster has joined. Add one with `navarch join NAME --cluster-kubeconfig FILE`.");
+        output::note(across::NO_CLUSTERS);
     } else if is_empty && form == Form::Table {
         output::note(&format!("No resources found{place}."));
     }
     Ok(())
 }
 
-pub fn classify(error: anyhow::Error) -> anyhow::Error {
-    if error.is::<BadArgument>() { bad_input(error) } else { error }
-}
-
-fn report_gaps(answer: &Answer) -> anyhow::Result<()> {
-    answer.unserved.iter().for_each(|(cluster, kind)| output::note(&format!("warning: {cluster} serves no {kind}")));
-    answer.failures.iter().for_each(|(cluster, why)| output::note(&format!("warning: {cluster}: {why}")));
-    let mut failed = Vec::from_iter(answer.failures.iter().map(|(cluster, _)| cluster.as_str()));
-    failed.dedup();
-    if !failed.is_empty() {
-        bail!("the result is incomplete: could not read {}", failed.join(", "));
-    }
-    Ok(())
-}
-
 impl Args {
     fn check(&self, wanted: &[Wanted]) -> anyhow::Result<()> {
-        let is_selective = self.all_namespaces || self.selector.is_some() || self.field_selector.is_some();
+        let is_selective = self.breadth.all_namespaces || self.selector.is_some() || self.field_selector.is_some();
         if is_selective && wanted.iter().any(|wanted| !wanted.names.is_empty()) {
             bail!("a name cannot be combined with -A or a selector; use --field-selector metadata.name=NAME");
         }
-        if self.clusters.is_some() && matches!(self.operation_scope, Some(OperationScope::Hub)) {
-            bail!("--clusters names members, which this scope leaves out; use --operation-scope all");
-        }
-        match self.namespace.as_deref().filter(|name| !name.is_empty() && !navarch_api::names::is_dns_label(name)) {
-            Some(name) => Err(anyhow!("{name:?} cannot name a namespace")),
-            None => Ok(()),
-        }
+        ensure!(self.watch || self.watch_only || !self.output_watch_events, "--output-watch-events needs --watch");
+        Ok(())
+    }
+
+    fn table_options(&self) -> TableOptions {
+        let wide = self.output == Some(Layout::Wide);
+        TableOptions { wide, namespaces: self.breadth.all_namespaces, labels: self.show_labels, kinds: false }
     }
 
     fn print(&self, found: Vec<Found>, is_single: bool) -> anyhow::Result<()> {
@@ -191,15 +152,7 @@ impl Args {
 
     fn objects_of(&self, found: Found) -> impl Iterator<Item = Value> {
         let cluster = found.cluster.clone();
-        found.into_objects().map(move |mut object| {
-            if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
-                metadata.retain(|field, _| self.show_managed_fields || field != "managedFields");
-                if let Value::Object(annotations) = metadata.entry("annotations").or_insert(json!({})) {
-                    annotations.insert(READ_FROM.to_owned(), json!(cluster));
-                }
-            }
-            object
-        })
+        found.into_objects().map(move |object| as_data(object, &cluster, self.show_managed_fields))
     }
 
     /// One table for each kind that has objects.
@@ -212,8 +165,7 @@ impl Args {
                 None => kinds.push(vec![one]),
             }
         }
-        let (wide, namespaces, labels) = (self.output == Some(Layout::Wide), self.all_namespaces, self.show_labels);
-        let options = TableOptions { wide, namespaces, labels, kinds: kinds.len() > 1 };
+        let options = TableOptions { kinds: kinds.len() > 1, ..self.table_options() };
         let draw = |kind: &Vec<&Found>| {
             let lines = options.join(kind);
             let (header, rows) = lines.split_first().filter(|(_, rows)| !rows.is_empty())?;
@@ -224,6 +176,17 @@ impl Args {
         };
         Vec::from_iter(kinds.iter().filter_map(draw)).join(if self.no_headers { "" } else { "\n" })
     }
+}
+
+/// The object for JSON and YAML, which says where it was read.
+pub fn as_data(mut object: Value, cluster: &str, managed_fields: bool) -> Value {
+    if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
+        metadata.retain(|field, _| managed_fields || field != "managedFields");
+        if let Value::Object(annotations) = metadata.entry("annotations").or_insert(json!({})) {
+            annotations.insert(READ_FROM.to_owned(), json!(cluster));
+        }
+    }
+    object
 }
 
 fn names(found: &[Found]) -> String {

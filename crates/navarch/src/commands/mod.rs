@@ -9,14 +9,18 @@ mod completion;
 mod crds;
 mod dashboard;
 mod deinit;
+mod describe;
 mod doctor;
 mod down;
+mod events;
+mod exec;
 mod explain;
 mod get;
 mod init;
 mod interpret;
 mod join;
 mod keep_hub;
+mod logs;
 mod maintenance;
 mod manifest;
 mod mesh;
@@ -81,6 +85,14 @@ pub enum Command {
     Manifest(manifest::Args),
     /// Show objects of any kind across the members
     Get(get::Args),
+    /// Show objects in detail, with their Events, across the members
+    Describe(describe::Args),
+    /// List the Events of the hub and the members, oldest first
+    Events(events::Args),
+    /// Print or follow the logs of a pod or workload, in every member
+    Logs(logs::Args),
+    /// Run a command in a container of one member
+    Exec(exec::Args),
     /// Have the hub take over an object that runs in a member, without restarting it
     Promote(promote::Args),
     /// Follow, approve, pause, resume or abort a staged rollout
@@ -150,6 +162,10 @@ impl Command {
             Self::Explain(args) => explain::run(args).await,
             Self::Manifest(args) => manifest::run(args).await,
             Self::Get(args) => get::run(args).await,
+            Self::Describe(args) => describe::run(args).await,
+            Self::Events(args) => events::run(args).await,
+            Self::Logs(args) => logs::run(args).await,
+            Self::Exec(args) => exec::run(args).await,
             Self::Promote(args) => promote::run(args).await,
             Self::Rollout(args) => rollout::run(args).await,
             Self::Join(args) => join::run(args).await,

@@ -9,7 +9,7 @@ use navarch_proxy::promote::{PolicyChoice, Promotion, Request, Step};
 use navarch_runtime::Key;
 use serde_json::json;
 
-use super::get::classify;
+use crate::across::classify;
 use crate::connection::Connection;
 use crate::duration;
 use crate::object::ObjectArgs;

@@ -8,7 +8,7 @@ use navarch_inspect::find_kind;
 use navarch_proxy::prune::{Going, Leftover, Outcome, Pruner, State};
 use serde_json::json;
 
-use super::get::classify;
+use crate::across::classify;
 use crate::connection::Connection;
 use crate::exit::bad_input;
 use crate::output::{self, Output};

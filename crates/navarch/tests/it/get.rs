@@ -70,12 +70,9 @@ fn a_long_list_is_read_to_its_end_with_the_callers_own_rights() {
         "{apiGroups: [cluster.karmada.io], resources: [clusters/proxy], resourceNames: [member1], verbs: [get]}";
     test.hub.apply(&grant("ClusterRole", proxy));
     test.member(1).apply(&grant("Role", "{apiGroups: [''], resources: [configmaps], verbs: [list]}"));
-    let mut config = crate::harness::yaml(&std::fs::read_to_string(test.fleet.kubeconfig()).unwrap());
-    config["users"].as_array_mut().unwrap().iter_mut().for_each(|user| user["user"]["as"] = json!(test.name));
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, config.to_string()).unwrap();
     let limited = |arguments: &str| {
-        get(test.fleet, &format!("{arguments} -n {} --kubeconfig {}", test.name, file.path().display()))
+        let arguments = format!("get {arguments} -n {}", test.name);
+        test.fleet.navarch_as(&test.name, &Vec::from_iter(arguments.split(' ')))
     };
 
     let names = eventually("the grant to arrive", || limited("cm -C member1 -o name").result());

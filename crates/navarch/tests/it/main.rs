@@ -2,12 +2,14 @@
 
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail the test by panicking")]
 
+mod across;
 mod admission;
 mod aggregated_status;
 mod autoscalers;
 mod availability;
 mod backup;
 mod boundary;
+mod causes;
 mod chart;
 mod claims;
 mod cluster_api;

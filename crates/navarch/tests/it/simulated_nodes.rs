@@ -21,11 +21,11 @@ fn job(name: &str, image: &str) -> String {
 }
 
 #[test]
-fn members_differ_in_size_and_region_and_no_node_has_an_address() {
+fn members_differ_in_size_and_region_and_no_node_has_an_address_beyond_loopback() {
     let summary = |nodes: Vec<Value>| {
         for node in &nodes {
             assert_eq!(condition(node, "Ready")["status"], "True");
-            assert!(node["status"]["addresses"].is_null());
+            assert_eq!(node["status"]["addresses"], json!([{"type": "Hostname", "address": "127.0.0.1"}]));
         }
         let zone = &nodes[0]["metadata"]["labels"]["topology.kubernetes.io/zone"];
         json!([nodes.len(), nodes[0]["status"]["allocatable"]["cpu"], zone])

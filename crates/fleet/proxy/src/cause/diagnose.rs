@@ -5,6 +5,8 @@
 
 use std::cmp::Reverse;
 
+use navarch_api::abridge;
+use navarch_api::drift::{self, Edit};
 use serde_json::Value;
 
 use super::{Cause, pod};
@@ -13,6 +15,7 @@ use crate::workload::{condition, items, text};
 
 /// How many of the copy's own warnings are told.
 const MAX_WARNINGS: usize = 3;
+const FIELDS_NAMED: usize = 2;
 
 /// What was read in one member.
 #[derive(Default)]
@@ -41,7 +44,14 @@ pub fn diagnose(evidence: &Evidence) -> Vec<Cause> {
     if causes.is_empty() {
         causes.extend(warnings(&evidence.copy, &events));
     }
+    causes.extend(drift::edits(&evidence.copy).into_iter().map(hand_edit));
     causes
+}
+
+fn hand_edit(Edit { manager, time, fields }: Edit) -> Cause {
+    let cause = Cause::new("HandEdit", &format!("{manager} set {}", abridge(&fields, FIELDS_NAMED)));
+    let all = if fields.len() > FIELDS_NAMED { fields.join(", ") } else { String::new() };
+    Cause { time: time.map(|time| time.0), ..cause.with_detail(&all) }
 }
 
 /// Why the member does not let the workload's controller make a pod: a quota, or admission.

@@ -164,7 +164,9 @@ impl Container<'_> {
         // These are the codes of a container that the kubelet has stopped.
         let was_stopped = matches!(ended["exitCode"].as_i64(), Some(0 | 137 | 143)) && cause.reason == reason;
         let probe = self.probe(&["Liveness", "Startup"]).filter(|_| was_stopped);
-        probe.unwrap_or(Cause { container: Some(self.name().to_owned()), ..cause.with_detail(text(&ended["message"])) })
+        let cause = probe.unwrap_or(cause.with_detail(text(&ended["message"])));
+        let restarted = self.status["lastState"]["terminated"].is_object();
+        Cause { container: Some(self.name().to_owned()), restarted, ..cause }
     }
 
     fn probe(&self, kinds: &[&str]) -> Option<Cause> {

@@ -9,15 +9,15 @@ use serde_json::Value;
 
 use super::{Answer, Column, Form, Found, Query, Row};
 
-const JSON: &str = "application/json";
-const TABLE: &str = "application/json;as=Table;v=v1;g=meta.k8s.io,application/json";
+pub(crate) const JSON: &str = "application/json";
+pub(super) const TABLE: &str = "application/json;as=Table;v=v1;g=meta.k8s.io,application/json";
 
 pub(super) async fn ask(cluster: &str, client: &Client, query: &Query) -> Answer {
     let mut answer = Answer::default();
     let discovery = match Discovery::read(client).await {
         Ok(discovery) => discovery,
         Err(error) => {
-            answer.fail(cluster, &error);
+            answer.errors.push(error);
             return answer;
         }
     };
@@ -41,10 +41,9 @@ pub(super) async fn ask(cluster: &str, client: &Client, query: &Query) -> Answer
                 let (cluster, resource) = (cluster.to_owned(), resource.clone());
                 answer.found.push(Found { cluster, wanted, resource, columns, rows });
             }
-            Err(error) => answer.fail(cluster, &error),
+            Err(error) => answer.errors.push(error),
         }
     }
-    answer.failures.dedup();
     answer
 }
 
@@ -74,18 +73,18 @@ async fn read(client: &Client, resource: &Resource, names: &[String], query: &Qu
     pages.into_iter().map(|body| Page::decode(resource, body, Asked::List)).collect()
 }
 
-fn next_page(body: &Value) -> &str {
+pub(crate) fn next_page(body: &Value) -> &str {
     body["metadata"]["continue"].as_str().unwrap_or_default()
 }
 
-enum Asked {
+pub(crate) enum Asked {
     One,
     List,
 }
 
-struct Page {
-    columns: Vec<Column>,
-    rows: Vec<Row>,
+pub(crate) struct Page {
+    pub columns: Vec<Column>,
+    pub rows: Vec<Row>,
 }
 
 #[derive(Deserialize)]
@@ -97,7 +96,7 @@ struct Table {
 
 impl Page {
     /// An aggregated server may send objects although it was asked for a table.
-    fn decode(resource: &Resource, mut body: Value, asked: Asked) -> Result<Self, Error> {
+    pub fn decode(resource: &Resource, mut body: Value, asked: Asked) -> Result<Self, Error> {
         if body["kind"] == "Table" && body["apiVersion"] == "meta.k8s.io/v1" {
             let table: Table = serde_json::from_value(body)?;
             return Ok(Self {

@@ -17,13 +17,13 @@ pub struct Column {
     priority: i32,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Row {
     #[serde(default)]
-    pub(super) cells: Vec<Value>,
+    pub(crate) cells: Vec<Value>,
     /// In a table, only its metadata.
     #[serde(default)]
-    pub(super) object: Value,
+    pub object: Value,
 }
 
 impl Row {

@@ -22,7 +22,7 @@ pub struct Source {
 impl Source {
     pub async fn open(hub: &Client, request: &Request) -> anyhow::Result<Self> {
         let name = request.cluster.clone();
-        let all = clusters::list(hub).await?.context("you may not list the hub's clusters")?;
+        let all = clusters::list(hub, &request.key.namespace).await?.context("you may not list the hub's clusters")?;
         let cluster = clusters::find(&all, &name)?;
         if let Some(why) = clusters::why_not_ready(cluster) {
             bail!("the hub can adopt nothing in {name}, since {why}");

@@ -1,8 +1,9 @@
 //! Simulated nodes: they register with their member, and report on its pods as a kubelet would, but run nothing.
 //!
-//! All that the simulator knows is in the API server, so it can be killed at any time. Nodes advertise no address, so
-//! the API server has nowhere to connect to for a log or an exec.
+//! All that the simulator knows is in the API server, so it can be killed at any time. The API server finds
+//! made-up logs at a port on loopback.
 
+mod kubelet;
 mod node;
 mod pod;
 
@@ -21,6 +22,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
+use self::kubelet::Kubelet;
 pub use self::node::names;
 use self::pod::{Pod, Step};
 use crate::profile::Profile;
@@ -33,7 +35,7 @@ pub fn rules() -> Value {
     json!([
         {"apiGroups": [""], "resources": ["nodes"], "verbs": ["create"]},
         {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch", "delete"]},
-        {"apiGroups": [""], "resources": ["pods/status"], "verbs": ["patch"]},
+        {"apiGroups": [""], "resources": ["nodes/status", "pods/status"], "verbs": ["patch"]},
     ])
 }
 
@@ -45,8 +47,11 @@ pub async fn simulate(kubeconfigs: &Path, members: u8) -> anyhow::Result<()> {
         let following = Following::open(Some(kubeconfig), None).await?;
         let client = following.client.clone();
         tasks.spawn(following.follow(|_| {}));
-        let member = Member { nodes: names(&profile), profile, client, pods: Cache::new(Resource::PODS) };
-        tasks.spawn(Arc::new(member).run());
+        let kubelet = Kubelet::bind().await?;
+        let (nodes, port) = (names(&profile), kubelet.port);
+        let member = Arc::new(Member { nodes, profile, client, port, pods: Cache::new(Resource::PODS) });
+        tasks.spawn(kubelet.serve(member.clone()));
+        tasks.spawn(member.run());
     }
     tasks.join_next().await.transpose()?;
     Ok(())
@@ -56,6 +61,8 @@ struct Member {
     profile: Profile,
     nodes: Vec<String>,
     client: Client,
+    /// Where its [`Kubelet`] listens.
+    port: u16,
     pods: Cache<Pod>,
 }
 
@@ -81,6 +88,7 @@ impl Member {
     }
 
     /// A node that is already there stays as it is, with whatever labels, taints and status a user gave it.
+    /// Only its port is new.
     async fn register(&self) -> Result<(), Error> {
         let version: Value = self.client.read("/version").await?;
         for node in node::objects(&self.profile, version["gitVersion"].as_str().unwrap_or_default(), Timestamp::now()) {
@@ -88,6 +96,8 @@ impl Member {
                 Err(error) if !error.is_conflict() => return Err(error),
                 _ => {}
             }
+            let path = Resource::NODES.status_path(&Key::of(&node));
+            self.client.patch::<IgnoredAny>(&path, Patch::Merge, &kubelet::advertisement(self.port)).await?;
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! The life of a simulated pod, as a pure function of the pod and the time.
 //!
 //! A pod that restarts for ever becomes Ready. Any other runs briefly and succeeds. An image tagged `broken` crashes:
-//! the first kind of pod never becomes Ready, and the second fails.
+//! the first kind of pod never becomes Ready, and the second fails. An image tagged `missing` cannot be pulled.
 
 use std::net::Ipv4Addr;
 use std::time::Duration;
@@ -70,6 +70,7 @@ enum Progress {
 enum State {
     NotStarted,
     Running,
+    NotPulled,
     CrashLooping,
     Exited(u8),
 }
@@ -99,7 +100,7 @@ impl Pod {
     }
 
     fn run(&self, address: Ipv4Addr, now: Timestamp) -> Step {
-        let finishes = matches!(self.spec.restart_policy.as_str(), "Never" | "OnFailure");
+        let finishes = matches!(self.spec.restart_policy.as_str(), "Never" | "OnFailure") && !self.lacks_image();
         let left = RUN_TIME - now.duration_since(self.start_time(now));
         let over = finishes && (!left.is_positive() || self.containers().any(Container::is_broken));
         let status = self.status_at(if over { Progress::Finished } else { Progress::Running }, Some(address), now);
@@ -112,11 +113,24 @@ impl Pod {
         }
     }
 
+    /// Whether the container has crashed. `None` if the pod has none of that name.
+    pub fn has_crashed(&self, container: &str) -> Option<bool> {
+        self.containers().find(|it| it.name == container).map(Container::is_broken)
+    }
+
+    pub fn runs_for_ever(&self, container: &str) -> bool {
+        self.spec.restart_policy == "Always" && self.spec.containers.iter().any(|it| it.name == container)
+    }
+
+    fn lacks_image(&self) -> bool {
+        self.containers().any(|container| container.is_tagged(":missing"))
+    }
+
     fn containers(&self) -> impl Iterator<Item = &Container> {
         self.spec.init_containers.iter().chain(&self.spec.containers)
     }
 
-    fn start_time(&self, now: Timestamp) -> Timestamp {
+    pub fn start_time(&self, now: Timestamp) -> Timestamp {
         self.status["startTime"].as_str().and_then(|time| time.parse().ok()).unwrap_or(now)
     }
 
@@ -134,7 +148,7 @@ impl Pod {
         let init_statuses: Vec<_> = statuses.by_ref().take(init.len()).collect();
         let healthy = !self.containers().any(Container::is_broken);
         let phase = match progress {
-            Progress::Running if broken_init.is_some() => "Pending",
+            Progress::Running if broken_init.is_some() || self.lacks_image() => "Pending",
             Progress::Running => "Running",
             Progress::Finished if healthy => "Succeeded",
             Progress::Finished | Progress::Stopped => "Failed",
@@ -158,6 +172,10 @@ impl Pod {
         let details = match state {
             State::NotStarted => json!({"waiting": {"reason": "PodInitializing"}}),
             State::Running => json!({"running": {"startedAt": started_at}}),
+            State::NotPulled => json!({"waiting": {
+                "reason": "ErrImagePull",
+                "message": "a simulated node never finds an image tagged missing",
+            }}),
             State::CrashLooping => json!({"waiting": {
                 "reason": "CrashLoopBackOff",
                 "message": "a simulated node never starts an image tagged broken",
@@ -169,6 +187,14 @@ impl Pod {
                 "finishedAt": if done_initializing { started_at.clone() } else { seconds(now) },
             }}),
         };
+        let crash = json!({"terminated": {
+            "exitCode": 1,
+            "reason": "Error",
+            "message": "a simulated node never starts an image tagged broken",
+            "containerID": format!("simulated://{}-{}", self.metadata.uid, container.name),
+            "startedAt": started_at,
+            "finishedAt": started_at,
+        }});
         json!({
             "name": container.name,
             "image": container.image,
@@ -178,6 +204,7 @@ impl Pod {
             "started": state == State::Running,
             "restartCount": 0,
             "state": details,
+            "lastState": if state == State::CrashLooping { crash } else { json!({}) },
         })
     }
 
@@ -209,7 +236,11 @@ impl Pod {
 
 impl Container {
     fn is_broken(&self) -> bool {
-        self.image.split('@').next().is_some_and(|name| name.ends_with(":broken"))
+        self.is_tagged(":broken") || self.is_tagged(":missing")
+    }
+
+    fn is_tagged(&self, tag: &str) -> bool {
+        self.image.split('@').next().is_some_and(|name| name.ends_with(tag))
     }
 
     fn is_sidecar(&self) -> bool {
@@ -218,6 +249,7 @@ impl Container {
 
     fn state(&self, in_init: bool, progress: Progress) -> State {
         match progress {
+            Progress::Running if self.is_tagged(":missing") => State::NotPulled,
             Progress::Running if self.is_broken() => State::CrashLooping,
             _ if self.is_broken() => State::Exited(1),
             _ if in_init && !self.is_sidecar() => State::Exited(0),
@@ -284,6 +316,12 @@ mod tests {
         check(spec("Always", "a:broken@sha256:00", "b"), "Pending (deleted) Failed");
         check(spec("OnFailure", "a", "b:broken"), "Failed (deleted)");
         check(spec("Always", "broken", "broken/b:unbroken"), "Running+ (deleted) Failed");
+    }
+
+    #[test]
+    fn an_image_tagged_missing_never_starts() {
+        check(spec("Always", "a", "b:missing"), "Pending (deleted) Failed");
+        check(spec("Never", "a", "b:missing"), "Pending (deleted) Failed");
     }
 
     #[test]

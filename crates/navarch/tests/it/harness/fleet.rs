@@ -150,6 +150,15 @@ impl Fleet {
         command
     }
 
+    /// Runs `navarch` against the hub as another user.
+    pub fn navarch_as(&self, user: &str, args: &[&str]) -> Outcome {
+        let mut config = super::yaml(&std::fs::read_to_string(self.kubeconfig()).unwrap());
+        config["users"].as_array_mut().unwrap().iter_mut().for_each(|it| it["user"]["as"] = user.into());
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, config.to_string()).unwrap();
+        run(self.navarch_command().env("KUBECONFIG", file.path()).args(args), "")
+    }
+
     pub fn kubeconfig(&self) -> PathBuf {
         self.dir.join("kubeconfig")
     }

@@ -6,6 +6,7 @@ mod chart;
 mod cluster;
 mod hosted;
 pub mod init;
+mod logs;
 mod migrate;
 mod operator;
 mod proxy;
