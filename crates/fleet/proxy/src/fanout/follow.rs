@@ -131,8 +131,8 @@ impl<T> Reporter<T> {
 
     /// Returns when it is time to try again, or gives the error back if that is of no use.
     pub async fn failed(&mut self, error: Error) -> Result<(), Error> {
-        // An API server that is starting refuses everything for a moment, so a refusal is final only at first.
-        if !self.has_worked && is_refusal(&error) {
+        // An API server that is starting refuses everything for a moment, so only a first answer is final.
+        if !self.has_worked && !self.is_lost && is_refusal(&error) {
             return Err(error);
         }
         self.started();
