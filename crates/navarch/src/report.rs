@@ -3,6 +3,7 @@
 mod comment;
 mod diff;
 mod doctor;
+mod drift;
 mod length;
 mod markdown;
 mod migration;
@@ -17,6 +18,7 @@ use serde::Serialize;
 
 pub use self::comment::comment;
 pub use self::doctor::doctor;
+pub use self::drift::drift;
 use self::length::ClusterRow;
 pub use self::length::Length;
 pub use self::migration::{findings, migration};

@@ -139,6 +139,10 @@ pub struct ClusterStatus {
     #[serde(default, skip_serializing_if = "is_default")]
     #[serde(rename = "navarch.io/quotas")]
     pub quotas: Option<QuotaRoom>,
+    /// Whether its agent reports the drift of its copies. Only a Pull cluster has this.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(rename = "navarch.io/reportsDrift")]
+    pub reports_drift: bool,
 }
 
 /// The kinds that a cluster serves in one API version.

@@ -123,6 +123,8 @@ pub mod annotation {
     pub const SHARE_WORKS: &str = "navarch.io/share-works";
     /// On the Work of a StatefulSet that deletes claims when it is scaled: how many replicas its template had.
     pub const TOTAL_REPLICAS: &str = "navarch.io/total-replicas";
+    /// On a binding: the [`crate::hold::Holds`] on its copies.
+    pub const HOLDS: &str = "navarch.io/holds";
     /// On a binding: the clusters that it leaves once someone confirms.
     pub const HELD_REMOVALS: &str = "navarch.io/held-removals";
     /// On a policy, a Cluster or a binding: the codes of the held removals that may go ahead, separated by commas.

@@ -12,6 +12,7 @@ pub mod crds;
 pub mod defaults;
 pub mod drift;
 pub mod ending;
+pub mod hold;
 pub mod interpretation;
 pub mod keys;
 pub mod kinds;

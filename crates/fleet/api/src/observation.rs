@@ -5,6 +5,7 @@
 
 use crate::Time;
 use crate::condition::{self, Condition};
+use crate::drift::Drift;
 use crate::ending::Ending;
 use crate::keys::condition::{APPLIED, DISPATCHING, RELEASED};
 use crate::keys::reason;
@@ -97,6 +98,10 @@ impl Observation {
     /// How the object of its first manifest has ended, if it is of a kind that does.
     pub fn ending(&self) -> Option<Ending> {
         self.first()?.ending()
+    }
+
+    pub fn drifts(&self) -> impl Iterator<Item = &Drift> {
+        self.objects.iter().filter_map(|object| object.drift.as_deref())
     }
 
     pub fn has_dropped_objects(&self) -> bool {

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::condition::Condition;
+use crate::drift::Drift;
 use crate::ending::{Ending, Sign};
 use crate::keys::label;
 use crate::object;
@@ -83,6 +84,9 @@ pub struct ManifestStatus {
     /// Whether it works.
     #[serde(default, skip_serializing_if = "is_default")]
     pub health: Option<ResourceHealth>,
+    /// How it differs from its manifest, and its last repair.
+    #[serde(default, rename = "navarch.io/drift", skip_serializing_if = "is_default")]
+    pub drift: Option<Box<Drift>>,
 }
 
 /// Identifies an object of a Work.

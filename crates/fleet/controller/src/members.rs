@@ -111,6 +111,7 @@ fn as_delivery(work: &TrackedWork) -> Option<Delivery> {
         is_placed: work.binding.is_some(),
         namespace: work.object_namespace().to_owned(),
         answer,
+        drift: work.drift.clone(),
         subject: work.subject(),
         manifests: Box::new(move || stored.full().spec.workload.manifests),
     })

@@ -10,8 +10,9 @@ use std::time::Duration;
 
 use anyhow::Context;
 use jiff::Timestamp;
-use navarch_api::binding::{Binding, BindingSpec, BindingStatus, ReasonCode};
-use navarch_planner::{has_status, has_verdict, status};
+use navarch_api::binding::{AggregatedStatusItem, Binding, BindingSpec, BindingStatus, ReasonCode};
+use navarch_api::drift::Repair;
+use navarch_planner::{by_cluster, has_status, has_verdict, status};
 use navarch_runtime::{Class, Client, Key, Next, Queue, Rank, Recorder};
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
@@ -65,6 +66,7 @@ impl Statuses {
             _ => return Ok(Next::Done),
         };
         self.announce_refusals(&binding, &status);
+        self.announce_repairs_and_holds(&binding, &status);
         // The server ignores the spec here, so only its required part is sent.
         let spec = BindingSpec { resource: binding.spec.resource.clone(), ..BindingSpec::default() };
         let (cache, updated) = (
@@ -100,6 +102,24 @@ impl Statuses {
         }
         let status = status::summarize(&index, &binding, now).ok_or(Next::Done)?;
         Ok(Summary { binding, status, is_urgent })
+    }
+
+    fn announce_repairs_and_holds(&self, binding: &Binding, status: &BindingStatus) {
+        let is_held = |item: &AggregatedStatusItem| item.reason == Some(ReasonCode::Held);
+        if !status.aggregated_status.iter().any(|item| item.last_repair().is_some() || is_held(item)) {
+            return;
+        }
+        let Some(template) = self.index.read().template(&binding.template()).map(|it| it.subject()) else { return };
+        let stored = by_cluster::reports(&binding.status.aggregated_status);
+        for item in &status.aggregated_status {
+            let (cluster, before) = (&item.cluster_name, stored.get(item.cluster_name.as_str()));
+            if let Some(repair) = item.last_repair().filter(|it| Some(*it) != before.and_then(|it| it.last_repair())) {
+                self.events.warn(template.clone(), Repair::EVENT, repair.describe(cluster));
+            }
+            if is_held(item) && before.is_none_or(|before| before.applied_message != item.applied_message) {
+                self.events.note(template.clone(), "Held", format!("{cluster}: {}", item.applied_message));
+            }
+        }
     }
 
     /// Tells the template's owner, who may not be allowed to read Works, of each new refusal by a member.

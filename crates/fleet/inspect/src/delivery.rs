@@ -56,7 +56,7 @@ impl Delivery {
             }
             _ => (DeliveryState::Pending, PENDING.into()),
         };
-        Self { cluster: name.into(), state, message }
+        Self { cluster: name.into(), state, message: crate::drift::add_to(message, report) }
     }
 }
 

@@ -8,7 +8,7 @@
 //! - [`inherit`] says what would change if navarch took over from Karmada.
 //! - [`explain`] tells the story of one live object, and how its delivery stands.
 //! - [`outlook`] says what a drain or an unjoin would do to each copy.
-//! - [`status`] sums up a hub.
+//! - [`status`] sums up a hub, and [`drift`] lists the copies that have been edited.
 //! - [`Watched`] answers from watch caches, and also says what the loss of a cluster would do.
 
 mod admit;
@@ -18,6 +18,7 @@ mod compare;
 mod definitions;
 mod delivery;
 mod departure;
+pub mod drift;
 mod dry_run;
 mod error;
 mod explain;

@@ -102,6 +102,7 @@ pub fn sum_up(clusters: Option<&[Arc<Cluster>]>, bindings: &[Arc<Binding>], rule
     for binding in bindings.iter().filter(|binding| !binding.is_terminating()) {
         let workload = workload(binding, unready);
         problems.extend(workload_troubles(binding, &workload));
+        problems.extend(crate::drift::troubles(binding));
         // A dependency that nothing needs any more keeps an empty binding.
         if binding.spec.placement.is_some() || !workload.delivery.is_empty() {
             workloads.push(workload);

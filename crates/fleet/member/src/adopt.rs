@@ -4,7 +4,8 @@
 //! first author set would outlive its removal from the template. A copy that Karmada wrote goes through it just before
 //! its first change, so that a takeover itself writes nothing to the members.
 
-use navarch_api::keys::{annotation, label};
+use navarch_api::drift::is_karmadas;
+use navarch_api::keys::annotation;
 use navarch_runtime::{Cache, Error, FIELD_MANAGER, Key, Patch};
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
@@ -22,18 +23,6 @@ pub enum Taking {
     /// Karmada writes objects whole, so it answers for all that was there at its last write, whoever set it first.
     /// What others have added since stays theirs.
     Karmadas,
-}
-
-/// Whether an entry of `managedFields` is that of Karmada's controller manager or agent. The name is their program's,
-/// so one that was renamed is known by the keys that only a hub writes.
-pub fn is_karmadas(entry: &Value) -> bool {
-    let holds = |part: &str, key: &str| entry["fieldsV1"]["f:metadata"][part].get(format!("f:{key}")).is_some();
-    entry["operation"] == "Update"
-        && entry["manager"] != FIELD_MANAGER
-        && !is_members(entry)
-        && (entry["manager"].as_str().is_some_and(|name| name.starts_with("karmada-"))
-            || holds("f:labels", label::WORK_ID)
-            || holds("f:annotations", annotation::TEMPLATE_GENERATION))
 }
 
 pub fn is_members(entry: &Value) -> bool {
@@ -132,6 +121,8 @@ pub fn merge(into: &mut Map<String, Value>, from: Map<String, Value>) {
 
 #[cfg(test)]
 mod tests {
+    use navarch_api::keys::label;
+
     use super::*;
 
     #[test]

@@ -5,17 +5,19 @@
 
 use std::sync::Arc;
 
+use navarch_api::drift::{Difference, Drift};
 use navarch_api::ending::Sign;
 use navarch_api::keys::{annotation, label};
 use navarch_api::policy::ConflictResolution;
 use navarch_api::removal::delivered_by;
 use navarch_api::{Gvk, ObjectRef, mask};
-use navarch_runtime::{Cache, Error, Key, Patch, aside, covers};
+use navarch_runtime::{Cache, Error, Key, Patch, covers};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use crate::adopt::Taking;
 use crate::delivery::Delivery;
+use crate::drift::Findings;
 use crate::late_writes::IN_FLIGHT;
 use crate::objects::{Observed, REDISCOVER_AFTER, key_in};
 use crate::record::Delivered;
@@ -146,7 +148,7 @@ impl Member {
     }
 
     /// Work that has ended would be done again.
-    fn has_finished(&self, delivery: &Delivery, object: &ObjectRef) -> bool {
+    pub(crate) fn has_finished(&self, delivery: &Delivery, object: &ObjectRef) -> bool {
         let has_ended = || {
             let observed = self.context.deliveries.observation(&delivery.key.name).objects;
             observed.iter().any(|it| it.identifier.name == object.name && it.ending().is_some())
@@ -163,18 +165,34 @@ impl Member {
     ) -> Result<Change, Failure> {
         let key = key_in(cache.resource(), &copy.object);
         let is_current = cache.is_synced() && !copy.failed && self.client.stalled_watch().is_none();
-        let live = if is_current { cache.get(&key) } else { self.read(cache, &key).await? };
+        let may_stay_deleted = copy.applied && delivery.only_reports_drift();
+        let live = match cache.get(&key).filter(|_| is_current) {
+            None if !is_current || may_stay_deleted => self.read(cache, &key).await?,
+            cached => cached,
+        };
+        if copy.drift.as_ref().is_some_and(|drift| live.is_none() || drift.is_deleted()) {
+            copy.set_drift(Drift::default());
+        }
         let live = match live {
             Some(live) => live,
             None if self.has_finished(delivery, &copy.object) => {
                 copy.applied = true;
                 return Ok(Change::None);
             }
+            None if may_stay_deleted => {
+                copy.settled = None;
+                copy.set_drift(Drift::deleted());
+                return Ok(Change::None);
+            }
             None => {
+                let was_deleted = copy.applied;
                 self.take_claims_back(&manifest).await?;
                 let new = with(self.signed(manifest.clone(), &manifest, delivery, copy), "resourceVersion", NO_VERSION);
                 match self.write(cache, &key, new, copy).await {
-                    Ok(()) => return Ok(Change::Created),
+                    Ok(()) => {
+                        copy.undone = was_deleted.then(|| Box::new(Drift::deleted()));
+                        return Ok(Change::Created);
+                    }
                     Err(error) if error.is_conflict() => self.read(cache, &key).await?.ok_or(error)?,
                     Err(error) => return Err(Failure::Create(error)),
                 }
@@ -210,18 +228,28 @@ impl Member {
             return Box::pin(self.update(delivery, manifest, cache, &whole, copy)).await;
         }
         let observed = live.value();
-        let retained = aside(self.rules().retain(manifest, &observed)).await?;
-        let retained = retained.filter(|retained| retained != manifest && retained["metadata"].is_object());
-        let desired = retained.as_ref().unwrap_or(manifest);
-        let fixed = immutable::retained(manifest, desired, &observed);
-        let (is_retained, desired) = (retained.is_some() || fixed.is_some(), fixed.as_ref().unwrap_or(desired));
+        let retained = self.retained(manifest, &observed).await?;
+        let unedited = retained.as_ref().unwrap_or(manifest);
+        let is_in_care = ours && !live.is_marked_released();
+        let found = match is_in_care {
+            true => self.find_drift(delivery, cache, copy, live, [unedited, &observed]).await?,
+            false => Findings::default(),
+        };
+        // Until this pass has dealt with it, the next must not take the copy for settled.
+        copy.settled = None;
+        copy.set_drift(found.report(unedited));
         // The late write of an earlier manifest may have brought back a field that only an apply removes.
         let may_be_overwritten = copy.outcome_unknown.is_some_and(|since| since.elapsed() < IN_FLIGHT);
         // So may a restore of the hub or the member, after which the copy is of another manifest than the Work says.
         let is_of_another = !live.manifest_digest.is_empty() && *live.manifest_digest != copy.manifest_digest();
-        let is_covered = ours && !is_of_another && !live.is_marked_released() && covers(&observed, desired);
-        if is_covered && copy.applied && !may_be_overwritten {
-            (copy.uid, copy.settled) = (Some(live.uid.clone()), Some(live.content));
+        let only_reports = is_in_care && delivery.only_reports_drift() && copy.has_written(live);
+        let kept = found.keeping(unedited, only_reports);
+        let (is_retained, desired) = (retained.is_some() || kept.is_some(), kept.as_ref().unwrap_or(unedited));
+        let is_covered = is_in_care && !is_of_another && covers(&observed, desired);
+        // Without our marks the watch would not show the copy, so those are put back in any mode.
+        let is_left_alone = only_reports && has_marks(delivery, live, &observed);
+        if (is_left_alone || (is_covered && copy.applied && !found.has_unwanted())) && !may_be_overwritten {
+            (copy.applied, copy.uid, copy.settled) = (true, Some(live.uid.clone()), Some(live.content));
             return Ok(Change::None);
         }
         let mut desired = with(desired.clone(), "uid", &live.uid);
@@ -229,11 +257,17 @@ impl Member {
         if !is_covered || !live.delivered_by.is_empty() {
             desired = self.signed(desired, manifest, delivery, copy);
         }
+        let mut version = observed["metadata"]["resourceVersion"].clone();
+        if found.has_unwanted() {
+            version = self.take_additions(cache, &key, &found, &version).await?;
+            // Nothing shows them as additions any more, so the apply must follow even if it fails at first.
+            copy.applied = false;
+        }
         if !ours || live.replaced || live.inherited {
             // The patch that released it has replaced nothing, so what others have set since stays theirs.
             let spares_others = ours && (!live.replaced || live.released_by.is_some());
             self.adopt(cache, &key, &desired, if spares_others { Taking::Karmadas } else { Taking::All }).await?;
-        } else if let (true, Some(version)) = (is_retained, observed["metadata"]["resourceVersion"].as_str()) {
+        } else if let (true, Some(version)) = (is_retained, version.as_str()) {
             // Values copied from the member must not undo a change that it made since.
             desired = with(desired, "resourceVersion", version);
         }
@@ -243,6 +277,13 @@ impl Member {
             }
             desired["metadata"].as_object_mut().map(|metadata| metadata.remove("resourceVersion"));
             self.write(cache, &key, desired, copy).await?;
+        }
+        // What an adoption leaves to others is drift from now on.
+        if found.has_drifted() || (!is_in_care && live.is_edited) {
+            let left = self.read_drift(delivery, cache, &key, unedited, Difference::is_attributed).await;
+            let left = left.inspect_err(|_| copy.settled = None)?;
+            copy.set_drift(left.report(unedited));
+            copy.undone = found.undone(&left).filter(|_| !only_reports).map(Box::new);
         }
         Ok(Change::Updated)
     }
@@ -345,6 +386,10 @@ pub fn is_ours(delivery: &Delivery, live: &Observed, written_uid: Option<&str>) 
         Some(id) => Some(id) == delivery.id.as_ref(),
         None => written_uid == Some(&live.uid) || live.work == delivery.key,
     }
+}
+
+fn has_marks(delivery: &Delivery, live: &Observed, observed: &Value) -> bool {
+    observed["metadata"]["labels"][label::MANAGED] == "true" && live.work_id == delivery.id && live.work == delivery.key
 }
 
 /// Adds what the watch and [`is_ours`] rely on, which a hand-written Work may lack.

@@ -1,5 +1,8 @@
 //! What a member is asked to hold, and where it says what it has seen. How either is stored is not its concern.
 
+use std::sync::Arc;
+
+use navarch_api::drift::{Mode, Rules};
 use navarch_api::observation::Observation;
 use navarch_api::removal::Removal;
 use navarch_api::{Key, Subject};
@@ -25,9 +28,17 @@ pub struct Delivery {
     /// The namespace of its objects, in whose turn it is applied.
     pub namespace: String,
     pub answer: LastAnswer,
+    /// What to do about drift, if not just to repair it. It can change within a generation.
+    pub drift: Option<Arc<Rules>>,
     /// What Events about it are attached to.
     pub subject: Subject,
     pub manifests: Box<dyn Fn() -> Vec<Value> + Send + Sync>,
+}
+
+impl Delivery {
+    pub(crate) fn only_reports_drift(&self) -> bool {
+        self.drift.as_ref().is_some_and(|rules| rules.mode == Mode::Report)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

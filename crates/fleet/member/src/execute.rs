@@ -34,13 +34,17 @@ impl Member {
                 Box::new(Record::new(&delivery, &manifests, earlier.as_deref(), observed))
             }
         };
+        record.follow_drift_rules(&delivery);
         if delivery.intent != Intent::Apply {
             self.undelivered.remove(&name);
         }
         let next = match (delivery.intent, record.backoff()) {
             (Intent::Remove, _) => return self.remove_all(&delivery, &record).await,
-            (Intent::Suspend, _) => self.only_watch(&mut record).await,
-            (Intent::Apply, Some(backoff)) => Ok(Next::After(backoff)),
+            (Intent::Suspend, _) => self.only_watch(&delivery, &manifests, &mut record).await,
+            (Intent::Apply, Some(backoff)) => {
+                self.only_compare(&delivery, &manifests, &mut record).await;
+                Ok(Next::After(backoff))
+            }
             (Intent::Apply, None) => self.apply_all(&delivery, manifests, &mut record).await,
         };
         self.records.lock().insert(name.clone(), record);
@@ -62,14 +66,15 @@ impl Member {
     }
 
     /// A suspended delivery writes nothing, but the status of its objects is still collected.
-    async fn only_watch(&self, record: &mut Record) -> anyhow::Result<Next> {
+    async fn only_watch(&self, delivery: &Delivery, manifests: &[Value], record: &mut Record) -> anyhow::Result<Next> {
+        let is_compared = self.only_compare(delivery, manifests, record).await;
         for copy in &record.copies {
             self.objects.watch(&copy.gvk(), &copy.object.namespace).await?;
         }
         if record.copies.iter().all(|copy| copy.applied) {
             record.conclude(Outcome::Applied { recreated: false });
         }
-        Ok(Next::Done)
+        Ok(if is_compared { Next::Done } else { Next::Retry })
     }
 
     async fn apply_all(&self, delivery: &Delivery, manifests: Vec<Value>, record: &mut Record) -> anyhow::Result<Next> {
@@ -88,6 +93,7 @@ impl Member {
         }
         if change != Change::None {
             self.note_write(delivery, record, was_applied);
+            self.note_repairs(delivery, record);
         }
         self.measure(delivery, &failures);
         if failures.is_empty() {

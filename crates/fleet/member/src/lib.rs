@@ -6,6 +6,7 @@
 mod adopt;
 mod apply;
 mod delivery;
+mod drift;
 mod execute;
 mod immutable;
 mod intrusions;

@@ -28,6 +28,7 @@ pub struct Metrics {
     member_writes: Family<Labels<2>, Counter>,
     deliveries: Family<Labels<1>, Histogram, fn() -> Histogram>,
     delivery_errors: Family<Labels<1>, Counter>,
+    drift_repairs: Family<Labels<1>, Counter>,
     backlogs: Backlogs,
 }
 
@@ -42,15 +43,17 @@ impl Metrics {
             member_writes: Family::default(),
             deliveries: Family::new_with_constructor(|| Histogram::new(DELIVERY_BUCKETS)),
             delivery_errors: Family::default(),
+            drift_repairs: Family::default(),
             backlogs: Backlogs::default(),
         };
         health.register(|registry| {
-            let Self { member_writes, deliveries, delivery_errors, backlogs, .. } = metrics.clone();
+            let Self { member_writes, deliveries, delivery_errors, drift_repairs, backlogs, .. } = metrics.clone();
             registry.register_collector(Box::new(backlogs));
             let registry = registry.sub_registry_with_prefix("navarch");
             registry.register("member_writes", "Write requests sent to member clusters", member_writes);
             registry.register("delivery_duration_seconds", "Time until the cluster holds a changed Work", deliveries);
             registry.register("delivery_errors", "Attempts to apply a Work that failed", delivery_errors);
+            registry.register("drift_repairs", "Writes that undid an edit or a deletion of a copy", drift_repairs);
         });
         metrics
     }
@@ -60,6 +63,7 @@ impl Metrics {
         self.backlogs.0.lock().insert(cluster.to_owned(), Arc::downgrade(undelivered));
         drop(self.deliveries.get_or_create(&labels(cluster)));
         drop(self.delivery_errors.get_or_create(&labels(cluster)));
+        drop(self.drift_repairs.get_or_create(&labels(cluster)));
     }
 
     pub(crate) fn delivered(&self, cluster: &str, took: Duration) {
@@ -70,6 +74,10 @@ impl Metrics {
         self.delivery_errors.get_or_create(&labels(cluster)).inc();
     }
 
+    pub(crate) fn repaired(&self, cluster: &str) {
+        self.drift_repairs.get_or_create(&labels(cluster)).inc();
+    }
+
     pub(crate) fn wrote(&self, cluster: &str, verb: &str) {
         self.member_writes.get_or_create(&[("cluster", cluster.to_owned()), ("verb", verb.to_owned())]).inc();
     }
@@ -78,6 +86,7 @@ impl Metrics {
     pub fn forget(&self, cluster: &str) {
         self.deliveries.remove(&labels(cluster));
         self.delivery_errors.remove(&labels(cluster));
+        self.drift_repairs.remove(&labels(cluster));
     }
 }
 

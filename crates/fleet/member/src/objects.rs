@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use navarch_api::keys::{annotation, label};
 use navarch_api::removal::Released;
-use navarch_api::{Digest, Gvk, Labels, ObjectRef};
+use navarch_api::{Digest, Gvk, Labels, ObjectRef, drift};
 use navarch_object::{Manager, Outline, Packed, Packer};
 use navarch_runtime::{Cache, Class, Client, Discovery, Error, FIELD_MANAGER, Key, Queue, Rank, Resource, Scope};
 use parking_lot::Mutex;
@@ -18,8 +18,6 @@ use serde_json::Value;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
-
-use crate::adopt;
 
 static PACKER: Packer = Packer::new();
 
@@ -51,6 +49,8 @@ pub struct Observed {
     pub replaced: bool,
     /// Whether Karmada holds fields of it, which an apply would not remove either.
     pub inherited: bool,
+    /// Whether anyone holds fields of it who is not plainly one of the member's controllers.
+    pub is_edited: bool,
     /// Of everything but its status and version.
     pub content: Digest,
     /// Whether [`Self::value`] lacks its data, which only `content` then stands for.
@@ -75,7 +75,7 @@ impl Observed {
         let replaced = object.managers.iter().any(|it| is_ours(it) && it.role.operation == "Update");
         // Retention rules ask who else has set a field. Our own entry and those of status are the bulky ones.
         object.managers.retain(|it| !is_ours(it) && it.role.subresource != "status");
-        let is_karmadas = |it: &Manager| serde_json::from_str(it.json.get()).is_ok_and(|it| adopt::is_karmadas(&it));
+        let is_karmadas = |it: &Manager| serde_json::from_str(it.json.get()).is_ok_and(|it| drift::is_karmadas(&it));
         let (mut labels, mut annotations): (Labels, Labels) =
             (object.metadata("labels")?, object.metadata("annotations")?);
         let content = object.digest()?;
@@ -93,6 +93,7 @@ impl Observed {
             terminating: object.metadata::<Option<IgnoredAny>>("deletionTimestamp")?.is_some(),
             replaced,
             inherited: object.managers.iter().any(is_karmadas),
+            is_edited: object.managers.iter().any(|it| !drift::is_controller(&it.role.manager, &it.role.subresource)),
             content,
             is_abridged,
             json: PACKER.pack(&resource.kind, &object.to_json(&resource.api_version(), &resource.kind)?),

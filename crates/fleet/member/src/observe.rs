@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use navarch_api::drift::Drift;
 use navarch_api::observation::{DROPPED, Observation, Outcome};
 use navarch_api::work::{ManifestStatus, ResourceHealth, Update};
 use navarch_interpreter::{Layer, Operation};
@@ -25,6 +26,8 @@ const HEALTH_GRACE: Duration = Duration::from_secs(2);
 const FAILURE_GRACE: Duration = Duration::from_millis(500);
 /// The least time between two observations of an object that is not healthy.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+/// The least time between two observations that differ only in the values and times of drifted fields.
+const DRIFT_INTERVAL: Duration = Duration::from_secs(10);
 const PROGRESS_DEADLINE: Duration = Duration::from_secs(600);
 
 enum Seen {
@@ -46,7 +49,11 @@ impl Member {
         let (objects, next) = self.object_statuses(&delivery, &record, &earlier).await;
         let observation =
             Observation { generation: delivery.generation, outcome: outcome(&delivery, &record, &earlier), objects };
-        let wait = due(&record, &observation).saturating_duration_since(Instant::now());
+        let due = match record.published {
+            Some(last) if differs_only_in_drifted_values(&observation, &earlier) => last + DRIFT_INTERVAL,
+            _ => due(&record, &observation),
+        };
+        let wait = due.saturating_duration_since(Instant::now());
         if observation != earlier && !wait.is_zero() {
             return Ok(Next::After(wait));
         }
@@ -73,16 +80,29 @@ impl Member {
         for (ordinal, copy) in (0..).zip(&record.copies) {
             let identifier = identifier(ordinal, &copy.object, &copy.version);
             let earlier = earlier.objects.iter().find(|status| status.identifier == identifier);
+            let (drift, is_deleted) = (copy.drift.clone(), copy.drift.as_deref().is_some_and(Drift::is_deleted));
             match self.look_up(delivery, copy, &mut next).await {
                 Seen::Unwatched => statuses.extend(earlier.cloned()),
+                Seen::Absent if is_deleted => {
+                    statuses.push(ManifestStatus {
+                        identifier,
+                        status: None,
+                        health: Some(ResourceHealth::Unhealthy),
+                        drift,
+                    });
+                }
                 Seen::Absent => statuses.extend(earlier.filter(|earlier| earlier.ending().is_some()).cloned()),
                 Seen::Object(object) => {
+                    // Someone has created it again, which the watch takes for a write of ours.
+                    if is_deleted {
+                        self.to_apply.add(delivery.key.name.clone());
+                    }
                     let (mut status, health) = self.interpret(delivery, &object, earlier, &mut next).await;
                     let update = self.rules().update(&object).filter(|_| health == ResourceHealth::Unhealthy);
                     if let Some((status, update)) = status.as_mut().zip(update) {
                         note_update(status, update, earlier, record, &mut next);
                     }
-                    statuses.push(ManifestStatus { identifier, status, health: Some(health) });
+                    statuses.push(ManifestStatus { identifier, status, health: Some(health), drift });
                 }
             }
         }
@@ -92,6 +112,7 @@ impl Member {
                 identifier: identifier(DROPPED, object, version),
                 status: None,
                 health: None,
+                drift: None,
             });
         }
         (statuses, next)
@@ -186,6 +207,18 @@ fn failure(observation: &Observation) -> Option<&String> {
         Some(Outcome::Failed { message, .. }) => Some(message),
         _ => None,
     }
+}
+
+/// A program that nobody knows for a controller may rewrite its own annotation every second.
+fn differs_only_in_drifted_values(new: &Observation, old: &Observation) -> bool {
+    let outline = |observation: &Observation| {
+        let mut observation = observation.clone();
+        for field in observation.objects.iter_mut().flat_map(|it| &mut it.drift).flat_map(|it| &mut it.fields) {
+            (field.time, field.live) = (None, String::new());
+        }
+        observation
+    };
+    new.drifts().any(Drift::differs) && outline(new) == outline(old)
 }
 
 /// When a changed observation should be published.

@@ -1,7 +1,10 @@
 //! What this process has done for one generation of one delivery.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::{SignedDuration, Timestamp};
+use navarch_api::drift::{Drift, Rules};
 use navarch_api::observation::{Observation, Outcome};
 use navarch_api::work::ResourceIdentifier;
 use navarch_api::{Digest, Gvk, ObjectRef};
@@ -9,10 +12,13 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::delivery::{Delivery, LastAnswer};
+use crate::objects::Observed;
 
 /// After this many repairs in a row, each further one waits twice as long as the last, starting at a second.
 const PROMPT_REPAIRS: u32 = 5;
 const SLOWEST_REPAIR: Duration = Duration::from_secs(30);
+/// A new generation keeps a repair that is younger than this, whose Event may not have been made yet.
+const RECENT_REPAIR: SignedDuration = SignedDuration::from_mins(10);
 
 #[derive(Clone)]
 pub struct Record {
@@ -30,6 +36,7 @@ pub struct Record {
     pub published: Option<Instant>,
     /// How many times in quick succession an applied object had to be written again.
     repairs: u32,
+    drift_rules: Option<Arc<Rules>>,
 }
 
 /// What is known of one manifest's object.
@@ -47,12 +54,26 @@ pub struct Delivered {
     pub failed: bool,
     /// When an attempt last failed in a way that leaves open whether its write has landed, or still will.
     pub outcome_unknown: Option<Instant>,
+    /// How the object last differed from the manifest, and its last repair.
+    pub drift: Option<Box<Drift>>,
+    /// What the last write has put right, until that is counted.
+    pub undone: Option<Box<Drift>>,
 }
 
 impl Delivered {
     /// The value of its object's annotation `navarch.io/manifest-digest`.
     pub fn manifest_digest(&self) -> String {
         format!("v1:{}", self.manifest)
+    }
+
+    /// Whether the object was last written from this very manifest.
+    pub fn has_written(&self, live: &Observed) -> bool {
+        if live.manifest_digest.is_empty() { self.applied } else { *live.manifest_digest == self.manifest_digest() }
+    }
+
+    pub fn set_drift(&mut self, drift: Drift) {
+        let drift = Drift { last_repair: self.drift.take().and_then(|it| it.last_repair), ..drift };
+        self.drift = (drift != Drift::default()).then(|| Box::new(drift));
     }
 
     pub fn gvk(&self) -> Gvk {
@@ -72,7 +93,15 @@ impl Record {
             let earlier = earlier_copies.iter().find(|copy| copy.object == object);
             // Suspending or preserving a delivery makes a new generation of the same manifests.
             let is_unchanged = earlier.is_some_and(|copy| copy.manifest == manifest && copy.applied && !copy.failed);
+            let published =
+                observed.objects.iter().find(|it| it.drift.is_some() && identified(it.identifier.clone()).0 == object);
+            let mut drift = earlier.map_or_else(|| published?.drift.clone(), |copy| copy.drift.clone());
+            if let Some(drift) = drift.as_mut().filter(|_| observed.generation != delivery.generation) {
+                drift.last_repair.take_if(|it| Timestamp::now().duration_since(it.time.0) > RECENT_REPAIR);
+            }
             Delivered {
+                drift: drift.filter(|drift| **drift != Drift::default()),
+                undone: None,
                 applied: is_unchanged || delivery.answer == LastAnswer::Confirmed,
                 uid: earlier.and_then(|copy| copy.uid.clone()),
                 settled: None,
@@ -105,11 +134,24 @@ impl Record {
             changed: Instant::now(),
             published: None,
             repairs: 0,
+            drift_rules: delivery.drift.clone(),
         }
     }
 
     pub fn describes(&self, delivery: &Delivery) -> bool {
         self.uid == delivery.uid && self.generation == delivery.generation
+    }
+
+    /// With other rules, a copy that was left alone may have to be written.
+    pub fn follow_drift_rules(&mut self, delivery: &Delivery) {
+        if self.drift_rules != delivery.drift {
+            self.drift_rules.clone_from(&delivery.drift);
+            self.copies.iter_mut().for_each(|copy| copy.settled = None);
+        }
+    }
+
+    pub fn is_fought_over(&self) -> bool {
+        self.repairs > PROMPT_REPAIRS
     }
 
     /// How long to leave the objects alone, because something in the member keeps undoing our writes.

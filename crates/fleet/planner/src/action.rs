@@ -243,7 +243,7 @@ impl Terms {
 
     pub(crate) fn for_cluster(binding: &Binding, cluster: &str) -> Self {
         Self {
-            suspended: binding.spec.suspends(cluster),
+            suspended: binding.spec.suspends(cluster) || binding.hold_in(cluster).is_some(),
             preserves: binding.spec.preserve_resources_on_deletion,
             removal: None,
         }

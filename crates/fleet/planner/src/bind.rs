@@ -6,6 +6,7 @@
 use navarch_api::binding::{
     Binding, BindingSpec, ObjectReference, SchedulePriority, Suspension, WorkloadAffinityGroups,
 };
+use navarch_api::drift::Rules;
 use navarch_api::interpretation::Shape;
 use navarch_api::policy::{Policy, WorkloadAffinityTerm};
 use navarch_api::rollout::WAVE_ANNOTATION;
@@ -164,6 +165,7 @@ fn set_metadata(binding: &mut Binding, template: &Template, policy: &Policy, new
     changes.annotations.insert(TEMPLATE_DIGEST, Some(template.mark(template.digest)));
     changes.annotations.insert(STRICT_SPREAD, is_on(&policy.metadata, STRICT_SPREAD).then(|| "true".into()));
     changes.annotations.insert(FAILBACK_AFTER, policy.annotation(FAILBACK_AFTER).map(Into::into));
+    changes.annotations.extend(Rules::ANNOTATIONS.map(|key| (key, policy.annotation(key).map(Into::into))));
     if Tolerance::of(binding, template) != Tolerance::Claim {
         changes.annotations.insert(INHERITED, None);
     }

@@ -77,6 +77,7 @@ pub(crate) fn record_parents(
         return None;
     }
     let first = parents.first()?;
+    crate::drift::inherit_rules(binding, parents);
     let overwrites = |parent: &&Arc<Binding>| parent.spec.conflict_resolution == ConflictResolution::Overwrite;
     let preserves = |parent: &&Arc<Binding>| parent.spec.preserve_resources_on_deletion;
     binding.spec.conflict_resolution =

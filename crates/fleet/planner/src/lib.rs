@@ -29,6 +29,7 @@ mod capacity;
 mod claim;
 mod dependency;
 mod digest_key;
+mod drift;
 mod dry_run;
 pub mod fields;
 mod first_delivery;

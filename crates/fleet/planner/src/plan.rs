@@ -12,6 +12,7 @@ mod delivery;
 mod dependencies;
 mod dropped_secrets;
 mod finishing;
+mod holds;
 mod leaving;
 mod manifest;
 mod membership;
@@ -77,6 +78,7 @@ pub fn plan(index: &Index, template: &ObjectRef, pass: &Pass, now: Timestamp) ->
     };
     let Some(mut draft) = draft else { return Ok(plan) };
     binding::add_bookkeeping(&snapshot, &mut draft.binding);
+    let hold_ends = holds::expire(&snapshot, &mut draft.binding, &mut plan);
     if let (None, Some(revived)) = (draft.stored, binding::revived(&snapshot, &draft.binding)) {
         return Ok(Plan { binding: Some(BindingChange::Create(revived)), then: Then::PlanAgain, ..plan });
     }
@@ -88,6 +90,7 @@ pub fn plan(index: &Index, template: &ObjectRef, pass: &Pass, now: Timestamp) ->
     let stored = draft.stored;
     finishing::note_progress(&snapshot, &mut draft.binding);
     let (mut placement, hold) = placement::schedule(&snapshot, draft, &mut plan)?;
+    plan.requeue_at = plan.requeue_at.into_iter().chain(hold_ends).min();
     finishing::note_shares(&snapshot, &mut placement.binding);
     if let Some(explanation) = &mut plan.explanation {
         explanation.hold.clone_from(&hold);

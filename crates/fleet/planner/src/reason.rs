@@ -3,6 +3,7 @@
 //! A reason is data until it is printed or stored, and then its [`code`](Reason::code) goes with its text.
 
 use navarch_api::binding::ReasonCode;
+use navarch_api::hold::Hold;
 use navarch_api::interpretation::RuleError;
 use navarch_api::rollout::FIRST_WAVE;
 use navarch_api::{Key, ObjectRef};
@@ -74,6 +75,8 @@ pub enum Reason {
     RemovalHeld(String),
     #[error("it has finished, so it is not run there again")]
     Finished,
+    #[error("{0}")]
+    Held(Box<Hold>),
 }
 
 /// Why a copy that is no longer wanted is not removed.
@@ -97,6 +100,8 @@ pub enum Keep {
     JustDropped,
     #[error("until someone confirms its removal")]
     Unconfirmed,
+    #[error("until its hold ends")]
+    Held,
 }
 
 /// What a staged rollout waits for before a cluster gets the latest version.
@@ -151,6 +156,7 @@ impl Reason {
             Self::Leaving(_) => ReasonCode::Leaving,
             Self::RemovalHeld(_) => ReasonCode::RemovalHeld,
             Self::Finished => ReasonCode::Finished,
+            Self::Held(_) => ReasonCode::Held,
         }
     }
 

@@ -20,6 +20,7 @@ use navarch_api::shared_work::Sharing;
 use navarch_api::work::ResourceHealth;
 use serde_json::Value;
 
+use crate::drift;
 use crate::index::{Index, TrackedWork};
 use crate::reason::Reason;
 
@@ -98,7 +99,8 @@ pub fn answers_due(index: &Index, binding: &Binding, since: Timestamp) -> Option
     let key = binding.key();
     let is_pending = |(cluster, reason): &&(String, Option<Reason>)| {
         let mut works = index.works_of_in(&key, cluster);
-        reason.is_none() && index.is_ready(cluster) && !works.any(|work| work.is_answered() && !work.terminating)
+        let is_due = matches!(reason, None | Some(Reason::Held(_)));
+        is_due && index.is_ready(cluster) && !works.any(|work| work.is_answered() && !work.terminating)
     };
     let pending = index.progress(binding)?.clusters.iter().filter(is_pending);
     let last_heard = pending.map(|(cluster, _)| index.last_heard(cluster).unwrap_or(since).max(since)).max()?;
@@ -135,9 +137,13 @@ fn items(index: &Index, binding: &Binding, counts: impl Fn(&Reason) -> bool) -> 
     let describe = |(cluster, work)| {
         let reason = progress.reason_in(cluster).filter(|reason| counts(reason));
         let may_quote = binding.spec.resource.kind == "Secret" && has_foreign_agent(index, cluster);
-        item(cluster, work, reason, index.is_ready(cluster), may_quote)
+        let mut item = item(cluster, work, reason, index.is_ready(cluster), may_quote);
+        drift::qualify(index, &mut item, work);
+        item
     };
-    Some(works.into_iter().map(describe).collect())
+    let mut items = Vec::from_iter(works.into_iter().map(describe));
+    drift::sum_up(&mut items);
+    Some(items)
 }
 
 /// `may_quote` says that the cluster's words could hold a Secret's content.
@@ -179,11 +185,12 @@ fn item(
         applied_message: message.unwrap_or_default(),
         reason: code,
         health: Some(health.unwrap_or(ResourceHealth::Unknown)),
+        drift: observation.first().and_then(|observed| observed.drift.clone()),
     }
 }
 
 /// navarch's own members and agents mask what they report of a Secret. Karmada's agent does not.
-fn has_foreign_agent(index: &Index, cluster: &str) -> bool {
+pub(crate) fn has_foreign_agent(index: &Index, cluster: &str) -> bool {
     let cluster = index.fleet().get(cluster);
     cluster.is_some_and(|it| it.spec.sync_mode == ClusterSyncMode::Pull && it.annotation(REGISTRATION).is_none())
 }

@@ -15,7 +15,7 @@ use crate::stored::StoredWork;
 use crate::tolerance::Tolerance;
 
 /// The labels and annotations of a Work that are ours to remove when they no longer apply.
-const OWN_KEYS: [&str; 12] = [
+const OWN_KEYS: [&str; 14] = [
     label::BINDING_ID,
     label::CLUSTER_BINDING_ID,
     annotation::BINDING_NAMESPACE,
@@ -26,6 +26,8 @@ const OWN_KEYS: [&str; 12] = [
     annotation::APPLIED_CLUSTER_OVERRIDES,
     annotation::TOTAL_REPLICAS,
     annotation::FINISHED,
+    annotation::DRIFT,
+    annotation::DRIFT_IGNORE,
     PART_ANNOTATION,
     RUN_ANNOTATION,
 ];

@@ -11,8 +11,10 @@ mod dashboard;
 mod deinit;
 mod doctor;
 mod down;
+mod drift;
 mod explain;
 mod get;
+mod hold;
 mod init;
 mod interpret;
 mod join;
@@ -77,6 +79,10 @@ pub enum Command {
     Plan(plan::Args),
     /// Show why an object on the hub is where it is, and what holds it up
     Explain(explain::Args),
+    /// List the copies that differ from their manifests, and who has changed them
+    Drift(drift::Args),
+    /// Keep the hub from changing an object's copy in a cluster for a while, to protect an edit there
+    Hold(hold::Args),
     /// Print the manifest that the hub sends to one cluster for an object
     Manifest(manifest::Args),
     /// Show objects of any kind across the members
@@ -148,6 +154,8 @@ impl Command {
             Self::Doctor(args) => doctor::run(args).await,
             Self::Plan(args) => plan::run(args).await,
             Self::Explain(args) => explain::run(args).await,
+            Self::Drift(args) => drift::run(args).await,
+            Self::Hold(args) => hold::run(args).await,
             Self::Manifest(args) => manifest::run(args).await,
             Self::Get(args) => get::run(args).await,
             Self::Promote(args) => promote::run(args).await,

@@ -19,6 +19,7 @@ mod datastores;
 mod dependencies;
 mod docs;
 mod doctor;
+mod drift;
 mod failover;
 mod fairness;
 mod faults;

@@ -92,12 +92,16 @@ fn an_agent_that_is_cut_off_deletes_nothing_and_catches_up() {
     edge.wait_ready();
     let test = edge.fleet.namespace("cut-off");
     test.hub.apply(&policy("all", "ConfigMap", "{}"));
-    for name in ["kept", "changed", "dropped"] {
+    for name in ["kept", "changed", "dropped", "held"] {
         test.hub.apply(&config_map(name, "{value: old}"));
         test.hub.wait_binding(&format!("{name}-configmap"), "FullyApplied", "True", "");
     }
     let copy = |name| test.member(1).get("configmap", name).unwrap();
     let before = ["kept", "changed", "dropped"].map(copy);
+    let navarch = |args: &[&str]| edge.fleet.navarch(&[args, &["-n", &test.name]].concat());
+    navarch(&["hold", "cm/held", "--cluster", NAME, "--for", "30s"]).ok();
+    test.member(1).patch("configmap", "held", json!({"data": {"value": "mended"}}));
+    eventually_eq("the edit to show", true, || Ok(navarch(&["drift"]).stdout.contains("old -> mended")));
 
     relay.cut();
     test.hub.apply(&config_map("changed", "{value: new}"));
@@ -111,12 +115,16 @@ fn an_agent_that_is_cut_off_deletes_nothing_and_catches_up() {
     });
     assert!(edge.fleet.navarch(&["status"]).ok().contains("agent has stopped reporting"));
     assert_eq!(["kept", "changed", "dropped"].map(copy), before);
+    test.hub.wait_event("held", "HoldExpired");
+    navarch(&["drift", "cm/kept"]).fails(1, "1 copy could not be checked");
 
     relay.mend();
     edge.wait_ready();
     test.member(1).wait_for("configmap", "changed", |it| it["data"]["value"] == "new");
     test.member(1).wait_gone("configmap", "dropped");
     assert_eq!(copy("kept"), before[0]);
+    test.member(1).wait_for("configmap", "held", |it| it["data"]["value"] == "old");
+    assert!(test.hub.wait_event("held", "DriftRepaired").starts_with("edge: undid data.value changed"));
 }
 
 #[test]

@@ -18,6 +18,10 @@ pub enum ReasonCode {
     Leaving,
     RemovalHeld,
     Finished,
+    /// By `navarch hold`, and the cluster has confirmed it.
+    Held,
+    /// The only code of a copy that is applied: it has been edited since.
+    Drifted,
 
     ApplyFailed,
     TemplateNotFound,
@@ -62,7 +66,9 @@ impl ReasonCode {
             | Self::EarlierRevision
             | Self::Leaving
             | Self::RemovalHeld
-            | Self::Finished => Severity::Held,
+            | Self::Finished
+            | Self::Held
+            | Self::Drifted => Severity::Held,
             _ => Severity::Failed,
         }
     }

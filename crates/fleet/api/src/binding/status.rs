@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::ReasonCode;
 use crate::condition::Condition;
+use crate::drift::{Drift, Repair};
 use crate::work::ResourceHealth;
 use crate::{Digest, Time, is_default};
 
@@ -74,7 +75,7 @@ pub struct AggregatedStatusItem {
     /// Whether the cluster accepted the object.
     #[serde(default, skip_serializing_if = "is_default")]
     pub applied: bool,
-    /// Why it did not.
+    /// Why it did not, or how the copy has drifted since.
     #[serde(default, skip_serializing_if = "is_default")]
     pub applied_message: String,
     /// The same as one CamelCase word, for programs.
@@ -84,9 +85,16 @@ pub struct AggregatedStatusItem {
     /// Whether the copy works.
     #[serde(default, skip_serializing_if = "is_default")]
     pub health: Option<ResourceHealth>,
+    /// How the copy differs from its manifest, and its last repair.
+    #[serde(default, rename = "navarch.io/drift", skip_serializing_if = "is_default")]
+    pub drift: Option<Box<Drift>>,
 }
 
 impl AggregatedStatusItem {
+    pub fn last_repair(&self) -> Option<&Repair> {
+        self.drift.as_ref()?.last_repair.as_ref()
+    }
+
     pub fn is_well(&self) -> bool {
         self.applied && self.health == Some(ResourceHealth::Healthy)
     }

@@ -34,6 +34,13 @@ pub struct Difference {
     pub is_by_controller: bool,
 }
 
+impl Difference {
+    /// Whether it is known to be the work of someone other than a controller.
+    pub fn is_attributed(&self) -> bool {
+        !self.is_by_controller && !self.manager.is_empty()
+    }
+}
+
 /// Where `live` differs from `desired` by someone's doing, in the order of the paths. What controllers add is left out.
 ///
 /// A field that `live` lacks counts as removed unless the hub's own entry in `managedFields` still has it.

@@ -71,8 +71,8 @@ pub enum Change {
 pub enum Unchecked {
     #[error("the cluster is not Ready")]
     ClusterNotReady,
-    #[error("the cluster's agent is not navarch's, and does not report drift")]
-    ForeignAgent,
+    #[error("the cluster's agent does not report drift; upgrade it to this release of navarch")]
+    OtherAgent,
     #[error("the copy could not be applied")]
     NotApplied,
     #[error("the copy could not be compared with its manifest")]
@@ -91,6 +91,15 @@ pub struct Repair {
     pub count: u32,
     /// What it undid, and whose doing that was.
     pub message: String,
+}
+
+impl Repair {
+    /// The reason of its Event.
+    pub const EVENT: &str = "DriftRepaired";
+
+    pub fn describe(&self, cluster: &str) -> String {
+        format!("{cluster}: undid {} (repair {}, at {})", self.message, self.count, self.time)
+    }
 }
 
 impl Drift {
@@ -144,7 +153,7 @@ impl fmt::Display for Drift {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 3;
         let name = |field: &Field| match field.change {
-            Change::Deleted => "the copy deleted".to_owned(),
+            Change::Deleted => "deletion of the copy".to_owned(),
             change => format!("{} {change}", field.path),
         };
         f.write_str(&Vec::from_iter(self.fields.iter().take(SHOWN).map(name)).join(", "))?;

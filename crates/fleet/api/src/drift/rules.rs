@@ -50,17 +50,22 @@ impl Rules {
         })
     }
 
-    pub(crate) fn validate(root: &Field, [mode, ignored]: [Option<&str>; 2]) {
-        let at = |key: &str| root.at(&format!("metadata.annotations[{key}]"));
+    pub(crate) fn validate_mode(root: &Field, mode: Option<&str>) {
         if let Some(mode) = mode.filter(|mode| Mode::parse(mode).is_none()) {
-            at(DRIFT).report(format_args!("{mode:?} is not a mode; write repair, report or remove-additions"));
+            root.at(&format!("metadata.annotations[{DRIFT}]"))
+                .report(format_args!("{mode:?} is not a mode; write repair, report or remove-additions"));
         }
+    }
+
+    pub(crate) fn validate(root: &Field, [mode, ignored]: [Option<&str>; 2]) {
+        Self::validate_mode(root, mode);
+        let field = root.at(&format!("metadata.annotations[{DRIFT_IGNORE}]"));
         match patterns(ignored.unwrap_or_default()) {
             Ok(all) if all.len() > MOST_PATHS => {
-                at(DRIFT_IGNORE).report(format_args!("has more than {MOST_PATHS} paths; name their parents instead"));
+                field.report(format_args!("has more than {MOST_PATHS} paths; name their parents instead"));
             }
             Ok(_) => {}
-            Err(path) => at(DRIFT_IGNORE).report(format_args!(
+            Err(path) => field.report(format_args!(
                 "{path:?} is not a path; write paths as `navarch drift` prints them, separated by commas, such as \
                  spec.replicas, spec.template.spec.containers[*].image or metadata.labels[\"example.com/team\"]"
             )),

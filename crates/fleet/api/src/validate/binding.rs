@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 
 use crate::binding::Binding;
 use crate::config::DependentObjectReference;
+use crate::drift::Rules;
+use crate::hold::Holds;
 use crate::keys::annotation;
 use crate::validate::{Fault, Field};
 
@@ -21,6 +23,8 @@ pub fn binding(binding: &Binding) -> Vec<Fault> {
                 "is not a JSON list of object references; remove it, and it will be written again",
             );
         }
+        Holds::validate(field, binding);
+        Rules::validate_mode(field, binding.annotation(annotation::DRIFT));
         // Only among several does a component need a name.
         if spec.components.len() > 1 {
             let mut names = BTreeSet::new();

@@ -1,9 +1,10 @@
-//! Completes an object that is being written: defaults, permanent ids, finalizers, and who has asked what of a rollout.
+//! Completes an object that is being written: defaults, permanent ids, finalizers, and who has asked for a hold or of a rollout.
 //!
 //! Only what a default changes is touched. An object that cannot be read is left for the schema to refuse.
 
 use navarch_api::binding::Binding;
 use navarch_api::cluster::Cluster;
+use navarch_api::hold::Holds;
 use navarch_api::keys::{annotation, label};
 use navarch_api::overrides::Override;
 use navarch_api::policy::Policy;
@@ -33,6 +34,11 @@ pub(super) fn complete(request: &Request, now: Time) -> Value {
             let key = binding.id_label();
             identify(&mut binding.metadata, key, old);
             keep_usage(&mut binding.metadata, old);
+            if let Some(mut holds) = binding.annotation(annotation::HOLDS).and_then(Holds::decode) {
+                let before = old["metadata"]["annotations"][annotation::HOLDS].as_str().and_then(Holds::decode);
+                holds.sign(&before.unwrap_or_default(), &request.user_info.username, now);
+                holds.store(&mut binding.metadata);
+            }
         }),
         "Work" => edit(&mut object, |it| work(it, old)),
         "StagedRollout" => {

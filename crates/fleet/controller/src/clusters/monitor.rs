@@ -117,6 +117,7 @@ impl Monitor {
                 if let Some(rights) = &rights {
                     condition::set(&mut status.conditions, rights.clone(), now());
                 }
+                status.reports_drift = self.mode == ClusterSyncMode::Pull;
                 capacity.describe(cluster, status);
             };
             // Where no taint has to go first, one write will do. The API server keeps each version of a Cluster for long.

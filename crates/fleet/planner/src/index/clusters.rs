@@ -62,6 +62,8 @@ impl Index {
         }
         if has_flipped {
             self.mark_bindings(follows_readiness);
+        }
+        if has_flipped || old.map(|it| it.status.reports_drift) != new.map(|it| it.status.reports_drift) {
             let bindings: Vec<_> = self.works_in(name).filter_map(|work| work.binding.clone()).collect();
             self.dirty.extend(bindings.into_iter().map(Dirty::Status));
         }

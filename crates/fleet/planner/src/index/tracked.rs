@@ -126,7 +126,10 @@ impl TrackedWork {
         if is_known {
             return None;
         }
-        let is_urgent = is_urgent(&Observation::from_status(stored.into_owned(), self.generation), &observation);
+        let stored = Observation::from_status(stored.into_owned(), self.generation);
+        // Without a binding, the Work's status is the only place where drift shows.
+        let has_new_drift = || !stored.drifts().eq(observation.drifts());
+        let is_urgent = is_urgent(&stored, &observation) || (self.binding.is_none() && has_new_drift());
         let kind = self.object.as_ref().map_or("", |object| &object.kind);
         let objects = PACKER.pack(kind, &serde_json::to_vec(&observation.objects).expect("statuses serialize"));
         let state = WorkState::of(&observation, self.suspended);

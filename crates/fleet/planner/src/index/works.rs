@@ -260,7 +260,7 @@ impl Index {
 fn is_same_order(old: &StoredWork, new: &StoredWork) -> bool {
     (&old.uid, &old.id, old.generation, old.terminating) == (&new.uid, &new.id, new.generation, new.terminating)
         && (old.has_finalizer, &old.binding, &old.part) == (new.has_finalizer, &new.binding, &new.part)
-        && old.removal == new.removal
+        && (old.removal, &old.drift) == (new.removal, &new.drift)
         // Whoever edits a SharedWork by hand leaves its generations as they are.
         && (!old.is_shared() || old.is_same_entry(new))
 }

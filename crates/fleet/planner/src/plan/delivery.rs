@@ -31,6 +31,7 @@ pub struct Delivery {
     /// The clusters that a rollout keeps on an earlier revision. Their Works are as they should be.
     lagging: BTreeMap<String, Reason>,
     is_rolling_out: bool,
+    is_divided: bool,
     /// How many Works hold what they should, how many of those are applied, and how many must be written.
     stored: usize,
     applied: usize,
@@ -67,7 +68,9 @@ pub fn deliver(
     let renderer = Renderer::new(snapshot, binding)?;
     let steps = targets.iter().map(|(cluster, replicas)| renderer.step(cluster, *replicas, hold.as_ref()));
     let mut steps = Needs::gather(steps)?;
-    let mut delivery = Delivery { hold, is_rolling_out: renderer.staging.is_under_way(), ..Delivery::default() };
+    let is_divided = binding.spec.placement.as_ref().is_some_and(policy::Placement::is_divided);
+    let mut delivery =
+        Delivery { hold, is_rolling_out: renderer.staging.is_under_way(), is_divided, ..Delivery::default() };
     let mut current = BTreeSet::<Key>::new();
     for Step { cluster, action, .. } in &steps {
         let reason = match action {
@@ -107,7 +110,7 @@ pub fn deliver(
         };
         let action = removal::decide(index, snapshot.pass, work, cause);
         if let Action::Keep { why, .. } = &action {
-            let reason = renderer.held_removal(work.cluster()).unwrap_or(Reason::Leaving(*why));
+            let reason = renderer.held_in(work.cluster()).unwrap_or(Reason::Leaving(*why));
             delivery.clusters.entry(work.cluster().to_owned()).or_default().get_or_insert(reason);
             if *why == Keep::JustDropped {
                 let due = index.changed_at(binding) + removal::DROP_DELAY;
@@ -172,7 +175,9 @@ impl Delivery {
 
     /// Whether every cluster that can take the copy has been given it, and one has applied it.
     fn is_replacement_applied(&self) -> bool {
-        let is_waiting = self.clusters.values().flatten().any(Reason::is_temporary);
+        // A held cluster has its copy, but not a larger share of the replicas.
+        let is_awaited = |it: &Reason| it.is_temporary() && (self.is_divided || !matches!(it, Reason::Held(_)));
+        let is_waiting = self.clusters.values().flatten().any(is_awaited);
         !is_waiting && self.unwritten == 0 && (self.clusters.is_empty() || self.applied > 0)
     }
 

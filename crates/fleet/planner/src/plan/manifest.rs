@@ -84,8 +84,10 @@ impl<'a> Renderer<'a> {
         })
     }
 
-    pub fn held_removal(&self, cluster: &str) -> Option<Reason> {
-        self.held.get(cluster).map(|held| Reason::RemovalHeld(held.describe(cluster)))
+    /// A hold on the cluster's copy, or the brake's on its removal.
+    pub fn held_in(&self, cluster: &str) -> Option<Reason> {
+        let removal = || self.held.get(cluster).map(|held| Reason::RemovalHeld(held.describe(cluster)));
+        self.binding.hold_in(cluster).map(|hold| Reason::Held(Box::new(hold))).or_else(removal)
     }
 
     /// `replicas` is the cluster's share, if it has one. `hold` is what blocks every cluster.
@@ -94,7 +96,7 @@ impl<'a> Renderer<'a> {
         let Some(cluster) = self.snapshot.index.open_cluster(name) else {
             return Ok(blocked(hold.cloned().unwrap_or(Reason::ClusterNotFound)));
         };
-        let obstacle = self.held_removal(name).or(hold.cloned());
+        let obstacle = self.held_in(name).or(hold.cloned());
         let obstacle = obstacle.or_else(|| self.snapshot.allowed.check(cluster).err().map(Reason::NotAllowed));
         // An explanation shows what a blocked cluster would get.
         let explains = self.snapshot.pass.explains;
@@ -298,6 +300,7 @@ impl<'a> Renderer<'a> {
                 annotations.insert(key.to_owned(), value.to_owned());
             }
         }
+        annotations.extend(crate::drift::work_annotations(binding));
         annotations.extend(source.part.clone().map(|part| (PART_ANNOTATION.to_owned(), part)));
         annotations.extend(source.attempt.as_ref().map(Attempt::annotation));
         annotations.extend(self.has_finished_in(cluster).then(|| (annotation::FINISHED.to_owned(), "true".to_owned())));

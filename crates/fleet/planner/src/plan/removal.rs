@@ -90,6 +90,14 @@ pub fn may_hold_data(work: &StoredWork) -> bool {
 fn reason_to_keep(index: &Index, pass: &Pass, work: &StoredWork, cause: Cause) -> Option<Keep> {
     let cluster = work.cluster();
     match cause {
+        Cause::Moved { binding, .. }
+        | Cause::Renamed { binding, .. }
+        | Cause::Purged { binding }
+        | Cause::Withdrawn { binding }
+            if binding.hold_in(cluster).is_some() =>
+        {
+            Some(Keep::Held)
+        }
         Cause::Moved { binding, is_replaced, now } => {
             if let Some(why) = awaits_replacement(binding, cluster, is_replaced) {
                 Some(why)

@@ -36,7 +36,10 @@ impl Restorer<'_> {
         let mut steps = Vec::new();
         for cluster in survey.clusters.iter().filter(|_| !is_deletion) {
             for entry in survey.entries_in(cluster) {
-                if survey.is_due(entry, cluster) && !self.has_own_plan(survey, entry, cluster) {
+                if survey.is_due(entry, cluster)
+                    && !self.has_own_plan(survey, entry, cluster)
+                    && survey.hold_on(entry, cluster).is_none()
+                {
                     steps.extend(self.restore(entry, cluster, survey.former_share(&entry.object, cluster))?);
                 }
             }

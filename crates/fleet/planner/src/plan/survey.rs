@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use navarch_api::ObjectRef;
 use navarch_api::ending::Ending;
+use navarch_api::hold::Hold;
 use navarch_api::keys::taint::{NOT_READY, UNREACHABLE, UNSCHEDULABLE};
 use navarch_api::rollout::{Deleted, Part, Revision, RolloutStatus, StagedRollout};
 use navarch_api::work::{ManifestStatus, ResourceHealth, ResourceIdentifier};
@@ -49,6 +50,8 @@ pub struct Entry<'a> {
 enum State {
     Opposed(ObjectRef),
     Failed,
+    /// The text says by whom and until when.
+    Held(String),
     Unhealthy,
     Pending,
     Healthy,
@@ -208,6 +211,7 @@ impl<'a> Survey<'a> {
         let name = format!("{} {}", entry.object.kind, entry.object.name);
         let note = match &state {
             State::Opposed(other) => Some(format!("the rollout of {other} to allow the change of {name}")),
+            State::Held(hold) => Some(format!("{name}, which is {hold}")),
             _ if !self.has(&entry.object, cluster) && self.awaits_recovery(entry, cluster) => {
                 Some(format!("{name}, which is placed there once the cluster is Ready and not cordoned"))
             }
@@ -241,6 +245,11 @@ impl<'a> Survey<'a> {
         self.copies(entry).holding(cluster, entry.part).is_none() && !self.status.has_run(entry.part, cluster)
     }
 
+    pub fn hold_on(&self, entry: &Entry, cluster: &str) -> Option<Hold> {
+        let work = self.copies(entry).get(cluster).filter(|work| work.suspended)?;
+        self.index.binding(work.binding.as_ref()?)?.hold_in(cluster)
+    }
+
     fn has_arrived(&self, entry: &Entry, cluster: &str) -> bool {
         self.copies(entry).holding(cluster, entry.part).is_some_and(|work| work.is_answered())
             || self.status.has_run(entry.part, cluster)
@@ -261,6 +270,13 @@ impl<'a> Survey<'a> {
         let part = entry.part;
         if self.status.has_run(part, cluster) {
             return State::Healthy;
+        }
+        // A copy that is mended by hand says nothing of a change, for better or worse.
+        if let Some(hold) = self.hold_on(entry, cluster) {
+            let is_unchanged = self.status.stable().is_some_and(|stable| stable.parts.contains(part));
+            if !is_unchanged || !self.copies(entry).holding(cluster, part).is_some_and(TrackedWork::is_applied) {
+                return State::Held(hold.to_string());
+            }
         }
         let Some(work) = self.copies(entry).holding(cluster, part) else {
             return opponent(self.index, self.rollout, cluster, part).map_or(State::Pending, State::Opposed);
@@ -312,7 +328,7 @@ impl<'a> Survey<'a> {
 impl State {
     fn health(&self) -> Option<Health> {
         match self {
-            Self::Opposed(_) => Some(Health::Blocked),
+            Self::Opposed(_) | Self::Held(_) => Some(Health::Blocked),
             Self::Failed => Some(Health::Failed),
             Self::Unhealthy => Some(Health::Unhealthy),
             Self::Pending => None,

@@ -86,7 +86,8 @@ impl<'a> Meter<'a> {
             return None;
         }
         let given = self.staging.source(cluster.name(), std::iter::empty());
-        if spec.suspends(cluster.name()) || !given.is_ok_and(|source| source.older.is_none()) {
+        let is_paused = spec.suspends(cluster.name()) || self.binding.hold_in(cluster.name()).is_some();
+        if is_paused || !given.is_ok_and(|source| source.older.is_none()) {
             self.may_lag.set(true);
         }
         let rendered =

@@ -145,7 +145,10 @@ impl<'a> Rescheduler<'a> {
     /// The task that evicts from `target`, unless something must be waited for.
     pub(super) fn task(&mut self, target: &TargetCluster, cause: Cause) -> Option<GracefulEvictionTask> {
         let (spec, cluster) = (&self.request.binding.spec, target.name.clone());
-        if self.observed.is_undeliverable || spec.suspends(&cluster) {
+        // A held copy stays. That would keep its replacement out, or move away what someone is mending.
+        let needs_removal = cause.mode.is_direct() || cause.reason == APPLICATION_FAILURE;
+        let is_held = needs_removal && self.request.binding.hold_in(&cluster).is_some();
+        if self.observed.is_undeliverable || spec.suspends(&cluster) || is_held {
             self.waits.push(Wait::Undeliverable { cluster });
             return None;
         }

@@ -45,7 +45,7 @@ pub enum Wait {
     UnhealthyEverywhere { clusters: String },
     #[error("it stays in {cluster}: its state cannot be preserved, since {why}")]
     NoState { cluster: String, why: String },
-    #[error("it stays in {cluster} while its template cannot be delivered, or dispatching there is suspended")]
+    #[error("it stays in {cluster} while its template cannot be delivered, or dispatching there is suspended or held")]
     Undeliverable { cluster: String },
     #[error("its old copies stay until it is healthy in {clusters}{}", if *.overdue { ", which is overdue" } else { "" })]
     Replacement { clusters: String, overdue: bool },

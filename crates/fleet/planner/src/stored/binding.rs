@@ -57,8 +57,8 @@ pub fn has_verdict(binding: &Binding, item: &AggregatedStatusItem) -> bool {
 }
 
 fn verdict(item: &AggregatedStatusItem) -> impl PartialEq + use<'_> {
-    let AggregatedStatusItem { cluster_name, status: _, applied, applied_message, reason, health } = item;
-    (cluster_name, applied, applied_message, reason, health)
+    let AggregatedStatusItem { cluster_name, status: _, applied, applied_message, reason, health, drift } = item;
+    (cluster_name, applied, applied_message, reason, health, drift)
 }
 
 /// The common status is read once, however many copies have it.

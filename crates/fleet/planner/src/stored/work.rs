@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use navarch_api::condition::find;
+use navarch_api::drift::Rules;
 use navarch_api::keys::{annotation, condition, finalizer, label};
 use navarch_api::observation::{Observation, Outcome};
 use navarch_api::removal::{self, Removal};
@@ -46,6 +47,8 @@ pub struct StoredWork {
     pub object: Option<ObjectRef>,
     /// The stored part of a revision that its manifest was made from, if a rollout has a say in it.
     pub part: Option<String>,
+    /// What to do about drift, if its policy has said.
+    pub drift: Option<Arc<Rules>>,
     /// What its status says of its current generation.
     pub(crate) checkpoint: WorkState,
     /// Whether its status names the generation that it describes, which Karmada's does not.
@@ -127,6 +130,7 @@ impl StoredWork {
             quota: quota.map(|(namespace, name)| Box::new(Key::new(namespace, name))),
             object,
             part: work.annotation(PART_ANNOTATION).map(str::to_owned),
+            drift: Rules::of(Rules::ANNOTATIONS.map(|key| work.annotation(key))).map(Arc::new),
             names_generation,
             checkpoint,
         })
@@ -147,6 +151,7 @@ impl StoredWork {
             quota: blank.quota.clone(),
             object: blank.object.clone(),
             part: blank.part.clone(),
+            drift: blank.drift.clone(),
             checkpoint,
             names_generation,
             body: Body::Shared { entry: entry.clone(), cluster_uid: cluster_uid.into() },

@@ -7,6 +7,7 @@ mod capacity;
 mod claims;
 mod data;
 mod dirty;
+mod drift;
 mod dry_runs;
 mod failover;
 mod failover_simulation;

@@ -91,6 +91,7 @@ impl Copies {
             },
             status: ending.map(|it| json!({"conditions": [condition(it)]})),
             health: Some(if is_healthy { ResourceHealth::Healthy } else { ResourceHealth::Unhealthy }),
+            drift: None,
         };
         let outcome = Some(Outcome::Applied { recreated: false });
         let observation = Observation { generation: work.generation, outcome, objects: vec![status] };

@@ -205,6 +205,18 @@ fn an_upgrade_is_one_revision_with_one_approval_and_each_cluster_migrates_at_its
 }
 
 #[test]
+fn a_hold_starts_no_rollout_and_makes_one_wait_past_its_deadline_without_failing() {
+    let mut shop = Shop::installed(&format!("{STAGES}, {ROLLS_BACK}"));
+    shop.edit(|hub| crate::drift::hold(hub, &deployment("web"), "a", 3600)).expect("Complete 1 1 1");
+    assert_eq!(shop.status().revision, 1);
+    shop.upgrade(2, "").then(|shop| shop.pass(600));
+    assert_eq!((shop.status().phase, shop.version_in("b")), (Phase::Progressing, "1".to_owned()));
+    assert!(shop.list("a").contains("web@1") && shop.list("a").contains("api@2"), "{}", shop.list("a"));
+    assert!(shop.status().message.contains("held by ann"), "{}", shop.status().message);
+    shop.then(|shop| shop.pass(3600)).expect("AwaitingApproval 2 1 1");
+}
+
+#[test]
 fn one_broken_object_takes_back_all_with_what_was_added_and_removed_and_no_job_runs_again() {
     let mut shop = Shop::installed(&format!("{STAGES}, {ROLLS_BACK}"));
     shop.expect_runs("a:1 b:1 c:1").upgrade(6, "api a").then(|shop| shop.pass(60)).expect("RolledBack 1 1 1");
