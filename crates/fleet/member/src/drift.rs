@@ -160,16 +160,17 @@ impl Member {
 
     /// An agent may write no Event beside a template, so the hub makes that from the observation.
     pub(crate) fn note_repairs(&self, delivery: &Delivery, record: &mut Record) {
-        let is_fought_over = record.is_fought_over();
+        let slowed = record.slowed_repairs();
         for copy in &mut record.copies {
             let Some(undone) = copy.undone.take() else { continue };
             self.context.metrics.repaired(&self.name);
             let (now, last) = (Timestamp::now(), &mut copy.drift.get_or_insert_default().last_repair);
-            if is_fought_over && last.as_ref().is_some_and(|it| now.duration_since(it.time.0) < FIGHT_REPORT_INTERVAL) {
+            if slowed > Some(0) && last.as_ref().is_some_and(|it| now.duration_since(it.time.0) < FIGHT_REPORT_INTERVAL)
+            {
                 continue;
             }
             let count = last.as_ref().map_or(1, |last| last.count.saturating_add(1));
-            let again = if is_fought_over { "; it keeps coming back, so not every repair gets an Event" } else { "" };
+            let again = if slowed.is_some() { "; it keeps coming back, so not every repair gets an Event" } else { "" };
             let repair = last.insert(Repair { time: now.into(), count, message: format!("{undone}{again}") });
             if !delivery.is_placed {
                 self.context.events.warn(delivery.subject.clone(), Repair::EVENT, repair.describe(&self.name));

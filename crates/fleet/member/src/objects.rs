@@ -51,6 +51,8 @@ pub struct Observed {
     pub inherited: bool,
     /// Whether anyone holds fields of it who is not plainly one of the member's controllers.
     pub is_edited: bool,
+    /// Whether someone else has set `manifest_digest`, as `kubectl rollout undo` does.
+    pub has_foreign_digest: bool,
     /// Of everything but its status and version.
     pub content: Digest,
     /// Whether [`Self::value`] lacks its data, which only `content` then stands for.
@@ -94,6 +96,7 @@ impl Observed {
             replaced,
             inherited: object.managers.iter().any(is_karmadas),
             is_edited: object.managers.iter().any(|it| !drift::is_controller(&it.role.manager, &it.role.subresource)),
+            has_foreign_digest: object.managers.iter().any(|it| it.json.get().contains(annotation::MANIFEST_DIGEST)),
             content,
             is_abridged,
             json: PACKER.pack(&resource.kind, &object.to_json(&resource.api_version(), &resource.kind)?),

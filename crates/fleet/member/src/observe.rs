@@ -17,6 +17,7 @@ use tokio::time::Instant;
 use crate::Member;
 use crate::apply::is_ours;
 use crate::delivery::{Delivery, Intent, LastAnswer};
+use crate::late_writes::{IN_FLIGHT, POLL};
 use crate::objects::key_in;
 use crate::record::{Delivered, Record, identifier};
 
@@ -45,6 +46,11 @@ impl Member {
         let Some(record) = self.records.lock().get(&name).filter(|record| record.describes(&delivery)).cloned() else {
             return Ok(Next::Done);
         };
+        // An answer tells whoever has placed a hold that no more writes will come.
+        let is_late = |copy: &Delivered| copy.outcome_unknown.is_some_and(|since| since.elapsed() < IN_FLIGHT);
+        if delivery.intent == Intent::Suspend && record.copies.iter().any(is_late) {
+            return Ok(Next::After(POLL));
+        }
         let earlier = deliveries.observation(&name);
         let (objects, next) = self.object_statuses(&delivery, &record, &earlier).await;
         let observation =

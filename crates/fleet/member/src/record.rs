@@ -68,7 +68,8 @@ impl Delivered {
 
     /// Whether the object was last written from this very manifest.
     pub fn has_written(&self, live: &Observed) -> bool {
-        if live.manifest_digest.is_empty() { self.applied } else { *live.manifest_digest == self.manifest_digest() }
+        let is_unmarked = live.manifest_digest.is_empty() || live.has_foreign_digest;
+        (is_unmarked && self.applied) || *live.manifest_digest == self.manifest_digest()
     }
 
     pub fn set_drift(&mut self, drift: Drift) {
@@ -150,8 +151,9 @@ impl Record {
         }
     }
 
-    pub fn is_fought_over(&self) -> bool {
-        self.repairs > PROMPT_REPAIRS
+    /// How many repairs have followed the one that started the backoff. `None` before that one.
+    pub fn slowed_repairs(&self) -> Option<u32> {
+        self.repairs.checked_sub(PROMPT_REPAIRS)
     }
 
     /// How long to leave the objects alone, because something in the member keeps undoing our writes.

@@ -39,11 +39,11 @@ pub(crate) fn inherit_rules(dependency: &mut Binding, parents: &[&Arc<Binding>])
 
 /// Makes the item say so if its hold is not in force yet, or if its copy may have drifted unseen.
 pub(crate) fn qualify(index: &Index, item: &mut AggregatedStatusItem, work: Option<&TrackedWork>) {
-    let Some(work) = work else { return };
-    let cluster = index.fleet().get(&item.cluster_name);
-    if item.reason == Some(ReasonCode::Held) && !has_stopped_writing(index, work) {
+    if item.reason == Some(ReasonCode::Held) && !work.is_some_and(|work| has_stopped_writing(index, work)) {
         (item.reason, item.applied_message) = (Some(ReasonCode::Pending), UNCONFIRMED.to_owned());
     }
+    let Some(work) = work else { return };
+    let cluster = index.fleet().get(&item.cluster_name);
     let why = if !index.is_ready(&item.cluster_name) {
         Unchecked::ClusterNotReady
     } else if cluster.is_some_and(|it| it.spec.sync_mode == ClusterSyncMode::Pull && !it.status.reports_drift) {

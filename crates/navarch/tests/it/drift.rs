@@ -125,6 +125,22 @@ fn a_policy_that_only_reports_shows_no_secret_and_still_delivers_a_new_version()
 }
 
 #[test]
+fn a_rollback_by_hand_is_no_new_version_to_a_policy_that_only_reports() {
+    let test = shared().namespace("undo");
+    let (member, placed) = (test.member(1), policy("web", "Deployment", &only("member1")));
+    test.hub.apply(&annotated(&placed, json!({"navarch.io/drift": "report"})));
+    for (revision, image) in [("1", "example.com/app:1"), ("2", "example.com/app:2")] {
+        test.hub.apply(&deployment("web", 1).replace("example.com/app:1", image));
+        member.wait_for("deployment", "web", |web| {
+            web["metadata"]["annotations"]["deployment.kubernetes.io/revision"] == revision
+        });
+    }
+    member.kubectl(&["rollout", "undo", "deployment/web"]).ok();
+    wait_drift(&test, &["member1 spec.template.spec.containers[app].image Changed kubectl"]);
+    assert_eq!(containers(&member.get("deployment", "web").unwrap())[0]["image"], "example.com/app:1");
+}
+
+#[test]
 fn an_editors_hold_protects_one_copy_until_it_is_ended_or_over() {
     let test = shared().namespace("hold");
     test.hub.apply(EDITOR);
@@ -162,8 +178,8 @@ fn an_editors_hold_protects_one_copy_until_it_is_ended_or_over() {
 
     hold(&["--for", "1h"]).ok();
     patch(test.member(1), "configmap/env", r#"{"data": {"a": "mended"}}"#);
-    // It may be over before it is confirmed.
-    hold(&["--for", "2s"]);
+    let shortened = hold(&["--for", "2s"]);
+    assert!(shortened.code == Some(0) || shortened.stderr.contains("has ended already"), "{shortened:?}");
     eventually_eq("the copy", "two", || value(1));
     test.hub.wait_event("env", "HoldExpired");
 }

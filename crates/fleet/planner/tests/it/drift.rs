@@ -79,7 +79,7 @@ fn a_held_copy_outlasts_a_move_and_holds_up_another_removal_only_if_it_must_take
     for (placement, clusters, expected) in [
         ("", "b, c", "b: Apply, c: Apply, a: Keep Held"),
         ("", "a, b", "a: Blocked Held, b: Apply, a: Keep Held, c: Remove"),
-        (EVEN, "a, b", "a: Blocked Held, b: Apply, a: Keep Held, c: Keep Unreplaced"),
+        (EVEN, "a, b", "a: Blocked Held, b: Apply, c: Apply, a: Keep Held"),
     ] {
         let mut hub = running("a, b, c", placement, "");
         hold(&mut hub, &web(), "a", 600);
@@ -98,7 +98,7 @@ fn a_held_copy_outlasts_a_move_and_holds_up_another_removal_only_if_it_must_take
 fn a_held_copy_keeps_the_dependency_that_its_template_has_dropped() {
     let mut hub = running("a, b", "", "propagateDeps: true");
     hold(&mut hub, &web(), "a", 600);
-    hub.apply(&web(), "spec: {replicas: 6}");
+    hub.apply(&web(), "spec: {config: null}");
     hub.settle(Healthy);
     assert!(hub.work(&config_map("env"), "a").is_some());
     hub.wait(600);
@@ -117,7 +117,7 @@ fn a_held_copy_is_not_evicted_for_its_health_and_is_replaced_if_its_cluster_is_t
     hub.settle(Unhealthy);
     assert_eq!(placed(&hub), home);
 
-    hub.set_cluster(&home, true, "spec: {taints: [{key: gone, effect: NoExecute, timeAdded: '1970-01-01T00:00:00Z'}]}");
+    hub.set_cluster(&home, true, "taints: [{key: gone, effect: NoExecute, timeAdded: NOW}]");
     hub.settle(Healthy);
     assert!(placed(&hub) != home && hub.work(&web(), &placed(&hub)).is_some());
     assert!(hub.work(&web(), &home).is_some_and(|work| work.suspended));
@@ -154,7 +154,7 @@ fn a_binding_shows_drift_and_never_its_absence_in_a_cluster_that_has_not_looked(
     hub.apply(&web(), "spec: {image: next}");
     hub.reconcile(&web());
     assert_eq!(unchecked(&hub), Some(Unchecked::Pending));
-    hub.set_cluster("b", true, "spec: {syncMode: Pull}");
+    hub.set_cluster("b", true, "syncMode: Pull");
     assert_eq!(unchecked(&hub), Some(Unchecked::OtherAgent));
     hub.set_cluster("b", false, "");
     assert_eq!(unchecked(&hub), Some(Unchecked::ClusterNotReady));
