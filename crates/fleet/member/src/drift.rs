@@ -160,7 +160,10 @@ impl Member {
 
     /// An agent may write no Event beside a template, so the hub makes that from the observation.
     pub(crate) fn note_repairs(&self, delivery: &Delivery, record: &mut Record) {
-        let slowed = record.slowed_repairs();
+        if record.copies.iter().all(|copy| copy.undone.is_none()) {
+            return;
+        }
+        let slowed = record.count_undoing();
         for copy in &mut record.copies {
             let Some(undone) = copy.undone.take() else { continue };
             self.context.metrics.repaired(&self.name);

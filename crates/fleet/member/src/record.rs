@@ -36,6 +36,8 @@ pub struct Record {
     pub published: Option<Instant>,
     /// How many times in quick succession an applied object had to be written again.
     repairs: u32,
+    /// How many of those undid something. An apply leaves an addition as it is.
+    undoings: u32,
     drift_rules: Option<Arc<Rules>>,
 }
 
@@ -135,6 +137,7 @@ impl Record {
             changed: Instant::now(),
             published: None,
             repairs: 0,
+            undoings: 0,
             drift_rules: delivery.drift.clone(),
         }
     }
@@ -151,9 +154,10 @@ impl Record {
         }
     }
 
-    /// How many repairs have followed the one that started the backoff. `None` before that one.
-    pub fn slowed_repairs(&self) -> Option<u32> {
-        self.repairs.checked_sub(PROMPT_REPAIRS)
+    /// Counts a repair that has undone something. Returns how many have followed the one that showed a fight.
+    pub fn count_undoing(&mut self) -> Option<u32> {
+        self.undoings = self.undoings.saturating_add(1);
+        self.undoings.checked_sub(PROMPT_REPAIRS)
     }
 
     /// How long to leave the objects alone, because something in the member keeps undoing our writes.
@@ -165,6 +169,7 @@ impl Record {
     /// Returns whether this repair is the one that starts the backoff.
     pub fn count_repair(&mut self) -> bool {
         self.repairs = if self.changed.elapsed() > 2 * SLOWEST_REPAIR { 1 } else { self.repairs.saturating_add(1) };
+        self.undoings = self.undoings.min(self.repairs - 1);
         self.repairs == PROMPT_REPAIRS
     }
 

@@ -59,7 +59,7 @@ pub(super) fn managers(live: &Value) -> Vec<Manager<'_>> {
         let is_inherited = is_karmadas(entry) || (last_whole.is_some() && time(entry) < last_whole);
         let role = if name == FIELD_MANAGER || name == "before-first-apply" || is_inherited {
             Role::Hub
-        } else if name.starts_with("kubectl") || TOOLS.contains(&name) {
+        } else if is_tool(name) {
             Role::Person
         } else if reports_status || is_controller(name, entry["subresource"].as_str().unwrap_or_default()) {
             Role::Controller
@@ -72,22 +72,26 @@ pub(super) fn managers(live: &Value) -> Vec<Manager<'_>> {
     managers
 }
 
+fn is_tool(manager: &str) -> bool {
+    manager.starts_with("kubectl") || TOOLS.contains(&manager)
+}
+
 /// Whether an entry is a controller's on its face. Autoscalers go by many names, and all write a subresource.
 pub fn is_controller(manager: &str, subresource: &str) -> bool {
-    !manager.starts_with("kubectl")
-        && !TOOLS.contains(&manager)
+    !is_tool(manager)
         && (!subresource.is_empty()
             || CONTROLLERS.contains(&manager)
             || CONTROLLER_WORDS.iter().any(|word| manager.contains(word)))
 }
 
 /// Whether an entry is that of Karmada's controller manager or agent. The name is their program's, so one that was
-/// renamed is known by the keys that only a hub writes.
+/// renamed is known by the keys that only a hub writes, and that `kubectl rollout undo` brings back.
 pub fn is_karmadas(entry: &Value) -> bool {
     let holds = |part: &str, key: &str| entry["fieldsV1"]["f:metadata"][part].get(format!("f:{key}")).is_some();
     let name = entry["manager"].as_str().unwrap_or_default();
     entry["operation"] == "Update"
         && entry["subresource"].is_null()
+        && !is_tool(name)
         && ![FIELD_MANAGER, "kube-controller-manager", "kube-scheduler", "kubelet"].contains(&name)
         && (name.starts_with("karmada-")
             || holds("f:labels", label::WORK_ID)
