@@ -9,7 +9,7 @@ use navarch_proxy::fanout::{Members, Side};
 use navarch_proxy::get::{self, Answer, Query};
 use navarch_runtime::Client;
 
-use crate::connection::Connection;
+use crate::connection::Caller;
 use crate::exit::bad_input;
 use crate::object::namespace_or_default;
 use crate::{daemon, duration, output};
@@ -34,7 +34,7 @@ pub struct Across {
     pub timeout: Duration,
 
     #[command(flatten)]
-    hub: Connection,
+    hub: Caller,
 }
 
 /// For the commands that can also read the hub, and every namespace.

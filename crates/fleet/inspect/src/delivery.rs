@@ -96,7 +96,7 @@ impl Delivery {
             copy.take_health(report, Some(ResourceHealth::Unhealthy));
             copy.message = format!("{}; {why_held}", copy.message);
         }
-        copy
+        Self { message: crate::drift::add_to(copy.message, report), ..copy }
     }
 
     fn set(&mut self, state: DeliveryState, message: &str) {

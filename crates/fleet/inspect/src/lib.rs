@@ -8,8 +8,8 @@
 //! - [`inherit`] says what would change if navarch took over from Karmada.
 //! - [`explain`] tells the story of one live object, and how its delivery stands.
 //! - [`outlook`] says what a drain or an unjoin would do to each copy.
-//! - [`status`] sums up a hub.
 //! - [`Team`] is how the hub itself answers for a user whose rights end at one namespace.
+//! - [`status`] sums up a hub, and [`drift`] lists the copies that have been edited.
 //! - [`Watched`] answers from watch caches, and also says what the loss of a cluster would do.
 
 mod admit;
@@ -20,6 +20,7 @@ mod compare;
 mod definitions;
 mod delivery;
 mod departure;
+pub mod drift;
 mod dry_run;
 mod error;
 mod explain;
@@ -56,7 +57,9 @@ mod waves;
 mod world;
 
 pub use crate::admit::Validation;
-pub use crate::ask::{Answer, ExplainRequest, PlanRequest, fleet_view, own_namespace, reads_everything};
+pub use crate::ask::{
+    Answer, ExplainRequest, PlanRequest, explain as explain_for_team, fleet_view, own_namespace, reads_everything,
+};
 pub use crate::compare::{Action, Change};
 pub use crate::delivery::{Delivery, DeliveryState};
 pub use crate::departure::{Leave, Outlook, Verb, outlook};

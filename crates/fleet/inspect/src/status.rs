@@ -27,7 +27,7 @@ use crate::delivery::unreadiness;
 use crate::hub::{Hub, Reach, is_forbidden};
 use crate::snapshot::{Snapshot, Source};
 use crate::world::{OVERRIDES, POLICIES};
-use crate::{DeliveryState, Error};
+use crate::{DeliveryState, Error, FleetView, ask};
 
 /// Longer than a Lease lasts, by a margin for this machine's clock.
 const LEASE_PATIENCE: SignedDuration = SignedDuration::from_secs(60);
@@ -77,7 +77,32 @@ pub struct ClusterStatus {
 
 /// Covers one namespace, or all of them and the cluster-scoped objects too.
 pub async fn status(client: &Client, namespace: Option<&str>, now: Timestamp) -> Result<Status, Error> {
-    let mut hub = Hub::connect(client).await?;
+    let hub = Hub::connect(client).await?;
+    let asked = match namespace {
+        Some(namespace) if !ask::reads_everything(client).await => Some(for_team(&hub, namespace, now).await),
+        _ => None,
+    };
+    ask::or_else(asked, with_own_rights(hub, namespace, now)).await
+}
+
+/// The hub stands in for all that is not the namespace's own.
+async fn for_team(hub: &Hub<'_>, namespace: &str, now: Timestamp) -> Result<Status, Error> {
+    let FleetView { clusters, rules, stopped } = ask::fleet_view(hub.client, namespace).await?;
+    let (mut snapshot, scope) = (Snapshot::new(Source::Hub, now), [Scope::namespace(namespace)]);
+    snapshot.add_clusters(clusters);
+    snapshot.add_bindings(hub.list_decoded(&kinds::RESOURCE_BINDING, &scope).await?);
+    rules.into_iter().for_each(|rule| snapshot.insert(rule));
+    if snapshot.get(&ObjectRef::of_namespace(namespace)).is_none() {
+        return Err(Error::Argument(format!("the hub has no namespace {namespace}")));
+    }
+    for kind in [kinds::PROPAGATION_POLICY, STAGED_ROLLOUT] {
+        hub.list_each(&hub.own(&kind), &scope).await?.into_iter().for_each(|object| snapshot.insert(object));
+    }
+    let status = sum_up(Some(&snapshot.clusters()), &snapshot.bindings(), &snapshot);
+    Ok(Status { warnings: Vec::from_iter(stopped), ..status })
+}
+
+async fn with_own_rights(mut hub: Hub<'_>, namespace: Option<&str>, now: Timestamp) -> Result<Status, Error> {
     let snapshot = read(&mut hub, namespace, now).await?;
     let bindings = snapshot.bindings();
     if let Some(name) = namespace.filter(|_| bindings.is_empty()) {
@@ -100,7 +125,7 @@ pub fn sum_up(clusters: Option<&[Arc<Cluster>]>, bindings: &[Arc<Binding>], rule
     let by_name: BTreeMap<_, _> = clusters.unwrap_or_default().iter().map(|it| (it.name(), &**it)).collect();
     let unready = |name: &str| clusters.and_then(|_| unreadiness(by_name.get(name).copied()));
     let rollouts = Vec::from_iter(rules.decoded::<StagedRollout>(&[STAGED_ROLLOUT]));
-    let problems = (by_name.values().copied())
+    let mut problems: Vec<_> = (by_name.values().copied())
         .filter_map(cluster_trouble)
         .chain(held_removals(bindings))
         .chain(policy_troubles(rules))
@@ -115,6 +140,7 @@ pub fn sum_up(clusters: Option<&[Arc<Cluster>]>, bindings: &[Arc<Binding>], rule
             continue;
         }
         let workload = WorkloadStatus::of(binding, unready);
+        problems.extend(crate::drift::troubles(binding));
         // A dependency that nothing needs any more keeps an empty binding.
         let is_unused = binding.spec.placement.is_none() && workload.delivery.is_empty();
         let is_ours = is_default_mesh(&workload.id) && !workload.delivery.iter().any(|it| it.state.is_broken());

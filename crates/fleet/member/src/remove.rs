@@ -122,7 +122,12 @@ impl Member {
                     self.release_claims(&live.value(), delivery.removal).await?;
                 }
                 self.count_write("delete");
-                self.client.delete(resource, &key, Precondition::Uid(&live.uid)).await?;
+                let only_if = Precondition::Uid(&live.uid);
+                match delivery.removal {
+                    // Its replacement starts once it is gone, and must not run beside its pods.
+                    Removal::Purged => self.client.delete_in_foreground(resource, &key, only_if).await?,
+                    _ => self.client.delete(resource, &key, only_if).await?,
+                }
                 return Ok(Progress::UnderWay);
             }
             Fate::Preserve => None,

@@ -21,10 +21,12 @@ pub fn proxied(hub: &Client, name: &str) -> Client {
 
 /// The clusters, for a caller who works in a namespace, or in all if that is empty.
 ///
-/// `None` if the caller may not list them. The proxy may be open to them all the same.
-pub async fn list(hub: &Client, _namespace: &str) -> anyhow::Result<Option<Vec<Cluster>>> {
+/// `None` if the caller may not list them, and the hub does not name the namespace's either. The proxy may be open to them all the same.
+pub async fn list(hub: &Client, namespace: &str) -> anyhow::Result<Option<Vec<Cluster>>> {
     match hub.list(&CLUSTERS, &Scope::all()).await {
-        Err(error) if error.code() == Some(403) => Ok(None),
+        Err(error) if error.code() == Some(403) => {
+            Ok(navarch_inspect::fleet_view(hub, namespace).await.ok().map(|view| view.clusters))
+        }
         Err(error) if error.is_not_found() => {
             bail!("this cluster is not a hub, since it serves no Cluster; choose the hub with --context")
         }

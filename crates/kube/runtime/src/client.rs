@@ -248,12 +248,32 @@ impl Client {
 
     /// Asks for the object's deletion, leaving its dependents to the garbage collector. One that is gone is no error.
     pub async fn delete(&self, resource: &Resource, key: &Key, only_if: Precondition<'_>) -> Result<(), Error> {
+        self.delete_with("Background", resource, key, only_if).await
+    }
+
+    /// The same, but the object stays, as terminating, until its dependents are gone.
+    pub async fn delete_in_foreground(
+        &self,
+        resource: &Resource,
+        key: &Key,
+        only_if: Precondition<'_>,
+    ) -> Result<(), Error> {
+        self.delete_with("Foreground", resource, key, only_if).await
+    }
+
+    async fn delete_with(
+        &self,
+        policy: &str,
+        resource: &Resource,
+        key: &Key,
+        only_if: Precondition<'_>,
+    ) -> Result<(), Error> {
         let preconditions = match only_if {
             Precondition::None => Value::Null,
             Precondition::Uid(uid) => json!({"uid": uid}),
             Precondition::Version(version) => json!({"resourceVersion": version}),
         };
-        let options = json!({"propagationPolicy": "Background", "preconditions": preconditions});
+        let options = json!({"propagationPolicy": policy, "preconditions": preconditions});
         match self.write(Method::DELETE, resource.path(key), JSON, serde_json::to_vec(&options)?).await {
             Err(error) if !error.is_not_found() => Err(error),
             _ => Ok(()),

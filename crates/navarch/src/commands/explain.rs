@@ -8,7 +8,7 @@ use navarch_proxy::cause::{self, Finding, Repaired};
 use navarch_runtime::Client;
 use serde::Serialize;
 
-use crate::connection::Connection;
+use crate::connection::Caller;
 use crate::object::ObjectArgs;
 use crate::output::{Output, ShowSecrets};
 use crate::report::{self, Length};
@@ -40,7 +40,7 @@ pub struct Args {
     show: ShowSecrets,
 
     #[command(flatten)]
-    hub: Connection,
+    hub: Caller,
 
     #[command(flatten)]
     skips: SkipFlags,

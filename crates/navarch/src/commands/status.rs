@@ -3,7 +3,7 @@
 use anyhow::bail;
 use jiff::Timestamp;
 
-use crate::connection::Connection;
+use crate::connection::Caller;
 use crate::output::Output;
 use crate::report::{self, Length};
 
@@ -19,7 +19,7 @@ pub struct Args {
     #[arg(short, long, value_name = "NAME")]
     namespace: Option<String>,
 
-    /// Show the workloads of all namespaces, which is the default
+    /// Show the workloads of all namespaces, which is the default if you may see them
     #[arg(short = 'A', long)]
     all_namespaces: bool,
 
@@ -34,12 +34,17 @@ pub struct Args {
     length: Length,
 
     #[command(flatten)]
-    hub: Connection,
+    hub: Caller,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let namespace = args.namespace.as_deref().filter(|name| !args.all_namespaces && !name.is_empty());
     let client = args.hub.client().await?;
+    let namespace = match args.namespace.clone().filter(|name| !name.is_empty()) {
+        _ if args.all_namespaces => None,
+        None => navarch_inspect::own_namespace(&client).await,
+        named => named,
+    };
+    let namespace = namespace.as_deref();
     let mut status = navarch_inspect::status(&client, namespace, Timestamp::now()).await.map_err(report::error)?;
     navarch_proxy::survey::add_causes(&client, &mut status).await;
     report::print(&args.output, &status, &status.warnings, |status| report::status(status, namespace, args.length))?;

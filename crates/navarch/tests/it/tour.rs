@@ -13,7 +13,15 @@ const RELEASING: &str = include_str!("../../../../docs/releasing.md");
 const README: &str = include_str!("../../../../README.md");
 const DEFAULT_FOLDER: &str = "~/.local/share/navarch/fleet";
 /// A reader repeats these until they show what the page does.
-const LOOKS: [&str; 4] = ["kubectl get", "navarch explain", "navarch status", "navarch rollout status"];
+const LOOKS: [&str; 7] = [
+    "kubectl get",
+    "navarch explain",
+    "navarch status",
+    "navarch rollout status",
+    "navarch get",
+    "navarch logs",
+    "navarch drift",
+];
 
 /// Each command of a page's `console` blocks, with the output that the page shows.
 fn steps(page: &str) -> Vec<(&str, &str)> {
@@ -53,7 +61,7 @@ fn dashboard(fleet: &Fleet) -> String {
     first.unwrap().unwrap()
 }
 
-fn follow(fleet: &Fleet, page: &str) {
+pub fn follow(fleet: &Fleet, page: &str) {
     for (line, shown) in steps(page) {
         let check = || {
             let output = match line {

@@ -12,7 +12,7 @@ use navarch_api::config::DependentObjectReference;
 use navarch_api::kinds::{self, CLUSTER, CLUSTER_OVERRIDE_POLICY, OVERRIDE_POLICY};
 use navarch_api::rollout::{self, StagedRollout};
 use navarch_api::{Gvk, ObjectRef, condition, keys};
-use navarch_inspect::{Stages, Story};
+use navarch_inspect::{ExplainRequest, Stages, Story};
 use navarch_runtime::Error;
 use navarch_runtime::serving::Failure;
 use serde::Deserialize;
@@ -129,6 +129,11 @@ async fn investigate(hub: &Hub, reading: &Reading, workload: &Workload) -> Findi
     }
     let (template, events) = tokio::join!(template::read(hub, object), template::events(hub, object));
     match template {
+        // A viewer may not get a Secret, and is told its story all the same.
+        template if hub.team.is_some() => {
+            findings.facts = template.ok().and_then(|(template, _)| template).map(Facts::of);
+            findings.ask_hub(hub, &workload.status.id).await;
+        }
         Ok((Some(template), crd)) => {
             findings.facts = Some(Facts::of(template.clone()));
             let story = reading.watched.story(template, crd, &hub.skips, Timestamp::now()).await;
@@ -143,6 +148,14 @@ async fn investigate(hub: &Hub, reading: &Reading, workload: &Workload) -> Findi
 }
 
 impl Findings {
+    async fn ask_hub(&mut self, hub: &Hub, id: &ObjectRef) {
+        let request = ExplainRequest { kind: format!("{}.{}", id.kind, id.group), name: id.name.clone() };
+        match navarch_inspect::explain_for_team(&hub.client, &id.namespace, request).await {
+            Ok(explanation) => self.story = Some(explanation.story),
+            Err(error) => self.notices.push(Notice::new("No reasons", error.to_string())),
+        }
+    }
+
     fn judge(&mut self, story: Option<Story>, reading: &Reading, workload: &Workload) {
         let rights = &reading.rights;
         let is_global = workload.status.policy.as_ref().is_some_and(|policy| policy.namespace.is_none());

@@ -76,7 +76,8 @@ pub fn decide(index: &Index, pass: &Pass, work: &TrackedWork, cause: Cause) -> A
     };
     // Karmada's agent knows only whether to preserve, so that is set for data too.
     let preserves = terms.preserves || (work.holds_data && removal != Removal::TemplateDeleted);
-    let terms = Terms { preserves, removal: may_hold_data(work).then_some(removal), ..terms };
+    let must_be_told = may_hold_data(work) || removal == Removal::Purged;
+    let terms = Terms { preserves, removal: must_be_told.then_some(removal), ..terms };
     if preserves { Action::Release(stored, terms) } else { Action::Remove(stored, terms) }
 }
 
@@ -90,6 +91,14 @@ pub fn may_hold_data(work: &StoredWork) -> bool {
 fn reason_to_keep(index: &Index, pass: &Pass, work: &StoredWork, cause: Cause) -> Option<Keep> {
     let cluster = work.cluster();
     match cause {
+        Cause::Moved { binding, .. }
+        | Cause::Renamed { binding, .. }
+        | Cause::Purged { binding }
+        | Cause::Withdrawn { binding }
+            if binding.hold_in(cluster).is_some() =>
+        {
+            Some(Keep::Held)
+        }
         Cause::Moved { binding, is_replaced, now } => {
             if let Some(why) = awaits_replacement(binding, cluster, is_replaced) {
                 Some(why)

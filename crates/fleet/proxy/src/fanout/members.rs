@@ -59,7 +59,10 @@ impl Members {
             }
             return Ok(members);
         }
-        let all = listed.context("you may not list the hub's clusters; name the ones to ask with --clusters")?;
+        let all = listed.context(
+            "you may not list the hub's clusters; name the ones to ask with --clusters, or with the ClusterRole \
+             navarch-team, name your namespace with -n",
+        )?;
         let allowed = allowed_clusters(hub, namespace).await;
         for cluster in all {
             let source = Source::member(hub, cluster.name());

@@ -2,6 +2,7 @@
 
 mod limited;
 mod secrets;
+mod team_tools;
 mod teams;
 
 use crate::harness::{Api, Namespace, eventually_eq};
