@@ -186,6 +186,7 @@ fn a_workload_that_fails_in_one_cluster_moves_with_its_state() {
     let heir = test.member(2).wait_for("deployment", "web", |_| true);
     assert_eq!(heir["metadata"]["labels"]["example.com/had"], "2");
     assert_eq!(test.member(1).find("deployment", "web").unwrap(), None, "the old copy goes first");
+    assert_eq!(test.member(1).list("pod").unwrap().len(), 0, "and so do its pods");
     test.hub.wait_binding("web-deployment", "navarch.io/Settled", "False", "nowhere else to go");
 }
 
