@@ -31,6 +31,13 @@ impl Cluster {
         crate::Subject { api_version: kinds::PUBLIC_CLUSTER.api_version(), ..self.subject() }
     }
 
+    /// Never with limited rights, which an account that can impersonate could pass.
+    pub fn has_tunnel(&self) -> bool {
+        self.spec.sync_mode == ClusterSyncMode::Pull
+            && self.annotation(keys::annotation::TUNNEL) == Some("true")
+            && LimitedAccess::of(self).is_none()
+    }
+
     pub fn is_ready(&self) -> bool {
         condition::is_true(&self.status.conditions, keys::condition::READY)
     }

@@ -7,6 +7,8 @@ pub const HUB_USER: &str = "system:navarch";
 pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
 /// The ServiceAccount, ClusterRole and ClusterRoleBinding in a member through which the proxy acts as its caller.
 pub const IMPERSONATOR: &str = "karmada-impersonator";
+/// The ClusterRole, on the hub, of those who may have a Secret join a cluster.
+pub const JOINER_ROLE: &str = "navarch-cluster-joiner";
 
 /// The Lease, in the system namespace, of the process that runs the controllers.
 pub const LEADER_LEASE: &str = "navarch";
@@ -32,6 +34,7 @@ pub mod webhook {
     pub const PROTECT: &str = "/validate-deletion";
     pub const AUTHORIZE: &str = "/authorize";
     pub const SILENCE: &str = "/silence";
+    pub const ADMIT_JOIN: &str = "/admit-join";
     pub const RELABEL: &str = "/convert-alike";
     pub const CONVERT: &str = "/convert";
 }
@@ -61,6 +64,8 @@ pub mod label {
     pub const DELETION_PROTECTED_ALWAYS: &str = "Always";
     /// `true` on a namespace, CRD or APIService that navarch needs: it may be deleted all the same.
     pub const UNPROTECTED: &str = "navarch.io/unprotected";
+    /// `true` on a hosted tenant, or on a Secret with a kubeconfig: its cluster is to be a member.
+    pub const JOIN: &str = "navarch.io/join";
     pub const QUOTA_NAMESPACE: &str = "federatedresourcequota.karmada.io/namespace";
     pub const QUOTA_NAME: &str = "federatedresourcequota.karmada.io/name";
     pub const SKIP_AUTO_PROPAGATION: &str = "namespace.karmada.io/skip-auto-propagation";
@@ -139,6 +144,12 @@ pub mod annotation {
     pub const IMMUTABLE_DIGEST: &str = "navarch.io/immutable-digest";
     /// On what `navarch get` prints: the cluster that it is from.
     pub const READ_FROM: &str = "navarch.io/read-from";
+    /// `true` on a Pull Cluster: its agent opens a tunnel for the proxy.
+    pub const TUNNEL: &str = "navarch.io/tunnel";
+    /// On a tenant or a Secret that joins: the name of its Cluster.
+    pub const CLUSTER_NAME: &str = "navarch.io/cluster-name";
+    /// On a Secret that joins: admission has seen that its author may join clusters.
+    pub const JOIN_ADMITTED: &str = "navarch.io/join-admitted";
     /// On a Pull Cluster: the registration whose agent may act for it.
     pub const REGISTRATION: &str = "navarch.io/registration";
     /// On a Cluster that navarch is not an administrator of: a [`crate::cluster::LimitedAccess`].

@@ -51,6 +51,12 @@ pub const BAD_SHARING: Refusal = Refusal {
               never or a number of clusters",
 };
 
+pub const JOIN_SECRET: Refusal = Refusal {
+    path: "/refuse-join-secret",
+    message: "a Secret with the label navarch.io/join makes a cluster a member, so writing or deleting it takes the verb \
+              join on clusters.cluster.karmada.io; ask for a ClusterRoleBinding to navarch-cluster-joiner",
+};
+
 pub fn at(path: &str) -> Option<Refusal> {
     [
         KARMADACTL_REGISTER,
@@ -61,6 +67,7 @@ pub fn at(path: &str) -> Option<Refusal> {
         ROLLOUT_LOG,
         SHARED_WORK_DELETION,
         BAD_SHARING,
+        JOIN_SECRET,
     ]
     .into_iter()
     .find(|refusal| refusal.path == path)

@@ -12,11 +12,11 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::response::Response;
-use navarch_api::keys::label;
+use navarch_api::keys::{annotation, label};
 use navarch_api::members_only;
 use navarch_api::refusals::Refusal;
 use navarch_api::validate::Fault;
-use navarch_membership::services;
+use navarch_membership::{join_secret, services};
 use navarch_planner::Skips;
 use navarch_planner::brake::Edit;
 use navarch_runtime::Client;
@@ -35,6 +35,7 @@ pub enum Stage {
     Validate,
     Authorize,
     Silence,
+    AdmitJoin,
     Protect,
     Refuse(Refusal),
 }
@@ -75,6 +76,15 @@ impl Admission {
                             &stand_in.map_err(|it| Failure::unavailable(format!("{it:#}")))?,
                         );
                     }
+                    Answer::complete(&request, &object)
+                }
+                // A validating webhook then refuses the write unless its author may join clusters.
+                Stage::AdmitJoin => {
+                    let (mut object, mark) = (request.object.clone(), join_secret::admission_mark(&self.hub).await?);
+                    json_patch::merge(
+                        &mut object,
+                        &json!({"metadata": {"annotations": {annotation::JOIN_ADMITTED: mark}}}),
+                    );
                     Answer::complete(&request, &object)
                 }
                 Stage::Authorize => match self.overreach(&request).await.map_err(unchecked)? {

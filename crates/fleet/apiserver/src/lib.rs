@@ -21,6 +21,7 @@ use axum::extract::Request;
 use navarch_planner::Skips;
 use navarch_runtime::Client;
 use navarch_runtime::tls::PeerChain;
+use navarch_tunnel::Tunnels;
 use tokio_util::sync::CancellationToken;
 
 pub use crate::admission::Warn;
@@ -34,9 +35,10 @@ pub fn hub_routes(
     hub: Client,
     skips: Skips,
     warn: Warn,
+    tunnels: Arc<Tunnels>,
     shutdown: CancellationToken,
 ) -> (Router, impl Future<Output = Infallible>) {
-    let routes = Arc::new(Routes::new(hub, skips, warn, shutdown));
+    let routes = Arc::new(Routes::new(hub, skips, warn, tunnels, shutdown));
     let follower = routes.clone();
     let answer = async move |request: Request| {
         let peer = request.extensions().get::<PeerChain>().cloned().unwrap_or_default();

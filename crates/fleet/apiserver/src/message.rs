@@ -21,15 +21,15 @@ pub struct Outgoing {
 
 impl Outgoing {
     pub async fn send(self, client: &navarch_runtime::Client) -> Result<Response, Failure> {
+        Ok(passed_back(client.send(self.into_request()?).await?.map(Body::new)))
+    }
+
+    pub fn into_request(self) -> Result<Request<Vec<u8>>, Failure> {
         let mut request = Request::new(self.body);
         *request.uri_mut() = Uri::try_from(self.target).map_err(|error| Failure::bad_request(error.to_string()))?;
         *request.method_mut() = self.method;
         *request.headers_mut() = self.headers;
-        let mut response = client.send(request).await?.map(Body::new);
-        if response.status() != StatusCode::SWITCHING_PROTOCOLS {
-            *response.headers_mut() = end_to_end(response.headers(), |_| true);
-        }
-        Ok(response)
+        Ok(request)
     }
 
     /// Narrows the request to plain JSON answers, which can be edited on their way back.
@@ -41,6 +41,14 @@ impl Outgoing {
         self.headers.remove(header::ACCEPT_ENCODING);
         self
     }
+}
+
+/// Another server's answer, as it goes on to our own client.
+pub fn passed_back(mut response: Response) -> Response {
+    if response.status() != StatusCode::SWITCHING_PROTOCOLS {
+        *response.headers_mut() = end_to_end(response.headers(), |_| true);
+    }
+    response
 }
 
 /// The headers that are `wanted`, without those that describe one connection or the framing of one body.

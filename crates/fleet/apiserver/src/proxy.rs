@@ -6,12 +6,14 @@
 mod fleet;
 mod members;
 
+use std::sync::Arc;
+
 use axum::extract::Request;
 use axum::response::Response;
 use http::{HeaderValue, StatusCode, header};
 use hyper::upgrade::OnUpgrade;
-use hyper_util::rt::TokioIo;
 use navarch_runtime::Client;
+use navarch_tunnel::{Tunnels, splice};
 use tokio_util::sync::CancellationToken;
 
 use self::members::Members;
@@ -30,8 +32,8 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    pub fn new(hub: Client, shutdown: CancellationToken) -> Self {
-        Self { members: Members::new(hub.clone()), hub, shutdown }
+    pub fn new(hub: Client, tunnels: Arc<Tunnels>, shutdown: CancellationToken) -> Self {
+        Self { members: Members::new(hub.clone(), tunnels), hub, shutdown }
     }
 
     pub async fn forward(
@@ -66,19 +68,14 @@ impl Proxy {
         if response.status() == StatusCode::SWITCHING_PROTOCOLS
             && let Some((_, downstream)) = upgrade
         {
-            let tunnelled = tunnel(downstream, hyper::upgrade::on(&mut response));
+            let upstream = hyper::upgrade::on(&mut response);
             tokio::spawn(self.shutdown.clone().run_until_cancelled_owned(async move {
-                if let Err(error) = tunnelled.await {
-                    tracing::debug!(cluster = member.name, "an upgraded connection ended: {error}");
+                match tokio::try_join!(downstream, upstream) {
+                    Ok((downstream, upstream)) => splice(downstream, upstream).await,
+                    Err(error) => tracing::debug!(cluster = member.name, "an upgrade failed: {error}"),
                 }
             }));
         }
         Ok(response)
     }
-}
-
-async fn tunnel(downstream: OnUpgrade, upstream: OnUpgrade) -> anyhow::Result<()> {
-    let (downstream, upstream) = tokio::try_join!(downstream, upstream)?;
-    tokio::io::copy_bidirectional(&mut TokioIo::new(downstream), &mut TokioIo::new(upstream)).await?;
-    Ok(())
 }

@@ -1,6 +1,7 @@
 //! Sends each request to its handler.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
@@ -11,6 +12,7 @@ use http::Method;
 use navarch_api::keys::webhook;
 use navarch_planner::Skips;
 use navarch_runtime::Client;
+use navarch_tunnel::{Peer, Tunnels};
 use percent_encoding::percent_decode_str;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
@@ -31,17 +33,22 @@ pub struct Routes {
     admission: Admission,
     front_proxy: FrontProxy,
     proxy: Proxy,
+    tunnels: Arc<Tunnels>,
     shutdown: CancellationToken,
 }
 
 impl Routes {
-    pub fn new(hub: Client, skips: Skips, warn: Warn, shutdown: CancellationToken) -> Self {
-        let (admission, proxy) = (Admission::new(&hub, skips, warn), Proxy::new(hub.clone(), shutdown.clone()));
-        Self { hub, admission, front_proxy: FrontProxy::new(), proxy, shutdown }
+    pub fn new(hub: Client, skips: Skips, warn: Warn, tunnels: Arc<Tunnels>, shutdown: CancellationToken) -> Self {
+        let (admission, proxy) =
+            (Admission::new(&hub, skips, warn), Proxy::new(hub.clone(), tunnels.clone(), shutdown.clone()));
+        Self { hub, admission, front_proxy: FrontProxy::new(), proxy, tunnels, shutdown }
     }
 
     pub async fn follow_hub(&self) -> Infallible {
-        self.front_proxy.follow(&self.hub).await
+        tokio::select! {
+            never = self.front_proxy.follow(&self.hub) => never,
+            never = self.tunnels.follow_hub() => never,
+        }
     }
 
     pub async fn answer(&self, request: Request, peer: &PeerChain) -> Response {
@@ -51,6 +58,7 @@ impl Routes {
             (&Method::POST, webhook::AUTHORIZE) => self.admission.review(Stage::Authorize, request.into_body()).await,
             (&Method::POST, webhook::PROTECT) => self.admission.review(Stage::Protect, request.into_body()).await,
             (&Method::POST, webhook::SILENCE) => self.admission.review(Stage::Silence, request.into_body()).await,
+            (&Method::POST, webhook::ADMIT_JOIN) => self.admission.review(Stage::AdmitJoin, request.into_body()).await,
             (&Method::POST, webhook::CONVERT) => conversion::review(request.into_body(), conversion::of_binding).await,
             (&Method::POST, webhook::RELABEL) => conversion::review(request.into_body(), conversion::relabel).await,
             (&Method::POST, path) if let Some(refusal) = navarch_api::refusals::at(path) => {
@@ -74,6 +82,9 @@ impl Routes {
             Route::OpenApiV3Index => reply(describe::openapi_v3_index()),
             Route::OpenApiV3 => reply(describe::openapi_v3()),
             Route::Clusters { path } => clusters::forward(&self.hub, &caller, path, request).await?,
+            Route::Attach { cluster } => {
+                self.tunnels.attach(cluster, Peer { user: &caller.user, groups: &caller.groups }, request).await
+            }
             Route::Proxy { cluster, path } => self.proxy.forward(&caller, &cluster, path, request).await?,
         };
         Ok(self.ending_at_shutdown(response))
@@ -107,6 +118,10 @@ enum Route<'a> {
     Clusters {
         path: &'a str,
     },
+    /// The way into a Pull cluster's tunnel.
+    Attach {
+        cluster: &'a str,
+    },
     /// `path` is the one for the member, and is still percent-encoded.
     Proxy {
         cluster: String,
@@ -139,6 +154,7 @@ impl<'a> Route<'a> {
                 let path = &path["/clusters//proxy".len() + name.len()..];
                 Ok(Self::Proxy { cluster, path: if path.is_empty() { "/" } else { path } })
             }
+            ["", "clusters", cluster, "attach"] => Ok(Self::Attach { cluster }),
             ["", "clusters", ..] | ["", "watch", "clusters", ..] => Ok(Self::Clusters { path }),
             _ => Err(unknown()),
         }
@@ -159,6 +175,7 @@ mod tests {
     fn the_proxy_passes_the_rest_of_the_path_as_it_is() {
         check("/clusters/eu/proxy", Ok(Route::Proxy { cluster: "eu".into(), path: "/" }));
         check("/clusters/%2A/proxy/api/a%20b/", Ok(Route::Proxy { cluster: "*".into(), path: "/api/a%20b/" }));
+        check("/clusters/eu/proxy/attach", Ok(Route::Proxy { cluster: "eu".into(), path: "/attach" }));
         check("/clusters/proxy/status", Ok(Route::Clusters { path: "/clusters/proxy/status" }));
     }
 

@@ -17,6 +17,7 @@ use navarch_membership::pull::rights;
 use navarch_planner::{Dirty, Index};
 use navarch_runtime::{Cache, Class, Client, Controller, Health, Key, Manager, Queue, Rank, Recorder, Scope};
 use navarch_runtime::{Resource, drive, together};
+use navarch_tunnel::Dialer;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
@@ -41,6 +42,7 @@ pub struct Agent {
     /// This process's name in the leader election.
     pub identity: String,
     pub probing: Probing,
+    pub tunnel: Dialer,
 }
 
 impl Agent {
@@ -104,6 +106,7 @@ impl Agent {
                 member.clone().run().boxed(),
                 monitor.follow(&self.member, &member).boxed(),
                 rules.follow(|_| ()).boxed(),
+                self.tunnel.run(&self.hub, &clusters, &self.cluster).boxed(),
                 drive(controller, &metrics.health, &checkpoints, STATUS_WORKERS, checkpoint).boxed(),
             ];
             together(all).await

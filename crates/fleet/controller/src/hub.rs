@@ -216,6 +216,7 @@ impl<'a> Hub<'a> {
             drive(named("quota"), health, &queues.quotas, 2, quota).boxed(),
             drive(named("autoscalers"), health, &queues.autoscalers, 2, |it| autoscalers.clone().reconcile(it)).boxed(),
             approval::run(client, &caches.clusters, health).boxed(),
+            crate::join_secrets::run(client, &caches.clusters, events, health).boxed(),
             crate::members_only::run(client, health).boxed(),
             profiles::run(client, &caches.clusters, rules, events, health).boxed(),
             rules.follow(|changes| index.update(|index| index.rules_changed(|gvk| changes.covers(gvk)))).boxed(),

@@ -20,6 +20,7 @@ mod executor;
 mod feed;
 mod hub;
 mod index;
+mod join_secrets;
 mod kinds;
 mod members;
 mod members_only;

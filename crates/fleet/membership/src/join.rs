@@ -31,6 +31,7 @@ pub struct JoinOptions {
     /// Holds the credentials, on both sides.
     pub namespace: String,
     pub labels: Labels,
+    pub annotations: Labels,
     pub provider: String,
     pub region: String,
     pub zones: Vec<String>,
@@ -47,6 +48,7 @@ impl JoinOptions {
             name: name.into(),
             namespace: keys::namespace::CLUSTER.into(),
             labels: Labels::new(),
+            annotations: Labels::new(),
             provider: String::new(),
             region: String::new(),
             zones: Vec::new(),
@@ -134,6 +136,7 @@ fn describe(member: &Member, options: &JoinOptions) -> Result<Cluster, InvalidRe
         metadata: ObjectMeta {
             name: Some(name.clone()),
             labels: Some(options.labels.clone()),
+            annotations: Some(options.annotations.clone()),
             ..ObjectMeta::default()
         },
         spec: ClusterSpec {

@@ -4,13 +4,16 @@
 
 pub mod account_token;
 mod address;
+pub mod follow;
 pub mod grant;
 mod join;
+pub mod join_secret;
 pub mod maintenance;
 mod member;
 pub mod objects;
 pub mod pull;
 pub mod services;
+mod stored_kubeconfig;
 mod unjoin;
 pub mod works;
 

@@ -13,10 +13,10 @@ use navarch_pki::Anchor;
 use navarch_runtime::{Client, ConnectError, Key, Precondition, Resource, Scope, TokenAccess};
 use serde_json::{Value, json};
 
-use crate::JoinOptions;
 use crate::account_token::{AccountToken, TokenLifetime};
 use crate::grant::Grant;
 use crate::objects::{self, Object};
+use crate::{InvalidRequest, JoinOptions, stored_kubeconfig};
 use navarch_runtime::wait::{self, Progress};
 
 const ACCOUNT_PREFIX: &str = "karmada-";
@@ -45,12 +45,17 @@ impl Member {
         Ok(Self { client: Client::from_config(config.clone())?, config, own_proxy })
     }
 
-    /// From the text of a kubeconfig that navarch has rendered itself. Anyone else's could name a program to run.
-    pub async fn from_rendered(kubeconfig: &str) -> anyhow::Result<Self> {
-        let kubeconfig = Kubeconfig::from_yaml(kubeconfig)?;
-        let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await?;
-        config.proxy_url = None;
-        Ok(Self { client: Client::from_config(config.clone())?, config, own_proxy: None })
+    /// From the text of a kubeconfig that a cluster stores. It runs no program and reads no file, whatever it names.
+    pub async fn from_stored(kubeconfig: &str) -> anyhow::Result<Self> {
+        let kubeconfig = stored_kubeconfig::sanitize(kubeconfig)?;
+        let own_proxy = kubeconfig["clusters"][0]["cluster"]["proxy-url"].as_str().map(str::to_owned);
+        // A parser's message may quote a credential.
+        let malformed = || InvalidRequest("a field of the kubeconfig is malformed; try it with `kubectl`".into());
+        let kubeconfig: Kubeconfig = serde_json::from_value(kubeconfig).map_err(|_| malformed())?;
+        let config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await;
+        let mut config = config.map_err(|_| malformed())?;
+        config.proxy_url = own_proxy.as_deref().map(str::parse).transpose().map_err(|_| malformed())?;
+        Ok(Self { client: Client::from_config(config.clone())?, config, own_proxy })
     }
 
     /// What a kubeconfig calls the cluster of a context.
@@ -177,8 +182,12 @@ impl Member {
     pub(crate) async fn revoke_hub_access(&self, name: &str, namespace: &str) -> anyhow::Result<()> {
         hubs_grant(name, namespace).revoke(self).await?;
         self.delete_account(&Key::new(namespace, account_name(name))).await?;
+        self.release_namespace(&account_name(name), namespace).await
+    }
 
-        if self.has_account_besides(&account_name(name), namespace).await? {
+    /// Removes the impersonator and its namespace, unless a hub has an account there besides `own`.
+    pub(crate) async fn release_namespace(&self, own: &str, namespace: &str) -> anyhow::Result<()> {
+        if self.has_account_besides(own, namespace).await? {
             return Ok(());
         }
         self.delete_impersonator(namespace).await?;

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::join::{self, CLUSTERS};
 use crate::member::Member;
-use crate::objects;
+use crate::{join_secret, objects};
 use navarch_runtime::wait::{self, Progress, WaitError};
 
 const WORKS: Resource = objects::resource(&kinds::WORK);
@@ -50,6 +50,7 @@ pub async fn unjoin(hub: &Client, member: Option<&Member>, options: &UnjoinOptio
     let mut outcome = Unjoined::NotAMember;
     if let Some(cluster) = &cluster {
         check(cluster, member).await?;
+        join_secret::ensure_not_asked_for(hub, cluster).await?;
         outcome = if options.dry_run { Unjoined::Removed } else { remove(hub, cluster, options).await? };
     }
     if !options.dry_run

@@ -32,6 +32,8 @@ pub enum Skip {
     SkippedNamespace { namespace: String, pattern: String },
     #[error("it holds the hub's own authentication settings")]
     HubAuthentication,
+    #[error("it holds the kubeconfig of a member, as navarch.io/join or navarch.io/join-admitted says")]
+    JoinSecret,
     #[error("it is managed by {owner}, as its label resourcetemplate.karmada.io/claimed-by says")]
     ClaimedElsewhere { owner: String },
 }
@@ -66,10 +68,14 @@ impl Skips {
         let namespace = template.namespace.as_deref();
         let authentication = (template.gvk.kind.as_str(), namespace, template.name.as_str())
             == ("ConfigMap", Some("kube-system"), "extension-apiserver-authentication");
+        // The annotation outlasts the label, so that a cluster's leaving does not spread its kubeconfig.
+        let joins = template.labels.get(keys::label::JOIN).is_some_and(|value| value == "true")
+            || template.annotations.get(keys::annotation::JOIN_ADMITTED).is_some();
         let owner = template.labels.get(keys::label::CLAIMED_BY).filter(|owner| !owner.is_empty());
         self.api(&template.gvk)
             .or_else(|| self.namespace(namespace?))
             .or(authentication.then_some(Skip::HubAuthentication))
+            .or((joins && template.gvk.kind == "Secret").then_some(Skip::JoinSecret))
             .or_else(|| Some(Skip::ClaimedElsewhere { owner: owner?.clone() }))
     }
 

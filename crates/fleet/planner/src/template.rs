@@ -15,8 +15,9 @@ use crate::json::{entries, owned, text};
 use crate::prune::DEPLOYMENT_REVISIONS;
 use crate::small_map::SmallMap;
 
-const KEPT_ANNOTATIONS: [&str; 8] = [
+const KEPT_ANNOTATIONS: [&str; 9] = [
     annotation::DIGEST_KEY,
+    annotation::JOIN_ADMITTED,
     annotation::POLICY_NAMESPACE,
     annotation::POLICY_NAME,
     annotation::CLUSTER_POLICY_NAME,
@@ -38,7 +39,7 @@ pub struct Template {
     pub resource_version: u64,
     pub generation: i64,
     pub labels: SmallMap<String>,
-    /// Only the claim, the conflict resolution, the key of its digest, its wave, its hooks and [`AWAITING_CHANGE`].
+    /// Only the claim, the conflict resolution, the key of its digest, its wave, its hooks, the mark of a join and [`AWAITING_CHANGE`].
     pub annotations: SmallMap<&'static str>,
     /// Changes when a user changes the object, and not when the hub or navarch does.
     pub digest: Digest,

@@ -6,7 +6,6 @@
 mod cluster;
 mod joining;
 
-use std::collections::HashSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,9 +13,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use navarch_api::cluster::Cluster;
 use navarch_api::condition::{self, Condition};
-use navarch_api::kinds;
+use navarch_api::{keys, kinds};
+use navarch_membership::follow::{NameLocks, is_failing};
 use navarch_runtime::{Cache, Client, Controller, Health, Key, Next, Patch, Queue, Recorder, Resource, Scope, drive};
-use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
@@ -24,9 +23,9 @@ use crate::api::{TENANTS, TenantControlPlane};
 use crate::owned::Owned;
 
 /// A tenant's label. With the value `true`, the tenant joins the hub.
-pub const JOIN: &str = "navarch.io/join";
+pub const JOIN: &str = keys::label::JOIN;
 /// A tenant's annotation: its name on the hub, if that is not to be its own.
-pub const CLUSTER_NAME: &str = "navarch.io/cluster-name";
+pub const CLUSTER_NAME: &str = keys::annotation::CLUSTER_NAME;
 /// A tenant's condition, while it has the label.
 pub const JOINED: &str = "Joined";
 
@@ -43,8 +42,7 @@ struct Membership {
     owned: Arc<Owned>,
     /// Those of this host's tenants.
     clusters: Cache<Cluster>,
-    /// The names that a worker is joining or removing. Tenants of two namespaces may want the same.
-    busy: Mutex<HashSet<String>>,
+    busy: NameLocks,
     recorder: Arc<Recorder>,
 }
 
@@ -56,7 +54,7 @@ pub async fn run(
     health: &Health,
     owned: Arc<Owned>,
 ) -> Infallible {
-    let (host_id, clusters, busy) = (identify(&host).await, Cache::new(CLUSTERS), Mutex::default());
+    let (host_id, clusters, busy) = (identify(&host).await, Cache::new(CLUSTERS), NameLocks::default());
     let membership = Arc::new(Membership { host, hub, host_id, tenants, owned, clusters, busy, recorder });
     let queue = membership.triggers();
     let controller = async {
@@ -106,7 +104,7 @@ impl Membership {
         });
         let changed = queue.clone();
         self.clusters.subscribe(move |_, old, new| {
-            let inputs = |it: &Arc<Cluster>| (it.labels().clone(), cluster::is_failing(it));
+            let inputs = |it: &Arc<Cluster>| (it.labels().clone(), is_failing(it));
             if old.map(inputs) != new.map(inputs) {
                 old.into_iter().chain(new).for_each(|it| changed.add(cluster::tenant_of(it)));
             }
@@ -128,7 +126,7 @@ impl Membership {
             if live.as_ref().is_some_and(|live| cluster::is_wanted(stale, live)) {
                 return Ok(Next::Retry);
             }
-            let Some(_lock) = self.try_lock(stale.name()) else { return Ok(Next::Retry) };
+            let Some(_lock) = self.busy.try_lock(stale.name()) else { return Ok(Next::Retry) };
             self.leave(stale, live.as_ref()).await?;
         }
         let Some(tenant) = tenant else { return Ok(Next::Done) };
@@ -136,7 +134,7 @@ impl Membership {
             self.report(key, None).await?;
             return Ok(Next::Done);
         };
-        let Some(_lock) = self.try_lock(name) else { return Ok(Next::Retry) };
+        let Some(_lock) = self.busy.try_lock(name) else { return Ok(Next::Retry) };
         let (condition, next) = self.join(&tenant, name).await.unwrap_or_else(|error| {
             (
                 Condition::new(JOINED, false, "JoinFailed", format!("cannot join as {name}: {error:#}")),
@@ -148,10 +146,6 @@ impl Membership {
         }
         self.report(key, Some(condition)).await?;
         Ok(next)
-    }
-
-    fn try_lock<'a>(&'a self, name: &'a str) -> Option<NameLock<'a>> {
-        self.busy.lock().insert(name.to_owned()).then(|| NameLock { busy: &self.busy, name })
     }
 
     async fn report(&self, key: &Key, joined: Option<Condition>) -> anyhow::Result<()> {
@@ -168,16 +162,5 @@ impl Membership {
                 .put(&self.host.patch::<Box<RawValue>>(&TENANTS.status_path(key), Patch::Merge, &patch).await?)?;
         }
         Ok(())
-    }
-}
-
-struct NameLock<'a> {
-    busy: &'a Mutex<HashSet<String>>,
-    name: &'a str,
-}
-
-impl Drop for NameLock<'_> {
-    fn drop(&mut self) {
-        self.busy.lock().remove(self.name);
     }
 }

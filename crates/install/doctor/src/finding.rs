@@ -21,6 +21,7 @@ pub enum Check {
     Certificates,
     DataStores,
     Reachability,
+    Tunnel,
     Rights,
 }
 
@@ -62,6 +63,7 @@ impl Check {
             Self::Certificates => "certificates",
             Self::DataStores => "DataStores",
             Self::Reachability => "reachability",
+            Self::Tunnel => "tunnel",
             Self::Rights => "rights",
         }
     }

@@ -44,6 +44,7 @@ pub async fn all(hub: &Client, now: Timestamp) -> Vec<Finding> {
 /// `works` is empty unless the cluster's access is limited.
 async fn one(hub: &Client, cluster: &Cluster, works: &[Work], now: Timestamp) -> Vec<Finding> {
     let mut findings = vec![reachability(cluster)];
+    findings.extend(tunnel(hub, cluster).await);
     findings.extend(watches::of_member(cluster));
     findings.push(match cluster.spec.sync_mode {
         ClusterSyncMode::Push => rights(hub, cluster, now).await.unwrap_or_else(|finding| finding),
@@ -75,6 +76,26 @@ fn reachability(cluster: &Cluster) -> Finding {
             Check::Reachability.failed(why, fix)
         }
     }
+}
+
+/// Tries the tunnel as the caller. A cluster that is not Ready has its finding already.
+async fn tunnel(hub: &Client, cluster: &Cluster) -> Option<Finding> {
+    if cluster.annotation(keys::annotation::TUNNEL) != Some("true") || !cluster.is_ready() {
+        return None;
+    }
+    let path = format!("/apis/{}/clusters/{}/proxy/version", kinds::PUBLIC_CLUSTER.api_version(), cluster.name());
+    Some(match hub.read::<Value>(&path).await {
+        Ok(_) => Check::Tunnel.ok("the proxy reaches it"),
+        Err(error) if error.code() == Some(403) => Check::Tunnel.skipped(format!("you may not use its proxy: {error}")),
+        Err(error) => Check::Tunnel.failed(
+            error,
+            format!(
+                "mend that, or turn it off with `kubectl annotate cluster {} {}-`",
+                cluster.name(),
+                keys::annotation::TUNNEL
+            ),
+        ),
+    })
 }
 
 fn rejoin(cluster: &Cluster) -> String {

@@ -5,12 +5,14 @@ use std::time::Duration;
 use anyhow::anyhow;
 use navarch_api::keys::namespace;
 use navarch_controller::agent::Agent;
-use navarch_membership::pull::{AgentCredential, Renewal};
-use navarch_runtime::{Client, Error};
+use navarch_membership::pull::{AgentCredential, Impersonator, Renewal};
+use navarch_runtime::{Client, Error, load_config};
+use navarch_tunnel::Dialer;
 
 use crate::commands::register::Lifetime;
 use crate::connection::Connection;
 use crate::daemon::{self, Daemon};
+use crate::exit::bad_input;
 use crate::probing::ProbingFlags;
 
 const EXAMPLES: &str =
@@ -49,7 +51,9 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut daemon = Daemon::start(&args.daemon).await?;
-    let member = daemon.connect("client", args.member.kubeconfig, args.member.context).await?;
+    let Connection { kubeconfig, context, .. } = args.member;
+    let config = load_config(kubeconfig.as_deref(), context.as_deref()).await.map_err(bad_input)?;
+    let member = daemon.connect("client", kubeconfig, context).await?;
     let (health, stop, metrics) = (daemon.health.clone(), daemon.stop.clone(), daemon.address);
     let identity = args.identity.unwrap_or_else(|| format!("{}_{metrics}", daemon::host_name()));
     let pending = health.pending("the agent's Secret has not been read");
@@ -61,7 +65,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         let (cluster, hub) = (credential.identity.cluster.clone(), credential.client.clone());
         tracing::info!(version = env!("CARGO_PKG_VERSION"), cluster, %metrics, "serving");
         let renewal = Renewal::new(member.clone(), args.namespace, credential, args.lifetime.seconds);
-        let agent = Agent { cluster, hub, member, identity, probing: args.probing.parse() };
+        let tunnel = Dialer::new(Impersonator::new(member.clone(), config), &health);
+        let agent = Agent { cluster, hub, member, identity, probing: args.probing.parse(), tunnel };
         tokio::select! {
             () = agent.run(&health, &stop) => Ok(()),
             Err(error) = renewal.run(&health) => Err(error),

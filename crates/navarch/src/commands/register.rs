@@ -58,6 +58,10 @@ pub struct Args {
     #[command(flatten)]
     rights: Rights,
 
+    /// Have the agent open a tunnel to the hub, through which the proxy, `get`, `logs` and `exec` reach the cluster
+    #[arg(long)]
+    tunnel: bool,
+
     /// navarch's image, for the agent's Deployment
     #[arg(long, visible_alias = "karmada-agent-image", required_unless_present_any = ["no_deploy", "dry_run"])]
     #[arg(value_parser = NonEmptyStringValueParser::new())]
@@ -137,6 +141,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         region: args.location.cluster_region.unwrap_or_default(),
         zones: args.location.cluster_zones,
         access: args.rights.access(),
+        tunnel: args.tunnel,
         pods: args.image.map(|image| AgentPods {
             image,
             pull_secrets: args.image_pull_secret,

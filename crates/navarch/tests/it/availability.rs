@@ -12,14 +12,14 @@ use crate::harness::{Fleet, NAVARCH, Signal, bare, config_map, eventually, free_
 const FIRST: &str = "navarch-local";
 
 /// A further `serve`, which the hub's webhooks do not call.
-struct Replica {
+pub struct Replica {
     process: Child,
-    https: u16,
-    metrics: u16,
+    pub https: u16,
+    pub metrics: u16,
 }
 
 impl Replica {
-    fn start(fleet: &Fleet) -> Self {
+    pub fn start(fleet: &Fleet) -> Self {
         let (https, metrics) = (free_port(), free_port());
         let mut command = Command::new(NAVARCH);
         command
@@ -53,7 +53,7 @@ impl Replica {
         });
     }
 
-    fn signal(&self, which: Signal) {
+    pub fn signal(&self, which: Signal) {
         signal(self.process.id() as i32, which).unwrap();
     }
 }

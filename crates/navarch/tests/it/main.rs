@@ -32,6 +32,7 @@ mod init;
 mod interpret_command;
 mod interpreter;
 mod join;
+mod join_secret;
 mod limits;
 mod mesh;
 mod migrate;

@@ -15,14 +15,14 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_rustls::rustls::{self, pki_types::pem::PemObject};
 
-use crate::harness::{Api, bare, block_on, eventually, eventually_eq, grant, shared};
+use crate::harness::{Api, Namespace, bare, block_on, eventually, eventually_eq, grant, shared};
 
-fn proxied(cluster: &str, path: &str) -> String {
+pub fn proxied(cluster: &str, path: &str) -> String {
     format!("/apis/cluster.karmada.io/v1alpha1/clusters/{cluster}/proxy{path}")
 }
 
 /// The status and JSON body of a request to the hub, made as `user` if one is named.
-fn call(hub: &Api, user: Option<&str>, method: &str, path: &str) -> anyhow::Result<(u16, Value)> {
+pub fn call(hub: &Api, user: Option<&str>, method: &str, path: &str) -> anyhow::Result<(u16, Value)> {
     let mut request = Request::builder().method(method).uri(path);
     if let Some(user) = user {
         request = request.header("impersonate-user", user);
@@ -36,18 +36,19 @@ fn within_deadline<T>(future: impl Future<Output = T>) -> T {
 }
 
 /// Opens an endless answer. The result reads on until it meets some text.
-fn stream(hub: &Api, path: &str) -> impl FnMut(&str) + use<> {
+pub fn stream(hub: &Api, path: &str) -> impl FnMut(&str) + use<> {
     let mut body = block_on(hub.client.send(Request::get(path).body(Vec::new()).unwrap())).unwrap().into_body();
     let mut seen = String::new();
     move |wanted| {
         while !seen.contains(wanted) {
+            seen.drain(..seen.floor_char_boundary(seen.len().saturating_sub(4096)));
             let frame = within_deadline(body.frame()).unwrap_or_else(|| panic!("no {wanted:?} in {seen}"));
             seen += &String::from_utf8_lossy(frame.unwrap().data_ref().unwrap());
         }
     }
 }
 
-fn await_unified_auth(hub: &Api, cluster: &str) {
+pub fn await_unified_auth(hub: &Api, cluster: &str) {
     eventually("the proxy", || hub.raw(&proxied(cluster, "/version")));
 }
 
@@ -126,8 +127,11 @@ fn a_star_stands_for_every_cluster() {
 
 #[test]
 fn logs_and_upgraded_connections_reach_a_kubelet() {
-    let fleet = bare();
-    let test = fleet.namespace("kubelet");
+    check_kubelet(&bare().namespace("kubelet"), "member1");
+}
+
+/// `cluster` is the name of the first member on the hub.
+pub fn check_kubelet(test: &Namespace, cluster: &str) {
     let member = test.member(1);
     member.apply("{apiVersion: v1, kind: Node, metadata: {name: $NAMESPACE}}");
     let address = json!({"type": "InternalIP", "address": "127.0.0.1"});
@@ -137,8 +141,8 @@ fn logs_and_upgraded_connections_reach_a_kubelet() {
         json!({"addresses": [address], "daemonEndpoints": {"kubeletEndpoint": {"Port": kubelet()}}}),
     );
     member.apply("{apiVersion: v1, kind: Pod, metadata: {name: web}, spec: {nodeName: $NAMESPACE, containers: [{name: web, image: web}]}}");
-    await_unified_auth(&test.hub, "member1");
-    let pod = proxied("member1", &format!("/api/v1/namespaces/{}/pods/web", test.name));
+    await_unified_auth(&test.hub, cluster);
+    let pod = proxied(cluster, &format!("/api/v1/namespaces/{}/pods/web", test.name));
 
     stream(&test.hub, &format!("{pod}/log?follow=true"))("still running\n");
 

@@ -4,6 +4,7 @@ pub mod edge;
 mod karmadas;
 mod limits;
 mod relay;
+mod tunnel;
 
 use std::fs;
 use std::time::Duration;
@@ -136,6 +137,9 @@ fn an_agent_outlives_its_first_certificate() {
     let connect = |context| Api::connect(edge.fleet.kubeconfig(), context, None);
     connect("hub").within(WORKS).apply(HAND_WRITTEN);
     eventually("a delivery", || connect("member1").get("configmap", "by-hand"));
+    let tunnel = json!({"metadata": {"annotations": {"navarch.io/tunnel": "true"}}});
+    eventually("the Cluster API", || connect("hub").try_patch("cluster", NAME, tunnel.clone()));
+    eventually("a tunnel", || connect("hub").raw(&crate::proxy::proxied(NAME, "/version")));
 }
 
 /// Prints an agent's memory, idle and with `NAVARCH_BENCH_WORKS` Deployments (500 by default).

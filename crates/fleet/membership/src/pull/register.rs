@@ -9,6 +9,7 @@ use anyhow::{Context, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use navarch_api::cluster::{Cluster, LimitedAccess};
+use navarch_api::keys::annotation::TUNNEL;
 use navarch_api::keys::taint;
 use navarch_api::names;
 use navarch_controlplane::Access;
@@ -43,6 +44,8 @@ pub struct RegisterOptions {
     pub zones: Vec<String>,
     /// What the agent may do in the member. `None` is for what it could before, or else everything.
     pub access: Option<LimitedAccess>,
+    /// Have the agent open a tunnel for the proxy.
+    pub tunnel: bool,
     /// `None` leaves it to the caller to run the agent.
     pub pods: Option<AgentPods>,
     pub lifetime_seconds: Option<u32>,
@@ -94,6 +97,12 @@ pub async fn register(member: &Member, options: &RegisterOptions, note: fn(&str)
     if options.replace_agent {
         replacement::take_over(&credential.client, name, cluster.is_ready(), options.wait).await?;
     }
+    // The hub keeps the Cluster of an interrupted run as it is.
+    if options.tunnel && !cluster.has_tunnel() {
+        note(&format!(
+            "warning: the hub has no tunnel for {name}; there, run `kubectl annotate cluster {name} {TUNNEL}=true`"
+        ));
+    }
     // The hub remembers the limit of a member that was rebuilt.
     let limit = description.access.or_else(|| LimitedAccess::of(&cluster)).filter(|access| !access.is_full());
     if options.pods.is_some() || limit.is_some() {
@@ -112,10 +121,17 @@ pub async fn register(member: &Member, options: &RegisterOptions, note: fn(&str)
 async fn describe(member: &Member, options: &RegisterOptions) -> anyhow::Result<ClusterDescription> {
     check_namespace(&options.namespace)?;
     let (provider, region, zones) = (options.provider.clone(), options.region.clone(), options.zones.clone());
-    let description = ClusterDescription { id: String::new(), provider, region, zones, access: None };
+    let description =
+        ClusterDescription { id: String::new(), provider, region, zones, access: None, tunnel: options.tunnel };
     description.cluster(&Identity::first(&options.name, ""))?;
     let id = member.id().await?;
     let access = deployment::grant(&options.namespace).choose(member, options.access.as_ref()).await?;
+    if let Some(limit) = access.as_ref().filter(|access| options.tunnel && !access.is_full()) {
+        bail!(InvalidRequest(format!(
+            "a tunnel's account acts as its callers, and so could pass the limit to {limit}; leave out --tunnel, or \
+             pass --cluster-role cluster-admin alone"
+        )));
+    }
     Ok(ClusterDescription { id, access, ..description })
 }
 

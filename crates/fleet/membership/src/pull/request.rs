@@ -38,6 +38,9 @@ pub struct ClusterDescription {
     pub zones: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub access: Option<LimitedAccess>,
+    /// Left out if false, since an older hub denies a field that it does not know.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub tunnel: bool,
 }
 
 pub struct CertificateRequest<'a> {
@@ -105,9 +108,10 @@ fn answer(request: &Value) -> Progress<Result<String, Denied>> {
 impl ClusterDescription {
     /// The Cluster to create, as admission would complete it: navarch's own user bypasses admission.
     pub(super) fn cluster(&self, identity: &Identity) -> Result<Cluster, InvalidRequest> {
-        let Self { id, provider, region, zones, access } = self.clone();
+        let Self { id, provider, region, zones, access, tunnel } = self.clone();
         let mut annotations = Labels::from([(annotation::REGISTRATION.to_owned(), identity.registration.clone())]);
         annotations.extend(access.map(|access| (annotation::ACCESS.to_owned(), access.encode())));
+        annotations.extend(tunnel.then(|| (annotation::TUNNEL.to_owned(), "true".to_owned())));
         let mut cluster = Cluster {
             metadata: ObjectMeta {
                 name: Some(identity.cluster.clone()),

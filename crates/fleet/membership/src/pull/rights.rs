@@ -40,6 +40,8 @@ pub async fn grant(hub: &Client, cluster: &Cluster, agent: &Identity) -> anyhow:
     let everywhere = json!([
         rule(kinds::CLUSTER_GROUP, &["clusters"], &own, &read),
         rule(kinds::CLUSTER_GROUP, &["clusters/status"], &own, &["update"]),
+        // Its tunnel, which `serve` takes only while the Cluster asks for one.
+        rule(kinds::CLUSTER_GROUP, &["clusters/attach"], &own, &["create"]),
         rule(kinds::CONFIG_GROUP, &rules, &[], &read),
         // A custom kind's health and scale field follow from its definition.
         rule(&Resource::CRDS.group, &[&Resource::CRDS.plural], &[], &read),

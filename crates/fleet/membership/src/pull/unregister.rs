@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use navarch_api::cluster::{Cluster, ClusterSyncMode};
-use navarch_api::validate;
+use navarch_api::{keys, validate};
 use navarch_runtime::{Client, Key, Resource};
 use serde_json::Value;
 
@@ -100,6 +100,11 @@ async fn delete_agent(member: &Member, namespace: &str) -> anyhow::Result<()> {
         deployment::grant(namespace).revoke(member).await?;
     }
     member.delete(&Resource::SERVICE_ACCOUNTS, &Key::new(namespace, deployment::ACCOUNT)).await?;
+    // The agent has made this account if it had a tunnel.
+    let impersonator = Key::new(keys::namespace::CLUSTER, keys::IMPERSONATOR);
+    if member.client.get::<Value>(&Resource::SERVICE_ACCOUNTS, &impersonator).await?.is_some() {
+        member.release_namespace(deployment::ACCOUNT, &impersonator.namespace).await?;
+    }
     for secret in [register::UNFINISHED, credential::SECRET] {
         member.delete(&Resource::SECRETS, &Key::new(namespace, secret)).await?;
     }

@@ -109,6 +109,7 @@ fn is_same_target(old: &Cluster, new: &Cluster) -> bool {
     old.labels() == new.labels()
         && old.annotation(CONFIRM_REMOVAL) == new.annotation(CONFIRM_REMOVAL)
         && old.annotation(ACCESS) == new.annotation(ACCESS)
+        && old.has_tunnel() == new.has_tunnel()
         && old.spec == new.spec
         && old.is_terminating() == new.is_terminating()
         && old.status.api_enablements == new.status.api_enablements

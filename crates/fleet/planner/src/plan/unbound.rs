@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use navarch_api::cluster::{Cluster, LimitedAccess};
+use navarch_api::cluster::{Cluster, ClusterSyncMode, LimitedAccess};
 use navarch_api::keys::IMPERSONATOR;
 use navarch_api::policy::ConflictResolution;
 use navarch_api::{Key, Labels, ObjectRef, Subject, names};
@@ -102,11 +102,20 @@ pub fn plan_unified_auth(index: &Index, cluster: &str, allowed: &ProxyUsers, pas
     let Some(cluster) = index.open_cluster(cluster) else { return plan };
     let object = |kind| json!({"apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": {"name": IMPERSONATOR}});
     let (mut role, mut binding) = (object("ClusterRole"), object("ClusterRoleBinding"));
-    let Some(secret) = &cluster.spec.impersonator_secret_ref else {
-        let works = [role, binding].map(|it| index.work(&work_key(cluster.name(), &ObjectRef::of(&it))));
-        plan.clusters
-            .extend(works.into_iter().flatten().filter(|_| LimitedAccess::of(cluster).is_some()).filter_map(let_go));
-        return plan;
+    let works = [&role, &binding].map(|it| index.work(&work_key(cluster.name(), &ObjectRef::of(it))));
+    let nobody = ProxyUsers::default();
+    let (namespace, allowed) = match &cluster.spec.impersonator_secret_ref {
+        _ if cluster.has_tunnel() => (navarch_api::keys::namespace::CLUSTER, allowed),
+        Some(secret) => (secret.namespace.as_str(), allowed),
+        None if LimitedAccess::of(cluster).is_some() => {
+            plan.clusters.extend(works.into_iter().flatten().filter_map(let_go));
+            return plan;
+        }
+        // Its tunnel has been turned off.
+        None if cluster.spec.sync_mode == ClusterSyncMode::Pull && works.iter().any(Option::is_some) => {
+            (navarch_api::keys::namespace::CLUSTER, &nobody)
+        }
+        None => return plan,
     };
     if index.namespace(&names::execution_namespace(cluster.name())).is_none() {
         return plan;
@@ -123,7 +132,7 @@ pub fn plan_unified_auth(index: &Index, cluster: &str, allowed: &ProxyUsers, pas
     }
     role["rules"] = rules.into();
     binding["roleRef"] = json!({"apiGroup": RBAC, "kind": "ClusterRole", "name": IMPERSONATOR});
-    binding["subjects"] = json!([{"kind": "ServiceAccount", "name": IMPERSONATOR, "namespace": secret.namespace}]);
+    binding["subjects"] = json!([{"kind": "ServiceAccount", "name": IMPERSONATOR, "namespace": namespace}]);
     for manifest in [role, binding] {
         // A role left by an earlier membership would keep granting what the hub no longer does.
         let conflict = Some(ConflictResolution::Overwrite);

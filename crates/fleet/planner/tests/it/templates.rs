@@ -48,6 +48,10 @@ fn the_hubs_own_objects_are_skipped() {
     check_skip(&skips, "metadata: {namespace: karmada-es-a}", Some("ReservedNamespace"));
     check_skip(&skips, "metadata: {namespace: kube-prometheus}", Some("SkippedNamespace"));
     check_skip(&skips, "metadata: {labels: {resourcetemplate.karmada.io/claimed-by: x}}", Some("ClaimedElsewhere"));
+    for marks in ["labels: {navarch.io/join: 'true'}", "annotations: {navarch.io/join-admitted: 'v1:1'}"] {
+        check_skip(&skips, &format!("apiVersion: v1, kind: Secret, metadata: {{{marks}}}"), Some("JoinSecret"));
+        check_skip(&skips, &format!("metadata: {{{marks}}}"), None);
+    }
 }
 
 #[test]

@@ -6,10 +6,11 @@ use anyhow::Context;
 use navarch_api::cluster::Cluster;
 use navarch_api::condition::Condition;
 use navarch_api::keys;
-use navarch_membership::{JoinOptions, Member, UnjoinOptions};
+use navarch_membership::{JoinOptions, Member, UnjoinOptions, follow};
 use navarch_runtime::{Key, Next, Patch, aside};
 use serde_json::value::RawValue;
 
+use super::cluster::MARKS;
 use super::{CLUSTER_NAME, CLUSTERS, JOINED, Membership, RETRY, cluster};
 use crate::access::{self, Admin, Route};
 use crate::api::{State, TenantControlPlane};
@@ -43,11 +44,11 @@ impl Membership {
             _ => {}
         }
         let (labels, digest) = (cluster::labels(tenant, &self.host_id), cluster::access_digest(tenant));
-        let held = existing.as_ref().and_then(|own| own.annotation(cluster::ACCESS));
+        let held = existing.as_ref().and_then(|own| own.annotation(MARKS.access));
         // Tokens run out while a tenant sleeps.
-        let is_failing = existing.as_ref().is_some_and(cluster::is_failing);
+        let is_failing = existing.as_ref().is_some_and(follow::is_failing);
         if let Some(own) = &existing {
-            self.update(own, cluster::update(own, &labels, held)).await?;
+            self.update(own, MARKS.update(own, &labels, held)).await?;
         }
         if answers(tenant) && (held != Some(&digest) || is_failing) {
             let member = self.member(tenant).await?;
@@ -61,7 +62,7 @@ impl Membership {
             aside(navarch_membership::join(&self.hub, &member, &options)).await?;
             let own: Cluster = self.hub.read(&CLUSTERS.path(&Key::cluster(name))).await?;
             anyhow::ensure!(cluster::belongs_to(&own, tenant), "someone else has joined this cluster meanwhile");
-            self.update(&own, cluster::update(&own, &labels, Some(&digest))).await?;
+            self.update(&own, MARKS.update(&own, &labels, Some(&digest))).await?;
         }
         let joined = Condition::new(JOINED, true, "Joined", format!("the tenant is Cluster {name} of the hub"));
         Ok((joined, if is_failing { Next::After(RECHECK_FAILING) } else { Next::Done }))
@@ -110,7 +111,7 @@ impl Membership {
             }
             Some(other) => anyhow::bail!("{} must be endpoint, service or hostname, not {other:?}", cluster::VIA),
         }
-        Member::from_rendered(&navarch_controlplane::kubeconfig([("tenant", &admin.access)])).await
+        Member::from_stored(&navarch_controlplane::kubeconfig([("tenant", &admin.access)])).await
     }
 }
 

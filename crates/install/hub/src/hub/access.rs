@@ -24,6 +24,7 @@ pub fn objects(user: &str) -> Vec<Object> {
         Object::cluster_role_binding(keys::HUB_USER, "cluster-admin", subject("User", user)),
         Object::cluster_role(PROXY_ADMIN, json!([proxy])),
         Object::cluster_role_binding(PROXY_ADMIN, PROXY_ADMIN, subject("User", ADMIN_USER)),
+        Object::cluster_role(keys::JOINER_ROLE, json!([rbac::rule(kinds::CLUSTER_GROUP, &["clusters"], &["join"])])),
         Object::new(FLOW_SCHEMAS, &Key::cluster("navarch-leader-election"), json!(lease_flow(user))),
     ]
 }

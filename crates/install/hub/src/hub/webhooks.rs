@@ -57,6 +57,7 @@ pub fn configurations(options: &HubOptions, further_validating: Vec<ValidatingWe
         on_writes("defaults.navarch.io", options, webhook::MUTATE, &further_mutated),
         on_members_only(options),
         on_rollout_requests(options),
+        marking_join_secrets(options),
     ];
     let mutating = mutating.map(admission::mutating).into();
     let mut validating = vec![
@@ -66,6 +67,7 @@ pub fn configurations(options: &HubOptions, further_validating: Vec<ValidatingWe
         on_own_deletion(options),
         on_shared_work_deletion(options),
         on_bad_sharing(options),
+        on_join_secrets(options),
         refusing(
             options,
             &refusals::KARMADACTL_REGISTER,
@@ -191,6 +193,42 @@ fn on_bad_sharing(options: &HubOptions) -> ValidatingWebhook {
     ValidatingWebhook {
         object_selector: Some(selector(string_map(&[("kubernetes.io/metadata.name", namespace::SYSTEM)]))),
         ..refusing(options, &refusals::BAD_SHARING, rule(&["UPDATE"], "", "v1", &["namespaces"]), &is_bad)
+    }
+}
+
+/// The selector matches if the Secret has the label before or after the write.
+fn on_join_secrets(options: &HubOptions) -> ValidatingWebhook {
+    let changes =
+        |field: &str, empty: &str| format!("object.{field}.orValue({empty}) != oldObject.{field}.orValue({empty})");
+    let steers = ["?data", "metadata.?labels", "metadata.?annotations"].map(|field| changes(field, "{}")).join(" || ");
+    // An owner that does not exist would have the Secret collected.
+    let owners = changes("metadata.?ownerReferences", "[]");
+    let not_collector = format!("!(request.userInfo.username in {})", json!(COLLECTORS));
+    let is_forbidden = format!(
+        "(request.operation == 'CREATE' \
+         || (request.operation == 'DELETE' ? {not_collector} : ({steers} || ({owners} && {not_collector})))) \
+         && !authorizer.group('{}').resource('clusters').check('join').allowed()",
+        kinds::CLUSTER_GROUP
+    );
+    let secrets = rule(&["CREATE", "UPDATE", "DELETE"], "", "v1", &["secrets"]);
+    ValidatingWebhook {
+        object_selector: Some(selector(string_map(&[(label::JOIN, "true")]))),
+        ..refusing(options, &refusals::JOIN_SECRET, secrets, &is_forbidden)
+    }
+}
+
+/// A Secret that has its mark can be rotated while navarch is down.
+fn marking_join_secrets(options: &HubOptions) -> ValidatingWebhook {
+    let is_labelled = |object: &str| format!("{object}.metadata.?labels[?'{}'].orValue('') == 'true'", label::JOIN);
+    let is_new = format!(
+        "oldObject == null || !({}) || object.metadata.?annotations[?'{}'].orValue('') == ''",
+        is_labelled("oldObject"),
+        annotation::JOIN_ADMITTED
+    );
+    let secrets = vec![rule(&["CREATE", "UPDATE"], "", "v1", &["secrets"])];
+    ValidatingWebhook {
+        object_selector: Some(selector(string_map(&[(label::JOIN, "true")]))),
+        ..hook("join-secrets.navarch.io", options, webhook::ADMIT_JOIN, secrets, &[&is_labelled("object"), &is_new])
     }
 }
 

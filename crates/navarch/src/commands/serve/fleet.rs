@@ -26,7 +26,9 @@ pub fn part(flags: &Flags, shared: &Shared) -> anyhow::Result<Part> {
     let preview = options.preview.clone();
     let warn = Box::new(move |edit: &_| preview.warnings(edit));
     let (hub, close) = (shared.client.clone(), shared.close.clone());
-    let (routes, follower) = navarch_apiserver::hub_routes(hub.clone(), options.skips.clone(), warn, close.clone());
+    let tunnels = navarch_tunnel::Tunnels::new(hub.clone(), &shared.health, shared.stop.clone(), close.clone());
+    let (routes, follower) =
+        navarch_apiserver::hub_routes(hub.clone(), options.skips.clone(), warn, tunnels, close.clone());
     let controllers = navarch_controller::run(hub, options, shared.health.clone(), shared.stop.clone());
     let run = async move {
         tokio::join!(controllers, close.run_until_cancelled(follower));

@@ -40,6 +40,7 @@ fn webhooks() -> Router {
             client.clone(),
             Skips::new("", &["kube-.*"]).unwrap(),
             Box::new(|_| Vec::new()),
+            navarch_tunnel::Tunnels::new(client.clone(), &Default::default(), Default::default(), Default::default()),
             Default::default(),
         );
         let mesh = Admission {

@@ -10,6 +10,7 @@ mod migrate;
 mod operator;
 mod proxy;
 mod pull;
+mod tunnel;
 
 use std::path::PathBuf;
 use std::process::Command;

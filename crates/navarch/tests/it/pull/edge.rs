@@ -8,7 +8,7 @@ use navarch_membership::pull::AgentCredential;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use crate::harness::{Api, Fleet, Outcome, block_on, condition, eventually, http_get};
+use crate::harness::{Api, Fleet, Outcome, Signal, block_on, condition, eventually, http_get, signal};
 
 pub const NAME: &str = "edge";
 pub const WORKS: &str = "karmada-es-edge";
@@ -89,6 +89,11 @@ impl Invitation {
 impl Agent {
     pub fn pid(&self) -> u32 {
         self.process.id()
+    }
+
+    /// Makes it hang, with its connections open.
+    pub fn freeze(&self) {
+        signal(self.pid() as i32, Signal::STOP).unwrap();
     }
 
     pub fn metric(&self, series: &str) -> anyhow::Result<i64> {

@@ -13,13 +13,20 @@ pub struct Relay {
 
 impl Relay {
     pub fn to(target: u16) -> Self {
+        Self::among(vec![target])
+    }
+
+    /// Each connection goes to any one of `targets` that listens.
+    pub fn among(mut targets: Vec<u16>) -> Self {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         let relay = Self { port: listener.local_addr().unwrap().port(), open: Arc::new(Mutex::new(Some(Vec::new()))) };
         let open = relay.open.clone();
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
+                fastrand::shuffle(&mut targets);
+                let connect = |port: &u16| TcpStream::connect((Ipv4Addr::LOCALHOST, *port)).ok();
                 if let Some(open) = open.lock().unwrap().as_mut()
-                    && let Ok(server) = TcpStream::connect((Ipv4Addr::LOCALHOST, target))
+                    && let Some(server) = targets.iter().find_map(connect)
                 {
                     carry(&client, &server);
                     carry(&server, &client);
