@@ -35,6 +35,7 @@ mod init;
 mod interpret_command;
 mod interpreter;
 mod join;
+mod join_secret;
 mod limits;
 mod mesh;
 mod migrate;
