@@ -130,8 +130,8 @@ pub async fn or_else<T>(
 pub fn with_advice(error: Error) -> Error {
     match error {
         Error::Hub { what, source } if source.code() == Some(403) => Error::Failed(format!(
-            "you may not read {what} on the hub. For the objects of one namespace, named by -n and with Secrets masked, \
-             `view` there and the ClusterRole {TEAM_ROLE} are enough: ask an administrator for them"
+            "you may not read {what} on the hub. Name a namespace with -n in which you have `view`: with the \
+             ClusterRole {TEAM_ROLE}, the hub then answers for it, with Secrets masked"
         )),
         error => error,
     }

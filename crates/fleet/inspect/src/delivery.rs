@@ -9,7 +9,7 @@ use navarch_planner::status::PENDING;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Note;
+use crate::{Cause, Note};
 
 const STUCK: &str = "its update is stuck, and the old pods serve";
 
@@ -118,7 +118,20 @@ impl Delivery {
         }
     }
 
-    pub(crate) fn give_up(&mut self) {
+    /// An update whose new pods fail is stuck from now on, and not only once its deadline has passed.
+    pub fn take_cause(&mut self, cause: &Cause) {
+        if !self.may_have_cause() {
+            return;
+        }
+        if cause.is_fault || self.cause.is_none() {
+            self.cause = Some(cause.summary.clone());
+        }
+        if cause.is_fault && self.state == DeliveryState::Updating {
+            self.give_up();
+        }
+    }
+
+    fn give_up(&mut self) {
         self.set(DeliveryState::Stuck, STUCK);
     }
 

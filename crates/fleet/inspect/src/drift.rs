@@ -23,7 +23,7 @@ use serde::Serialize;
 use crate::hub::{Hub, is_forbidden};
 use crate::related::binding_names;
 use crate::status::controllers_down;
-use crate::{Error, RolloutTarget, Trouble};
+use crate::{Error, RolloutTarget, Trouble, WorkloadStatus};
 
 pub struct Query<'a> {
     pub namespaces: Namespaces<'a>,
@@ -244,10 +244,12 @@ fn sum_up(mut copies: Vec<Copy>, blindness: impl Fn(&str) -> Option<String>) -> 
     Report { unchecked: unchecked.into_iter().map(describe).collect(), ..report }
 }
 
-/// A binding's holds and drift, for `status`.
-pub(crate) fn troubles(binding: &Binding) -> impl Iterator<Item = Trouble> {
+/// A workload's holds and drift, for `status`. A copy that is broken has them in the problem that says so.
+pub(crate) fn troubles(workload: &WorkloadStatus) -> impl Iterator<Item = Trouble> {
+    let (binding, broken) = (&workload.binding, workload.delivery.iter().filter(|it| it.state.is_broken()));
+    let broken = BTreeSet::from_iter(broken.map(|copy| &copy.cluster));
     let mut clusters = BTreeMap::<String, Vec<String>>::new();
-    for item in &binding.status.aggregated_status {
+    for item in binding.status.aggregated_status.iter().filter(|it| !broken.contains(&it.cluster_name)) {
         let hold = if item.reason == Some(ReasonCode::Held) { item.applied_message.clone() } else { String::new() };
         let message = add_to(hold, Some(item));
         if !message.is_empty() {

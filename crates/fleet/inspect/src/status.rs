@@ -140,7 +140,7 @@ pub fn sum_up(clusters: Option<&[Arc<Cluster>]>, bindings: &[Arc<Binding>], rule
             continue;
         }
         let workload = WorkloadStatus::of(binding, unready);
-        problems.extend(crate::drift::troubles(binding));
+        problems.extend(crate::drift::troubles(&workload));
         // A dependency that nothing needs any more keeps an empty binding.
         let is_unused = binding.spec.placement.is_none() && workload.delivery.is_empty();
         let is_ours = is_default_mesh(&workload.id) && !workload.delivery.iter().any(|it| it.state.is_broken());

@@ -12,6 +12,7 @@ mod tests;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use navarch_api::drift::Repair;
 use navarch_runtime::{Client, Discovery, Error, ObjectRef, Resource, Scope};
 use serde::Serialize;
 use serde_json::Value;
@@ -93,7 +94,7 @@ pub async fn find(hub: &Client, object: &ObjectRef, clusters: &[String]) -> Vec<
 /// Such a copy is well again, so this is all that tells why it was not. None if the Events cannot be read.
 pub async fn repairs(hub: &Client, object: &ObjectRef) -> Vec<Repaired> {
     let ObjectRef { namespace, kind, name, .. } = object;
-    let fields = format!("reason=DriftRepaired,involvedObject.kind={kind},involvedObject.name={name}");
+    let fields = format!("reason={},involvedObject.kind={kind},involvedObject.name={name}", Repair::EVENT);
     let scope = Scope::namespace(if namespace.is_empty() { "default" } else { namespace }).fields(fields);
     let events: Vec<Value> = hub.with_timeout(TIME_LIMIT).list(&Resource::EVENTS, &scope).await.unwrap_or_default();
     let repaired = |event: Event| Repaired { time: event.last_seen(), message: event.message().to_owned() };

@@ -1,10 +1,11 @@
 //! `navarch explain`: why a live object is where it is, and what holds it up.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use navarch_inspect::{DeliveryState, Explanation};
 use navarch_proxy::cause::{self, Finding, Repaired};
+use navarch_proxy::survey;
 use navarch_runtime::Client;
 use serde::Serialize;
 
@@ -53,11 +54,15 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let explanation =
         navarch_inspect::explain(&client, &kind, &namespace, &name, &skips, args.show.secrets(), Timestamp::now())
             .await;
-    let explanation = explanation.map_err(report::error)?;
+    let mut explanation = explanation.map_err(report::error)?;
     let ((causes, unasked), repairs) = tokio::join!(
         look_in_members(&client, &explanation, args.length),
         cause::repairs(&client, &explanation.story.id)
     );
+    let briefs = BTreeMap::from_iter(causes.iter().filter_map(|it| Some((&it.cluster, survey::brief(it)?))));
+    for copy in &mut explanation.delivery {
+        briefs.get(&copy.cluster).into_iter().for_each(|cause| copy.take_cause(cause));
+    }
     report::print(&args.output, &Explained { explanation, causes, unasked, repairs }, &[], |it| {
         let causes = report::causes(&it.explanation.story.id, &it.causes, it.unasked, args.length, Timestamp::now());
         report::explanation(&it.explanation, args.length) + &causes + &report::repairs(&it.repairs, args.length)

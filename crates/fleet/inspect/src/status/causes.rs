@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use navarch_api::ObjectRef;
 
 use super::{Status, WorkloadStatus};
-use crate::DeliveryState;
 
 /// How many of one workload's clusters are asked, and how many copies in all.
 const PER_WORKLOAD: usize = 6;
@@ -35,7 +34,6 @@ pub fn to_diagnose<'a>(workloads: impl IntoIterator<Item = &'a WorkloadStatus>) 
 }
 
 impl Status {
-    /// An update whose new pods fail is stuck from now on, and not only once its deadline has passed.
     pub fn add_causes(&mut self, causes: &Causes) {
         if causes.is_empty() {
             return;
@@ -43,15 +41,10 @@ impl Status {
         self.problems.truncate(self.other_problems().len());
         for workload in &mut self.workloads {
             let Some(causes) = causes.get(&workload.id) else { continue };
-            for copy in workload.delivery.iter_mut().filter(|copy| copy.may_have_cause()) {
+            for copy in &mut workload.delivery {
                 let Some(cause) = causes.get(&copy.cluster) else { continue };
-                if cause.is_fault || copy.cause.is_none() {
-                    copy.cause = Some(cause.summary.clone());
-                }
-                if cause.is_fault && copy.state == DeliveryState::Updating {
-                    copy.give_up();
-                    workload.state = workload.state.min(copy.state);
-                }
+                copy.take_cause(cause);
+                workload.state = workload.state.min(copy.state);
             }
         }
         self.list_workloads();

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::init::installation::Installation;
 use super::{IMAGE, host, navarch};
-use crate::harness::{Api, Signal, eventually, eventually_eq, http_get, policy, run, signal};
+use crate::harness::{Api, Outcome, Signal, eventually, eventually_eq, http_get, policy, run, signal};
 
 const SERVER: &str =
     "echo started; mkdir /tmp/www; echo served >/tmp/www/index.html; busybox httpd -f -p 8000 -h /tmp/www";
@@ -19,7 +19,10 @@ fn logs_and_exec_pass_through_a_tunnel_also_after_either_end_is_killed() {
     let installation = Installation::new("tunnel-hub", 1);
     installation.install(&["--replicas=2"]);
     let (hub, kubeconfig) = (installation.hub().within("tunnelled"), installation.kubeconfig());
-    let on_hub = |args: &[&str]| navarch(&[args, &["--kubeconfig", kubeconfig.to_str().unwrap()]].concat());
+    let on_hub = |args: &[&str]| {
+        let (command, rest) = args.split_at(args.iter().position(|it| *it == "--").unwrap_or(args.len()));
+        navarch(&[command, &["--kubeconfig", kubeconfig.to_str().unwrap()], rest].concat())
+    };
     let command = on_hub(&["token", "create", "--print-register-command"]).ok();
     let command: Vec<_> = command.split_whitespace().skip(1).collect();
     navarch(&[&command[..], &["--cluster-name=host", "--tunnel", "--image", IMAGE]].concat()).ok();
@@ -35,19 +38,19 @@ fn logs_and_exec_pass_through_a_tunnel_also_after_either_end_is_killed() {
     hub.wait_for("pod", "web", |pod| pod["status"]["phase"] == "Running");
     let member = host().within("tunnelled");
     member.kubectl(&["create", "rolebinding", "hub", "--clusterrole=admin", "--user=system:admin"]).ok();
-    check_logs_and_exec(&hub);
+    check_logs_and_exec(&hub, on_hub);
     check_streams(&hub);
 
     let agents = || host().within("karmada-system").select("pod", "app=karmada-agent").unwrap();
     kill(&installation, &agents()[0], agents);
-    check_logs_and_exec(&hub);
+    check_logs_and_exec(&hub, on_hub);
 
     // In turn, so that one of them is the holder.
     let replicas = || installation.pods("karmada-controller-manager");
     assert_eq!(replicas().len(), 2);
     for replica in replicas() {
         kill(&installation, &replica, replicas);
-        check_logs_and_exec(&hub);
+        check_logs_and_exec(&hub, on_hub);
     }
 
     let member = std::env::var("KUBECONFIG").unwrap();
@@ -76,7 +79,7 @@ fn through_proxy(hub: &Api, websockets: bool) -> Command {
     command
 }
 
-fn check_logs_and_exec(hub: &Api) {
+fn check_logs_and_exec(hub: &Api, navarch: impl Fn(&[&str]) -> Outcome) {
     let kubectl = |websockets, args: &[&str], input: &str| run(through_proxy(hub, websockets).args(args), input);
     eventually_eq("the log", "started\n", || kubectl(true, &["logs", "web"], "").result());
     for websockets in [true, false] {
@@ -84,6 +87,8 @@ fn check_logs_and_exec(hub: &Api) {
         eventually_eq("a command's output", "HELLO\n", shouted);
         kubectl(websockets, &["exec", "web", "--", "sh", "-c", "exit 3"], "").fails(3, "exit code 3");
     }
+    assert_eq!(navarch(&["logs", "web", "-n", "tunnelled", "-c", "app"]).ok(), "[host/web/app] started\n");
+    assert_eq!(navarch(&["exec", "web", "-n", "tunnelled", "-c", "app", "--", "echo", "ran"]).ok(), "ran\n");
 }
 
 fn check_streams(hub: &Api) {

@@ -115,13 +115,7 @@ fn a_team_is_onboarded_and_sees_all_of_its_own_and_nothing_else() {
         check_dashboard(fleet, who);
     }
     check_viewer_cannot_test_a_guess(fleet);
-    check(
-        fleet,
-        EDITOR,
-        "plan --live -f -",
-        &SECRET.replace("c3RvcmVk", "bmV3").replace("password", "new"),
-        "data.new",
-    );
+    check(fleet, EDITOR, "plan --live -f -", &SECRET.replace("{password", "{new: bmV3, password"), "data.new");
     follow(fleet, INCIDENT);
 }
 
