@@ -5,6 +5,7 @@
 
 mod compare;
 mod managers;
+mod misspelt;
 mod path;
 mod report;
 mod rules;
@@ -16,6 +17,7 @@ use serde_json::Value;
 pub use self::compare::{Difference, differences, hand_over, is_removable, keep};
 use self::managers::{Role, managers};
 pub use self::managers::{is_controller, is_karmadas};
+pub use self::misspelt::misspelt_paths;
 pub use self::path::Path;
 pub use self::report::{Change, Drift, Field, Repair, Unchecked};
 pub use self::rules::{Mode, Rules};

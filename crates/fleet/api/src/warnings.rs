@@ -13,7 +13,7 @@ use crate::validate::{self, Fault, Field};
 
 pub fn policy(policy: &Policy) -> Vec<Fault> {
     let spec = &policy.spec;
-    Field::faults("spec", |field| {
+    let mut faults = Field::faults("spec", |field| {
         field.at("association").require(!spec.association, "has no effect; use propagateDeps");
         resource_selectors(field, &spec.resource_selectors);
         cluster_selectors(&field.at("placement"), &spec.placement);
@@ -33,7 +33,9 @@ pub fn policy(policy: &Policy) -> Vec<Fault> {
                 .at(&format!("failover.{name}.statePreservation"))
                 .require(state.is_none() || mode.is_direct(), problem);
         }
-    })
+    });
+    faults.extend(crate::drift::misspelt_paths(policy));
+    faults
 }
 
 pub fn quota(quota: &Quota) -> Vec<Fault> {

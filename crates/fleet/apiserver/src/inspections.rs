@@ -52,8 +52,7 @@ impl Inspections {
         let team =
             Team { namespace: namespace.into(), user: caller.user(), impersonation: caller.on_hub(&HeaderMap::new()) };
         if !team.is_admitted(&self.hub).await? {
-            let message = format!("{} may not list resourcebindings in namespace {namespace}", team.user.username);
-            return Err(Failure::new(StatusCode::FORBIDDEN, message));
+            return Ok(serving::reply(Answer::<()>::NotInTeam));
         }
         let Ok(Ok(worker)) = timeout(QUEUE_TIME, self.workers.clone().acquire_owned()).await else {
             return Err(Failure::unavailable("the hub is busy with other teams' questions; try again"));

@@ -24,7 +24,7 @@ static HUB: LazyLock<Watched> = LazyLock::new(|| {
     let fleet: Fleet = (0..CLUSTERS).map(cluster).collect();
     let bindings = (0..WORKLOADS).map(|index| binding(index, &fleet)).collect();
     let rules = (0..WORKLOADS / 10).map(|index| Arc::new(policy(index))).collect();
-    Watched { clusters: Some(fleet.clusters().cloned().collect()), bindings, rules }
+    Watched { clusters: Some(fleet.clusters().cloned().collect()), bindings, rules, ..Watched::default() }
 });
 
 fn main() {
@@ -72,7 +72,12 @@ fn what_if(bencher: Bencher) {
 }
 
 fn watched() -> Watched {
-    Watched { clusters: HUB.clusters.clone(), bindings: HUB.bindings.clone(), rules: HUB.rules.clone() }
+    Watched {
+        clusters: HUB.clusters.clone(),
+        bindings: HUB.bindings.clone(),
+        rules: HUB.rules.clone(),
+        ..Watched::default()
+    }
 }
 
 fn read() -> Reading {

@@ -1,5 +1,6 @@
 //! All that is watched, and the latest reading of it.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -9,7 +10,7 @@ use futures::future::join_all;
 use navarch_api::binding::Binding;
 use navarch_api::cluster::Cluster;
 use navarch_api::kinds::{self, Kind};
-use navarch_api::rollout;
+use navarch_api::{ObjectRef, rollout};
 use navarch_hosted::api::{TENANTS, TenantControlPlane};
 use navarch_inspect::{PRIORITY_CLASSES, Watched, locate};
 use navarch_mesh::survey::{self, Zone, ZoneSummary};
@@ -28,7 +29,8 @@ use crate::{Options, Reading};
 
 /// A person is waiting for these calls.
 const PROMPT: Duration = Duration::from_secs(5);
-const NAMESPACE_RECHECK: Duration = Duration::from_secs(10);
+/// Between two readings of what is not watched.
+const RECHECK: Duration = Duration::from_secs(10);
 
 const RULES: [Kind; 11] = [
     kinds::PROPAGATION_POLICY,
@@ -63,6 +65,7 @@ pub struct Hub {
     rules: Vec<Feed<Value>>,
     /// The user's own Namespace, which can be got by one who may not list them.
     home: Mutex<Option<Arc<Value>>>,
+    unclaimed: Mutex<BTreeSet<ObjectRef>>,
     watcher: Client,
     host: Option<Client>,
     /// Counts the changes that outdate a reading, and those that do not.
@@ -115,6 +118,7 @@ impl Hub {
             team,
             causes: CauseCache::new(&placing),
             home: Mutex::default(),
+            unclaimed: Mutex::default(),
             watcher: hub,
             host,
             changes: [placing, other],
@@ -128,6 +132,7 @@ impl Hub {
             self.heartbeat.run(&self.client),
             self.causes.run(&self.client, &self.heartbeat),
             self.follow_home(),
+            self.follow_unclaimed(),
             join_all(self.team.iter().map(|team| team.run(hub, &self.changes[0]))),
             self.clusters.run(hub),
             join_all(self.bindings.iter().map(|feed| feed.run(hub))),
@@ -184,6 +189,7 @@ impl Hub {
             clusters: self.clusters.values(),
             bindings: bindings.filter_map(Feed::values).flatten().collect(),
             rules: rules.filter_map(Feed::values).flatten().chain(home).collect(),
+            unclaimed: self.unclaimed.lock().clone(),
         };
         if let Some((view, access)) = self.team.as_ref().map(Team::latest) {
             let clusters = view.clusters.iter().cloned().map(Arc::new);
@@ -192,6 +198,18 @@ impl Hub {
             rights.0.insert(kinds::CLUSTER.plural.into(), access);
         }
         Reading { rights, is_narrowed: self.namespace.is_some(), ..Reading::explained(watched, &self.causes) }
+    }
+
+    /// What cannot be listed now stays as it was: the page says so itself when the hub is lost.
+    async fn follow_unclaimed(&self) -> Infallible {
+        loop {
+            if let Ok(found) = navarch_inspect::unclaimed(&self.watcher, self.namespace.as_deref()).await
+                && std::mem::replace(&mut *self.unclaimed.lock(), found.clone()) != found
+            {
+                self.changes[0].fetch_add(1, Ordering::SeqCst);
+            }
+            tokio::time::sleep(RECHECK).await;
+        }
     }
 
     async fn follow_home(&self) -> Infallible {
@@ -207,7 +225,7 @@ impl Hub {
             if std::mem::replace(&mut *self.home.lock(), found.clone()) != found {
                 self.changes[0].fetch_add(1, Ordering::SeqCst);
             }
-            tokio::time::sleep(NAMESPACE_RECHECK).await;
+            tokio::time::sleep(RECHECK).await;
         }
     }
 }

@@ -43,6 +43,7 @@ impl Team {
             let started = Instant::now();
             let next = match fleet_view(hub, &self.namespace).await {
                 Ok(view) => (Arc::new(view), Access::Granted),
+                Err(Error::NotInTeam(_)) => (Arc::default(), Access::Forbidden),
                 Err(Error::Hub { source, .. }) if source.code() == Some(403) => (Arc::default(), Access::Forbidden),
                 Err(Error::Hub { source, .. }) => {
                     (self.latest().0, Access::Failing(format!("navarch serve does not answer: {source}")))

@@ -35,6 +35,7 @@ pub struct PlanRequest {
 #[serde(rename_all = "camelCase")]
 pub enum Answer<T> {
     Result(T),
+    NotInTeam,
     BadInput(String),
     Failure(String),
 }
@@ -62,7 +63,7 @@ pub async fn own_namespace(client: &Client) -> Option<String> {
     matches!(may, Ok(false)).then(|| client.default_namespace())
 }
 
-/// Fails with the status 403 unless the user has the team role, and may list the namespace's bindings.
+/// Fails with the status 403 unless the user has the team role.
 pub async fn fleet_view(client: &Client, namespace: &str) -> Result<FleetView, Error> {
     ask(client, namespace, "fleet", &()).await
 }
@@ -130,8 +131,8 @@ pub async fn or_else<T>(
 pub fn with_advice(error: Error) -> Error {
     match error {
         Error::Hub { what, source } if source.code() == Some(403) => Error::Failed(format!(
-            "you may not read {what} on the hub. Name a namespace with -n in which you have `view`: with the \
-             ClusterRole {TEAM_ROLE}, the hub then answers for it, with Secrets masked"
+            "you may not read {what} on the hub. With `view` in a namespace and the ClusterRole {TEAM_ROLE}, the hub \
+             answers for the objects of that namespace, with Secrets masked"
         )),
         error => error,
     }
@@ -149,6 +150,7 @@ async fn ask<T: DeserializeOwned>(
     let path = format!("/apis/{}/namespaces/{namespace}/{INSPECTIONS}/{question}", kinds::PUBLIC_CLUSTER.api_version());
     match client.with_timeout(TIMEOUT).post(&path, request).await {
         Ok(Answer::Result(result)) => Ok(result),
+        Ok(Answer::NotInTeam) => Err(Error::NotInTeam(namespace.to_owned())),
         Ok(Answer::BadInput(message)) => Err(Error::Argument(message)),
         Ok(Answer::Failure(message)) => Err(Error::Failed(message)),
         Err(source) => Err(Error::Hub { what: format!("`navarch serve`'s answer for namespace {namespace}"), source }),

@@ -81,6 +81,10 @@ impl Delivery {
             (Some((DeliveryState::Failed, why)), ..) => copy.set(DeliveryState::Failed, &why.message),
             (_, Some(why), _) => copy.set(DeliveryState::ClusterNotReady, &why),
             (Some((state, why)), ..) => copy.set(state, &why.message),
+            (.., Some(report)) if report.drift.as_ref().is_some_and(|drift| drift.is_deleted()) => {
+                copy.ready_replicas = Some(0);
+                copy.set(DeliveryState::Failed, "it is not there");
+            }
             (.., Some(report)) if report.applied => copy.take_health(report, report.health),
             (.., Some(AggregatedStatusItem { applied_message: why, reason, .. })) if !why.is_empty() => {
                 copy.set(unapplied(*reason), why);

@@ -11,6 +11,9 @@ pub enum Error {
     Argument(String),
     #[error("{0}")]
     NotFound(String),
+    /// The user has the team role, and no rights in the namespace.
+    #[error("you may not list resourcebindings in namespace {0}; name a namespace of yours with -n")]
+    NotInTeam(String),
     /// With all that there is to say.
     #[error("{0}")]
     Failed(String),

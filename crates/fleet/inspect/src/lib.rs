@@ -77,7 +77,7 @@ pub use crate::rollout::Stages;
 pub use crate::rollout_target::RolloutTarget;
 pub use crate::rules::live_rules;
 pub use crate::spelling::find_kind;
-pub use crate::status::{Alike, Cause, Causes, to_diagnose};
+pub use crate::status::{Alike, Cause, Causes, to_diagnose, unclaimed};
 pub use crate::status::{ClusterStatus, Status, Trouble, WorkloadStatus, controllers_stopped, status};
 pub use crate::story::{AppliedOverride, Dependency, LeftOut, Placed, State, Story};
 pub use crate::team::{FleetView, Team};

@@ -44,7 +44,10 @@ pub async fn apply(
         if let Some(team) = hub.team
             && !team.may_read(hub, &GroupKind::new(&resource.api_version(), &resource.kind)).await?
         {
-            hub.leave_out(&resource.plural);
+            // A kind that the files lack, and that the team cannot read, is the platform's to prune.
+            if files.keys().any(|id| id.is(&resource.group, &resource.kind)) {
+                hub.leave_out(&resource.plural);
+            }
             continue;
         }
         let scope = Scope::namespace(namespace).labels(prune.selector.clone().unwrap_or_default());

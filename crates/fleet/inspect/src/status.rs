@@ -1,8 +1,9 @@
-//! A hub at a glance, from what its controllers last reported. It reads no template and decides nothing.
+//! A hub at a glance, from what its controllers last reported. It decides nothing.
 
 mod causes;
 #[cfg(test)]
 mod tests;
+mod unclaimed;
 mod workload;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,6 +23,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 pub use self::causes::{Cause, Causes, to_diagnose};
+pub use self::unclaimed::unclaimed;
 pub use self::workload::{Alike, WorkloadStatus};
 use crate::delivery::unreadiness;
 use crate::hub::{Hub, Reach, is_forbidden};
@@ -82,7 +84,9 @@ pub async fn status(client: &Client, namespace: Option<&str>, now: Timestamp) ->
         Some(namespace) if !ask::reads_everything(client).await => Some(for_team(&hub, namespace, now).await),
         _ => None,
     };
-    ask::or_else(asked, with_own_rights(hub, namespace, now)).await
+    let mut status = ask::or_else(asked, with_own_rights(hub, namespace, now)).await?;
+    status.add_unclaimed(&unclaimed(client, namespace).await?);
+    Ok(status)
 }
 
 /// The hub stands in for all that is not the namespace's own.

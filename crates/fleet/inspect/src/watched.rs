@@ -1,5 +1,6 @@
 //! A hub as a process that watches it holds it. Questions about it need no request.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -23,12 +24,16 @@ pub struct Watched {
     pub bindings: Vec<Arc<Binding>>,
     /// Policies of every kind, quotas, rollouts, interpreter rules, Namespaces and PriorityClasses, each with its type.
     pub rules: Vec<Arc<Value>>,
+    /// See [`crate::unclaimed`].
+    pub unclaimed: BTreeSet<ObjectRef>,
 }
 
 impl Watched {
     /// As [`crate::status`], without its warnings.
     pub fn status(&self, now: Timestamp) -> Status {
-        status::sum_up(self.clusters.as_deref(), &self.bindings, &self.snapshot(now, |_| true))
+        let mut status = status::sum_up(self.clusters.as_deref(), &self.bindings, &self.snapshot(now, |_| true));
+        status.add_unclaimed(&self.unclaimed);
+        status
     }
 
     /// Those that have a status.

@@ -4,13 +4,12 @@
 use anyhow::{Context, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use navarch_api::{Gvk, ObjectMeta, ObjectRef};
-use navarch_runtime::{Client, Discovery, Error, Resource, Scope};
+use navarch_runtime::{Client, Discovery, Error, METADATA_ONLY, Resource, Scope};
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::adopt::MEMBER_MANAGERS;
 
-const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 const CONCURRENCY: usize = 4;
 pub(crate) const CLAIMS: Resource = Resource::namespaced("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims");
 

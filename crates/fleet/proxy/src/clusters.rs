@@ -24,13 +24,21 @@ pub fn proxied(hub: &Client, name: &str) -> Client {
 /// `None` if the caller may not list them, and the hub does not name the namespace's either. The proxy may be open to them all the same.
 pub async fn list(hub: &Client, namespace: &str) -> anyhow::Result<Option<Vec<Cluster>>> {
     match hub.list(&CLUSTERS, &Scope::all()).await {
-        Err(error) if error.code() == Some(403) => {
-            Ok(navarch_inspect::fleet_view(hub, namespace).await.ok().map(|view| view.clusters))
-        }
+        Err(error) if error.code() == Some(403) => of_team(hub, namespace).await,
         Err(error) if error.is_not_found() => {
             bail!("this cluster is not a hub, since it serves no Cluster; choose the hub with --context")
         }
         listed => listed.map(Some).context("cannot list the hub's clusters"),
+    }
+}
+
+async fn of_team(hub: &Client, namespace: &str) -> anyhow::Result<Option<Vec<Cluster>>> {
+    match navarch_inspect::fleet_view(hub, namespace).await {
+        Ok(view) => Ok(Some(view.clusters)),
+        Err(navarch_inspect::Error::Hub { source, .. }) if source.is_transient() => {
+            Err(source).context("navarch serve does not answer, so the members cannot be reached")
+        }
+        Err(_) => Ok(None),
     }
 }
 

@@ -7,13 +7,12 @@ use navarch_api::keys::{annotation::SHARE_WORKS, namespace::SYSTEM};
 use navarch_api::shared_work::Sharing;
 use navarch_api::{ObjectMeta, kinds, names};
 use navarch_membership::objects::resource;
-use navarch_runtime::{Client, Error, Key, Resource, Scope};
+use navarch_runtime::{Client, Error, Key, METADATA_ONLY, Resource, Scope};
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{Check, Finding};
 
-const ONLY_METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 /// What a small Work takes of the API server's memory.
 const KIB_PER_WORK: usize = 130;
 
@@ -57,7 +56,7 @@ async fn wide_works(hub: &Client) -> Result<Vec<usize>, Error> {
         return Ok(Vec::new());
     }
     let works = resource(&kinds::WORK);
-    let pages = hub.pages::<Page>(&works, &Scope::all(), ONLY_METADATA, |page| &page.metadata.r#continue).await?;
+    let pages = hub.pages::<Page>(&works, &Scope::all(), METADATA_ONLY, |page| &page.metadata.r#continue).await?;
     let mut widths = BTreeMap::<String, usize>::new();
     for Key { namespace, name } in
         pages.iter().flat_map(|page| page.items.iter().flatten()).map(|it| Key::from(&it.metadata))

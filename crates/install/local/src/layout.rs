@@ -196,13 +196,16 @@ impl Writer<'_> {
                 bundle.client(&profile.name, authority, &Leaf::client(nodes::USER), &admin.server).map(drop)
             })
         })?;
+        let ports = members.iter().map(|(profile, _)| self.ports.get(&format!("{}-kubelet", profile.name)));
+        let ports = ports.collect::<anyhow::Result<Vec<_>>>()?;
         let args = vec![
             "simulate-nodes".to_owned(),
             format!("--kubeconfigs={}", self.pki(SIMULATOR)),
-            format!("--members={}", members.len()),
+            format!("--ports={}", Vec::from_iter(ports.iter().map(u16::to_string)).join(",")),
         ];
         let authorities = members.iter().map(|(_, cluster)| &cluster.admin.authority);
-        self.launches.push(Launch::new(SIMULATOR, Executable::Navarch, Stage::Client, args, authorities));
+        let launch = Launch::new(SIMULATOR, Executable::Navarch, Stage::Client, args, authorities);
+        self.launches.push(launch.listening_on(ports));
         Ok(())
     }
 

@@ -1,7 +1,7 @@
 //! What must stay the same from one `up` to the next: the fleet's shape, its ports and its programs.
 
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -110,19 +110,29 @@ impl State {
 
 /// Loopback ports by purpose.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Ports(BTreeMap<String, u16>);
+#[serde(transparent)]
+pub struct Ports {
+    kept: BTreeMap<String, u16>,
+    /// A new port is free until its process has started. Another `up` passes it by while we hold its number in UDP.
+    #[serde(skip)]
+    claims: Vec<UdpSocket>,
+}
 
 impl Ports {
     /// The port kept for `purpose`, which is chosen among the free ones at the first call.
     pub fn get(&mut self, purpose: &str) -> anyhow::Result<u16> {
-        if let Some(port) = self.0.get(purpose) {
+        if let Some(port) = self.kept.get(purpose) {
             return Ok(*port);
         }
         let first = fastrand::u16(PORTS);
         let mut candidates = (first..PORTS.end).chain(PORTS.start..first);
-        let port = candidates.find(|port| !self.0.values().any(|kept| kept == port) && is_free(*port));
-        let port = port.with_context(|| format!("cannot listen on 127.0.0.1 at any port in {PORTS:?}"))?;
-        self.0.insert(purpose.to_owned(), port);
+        let found = candidates.find_map(|port| {
+            let claim = UdpSocket::bind((Ipv4Addr::LOCALHOST, port)).ok()?;
+            (!self.kept.values().any(|kept| *kept == port) && is_free(port)).then_some((port, claim))
+        });
+        let (port, claim) = found.with_context(|| format!("cannot listen on 127.0.0.1 at any port in {PORTS:?}"))?;
+        self.claims.push(claim);
+        self.kept.insert(purpose.to_owned(), port);
         Ok(port)
     }
 }

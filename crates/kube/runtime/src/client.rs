@@ -27,6 +27,8 @@ use crate::{Error, FIELD_MANAGER, Key, Resource, Scope};
 
 /// Nobody reads the warnings about unknown fields, and looking for them makes the server parse an apply twice.
 const NO_WARNINGS: &str = "fieldValidation=Ignore";
+/// The media type of a list whose items have only their metadata. A server that cannot do that sends them whole.
+pub const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 const JSON: &str = "application/json";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(32);
 pub(crate) const PAGE_SIZE: usize = 250;

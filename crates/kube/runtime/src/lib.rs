@@ -45,7 +45,7 @@ pub use access::{Action, User};
 pub use apply::{Applier, Ensured, ensure};
 pub use aside::aside;
 pub use cache::Cache;
-pub use client::{Client, Patch, Precondition};
+pub use client::{Client, METADATA_ONLY, Patch, Precondition};
 pub use compare::{Comparison, covers};
 pub use connect::{ConnectError, TokenAccess, config_for, context_cluster, load_config};
 pub use controller::{Controller, drive, drive_several};

@@ -83,6 +83,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let recorded = record(&client, &path, binding, &args).await;
     let holds = recorded.with_context(|| format!("cannot change the holds of {id}"))?;
 
+    if !args.end {
+        crate::output::note(&format!("waiting for {} to stop writing it", abridge(&args.cluster, 10)));
+    }
     let look = || async { Ok(progress(&client.read(&path).await?, &holds, &args.cluster)) };
     let confirmed = wait::until(args.timeout, look).await.with_context(|| match args.end {
         true => format!("the hold on {id} is taken off, but the hub has not acted on that"),

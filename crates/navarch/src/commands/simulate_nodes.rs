@@ -10,11 +10,12 @@ pub struct Args {
     #[arg(long, value_name = "DIR")]
     kubeconfigs: PathBuf,
 
-    #[arg(long, value_name = "N")]
-    members: u8,
+    /// One for each member, on which its pods' logs are served
+    #[arg(long, value_name = "PORTS", value_delimiter = ',', required = true)]
+    ports: Vec<u16>,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     logging::init()?;
-    navarch_local::simulate(&args.kubeconfigs, args.members).await
+    navarch_local::simulate(&args.kubeconfigs, &args.ports).await
 }

@@ -193,7 +193,11 @@ mod tests {
         };
         let clusters = from_value(Value::from_iter((0..clusters).map(cluster))).unwrap();
         let bindings = from_value(Value::from_iter((0..workloads).map(binding))).unwrap();
-        status(&Watched { clusters, bindings, rules: vec![] }.status(Timestamp::UNIX_EPOCH), None, Length { full })
+        status(
+            &Watched { clusters, bindings, ..Watched::default() }.status(Timestamp::UNIX_EPOCH),
+            None,
+            Length { full },
+        )
     }
 
     #[track_caller]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use navarch_api::binding::ReasonCode;
 use navarch_inspect::{Action, Change, Dependency, FieldChange, Stages, State, Story};
 use navarch_planner::SelectorMiss;
 
@@ -54,6 +55,7 @@ fn headline(story: &Story) -> String {
         }
         (State::Scheduled, None) => format!("copied to {clusters}"),
         (State::Failed, _) => format!("not scheduled: {why}"),
+        (State::Waiting, _) if why.reason == "Finished" => why.to_string(),
         (State::Waiting, _) => format!("waiting: {why}"),
         (State::Dependency, _) => format!("follows its workloads to {clusters}"),
         (State::Synced, _) => format!("synced to {clusters}"),
@@ -113,8 +115,11 @@ fn cluster_table(story: &Story, length: Length) -> String {
     let mut table = Table::new(&["CLUSTER", share_heading(story), "WHY"]).indented(2);
     let mut rows = Vec::new();
     for copy in &story.clusters {
-        let why =
-            copy.blocked.as_ref().map_or(copy.why.to_string(), |blocked| format!("{}; held: {blocked}", copy.why));
+        let why = match &copy.blocked {
+            None => copy.why.to_string(),
+            Some(hold) if copy.code == Some(ReasonCode::Held) => format!("{}; {hold}", copy.why),
+            Some(blocked) => format!("{}; held: {blocked}", copy.why),
+        };
         let sort = if copy.blocked.is_some() { "held" } else { "placed" };
         rows.push(ClusterRow { cluster: &copy.name, sort, cells: vec![share(story, Some(copy.replicas)), why] });
     }

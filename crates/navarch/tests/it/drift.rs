@@ -149,7 +149,7 @@ fn an_editors_hold_protects_one_copy_until_it_is_ended_or_over() {
     test.hub.wait_binding("env-configmap", "FullyApplied", "True", "");
     let mut config = yaml(&std::fs::read_to_string(test.fleet.kubeconfig()).unwrap());
     config["users"].as_array_mut().unwrap().iter_mut().for_each(|user| user["user"]["as"] = "ann".into());
-    let file = test.fleet.kubeconfig().with_file_name(&test.name);
+    let file = test.fleet.dir.with_file_name(&test.name);
     std::fs::write(&file, config.to_string()).unwrap();
     let ann = |args: &[&str]| navarch(&test, &[args, &["--kubeconfig", file.to_str().unwrap()]].concat());
     let hold = |args: &[&str]| ann(&[&["hold", "cm/env", "--cluster", "member1"], args].concat());
@@ -167,7 +167,7 @@ fn an_editors_hold_protects_one_copy_until_it_is_ended_or_over() {
     for shown in [navarch(&test, &["status"]), navarch(&test, &["explain", "cm/env"]), ann(&["drift"])] {
         assert!(shown.stdout.contains("held by ann until") && shown.stdout.contains("outage"), "{}", shown.stdout);
     }
-    let planned = test.fleet.kubeconfig().with_file_name(format!("{}.json", test.name));
+    let planned = test.fleet.dir.with_file_name(format!("{}.json", test.name));
     std::fs::write(&planned, config_map("env", "{a: three}")).unwrap();
     let plan = navarch(&test, &["plan", "--live", "-f", planned.to_str().unwrap()]).ok();
     assert!(plan.contains("1 to update, 1 to hold") && plan.contains("held by ann"), "{plan}");

@@ -67,7 +67,7 @@ impl Rules {
             Ok(_) => {}
             Err(path) => field.report(format_args!(
                 "{path:?} is not a path; write paths as `navarch drift` prints them, separated by commas, such as \
-                 spec.replicas, spec.template.spec.containers[*].image or metadata.labels[\"example.com/team\"]"
+                 spec.replicas, spec.template.spec.containers[NAME].image (or [*]) or metadata.labels[\"example.com/team\"]"
             )),
         }
     }
@@ -88,8 +88,12 @@ fn agree(pattern: &[String], path: &Path) -> bool {
     pattern.iter().zip(&path.0).all(|(label, step)| label == "*" || *label == step.label())
 }
 
+fn is_named_list(field: &impl AsRef<str>) -> bool {
+    ["containers", "initContainers", "volumes"].contains(&field.as_ref())
+}
+
 /// The error is the text that is no path.
-fn patterns(text: &str) -> Result<Vec<Vec<String>>, &str> {
+pub(super) fn patterns(text: &str) -> Result<Vec<Vec<String>>, &str> {
     let paths = text.split([',', '\n']).map(str::trim).filter(|path| !path.is_empty());
     paths.map(|path| pattern(path).ok_or(path)).collect()
 }
@@ -99,6 +103,7 @@ fn pattern(path: &str) -> Option<Vec<String>> {
     let mut rest = dotted.as_str();
     while !rest.is_empty() {
         let label;
+        let (is_bracketed, in_named_list) = (rest.starts_with('['), labels.last().is_some_and(is_named_list));
         if let Some(bracketed) = rest.strip_prefix('[') {
             (label, rest) = bracketed.split_once(']')?;
         } else {
@@ -110,6 +115,10 @@ fn pattern(path: &str) -> Option<Vec<String>> {
         }
         // JSONPath's filters and Argo CD's `name=app` would never match.
         if label.is_empty() || label.contains(['=', '?']) {
+            return None;
+        }
+        // These items go by name, so neither `containers[0]` nor `containers.image` would.
+        if in_named_list && label != "*" && (!is_bracketed || label.parse::<usize>().is_ok()) {
             return None;
         }
         labels.push(label.trim_matches(['"', '\'']).to_owned());

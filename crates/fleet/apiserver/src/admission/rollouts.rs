@@ -11,7 +11,7 @@ use navarch_api::rollout::{CLUSTER_POLICY, POLICY, RolloutPolicy, cycle, split_r
 use navarch_api::tracking::deployed_with;
 use navarch_api::validate::Fault;
 use navarch_interpreter::{Interpreter, Operation};
-use navarch_runtime::{Client, Error, Key, Resource, Scope};
+use navarch_runtime::{Client, Error, Key, METADATA_ONLY, Resource, Scope};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
@@ -20,7 +20,6 @@ use super::kinds::AGE_TO_PASS;
 use crate::clusters::STORED;
 
 const CLUSTERS_CHECKED: usize = 32;
-const ONLY_METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 
 impl Admission {
     pub(super) async fn release_cycle(&self, policy: &RolloutPolicy) -> Result<Option<Fault>, Error> {
@@ -80,7 +79,7 @@ impl Admission {
             (None, "") => scope,
             (_, name) => scope.fields(format!("metadata.name={name}")),
         };
-        let page = self.hub.page_as(resource, &scope, "", ONLY_METADATA).await.ok()?;
+        let page = self.hub.page_as(resource, &scope, "", METADATA_ONLY).await.ok()?;
         serde_json::from_value(serde_json::from_slice::<Value>(&page).ok()?["items"].take()).ok()
     }
 }

@@ -156,8 +156,9 @@ pub fn view<'a>(reading: &'a Reading, hosting: &'a Hosting) -> impl Serialize {
 
 fn others(reading: &Reading) -> Page<Other<'_>> {
     let phases = BTreeMap::from_iter(reading.releases.iter().map(|release| (release.object(), release.status.phase)));
-    let is_other = |Trouble { id, .. }: &&Trouble| match CLUSTER.includes(id) {
+    let is_other = |Trouble { id, clusters, .. }: &&Trouble| match CLUSTER.includes(id) {
         true => reading.cluster(&id.name).is_none_or(|cluster| cluster.is_ready()),
+        false if reading.watched.unclaimed.contains(id) => clusters.is_empty(),
         false => id.group == POLICY_GROUP || phases.contains_key(id),
     };
     let state = |trouble: &Trouble| {

@@ -31,7 +31,7 @@ fn reading(bindings: impl IntoIterator<Item = Value>) -> Reading {
     };
     let clusters = from_value(json!(["a", "b", "down"].map(cluster))).unwrap();
     let bindings = from_value(Value::from_iter(bindings)).unwrap();
-    Reading::new(Watched { clusters, bindings, rules: vec![] }, Timestamp::UNIX_EPOCH)
+    Reading::new(Watched { clusters, bindings, ..Watched::default() }, Timestamp::UNIX_EPOCH)
 }
 
 fn mixed() -> Reading {

@@ -71,7 +71,8 @@ pub async fn view(hub: &Hub, reading: &Reading, target: &Target) -> Result<Value
     };
     // That a move is under way would contradict the news that it cannot end.
     let is_stuck = workload.status.outage.is_some() || workload.status.obstacle.is_some();
-    warnings.retain(|warning| !workload.note.contains(*warning) && !(is_stuck && Some(*warning) == unsettled));
+    let contradicted = unsettled.filter(|_| is_stuck);
+    warnings.retain(|warning| !workload.note.contains(*warning) && Some(*warning) != contradicted);
     let required_by: BTreeSet<_> = binding.spec.required_by.iter().map(|parent| parent.name.as_str()).collect();
     let requires = |it: &&Workload| {
         it.status.binding.namespace() == binding.namespace() && required_by.contains(it.status.binding.name())

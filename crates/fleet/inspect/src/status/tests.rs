@@ -21,7 +21,8 @@ fn web(reports: &[Value], changes: Value) -> Status {
         binding.pointer_mut(parent).unwrap()[field] = value.clone();
     }
     let clusters = from_value(json!(["a", "b", "down"].map(cluster))).unwrap();
-    Watched { clusters, bindings: from_value(json!([binding])).unwrap(), rules: vec![] }.status(Timestamp::UNIX_EPOCH)
+    Watched { clusters, bindings: from_value(json!([binding])).unwrap(), ..Watched::default() }
+        .status(Timestamp::UNIX_EPOCH)
 }
 
 fn copy(cluster: &str, ready: i32, replicas: i32) -> Value {

@@ -159,7 +159,14 @@ fn deliveries(binding: &Binding, unready: impl Fn(&str) -> Option<String>, unpur
             }
             _ => None,
         };
-        Delivery::of(name, unready, blocked.as_ref().map(|(state, why)| (*state, why)), report)
+        let mut copy = Delivery::of(name, unready, blocked.as_ref().map(|(state, why)| (*state, why)), report);
+        // A copy that was deleted cannot say how many pods it lacks.
+        if copy.replicas.is_none() && copy.ready_replicas.is_some() && copy.state == DeliveryState::Failed {
+            let share = binding.spec.clusters.iter().find(|it| it.name == name && binding.spec.has_replicas());
+            copy.replicas = share.map(|share| share.replicas.into());
+            copy.ready_replicas = copy.replicas.and(copy.ready_replicas);
+        }
+        copy
     };
     names.into_iter().map(deliver).collect()
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::filter::{self, Filter};
 use super::workload::{Candidate, Strategy, Term, Workload};
-use super::{Outcome, Rejection, Request, Schedule, assign, spread};
+use super::{Outcome, Rejection, Request, Schedule, Skipped, assign, spread};
 use crate::by_cluster;
 use crate::capacity::{Demand, Room};
 
@@ -38,6 +38,8 @@ pub enum VerdictReason {
     Suspended,
     #[error("keeps what it has while the workload is not scheduled")]
     Kept,
+    #[error("was given its run")]
+    Ran,
 
     #[error("{rejection}")]
     Rejected { rejection: Rejection },
@@ -55,6 +57,8 @@ pub enum VerdictReason {
     NotNeeded { room: Room },
     #[error("it is eligible, but placed replicas move only when the workload is scaled or rescheduled")]
     Settled,
+    #[error("it is eligible, but {why}")]
+    Skipped { why: Skipped },
     #[error("it is eligible, but the workload as a whole does not fit{}", addendum(room.as_ref()))]
     Insufficient { room: Option<Room> },
 }
@@ -84,6 +88,7 @@ impl Schedule {
             let cluster = member.cluster.name();
             let replicas = shares.get(cluster).copied();
             let why = match (candidate, replicas) {
+                (_, Some(_)) if self.outcome == Outcome::Skipped(Skipped::Finished) => VerdictReason::Ran,
                 (_, Some(_)) if !self.is_scheduled() => VerdictReason::Kept,
                 (Err(_), Some(_)) => VerdictReason::Suspended,
                 (Err(refusal), None) => VerdictReason::Rejected { rejection: refusal.into() },
@@ -145,6 +150,9 @@ impl<'s, 'a> Account<'s, 'a> {
     fn left_out(&self, candidate: &Candidate) -> VerdictReason {
         let (workload, room) = (self.workload, self.room(candidate));
         let is_static = matches!(workload.strategy, Strategy::Static(_));
+        if let Outcome::Skipped(why) = &self.schedule.outcome {
+            return VerdictReason::Skipped { why: why.clone() };
+        }
         if !self.schedule.is_scheduled() {
             return VerdictReason::Insufficient { room: room.filter(|_| workload.strategy != Strategy::Duplicated) };
         }

@@ -44,8 +44,38 @@ pub fn diagnose(evidence: &Evidence) -> Vec<Cause> {
     if causes.is_empty() {
         causes.extend(warnings(&evidence.copy, &events));
     }
+    if causes.is_empty() {
+        causes.extend(unserved(&evidence.copy));
+    }
     causes.extend(drift::edits(&evidence.copy).into_iter().map(hand_edit));
     causes
+}
+
+/// What waits for a controller of the member's, of which there may be none to leave a warning.
+fn unserved(copy: &Value) -> Option<Cause> {
+    let (spec, status) = (&copy["spec"], &copy["status"]);
+    let lacks_address = items(&status["loadBalancer"]["ingress"]).next().is_none();
+    let class = |field: &str, what: &str| match spec[field].as_str().filter(|name| !name.is_empty()) {
+        Some(name) => format!("{what} {name}"),
+        None => format!("no {what}"),
+    };
+    match text(&copy["kind"]) {
+        "PersistentVolumeClaim" if status["phase"] == "Pending" => {
+            let class = class("storageClassName", "StorageClass");
+            Some(Cause::new("Pending", &format!("no volume has been bound to it or made for it; it has {class}")))
+        }
+        "Ingress" if lacks_address => {
+            let class = class("ingressClassName", "IngressClass");
+            Some(Cause::new("NoAddress", &format!("no ingress controller has given it an address; it has {class}")))
+        }
+        "Service" if spec["type"] == "LoadBalancer" && lacks_address => {
+            Some(Cause::new("NoAddress", "no load balancer has given it an address"))
+        }
+        "Deployment" if spec["paused"] == true => {
+            Some(Cause::new("Paused", "its rollout is paused there; see `kubectl rollout resume`"))
+        }
+        _ => None,
+    }
 }
 
 fn hand_edit(Edit { manager, time, fields }: Edit) -> Cause {

@@ -150,3 +150,15 @@ fn a_server_can_look_for_causes_on_any_thread() {
     fn is_send(_: impl Send) {}
     let _ = |hub: &Client, object: &ObjectRef| is_send(find(hub, object, &[]));
 }
+
+#[test]
+fn what_waits_for_a_controller_says_for_which() {
+    let summary = |copy| diagnose(&Evidence { copy, ..Evidence::default() }).pop().map(|cause| cause.summary);
+    let claim =
+        json!({"kind": "PersistentVolumeClaim", "spec": {"storageClassName": "fast"}, "status": {"phase": "Pending"}});
+    assert!(summary(claim).unwrap().ends_with("it has StorageClass fast"));
+    assert!(summary(json!({"kind": "Ingress"})).unwrap().ends_with("it has no IngressClass"));
+    assert!(summary(json!({"kind": "Deployment", "spec": {"paused": true}})).unwrap().starts_with("Paused"));
+    assert_eq!(summary(json!({"kind": "Ingress", "status": {"loadBalancer": {"ingress": [{"hostname": "a"}]}}})), None);
+    assert_eq!(summary(json!({"kind": "Service", "spec": {"type": "ClusterIP"}})), None);
+}

@@ -60,8 +60,8 @@ impl Members {
             return Ok(members);
         }
         let all = listed.context(
-            "you may not list the hub's clusters; name the ones to ask with --clusters, or with the ClusterRole \
-             navarch-team, name your namespace with -n",
+            "you may not list the hub's clusters; name the ones to ask with --clusters. A team's are found for it, \
+             with the ClusterRole navarch-team and `view` in the namespace that -n names",
         )?;
         let allowed = allowed_clusters(hub, namespace).await;
         for cluster in all {

@@ -135,7 +135,11 @@ impl Pruner {
 
     async fn labelled(&self, label: &str) -> anyhow::Result<Vec<Listed>> {
         let scope = Scope::all().labels(format!("{label}=true"));
-        let listed = list_everything(&self.member, &self.discovery, &scope, |_| true).await;
+        let mut listed = list_everything(&self.member, &self.discovery, &scope, |_| true).await;
+        // A CRD may have been deleted since the kinds were read.
+        if listed.as_ref().is_err_and(|error| error.downcast_ref().is_some_and(navarch_runtime::Error::is_not_found)) {
+            listed = list_everything(&self.member, &Discovery::read(&self.member).await?, &scope, |_| true).await;
+        }
         let mut listed = listed.with_context(|| format!("cannot look through {}", self.cluster))?;
         listed.retain(|it| it.metadata.deletion_timestamp.is_none());
         Ok(listed)

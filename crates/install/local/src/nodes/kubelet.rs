@@ -28,7 +28,6 @@ const MAX_CONNECTIONS: usize = 512;
 const LIFETIME: SignedDuration = SignedDuration::from_hours(24 * 365);
 
 pub struct Kubelet {
-    pub port: u16,
     listener: TcpListener,
     tls: Arc<Acceptor>,
 }
@@ -43,12 +42,12 @@ pub fn advertisement(port: u16) -> Value {
 
 impl Kubelet {
     /// As with a real kubelet's own certificate, the API server does not check this one.
-    pub async fn bind() -> anyhow::Result<Self> {
-        let (listener, now) = (TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?, Timestamp::now());
+    pub async fn bind(port: u16) -> anyhow::Result<Self> {
+        let (listener, now) = (TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?, Timestamp::now());
         let leaf = Leaf::server(super::USER, [Ipv4Addr::LOCALHOST.to_string()]);
         let own = Authority::generate(super::USER, now, LIFETIME)?.issue(&leaf, now, LIFETIME)?;
         let tls = Arc::new(Acceptor::holding(&own.certificate, &own.key)?);
-        Ok(Self { port: listener.local_addr()?.port(), listener, tls })
+        Ok(Self { listener, tls })
     }
 
     pub(super) async fn serve(self, member: Arc<Member>) -> Infallible {

@@ -39,16 +39,17 @@ pub fn rules() -> Value {
     ])
 }
 
-/// Simulates the nodes of `member1` to `memberN`, whose `NAME.kubeconfig` files are in `kubeconfigs`, for ever.
-pub async fn simulate(kubeconfigs: &Path, members: u8) -> anyhow::Result<()> {
+/// Simulates the nodes of `member1` to `memberN`, whose `NAME.kubeconfig` files are in `kubeconfigs`, for ever. Each
+/// member's logs are served on one of `ports`.
+pub async fn simulate(kubeconfigs: &Path, ports: &[u16]) -> anyhow::Result<()> {
     let mut tasks = JoinSet::new();
-    for profile in (1..=members).map(Profile::of) {
+    for (profile, &port) in (1..=u8::MAX).map(Profile::of).zip(ports) {
         let kubeconfig = kubeconfigs.join(format!("{}.kubeconfig", profile.name));
         let following = Following::open(Some(kubeconfig), None).await?;
         let client = following.client.clone();
         tasks.spawn(following.follow(|_| {}));
-        let kubelet = Kubelet::bind().await?;
-        let (nodes, port) = (names(&profile), kubelet.port);
+        let kubelet = Kubelet::bind(port).await?;
+        let nodes = names(&profile);
         let member = Arc::new(Member { nodes, profile, client, port, pods: Cache::new(Resource::PODS) });
         tasks.spawn(kubelet.serve(member.clone()));
         tasks.spawn(member.run());

@@ -115,8 +115,20 @@ fn a_team_is_onboarded_and_sees_all_of_its_own_and_nothing_else() {
         check_dashboard(fleet, who);
     }
     check_viewer_cannot_test_a_guess(fleet);
+    check(fleet, VIEWER, "plan --live -n shop -f - --prune", &cart, "login");
+    hub.apply(&deployment("orphan", 1));
+    let unwell = ask(fleet, VIEWER, "status -n shop --exit-code", "");
+    assert!(unwell.stdout.contains("Deployment shop/orphan  no policy has claimed it"), "{}", unwell.stdout);
+    unwell.fails(1, "runs nowhere");
+    Dashboard::start(fleet, &["-n", "shop"]).wait_view("fleet", |view| view["others"]["items"][0]["name"] == "orphan");
+    hub.delete("deployment", "orphan");
     check(fleet, EDITOR, "plan --live -f -", &SECRET.replace("{password", "{new: bmV3, password"), "data.new");
     follow(fleet, INCIDENT);
+
+    fleet.kill("navarch");
+    for line in ["get pods -n shop", "status -n shop", "explain deploy/cart -n shop"] {
+        ask(fleet, EDITOR, line, "").fails(1, "navarch serve");
+    }
 }
 
 fn check_viewer_cannot_test_a_guess(fleet: &Fleet) {
@@ -129,7 +141,7 @@ fn check_viewer_cannot_test_a_guess(fleet: &Fleet) {
     // Nor does a policy list the names of Secrets.
     let everything = policy("all", "Secret", "{}");
     let listing = ask(fleet, VIEWER, "plan --live -n shop -f - --prune -o json", &everything);
-    assert!(listing.stderr.contains("you may not read"), "{}", listing.stderr);
+    assert!(listing.stderr.contains("you may not read the kind Secret"), "{}", listing.stderr);
 }
 
 fn check_dashboard(fleet: &Fleet, who: &str) {
