@@ -4,8 +4,7 @@
 use anyhow::{Context, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use navarch_api::{Gvk, ObjectMeta, ObjectRef};
-use navarch_runtime::{Client, Discovery, Error, METADATA_ONLY, Resource, Scope};
-use serde::Deserialize;
+use navarch_runtime::{Client, Discovery, Error, Resource, Scope};
 use serde_json::Value;
 
 use crate::adopt::MEMBER_MANAGERS;
@@ -107,32 +106,11 @@ pub async fn list_everything(
 }
 
 pub(crate) async fn list(client: &Client, resource: &Resource, scope: &Scope) -> Result<Vec<Listed>, Error> {
-    #[derive(Deserialize)]
-    struct Page {
-        metadata: Position,
-        items: Option<Vec<Item>>,
-    }
-    #[derive(Deserialize)]
-    struct Position {
-        #[serde(default)]
-        r#continue: String,
-    }
-    #[derive(Deserialize)]
-    struct Item {
-        metadata: ObjectMeta,
-    }
-    let (mut listed, mut next) = (Vec::new(), String::new());
-    loop {
-        let page: Page = serde_json::from_slice(&client.page_as(resource, scope, &next, METADATA_ONLY).await?)?;
-        for Item { metadata } in page.items.unwrap_or_default() {
-            let (namespace, name) = (metadata.namespace.as_deref(), metadata.name.as_deref());
-            let gvk = Gvk::new(&resource.api_version(), &resource.kind);
-            let object = ObjectRef::new(gvk, namespace.unwrap_or_default(), name.unwrap_or_default());
-            listed.push(Listed { resource: resource.clone(), object, metadata });
-        }
-        next = page.metadata.r#continue;
-        if next.is_empty() {
-            return Ok(listed);
-        }
-    }
+    let describe = |metadata: ObjectMeta| {
+        let (namespace, name) = (metadata.namespace.as_deref(), metadata.name.as_deref());
+        let gvk = Gvk::new(&resource.api_version(), &resource.kind);
+        let object = ObjectRef::new(gvk, namespace.unwrap_or_default(), name.unwrap_or_default());
+        Listed { resource: resource.clone(), object, metadata }
+    };
+    Ok(client.list_metadata(resource, scope).await?.into_iter().map(describe).collect())
 }

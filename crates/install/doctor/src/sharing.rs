@@ -5,34 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use navarch_api::cluster::{Cluster, ClusterSyncMode};
 use navarch_api::keys::{annotation::SHARE_WORKS, namespace::SYSTEM};
 use navarch_api::shared_work::Sharing;
-use navarch_api::{ObjectMeta, kinds, names};
+use navarch_api::{kinds, names};
 use navarch_membership::objects::resource;
-use navarch_runtime::{Client, Error, Key, METADATA_ONLY, Resource, Scope};
-use serde::Deserialize;
+use navarch_runtime::{Client, Error, Key, Resource, Scope};
 use serde_json::Value;
 
 use crate::{Check, Finding};
 
 /// What a small Work takes of the API server's memory.
 const KIB_PER_WORK: usize = 130;
-
-#[derive(Deserialize)]
-struct Page {
-    metadata: Continuation,
-    #[serde(default)]
-    items: Option<Vec<Item>>,
-}
-
-#[derive(Deserialize)]
-struct Continuation {
-    #[serde(default)]
-    r#continue: String,
-}
-
-#[derive(Deserialize)]
-struct Item {
-    metadata: ObjectMeta,
-}
 
 /// `None` for a hub that has too few clusters for it to matter, or that shares what it can.
 pub async fn check(hub: &Client) -> Option<Finding> {
@@ -56,11 +37,9 @@ async fn wide_works(hub: &Client) -> Result<Vec<usize>, Error> {
         return Ok(Vec::new());
     }
     let works = resource(&kinds::WORK);
-    let pages = hub.pages::<Page>(&works, &Scope::all(), METADATA_ONLY, |page| &page.metadata.r#continue).await?;
+    let works = hub.list_metadata(&works, &Scope::all()).await?;
     let mut widths = BTreeMap::<String, usize>::new();
-    for Key { namespace, name } in
-        pages.iter().flat_map(|page| page.items.iter().flatten()).map(|it| Key::from(&it.metadata))
-    {
+    for Key { namespace, name } in works.iter().map(Key::from) {
         *widths.entry(name).or_default() += usize::from(namespaces.contains(&namespace));
     }
     Ok(widths.into_values().collect())

@@ -10,6 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::stream::BoxStream;
 use http::{Method, Request, Response, header};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::client::Body;
 use parking_lot::RwLock;
 use serde::de::DeserializeOwned;
@@ -150,6 +151,16 @@ impl Client {
     /// Every object in `scope`. Items of built-in kinds carry no `apiVersion` or `kind`.
     pub async fn list<T: DeserializeOwned>(&self, resource: &Resource, scope: &Scope) -> Result<Vec<T>, Error> {
         Ok(self.list_at(resource, scope).await?.0)
+    }
+
+    /// Only the metadata of every object in `scope`.
+    pub async fn list_metadata(&self, resource: &Resource, scope: &Scope) -> Result<Vec<ObjectMeta>, Error> {
+        #[derive(Deserialize)]
+        struct Item {
+            metadata: ObjectMeta,
+        }
+        let pages = self.pages::<Page<Item>>(resource, scope, METADATA_ONLY, |page| &page.metadata.r#continue).await?;
+        Ok(pages.into_iter().flat_map(|page| page.items.unwrap_or_default()).map(|item| item.metadata).collect())
     }
 
     /// Also gives the version at which the list was read.

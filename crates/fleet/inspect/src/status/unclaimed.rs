@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 
 use futures::future::try_join_all;
 use navarch_api::keys::label;
-use navarch_api::{GroupKind, Key, ObjectMeta, ObjectRef};
+use navarch_api::{GroupKind, Key, ObjectRef};
 use navarch_planner::Skips;
-use navarch_runtime::{Client, METADATA_ONLY, Resource, Scope};
-use serde::Deserialize;
+use navarch_runtime::{Client, Resource, Scope};
 
 use super::{Status, Trouble};
 use crate::Error;
@@ -20,36 +19,18 @@ const WORKLOADS: [Resource; 5] = [
     Resource::namespaced("batch", "v1", "Job", "jobs"),
 ];
 
-#[derive(Deserialize)]
-struct Page {
-    metadata: Position,
-    items: Option<Vec<Item>>,
-}
-
-#[derive(Deserialize)]
-struct Position {
-    #[serde(default)]
-    r#continue: String,
-}
-
-#[derive(Deserialize)]
-struct Item {
-    metadata: ObjectMeta,
-}
-
 /// Of the kinds that the user may list, in one namespace or in all.
 pub async fn unclaimed(client: &Client, namespace: Option<&str>) -> Result<BTreeSet<ObjectRef>, Error> {
     let scope = Scope::namespace(namespace.unwrap_or_default());
     let scope = &scope.labels(format!("!{},!{}", label::POLICY_ID, label::CLUSTER_POLICY_ID));
     let list = |resource: Resource| async move {
-        let pages = match client.pages::<Page>(&resource, scope, METADATA_ONLY, |it| &it.metadata.r#continue).await {
+        let listed = match client.list_metadata(&resource, scope).await {
             Err(error) if matches!(error.code(), Some(403 | 404)) => Vec::new(),
-            pages => pages.map_err(|source| Error::Hub { what: resource.plural.to_string(), source })?,
+            listed => listed.map_err(|source| Error::Hub { what: resource.plural.to_string(), source })?,
         };
         let kind = GroupKind::new(&resource.api_version(), &resource.kind);
-        let items = pages.into_iter().flat_map(|page| page.items.unwrap_or_default()).map(|item| item.metadata);
-        let lasting = items.filter(|metadata| metadata.deletion_timestamp.is_none());
-        Ok::<_, Error>(Vec::from_iter(lasting.map(|metadata| ObjectRef::of_kind(&kind, &Key::from(&metadata)))))
+        let lasting = listed.iter().filter(|metadata| metadata.deletion_timestamp.is_none());
+        Ok::<_, Error>(Vec::from_iter(lasting.map(|metadata| ObjectRef::of_kind(&kind, &Key::from(metadata)))))
     };
     let (listed, skips) = (try_join_all(WORKLOADS.map(list)).await?, Skips::default());
     Ok(listed.into_iter().flatten().filter(|id| skips.namespace(&id.namespace).is_none()).collect())
