@@ -87,7 +87,7 @@ fn check_logs_and_exec(hub: &Api, navarch: impl Fn(&[&str]) -> Outcome) {
         eventually_eq("a command's output", "HELLO\n", shouted);
         kubectl(websockets, &["exec", "web", "--", "sh", "-c", "exit 3"], "").fails(3, "exit code 3");
     }
-    assert_eq!(navarch(&["logs", "web", "-n", "tunnelled", "-c", "app"]).ok(), "[host/web/app] started\n");
+    assert_eq!(navarch(&["logs", "web", "-n", "tunnelled", "-c", "app"]).ok(), "started\n");
     assert_eq!(navarch(&["exec", "web", "-n", "tunnelled", "-c", "app", "--", "echo", "ran"]).ok(), "ran\n");
 }
 
