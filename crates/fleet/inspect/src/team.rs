@@ -29,10 +29,11 @@ use crate::snapshot::Snapshot;
 use crate::world::World;
 use crate::{Error, Explanation, Options, Plan, Story};
 
-/// The most that a namespace's objects may weigh, once for each cluster that they could go to.
+/// The most memory that one question may be expected to take.
 const MOST_BYTES: usize = 512 << 20;
-/// What a copy costs besides its content.
-const BYTES_PER_COPY: usize = 1024;
+/// What planning takes besides the content, as measured with small Deployments.
+const BYTES_PER_OBJECT: usize = 96 << 10;
+const BYTES_PER_COPY: usize = 3 << 10;
 
 /// One caller's question about one namespace.
 pub struct Team {
@@ -190,13 +191,13 @@ impl Team {
         let allowed = mask::allowed_clusters(world.snapshot, &self.namespace);
         let clusters = world.clusters.iter().filter(|cluster| allowed.keeps(cluster)).count();
         let sizes = world.templates().filter(|(id, _)| self.owns(id)).map(|(_, object)| object.to_string().len());
-        let bytes = sizes.map(|size| size + BYTES_PER_COPY).sum::<usize>().saturating_mul(clusters);
+        let bytes = sizes.map(|size| BYTES_PER_OBJECT + (size + BYTES_PER_COPY) * clusters).sum::<usize>();
         if bytes <= MOST_BYTES {
             return Ok(());
         }
         Err(Error::Argument(format!(
-            "the objects of namespace {} come to {} MiB in its {clusters} clusters, and the hub plans at most {} MiB \
-             for a team; have someone who may read the whole hub run this, or confine the namespace to fewer clusters",
+            "planning namespace {} in its {clusters} clusters would take about {} MiB, and the hub gives a team's \
+             question at most {} MiB; have someone who may read the whole hub run this",
             self.namespace,
             bytes >> 20,
             MOST_BYTES >> 20
