@@ -45,7 +45,8 @@ fn check_delivery(fleet: &Fleet, name: &str) {
     hub.apply(&policy("all", "ConfigMap", "{}"));
     hub.apply(&config_map(name, "{}"));
     fleet.member(1).wait_for("configmap", name, |_| true);
-    hub.raw("/apis/cluster.karmada.io/v1alpha1/clusters/member1/proxy/version").unwrap();
+    // The impersonator's role is a delivery too, and may arrive after the ConfigMap.
+    eventually("the proxy", || hub.raw("/apis/cluster.karmada.io/v1alpha1/clusters/member1/proxy/version"));
 }
 
 #[test]
