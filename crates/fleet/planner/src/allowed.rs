@@ -6,9 +6,11 @@
 use std::sync::LazyLock;
 
 use navarch_api::cluster::Cluster;
+use navarch_api::keys::annotation::ALLOWED_CLUSTERS;
 use navarch_api::selector::Requirement;
 use regex::Regex;
 use serde::Serialize;
+use serde_json::Value;
 
 /// The value of a Namespace's `navarch.io/allowed-clusters` annotation. The default allows every cluster.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -35,6 +37,11 @@ pub enum NotAllowed {
 }
 
 impl AllowedClusters {
+    /// Those of a Namespace. One that is not known allows every cluster.
+    pub fn of(namespace: Option<&Value>) -> Self {
+        Self::parse(namespace.and_then(|it| it["metadata"]["annotations"][ALLOWED_CLUSTERS].as_str()))
+    }
+
     /// Reads the annotation's value, in the syntax of `kubectl --selector`. `None` allows every cluster.
     pub fn parse(selector: Option<&str>) -> Self {
         let selector = selector.unwrap_or_default().trim();

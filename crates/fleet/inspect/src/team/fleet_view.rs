@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use navarch_api::binding::Binding;
 use navarch_api::cluster::{Cluster, ClusterSpec, LimitedAccess};
-use navarch_api::keys::annotation::{ACCESS, ALLOWED_CLUSTERS};
+use navarch_api::keys::annotation::ACCESS;
 use navarch_api::keys::condition::{READY, WATCHED};
 use navarch_api::{Key, ObjectMeta, kinds};
 use navarch_planner::AllowedClusters;
@@ -32,8 +32,7 @@ impl Team {
     pub async fn fleet(&self, client: &Client) -> Result<FleetView, Error> {
         let (hub, all) = (self.hub(client).await?, Scope::all());
         let home = hub.get(&Resource::NAMESPACES, &Key::cluster(&self.namespace)).await?;
-        let allowed = home.as_ref().and_then(|it| it["metadata"]["annotations"][ALLOWED_CLUSTERS].as_str());
-        let allowed = AllowedClusters::parse(allowed);
+        let allowed = AllowedClusters::of(home.as_ref());
         let bindings: Vec<Binding> = hub.list_decoded(&kinds::RESOURCE_BINDING, &[Scope::all()]).await?;
         let reports = bindings.iter().flat_map(|binding| &binding.status.aggregated_status);
         let in_use = BTreeSet::from_iter(reports.map(|report| report.cluster_name.as_str()));

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use navarch_api::keys::annotation::ALLOWED_CLUSTERS;
 use navarch_api::mask::HIDDEN;
 use navarch_api::{GroupKind, ObjectRef};
 use navarch_planner::AllowedClusters;
@@ -14,8 +13,7 @@ use crate::world::World;
 use crate::{State, Story};
 
 pub fn allowed_clusters(snapshot: &Snapshot, namespace: &str) -> AllowedClusters {
-    let stored = snapshot.get(&ObjectRef::of_namespace(namespace));
-    AllowedClusters::parse(stored.and_then(|it| it["metadata"]["annotations"][ALLOWED_CLUSTERS].as_str()))
+    AllowedClusters::of(snapshot.get(&ObjectRef::of_namespace(namespace)))
 }
 
 /// An object of a `hidden` kind keeps its story, without its content, if the team knows its name: by `is_known`, by its

@@ -7,7 +7,6 @@ use std::collections::BTreeSet;
 
 use anyhow::Context;
 use futures::{StreamExt, stream};
-use navarch_api::keys::annotation::ALLOWED_CLUSTERS;
 use navarch_api::{kinds, names};
 use navarch_planner::AllowedClusters;
 use navarch_runtime::{Client, Error, Key, Resource};
@@ -109,9 +108,7 @@ async fn allowed_clusters(hub: &Client, namespace: &str) -> AllowedClusters {
         return AllowedClusters::default();
     }
     let found = hub.get::<Value>(&Resource::NAMESPACES, &Key::cluster(namespace)).await;
-    AllowedClusters::parse(
-        found.ok().flatten().unwrap_or_default()["metadata"]["annotations"][ALLOWED_CLUSTERS].as_str(),
-    )
+    AllowedClusters::of(found.ok().flatten().as_ref())
 }
 
 /// The cluster's name, if the hub says that its proxy is closed to the caller.
