@@ -204,7 +204,9 @@ impl Writer<'_> {
             format!("--ports={}", Vec::from_iter(ports.iter().map(u16::to_string)).join(",")),
         ];
         let authorities = members.iter().map(|(_, cluster)| &cluster.admin.authority);
-        let launch = Launch::new(SIMULATOR, Executable::Navarch, Stage::Client, args, authorities);
+        // The simulator of a build that needed other rights does other things, so it is replaced.
+        let rights = nodes::rules().to_string();
+        let launch = Launch::new(SIMULATOR, Executable::Navarch, Stage::Client, args, authorities.chain([&rights]));
         self.launches.push(launch.listening_on(ports));
         Ok(())
     }

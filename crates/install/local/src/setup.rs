@@ -11,7 +11,7 @@ use navarch_hub::hub::{self, Endpoint, HubOptions};
 use navarch_membership::account_token::TokenLifetime;
 use navarch_membership::objects::{self, Object};
 use navarch_membership::{JoinOptions, Joined, Member};
-use navarch_runtime::{Client, Key, Resource, Scope};
+use navarch_runtime::{Client, Discovery, Key, Patch, Resource, Scope};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
@@ -106,6 +106,17 @@ impl<'a> Setup<'a> {
                 })
                 .await?;
             }
+        }
+        Ok(())
+    }
+
+    /// While an aggregated API is unavailable, no namespace of its cluster can be deleted.
+    pub async fn await_metrics(&self) -> anyhow::Result<()> {
+        if self.layout.nodes != Nodes::Simulated {
+            return Ok(());
+        }
+        for (_, client) in &self.members {
+            wait::until(SIMULATOR, self.note, async || serves_metrics(client).await).await?;
         }
         Ok(())
     }
@@ -233,6 +244,21 @@ async fn bind(client: &Client, name: &str, role: &str, user: &str) -> anyhow::Re
     });
     navarch_runtime::ensure(client, &Resource::CLUSTER_ROLE_BINDINGS, &binding).await?;
     Ok(())
+}
+
+async fn serves_metrics(member: &Client) -> anyhow::Result<()> {
+    let path = Resource::API_SERVICES.path(&Key::cluster(nodes::metrics::API_SERVICE));
+    if !nodes::metrics::is_simulated(&member.read(&path).await?) {
+        return Ok(());
+    }
+    let is_listed = Discovery::read(member).await?.preferred("metrics.k8s.io", "PodMetrics").is_some();
+    if is_listed && member.read::<IgnoredAny>(nodes::metrics::PATH).await.is_ok() {
+        return Ok(());
+    }
+    // Any change has the API server look again, which it would otherwise put off for up to a minute.
+    let touch = json!({"metadata": {"annotations": {"navarch.io/probed-at": jiff::Timestamp::now()}}});
+    member.patch::<IgnoredAny>(&path, Patch::Merge, &touch).await?;
+    anyhow::bail!("the member does not serve metrics.k8s.io")
 }
 
 async fn exists(client: &Client, resource: &Resource, key: &Key) -> anyhow::Result<()> {

@@ -190,6 +190,7 @@ impl Run<'_> {
             self.processes.watching(setup.await_nodes()).await?;
         }
         self.processes.watching(setup.await_controllers()).await?;
+        self.processes.watching(setup.await_metrics()).await?;
         self.processes.watching(setup.await_serve()).await?;
         self.processes.watching(setup.await_zones()).await?;
         self.processes.watching(setup.join(Join::All)).await?;

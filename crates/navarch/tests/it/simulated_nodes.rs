@@ -55,6 +55,43 @@ fn pods_become_ready_back_a_service_and_terminate() {
 }
 
 #[test]
+fn pods_use_what_they_are_told_to_and_a_members_autoscaler_follows() {
+    let test = shared().namespace("usage");
+    let member = test.member(1);
+    let pod = |name: &str, usage: Option<&str>| {
+        let annotations = usage.map_or(json!({}), |usage| json!({"navarch.io/simulated-usage": usage}));
+        let containers = [json!({"name": "a", "image": "a"}), json!({"name": "b", "image": "b"})];
+        let metadata = json!({"name": name, "labels": {"app": name}, "annotations": annotations});
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": containers}}).to_string()
+    };
+    for (name, usage) in [("idle", None), ("busy", Some("cpu=101m,memory=64Mi")), ("odd", Some("cpu=lots"))] {
+        member.apply(&pod(name, usage));
+        member.wait_for("pod", name, |pod| pod["status"]["phase"] == "Running");
+    }
+    let top = member.kubectl(&["top", "pods", "--no-headers"]);
+    assert!(top.stderr.contains("pod odd: navarch.io/simulated-usage"), "{top:?}");
+    assert_eq!(Vec::from_iter(top.ok().split_whitespace()), ["busy", "101m", "64Mi", "idle", "1m", "1Mi"]);
+    assert_eq!(member.kubectl(&["top", "nodes", "--no-headers"]).ok().lines().count(), 2);
+    member.kubectl(&["top", "pod", "none"]).fails(1, r#"pods "none" not found"#);
+
+    let requests = "{containers: [{name: app, image: app, resources: {requests: {cpu: 100m}}}]}";
+    member.apply(&crate::harness::deployment_with("web", 1, requests));
+    member.apply(
+        "{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {selector: {app: web}, ports: [{port: 80}]}}
+---
+{apiVersion: batch/v1, kind: Job, metadata: {name: load}, spec: {template: {spec: {restartPolicy: Never,
+  containers: [{name: load, image: load, args: ['http://web.$NAMESPACE:80']}]}}}}",
+    );
+    let path = format!("/apis/metrics.k8s.io/v1beta1/namespaces/{}/pods?labelSelector=app%3Dweb", test.name);
+    eventually_eq("the Job's load", true, || Ok(member.raw(&path)?.contains(r#""cpu":"100m""#)));
+    member.apply(
+        "{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: web},
+          spec: {maxReplicas: 2, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}}}",
+    );
+    member.wait_for("deployment", "web", |web| web["spec"]["replicas"] == 2);
+}
+
+#[test]
 fn a_rollout_of_a_broken_image_stalls() {
     let test = shared().namespace("broken");
     let member = test.member(2);

@@ -1,6 +1,7 @@
 //! The kubelet's port of a member's nodes, on loopback. It serves two made-up lines as each container's log.
 //!
-//! It asks for no credential, so it tells nothing of a pod but when it started and whether it crashed.
+//! Logs take no credential, so they tell nothing of a pod but when it started and whether it crashed. Metrics name the
+//! pods, so only the API server gets them, which has checked its caller's rights.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -9,7 +10,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use http::{Response, StatusCode, Uri};
+use http::{HeaderValue, Method, Response, StatusCode, Uri, header, request};
 use hyper::body::{Body, Bytes, Frame};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -22,9 +23,10 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use super::Member;
+use super::{Member, metrics};
 
 const MAX_CONNECTIONS: usize = 512;
+const MAX_WARNINGS: usize = 10;
 const LIFETIME: SignedDuration = SignedDuration::from_hours(24 * 365);
 
 pub struct Kubelet {
@@ -54,16 +56,49 @@ impl Kubelet {
         let converse = |stream| {
             let (tls, member) = (self.tls.clone(), member.clone());
             async move {
+                let stream = tls.accept(stream).await?;
+                let shown = stream.get_ref().1.peer_certificates().and_then(|chain| Some(chain.first()?.to_vec()));
+                let is_trusted = is_front_proxy(&member, shown).await;
                 let service = service_fn(move |request: http::Request<_>| {
-                    std::future::ready(Ok::<_, Infallible>(answer(&member, request.uri())))
+                    let (member, (head, _)) = (member.clone(), request.into_parts());
+                    async move {
+                        let is_api = ["/apis", "/openapi"].iter().any(|root| head.uri.path().starts_with(root));
+                        Ok::<_, Infallible>(match is_api {
+                            true => answer_for_metrics(&member, &head, is_trusted).await,
+                            false => answer(&member, &head.uri),
+                        })
+                    }
                 });
-                let (stream, server) =
-                    (TokioIo::new(tls.accept(stream).await?), auto::Builder::new(TokioExecutor::new()));
+                let (stream, server) = (TokioIo::new(stream), auto::Builder::new(TokioExecutor::new()));
                 server.serve_connection(stream, service).await.map_err(anyhow::Error::from_boxed)
             }
         };
         serving::accept(&self.listener, &mut JoinSet::new(), MAX_CONNECTIONS, converse).await
     }
+}
+
+async fn is_front_proxy(member: &Member, certificate: Option<Vec<u8>>) -> bool {
+    let Some(certificate) = certificate else { return false };
+    let authority = tokio::fs::read_to_string(&member.front_proxy_authority).await;
+    authority.is_ok_and(|authority| navarch_pki::is_signed_by(&navarch_pki::bundle(&[certificate]), &authority))
+}
+
+async fn answer_for_metrics(member: &Member, request: &request::Parts, is_trusted: bool) -> Response<Text> {
+    let reply = if !is_trusted {
+        metrics::failure(StatusCode::UNAUTHORIZED, "Unauthorized", "ask the member's API server for metrics")
+    } else if request.method != Method::GET {
+        metrics::failure(StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", "metrics can only be read")
+    } else {
+        metrics::answer(member, &request.uri).await
+    };
+    let mut response = Response::new(Text { text: Some(reply.body.to_string().into()), stays_open: false });
+    *response.status_mut() = reply.code;
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(serving::JSON));
+    let warnings = reply.warnings.iter().take(MAX_WARNINGS);
+    for warning in warnings.filter_map(|text| HeaderValue::try_from(format!("299 - {text:?}")).ok()) {
+        response.headers_mut().append(header::WARNING, warning);
+    }
+    response
 }
 
 fn answer(member: &Member, uri: &Uri) -> Response<Text> {

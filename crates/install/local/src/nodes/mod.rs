@@ -1,16 +1,18 @@
 //! Simulated nodes: they register with their member, and report on its pods as a kubelet would, but run nothing.
 //!
 //! All that the simulator knows is in the API server, so it can be killed at any time. The API server finds
-//! made-up logs at a port on loopback.
+//! made-up logs and metrics at a port on loopback.
 
 mod kubelet;
+pub mod metrics;
 mod node;
 mod pod;
+mod usage;
 
 use std::collections::HashSet;
 use std::convert::Infallible;
 use std::net::Ipv4Addr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,7 +27,10 @@ use tokio::task::JoinSet;
 use self::kubelet::Kubelet;
 pub use self::node::names;
 use self::pod::{Pod, Step};
+use self::usage::Calls;
 use crate::profile::Profile;
+
+const JOBS: Resource = Resource::namespaced("batch", "v1", "Job", "jobs");
 
 /// The simulator's user in each member.
 pub const USER: &str = "navarch:nodes";
@@ -33,14 +38,23 @@ pub const USER: &str = "navarch:nodes";
 /// What [`USER`] must be allowed.
 pub fn rules() -> Value {
     json!([
-        {"apiGroups": [""], "resources": ["nodes"], "verbs": ["create"]},
-        {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch", "delete"]},
+        {"apiGroups": [""], "resources": ["nodes"], "verbs": ["create", "get", "list"]},
+        {"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list", "watch", "delete"]},
+        {"apiGroups": ["batch"], "resources": ["jobs"], "verbs": ["list", "watch"]},
+        {"apiGroups": [""], "resources": ["services"], "verbs": ["get"]},
+        {"apiGroups": [""], "resources": ["services"], "resourceNames": [metrics::SERVICE], "verbs": ["create", "patch"]},
+        {
+            "apiGroups": [Resource::API_SERVICES.group],
+            "resources": ["apiservices"],
+            "resourceNames": [metrics::API_SERVICE],
+            "verbs": ["get", "create", "patch"],
+        },
         {"apiGroups": [""], "resources": ["nodes/status", "pods/status"], "verbs": ["patch"]},
     ])
 }
 
 /// Simulates the nodes of `member1` to `memberN`, whose `NAME.kubeconfig` files are in `kubeconfigs`, for ever. Each
-/// member's logs are served on one of `ports`.
+/// member's logs and metrics are served on one of `ports`.
 pub async fn simulate(kubeconfigs: &Path, ports: &[u16]) -> anyhow::Result<()> {
     let mut tasks = JoinSet::new();
     for (profile, &port) in (1..=u8::MAX).map(Profile::of).zip(ports) {
@@ -50,7 +64,10 @@ pub async fn simulate(kubeconfigs: &Path, ports: &[u16]) -> anyhow::Result<()> {
         tasks.spawn(following.follow(|_| {}));
         let kubelet = Kubelet::bind(port).await?;
         let nodes = names(&profile);
-        let member = Arc::new(Member { nodes, profile, client, port, pods: Cache::new(Resource::PODS) });
+        let front_proxy_authority = kubeconfigs.with_file_name(&profile.name).join("front-proxy-ca.crt");
+        let jobs = Cache::decoding(JOBS, |json| Ok(Calls::of(&serde_json::from_str(json)?)));
+        let pods = Cache::new(Resource::PODS);
+        let member = Arc::new(Member { nodes, profile, client, port, front_proxy_authority, pods, jobs });
         tasks.spawn(kubelet.serve(member.clone()));
         tasks.spawn(member.run());
     }
@@ -64,7 +81,10 @@ struct Member {
     client: Client,
     /// Where its [`Kubelet`] listens.
     port: u16,
+    /// Signs the certificate with which the API server asks for metrics.
+    front_proxy_authority: PathBuf,
     pods: Cache<Pod>,
+    jobs: Cache<Calls>,
 }
 
 impl Member {
@@ -81,9 +101,10 @@ impl Member {
             self.pods.synced().await;
             queue.run(1, |key| self.clone().reconcile(key)).await
         };
-        let bound = Scope::all().fields("spec.nodeName!=");
+        let (all, bound) = (Scope::all(), Scope::all().fields("spec.nodeName!="));
         tokio::select! {
             never = self.pods.run(&self.client, &bound) => never,
+            never = self.jobs.run(&self.client, &all) => never,
             never = work => never,
         }
     }
@@ -100,7 +121,7 @@ impl Member {
             let path = Resource::NODES.status_path(&Key::of(&node));
             self.client.patch::<IgnoredAny>(&path, Patch::Merge, &kubelet::advertisement(self.port)).await?;
         }
-        Ok(())
+        metrics::register(&self.client, self.port).await
     }
 
     async fn reconcile(self: Arc<Self>, key: Key) -> Next {

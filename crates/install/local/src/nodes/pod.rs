@@ -7,6 +7,7 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
+use navarch_api::Labels;
 use navarch_runtime::covers;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -25,6 +26,10 @@ pub struct Pod {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
+    pub namespace: String,
+    pub name: String,
+    pub labels: Labels,
+    annotations: Labels,
     pub uid: String,
     pub resource_version: String,
     deletion_grace_period_seconds: Option<i64>,
@@ -120,6 +125,19 @@ impl Pod {
 
     pub fn runs_for_ever(&self, container: &str) -> bool {
         self.spec.restart_policy == "Always" && self.spec.containers.iter().any(|it| it.name == container)
+    }
+
+    pub fn simulated_usage(&self) -> Option<&str> {
+        self.metadata.annotations.get(super::usage::ANNOTATION).map(String::as_str)
+    }
+
+    /// The names of the containers that use something, with the sidecars last.
+    pub fn running_containers(&self) -> Vec<&str> {
+        if self.status["phase"] != "Running" {
+            return Vec::new();
+        }
+        let sidecars = self.spec.init_containers.iter().filter(|it| it.is_sidecar());
+        self.spec.containers.iter().chain(sidecars).filter(|it| !it.is_broken()).map(|it| it.name.as_str()).collect()
     }
 
     fn lacks_image(&self) -> bool {
