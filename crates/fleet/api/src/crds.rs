@@ -62,6 +62,7 @@ pub fn crds() -> Vec<Value> {
     };
     let karmadas = [
         cluster(),
+        crate::search::definition(),
         single(&kinds::PROPAGATION_POLICY, &["pp"], &policy),
         single(&kinds::CLUSTER_PROPAGATION_POLICY, &["cpp"], &policy),
         single(&kinds::OVERRIDE_POLICY, &["op"], &overrides),
@@ -111,20 +112,30 @@ pub fn needs_conversion(crd: &Value) -> bool {
         .any(|kind| crd["spec"]["names"]["kind"] == kind.kind)
 }
 
-/// Stored as Karmada's own server stores Clusters, in a version that is left for the aggregated API to serve.
+/// The CRD behind an aggregated API. It stores the public version, as Karmada's own server does, and leaves it unserved.
+pub(crate) fn behind_gateway<T: JsonSchema>(public: &Kind, columns: &[Value]) -> Value {
+    let (version, direct) = (Version::of::<T>(columns), public.direct());
+    definition(
+        &direct,
+        &[],
+        &[version.named(public.version, Role::Stored), version.named(direct.version, Role::Served)],
+    )
+}
+
 fn cluster() -> Value {
-    let version = Version::of::<Cluster>(&[
-        column("Version", "string", ".status.kubernetesVersion"),
-        column("Mode", "string", ".spec.syncMode"),
-        condition_column("Ready", condition::READY),
-        wide("Zones", ".spec.zones"),
-        wide("Region", ".spec.region"),
-        wide("Provider", ".spec.provider"),
-        wide("API-Endpoint", ".spec.apiEndpoint"),
-        wide("Proxy-URL", ".spec.proxyURL"),
-    ]);
-    let stored = version.named(kinds::PUBLIC_CLUSTER.version, Role::Stored);
-    definition(&kinds::CLUSTER, &[], &[stored, version.named(kinds::CLUSTER.version, Role::Served)])
+    behind_gateway::<Cluster>(
+        &kinds::PUBLIC_CLUSTER,
+        &[
+            column("Version", "string", ".status.kubernetesVersion"),
+            column("Mode", "string", ".spec.syncMode"),
+            condition_column("Ready", condition::READY),
+            wide("Zones", ".spec.zones"),
+            wide("Region", ".spec.region"),
+            wide("Provider", ".spec.provider"),
+            wide("API-Endpoint", ".spec.apiEndpoint"),
+            wide("Proxy-URL", ".spec.proxyURL"),
+        ],
+    )
 }
 
 fn definition(kind: &Kind, short_names: &[&str], versions: &[Value]) -> Value {
@@ -137,7 +148,7 @@ fn definition(kind: &Kind, short_names: &[&str], versions: &[Value]) -> Value {
     if !short_names.is_empty() {
         names["shortNames"] = json!(short_names);
     }
-    if ![kinds::CLUSTER, kinds::TAINT_POLICY, kinds::REBALANCER].contains(kind) {
+    if ![kinds::CLUSTER, crate::search::REGISTRY, kinds::TAINT_POLICY, kinds::REBALANCER].contains(kind) {
         names["categories"] = json!(["karmada-io"]);
     }
     json!({

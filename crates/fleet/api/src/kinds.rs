@@ -40,6 +40,16 @@ impl Kind {
         Self { namespaced: false, ..Self::namespaced(group, kind, plural) }
     }
 
+    /// The version at which the hub's own CRD serves a kind of an aggregated API.
+    pub const fn direct(self) -> Self {
+        self.at("direct")
+    }
+
+    /// The name of the APIService that serves this version.
+    pub fn api_service(&self) -> String {
+        format!("{}.{}", self.version, self.group)
+    }
+
     const fn at(self, version: &'static str) -> Self {
         Self { version, ..self }
     }
@@ -73,4 +83,4 @@ pub const INTERPRETER_WEBHOOK_CONFIGURATION: Kind =
 /// Clusters as users see them: an aggregated API, which answers only while navarch runs.
 pub const PUBLIC_CLUSTER: Kind = Kind::global(CLUSTER_GROUP, "Cluster", "clusters");
 /// The same Clusters, served by the hub's kube-apiserver itself. navarch reads and writes this version.
-pub const CLUSTER: Kind = PUBLIC_CLUSTER.at("direct");
+pub const CLUSTER: Kind = PUBLIC_CLUSTER.direct();

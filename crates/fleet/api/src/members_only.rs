@@ -6,6 +6,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::keys::label;
 use crate::{Gvk, Key};
 
 pub const LABEL: &str = "navarch.io/members-only";
@@ -68,6 +69,25 @@ fn without_descriptions(schema: &Value) -> Value {
     kept.map(|(name, inner)| (name.clone(), without_descriptions(inner))).collect()
 }
 
+/// Acts if someone has written an add-on's APIService over the hub's own of that name, as metrics-server's manifests do.
+/// It becomes their template: what is left of the hub's goes, and it is marked, so that the hub goes on answering.
+pub fn hand_over(object: &mut Value, hubs: &Value) {
+    let is_hubs_own = hubs["kind"] == "APIService" && hubs["metadata"]["labels"][label::SYSTEM] == "true";
+    if !is_hubs_own || object["spec"]["service"]["namespace"] == hubs["spec"]["service"]["namespace"] {
+        return;
+    }
+    for (path, default) in [("/spec/caBundle", Value::Null), ("/spec/service/port", json!(443))] {
+        if object.pointer(path) == hubs.pointer(path) {
+            set(object, path, default);
+        }
+    }
+    set(object, &format!("/metadata/labels/{}", escaped(label::SYSTEM)), Value::Null);
+    set(object, &format!("/metadata/labels/{}", escaped(LABEL)), json!("true"));
+    for key in ["navarch.io/applied-digest", "navarch.io/probed-at"] {
+        set(object, &format!("/metadata/annotations/{}", escaped(key)), Value::Null);
+    }
+}
+
 /// `object` has been restored.
 pub fn silence(object: &mut Value, stand_in: &StandIn) {
     set(object, &format!("/metadata/labels/{}", escaped(LABEL)), json!("true"));
@@ -79,7 +99,7 @@ pub fn silence(object: &mut Value, stand_in: &StandIn) {
     let wanted: Vec<(String, Value)> = if object["spec"]["service"].is_object() {
         let service =
             ["namespace", "name", "port"].map(|it| (format!("/spec/service/{it}"), stand_in.service[it].clone()));
-        // All that is ever asked there is an empty list of kinds.
+        // Its author's manifest may say this again, and an APIService cannot have both.
         let trust =
             [("/spec/caBundle".to_owned(), Value::Null), ("/spec/insecureSkipTLSVerify".to_owned(), json!(true))];
         service.into_iter().chain(trust).collect()

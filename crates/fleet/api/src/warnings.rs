@@ -137,7 +137,7 @@ fn cluster_selectors(field: &Field, placement: &Placement) {
     }
 }
 
-fn cluster_affinity(field: &Field, affinity: Option<&ClusterAffinity>) {
+pub(crate) fn cluster_affinity(field: &Field, affinity: Option<&ClusterAffinity>) {
     label_selector(field, affinity.and_then(|affinity| affinity.label_selector.as_ref()));
 }
 

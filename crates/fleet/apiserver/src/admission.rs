@@ -1,7 +1,6 @@
 //! The admission webhooks of the fleet's kinds. None of them writes anything.
 
 mod authors;
-mod kinds;
 mod mutate;
 mod protection;
 mod rollouts;
@@ -24,8 +23,8 @@ use navarch_runtime::admission::{self, Answer, Request};
 use navarch_runtime::serving::Failure;
 use serde_json::json;
 
-use self::kinds::Kinds;
 use self::validate::Findings;
+use crate::kinds::Kinds;
 
 /// Well within the time that the hub gives a webhook.
 const HUB_TIME_LIMIT: Duration = Duration::from_secs(3);
@@ -68,8 +67,10 @@ impl Admission {
                 }
                 Stage::Silence => {
                     let mut object = request.object.clone();
+                    members_only::hand_over(&mut object, &request.old_object);
+                    let is_marked = members_only::is_marked(&object);
                     members_only::restore(&mut object);
-                    if members_only::is_marked(&request.object) {
+                    if is_marked {
                         let stand_in = services::stand_in(&self.hub).await;
                         members_only::silence(
                             &mut object,

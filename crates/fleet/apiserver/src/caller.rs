@@ -78,6 +78,12 @@ impl Caller {
     }
 }
 
+/// Takes the caller out of the headers for a member.
+pub fn forget(headers: &mut HeaderMap) {
+    headers.remove(USER);
+    headers.remove(GROUP);
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,18 +1,27 @@
-//! The HTTPS server that API servers call: admission webhooks, binding conversion, the Cluster API and its proxy.
+//! The HTTPS server that API servers call: admission webhooks, binding conversion, the Cluster API and its proxy,
+//! search and metrics.
 //!
 //! The webhooks only compute answers, so anyone may call them. Everything else is served only to the hub's front
-//! proxy, and is done with the rights of the user that it names. Only `inspections` reads with navarch's own.
+//! proxy, and is done with the rights of the user that it names. Only `inspections` and `metrics` read with
+//! navarch's own.
 
 mod admission;
 mod caller;
-mod clusters;
 mod conversion;
+mod describe;
+mod fanout;
 mod front_proxy;
 mod inspections;
+mod kinds;
+mod members;
 mod message;
+mod metrics;
 mod proxy;
 mod routes;
+mod search;
 mod server;
+mod stored;
+mod target;
 
 use std::convert::Infallible;
 use std::sync::Arc;

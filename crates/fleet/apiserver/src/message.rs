@@ -2,11 +2,15 @@
 
 use axum::body::Body;
 use axum::response::Response;
+use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, Uri, header};
-use navarch_runtime::serving::{Failure, JSON};
+use navarch_runtime::serving::{self, Failure, JSON, MIB};
 
-pub fn no_such_cluster(name: &str) -> Failure {
-    Failure::not_found(format!("clusters.cluster.karmada.io {name:?} not found"))
+const BODY_LIMIT: usize = 16 * MIB;
+
+/// In an API server's own words, for which some clients look.
+pub fn no_such(resource: &str, name: &str) -> Failure {
+    Failure::not_found(format!("{resource} {name:?} not found"))
 }
 
 /// A request for another server, which can be sent more than once.
@@ -20,6 +24,12 @@ pub struct Outgoing {
 }
 
 impl Outgoing {
+    /// A request that we have received, for `path` on another server.
+    pub async fn of(head: &Parts, body: Body, path: &str, headers: HeaderMap) -> Result<Self, Failure> {
+        let target = head.uri.query().map_or_else(|| path.to_owned(), |query| format!("{path}?{query}"));
+        Ok(Self { method: head.method.clone(), target, headers, body: serving::read(body, BODY_LIMIT).await?.into() })
+    }
+
     pub async fn send(self, client: &navarch_runtime::Client) -> Result<Response, Failure> {
         Ok(passed_back(client.send(self.into_request()?).await?.map(Body::new)))
     }

@@ -10,19 +10,21 @@ use axum::response::{IntoResponse, Response};
 use futures::StreamExt;
 use http::Method;
 use navarch_api::keys::{INSPECTIONS, webhook};
+use navarch_api::kinds::{Kind, PUBLIC_CLUSTER};
+use navarch_api::search::PUBLIC_REGISTRY;
 use navarch_planner::Skips;
 use navarch_runtime::Client;
 use navarch_tunnel::{Peer, Tunnels};
 use percent_encoding::percent_decode_str;
-use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use crate::admission::{Admission, Stage, Warn};
-use crate::clusters::{self, describe};
-use crate::conversion;
 use crate::front_proxy::FrontProxy;
 use crate::inspections::Inspections;
+use crate::members::Members;
 use crate::proxy::Proxy;
+use crate::search::Search;
+use crate::{conversion, describe, metrics, stored};
 use navarch_runtime::serving::{Failure, reply};
 use navarch_runtime::tls::PeerChain;
 
@@ -35,6 +37,7 @@ pub struct Routes {
     front_proxy: FrontProxy,
     inspections: Inspections,
     proxy: Proxy,
+    search: Search,
     tunnels: Arc<Tunnels>,
     shutdown: CancellationToken,
 }
@@ -42,9 +45,10 @@ pub struct Routes {
 impl Routes {
     pub fn new(hub: Client, skips: Skips, warn: Warn, tunnels: Arc<Tunnels>, shutdown: CancellationToken) -> Self {
         let inspections = Inspections::new(hub.clone(), skips.clone());
-        let (admission, proxy) =
-            (Admission::new(&hub, skips, warn), Proxy::new(hub.clone(), tunnels.clone(), shutdown.clone()));
-        Self { hub, admission, front_proxy: FrontProxy::new(), inspections, proxy, tunnels, shutdown }
+        let members = Arc::new(Members::new(hub.clone(), tunnels.clone()));
+        let proxy = Proxy { hub: hub.clone(), members, shutdown: shutdown.clone() };
+        let (admission, search) = (Admission::new(&hub, skips, warn), Search::new(proxy.clone()));
+        Self { hub, admission, front_proxy: FrontProxy::new(), inspections, proxy, search, tunnels, shutdown }
     }
 
     pub async fn follow_hub(&self) -> Infallible {
@@ -77,14 +81,15 @@ impl Routes {
         let caller = self.front_proxy.authenticate(peer, request.headers_mut()).await?;
         let path = request.uri().path().to_owned();
         let response = match Route::of(&path)? {
-            Route::Resources => reply(describe::resources()),
-            Route::Nothing { group_version } => reply(
-                json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": group_version, "resources": []}),
-            ),
+            Route::Resources(kind) => reply(describe::resources(kind)),
+            Route::Nothing { group_version } => reply(describe::resource_list(group_version, Vec::new())),
             Route::OpenApiV2 => reply(describe::openapi_v2()),
             Route::OpenApiV3Index => reply(describe::openapi_v3_index()),
-            Route::OpenApiV3 => reply(describe::openapi_v3()),
-            Route::Clusters { path } => clusters::forward(&self.hub, &caller, path, request).await?,
+            Route::OpenApiV3(kind) => reply(describe::openapi_v3(kind)),
+            Route::Stored { kind, path } => stored::forward(&self.hub, &caller, kind, path, request).await?,
+            Route::Search { path } => self.search.find(&caller, path, request).await?,
+            Route::GlobalProxy { path } => self.search.forward(&caller, path, request).await?,
+            Route::Metrics { group, version } => metrics::answer(&self.proxy, &caller, group, version, request).await?,
             Route::Inspection { namespace, question } => {
                 self.inspections.answer(&caller, namespace, question, request).await?
             }
@@ -112,17 +117,29 @@ impl Routes {
 
 #[derive(Debug, PartialEq)]
 enum Route<'a> {
-    Resources,
+    Resources(Kind),
     /// An API that only the members serve, and for which navarch stands in.
     Nothing {
         group_version: &'a str,
     },
     OpenApiV2,
     OpenApiV3Index,
-    OpenApiV3,
+    OpenApiV3(Kind),
     /// `path` is relative to the group version.
-    Clusters {
+    Stored {
+        kind: Kind,
         path: &'a str,
+    },
+    /// Here and in the next, `path` is as for a member.
+    Search {
+        path: &'a str,
+    },
+    GlobalProxy {
+        path: &'a str,
+    },
+    Metrics {
+        group: &'a str,
+        version: &'a str,
     },
     Inspection {
         namespace: &'a str,
@@ -145,32 +162,46 @@ impl<'a> Route<'a> {
         if percent_decode_str(path).decode_utf8_lossy().split(['/', '\\']).any(|part| part == "." || part == "..") {
             return Err(Failure::bad_request("the path may not contain `.` or `..`"));
         }
-        let unknown = || Failure::not_found("the server could not find the requested resource");
-        match path {
-            "/openapi/v2" => return Ok(Self::OpenApiV2),
-            "/openapi/v3" => return Ok(Self::OpenApiV3Index),
-            _ if path.strip_prefix("/openapi/v3") == Some(clusters::PUBLIC_ROOT) => return Ok(Self::OpenApiV3),
-            clusters::PUBLIC_ROOT => {}
-            _ if let Some(group_version) = path.strip_prefix("/apis/").filter(|rest| rest.split('/').count() == 2) => {
-                return Ok(Self::Nothing { group_version });
+        let stored =
+            |group, version| describe::STORED.into_iter().find(|it| (it.group, it.version) == (group, version));
+        let route = match path.splitn(5, '/').collect::<Vec<_>>()[..] {
+            ["", "openapi", "v2"] => Some(Self::OpenApiV2),
+            ["", "openapi", "v3"] => Some(Self::OpenApiV3Index),
+            ["", "openapi", "v3", "apis", api] => {
+                api.split_once('/').and_then(|it| stored(it.0, it.1)).map(Self::OpenApiV3)
             }
-            _ => {}
-        }
-        let path = path.strip_prefix(clusters::PUBLIC_ROOT).ok_or_else(unknown)?;
-        match path.splitn(5, '/').collect::<Vec<_>>()[..] {
-            [""] | ["", ""] => Ok(Self::Resources),
-            ["", "clusters", name, "proxy", ..] if !name.is_empty() => {
-                let cluster = percent_decode_str(name).decode_utf8_lossy().into_owned();
-                let path = &path["/clusters//proxy".len() + name.len()..];
-                Ok(Self::Proxy { cluster, path: if path.is_empty() { "/" } else { path } })
+            ["", "apis", group, version, ..] if let Some(kind) = stored(group, version) => {
+                Self::within(kind, &path["/apis/".len() + kind.api_version().len()..])
             }
-            ["", "namespaces", namespace, INSPECTIONS, question] if navarch_api::names::is_dns_label(namespace) => {
-                Ok(Self::Inspection { namespace, question })
+            ["", "apis", group, version, ..] if navarch_api::metrics::SERVED.contains(&(group, version)) => {
+                Some(Self::Metrics { group, version })
             }
-            ["", "clusters", cluster, "attach"] => Ok(Self::Attach { cluster }),
-            ["", "clusters", ..] | ["", "watch", "clusters", ..] => Ok(Self::Clusters { path }),
-            _ => Err(unknown()),
-        }
+            ["", "apis", _, _] => Some(Self::Nothing { group_version: &path["/apis/".len()..] }),
+            _ => None,
+        };
+        route.ok_or_else(|| Failure::not_found("the server could not find the requested resource"))
+    }
+
+    /// `path` is relative to the version of the API that serves `kind`.
+    fn within(kind: Kind, path: &'a str) -> Option<Self> {
+        let after = |parts: usize| path.match_indices('/').nth(parts).map_or("/", |(place, _)| &path[place..]);
+        Some(match (kind, &path.splitn(5, '/').collect::<Vec<_>>()[..]) {
+            (_, [""] | ["", ""]) => Self::Resources(kind),
+            (PUBLIC_CLUSTER, ["", "clusters", name, "proxy", ..]) if !name.is_empty() => {
+                Self::Proxy { cluster: percent_decode_str(name).decode_utf8_lossy().into_owned(), path: after(3) }
+            }
+            (PUBLIC_CLUSTER, ["", "namespaces", namespace, INSPECTIONS, question])
+                if navarch_api::names::is_dns_label(namespace) =>
+            {
+                Self::Inspection { namespace, question }
+            }
+            (PUBLIC_CLUSTER, ["", "clusters", cluster, "attach"]) => Self::Attach { cluster },
+            (PUBLIC_REGISTRY, ["", "search", "cache", ..]) => Self::Search { path: after(2) },
+            (PUBLIC_REGISTRY, ["", "proxying", _, "proxy", ..]) => Self::GlobalProxy { path: after(3) },
+            (_, ["", "watch", plural, ..]) if *plural == kind.plural => Self::Stored { kind, path },
+            (_, ["", plural, ..]) if *plural == kind.plural => Self::Stored { kind, path },
+            _ => return None,
+        })
     }
 }
 
@@ -180,7 +211,7 @@ mod tests {
 
     #[track_caller]
     fn check(path: &str, expected: Result<Route, u16>) {
-        let path = format!("{}{path}", clusters::PUBLIC_ROOT);
+        let path = format!("/apis/{}{path}", PUBLIC_CLUSTER.api_version());
         assert_eq!(Route::of(&path).map_err(|failure| failure.code.as_u16()), expected);
     }
 
@@ -189,7 +220,7 @@ mod tests {
         check("/clusters/eu/proxy", Ok(Route::Proxy { cluster: "eu".into(), path: "/" }));
         check("/clusters/%2A/proxy/api/a%20b/", Ok(Route::Proxy { cluster: "*".into(), path: "/api/a%20b/" }));
         check("/clusters/eu/proxy/attach", Ok(Route::Proxy { cluster: "eu".into(), path: "/attach" }));
-        check("/clusters/proxy/status", Ok(Route::Clusters { path: "/clusters/proxy/status" }));
+        check("/clusters/proxy/status", Ok(Route::Stored { kind: PUBLIC_CLUSTER, path: "/clusters/proxy/status" }));
     }
 
     #[test]

@@ -218,6 +218,7 @@ impl<'a> Hub<'a> {
             approval::run(client, &caches.clusters, health).boxed(),
             crate::join_secrets::run(client, &caches.clusters, events, health).boxed(),
             crate::members_only::run(client, health).boxed(),
+            crate::registries::run(client, &caches.clusters, health).boxed(),
             profiles::run(client, &caches.clusters, rules, events, health).boxed(),
             rules.follow(|changes| index.update(|index| index.rules_changed(|gvk| changes.covers(gvk)))).boxed(),
         ];

@@ -34,6 +34,7 @@ mod queues;
 mod quotas;
 mod reactions;
 mod rebalancers;
+mod registries;
 mod resources;
 mod rollouts;
 mod rules;

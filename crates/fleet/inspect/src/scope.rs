@@ -29,6 +29,7 @@ const CLUSTER_SCOPED: &[(&str, &str)] = &[
     ("navarch.io", "ClusterRolloutPolicy"),
     ("policy.karmada.io", "ClusterPropagationPolicy ClusterOverridePolicy ClusterTaintPolicy"),
     ("remedy.karmada.io", "Remedy"),
+    ("search.karmada.io", "ResourceRegistry"),
     ("work.karmada.io", "ClusterResourceBinding"),
 ];
 

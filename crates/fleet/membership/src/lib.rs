@@ -26,3 +26,9 @@ pub use crate::unjoin::{UnjoinOptions, Unjoined, unjoin};
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct InvalidRequest(pub String);
+
+/// The right on the hub to reach a cluster through its proxy. The cluster's name is the object's.
+pub fn proxy_use(verb: &str) -> navarch_runtime::Action<'_> {
+    let navarch_api::kinds::Kind { group, plural: resource, .. } = navarch_api::kinds::CLUSTER;
+    navarch_runtime::Action { verb, group, resource, subresource: "proxy", namespace: "" }
+}

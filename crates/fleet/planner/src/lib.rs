@@ -50,6 +50,7 @@ mod render;
 mod reschedule;
 pub mod rollout;
 mod schedule;
+pub mod search;
 mod secret_copies;
 mod selector;
 pub mod sharing;

@@ -9,7 +9,8 @@ use crate::Template;
 /// The value of `--skipped-propagating-namespaces` when none is given.
 pub const DEFAULT_SKIPPED_NAMESPACES: &str = "kube-.*";
 
-const OWN_GROUPS: [&str; 8] = ["apps", "autoscaling", "cluster", "config", "networking", "policy", "remedy", "work"];
+const OWN_GROUPS: [&str; 9] =
+    ["apps", "autoscaling", "cluster", "config", "networking", "policy", "remedy", "search", "work"];
 
 /// What is left on the hub whatever the policies say.
 #[derive(Debug, Clone)]
@@ -32,6 +33,8 @@ pub enum Skip {
     SkippedNamespace { namespace: String, pattern: String },
     #[error("it holds the hub's own authentication settings")]
     HubAuthentication,
+    #[error("it is the hub's own, and leads to navarch; apply the add-on's APIService over it")]
+    HubApiService,
     #[error("it holds the kubeconfig of a member, as navarch.io/join or navarch.io/join-admitted says")]
     JoinSecret,
     #[error("it is managed by {owner}, as its label resourcetemplate.karmada.io/claimed-by says")]
@@ -71,10 +74,12 @@ impl Skips {
         // The annotation outlasts the label, so that a cluster's leaving does not spread its kubeconfig.
         let joins = template.labels.get(keys::label::JOIN).is_some_and(|value| value == "true")
             || template.annotations.get(keys::annotation::JOIN_ADMITTED).is_some();
+        let is_hubs_own = template.labels.get(keys::label::SYSTEM).is_some_and(|value| value == "true");
         let owner = template.labels.get(keys::label::CLAIMED_BY).filter(|owner| !owner.is_empty());
         self.api(&template.gvk)
             .or_else(|| self.namespace(namespace?))
             .or(authentication.then_some(Skip::HubAuthentication))
+            .or((is_hubs_own && template.gvk.kind == "APIService").then_some(Skip::HubApiService))
             .or((joins && template.gvk.kind == "Secret").then_some(Skip::JoinSecret))
             .or_else(|| Some(Skip::ClaimedElsewhere { owner: owner?.clone() }))
     }

@@ -5,6 +5,7 @@
 //! - [`cause`] says why an object's copies are not well.
 //! - [`get`] reads any kind in many members at once, and watches it. [`describe`] adds each object's Events.
 //! - [`logs`] and [`exec`] reach a workload's pods.
+//! - [`top`] reads what pods and nodes use.
 //! - [`fanout`] chooses the clusters for all of these, and puts the question to each.
 //! - [`promote`] has the hub take over an object that already runs in one.
 //! - [`prune`] removes what the hub has left in one.
@@ -16,12 +17,12 @@ pub mod event;
 pub mod exec;
 pub mod fanout;
 pub mod get;
-mod lines;
 pub mod logs;
 pub mod pods;
 pub mod promote;
 pub mod prune;
 pub mod survey;
+pub mod top;
 mod watch;
 mod workload;
 

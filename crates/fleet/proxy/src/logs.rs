@@ -12,13 +12,13 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
+use navarch_runtime::lines::Lines;
 use navarch_runtime::{Client, Error, Key, Resource, escape};
 use serde_json::Value;
 use tokio::sync::{Mutex, mpsc};
 
 pub use self::follow::follow;
 use crate::fanout::{self, Members, Outcome, Source, Update};
-use crate::lines::Lines;
 use crate::pods::{self, Target};
 use crate::workload::{items, text};
 

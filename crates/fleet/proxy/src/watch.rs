@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use navarch_runtime::lines::{self, Lines};
 use navarch_runtime::{Client, Error, Resource, Scope, escape};
 use serde_json::Value;
 use tokio::time::Instant;
@@ -13,7 +14,6 @@ use tokio::time::Instant;
 use crate::fanout::Reporter;
 use crate::get::read::{Asked, Page, next_page};
 use crate::get::{Column, Row};
-use crate::lines::{self, Lines};
 use crate::workload::text;
 
 /// The server ends each watch after this long, so a longer silence is a dead connection.

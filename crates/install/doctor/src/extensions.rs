@@ -1,6 +1,7 @@
 //! Webhooks and APIs that the hub calls in vain, and that so block its writes or the deletion of its namespaces.
 
 use navarch_api::members_only::{self, LABEL};
+use navarch_hub::hub::{API_SERVICE, apis};
 use navarch_membership::services;
 use navarch_runtime::{Client, Error, Key, Resource, Scope};
 use serde_json::Value;
@@ -22,7 +23,7 @@ async fn obstacles(hub: &Client) -> Result<Vec<Finding>, Error> {
         for mut object in hub.list::<Value>(&resource, &Scope::all()).await? {
             let name = Key::of(&object).name;
             if (members_only::is_marked(&object) && members_only::can_be_silenced(&object))
-                || name == navarch_hub::hub::API_SERVICE
+                || (name == API_SERVICE || apis::leads_to_navarch(&object))
             {
                 continue;
             }

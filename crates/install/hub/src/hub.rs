@@ -3,6 +3,7 @@
 //! Call [`install`], start `navarch serve`, then call [`await_available`].
 
 mod access;
+pub mod apis;
 mod roles;
 mod rollouts;
 mod serving;
@@ -13,21 +14,20 @@ use std::time::Duration;
 use anyhow::Context;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::admissionregistration::v1::WebhookClientConfig;
-use k8s_openapi::api::core::v1::{Service, ServiceSpec};
-use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::{APIService, APIServiceSpec, ServiceReference};
+use navarch_api::crds;
 use navarch_api::keys::{self, namespace};
 use navarch_api::shared_work::Sharing;
-use navarch_api::{crds, kinds};
-use navarch_runtime::{Client, Error, Key, Patch, Resource};
+use navarch_runtime::{Client, Key, Resource};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
+pub(crate) use self::apis::availability;
+pub use self::apis::await_available;
 pub use self::serving::Serving;
 use navarch_membership::objects::{self, Object};
 use navarch_membership::pull::bootstrap;
 use navarch_runtime::wait::{self, Progress};
 
-const SERVICE: &str = "karmada-aggregated-apiserver";
 pub const API_SERVICE: &str = "v1alpha1.cluster.karmada.io";
 pub const PROXY_ADMIN: &str = "cluster-proxy-admin";
 const ESTABLISH_LIMIT: Duration = Duration::from_secs(60);
@@ -87,6 +87,7 @@ pub async fn install(hub: &Client, options: &HubOptions) -> anyhow::Result<()> {
     for object in objects(hub, options).await?.iter().chain(&bootstrap::objects(&options.url, &options.ca_bundle)) {
         object.ensure(hub).await?;
     }
+    apis::open_to_add_ons(hub).await?;
     await_established(hub, &crds()).await
 }
 
@@ -111,7 +112,7 @@ pub async fn objects(hub: &Client, options: &HubOptions) -> anyhow::Result<Vec<O
         guards,
         webhooks::configurations(options, guarding_webhooks),
         definitions(options),
-        cluster_api(options),
+        apis::objects(hub, options).await?,
     ];
     Ok(objects.into_iter().flatten().collect())
 }
@@ -138,38 +139,6 @@ pub async fn await_established(hub: &Client, crds: &[Value]) -> anyhow::Result<(
     Ok(())
 }
 
-/// Waits until the hub reaches `navarch serve`, and so offers the Cluster API to its clients.
-pub async fn await_available(hub: &Client, limit: Duration) -> anyhow::Result<()> {
-    wait::until(limit, || availability(hub)).await.with_context(|| {
-        format!(
-            "APIService {API_SERVICE} is not available; check that `navarch serve` runs and that the hub can reach it"
-        )
-    })
-}
-
-pub(crate) async fn availability(hub: &Client) -> Result<Progress<()>, Error> {
-    let path = Resource::API_SERVICES.path(&Key::cluster(API_SERVICE));
-    let mut progress = condition(&hub.read(&path).await?, "Available");
-    if matches!(progress, Progress::Done(())) {
-        progress = discovered(hub).await?;
-    }
-    if matches!(progress, Progress::Waiting(_)) {
-        // The hub backs off from a server that was down, for up to 30 s, but looks again at once after any change.
-        let touch = json!({"metadata": {"annotations": {"navarch.io/probed-at": jiff::Timestamp::now()}}});
-        hub.patch::<IgnoredAny>(&path, Patch::Merge, &touch).await?;
-    }
-    Ok(progress)
-}
-
-/// A client that lists the hub's kinds too early would remember for hours that there are no Clusters.
-async fn discovered(hub: &Client) -> Result<Progress<()>, Error> {
-    let discovery = navarch_runtime::Discovery::read(hub).await?;
-    let cluster = kinds::PUBLIC_CLUSTER;
-    let listed = discovery.find(cluster.group, cluster.version, cluster.kind).is_some()
-        && !discovery.unavailable.contains(&cluster.api_version());
-    Ok(if listed { Progress::Done(()) } else { Progress::Waiting("discovery does not list it".into()) })
-}
-
 /// Whether an object's condition is True, or else its message.
 pub fn condition(object: &Value, type_: &str) -> Progress<()> {
     let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
@@ -192,32 +161,4 @@ fn definitions(options: &HubOptions) -> Vec<Object> {
         Object::new(Resource::CRDS, &Key::of(&crd), crd)
     };
     crds().into_iter().map(definition).collect()
-}
-
-fn cluster_api(options: &HubOptions) -> Vec<Object> {
-    let service = ServiceSpec {
-        type_: Some("ExternalName".into()),
-        external_name: Some(options.endpoint.host()),
-        ..Default::default()
-    };
-    let api_service = APIServiceSpec {
-        group: Some(kinds::PUBLIC_CLUSTER.group.into()),
-        version: Some(kinds::PUBLIC_CLUSTER.version.into()),
-        group_priority_minimum: 2000,
-        // Above the 100 that the hub gives the CRD's own version, so that clients prefer this one.
-        version_priority: 200,
-        service: Some(ServiceReference {
-            namespace: Some(namespace::SYSTEM.into()),
-            name: Some(SERVICE.into()),
-            port: Some(options.endpoint.port().into()),
-        }),
-        ca_bundle: Some(ByteString(options.ca_bundle.clone())),
-        insecure_skip_tls_verify: None,
-    };
-    let service = Service { spec: Some(service), ..Default::default() };
-    let api_service = APIService { spec: Some(api_service), ..Default::default() };
-    vec![
-        Object::new(Resource::SERVICES, &Key::new(namespace::SYSTEM, SERVICE), json!(service)),
-        Object::new(Resource::API_SERVICES, &Key::cluster(API_SERVICE), json!(api_service)),
-    ]
 }

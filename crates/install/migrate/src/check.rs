@@ -4,7 +4,7 @@ use anyhow::Context;
 use jiff::Timestamp;
 use navarch_api::keys::{IMPERSONATOR, namespace};
 use navarch_api::kinds;
-use navarch_hub::hub::API_SERVICE;
+use navarch_hub::hub::{API_SERVICE, apis};
 use navarch_inspect::Difference;
 use navarch_planner::Skips;
 use navarch_planner::annotation::COUNT_BY_RULE_ONLY;
@@ -15,7 +15,7 @@ use serde_json::Value;
 use crate::hub::text;
 use crate::inventory::Inventory;
 use crate::leases::Karmadas;
-use crate::{Finding, Hub, Severity, features};
+use crate::{Finding, Hub, Severity, features, registries, searchers};
 
 const OLDEST_MINOR: u32 = 29;
 
@@ -52,6 +52,11 @@ pub(crate) async fn survey(
     skips: &Skips,
 ) -> anyhow::Result<Report> {
     findings.extend(platform(hub).await?.into_iter().chain(features::examine(inventory)));
+    findings.extend(searchers::examine(hub, inventory).await?);
+    if let Some(error) = &inventory.unread_registries {
+        let message = format!("it does not answer ({error}); {}", registries::how_to_read());
+        findings.push(Severity::Blocker.of("karmada-search", message));
+    }
     let mut report = Report { findings, compared: None, changes: Vec::new() };
     match &inventory.clusters {
         Ok(_) => compare(hub, skips, &mut report).await?,
@@ -110,7 +115,7 @@ async fn platform(hub: &Client) -> anyhow::Result<Vec<Finding>> {
     let services = hub.list::<Value>(&Resource::API_SERVICES, &Scope::all()).await;
     for service in services.context("cannot list the APIServices")? {
         let spec = &service["spec"];
-        if spec["service"]["namespace"] == namespace::SYSTEM && spec["group"] != kinds::CLUSTER_GROUP {
+        if spec["service"]["namespace"] == namespace::SYSTEM && !apis::names().contains(&Key::of(&service).name) {
             let message = "navarch does not serve it; keep its server running, or delete the APIService with it";
             findings.push(Severity::Note.of(format_args!("APIService {}", Key::of(&service)), message));
         }

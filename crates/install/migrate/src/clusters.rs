@@ -69,9 +69,14 @@ pub async fn await_karmada(hub: &Client) {
     let _ = tokio::time::timeout(TURNING_LIMIT, wait::until(TURNING_LIMIT, answers)).await;
 }
 
-/// Stops serving the CRD, so that clients go to Karmada's server again. Deleting it would delete the Clusters.
-pub async fn close(hub: &Client) -> anyhow::Result<()> {
-    let key = Key::cluster(kinds::CLUSTER.crd_name());
+/// Whether it names a CRD whose kind Karmada serves by a server of its own.
+pub fn is_behind_gateway(name: &str) -> bool {
+    [kinds::CLUSTER, navarch_api::search::REGISTRY].iter().any(|kind| kind.crd_name() == name)
+}
+
+/// Stops serving such a CRD, so that clients go to Karmada's server again. Deleting it would delete its objects.
+pub async fn close(hub: &Client, kind: &kinds::Kind) -> anyhow::Result<()> {
+    let key = Key::cluster(kind.crd_name());
     let closed = async {
         let Some(crd) = hub.get::<Value>(&Resource::CRDS, &key).await? else { return Ok(()) };
         let mut versions: Vec<_> = items(&crd["spec"]["versions"]).cloned().collect();

@@ -115,6 +115,13 @@ impl<'a> Examined<'a> {
                 let policy: TaintPolicy = self.decode()?;
                 self.judge(validate::taint_policy(&policy), warnings::taint_policy(&policy));
             }
+            "ResourceRegistry" => {
+                let registry: navarch_api::search::Registry = self.decode()?;
+                self.judge(navarch_api::search::faults(&registry), navarch_api::search::warnings(&registry));
+                if registry.spec.backend_store.is_some_and(|store| store.open_search.is_some()) {
+                    self.find(Severity::NotHonoured, "its index in OpenSearch will no longer be updated");
+                }
+            }
             "Remedy" => {
                 let remedy: Remedy = self.decode()?;
                 self.judge(vec![], warnings::remedy(&remedy));
@@ -201,7 +208,11 @@ mod tests {
     fn check(resource: Resource, mut object: Value, expected: &[(Severity, &str)]) {
         object["metadata"]["name"] = "a".into();
         resource.set_type(object.as_object_mut().unwrap());
-        let findings = examine(&Inventory { kinds: vec![(resource, vec![object])], clusters: Ok(vec![]) });
+        let findings = examine(&Inventory {
+            kinds: vec![(resource, vec![object])],
+            clusters: Ok(vec![]),
+            unread_registries: None,
+        });
         let matches = |(found, (severity, text)): (&Finding, &(Severity, &str))| {
             found.severity == *severity && found.message.contains(text)
         };

@@ -39,6 +39,9 @@ pub struct Progress {
     pub backup: PathBuf,
     /// Whether the Clusters could not be read for that file, and are yet to be saved.
     pub lacks_clusters: bool,
+    /// Whether a rollback found the ResourceRegistries in navarch's hands, and so must give them back.
+    #[serde(default)]
+    pub has_registries: bool,
     pub place: Option<Place>,
     /// Further ones for `serve`.
     pub flags: BTreeMap<String, String>,

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, bail};
 use navarch_api::keys::annotation;
+use navarch_api::search::REGISTRY;
 use navarch_api::{kinds, rollout};
 use navarch_hub::pods::Beside;
 use navarch_local::{Note, Standalone, shell};
@@ -20,7 +21,7 @@ use crate::backup::Backup;
 use crate::hub::text;
 use crate::leases::{self, Karmadas};
 use crate::record::{self, Phase, Place, Progress, Record};
-use crate::{Finding, Hub, Ownership, Severity, account, clusters, unshare};
+use crate::{Finding, Hub, Ownership, Severity, account, clusters, registries, unshare};
 
 pub struct Rollback<'a> {
     /// The folder of `serve`, if it is not where the takeover left it.
@@ -59,6 +60,8 @@ pub async fn roll_back(mut hub: Hub, request: Rollback<'_>) -> anyhow::Result<Ro
     };
     (request.review)(&losses(&client).await?)?;
     unshare::expand_all(&client, note).await.context("nothing was rolled back")?;
+    record.progress.has_registries |= !registries::are_karmadas(&client).await?;
+    let had_search = record.progress.has_registries;
     record.progress.phase = Phase::RollingBack;
     record.store(&client).await?;
     let steps = async {
@@ -66,13 +69,22 @@ pub async fn roll_back(mut hub: Hub, request: Rollback<'_>) -> anyhow::Result<Ro
         let cleanup = stop(&hub, record.progress.place.as_ref(), &request).await?;
         leases::stop_navarch(&client).await?;
         drop_digest_keys(&client).await?;
-        note("Restoring Karmada's Cluster API, webhooks, CRDs and roles");
-        for saved in record.replaced.iter().rev().filter(|it| it.name != kinds::CLUSTER.crd_name()) {
+        // Before the APIService has turned, or once the CRD is closed, Karmada's are the current ones.
+        let registries = match registries::read(&client, &REGISTRY).await {
+            Err(error) if error.is_not_found() => None,
+            listed => Some(listed.context("cannot list the ResourceRegistries")?).filter(|_| had_search),
+        };
+        note("Restoring Karmada's APIServices, webhooks, CRDs and roles");
+        for saved in record.replaced.iter().rev().filter(|it| !clusters::is_behind_gateway(&it.name)) {
             saved.restore(&client).await?;
         }
         // Before the CRD closes: a `serve` that still got a request would answer that the Clusters do not exist.
         account::close(&client).await?;
-        clusters::close(&client).await?;
+        clusters::close(&client, &kinds::CLUSTER).await?;
+        if let Some(registries) = registries {
+            registries::give_back(&client, &registries, note).await?;
+        }
+        clusters::close(&client, &REGISTRY).await?;
         clusters::await_karmada(&client).await;
         leases::forget_navarch(&client).await?;
         Karmadas::release(&client).await?;

@@ -54,7 +54,7 @@ impl Saved {
                     let managers = items(&object["metadata"]["managedFields"]).cloned().collect();
                     set_managers(hub, &resource, &key, managers).await
                 }
-                None if [Resource::CRDS, Resource::API_SERVICES].contains(&resource) => Ok(()),
+                None if resource == Resource::CRDS || self.name == navarch_hub::hub::API_SERVICE => Ok(()),
                 None => hub.delete(&resource, &key, Precondition::None).await,
             }
         };

@@ -2,9 +2,9 @@
 //!
 //! 1. Save the backup, and the record.
 //! 2. Take Karmada's Leases and navarch's, so that nothing acts.
-//! 3. Add what Karmada has no use for, and open the Clusters.
+//! 3. Add what Karmada has no use for, open the Clusters, and copy the ResourceRegistries.
 //! 4. Start `serve`, which answers and does not lead.
-//! 5. Point the APIService at it, and only once that works, the webhooks and CRDs.
+//! 5. Point the APIServices at it, and only once that works, the webhooks and CRDs.
 //! 6. Adopt the bindings and Works, and let `serve` lead.
 
 use std::collections::BTreeMap;
@@ -30,7 +30,7 @@ use crate::leases::{self, Karmadas};
 use crate::record::{Phase, Progress, Record};
 use crate::site::Ready;
 use crate::swap::{self, Saved};
-use crate::{Hub, Ownership, Report, Severity, Site, account, adopt, clusters};
+use crate::{Hub, Ownership, Report, Severity, Site, account, adopt, clusters, registries};
 
 const AVAILABLE_LIMIT: Duration = Duration::from_secs(120);
 
@@ -99,6 +99,7 @@ pub async fn take_over(mut hub: Hub, request: Takeover<'_>) -> anyhow::Result<Pa
         if !is_done {
             run.open_clusters(&known).await?;
         }
+        registries::take(&hub.client, note).await?;
         if !is_compared {
             consider(&survey(&hub.client, &Inventory::read(&hub.client).await?, Vec::new(), &skips).await?, review)?;
         }
@@ -213,8 +214,9 @@ impl Run<'_> {
         let token = account::open(&self.hub.client).await?;
         let serving = site.start(self.hub, &token, &self.record.progress.flags, self.note).await?;
         let wanted = wanted(self.hub, &serving).await?;
-        (self.note)("Pointing the Cluster API, the webhooks and the CRDs at navarch");
+        (self.note)("Pointing the APIServices, the webhooks and the CRDs at navarch");
         self.write(&wanted, Stage::ClusterApi).await?;
+        install::apis::open_to_add_ons(&self.hub.client).await?;
         install::await_available(&self.hub.client, AVAILABLE_LIMIT).await?;
         self.write(&wanted, Stage::Admission).await
     }
@@ -222,7 +224,9 @@ impl Run<'_> {
     async fn write(&self, wanted: &[Object], stage: Stage) -> anyhow::Result<()> {
         for object in wanted {
             let was_there = self.record.replaced.iter().any(|saved| saved.is_of(object) && saved.object.is_some());
-            match (stage_of(object, was_there) == stage, was_there && !self.is_done) {
+            // An earlier release left search and metrics to Karmada's servers.
+            let may_be_karmadas = !self.is_done || *object.resource() == Resource::API_SERVICES;
+            match (stage_of(object, was_there) == stage, was_there && may_be_karmadas) {
                 (false, _) => {}
                 (true, true) => swap::replace(&self.hub.client, object).await?,
                 (true, false) => object.ensure(&self.hub.client).await?,
@@ -236,7 +240,7 @@ fn stage_of(object: &Object, was_there: bool) -> Stage {
     let (resource, json) = (object.resource(), object.json());
     let is_karmadas_crd = *resource == Resource::CRDS
         && (was_there || navarch_api::crds::needs_conversion(json))
-        && Key::of(json).name != kinds::CLUSTER.crd_name();
+        && !clusters::is_behind_gateway(&Key::of(json).name);
     if [Resource::SERVICES, Resource::API_SERVICES].contains(resource) {
         Stage::ClusterApi
     } else if is_karmadas_crd || [Resource::MUTATING_WEBHOOKS, Resource::VALIDATING_WEBHOOKS].contains(resource) {

@@ -33,16 +33,33 @@ impl<'a> Action<'a> {
     pub fn everything_in(namespace: &'a str) -> Self {
         Self { verb: "*", group: "*", resource: "*", subresource: "", namespace }
     }
+
+    fn on(self, name: &str) -> Value {
+        let mut attributes = json!(self);
+        attributes["name"] = name.into();
+        attributes
+    }
 }
 
 impl Client {
     /// Whether this client itself may.
     pub async fn may(&self, action: Action<'_>) -> Result<bool, Error> {
-        let status = self.review("selfsubjectaccessreviews", json!({"resourceAttributes": action})).await?;
+        self.may_with(action, "").await
+    }
+
+    /// The same, for the one object of this name.
+    pub async fn may_with(&self, action: Action<'_>, name: &str) -> Result<bool, Error> {
+        let status = self.review("selfsubjectaccessreviews", json!({"resourceAttributes": action.on(name)})).await?;
         Ok(status["allowed"] == true)
     }
 
     pub async fn allows(&self, user: &User, action: Action<'_>) -> Result<bool, Error> {
+        self.allows_with(user, action, "").await
+    }
+
+    /// The same, for the one object of this name.
+    pub async fn allows_with(&self, user: &User, action: Action<'_>, name: &str) -> Result<bool, Error> {
+        let action = action.on(name);
         let User { username, uid, groups, extra } = user;
         let spec =
             json!({"user": username, "uid": uid, "groups": groups, "extra": extra, "resourceAttributes": action});

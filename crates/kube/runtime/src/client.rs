@@ -71,7 +71,7 @@ pub(crate) struct Page<T> {
 
 #[derive(Deserialize, Default)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct PageMeta {
+pub struct PageMeta {
     pub resource_version: String,
     pub r#continue: String,
 }

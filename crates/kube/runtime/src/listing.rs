@@ -1,5 +1,6 @@
 //! Takes the items out of a list's JSON while it arrives, so that a long list is never held whole.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use http::Request;
@@ -28,12 +29,14 @@ pub(crate) async fn stream(
     listing.finish()
 }
 
+/// Reads a list, or a Table, whose rows count as its items.
 #[derive(Default)]
-struct Listing {
+pub struct Listing {
     /// What has arrived, and is not read yet.
     text: Vec<u8>,
     position: Position,
     metadata: Option<PageMeta>,
+    fields: BTreeMap<String, Box<RawValue>>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -47,7 +50,7 @@ enum Position {
 
 impl Listing {
     /// Calls `each` with every item that `data` completes.
-    fn feed(&mut self, data: &[u8], mut each: impl FnMut(&RawValue) -> Result<(), Error>) -> Result<(), Error> {
+    pub fn feed(&mut self, data: &[u8], mut each: impl FnMut(&RawValue) -> Result<(), Error>) -> Result<(), Error> {
         let mut text = std::mem::take(&mut self.text);
         text.extend_from_slice(data);
         let mut rest = text.as_slice();
@@ -58,6 +61,16 @@ impl Listing {
         text.drain(..read);
         self.text = text;
         Ok(())
+    }
+
+    /// A field beside the items and the metadata, once it has arrived.
+    pub fn get(&self, field: &str) -> Option<&RawValue> {
+        self.fields.get(field).map(Box::as_ref)
+    }
+
+    /// How many bytes wait for the end of their item.
+    pub fn waiting(&self) -> usize {
+        self.text.len()
     }
 
     /// Reads one bracket, field or item, and returns what follows it, or `None` if it is not all there.
@@ -85,7 +98,7 @@ impl Listing {
     fn field<'a>(&mut self, text: &'a [u8]) -> Option<&'a [u8]> {
         let (name, rest) = value::<String>(text)?;
         match (name.as_str(), rest.trim_ascii_start().strip_prefix(b":")?.trim_ascii_start()) {
-            ("items", [b'[', items @ ..]) => {
+            ("items" | "rows", [b'[', items @ ..]) => {
                 self.position = Position::Items;
                 Some(items)
             }
@@ -94,13 +107,17 @@ impl Listing {
                 self.metadata = Some(metadata);
                 Some(rest)
             }
-            (_, rest) => value::<&RawValue>(rest).map(|(_, rest)| rest),
+            (_, rest) => {
+                let (field, rest) = value(rest)?;
+                self.fields.insert(name, field);
+                Some(rest)
+            }
         }
     }
 
     /// What is malformed, and not just incomplete, was never read, and fails here.
-    fn finish(self) -> Result<PageMeta, Error> {
-        let metadata = self.metadata.filter(|_| self.position == Position::End);
+    pub fn finish(&mut self) -> Result<PageMeta, Error> {
+        let metadata = self.metadata.take().filter(|_| self.position == Position::End);
         metadata.ok_or_else(|| Error::Malformed("the list is cut short, or is not JSON".to_owned()))
     }
 }

@@ -10,7 +10,7 @@ use http::StatusCode;
 use http_body_util::LengthLimitError;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
@@ -53,7 +53,7 @@ where
 }
 
 /// A refusal, sent as a Kubernetes `Status`.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Failure {
     pub code: StatusCode,
     pub message: String,
@@ -75,6 +75,22 @@ impl Failure {
     pub fn unavailable(message: impl Into<String>) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
     }
+
+    pub fn status(&self) -> Value {
+        let reason = match self.code {
+            StatusCode::PAYLOAD_TOO_LARGE => "RequestEntityTooLarge".into(),
+            StatusCode::GONE => "Expired".into(),
+            code => code.canonical_reason().unwrap_or_default().replace(' ', ""),
+        };
+        json!({
+            "apiVersion": "v1",
+            "kind": "Status",
+            "status": "Failure",
+            "code": self.code.as_u16(),
+            "reason": reason,
+            "message": self.message,
+        })
+    }
 }
 
 impl From<crate::Error> for Failure {
@@ -85,19 +101,7 @@ impl From<crate::Error> for Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        let reason = match self.code {
-            StatusCode::PAYLOAD_TOO_LARGE => "RequestEntityTooLarge".into(),
-            code => code.canonical_reason().unwrap_or_default().replace(' ', ""),
-        };
-        let status = json!({
-            "apiVersion": "v1",
-            "kind": "Status",
-            "status": "Failure",
-            "code": self.code.as_u16(),
-            "reason": reason,
-            "message": self.message,
-        });
-        (self.code, reply(status)).into_response()
+        (self.code, reply(self.status())).into_response()
     }
 }
 

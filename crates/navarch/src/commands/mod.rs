@@ -40,6 +40,7 @@ mod serve;
 mod simulate_nodes;
 mod status;
 mod token;
+mod top;
 mod unjoin;
 mod unregister;
 mod up;
@@ -95,6 +96,8 @@ pub enum Command {
     Describe(describe::Args),
     /// List the Events of the hub and the members, oldest first
     Events(events::Args),
+    /// Show the CPU and memory that pods or nodes use, across the members
+    Top(top::Args),
     /// Print or follow the logs of a pod or workload, in every member
     Logs(logs::Args),
     /// Run a command in a container of one member
@@ -172,6 +175,7 @@ impl Command {
             Self::Get(args) => get::run(args).await,
             Self::Describe(args) => describe::run(args).await,
             Self::Events(args) => events::run(args).await,
+            Self::Top(args) => top::run(args).await,
             Self::Logs(args) => logs::run(args).await,
             Self::Exec(args) => exec::run(args).await,
             Self::Promote(args) => promote::run(args).await,

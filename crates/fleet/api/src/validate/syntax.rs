@@ -57,7 +57,7 @@ impl Field<'_> {
     }
 
     /// A URL with a host. The text is never quoted, as it may hold a password.
-    pub(super) fn url(&self, text: &str) -> Option<Url> {
+    pub(crate) fn url(&self, text: &str) -> Option<Url> {
         // The parser forgives missing slashes and stray spaces, which HTTP clients do not.
         let strict = text.contains("://") && !text.contains(":///") && !text.contains(char::is_whitespace);
         let url = Url::parse(text).ok().filter(|url| strict && url.has_host());

@@ -11,7 +11,7 @@ use navarch_runtime::{Action, Error, User};
 use serde_json::{Value, json};
 
 use super::Admission;
-use super::kinds::{AGE_TO_OBJECT, AGE_TO_PASS};
+use crate::kinds::{AGE_TO_OBJECT, AGE_TO_PASS};
 
 const AT_ONCE: usize = 16;
 

@@ -16,8 +16,8 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::Admission;
-use super::kinds::AGE_TO_PASS;
-use crate::clusters::STORED;
+use crate::kinds::AGE_TO_PASS;
+use crate::members::CLUSTERS;
 
 const CLUSTERS_CHECKED: usize = 32;
 
@@ -40,7 +40,7 @@ impl Admission {
         let named = stages
             .flat_map(|(index, it)| it.clusters.iter().flat_map(|it| &it.cluster_names).map(move |name| (index, name)));
         let check = async |(index, name): (usize, &String)| {
-            let found = self.hub.get::<IgnoredAny>(&STORED, &Key::cluster(name)).await;
+            let found = self.hub.get::<IgnoredAny>(&CLUSTERS, &Key::cluster(name)).await;
             let problem = format!(
                 "there is no cluster {name}; check the spelling, since a stage without clusters is passed over"
             );

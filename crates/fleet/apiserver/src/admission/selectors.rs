@@ -9,7 +9,7 @@ use navarch_planner::Skips;
 use navarch_runtime::Discovery;
 
 use super::Admission;
-use super::kinds::{AGE_TO_OBJECT, AGE_TO_PASS};
+use crate::kinds::{AGE_TO_OBJECT, AGE_TO_PASS};
 
 impl Admission {
     /// `namespace` is the policy's own.

@@ -9,7 +9,7 @@ use navarch_api::overrides::Override;
 use navarch_api::policy::Policy;
 use navarch_api::shared_work::SharedWork;
 use navarch_api::validate::{self, Fault};
-use navarch_api::warnings;
+use navarch_api::{search, warnings};
 use navarch_planner::StoredSharedWork;
 use navarch_planner::brake::Edit;
 use navarch_runtime::{Resource, Scope};
@@ -65,6 +65,9 @@ pub(super) async fn check(admission: &Admission, request: &Request) -> Result<Fi
         "ClusterTaintPolicy" => {
             found.warnings =
                 found.read(request, validate::taint_policy).iter().flat_map(warnings::taint_policy).collect();
+        }
+        "ResourceRegistry" => {
+            found.warnings = found.read(request, search::faults).iter().flat_map(search::warnings).collect();
         }
         "Remedy" => found.warnings = found.read(request, |_| Vec::new()).iter().flat_map(warnings::remedy).collect(),
         "Cluster" => {

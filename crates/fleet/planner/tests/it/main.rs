@@ -25,6 +25,7 @@ mod removal;
 mod rescheduling;
 mod rollout_store;
 mod rollouts;
+mod search;
 mod sharing;
 mod simulation;
 mod spread;

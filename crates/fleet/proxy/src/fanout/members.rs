@@ -7,10 +7,10 @@ use std::collections::BTreeSet;
 
 use anyhow::Context;
 use futures::{StreamExt, stream};
-use navarch_api::{kinds, names};
+use navarch_api::names;
 use navarch_planner::AllowedClusters;
 use navarch_runtime::{Client, Error, Key, Resource};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{CONCURRENCY, Source, why};
 use crate::{BadArgument, clusters};
@@ -113,12 +113,8 @@ async fn allowed_clusters(hub: &Client, namespace: &str) -> AllowedClusters {
 
 /// The cluster's name, if the hub says that its proxy is closed to the caller.
 async fn closed(hub: &Client, name: String) -> Option<String> {
-    let kind = kinds::PUBLIC_CLUSTER;
-    let action =
-        json!({"verb": "get", "group": kind.group, "resource": kind.plural, "subresource": "proxy", "name": name});
-    let review = json!({"spec": {"resourceAttributes": action}});
-    let review: Value = hub.post("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &review).await.ok()?;
-    (review["status"]["allowed"] == false).then_some(name)
+    let is_open = hub.may_with(navarch_membership::proxy_use("get"), &name).await.ok()?;
+    (!is_open).then_some(name)
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@
 
 use jiff::Timestamp;
 
-use crate::lines;
+use navarch_runtime::lines;
 
 #[derive(Default)]
 pub struct Cursor {

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use navarch_runtime::lines::Lines;
 use navarch_runtime::{Client, Error, Key, Resource};
 use serde_json::Value;
 use tokio::sync::{Semaphore, watch};
@@ -18,7 +19,6 @@ use super::cursor::Cursor;
 use super::{Chunk, Containers, MAX_LINE_BYTES, Options, Origin, Out, Request, Since, why_no_log};
 use crate::fanout::{self, Backoff, Members, Outcome, Reporter, Source, Update};
 use crate::get::{Change, Row, read};
-use crate::lines::Lines;
 use crate::pods::{self, Selection};
 use crate::watch::Watch;
 use crate::workload::{self, JOBS, condition, text};

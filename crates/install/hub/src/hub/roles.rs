@@ -4,9 +4,9 @@
 //! `view` does not reach OverridePolicies either, which hold the values that a Secret has in each cluster.
 
 use k8s_openapi::api::rbac::v1::{ClusterRole, PolicyRule};
-use navarch_api::keys;
 use navarch_api::kinds::{self, Kind};
 use navarch_api::rollout::{self, STAGED_ROLLOUT};
+use navarch_api::{keys, metrics, search};
 use navarch_controlplane::objects::{labelled, rbac, string_map};
 use navarch_membership::objects::Object;
 use navarch_runtime::{Key, Resource};
@@ -17,7 +17,7 @@ const READ: [&str; 3] = ["get", "list", "watch"];
 const WRITE: [&str; 5] = ["create", "update", "patch", "delete", "deletecollection"];
 
 pub fn all() -> Vec<Object> {
-    vec![role("view", &READ), role("edit", &[&READ[..], &WRITE].concat()), team()]
+    vec![role("view", &READ), role("edit", &[&READ[..], &WRITE].concat()), team(), searcher()]
 }
 
 /// It opens two doors, and gives nothing behind them: the hub checks the caller's rights in the namespace that they ask
@@ -28,6 +28,15 @@ fn team() -> Object {
         rbac::rule(kinds::CLUSTER_GROUP, &["clusters/proxy"], &["*"]),
     ];
     Object::cluster_role(keys::TEAM_ROLE, json!(rules))
+}
+
+/// This too opens only a door: each member is asked as the caller, who needs its proxy.
+fn searcher() -> Object {
+    let rules = [
+        rbac::rule(search::GROUP, &["search/api", "search/apis"], &["get"]),
+        rbac::rule(search::GROUP, &["proxying/proxy"], &["*"]),
+    ];
+    Object::cluster_role(search::ROLE, json!(rules))
 }
 
 fn role(name: &str, verbs: &[&str]) -> Object {
@@ -44,7 +53,8 @@ fn rules(verbs: &[&str]) -> Vec<PolicyRule> {
         verbs.iter().copied().filter(|verb| READ.contains(verb) || *verb == "patch").collect();
     let others = [rule(&kinds::QUOTA, &READ[..]), rule(&STAGED_ROLLOUT, &read_and_patch)];
     let overrides = verbs.contains(&"create").then_some(&kinds::OVERRIDE_POLICY);
-    KINDS.iter().chain(overrides).map(|kind| rule(kind, verbs)).chain(others).collect()
+    let usage = rbac::rule(metrics::RESOURCE_GROUP, &["pods"], &["get", "list"]);
+    KINDS.iter().chain(overrides).map(|kind| rule(kind, verbs)).chain(others).chain([usage]).collect()
 }
 
 #[cfg(test)]

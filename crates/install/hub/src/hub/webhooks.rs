@@ -51,11 +51,13 @@ pub fn configurations(options: &HubOptions, further_validating: Vec<ValidatingWe
         kinds::TAINT_POLICY,
         kinds::REMEDY,
         kinds::SHARED_WORK,
+        navarch_api::search::REGISTRY,
     ];
     let further_mutated = [kinds::WORK, rollout::POLICY, rollout::CLUSTER_POLICY];
     let mutating = [
         on_writes("defaults.navarch.io", options, webhook::MUTATE, &further_mutated),
         on_members_only(options),
+        on_add_ons_api_service(options),
         on_rollout_requests(options),
         marking_join_secrets(options),
     ];
@@ -141,6 +143,21 @@ fn on_members_only(options: &HubOptions) -> ValidatingWebhook {
         object_selector: Some(selector(string_map(&[(navarch_api::members_only::LABEL, "true")]))),
         match_conditions: None,
         ..hook("members-only.navarch.io", options, webhook::SILENCE, rules.into(), &[])
+    }
+}
+
+/// An add-on's APIService that is written over the hub's own becomes a template.
+fn on_add_ons_api_service(options: &HubOptions) -> ValidatingWebhook {
+    let Resource { group, plural, .. } = Resource::API_SERVICES;
+    let leads_elsewhere = format!(
+        "request.name in {} && object.spec.?service.?namespace.orValue('{system}') != '{system}'",
+        json!(super::apis::metrics_names()),
+        system = namespace::SYSTEM,
+    );
+    let rules = vec![rule(&["UPDATE"], &group, "v1", &[&plural])];
+    ValidatingWebhook {
+        object_selector: Some(selector(string_map(&[(label::SYSTEM, "true")]))),
+        ..hook("add-ons.navarch.io", options, webhook::SILENCE, rules, &[&leads_elsewhere])
     }
 }
 

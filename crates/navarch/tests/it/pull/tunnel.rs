@@ -52,6 +52,9 @@ fn the_proxy_reaches_a_member_through_its_tunnel_from_either_replica() {
     let findings = fleet.navarch(&["doctor"]).stdout;
     assert!(findings.contains("the proxy reaches it"), "{findings}");
     assert_eq!(hub.within("karmada-cluster").list("secret").unwrap(), [] as [Value; 0]);
+    hub.apply(&crate::search::registry("all", "", "{apiVersion: v1, kind: Namespace}"));
+    let searched = hub.raw(&format!("{}/api/v1/namespaces/kube-system", crate::search::CACHE)).unwrap();
+    assert!(searched.contains(r#"cached-from-cluster":"edge""#), "{searched}");
     check_callers_rights(&edge);
     check_strangers(&edge);
 

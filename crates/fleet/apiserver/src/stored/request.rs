@@ -1,7 +1,7 @@
 //! Turns a request's body for the public version into one for the stored version.
 
 use http::{HeaderMap, HeaderValue, StatusCode, header};
-use navarch_api::kinds;
+use navarch_api::kinds::Kind;
 use serde_json::Value;
 
 use navarch_runtime::serving::{Failure, JSON};
@@ -9,7 +9,7 @@ use navarch_runtime::serving::{Failure, JSON};
 const MERGE_PATCH: &str = "application/merge-patch+json";
 
 /// The document to send as JSON, or `None` if the body should pass as it is. Sets the content type to match.
-pub(super) fn translate(headers: &mut HeaderMap, body: &[u8]) -> Result<Option<Value>, Failure> {
+pub(super) fn translate(public: Kind, headers: &mut HeaderMap, body: &[u8]) -> Result<Option<Value>, Failure> {
     let content_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or(JSON);
     let json = serde_json::from_slice::<Value>(body).ok();
     let (document, content_type) = match content_type.split(';').next().unwrap_or_default().trim() {
@@ -26,7 +26,7 @@ pub(super) fn translate(headers: &mut HeaderMap, body: &[u8]) -> Result<Option<V
     if let Some(content_type) = content_type {
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
     }
-    relabel(&mut document);
+    relabel(public, &mut document);
     Ok(Some(document))
 }
 
@@ -34,10 +34,10 @@ fn yaml(body: &[u8]) -> Option<Value> {
     serde_saphyr::from_slice(body).ok()
 }
 
-fn relabel(document: &mut Value) {
+fn relabel(public: Kind, document: &mut Value) {
     let relabel = |version: Option<&mut Value>| {
-        if let Some(version) = version.filter(|version| **version == kinds::PUBLIC_CLUSTER.api_version()) {
-            *version = kinds::CLUSTER.api_version().into();
+        if let Some(version) = version.filter(|version| **version == public.api_version()) {
+            *version = public.direct().api_version().into();
         }
     };
     if let Value::Array(operations) = document {
@@ -53,7 +53,7 @@ fn relabel(document: &mut Value) {
 fn check_plain_merge(patch: &Value) -> Result<(), Failure> {
     let merges_list = |name: &str| patch["metadata"][name].as_array().is_some_and(|list| !list.is_empty());
     if has_directive(patch) || merges_list("finalizers") || merges_list("ownerReferences") {
-        let message = "a strategic patch of a Cluster cannot use $ directives, or add finalizers or owners; \
+        let message = "a strategic patch of this kind cannot use $ directives, or add finalizers or owners; \
                        use --type=merge or --type=json";
         return Err(Failure::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
     }
@@ -75,7 +75,7 @@ mod tests {
     #[track_caller]
     fn check(content_type: &'static str, body: &str, expected: &str) {
         let mut headers = HeaderMap::from_iter([(header::CONTENT_TYPE, HeaderValue::from_static(content_type))]);
-        let outcome = match translate(&mut headers, body.as_bytes()) {
+        let outcome = match translate(navarch_api::kinds::PUBLIC_CLUSTER, &mut headers, body.as_bytes()) {
             Ok(document) => {
                 format!("{} {}", headers[header::CONTENT_TYPE].to_str().unwrap(), document.unwrap_or_default())
             }

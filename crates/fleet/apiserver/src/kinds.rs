@@ -7,11 +7,11 @@ use navarch_runtime::{Client, Discovery, Error};
 use parking_lot::Mutex;
 
 /// How old the list may be to let a request pass.
-pub(super) const AGE_TO_PASS: Duration = Duration::from_secs(60);
+pub const AGE_TO_PASS: Duration = Duration::from_secs(60);
 /// How old it may be to find fault with one. A CRD often arrives just before its policy.
-pub(super) const AGE_TO_OBJECT: Duration = Duration::from_millis(500);
+pub const AGE_TO_OBJECT: Duration = Duration::from_millis(500);
 
-pub(super) struct Kinds {
+pub struct Kinds {
     hub: Client,
     known: Mutex<Option<(Instant, Arc<Discovery>)>>,
 }

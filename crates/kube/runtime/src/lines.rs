@@ -5,7 +5,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use navarch_runtime::Error;
+
+use crate::Error;
 
 pub struct Lines {
     body: BoxStream<'static, Result<Bytes, Error>>,

@@ -2,10 +2,10 @@
 
 use axum::body::Body;
 use futures::{StreamExt, stream};
-use navarch_api::kinds;
+use navarch_api::kinds::{Kind, PUBLIC_CLUSTER};
 use serde_json::Value;
 
-pub(super) fn translate(body: Body) -> Body {
+pub(super) fn translate(public: Kind, body: Body) -> Body {
     let mut pending = Vec::new();
     let chunks = body.into_data_stream().map(Some).chain(stream::iter([None]));
     Body::from_stream(chunks.map(move |chunk| {
@@ -17,17 +17,18 @@ pub(super) fn translate(body: Body) -> Body {
             }
             None => pending.len(),
         };
-        let lines: String = String::from_utf8_lossy(&pending[..complete]).split_inclusive('\n').map(line).collect();
+        let lines: String =
+            String::from_utf8_lossy(&pending[..complete]).split_inclusive('\n').map(|it| line(public, it)).collect();
         pending.drain(..complete);
         Ok::<_, axum::Error>(lines)
     }))
 }
 
 /// Within a JSON string, quotes are escaped, so these searches find only real fields. No list becomes a tree.
-fn line(line: &str) -> String {
-    let field = |kind: kinds::Kind| format!(r#""apiVersion":"{}""#, kind.api_version());
-    let line = line.replace(&field(kinds::CLUSTER), &field(kinds::PUBLIC_CLUSTER));
-    if !line.contains(r#""kind":"Table""#) {
+fn line(public: Kind, line: &str) -> String {
+    let field = |kind: Kind| format!(r#""apiVersion":"{}""#, kind.api_version());
+    let line = line.replace(&field(public.direct()), &field(public));
+    if public != PUBLIC_CLUSTER || !line.contains(r#""kind":"Table""#) {
         return line;
     }
     let Ok(mut document) = serde_json::from_str::<Value>(&line) else { return line };
@@ -78,7 +79,10 @@ mod tests {
             let chunks: Vec<_> =
                 events("cluster.karmada.io/direct").as_bytes().chunks(size).map(<[u8]>::to_vec).collect();
             let body = Body::from_stream(stream::iter(chunks).map(Ok::<_, Infallible>));
-            assert_eq!(read(translate(body), MIB).await.unwrap(), events("cluster.karmada.io/v1alpha1"));
+            assert_eq!(
+                read(translate(PUBLIC_CLUSTER, body), MIB).await.unwrap(),
+                events("cluster.karmada.io/v1alpha1")
+            );
         }
     }
 
@@ -86,7 +90,10 @@ mod tests {
     fn a_table_shows_what_is_missing() {
         let table = |cells: Value| format!("{}\n", json!({"object": {"kind": "Table", "rows": [{"cells": cells}]}}));
         assert_eq!(
-            line(&table(json!(["eu", null, "Push", null, "1d", r#"["a","b"]"#, "west", null, null, null]))),
+            line(
+                PUBLIC_CLUSTER,
+                &table(json!(["eu", null, "Push", null, "1d", r#"["a","b"]"#, "west", null, null, null]))
+            ),
             table(json!(["eu", "", "Push", "Unknown", "1d", "a,b", "west", "<none>", "", "<none>"])),
         );
     }
