@@ -86,15 +86,11 @@ fn metrics_server_can_be_applied_over_the_hubs_own_api_and_reaches_the_members()
     assert_eq!(on_hub["service"]["namespace"], "karmada-system");
 
     // An upgrade leaves it alone, and puts the hub's own back once it is gone.
-    let install = || {
-        fleet.kill("navarch");
-        fleet.up(&[]).ok();
-    };
-    install();
+    fleet.up(&[]).ok();
     assert_eq!(hub.get("apiservice", NAME).unwrap()["spec"], on_hub);
     hub.delete("apiservice", NAME);
     member.wait_gone("apiservice", NAME);
     hub.delete("clusterpropagationpolicy", "metrics");
-    install();
+    fleet.up(&[]).ok();
     assert_eq!(hub.get("apiservice", NAME).unwrap()["metadata"]["labels"]["karmada.io/system"], "true");
 }
