@@ -1,5 +1,6 @@
 //! The text of `plan`, `explain`, `status` and `doctor`: compact, aligned and plain.
 
+mod autoscaling;
 mod cause;
 mod comment;
 mod describe;
@@ -125,7 +126,8 @@ pub fn explanation(explanation: &Explanation, length: Length) -> String {
         }
         None => story::tell(&explanation.story, length),
     };
-    if explanation.delivery.is_empty() { story } else { format!("{story}\n{table}") }
+    let text = if explanation.delivery.is_empty() { story } else { format!("{story}\n{table}") };
+    text + &autoscaling::autoscaling(&explanation.autoscaling)
 }
 
 fn verb(action: Action) -> &'static str {

@@ -97,6 +97,7 @@ pub fn crds() -> Vec<Value> {
             column("Workload-Name", "string", ".spec.work.spec.workload.manifests[*].metadata.name"),
         ],
     );
+    let karmadas = karmadas.into_iter().chain(crate::autoscaling::definitions());
     karmadas.into_iter().chain([shared_work]).chain(crate::rollout::definitions()).collect()
 }
 
@@ -269,6 +270,14 @@ fn make_structural(schema: &mut Value) {
 
 /// The API server then drops a null field, so that no reader meets one.
 fn forbid_null(schema: &mut Map<String, Value>) {
+    // An optional quantity has no one type, so it comes as a choice between itself and null.
+    if let Some([Value::Object(present), null]) = schema.get("anyOf").and_then(Value::as_array).map(Vec::as_slice)
+        && null["type"] == "null"
+    {
+        let present = present.clone();
+        schema.remove("anyOf");
+        schema.extend(present);
+    }
     if let Some(Value::Array(values)) = schema.get_mut("enum") {
         values.retain(|value| !value.is_null());
     }

@@ -4,6 +4,7 @@
 //! [`binding::Binding`]): an object without a namespace is of the cluster-scoped kind.
 
 mod abridge;
+pub mod autoscaling;
 pub mod binding;
 pub mod cluster;
 pub mod condition;

@@ -83,7 +83,7 @@ impl Observation {
             set(outcome_condition(outcome));
         }
         set(dispatching_condition(is_suspended));
-        WorkStatus { conditions, manifest_statuses: self.objects }
+        WorkStatus { conditions, manifest_statuses: self.objects, usage: earlier.usage.clone() }
     }
 
     /// The state of the Work's first manifest.

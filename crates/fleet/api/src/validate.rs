@@ -3,6 +3,7 @@
 //! Each function returns every fault, with its field, cause and fix. The schemas' own limits are checked too, so that
 //! a file is judged as a hub would judge it.
 
+mod autoscaling;
 mod binding;
 mod cluster;
 mod config;
@@ -16,6 +17,7 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 
+pub use self::autoscaling::{cron_federated_hpa, federated_hpa};
 pub use self::binding::binding;
 pub use self::cluster::{cluster, cluster_name};
 pub use self::config::{customization_among, webhook_configuration};

@@ -69,6 +69,10 @@ pub struct WorkStatus {
     /// The state of each object.
     #[serde(default, skip_serializing_if = "is_default")]
     pub manifest_statuses: Vec<ManifestStatus>,
+    /// What an agent has measured for a FederatedHPA.
+    #[serde(default, rename = "navarch.io/usage", skip_serializing_if = "is_default")]
+    #[schemars(extend("type" = "object"))]
+    pub usage: Option<Box<Value>>,
 }
 
 /// The state of one object in the member.

@@ -1,6 +1,7 @@
 //! The admission webhooks of the fleet's kinds. None of them writes anything.
 
 mod authors;
+mod autoscalers;
 mod mutate;
 mod protection;
 mod rollouts;

@@ -21,6 +21,7 @@ use navarch_tunnel::Dialer;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
+use crate::autoscaling::agent::Reporter;
 use crate::clusters::{AGENT_LEASE, Entry, Monitor, Probing};
 use crate::feed::Feeds;
 use crate::index::SharedIndex;
@@ -90,6 +91,7 @@ impl Agent {
         };
         let member = Member::new(&self.cluster, self.member.clone(), context);
         members.insert(&self.cluster, &member);
+        let reporter = Reporter::new(self.hub.clone(), works.clone(), member.clone());
         clusters.subscribe(move |key, _, cluster| {
             if let (Some(member), true) = (members.get(&key.name), cluster.is_some_and(|it| it.is_terminating())) {
                 member.set_leaving();
@@ -105,6 +107,7 @@ impl Agent {
             let all = vec![
                 member.clone().run().boxed(),
                 monitor.follow(&self.member, &member).boxed(),
+                reporter.clone().run(&metrics.health).boxed(),
                 rules.follow(|_| ()).boxed(),
                 self.tunnel.run(&self.hub, &clusters, &self.cluster).boxed(),
                 drive(controller, &metrics.health, &checkpoints, STATUS_WORKERS, checkpoint).boxed(),

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use crate::index::SharedIndex;
 use crate::templates::Templates;
 
-const AUTOSCALERS: Resource =
+pub const AUTOSCALERS: Resource =
     Resource::namespaced("autoscaling", "v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
 
 pub struct Autoscalers {

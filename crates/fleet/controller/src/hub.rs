@@ -16,6 +16,7 @@ use serde::de::IgnoredAny;
 use tokio_util::sync::CancellationToken;
 
 use crate::autoscalers::Autoscalers;
+use crate::autoscaling::Autoscaling;
 use crate::caches::Caches;
 use crate::clusters::{Clusters, Credentials, Linker, Probing};
 use crate::executor::Executor;
@@ -87,6 +88,7 @@ struct Hub<'a> {
     revisions: Arc<Store>,
     executor: Arc<Executor>,
     kinds: Arc<Kinds>,
+    autoscaling: Arc<Autoscaling>,
     policies: Arc<Policies>,
     reactions: Arc<Reactions>,
     rebalancers: Arc<Rebalancers>,
@@ -125,6 +127,7 @@ impl<'a> Hub<'a> {
         kinds.rediscover_on(&executor.rules.crds);
         let revisions = Store::new(&index, &queues.revisions);
         Self {
+            autoscaling: Autoscaling::new(executor.clone(), members.clone()),
             policies: Policies::new(executor.clone(), queues.policies.clone()),
             reactions: Reactions::new(client.clone(), caches.clusters.clone()),
             rebalancers: Rebalancers::new(client.clone(), index, caches.bindings.clone()),
@@ -204,6 +207,7 @@ impl<'a> Hub<'a> {
         let controllers: Vec<BoxFuture<'_, Infallible>> = vec![
             self.propagate().boxed(),
             self.rollouts.clone().run(health, &queues.rollouts, &queues.revisions).boxed(),
+            self.autoscaling.clone().run(health).boxed(),
             self.policies.clone().run(health).boxed(),
             self.reactions.clone().run(health).boxed(),
             self.rebalancers.clone().run(health).boxed(),

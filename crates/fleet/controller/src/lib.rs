@@ -13,6 +13,7 @@
 pub mod agent;
 mod approval;
 mod autoscalers;
+mod autoscaling;
 mod batch;
 mod caches;
 mod clusters;

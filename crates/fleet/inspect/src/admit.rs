@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use navarch_api::autoscaling::cron::CronFederatedHpa;
+use navarch_api::autoscaling::{self, CRON_FEDERATED_HPA, FEDERATED_HPA, FederatedHpa};
 use navarch_api::binding::Binding;
 use navarch_api::cluster::Cluster;
 use navarch_api::config::{ResourceInterpreterCustomization, ResourceInterpreterWebhookConfiguration};
@@ -158,7 +160,8 @@ pub fn admit(
     warnings: &mut Vec<String>,
 ) -> Result<Value, Problem> {
     let mut judge = Judge { document, warnings };
-    match own_kind(&ObjectRef::of(&document.value)) {
+    let id = ObjectRef::of(&document.value);
+    match own_kind(&id) {
         Some(kinds::PUBLIC_CLUSTER) => judge.admit(|cluster: &mut Cluster| {
             let default = if stored.is_some() { defaults::cluster } else { defaults::new_cluster };
             default(cluster, now.into());
@@ -188,6 +191,13 @@ pub fn admit(
             judge.admit(|hooks: &mut ResourceInterpreterWebhookConfiguration| {
                 (validate::webhook_configuration(hooks), vec![])
             })
+        }
+        None if FEDERATED_HPA.includes(&id) => judge.admit(|autoscaler: &mut FederatedHpa| {
+            autoscaling::default(autoscaler);
+            (validate::federated_hpa(autoscaler), vec![])
+        }),
+        None if CRON_FEDERATED_HPA.includes(&id) => {
+            judge.admit(|cron: &mut CronFederatedHpa| (validate::cron_federated_hpa(cron), vec![]))
         }
         _ => Ok(built_in::with_counts(document.value.clone())),
     }

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::admit::own_kind;
+use crate::autoscalers::{self, Autoscaling};
 use crate::delivery::unreadiness;
 use crate::hub::{Hub, Reach, is_forbidden};
 use crate::plan::find_nearest;
@@ -34,6 +35,8 @@ pub struct Explanation {
     /// How its staged rollout stands, if it has one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub progress: Option<RolloutStatus>,
+    #[serde(default, skip_serializing_if = "navarch_api::is_default")]
+    pub autoscaling: Autoscaling,
 }
 
 /// `kind` is spelt as for `kubectl`. `namespace` is ignored for a cluster-scoped kind.
@@ -71,6 +74,7 @@ pub(crate) async fn read(
         true => Error::Argument(format!("a release is not one object; see `navarch rollout status release/{name}`")),
         false => error,
     })?;
+    let target = autoscalers::workload(&hub, target).await?;
     let (resource, id) = (target.resource.clone(), target.id.clone());
     if own_kind(&id).is_some() {
         return Err(Error::Argument(format!(
@@ -130,6 +134,7 @@ pub(crate) async fn read(
     let reports = by_cluster::reports(&reports);
     let delivery = |placed: &Placed| delivery(&story, placed, &world, reports.get(placed.name.as_str()).copied());
     let delivery = story.clusters.iter().map(delivery).collect();
+    let autoscaling = autoscalers::of(&hub, &id).await?;
     story.warnings.extend(stopped.into_iter().chain(hub.warnings));
     let progress = match target.rollout(client).await {
         Err(error) if is_forbidden(&error) => None,
@@ -137,7 +142,7 @@ pub(crate) async fn read(
         Ok(Some(rollout)) if team.is_some_and(|team| !rollout.objects().all(|it| team.owns(&it))) => None,
         rollout => rollout?.and_then(|it| it.recorded().cloned()),
     };
-    Ok(Explanation { story, delivery, progress })
+    Ok(Explanation { story, delivery, progress, autoscaling })
 }
 
 async fn fetch(hub: &Hub<'_>, resource: &Resource, id: &ObjectRef) -> Result<Value, Error> {

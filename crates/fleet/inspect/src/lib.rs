@@ -15,6 +15,7 @@
 mod admit;
 mod ask;
 mod assume;
+mod autoscalers;
 mod built_in;
 mod compare;
 mod definitions;
@@ -60,6 +61,7 @@ pub use crate::admit::Validation;
 pub use crate::ask::{
     Answer, ExplainRequest, PlanRequest, explain as explain_for_team, fleet_view, own_namespace, reads_everything,
 };
+pub use crate::autoscalers::{Autoscaler, Autoscaling, ScheduledRule};
 pub use crate::compare::{Action, Change};
 pub use crate::delivery::{Delivery, DeliveryState};
 pub use crate::departure::{Leave, Outlook, Verb, outlook};

@@ -137,6 +137,10 @@ impl Member {
         }
     }
 
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
     /// A delivery is new, or asks for something else. This only queues it, and reads no [`Deliveries`].
     pub fn changed(&self, delivery: &Delivery, class: Class) {
         self.undelivered.follow(delivery);

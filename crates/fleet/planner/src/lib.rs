@@ -21,6 +21,7 @@ pub mod affected;
 mod affinity;
 mod allowed;
 pub mod annotation;
+pub mod autoscale;
 mod autoscaled;
 mod bind;
 pub mod brake;

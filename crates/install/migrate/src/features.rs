@@ -1,5 +1,7 @@
 //! What a hub's objects ask for that navarch would not do, or would do unasked by a feature gate.
 
+use navarch_api::autoscaling::cron::CronFederatedHpa;
+use navarch_api::autoscaling::{self, FederatedHpa};
 use navarch_api::binding::Binding;
 use navarch_api::cluster::Cluster;
 use navarch_api::config::{ResourceInterpreterCustomization, ResourceInterpreterWebhookConfiguration};
@@ -31,6 +33,7 @@ pub fn examine(inventory: &Inventory) -> Vec<Finding> {
         objects.iter().for_each(|object| findings.extend(Examined::new(object).against(schema)));
     }
     findings.extend(gated(inventory));
+    findings.extend(crate::autoscalers::differences(inventory));
     let is_autoscaler = |binding: &Value| binding["spec"]["resource"]["kind"] == "HorizontalPodAutoscaler";
     if inventory.of(&kinds::RESOURCE_BINDING).iter().any(is_autoscaler) {
         let message = format!(
@@ -121,6 +124,15 @@ impl<'a> Examined<'a> {
                 if registry.spec.backend_store.is_some_and(|store| store.open_search.is_some()) {
                     self.find(Severity::NotHonoured, "its index in OpenSearch will no longer be updated");
                 }
+            }
+            "FederatedHPA" => {
+                let mut autoscaler: FederatedHpa = self.decode()?;
+                autoscaling::default(&mut autoscaler);
+                self.judge(validate::federated_hpa(&autoscaler), vec![]);
+            }
+            "CronFederatedHPA" => {
+                let cron: CronFederatedHpa = self.decode()?;
+                self.judge(validate::cron_federated_hpa(&cron), vec![]);
             }
             "Remedy" => {
                 let remedy: Remedy = self.decode()?;

@@ -7,6 +7,7 @@
 
 mod account;
 mod adopt;
+mod autoscalers;
 mod backup;
 mod check;
 mod clusters;

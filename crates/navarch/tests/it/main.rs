@@ -6,6 +6,7 @@ mod across;
 mod admission;
 mod aggregated_status;
 mod autoscalers;
+mod autoscaling;
 mod availability;
 mod backup;
 mod boundary;

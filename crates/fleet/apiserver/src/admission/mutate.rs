@@ -40,6 +40,10 @@ pub(super) fn complete(request: &Request, now: Time) -> Value {
                 holds.store(&mut binding.metadata);
             }
         }),
+        "FederatedHPA" => {
+            object.get_mut("spec").into_iter().for_each(quote_fractions);
+            edit(&mut object, navarch_api::autoscaling::default);
+        }
         "Work" => edit(&mut object, |it| work(it, old)),
         "StagedRollout" => {
             let before = StagedRollout::deserialize(old).unwrap_or_default();
@@ -77,6 +81,16 @@ fn work(work: &mut Work, old: &Value) {
         navarch_planner::prune(manifest);
         json_patch::merge(manifest, &json!({"metadata": {"labels": {label::WORK_ID: id}}}));
         navarch_planner::record_managed_keys(manifest);
+    }
+}
+
+/// A quantity such as `0.05` is a number in YAML, and the schema takes only whole numbers or text.
+fn quote_fractions(value: &mut Value) {
+    match value {
+        Value::Number(number) if number.is_f64() => *value = number.to_string().into(),
+        Value::Array(items) => items.iter_mut().for_each(quote_fractions),
+        Value::Object(fields) => fields.values_mut().for_each(quote_fractions),
+        _ => {}
     }
 }
 

@@ -135,7 +135,7 @@ mod tests {
             (|| json!({"name": "works.work.karmada.io"}), json!({"name": "v1alpha1.cluster.karmada.io"}));
         check(Resource::CRDS, works(), &["leaving"], "CRD works.work.karmada.io is in use");
         check(Resource::CRDS, works(), &[], "");
-        check(Resource::CRDS, json!({"name": "federatedhpas.autoscaling.karmada.io"}), &["eu"], "");
+        check(Resource::CRDS, json!({"name": "multiclusteringresses.networking.karmada.io"}), &["eu"], "");
         check(Resource::API_SERVICES, api, &["eu"], "remove every cluster first");
     }
 

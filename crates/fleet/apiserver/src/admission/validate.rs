@@ -47,6 +47,14 @@ pub(super) async fn check(admission: &Admission, request: &Request) -> Result<Fi
             found.warnings.extend(admission.idle_selectors(&policy.spec.resource_selectors, policy.namespace()).await);
         }
         "ResourceBinding" | "ClusterResourceBinding" => drop(found.read(request, validate::binding)),
+        "FederatedHPA" => {
+            let Some(autoscaler) = found.read(request, validate::federated_hpa) else { return Ok(found) };
+            admission.check_scale_target(request, &autoscaler.spec.scale_target_ref, &mut found).await;
+        }
+        "CronFederatedHPA" => {
+            let Some(cron) = found.read(request, validate::cron_federated_hpa) else { return Ok(found) };
+            admission.check_scale_target(request, &cron.spec.scale_target_ref, &mut found).await;
+        }
         "SharedWork" => drop(found.read(request, unreadable_works)),
         "FederatedResourceQuota" => {
             found.warnings = found.read(request, validate::quota).iter().flat_map(warnings::quota).collect()
@@ -109,7 +117,7 @@ fn unreadable_works(shared: &SharedWork) -> Vec<Fault> {
     Vec::from_iter(is_unreadable.then(|| Fault { field: "spec".into(), problem: problem.into() }))
 }
 
-fn changes_spec(request: &Request) -> bool {
+pub(super) fn changes_spec(request: &Request) -> bool {
     ["spec", "webhooks"].iter().any(|field| request.object[field] != request.old_object[field])
 }
 

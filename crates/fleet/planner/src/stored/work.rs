@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use navarch_api::autoscaling::report::{REQUEST, Request};
 use navarch_api::condition::find;
 use navarch_api::drift::Rules;
 use navarch_api::keys::{annotation, condition, finalizer, label};
@@ -49,6 +50,8 @@ pub struct StoredWork {
     pub part: Option<String>,
     /// What to do about drift, if its policy has said.
     pub drift: Option<Arc<Rules>>,
+    /// The id of what a FederatedHPA has asked its agent to measure.
+    pub measure: Option<u32>,
     /// What its status says of its current generation.
     pub(crate) checkpoint: WorkState,
     /// Whether its status names the generation that it describes, which Karmada's does not.
@@ -131,6 +134,7 @@ impl StoredWork {
             object,
             part: work.annotation(PART_ANNOTATION).map(str::to_owned),
             drift: Rules::of(Rules::ANNOTATIONS.map(|key| work.annotation(key))).map(Arc::new),
+            measure: work.annotation(REQUEST).map(Request::id),
             names_generation,
             checkpoint,
         })

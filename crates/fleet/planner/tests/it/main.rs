@@ -1,5 +1,6 @@
 //! The planner through its public functions. Inputs are short YAML, and results are short text.
 
+mod autoscale;
 mod autoscaled;
 mod binding;
 mod brake;

@@ -4,6 +4,7 @@
 //! `view` does not reach OverridePolicies either, which hold the values that a Secret has in each cluster.
 
 use k8s_openapi::api::rbac::v1::{ClusterRole, PolicyRule};
+use navarch_api::autoscaling::{CRON_FEDERATED_HPA, FEDERATED_HPA};
 use navarch_api::kinds::{self, Kind};
 use navarch_api::rollout::{self, STAGED_ROLLOUT};
 use navarch_api::{keys, metrics, search};
@@ -13,6 +14,7 @@ use navarch_runtime::{Key, Resource};
 use serde_json::json;
 
 const KINDS: [Kind; 3] = [kinds::PROPAGATION_POLICY, kinds::RESOURCE_BINDING, rollout::POLICY];
+const AUTOSCALERS: [Kind; 2] = [FEDERATED_HPA, CRON_FEDERATED_HPA];
 const READ: [&str; 3] = ["get", "list", "watch"];
 const WRITE: [&str; 5] = ["create", "update", "patch", "delete", "deletecollection"];
 
@@ -54,7 +56,7 @@ fn rules(verbs: &[&str]) -> Vec<PolicyRule> {
     let others = [rule(&kinds::QUOTA, &READ[..]), rule(&STAGED_ROLLOUT, &read_and_patch)];
     let overrides = verbs.contains(&"create").then_some(&kinds::OVERRIDE_POLICY);
     let usage = rbac::rule(metrics::RESOURCE_GROUP, &["pods"], &["get", "list"]);
-    KINDS.iter().chain(overrides).map(|kind| rule(kind, verbs)).chain(others).chain([usage]).collect()
+    KINDS.iter().chain(&AUTOSCALERS).chain(overrides).map(|kind| rule(kind, verbs)).chain(others).chain([usage]).collect()
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, RuleWithOperations, ValidatingWebhook, ValidatingWebhookConfiguration,
 };
+use navarch_api::autoscaling::{CRON_FEDERATED_HPA, FEDERATED_HPA};
 use navarch_api::keys::{annotation, label, namespace, webhook};
 use navarch_api::kinds::{self, Kind};
 use navarch_api::refusals::{self, Refusal};
@@ -47,13 +48,15 @@ pub fn configurations(options: &HubOptions, further_validating: Vec<ValidatingWe
         kinds::INTERPRETER_WEBHOOK_CONFIGURATION,
         rollout::POLICY,
         rollout::CLUSTER_POLICY,
+        FEDERATED_HPA,
+        CRON_FEDERATED_HPA,
         kinds::QUOTA,
         kinds::TAINT_POLICY,
         kinds::REMEDY,
         kinds::SHARED_WORK,
         navarch_api::search::REGISTRY,
     ];
-    let further_mutated = [kinds::WORK, rollout::POLICY, rollout::CLUSTER_POLICY];
+    let further_mutated = [kinds::WORK, rollout::POLICY, rollout::CLUSTER_POLICY, FEDERATED_HPA];
     let mutating = [
         on_writes("defaults.navarch.io", options, webhook::MUTATE, &further_mutated),
         on_members_only(options),

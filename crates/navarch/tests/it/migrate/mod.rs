@@ -46,7 +46,8 @@ fn a_hub_is_taken_over_without_a_write_to_its_members_and_given_back() {
     // Nothing is changed by a check, by a refusal for the Lease, or without consent.
     karmada::lead(hub, "scheduler-0");
     let checked = fleet.navarch(&["migrate", "--check"]);
-    for expected in ["FederatedHPA", "Lease karmada-system/karmada-scheduler", "- data.old: \"1\"", ": 1 would change"]
+    for expected in
+        ["MultiClusterIngress", "Lease karmada-system/karmada-scheduler", "- data.old: \"1\"", ": 1 would change"]
     {
         assert!(checked.stdout.contains(expected), "{expected}: {checked:#?}");
     }
@@ -81,6 +82,8 @@ fn a_hub_is_taken_over_without_a_write_to_its_members_and_given_back() {
     hub.wait_binding("whole-gadget", "FullyApplied", "True", "");
     hub.wait_binding("idle-deployment", "FullyApplied", "False", "no cluster");
     let pending = test.member(1).wait_for("configmap", "pending", |copy| copy["data"] == json!({"new": "1"}));
+    let autoscaler = hub.wait_for("fhpa", "web", |it| it["status"]["observedGeneration"] == 1);
+    assert_eq!(autoscaler["status"]["desiredReplicas"], 4);
     before.insert("member1/pending".into(), pending["metadata"]["resourceVersion"].clone());
     assert_eq!(copies(&test), before);
     fleet.navarch(&["doctor"]).ok();
@@ -117,7 +120,7 @@ fn a_hub_is_taken_over_without_a_write_to_its_members_and_given_back() {
 
     // Nothing serves the Clusters now, and they are still there for the next takeover.
     let before = copies(&test);
-    hub.delete("federatedhpa", "web");
+    hub.delete("multiclusteringress", "web");
     let checked = fleet.navarch(&["migrate", "--check"]);
     assert!(checked.stdout.contains("No member object could be compared"));
     checked.fails(1, "nothing was compared");
@@ -187,11 +190,14 @@ fn store_workloads(test: &Namespace) {
     karmada::store_claimed(hub, &config_map("waiting", "{a: '1'}"), &store("waiting", "ConfigMap/waiting", LAZY));
 
     hub.apply(
-        "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: federatedhpas.autoscaling.karmada.io},
-          spec: {group: autoscaling.karmada.io, scope: Namespaced, names: {kind: FederatedHPA, plural: federatedhpas},
+        "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: multiclusteringresses.networking.karmada.io},
+          spec: {group: networking.karmada.io, scope: Namespaced, names: {kind: MultiClusterIngress, plural: multiclusteringresses},
             versions: [{name: v1alpha1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}
 ---
-{apiVersion: autoscaling.karmada.io/v1alpha1, kind: FederatedHPA, metadata: {name: web}}",
+{apiVersion: networking.karmada.io/v1alpha1, kind: MultiClusterIngress, metadata: {name: web}}
+---
+{apiVersion: autoscaling.karmada.io/v1alpha1, kind: FederatedHPA, metadata: {name: web},
+ spec: {maxReplicas: 9, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}}}",
     );
     karmada::install(hub);
 }
