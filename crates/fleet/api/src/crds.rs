@@ -97,8 +97,8 @@ pub fn crds() -> Vec<Value> {
             column("Workload-Name", "string", ".spec.work.spec.workload.manifests[*].metadata.name"),
         ],
     );
-    let karmadas = karmadas.into_iter().chain(crate::autoscaling::definitions());
-    karmadas.into_iter().chain([shared_work]).chain(crate::rollout::definitions()).collect()
+    let karmadas = karmadas.into_iter().chain(crate::autoscaling::definitions()).chain(crate::service::definitions());
+    karmadas.chain([shared_work]).chain(crate::rollout::definitions()).collect()
 }
 
 /// The CRD of a kind with one version. Its category is Karmada's, and an Age column is added.

@@ -72,6 +72,13 @@ pub mod label {
     pub const JOIN: &str = "navarch.io/join";
     pub const QUOTA_NAMESPACE: &str = "federatedresourcequota.karmada.io/namespace";
     pub const QUOTA_NAME: &str = "federatedresourcequota.karmada.io/name";
+    pub const SERVICE_ID: &str = "multiclusterservice.karmada.io/permanent-id";
+    /// On the Works of a MultiClusterService's endpoints. What it claims has annotations of the same names.
+    pub const SERVICE_NAMESPACE: &str = "multiclusterservice.karmada.io/namespace";
+    pub const SERVICE_NAME: &str = "multiclusterservice.karmada.io/name";
+    /// On a Work that Karmada has collected for a ServiceExport.
+    pub const EXPORT_NAMESPACE: &str = "endpointslice.karmada.io/namespace";
+    pub const EXPORT_NAME: &str = "endpointslice.karmada.io/name";
     pub const SKIP_AUTO_PROPAGATION: &str = "namespace.karmada.io/skip-auto-propagation";
     /// `true` on an object that a hub has left in a member because it holds data.
     pub const RELEASED: &str = "navarch.io/released";
@@ -96,6 +103,10 @@ pub mod annotation {
     pub const TEMPLATE_GENERATION: &str = "resourcetemplate.karmada.io/generation";
     pub const MANAGED_LABELS: &str = "resourcetemplate.karmada.io/managed-labels";
     pub const MANAGED_ANNOTATIONS: &str = "resourcetemplate.karmada.io/managed-annotations";
+    /// On an EndpointSlice that a MultiClusterService dispatches, and on its Work: the cluster that it is from.
+    pub const PROVISION_CLUSTER: &str = "endpointslice.karmada.io/provision-cluster";
+    /// On a Work without manifests: a [`crate::service::endpoints::Request`] to its cluster's agent.
+    pub const COLLECT_ENDPOINTS: &str = "navarch.io/collect-endpoints";
     /// On a Namespace: a label selector for the only clusters that its workloads may use.
     pub const ALLOWED_CLUSTERS: &str = "navarch.io/allowed-clusters";
     /// On a propagation policy and its bindings: how long a cluster must have been fit before workloads return to it.
@@ -174,6 +185,10 @@ pub mod finalizer {
     pub const CLUSTER_BINDING: &str = "karmada.io/cluster-resource-binding-controller";
     pub const DEPENDENCIES: &str = "karmada.io/binding-dependencies-distributor";
     pub const WORK: &str = "karmada.io/execution-controller";
+    pub const SERVICE: &str = "karmada.io/multiclusterservice-controller";
+    /// Karmada's, on the Works of the EndpointSlices that it has collected.
+    pub const COLLECTED: [&str; 2] =
+        ["karmada.io/endpointslice-controller", "karmada.io/mcs-endpointslice-dispatch-controller"];
 }
 
 pub mod taint {
@@ -185,7 +200,8 @@ pub mod taint {
 }
 
 /// Every label that marks an object as propagated. A preserved object loses them all.
-pub const BOOKKEEPING_LABELS: [&str; 7] = [
+pub const BOOKKEEPING_LABELS: [&str; 8] = [
+    label::SERVICE_ID,
     label::POLICY_ID,
     label::CLUSTER_POLICY_ID,
     label::BINDING_ID,

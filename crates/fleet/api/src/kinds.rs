@@ -70,6 +70,10 @@ pub const QUOTA: Kind = Kind::namespaced(POLICY_GROUP, "FederatedResourceQuota",
 pub const TAINT_POLICY: Kind = Kind::global(POLICY_GROUP, "ClusterTaintPolicy", "clustertaintpolicies");
 pub const REMEDY: Kind = Kind::global("remedy.karmada.io", "Remedy", "remedies");
 pub const REBALANCER: Kind = Kind::global("apps.karmada.io", "WorkloadRebalancer", "workloadrebalancers");
+pub const MULTI_CLUSTER_SERVICE: Kind =
+    Kind::namespaced("networking.karmada.io", "MultiClusterService", "multiclusterservices");
+pub const SERVICE_EXPORT: Kind = Kind::namespaced("multicluster.x-k8s.io", "ServiceExport", "serviceexports");
+pub const SERVICE_IMPORT: Kind = Kind::namespaced("multicluster.x-k8s.io", "ServiceImport", "serviceimports");
 pub const RESOURCE_BINDING: Kind = Kind::namespaced(WORK_GROUP, "ResourceBinding", "resourcebindings").at("v1alpha2");
 pub const CLUSTER_RESOURCE_BINDING: Kind =
     Kind::global(WORK_GROUP, "ClusterResourceBinding", "clusterresourcebindings").at("v1alpha2");

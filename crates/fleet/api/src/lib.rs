@@ -36,6 +36,7 @@ pub mod removal;
 pub mod rollout;
 pub mod search;
 pub mod selector;
+pub mod service;
 pub mod shared_work;
 pub mod taint;
 mod time;

@@ -33,6 +33,21 @@ pub fn alternative_work_name(group: &str, kind: &str, namespace: &str, name: &st
     hashed(name, &[group, kind, namespace, name])
 }
 
+/// The copy of a cluster's EndpointSlice.
+pub fn slice_name(prefix: &str, cluster: &str, slice: &str) -> String {
+    storable(format!("{prefix}{cluster}-{slice}"), &[cluster, slice])
+}
+
+/// The copy whose [`slice_name`] another slice's already has.
+pub fn alternative_slice_name(cluster: &str, usual: &str) -> String {
+    hashed(usual, &[cluster, usual])
+}
+
+/// The Work that asks an agent for the endpoints of a namespace.
+pub fn request_work_name(namespace: &str) -> String {
+    hashed(&format!("endpoints-{namespace}"), &[namespace])
+}
+
 /// One part of the SharedWork that stands for the Works of a name.
 pub fn shared_work_name(work: &str, part: u32) -> String {
     if part == 0 { work.to_owned() } else { storable(format!("{work}.{part}"), &[work, &part.to_string()]) }

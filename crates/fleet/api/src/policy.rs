@@ -25,7 +25,11 @@ object! {
 impl Policy {
     /// The label that holds the permanent id, on this policy and on what it claims.
     pub fn id_label(&self) -> &'static str {
-        if self.namespace().is_some() { label::POLICY_ID } else { label::CLUSTER_POLICY_ID }
+        match self.namespace() {
+            _ if self.spec.is_of_service => label::SERVICE_ID,
+            Some(_) => label::POLICY_ID,
+            None => label::CLUSTER_POLICY_ID,
+        }
     }
 
     pub fn permanent_id(&self) -> Option<&str> {
@@ -83,6 +87,9 @@ pub struct PropagationSpec {
     /// Decides which workloads are placed first when several wait.
     #[serde(default, skip_serializing_if = "is_default")]
     pub schedule_priority: Option<SchedulePriority>,
+    /// Whether these are the terms of a MultiClusterService, whose metadata the policy has. No stored policy says so.
+    #[serde(skip)]
+    pub is_of_service: bool,
 }
 
 fn default_scheduler() -> String {

@@ -13,6 +13,7 @@ mod placement;
 mod policy;
 mod quota;
 mod reaction;
+mod service;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -30,4 +31,5 @@ pub(crate) use self::policy::resource_selectors;
 pub use self::policy::{policy, policy_update};
 pub use self::quota::quota;
 pub use self::reaction::taint_policy;
+pub use self::service::{service, service_update};
 pub use self::syntax::{is_label_key, is_label_value};

@@ -8,6 +8,8 @@ use crate::policy::{ClusterAffinity, Placement, Policy, ResourceSelector};
 use crate::quota::Quota;
 use crate::reaction::{Remedy, TaintPolicy};
 use crate::selector::LabelSelector;
+use crate::service::MultiClusterService;
+use crate::service::clusterset::{ServiceExport, ServiceImport, derived_name};
 use crate::taint;
 use crate::validate::{self, Fault, Field};
 
@@ -52,6 +54,56 @@ pub fn quota(quota: &Quota) -> Vec<Fault> {
             );
         }
     })
+}
+
+pub fn service(service: &MultiClusterService) -> Vec<Fault> {
+    let spec = &service.spec;
+    Field::faults("spec", |field| {
+        field
+            .at("types")
+            .require(spec.is_cross_cluster(), "navarch acts only on CrossCluster, and makes no load balancer");
+        let has_idle_ports = spec.is_cross_cluster() && !spec.ports.is_empty();
+        field.at("ports").require(!has_idle_ports, "has no effect; CrossCluster shares every port of the Service");
+        for (name, clusters, successor) in [
+            ("range.clusterNames", &spec.range.cluster_names, "providerClusters and consumerClusters"),
+            ("serviceProvisionClusters", &spec.service_provision_clusters, "providerClusters"),
+            ("serviceConsumptionClusters", &spec.service_consumption_clusters, "consumerClusters"),
+        ] {
+            field.at(name).require(clusters.is_empty(), format_args!("has no effect; use {successor}"));
+        }
+    })
+}
+
+pub fn service_export(export: &ServiceExport) -> Vec<Fault> {
+    Field::faults("", |root| {
+        derivable(root, export.name());
+        let problem = "has no effect; put them on the ServiceImport";
+        root.at("spec.exportedLabels").require(export.spec.exported_labels.is_empty(), problem);
+        root.at("spec.exportedAnnotations").require(export.spec.exported_annotations.is_empty(), problem);
+    })
+}
+
+pub fn service_import(import: &ServiceImport) -> Vec<Fault> {
+    let spec = &import.spec;
+    Field::faults("", |root| {
+        derivable(root, import.name());
+        root.at("spec.ips")
+            .require(spec.ips.is_empty(), "is replaced in each cluster by the derived Service's address");
+        root.at("spec.ipFamilies")
+            .require(spec.ip_families.len() != 1, "has no effect; each cluster uses its own family");
+        root.at("spec.internalTrafficPolicy").require(
+            spec.internal_traffic_policy != "Local",
+            "has no effect, since no imported endpoint is on a node of the cluster",
+        );
+        root.at("spec.trafficDistribution")
+            .require(spec.traffic_distribution.is_empty(), "has no effect, since imported endpoints carry no hints");
+    })
+}
+
+fn derivable(root: &Field, name: &str) {
+    let problem =
+        "cannot follow `derived-` in a Service's name, so nothing is imported; use at most 55 characters, without dots";
+    root.at("metadata.name").require(derived_name(name).is_some(), problem);
 }
 
 pub fn taint_policy(policy: &TaintPolicy) -> Vec<Fault> {

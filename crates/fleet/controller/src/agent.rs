@@ -29,6 +29,7 @@ use crate::members::{ClusterWorks, Members};
 use crate::metrics::Metrics;
 use crate::resources::CLUSTERS;
 use crate::rules::Rules;
+use crate::services::collectors::Reporter;
 use crate::works::Works;
 
 const STATUS_WORKERS: usize = 4;
@@ -82,7 +83,7 @@ impl Agent {
 
         let context = Context {
             hub: self.hub_id().await,
-            deliveries: Box::new(ClusterWorks { index, cluster: self.cluster.clone() }),
+            deliveries: Box::new(ClusterWorks { index: index.clone(), cluster: self.cluster.clone() }),
             rules: rules.subscribe(),
             events: Arc::new(events),
             metrics: metrics.members.clone(),
@@ -104,11 +105,19 @@ impl Agent {
             let entry = Entry { name, client, clusters: clusters.clone(), events: None };
             let mut monitor = Monitor::new(entry, ClusterSyncMode::Pull, self.probing);
             let (controller, checkpoint) = (Controller::named("work-status"), |key| works.clone().checkpoint(key));
+            let reporter = Arc::new(Reporter {
+                cluster: self.cluster.clone(),
+                hub: self.hub.clone(),
+                index: index.clone(),
+                works: works.clone(),
+                reports: Default::default(),
+            });
             let all = vec![
                 member.clone().run().boxed(),
                 monitor.follow(&self.member, &member).boxed(),
                 reporter.clone().run(&metrics.health).boxed(),
                 rules.follow(|_| ()).boxed(),
+                reporter.run(&self.member, &member, &metrics.health).boxed(),
                 self.tunnel.run(&self.hub, &clusters, &self.cluster).boxed(),
                 drive(controller, &metrics.health, &checkpoints, STATUS_WORKERS, checkpoint).boxed(),
             ];
@@ -126,6 +135,7 @@ impl Agent {
 fn works_index(members: Arc<Members>, checkpoints: Arc<Queue<Key>>) -> Arc<SharedIndex> {
     SharedIndex::new(Index::default(), move |index, dirty| match dirty {
         Dirty::Delivery { work, is_edit } => members.notify(index, &work, is_edit),
+        Dirty::Collection(cluster) => members.request_endpoints(&cluster),
         Dirty::Checkpoint { work, .. } => {
             let rank = Rank::new(index.work(&work).map_or("", |work| work.object_namespace()), Class::Status);
             checkpoints.schedule(work, rank, Duration::ZERO);

@@ -33,6 +33,7 @@ use crate::reactions::Reactions;
 use crate::rebalancers::Rebalancers;
 use crate::rollouts::{Rollouts, Store};
 use crate::rules::Rules;
+use crate::services::Services;
 use crate::shared_works::{self, SharedWorks};
 use crate::status::{Statuses, TemplateStatus};
 use crate::unified_auth::UnifiedAuth;
@@ -93,6 +94,7 @@ struct Hub<'a> {
     reactions: Arc<Reactions>,
     rebalancers: Arc<Rebalancers>,
     rollouts: Arc<Rollouts>,
+    services: Arc<Services>,
     unified_auth: Arc<UnifiedAuth>,
 }
 
@@ -137,6 +139,7 @@ impl<'a> Hub<'a> {
                 revisions.clone(),
                 metrics.rollouts.clone(),
             ),
+            services: Services::new(executor.clone()),
             unified_auth: UnifiedAuth::new(executor.clone(), &caches.clusters, &queues.unified_auth),
             metrics,
             queues,
@@ -161,7 +164,9 @@ impl<'a> Hub<'a> {
             &*self.unified_auth.role_bindings,
         ];
         let whole = self.caches.all().into_iter().chain(others).chain(self.executor.rules.feeds());
-        Feeds(whole.map(|feed| (feed, Scope::all())).chain(self.revisions.feeds()).collect())
+        Feeds(
+            whole.map(|feed| (feed, Scope::all())).chain(self.revisions.feeds()).chain(self.services.feeds()).collect(),
+        )
     }
 
     async fn watch_templates(&self) -> Infallible {
@@ -211,6 +216,7 @@ impl<'a> Hub<'a> {
             self.policies.clone().run(health).boxed(),
             self.reactions.clone().run(health).boxed(),
             self.rebalancers.clone().run(health).boxed(),
+            self.services.clone().run(health, queues).boxed(),
             drive(named("namespace"), health, &queues.namespaces, 4, sync_namespace).boxed(),
             drive(named("cluster-namespaces"), health, &queues.cluster_namespaces.queue, 1, sync_cluster).boxed(),
             drive(named("cluster"), health, &queues.clusters, 4, |it| clusters.clone().reconcile(it)).boxed(),

@@ -40,6 +40,7 @@ mod resources;
 mod rollouts;
 mod rules;
 mod scoped;
+mod services;
 mod shared_works;
 mod status;
 mod successes;

@@ -31,6 +31,12 @@ impl Members {
         self.0.write().remove(cluster);
     }
 
+    pub fn request_endpoints(&self, cluster: &str) {
+        if let Some(member) = self.get(cluster) {
+            member.endpoints_requested.notify_one();
+        }
+    }
+
     /// Tells a Work's member that it asks for something new.
     pub fn notify(&self, index: &Index, key: &Key, is_edit: bool) {
         let Some(member) = names::cluster_of_namespace(&key.namespace).and_then(|cluster| self.get(cluster)) else {

@@ -63,6 +63,8 @@ pub struct Queues {
     pub clusters: Arc<Queue<String>>,
     pub unified_auth: Arc<Batch>,
     pub quotas: Arc<Queue<Key>>,
+    pub services: Arc<Queue<Key>>,
+    pub collections: Arc<Queue<String>>,
     pub autoscalers: Arc<Queue<String>>,
     pub kinds: Arc<Queue<All>>,
     is_drained: AtomicBool,
@@ -131,6 +133,14 @@ impl Queues {
             Dirty::Cluster(leaving) => self.clusters.add_after(leaving, BURST_WINDOW),
             Dirty::UnifiedAuth(cluster) => self.unified_auth.add([cluster]),
             Dirty::Quota(quota) => self.quotas.add_after(quota, BURST_WINDOW),
+            Dirty::Service(service) => {
+                let rank = in_turn(&service.namespace);
+                self.services.schedule(service, rank, STATUS_WINDOW);
+            }
+            Dirty::Collection(cluster) => {
+                members.request_endpoints(&cluster);
+                self.collections.add_after(cluster, BURST_WINDOW);
+            }
             Dirty::Autoscalers(namespace) => self.autoscalers.add_after(namespace, BURST_WINDOW),
             Dirty::Kinds => self.kinds.add(All),
         }

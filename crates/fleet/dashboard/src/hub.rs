@@ -32,12 +32,13 @@ const PROMPT: Duration = Duration::from_secs(5);
 /// Between two readings of what is not watched.
 const RECHECK: Duration = Duration::from_secs(10);
 
-const RULES: [Kind; 11] = [
+const RULES: [Kind; 12] = [
     kinds::PROPAGATION_POLICY,
     kinds::CLUSTER_PROPAGATION_POLICY,
     kinds::OVERRIDE_POLICY,
     kinds::CLUSTER_OVERRIDE_POLICY,
     kinds::QUOTA,
+    kinds::MULTI_CLUSTER_SERVICE,
     kinds::TAINT_POLICY,
     kinds::INTERPRETER_CUSTOMIZATION,
     kinds::INTERPRETER_WEBHOOK_CONFIGURATION,

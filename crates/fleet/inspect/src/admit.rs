@@ -13,6 +13,7 @@ use navarch_api::overrides::Override;
 use navarch_api::policy::Policy;
 use navarch_api::quota::Quota;
 use navarch_api::rollout::{self, RolloutPolicy};
+use navarch_api::service::MultiClusterService;
 use navarch_api::validate::{self, Fault};
 use navarch_api::{Gvk, ObjectMeta, ObjectRef, defaults, names, warnings};
 use navarch_manifests::{Document, Problem};
@@ -25,13 +26,14 @@ use crate::snapshot::Snapshot;
 use crate::{Options, built_in, secret};
 
 /// The kinds that control propagation.
-pub const OWN_KINDS: [Kind; 13] = [
+pub const OWN_KINDS: [Kind; 14] = [
     kinds::PUBLIC_CLUSTER,
     kinds::PROPAGATION_POLICY,
     kinds::CLUSTER_PROPAGATION_POLICY,
     kinds::OVERRIDE_POLICY,
     kinds::CLUSTER_OVERRIDE_POLICY,
     kinds::QUOTA,
+    kinds::MULTI_CLUSTER_SERVICE,
     kinds::RESOURCE_BINDING,
     kinds::CLUSTER_RESOURCE_BINDING,
     kinds::INTERPRETER_CUSTOMIZATION,
@@ -183,6 +185,11 @@ pub fn admit(
         Some(rollout::POLICY | rollout::CLUSTER_POLICY) => {
             judge.admit(|policy: &mut RolloutPolicy| (rollout::faults(policy), vec![]))
         }
+        Some(kinds::MULTI_CLUSTER_SERVICE) => judge.admit(|service: &mut MultiClusterService| {
+            let old = stored.and_then(|stored| serde_json::from_value(stored.clone()).ok());
+            let immutable = old.map(|old| validate::service_update(&old, service)).unwrap_or_default();
+            ([validate::service(service), immutable].concat(), warnings::service(service))
+        }),
         Some(kinds::QUOTA) => judge.admit(|quota: &mut Quota| (validate::quota(quota), warnings::quota(quota))),
         Some(kinds::INTERPRETER_CUSTOMIZATION) => judge.admit(|rules: &mut ResourceInterpreterCustomization| {
             (broken_script(rules).into_iter().collect(), warnings::customization(rules))

@@ -132,7 +132,7 @@ impl<'a> Hub<'a> {
             self.list_within(&self.own(&kind), reach).await?.into_iter().for_each(|it| snapshot.insert(it));
         }
         snapshot.add_clusters(self.list_decoded(&kinds::PUBLIC_CLUSTER, &[Scope::all()]).await?);
-        for kind in ROLLOUT_POLICIES.into_iter().chain([kinds::QUOTA]) {
+        for kind in ROLLOUT_POLICIES.into_iter().chain([kinds::QUOTA, kinds::MULTI_CLUSTER_SERVICE]) {
             let listed = self.list_within(&self.own(&kind), reach).await;
             self.tolerate(listed)?.into_iter().for_each(|it| snapshot.insert(it));
         }
@@ -311,7 +311,8 @@ pub fn is_forbidden(error: &Error) -> bool {
 fn selected_kinds(snapshot: &Snapshot) -> impl Iterator<Item = (Gvk, String)> {
     let selectors = snapshot.decoded::<Policy>(&POLICIES).flat_map(|policy| policy.spec.resource_selectors);
     let bound = snapshot.bindings().into_iter().map(|it| (it.spec.resource.gvk(), it.spec.resource.namespace.clone()));
-    selectors.map(|it| (Gvk::new(&it.api_version, &it.kind), it.namespace)).chain(bound)
+    let shared = snapshot.services().map(|it| (Gvk::new("v1", "Service"), it.key().namespace));
+    selectors.map(|it| (Gvk::new(&it.api_version, &it.kind), it.namespace)).chain(bound).chain(shared)
 }
 
 async fn needed_kinds(world: &World<'_>) -> BTreeSet<(Gvk, String)> {

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use navarch_api::binding::Binding;
 use navarch_api::cluster::Cluster;
 use navarch_api::kinds::{self, Kind};
+use navarch_api::service::MultiClusterService;
 use navarch_api::work::Work;
 use navarch_api::{Key, ObjectRef};
 use serde::de::DeserializeOwned;
@@ -68,6 +69,10 @@ impl Snapshot {
 
     pub fn bindings(&self) -> Vec<Arc<Binding>> {
         self.laid_over(&self.live_bindings, &BINDINGS)
+    }
+
+    pub fn services(&self) -> impl Iterator<Item = MultiClusterService> {
+        self.decoded(&[kinds::MULTI_CLUSTER_SERVICE])
     }
 
     fn laid_over<T: DeserializeOwned>(&self, live: &BTreeMap<ObjectRef, Arc<T>>, kinds: &[Kind]) -> Vec<Arc<T>> {

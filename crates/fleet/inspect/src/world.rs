@@ -60,7 +60,11 @@ impl<'a> World<'a> {
             snapshot,
             skips,
             clusters,
-            policies: snapshot.decoded(&POLICIES).map(Arc::new).collect(),
+            policies: snapshot
+                .decoded(&POLICIES)
+                .chain(snapshot.services().filter_map(|it| it.as_policy()))
+                .map(Arc::new)
+                .collect(),
             rollout_policies: snapshot.decoded(&ROLLOUT_POLICIES).map(Arc::new).collect(),
             bindings: all_bindings.iter().map(|binding| (binding.template(), binding.clone())).collect(),
             all_bindings,
@@ -111,6 +115,9 @@ impl<'a> World<'a> {
         }
         for policy in self.policies.iter() {
             index.set_policy(&policy.key(), Some(policy.clone()));
+        }
+        for service in self.snapshot.services() {
+            index.set_multi_cluster_service(&service.key(), Some(Arc::new(service)));
         }
         for quota in self.snapshot.decoded::<Quota>(&[kinds::QUOTA]) {
             index.set_quota(&quota.key(), Some(Arc::new(quota)));

@@ -25,10 +25,11 @@ impl Member {
         if !self.reachable.load(Ordering::SeqCst) {
             return Ok(Next::Done);
         }
-        let manifests = (delivery.manifests)();
+        let mut manifests = (delivery.manifests)();
+        let may_differ = delivery.intent != Intent::Remove && self.add_import_addresses(&mut manifests).await?;
         let earlier = self.records.lock().get(&name).cloned();
         let mut record = match earlier {
-            Some(record) if record.describes(&delivery) => record,
+            Some(record) if record.describes(&delivery) && (!may_differ || record.is_of(&manifests)) => record,
             earlier => {
                 let observed = self.context.deliveries.observation(&name);
                 Box::new(Record::new(&delivery, &manifests, earlier.as_deref(), observed))

@@ -7,8 +7,10 @@ mod adopt;
 mod apply;
 mod delivery;
 mod drift;
+pub mod endpoints;
 mod execute;
 mod immutable;
+mod imports;
 mod intrusions;
 mod late_writes;
 mod metrics;
@@ -86,6 +88,8 @@ pub struct Member {
     leaving: AtomicBool,
     /// Notified when a CRD has been written, which changes the APIs that the member serves.
     pub wrote_crd: Notify,
+    /// Notified when the endpoints of other Services may be wanted.
+    pub endpoints_requested: Notify,
 }
 
 impl Member {
@@ -112,6 +116,7 @@ impl Member {
             reachable: AtomicBool::new(false),
             leaving: AtomicBool::new(false),
             wrote_crd: Notify::new(),
+            endpoints_requested: Notify::new(),
         })
     }
 

@@ -241,7 +241,11 @@ impl Objects {
         let cache = Arc::new(Cache::decoding(resource.clone(), move |json| Observed::decode_small(&decoded, json)));
         let (namespace, to_apply, to_observe) =
             (self.namespace.clone(), self.to_apply.clone(), self.to_observe.clone());
+        let kind = resource.clone();
         cache.subscribe(move |key, old, new| {
+            if let Some(import) = crate::imports::dependent_import(&kind, key) {
+                to_apply.schedule(import, Rank::new(&key.namespace, Class::Delivery), Duration::ZERO);
+            }
             let state = |object: &Arc<Observed>| (object.uid.clone(), object.content, object.terminating);
             // An object that appears was just written by a delivery, or is listed for one that waits.
             let disturbed = old.is_some() && old.map(state) != new.map(state);

@@ -146,6 +146,10 @@ impl Record {
         self.uid == delivery.uid && self.generation == delivery.generation
     }
 
+    pub fn is_of(&self, manifests: &[Value]) -> bool {
+        self.copies.iter().map(|copy| copy.manifest).eq(manifests.iter().map(Digest::of))
+    }
+
     /// With other rules, a copy that was left alone may have to be written.
     pub fn follow_drift_rules(&mut self, delivery: &Delivery) {
         if self.drift_rules != delivery.drift {

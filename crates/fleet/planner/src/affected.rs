@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use navarch_api::Gvk;
 use navarch_api::binding::{Binding, ObjectReference};
 use navarch_api::keys::namespace;
+use navarch_api::kinds::MULTI_CLUSTER_SERVICE;
 use navarch_api::overrides::{Override, Overriders};
 use navarch_api::policy::ResourceSelector;
 use navarch_api::rollout::{Part, Revision};
@@ -50,6 +51,7 @@ pub fn affected_by(kind: &str, object: &Value) -> BTreeSet<Affected> {
         home => of(&selector.api_version, &selector.kind, home),
     });
     let mut affected = BTreeSet::from_iter(selected);
+    affected.extend((kind == MULTI_CLUSTER_SERVICE.kind).then(|| of("v1", "Service", home)));
     affected.extend((escape == Some(Escape::Kind)).then_some(Affected::Everything));
     if let Ok(named) = ObjectReference::deserialize(&spec["resource"]) {
         affected.insert(of(&named.api_version, &named.kind, &named.namespace));

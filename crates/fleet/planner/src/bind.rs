@@ -159,7 +159,7 @@ pub fn safeguard(spec: &mut BindingSpec, policy: &Policy) {
 }
 
 fn set_metadata(binding: &mut Binding, template: &Template, policy: &Policy, new_id: &str) {
-    let mut changes = MetadataChanges::claiming(Some(policy));
+    let mut changes = MetadataChanges::claiming_binding(Some(policy), binding);
     let id = binding.permanent_id().filter(|id| !id.is_empty()).unwrap_or(new_id);
     changes.labels.insert(binding.id_label(), Some(id.into()));
     changes.annotations.insert(TEMPLATE_DIGEST, Some(template.mark(template.digest)));

@@ -8,8 +8,10 @@ mod changes;
 mod nearest;
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use navarch_api::Key;
 use navarch_api::keys::{annotation, label};
 use navarch_api::policy::{Policy, PreemptionBehavior};
 use serde::Serialize;
@@ -23,7 +25,14 @@ use crate::{PolicyRef, Specificity, Template};
 
 /// Picks the template's policy: the one that has claimed it, unless that no longer applies or is preempted.
 pub fn claim(template: &Template, policies: &Policies) -> Claim {
+    if let Some(policy) = policies.of_service(template) {
+        return Claim { policy: Some(policy.clone()), why: ClaimReason::MultiClusterService, released: None };
+    }
     let ranked = ranked(template, policies);
+    if template.is_claimed_by_service() {
+        let policy = PolicyRef::service(template.namespace.as_deref(), &template.name);
+        return first_claim(&ranked, Some(Released { policy, why: Release::Deleted }));
+    }
     let Some(recorded) = recorded_claim(template) else { return first_claim(&ranked, None) };
     let is_holder =
         |it: &&Match| (it.policy.namespace(), it.policy.name()) == (recorded.namespace.as_deref(), &recorded.name);
@@ -43,31 +52,50 @@ pub fn claim(template: &Template, policies: &Policies) -> Claim {
 
 /// All propagation policies, indexed by what they select. A namespace of `None` means a cluster-wide policy.
 #[derive(Clone, Debug, Default)]
-pub struct Policies(PolicyIndex<Policy>);
+pub struct Policies {
+    selecting: PolicyIndex<Policy>,
+    /// The terms of each MultiClusterService, by its Service.
+    services: BTreeMap<Key, Arc<Policy>>,
+}
 
 impl Policies {
     /// Adds a policy, and returns the version that it replaces.
     pub fn insert(&mut self, policy: Arc<Policy>) -> Option<Arc<Policy>> {
-        self.0.insert(policy)
+        if policy.spec.is_of_service {
+            self.services.insert(policy.key(), policy)
+        } else {
+            self.selecting.insert(policy)
+        }
     }
 
     pub fn remove(&mut self, namespace: Option<&str>, name: &str) -> Option<Arc<Policy>> {
-        self.0.remove(namespace, name)
+        self.selecting.remove(namespace, name)
     }
 
     pub fn get(&self, namespace: Option<&str>, name: &str) -> Option<&Arc<Policy>> {
-        self.0.get(namespace, name)
+        self.selecting.get(namespace, name)
+    }
+
+    pub(crate) fn remove_service(&mut self, key: &Key) {
+        self.services.remove(key);
+    }
+
+    fn of_service(&self, template: &Template) -> Option<&Arc<Policy>> {
+        let namespace = template.namespace.as_deref().filter(|_| template.is_service())?;
+        self.services.get(&Key::new(namespace, &template.name))
     }
 
     /// By namespace and name.
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Policy>> {
-        self.0.iter()
+        self.selecting.iter()
     }
 }
 
 impl FromIterator<Arc<Policy>> for Policies {
     fn from_iter<I: IntoIterator<Item = Arc<Policy>>>(all: I) -> Self {
-        Self(all.into_iter().collect())
+        let mut policies = Self::default();
+        all.into_iter().for_each(|policy| drop(policies.insert(policy)));
+        policies
     }
 }
 
@@ -88,6 +116,8 @@ pub enum ClaimReason {
     NoMatch,
     #[error("it is the only policy that matches")]
     OnlyMatch,
+    #[error("it has the name of this Service, and comes before any policy")]
+    MultiClusterService,
     #[error("a namespaced policy comes before {over}")]
     Namespaced { over: PolicyRef },
     #[error("its priority {priority} is above the {other} of {over}")]
@@ -173,7 +203,7 @@ impl Match<'_> {
 /// The live policies that select the template, best first.
 fn ranked<'a>(template: &Template, policies: &'a Policies) -> Vec<Match<'a>> {
     let subject = Subject::template(template);
-    let live = policies.0.candidates(template).into_iter().filter(|policy| !policy.is_terminating());
+    let live = policies.selecting.candidates(template).into_iter().filter(|policy| !policy.is_terminating());
     let mut matches: Vec<_> = live
         .filter_map(|policy| {
             let specificity = subject.matched_by(policy.namespace(), &policy.spec.resource_selectors)?;

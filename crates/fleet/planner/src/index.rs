@@ -18,6 +18,7 @@ mod policies;
 mod presence;
 mod releases;
 mod rollouts;
+mod services;
 mod templates;
 mod tracked;
 mod waiting;
@@ -31,6 +32,7 @@ use navarch_api::quota::Quota;
 
 pub use self::dirty::{Dirty, Urgency};
 pub use self::namespaces::NotSynced;
+pub(crate) use self::services::is_export;
 pub(crate) use self::tracked::Lag;
 pub use self::tracked::TrackedWork;
 use crate::claim::Policies;
@@ -56,6 +58,7 @@ pub struct Index {
     forms: forms::Forms,
     rollouts: rollouts::Rollouts,
     releases: releases::Releases,
+    services: services::Services,
     ledger: ledger::Ledger,
     brake: brake::Brake,
     dirty: Vec<Dirty>,

@@ -91,6 +91,9 @@ pub use crate::hub_values::HubValues;
 pub use crate::index::{Dirty, Index, NotSynced, TrackedWork, Urgency};
 pub use crate::overrides::{AppliedRule, Cause, OverrideError, Overrides, RuleRef, TraceStep, Warning, WarningKind};
 pub use crate::pass::{Document, Existence, Need, Needs, Pass};
+pub use crate::plan::services::{
+    DerivedChange, ServicePlan, SliceChange, asked_of_agent, endpoint_requests, plan_collection, plan_service,
+};
 pub use crate::plan::{
     NewPart, ProxyUsers, RolloutChange, RolloutPlan, event_subject, plan, plan_cluster_removal, plan_namespace,
     plan_orphans, plan_quota, plan_rollout, plan_unified_auth, quota_status,
@@ -112,7 +115,8 @@ pub use crate::skips::{DEFAULT_SKIPPED_NAMESPACES, Skip, Skips, SkipsError};
 pub use crate::small_map::SmallMap;
 pub use crate::stamp::{BindingStamp, Stamp, record_managed_keys, stamp, template_generation};
 pub use crate::stored::{
-    StoredNamespace, StoredPart, StoredSharedWork, StoredTemplate, StoredWork, condense, has_status, has_verdict,
+    ImportedSlice, StoredNamespace, StoredPart, StoredSharedWork, StoredTemplate, StoredWork, condense, has_status,
+    has_verdict,
 };
 pub use crate::template::Template;
 pub use crate::tracking::withhold_tracking;

@@ -24,6 +24,7 @@ mod restore;
 mod revisions;
 mod rollout;
 mod scale_down;
+pub(crate) mod services;
 mod snapshot;
 mod staging;
 mod survey;

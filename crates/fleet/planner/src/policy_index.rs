@@ -35,6 +35,7 @@ fn policy_kind<'de, D: serde::Deserializer<'de>>(input: D) -> Result<KindName, D
         kinds::CLUSTER_PROPAGATION_POLICY,
         kinds::OVERRIDE_POLICY,
         kinds::CLUSTER_OVERRIDE_POLICY,
+        kinds::MULTI_CLUSTER_SERVICE,
         navarch_api::rollout::POLICY,
         navarch_api::rollout::CLUSTER_POLICY,
     ];
@@ -48,6 +49,10 @@ impl PolicyRef {
         Self { kind: api.kind, namespace: namespace.map(str::to_owned), name: name.into() }
     }
 
+    pub(crate) fn service(namespace: Option<&str>, name: &str) -> Self {
+        Self { kind: kinds::MULTI_CLUSTER_SERVICE.kind, ..Self::propagation(namespace, name) }
+    }
+
     pub(crate) fn overriding(namespace: Option<&str>, name: &str) -> Self {
         let api = if namespace.is_some() { kinds::OVERRIDE_POLICY } else { kinds::CLUSTER_OVERRIDE_POLICY };
         Self { kind: api.kind, ..Self::propagation(namespace, name) }
@@ -56,7 +61,8 @@ impl PolicyRef {
 
 impl From<&Policy> for PolicyRef {
     fn from(policy: &Policy) -> Self {
-        Self::propagation(policy.namespace(), policy.name())
+        let make = if policy.spec.is_of_service { Self::service } else { Self::propagation };
+        make(policy.namespace(), policy.name())
     }
 }
 

@@ -75,7 +75,10 @@ impl Skips {
         let joins = template.labels.get(keys::label::JOIN).is_some_and(|value| value == "true")
             || template.annotations.get(keys::annotation::JOIN_ADMITTED).is_some();
         let is_hubs_own = template.labels.get(keys::label::SYSTEM).is_some_and(|value| value == "true");
-        let owner = template.labels.get(keys::label::CLAIMED_BY).filter(|owner| !owner.is_empty());
+        let owner = template
+            .labels
+            .get(keys::label::CLAIMED_BY)
+            .filter(|owner| !owner.is_empty() && !template.is_claimed_by_service());
         self.api(&template.gvk)
             .or_else(|| self.namespace(namespace?))
             .or(authentication.then_some(Skip::HubAuthentication))

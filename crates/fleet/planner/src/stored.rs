@@ -2,6 +2,7 @@
 
 mod binding;
 mod content;
+mod endpoints;
 mod namespace;
 mod revision;
 mod shared_work;
@@ -10,6 +11,7 @@ mod work;
 
 pub use self::binding::{condense, has_status, has_verdict};
 pub(crate) use self::content::{Address, Content, Contents};
+pub use self::endpoints::{EndpointsWork, ImportedSlice};
 pub use self::namespace::StoredNamespace;
 pub use self::revision::StoredPart;
 pub use self::shared_work::StoredSharedWork;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use navarch_api::binding::Binding;
 use navarch_api::keys::{annotation, label};
+use navarch_api::kinds::MULTI_CLUSTER_SERVICE;
 use navarch_api::rollout::WAVE_ANNOTATION;
 use navarch_api::selector::LabelSelector;
 use navarch_api::tracking::HELM_HOOK;
@@ -15,7 +16,9 @@ use crate::json::{entries, owned, text};
 use crate::prune::DEPLOYMENT_REVISIONS;
 use crate::small_map::SmallMap;
 
-const KEPT_ANNOTATIONS: [&str; 9] = [
+const KEPT_ANNOTATIONS: [&str; 11] = [
+    label::SERVICE_NAMESPACE,
+    label::SERVICE_NAME,
     annotation::DIGEST_KEY,
     annotation::JOIN_ADMITTED,
     annotation::POLICY_NAMESPACE,
@@ -61,6 +64,15 @@ impl Template {
             annotations: BTreeMap::from_iter(KEPT_ANNOTATIONS.into_iter().filter_map(annotation)).into(),
             digest: digest(object),
         }
+    }
+
+    pub fn is_service(&self) -> bool {
+        self.gvk.group.is_empty() && self.gvk.kind == "Service"
+    }
+
+    /// Whether it carries the claim of a MultiClusterService.
+    pub fn is_claimed_by_service(&self) -> bool {
+        self.is_service() && self.labels.get(label::CLAIMED_BY).is_some_and(|it| it == MULTI_CLUSTER_SERVICE.kind)
     }
 
     pub fn has_labels(&self, selector: &LabelSelector) -> bool {

@@ -57,6 +57,8 @@ impl Tolerance {
             if self == Self::Claim {
                 remove(manifest, &["metadata", "labels"], &CLAIM_LABELS);
                 remove(manifest, &["metadata", "annotations"], &CLAIM_ANNOTATIONS);
+                remove(manifest, &["metadata", "labels"], &[label::CLAIMED_BY, label::SERVICE_ID]);
+                remove(manifest, &["metadata", "annotations"], &[label::SERVICE_NAMESPACE, label::SERVICE_NAME]);
             }
             record_managed_keys(manifest);
         }

@@ -14,7 +14,7 @@ use std::time::Duration;
 use anyhow::Context;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::admissionregistration::v1::WebhookClientConfig;
-use navarch_api::crds;
+use navarch_api::{crds, kinds};
 use navarch_api::keys::{self, namespace};
 use navarch_api::shared_work::Sharing;
 use navarch_runtime::{Client, Key, Resource};
@@ -111,7 +111,7 @@ pub async fn objects(hub: &Client, options: &HubOptions) -> anyhow::Result<Vec<O
         roles::all(),
         guards,
         webhooks::configurations(options, guarding_webhooks),
-        definitions(options),
+        definitions(hub, options).await?,
         apis::objects(hub, options).await?,
     ];
     Ok(objects.into_iter().flatten().collect())
@@ -151,7 +151,7 @@ pub fn condition(object: &Value, type_: &str) -> Progress<()> {
     }
 }
 
-fn definitions(options: &HubOptions) -> Vec<Object> {
+async fn definitions(hub: &Client, options: &HubOptions) -> anyhow::Result<Vec<Object>> {
     let webhook =
         json!({"clientConfig": options.client_config(keys::webhook::CONVERT), "conversionReviewVersions": ["v1"]});
     let definition = |mut crd: Value| {
@@ -160,5 +160,42 @@ fn definitions(options: &HubOptions) -> Vec<Object> {
         }
         Object::new(Resource::CRDS, &Key::of(&crd), crd)
     };
-    crds().into_iter().map(definition).collect()
+    let mut all = crds();
+    for kind in [kinds::SERVICE_EXPORT, kinds::SERVICE_IMPORT] {
+        let key = Key::cluster(kind.crd_name());
+        let stored = hub.get::<Value>(&Resource::CRDS, &key).await.with_context(|| format!("cannot read CRD {key}"))?;
+        if stored.is_some_and(|crd| must_stay(&crd, kind.version)) {
+            all.retain(|crd| Key::of(crd) != key);
+        }
+    }
+    Ok(all.into_iter().map(definition).collect())
+}
+
+/// The CRDs of the Multi-Cluster Services API are not navarch's alone. One that is newer stays, and so does one that
+/// someone else has installed and a policy delivers, since replacing it would change the members.
+fn must_stay(crd: &Value, version: &str) -> bool {
+    let is_newer = crd["spec"]["versions"].as_array().into_iter().flatten().any(|it| it["name"] != version);
+    let mut managers = crd["metadata"]["managedFields"].as_array().into_iter().flatten();
+    let is_ours = managers.any(|it| it["manager"] == navarch_runtime::FIELD_MANAGER && it["operation"] == "Apply");
+    let is_delivered = crd["metadata"]["labels"][keys::label::CLUSTER_POLICY_ID].is_string();
+    is_newer || (is_delivered && !is_ours)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_crd_stays_if_it_is_newer_or_is_someone_elses_and_delivered() {
+        let stays = |versions: &[&str], manager: &str, policy: Option<&str>| {
+            let managers = json!([{"manager": manager, "operation": "Apply"}]);
+            let metadata = json!({"labels": {keys::label::CLUSTER_POLICY_ID: policy}, "managedFields": managers});
+            let versions = Value::from_iter(versions.iter().map(|name| json!({"name": name})));
+            must_stay(&json!({"metadata": metadata, "spec": {"versions": versions}}), "v1alpha1")
+        };
+        assert!(stays(&["v1alpha1", "v1beta1"], navarch_runtime::FIELD_MANAGER, None));
+        assert!(stays(&["v1alpha1"], "karmadactl", Some("id")));
+        assert!(!stays(&["v1alpha1"], "karmadactl", None));
+        assert!(!stays(&["v1alpha1"], navarch_runtime::FIELD_MANAGER, Some("id")));
+    }
 }

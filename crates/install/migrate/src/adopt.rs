@@ -23,6 +23,7 @@ const CONCURRENCY: usize = 8;
 const WEBHOOK_LIMIT: Duration = Duration::from_secs(30);
 
 pub async fn adopt(hub: &Client, skips: &Skips) -> anyhow::Result<()> {
+    crate::services::adopt(hub).await?;
     let marks = navarch_inspect::inherit(hub, skips, Timestamp::now()).await?.marks;
     stream::iter(&marks).map(|it| mark(hub, it)).buffer_unordered(CONCURRENCY).try_collect::<()>().await?;
     let clusters = hub.list::<Cluster>(&resource(&kinds::CLUSTER), &Scope::all()).await;

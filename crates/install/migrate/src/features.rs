@@ -12,6 +12,8 @@ use navarch_api::overrides::Override;
 use navarch_api::policy::Policy;
 use navarch_api::quota::Quota;
 use navarch_api::reaction::{Remedy, TaintPolicy};
+use navarch_api::service::MultiClusterService;
+use navarch_api::service::clusterset::{ServiceExport, ServiceImport};
 use navarch_api::validate::{self, Fault};
 use navarch_api::work::Work;
 use navarch_api::{kinds, warnings};
@@ -22,7 +24,7 @@ use serde_json::Value;
 
 use crate::hub::{items, text};
 use crate::inventory::Inventory;
-use crate::{Finding, Severity};
+use crate::{Finding, Severity, services};
 
 pub fn examine(inventory: &Inventory) -> Vec<Finding> {
     let (crds, clusters) = (navarch_api::crds(), navarch_membership::objects::resource(&kinds::PUBLIC_CLUSTER));
@@ -34,6 +36,7 @@ pub fn examine(inventory: &Inventory) -> Vec<Finding> {
     }
     findings.extend(gated(inventory));
     findings.extend(crate::autoscalers::differences(inventory));
+    findings.extend(services::uncollected(inventory));
     let is_autoscaler = |binding: &Value| binding["spec"]["resource"]["kind"] == "HorizontalPodAutoscaler";
     if inventory.of(&kinds::RESOURCE_BINDING).iter().any(is_autoscaler) {
         let message = format!(
@@ -113,6 +116,19 @@ impl<'a> Examined<'a> {
             "FederatedResourceQuota" => {
                 let quota: Quota = self.decode()?;
                 self.judge(validate::quota(&quota), warnings::quota(&quota));
+            }
+            "MultiClusterService" => {
+                let service: MultiClusterService = self.decode()?;
+                self.judge(validate::service(&service), warnings::service(&service));
+            }
+            "ServiceExport" => {
+                let export: ServiceExport = self.decode()?;
+                self.judge(vec![], warnings::service_export(&export));
+            }
+            "ServiceImport" => {
+                let import: ServiceImport = self.decode()?;
+                self.judge(vec![], warnings::service_import(&import));
+                self.find(Severity::Note, services::newly_honoured(&import)?);
             }
             "ClusterTaintPolicy" => {
                 let policy: TaintPolicy = self.decode()?;
@@ -200,6 +216,7 @@ fn gated(inventory: &Inventory) -> impl Iterator<Item = Finding> {
         ("PropagationPolicyPreemption", "preemption", asking("/spec/preemption", "Never")),
         ("PriorityBasedScheduling", "schedulePriority", asking("/spec/schedulePriority", "")),
         ("WorkloadAffinity", "workloadAffinity", asking("/spec/placement/workloadAffinity", "")),
+        ("MultiClusterService", "MultiClusterServices", inventory.of(&kinds::MULTI_CLUSTER_SERVICE).iter().collect()),
         ("FederatedQuotaEnforcement", "overall quotas", inventory.of(&kinds::QUOTA).iter().collect()),
     ];
     uses.into_iter().filter_map(|(gate, feature, users): (_, _, Vec<&Value>)| {

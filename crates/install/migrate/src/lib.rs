@@ -20,6 +20,7 @@ mod record;
 mod registries;
 mod rollback;
 mod searchers;
+mod services;
 mod site;
 mod swap;
 mod takeover;

@@ -64,6 +64,7 @@ mod safeguards;
 mod scale;
 mod search;
 mod security;
+mod services;
 mod shared_works;
 mod simulated_nodes;
 mod soak;

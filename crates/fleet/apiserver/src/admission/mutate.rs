@@ -9,6 +9,7 @@ use navarch_api::keys::{annotation, label};
 use navarch_api::overrides::Override;
 use navarch_api::policy::Policy;
 use navarch_api::rollout::StagedRollout;
+use navarch_api::service::MultiClusterService;
 use navarch_api::work::Work;
 use navarch_api::{ObjectMeta, Time, defaults};
 use serde::de::DeserializeOwned;
@@ -44,6 +45,9 @@ pub(super) fn complete(request: &Request, now: Time) -> Value {
             object.get_mut("spec").into_iter().for_each(quote_fractions);
             edit(&mut object, navarch_api::autoscaling::default);
         }
+        "MultiClusterService" => edit(&mut object, |it: &mut MultiClusterService| {
+            identify(&mut it.metadata, label::SERVICE_ID, old);
+        }),
         "Work" => edit(&mut object, |it| work(it, old)),
         "StagedRollout" => {
             let before = StagedRollout::deserialize(old).unwrap_or_default();

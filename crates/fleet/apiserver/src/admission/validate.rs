@@ -7,6 +7,8 @@ use navarch_api::config::ResourceInterpreterCustomization as Customization;
 use navarch_api::kinds::INTERPRETER_CUSTOMIZATION as CUSTOMIZATIONS;
 use navarch_api::overrides::Override;
 use navarch_api::policy::Policy;
+use navarch_api::service::MultiClusterService;
+use navarch_api::service::clusterset::{ServiceExport, ServiceImport};
 use navarch_api::shared_work::SharedWork;
 use navarch_api::validate::{self, Fault};
 use navarch_api::{search, warnings};
@@ -69,6 +71,22 @@ pub(super) async fn check(admission: &Admission, request: &Request) -> Result<Fi
             } else if found.faults.is_empty() && changes_spec(request) {
                 found.faults.extend(admission.release_cycle(&policy).await?);
             }
+        }
+        "MultiClusterService" => {
+            let Some(service) = found.read(request, validate::service) else { return Ok(found) };
+            if let Ok(old) = MultiClusterService::deserialize(&request.old_object) {
+                found.faults.extend(validate::service_update(&old, &service));
+            }
+            found.warnings = warnings::service(&service);
+        }
+        // Their CRDs may be someone else's, so what cannot be read is not refused.
+        "ServiceExport" => {
+            found.warnings =
+                ServiceExport::deserialize(&request.object).iter().flat_map(warnings::service_export).collect();
+        }
+        "ServiceImport" => {
+            found.warnings =
+                ServiceImport::deserialize(&request.object).iter().flat_map(warnings::service_import).collect();
         }
         "ClusterTaintPolicy" => {
             found.warnings =

@@ -148,7 +148,8 @@ impl Linker {
         }
         let tokens = tokens::rotate(&entry, &client, &self.credentials, &self.events, &self.metrics.health).boxed();
         let probes = tokio::time::sleep(stagger).then(|()| monitor.follow(&client, &member)).boxed();
-        together(vec![member.clone().run().boxed(), probes, tokens]).await
+        let endpoints = crate::services::collectors::on_hub(&self.index, name, &client, &member).boxed();
+        together(vec![member.clone().run().boxed(), probes, tokens, endpoints]).await
     }
 
     /// After a start, every member is to be probed, listed and looked over. In a large fleet that is spread out, so

@@ -162,6 +162,8 @@ impl Findings {
         let is_global = workload.status.policy.as_ref().is_some_and(|policy| policy.namespace.is_none());
         let policies = if is_global { kinds::CLUSTER_PROPAGATION_POLICY } else { kinds::PROPAGATION_POLICY };
         let mut essential = vec![CLUSTER.plural, policies.plural];
+        let is_shared = workload.status.policy.as_ref().is_some_and(|it| it.kind == kinds::MULTI_CLUSTER_SERVICE.kind);
+        essential.extend(is_shared.then_some(kinds::MULTI_CLUSTER_SERVICE.plural));
         if story.iter().flat_map(|story| &story.why).any(|why| why.reason == "MissingOverride") {
             essential.extend([OVERRIDE_POLICY.plural, CLUSTER_OVERRIDE_POLICY.plural]);
         }

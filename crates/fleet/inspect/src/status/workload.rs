@@ -214,6 +214,9 @@ fn outage(
 fn claimant(binding: &Binding) -> Option<PolicyRef> {
     let (kind, name) = match binding.annotation(annotation::POLICY_NAME) {
         Some(name) => (kinds::PROPAGATION_POLICY, name),
+        None if let Some(name) = binding.annotation(navarch_api::keys::label::SERVICE_NAME) => {
+            (kinds::MULTI_CLUSTER_SERVICE, name)
+        }
         None => (kinds::CLUSTER_PROPAGATION_POLICY, binding.annotation(annotation::CLUSTER_POLICY_NAME)?),
     };
     let namespace = binding.namespace().filter(|_| kind.namespaced).map(Into::into);

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use navarch_api::ObjectMeta;
 use navarch_api::binding::Binding;
 use navarch_api::keys::{annotation, label};
+use navarch_api::kinds::MULTI_CLUSTER_SERVICE;
 use navarch_api::policy::Policy;
 use serde::Serialize;
 use serde_json::Value;
@@ -27,6 +28,7 @@ impl Claim {
     /// Writes or removes the claim and the Lazy marker.
     pub fn template_changes(&self, template: &Template, activation: Activation) -> MetadataChanges {
         let mut changes = MetadataChanges::claiming(self.policy.as_deref());
+        changes.claim_for_service(self.policy.as_deref(), label::CLAIMED_BY, template.is_claimed_by_service());
         let marker = (activation == Activation::AwaitingChange).then(|| template.stored_digest());
         changes.annotations.insert(AWAITING_CHANGE, marker);
         changes.needed(|key| template.labels.get(key), |key| template.annotations.get(key))
@@ -35,7 +37,7 @@ impl Claim {
     /// Writes or removes the claim on a binding that [`crate::bind`] is not refreshing.
     pub fn binding_changes(&self, binding: &Binding) -> MetadataChanges {
         let metadata = &binding.metadata;
-        MetadataChanges::claiming(self.policy.as_deref())
+        MetadataChanges::claiming_binding(self.policy.as_deref(), binding)
             .needed(|key| metadata.labels.as_ref()?.get(key), |key| metadata.annotations.as_ref()?.get(key))
     }
 }
@@ -70,8 +72,28 @@ impl MetadataChanges {
         }
     }
 
+    pub(crate) fn claiming_binding(policy: Option<&Policy>, binding: &Binding) -> Self {
+        let mut changes = Self::claiming(policy);
+        let was_claimed = binding.label(label::BINDING_MANAGED_BY) == Some(MULTI_CLUSTER_SERVICE.kind);
+        changes.claim_for_service(policy, label::BINDING_MANAGED_BY, was_claimed);
+        changes
+    }
+
+    /// Sets the keys of a MultiClusterService, or removes them. Others use the label `owner` too, for their own claims.
+    fn claim_for_service(&mut self, policy: Option<&Policy>, owner: &'static str, was_claimed: bool) {
+        let service = policy.filter(|policy| policy.spec.is_of_service);
+        if service.is_none() && !was_claimed {
+            return;
+        }
+        self.labels.insert(owner, service.map(|_| MULTI_CLUSTER_SERVICE.kind.to_owned()));
+        self.labels.insert(label::SERVICE_ID, service.and_then(Policy::permanent_id).map(str::to_owned));
+        self.annotations.insert(label::SERVICE_NAMESPACE, service.and_then(Policy::namespace).map(str::to_owned));
+        self.annotations.insert(label::SERVICE_NAME, service.map(|it| it.name().to_owned()));
+    }
+
     /// Sets the policy's own keys, and removes those of the other scope.
-    pub(crate) fn claiming(policy: Option<&Policy>) -> Self {
+    fn claiming(policy: Option<&Policy>) -> Self {
+        let policy = policy.filter(|policy| !policy.spec.is_of_service);
         let namespaced = policy.filter(|policy| policy.namespace().is_some());
         let cluster_wide = policy.filter(|policy| policy.namespace().is_none());
         let id = |policy: &Policy| policy.permanent_id().unwrap_or_default().to_owned();

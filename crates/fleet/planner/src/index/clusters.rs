@@ -69,6 +69,7 @@ impl Index {
         }
         if is_retargeted || has_flipped {
             self.mark_rollouts_under_way();
+            self.mark_services_in(name);
         }
         if old.is_none() {
             self.dirty.extend(self.finalizers_due(self.works_in(name)));

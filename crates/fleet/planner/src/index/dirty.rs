@@ -20,6 +20,10 @@ pub enum Dirty {
     UnifiedAuth(String),
     /// For [`crate::plan_quota`].
     Quota(Key),
+    /// For [`crate::plan_service`]: the name of a Service that is shared between clusters.
+    Service(Key),
+    /// A cluster whose [`crate::endpoint_requests`] may have changed.
+    Collection(String),
     /// A Cluster's finalizer, execution namespace or removal.
     Cluster(String),
     /// A policy that is being deleted, and may have released its last claim.

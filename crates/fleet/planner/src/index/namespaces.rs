@@ -58,6 +58,7 @@ impl Index {
         if let Some(cluster) = names::cluster_of_namespace(name) {
             self.dirty.push(Dirty::Cluster(cluster.to_owned()));
             self.mark_unbound_works(cluster);
+            self.mark_services_in(cluster);
         }
         let uid = |it: &Option<Arc<StoredNamespace>>| it.as_ref().map(|it| it.template.facts.uid.clone());
         if uid(&old) != uid(&new) && !namespace::is_reserved(name) {
@@ -76,6 +77,10 @@ impl Index {
             let templates: Vec<_> = self.templates_in(name).into_iter().map(|it| it.reference()).collect();
             self.mark_templates(templates, Urgency::New);
             self.mark_quotas(name);
+        }
+        let state = |it: &Arc<StoredNamespace>| (it.allowed.clone(), it.template.terminating);
+        if old.as_ref().map(state) != new.as_ref().map(state) {
+            self.mark_services_of_namespace(name);
         }
         let terms = |it: &Option<Arc<StoredNamespace>>| it.as_ref().map(|it| (it.removal_limit, it.allowed.clone()));
         if old.is_some() && terms(&old) != terms(&new) {

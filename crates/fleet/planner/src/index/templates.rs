@@ -77,7 +77,8 @@ impl Index {
     pub fn wanted_kinds(&self) -> BTreeSet<GroupKind> {
         let selectors = self.policies.iter().flat_map(|policy| &policy.spec.resource_selectors);
         let selected = selectors.map(|selector| GroupKind::new(&selector.api_version, &selector.kind));
-        selected.chain(self.referenced().map(ObjectRef::group_kind)).collect()
+        let services = self.services.need_services().then(|| GroupKind::new("v1", "Service"));
+        selected.chain(self.referenced().map(ObjectRef::group_kind)).chain(services).collect()
     }
 
     pub fn versions_in_use(&self) -> VersionsInUse {
@@ -112,6 +113,9 @@ impl Index {
         watched.is_listed = true;
         let templates: Vec<_> = watched.templates.values().cloned().collect();
         let first = self.dirty.len();
+        if *kind == GroupKind::new("v1", "Service") {
+            self.mark_services(None);
+        }
         for template in templates {
             let reference = template.reference();
             let is_bound = self.bindings_of(&reference).any(|binding| template.facts.is_bound_in(binding));
@@ -131,6 +135,7 @@ impl Index {
         if !kind.is_listed {
             return;
         }
+        self.mark_service_of(template);
         let both = old.as_ref().zip(new.as_ref());
         if both.is_some_and(|(old, new)| old.delivers_like(new)) {
             let bindings = self.bindings.by_template.get(template).iter().cloned();

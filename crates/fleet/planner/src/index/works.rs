@@ -98,6 +98,7 @@ impl Index {
         match work.state() {
             // Its other form would take its place.
             _ if self.shadowed(&work.key).is_some() => false,
+            _ if !work.terminating && work.endpoints.as_ref().is_some_and(|it| !it.delivers()) => false,
             _ if !work.terminating => !work.has_finalizer,
             // Its successor takes over a copy that lands late, and needs its name.
             WorkState::Vacated => self.has_successor(work),
@@ -150,6 +151,7 @@ impl Index {
             self.dirty.push(Dirty::Checkpoint { work: key.clone(), is_urgent: false });
         }
         let (old, new) = (old.as_deref(), new.as_deref());
+        self.file_service_work(key, old, new);
         if old.zip(new).is_none_or(|(old, new)| !is_same_order(old, new)) {
             self.order_changed(key, old, new, owners);
         } else if let (Some(before), false) = (before, was_behind) {
@@ -254,6 +256,7 @@ impl Index {
     fn mark_work_owners(&mut self, work: &StoredWork) {
         self.dirty.extend(self.finalizers_due(self.work(&work.key).into_iter()));
         self.dirty.extend(work.quota.as_deref().cloned().map(Dirty::Quota));
+        self.mark_service_of_work(work);
     }
 }
 

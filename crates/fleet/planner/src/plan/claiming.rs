@@ -75,7 +75,7 @@ pub fn is_unclaimed(snapshot: &Snapshot, binding: &Binding) -> bool {
 /// A claim is sticky, so a new one must not miss a better policy that was written just before the template.
 fn await_policies(snapshot: &Snapshot, claim: &Claim) -> Result<(), Needs> {
     let Some(policy) = &claim.policy else { return Ok(()) };
-    if matches!(claim.why, ClaimReason::Kept { .. }) {
+    if matches!(claim.why, ClaimReason::Kept { .. } | ClaimReason::MultiClusterService) {
         return Ok(());
     }
     let facts = snapshot.facts();

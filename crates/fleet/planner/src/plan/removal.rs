@@ -43,7 +43,7 @@ pub enum Cause<'a> {
     TemplateDeleted { is_preserved: bool },
     /// The same for a hand-written binding, whose template stays.
     BindingDeleted { is_preserved: bool },
-    /// Its FederatedResourceQuota no longer has an assignment for the cluster.
+    /// Its FederatedResourceQuota no longer has an assignment for the cluster, or its Service no such endpoints.
     Unassigned,
     /// The Cluster is being deleted. `is_moving` says whether the copy's replacement is on its way.
     ClusterDeleted { is_moving: bool },

@@ -16,7 +16,7 @@ use navarch_object::{FIELD_MANAGER, Outline, Packed, Packer};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Address, Content};
+use super::{Address, Content, EndpointsWork};
 
 static PACKER: Packer = Packer::new();
 
@@ -44,6 +44,8 @@ pub struct StoredWork {
     pub binding: Option<Key>,
     /// The FederatedResourceQuota that it belongs to, if any.
     pub quota: Option<Box<Key>>,
+    /// What it has to do with the endpoints of a shared Service, if anything.
+    pub(crate) endpoints: Option<Box<EndpointsWork>>,
     /// The object of its first manifest.
     pub object: Option<ObjectRef>,
     /// The stored part of a revision that its manifest was made from, if a rollout has a say in it.
@@ -114,7 +116,9 @@ impl StoredWork {
         let generation = work.metadata.generation.unwrap_or_default();
         let has_finalizer = work.metadata.finalizers.iter().flatten().any(|it| it == finalizer::WORK);
         let (checkpoint, names_generation) = read_status(&work.status, generation, spec.suspend_dispatching);
+        let endpoints = EndpointsWork::of(&work, object.as_ref(), spec.workload.manifests.first().copied());
         Ok(Self {
+            endpoints: endpoints.map(Box::new),
             body: Body::Own(PACKER.pack(object.as_ref().map_or("", |it| &it.kind), &json)),
             has_foreign_finalizer: work.metadata.finalizers.iter().flatten().any(|it| it != finalizer::WORK),
             key: work.key(),
@@ -153,6 +157,7 @@ impl StoredWork {
             has_finalizer: true,
             binding: blank.binding.clone(),
             quota: blank.quota.clone(),
+            endpoints: None,
             object: blank.object.clone(),
             part: blank.part.clone(),
             drift: blank.drift.clone(),

@@ -27,6 +27,7 @@ mod rescheduling;
 mod rollout_store;
 mod rollouts;
 mod search;
+mod services;
 mod sharing;
 mod simulation;
 mod spread;

@@ -13,8 +13,16 @@ use navarch_membership::objects::Object;
 use navarch_runtime::{Key, Resource};
 use serde_json::json;
 
-const KINDS: [Kind; 3] = [kinds::PROPAGATION_POLICY, kinds::RESOURCE_BINDING, rollout::POLICY];
-const AUTOSCALERS: [Kind; 2] = [FEDERATED_HPA, CRON_FEDERATED_HPA];
+const KINDS: [Kind; 8] = [
+    kinds::PROPAGATION_POLICY,
+    kinds::RESOURCE_BINDING,
+    rollout::POLICY,
+    kinds::MULTI_CLUSTER_SERVICE,
+    kinds::SERVICE_EXPORT,
+    kinds::SERVICE_IMPORT,
+    FEDERATED_HPA,
+    CRON_FEDERATED_HPA,
+];
 const READ: [&str; 3] = ["get", "list", "watch"];
 const WRITE: [&str; 5] = ["create", "update", "patch", "delete", "deletecollection"];
 
@@ -56,7 +64,7 @@ fn rules(verbs: &[&str]) -> Vec<PolicyRule> {
     let others = [rule(&kinds::QUOTA, &READ[..]), rule(&STAGED_ROLLOUT, &read_and_patch)];
     let overrides = verbs.contains(&"create").then_some(&kinds::OVERRIDE_POLICY);
     let usage = rbac::rule(metrics::RESOURCE_GROUP, &["pods"], &["get", "list"]);
-    KINDS.iter().chain(&AUTOSCALERS).chain(overrides).map(|kind| rule(kind, verbs)).chain(others).chain([usage]).collect()
+    KINDS.iter().chain(overrides).map(|kind| rule(kind, verbs)).chain(others).chain([usage]).collect()
 }
 
 #[cfg(test)]

@@ -16,7 +16,7 @@ use serde_json::json;
 
 use crate::hub::{API_SERVICE, HubOptions};
 
-const MUTATED_AND_VALIDATED: [Kind; 7] = [
+const MUTATED_AND_VALIDATED: [Kind; 8] = [
     kinds::PROPAGATION_POLICY,
     kinds::CLUSTER_PROPAGATION_POLICY,
     kinds::OVERRIDE_POLICY,
@@ -24,6 +24,7 @@ const MUTATED_AND_VALIDATED: [Kind; 7] = [
     kinds::RESOURCE_BINDING,
     kinds::CLUSTER_RESOURCE_BINDING,
     kinds::CLUSTER,
+    kinds::MULTI_CLUSTER_SERVICE,
 ];
 
 /// Lets an administrator remove a finalizer while navarch is down.
@@ -68,6 +69,7 @@ pub fn configurations(options: &HubOptions, further_validating: Vec<ValidatingWe
     let mut validating = vec![
         on_writes("validation.navarch.io", options, webhook::VALIDATE, &only_validated),
         on_authors(options),
+        on_exports_and_imports(options),
         on_protected_deletion(options),
         on_own_deletion(options),
         on_shared_work_deletion(options),
@@ -107,6 +109,7 @@ fn on_authors(options: &HubOptions) -> ValidatingWebhook {
         rollout::POLICY,
         rollout::CLUSTER_POLICY,
         rollout::STAGED_ROLLOUT,
+        kinds::MULTI_CLUSTER_SERVICE,
     ];
     let rules = kinds.map(|kind| rule(&["CREATE", "UPDATE", "DELETE"], kind.group, kind.version, &[kind.plural]));
     let here = "namespace(has(request.namespace) ? request.namespace : '')";
@@ -126,6 +129,16 @@ fn on_authors(options: &HubOptions) -> ValidatingWebhook {
     let not_administrator = format!("!authorizer.group('*').resource('*').{here}.check('*').allowed()");
     let conditions = [&*not_collector, &not_administrator, &not_approver];
     hook("rights.navarch.io", options, webhook::AUTHORIZE, rules.into(), &conditions)
+}
+
+/// It only warns, and these are templates, which can be written while navarch is down.
+fn on_exports_and_imports(options: &HubOptions) -> ValidatingWebhook {
+    let rules = [kinds::SERVICE_EXPORT, kinds::SERVICE_IMPORT]
+        .map(|it| rule(&["CREATE", "UPDATE"], it.group, it.version, &[it.plural]));
+    ValidatingWebhook {
+        failure_policy: Some("Ignore".into()),
+        ..hook("services.navarch.io", options, webhook::VALIDATE, rules.into(), &[])
+    }
 }
 
 /// Signs each request. A rollout can be paused while navarch is down, and the guards then keep the log honest.

@@ -92,12 +92,16 @@ pub fn store_claimed(hub: &Api, template: &str, policy: &Value) -> Value {
 
 /// Stores the template, its binding and its Works, and makes the copies. Each share is a member's number and replicas.
 pub fn deliver(test: &Namespace, template: &str, policy: &Value, shares: &[(usize, u32)]) {
-    let template = store_claimed(&test.hub, template, policy);
-    let (kind, name, uid) = (template["kind"].as_str().unwrap(), Key::of(&template).name, &template["metadata"]["uid"]);
-    let (binding, placement) = (format!("{name}-{}", kind.to_lowercase()), &policy["spec"]["placement"]);
+    let terms = json!({"metadata": claim(policy), "spec": {"placement": policy["spec"]["placement"]}});
+    bind(test, &store_claimed(&test.hub, template, policy), &terms, shares);
+}
+
+/// The same for a stored template. `terms` is merged into its binding.
+pub fn bind(test: &Namespace, template: &Value, terms: &Value, shares: &[(usize, u32)]) {
+    let (kind, name, uid) = (template["kind"].as_str().unwrap(), Key::of(template).name, &template["metadata"]["uid"]);
+    let (binding, placement) = (format!("{name}-{}", kind.to_lowercase()), &terms["spec"]["placement"]);
     let resource = json!({"apiVersion": template["apiVersion"], "kind": kind, "name": name, "uid": uid});
-    let mut object =
-        json!({"apiVersion": "work.karmada.io/v1alpha2", "kind": "ResourceBinding", "metadata": claim(policy)});
+    let mut object = json!({"apiVersion": "work.karmada.io/v1alpha2", "kind": "ResourceBinding"});
     let clusters =
         shares.iter().map(|(member, replicas)| json!({"name": format!("member{member}"), "replicas": replicas}));
     json_patch::merge(
@@ -115,6 +119,7 @@ pub fn deliver(test: &Namespace, template: &str, policy: &Value, shares: &[(usiz
     );
     object["metadata"]["ownerReferences"][0]["controller"] = true.into();
     object["spec"]["resource"]["namespace"] = test.name.as_str().into();
+    json_patch::merge(&mut object, terms);
     create(&test.hub, &object);
     test.hub.patch_status("resourcebinding", &binding, json!({"conditions": [holds("Scheduled", "Success")]}));
 
@@ -124,11 +129,11 @@ pub fn deliver(test: &Namespace, template: &str, policy: &Value, shares: &[(usiz
         let annotations = json!({
             "resourcebinding.karmada.io/namespace": test.name,
             "resourcebinding.karmada.io/name": binding,
-            "work.karmada.io/conflict-resolution": "abort",
+            "work.karmada.io/conflict-resolution": terms["spec"]["conflictResolution"].as_str().unwrap_or("Abort").to_lowercase(),
         });
         let metadata = json!({"namespace": space, "name": work, "labels": labels, "annotations": annotations,
             "finalizers": ["karmada.io/execution-controller"]});
-        let manifest = manifest(&template, &metadata, *replicas);
+        let manifest = manifest(template, &metadata, *replicas);
         let spec = json!({"workload": {"manifests": [manifest]}});
         create(
             &test.hub,
@@ -144,13 +149,16 @@ pub fn deliver(test: &Namespace, template: &str, policy: &Value, shares: &[(usiz
 }
 
 /// Karmada names no generation in its conditions.
-fn holds(kind: &str, reason: &str) -> Value {
+pub fn holds(kind: &str, reason: &str) -> Value {
     json!({"type": kind, "status": "True", "reason": reason, "message": "done", "lastTransitionTime": NEVER})
 }
 
 fn manifest(template: &Value, work: &Value, replicas: u32) -> Value {
     let (mut manifest, own) = (template.clone(), &template["metadata"]);
     manifest.as_object_mut().unwrap().remove("status");
+    if template["kind"] == "Service" {
+        manifest["spec"].as_object_mut().unwrap().retain(|field, _| !field.starts_with("clusterIP"));
+    }
     manifest.pointer_mut("/spec/replicas").into_iter().for_each(|it| *it = replicas.into());
     let mut metadata = json!({"namespace": own["namespace"], "name": own["name"], "labels": own["labels"], "annotations": own["annotations"]});
     json_patch::merge(&mut metadata, &json!({"labels": work["labels"], "annotations": work["annotations"]}));

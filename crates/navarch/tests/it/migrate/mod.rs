@@ -1,6 +1,7 @@
 //! `navarch migrate`, on a hub that holds what a stopped Karmada leaves behind.
 
 pub mod karmada;
+mod services;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -42,6 +43,7 @@ fn a_hub_is_taken_over_without_a_write_to_its_members_and_given_back() {
     let (dir, hub) = (serve.dir.to_str().unwrap(), &test.hub);
     let take_over = ["migrate", "--yes", "--local", dir];
     let (karmadas, mut before) = (wiring(hub), copies(&test));
+    let shared_services = services::copies(&test);
 
     // Nothing is changed by a check, by a refusal for the Lease, or without consent.
     karmada::lead(hub, "scheduler-0");
@@ -86,6 +88,7 @@ fn a_hub_is_taken_over_without_a_write_to_its_members_and_given_back() {
     assert_eq!(autoscaler["status"]["desiredReplicas"], 4);
     before.insert("member1/pending".into(), pending["metadata"]["resourceVersion"].clone());
     assert_eq!(copies(&test), before);
+    services::check(&test, &shared_services);
     fleet.navarch(&["doctor"]).ok();
 
     // What Karmada wrote follows the template, and what someone added since stays.
@@ -134,6 +137,7 @@ fn a_hub_is_taken_over_without_a_write_to_its_members_and_given_back() {
 fn store_workloads(test: &Namespace) {
     let hub = &test.hub;
     karmada::remove_webhooks(hub);
+    services::store(test);
     let store = |name: &str, selector: &str, terms: &str| karmada::store_policy(hub, &policy(name, selector, terms));
 
     // navarch would divide it evenly.

@@ -71,15 +71,15 @@ fn a_worker_runs_the_hubs_pods_through_a_rotation_a_move_and_a_restore() {
     navarch(&["deinit", "--namespace=hosting", "--purge", "--yes"]).ok();
 }
 
-struct Fleet {
-    host: Api,
-    hub: Api,
-    folder: TempDir,
+pub struct Fleet {
+    pub host: Api,
+    pub hub: Api,
+    pub folder: TempDir,
     replicas: usize,
 }
 
 impl Fleet {
-    fn install() -> Self {
+    pub fn install() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let kubeconfig = folder.path().join("hub");
         let init =
@@ -88,7 +88,7 @@ impl Fleet {
         Self { host: host(), hub: connect(kubeconfig), folder, replicas: 0 }
     }
 
-    fn enter(&self, name: &str) -> Api {
+    pub fn enter(&self, name: &str) -> Api {
         let kubeconfig = self.folder.path().join(name);
         std::fs::write(&kubeconfig, cluster(&["kubeconfig", name])).unwrap();
         connect(kubeconfig)
@@ -185,7 +185,7 @@ impl Fleet {
 }
 
 #[track_caller]
-fn cluster(args: &[&str]) -> String {
+pub fn cluster(args: &[&str]) -> String {
     navarch(&[&["cluster"], args].concat()).ok()
 }
 

@@ -11,6 +11,7 @@ mod migrate;
 mod operator;
 mod proxy;
 mod pull;
+mod services;
 mod tunnel;
 
 use std::path::PathBuf;
