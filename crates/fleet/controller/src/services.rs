@@ -133,6 +133,18 @@ impl Services {
 
     async fn import(&self, key: &Key, plan: &mut ServicePlan) -> anyhow::Result<()> {
         let mut outcome = Ok(());
+        // It comes first, since only slices that are still as Karmada wrote them show that a Service is Karmada's.
+        if let Some(change) = &plan.derived {
+            match self.write_derived(key, change).await {
+                // That makes the import dirty, and the next plan has its status.
+                Ok(()) => plan.import = None,
+                Err(error) if passes(&error) => return Err(error).context("cannot write the derived Service"),
+                Err(error) => {
+                    plan.import = self.imports.get(key).and_then(|import| self.refused(&import, &error));
+                    outcome = Err(error).context("cannot write the derived Service");
+                }
+            }
+        }
         for change in &plan.slices {
             outcome =
                 outcome.and(self.write_slice(key, change).await.context("cannot write an imported EndpointSlice"));
@@ -140,20 +152,7 @@ impl Services {
         if let Some(updated) = plan.export.take() {
             self.write_status(&self.exports, &updated.metadata, json!(updated.status)).await?;
         }
-
-        let mut updated = plan.import.take();
-        if let Some(change) = &plan.derived {
-            match self.write_derived(key, change).await {
-                // That makes the import dirty, and the next plan has its status.
-                Ok(()) => return outcome,
-                Err(error) if passes(&error) => return Err(error).context("cannot write the derived Service"),
-                Err(error) => {
-                    updated = self.imports.get(key).and_then(|import| self.refused(&import, &error));
-                    outcome = Err(error).context("cannot write the derived Service");
-                }
-            }
-        }
-        if let Some(updated) = updated {
+        if let Some(updated) = plan.import.take() {
             self.write_import_status(updated).await?;
         }
         outcome

@@ -9,6 +9,7 @@ use navarch_api::Gvk;
 use navarch_api::ObjectRef;
 use navarch_api::binding::Binding;
 use navarch_api::config::DependentObjectReference;
+use navarch_api::keys::label;
 use navarch_api::kinds::{self, Kind};
 use navarch_api::policy::Policy;
 use navarch_api::work::Work;
@@ -73,6 +74,8 @@ pub struct Hub<'a> {
     pub versions: VersionsInUse,
     /// Set where the hub reads with its own rights for someone else. No list then reaches another namespace.
     pub team: Option<&'a Team>,
+    /// Whether the user may not list MultiClusterServices, which is worth a warning only where one is in use.
+    pub hides_services: bool,
 }
 
 /// What a hub serves. Any other cluster is an error.
@@ -101,6 +104,7 @@ impl<'a> Hub<'a> {
             warnings: vec![],
             versions: VersionsInUse::default(),
             team: None,
+            hides_services: false,
         })
     }
 
@@ -132,9 +136,13 @@ impl<'a> Hub<'a> {
             self.list_within(&self.own(&kind), reach).await?.into_iter().for_each(|it| snapshot.insert(it));
         }
         snapshot.add_clusters(self.list_decoded(&kinds::PUBLIC_CLUSTER, &[Scope::all()]).await?);
-        for kind in ROLLOUT_POLICIES.into_iter().chain([kinds::QUOTA, kinds::MULTI_CLUSTER_SERVICE]) {
+        for kind in ROLLOUT_POLICIES.into_iter().chain([kinds::QUOTA]) {
             let listed = self.list_within(&self.own(&kind), reach).await;
             self.tolerate(listed)?.into_iter().for_each(|it| snapshot.insert(it));
+        }
+        match self.list_within(&self.own(&kinds::MULTI_CLUSTER_SERVICE), reach).await {
+            Err(error) if is_forbidden(&error) => self.hides_services = true,
+            listed => listed?.into_iter().for_each(|it| snapshot.insert(it)),
         }
         let interpreting = [kinds::INTERPRETER_CUSTOMIZATION, kinds::INTERPRETER_WEBHOOK_CONFIGURATION];
         for resource in interpreting.map(|kind| self.own(&kind)).into_iter().chain([PRIORITY_CLASSES]) {
@@ -171,6 +179,9 @@ impl<'a> Hub<'a> {
 
     pub fn add_bindings(&mut self, listed: Result<Vec<Binding>, Error>, snapshot: &mut Snapshot) -> Result<(), Error> {
         let bindings = self.tolerate(listed)?;
+        if self.hides_services && bindings.iter().any(|binding| binding.label(label::SERVICE_ID).is_some()) {
+            self.leave_out(kinds::MULTI_CLUSTER_SERVICE.plural);
+        }
         bindings.iter().for_each(|binding| self.versions.add_binding(binding));
         snapshot.add_bindings(bindings);
         Ok(())

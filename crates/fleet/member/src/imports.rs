@@ -17,7 +17,7 @@ impl Member {
             has_import = true;
             let addresses = match self.import_addresses(manifest).await {
                 // The apply says so, if it is the import that is out of reach.
-                Err(error) if !error.is_transient() => None,
+                Err(error) if error.lacks_right() || error.is_not_found() => None,
                 found => found?,
             };
             if let Some((addresses, spec)) = addresses.zip(manifest.get_mut("spec").and_then(Value::as_object_mut)) {

@@ -10,8 +10,8 @@ use navarch_api::service::{DISPATCHED, MultiClusterService, service};
 use navarch_api::work::{ResourceHealth, Work};
 use navarch_api::{Key, names};
 use navarch_planner::{
-    DerivedChange, Pass, ServicePlan, SliceChange, StoredNamespace, StoredTemplate, asked_of_agent, endpoint_requests,
-    plan_collection, plan_service,
+    DerivedChange, ImportedSlice, Pass, ServicePlan, SliceChange, StoredNamespace, StoredTemplate, asked_of_agent,
+    endpoint_requests, plan_collection, plan_service,
 };
 use proptest::prelude::*;
 use serde_json::{Value, json};
@@ -307,6 +307,27 @@ fn a_derived_service_is_written_once_and_a_stranger_never() {
     let plan = world.plan();
     assert!(plan.derived.is_none() && plan.slices.is_empty());
     assert!(world.warnings()[0].starts_with("SyncDerivedServiceFailed: Service shop/derived-web was not made for"));
+}
+
+#[test]
+fn a_derived_service_without_an_owner_keeps_its_slices_and_is_adopted_if_they_are_karmadas() {
+    let check = |labels: &str, service: &str, expected: (bool, usize)| {
+        let mut world = World::new();
+        world.export("a", "web");
+        world.report_export("a", Some(""));
+        world.import("type: ClusterSetIP, ports: [{port: 80}]");
+        world.add_service("derived-web", yaml(service));
+        let mut stored = slice("imported-a-x", &[1]);
+        stored["metadata"]["labels"] = yaml(&format!("kubernetes.io/service-name: derived-web, {labels}"));
+        stored["metadata"]["annotations"] = json!({"work.karmada.io/namespace": "karmada-es-a"});
+        let stored = Arc::new(ImportedSlice::decode(&stored.to_string()).unwrap());
+        world.hub.dry_run.index.set_imported_slice(&stored.key, Some(stored.clone()));
+        let plan = world.plan();
+        assert_eq!((plan.derived.is_some(), plan.slices.len()), expected);
+    };
+    check("", "", (true, 0));
+    check("multicluster.kubernetes.io/service-name: web, multicluster.kubernetes.io/source-cluster: a", "", (false, 0));
+    check("", "spec: {selector: {app: own}}", (false, 1));
 }
 
 proptest! {

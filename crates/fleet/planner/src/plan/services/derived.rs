@@ -21,8 +21,8 @@ pub enum Obstacle {
     Unlisted,
     #[error("no Service can be named derived-{0}; use a name of at most 55 characters, without dots")]
     Name(String),
-    #[error("{0} was not made for this import, and is left alone; delete it, or use another name")]
-    Stranger(ObjectRef),
+    #[error("{service} was not made for this import, and is left alone; delete it, or use another name")]
+    Stranger { service: ObjectRef, has_selector: bool },
     #[error("the derived Service would not be propagated: {0}")]
     Skipped(Skip),
 }
@@ -38,9 +38,14 @@ pub fn obstacle(context: Context) -> Option<Obstacle> {
         return Some(Obstacle::Unlisted);
     }
     let service = index.template(&reference)?.value();
-    let mut owners = service["metadata"]["ownerReferences"].as_array().into_iter().flatten();
-    let is_ours = owners.any(|owner| owner["kind"] == kinds::SERVICE_IMPORT.kind && owner["name"] == key.name);
-    (!is_ours).then_some(Obstacle::Stranger(reference))
+    let owners = service["metadata"]["ownerReferences"].as_array().map_or(&[][..], Vec::as_slice);
+    if owners.iter().any(|owner| owner["kind"] == kinds::SERVICE_IMPORT.kind && owner["name"] == key.name) {
+        return None;
+    }
+    let has_selector = !service["spec"]["selector"].is_null();
+    // Karmada names no owner, and an earlier release's takeover has added none.
+    let is_karmadas = owners.is_empty() && !has_selector && index.imported_slices(key).any(|it| !it.has_dns_labels);
+    (!is_karmadas).then_some(Obstacle::Stranger { service: reference, has_selector })
 }
 
 fn reference(import: &Key) -> Option<ObjectRef> {

@@ -38,14 +38,22 @@ pub fn plan(context: Context, plan: &mut ServicePlan) {
         return;
     }
     let obstacle = obstacle.filter(|it| *it != Obstacle::Unlisted);
-    plan_slices(context, if obstacle.is_none() { &providers } else { &[] }, import, plan);
+    plan.derived = import.filter(|_| obstacle.is_none()).and_then(|import| derived::change(context, import));
+    match obstacle {
+        None => plan_slices(context, &providers, import, plan),
+        // It may only have lost its owner, so the slices that it has stay true.
+        Some(Obstacle::Stranger { has_selector: false, .. }) => {
+            plan_slices(context, &providers, import, plan);
+            plan.slices.retain(|change| !matches!(change, SliceChange::Create(_)));
+        }
+        Some(_) => plan_slices(context, &[], import, plan),
+    }
 
     let survey = Survey::of(context, &providers, import, obstacle);
     if let Some(export) = export.filter(|it| !it.is_terminating()) {
         plan.export = survey.export_status(export);
     }
     if let Some(import) = import {
-        plan.derived = derived::change(context, import).filter(|_| survey.obstacle.is_none());
         plan.import = survey.import_status(import);
         match &survey.obstacle {
             Some(obstacle) => plan.works.warn(import.subject(), "SyncDerivedServiceFailed", obstacle),
