@@ -29,7 +29,7 @@ use crate::members::{ClusterWorks, Members};
 use crate::metrics::Metrics;
 use crate::resources::CLUSTERS;
 use crate::rules::Rules;
-use crate::services::collectors::Reporter;
+use crate::services::collectors;
 use crate::works::Works;
 
 const STATUS_WORKERS: usize = 4;
@@ -105,7 +105,7 @@ impl Agent {
             let entry = Entry { name, client, clusters: clusters.clone(), events: None };
             let mut monitor = Monitor::new(entry, ClusterSyncMode::Pull, self.probing);
             let (controller, checkpoint) = (Controller::named("work-status"), |key| works.clone().checkpoint(key));
-            let reporter = Arc::new(Reporter {
+            let endpoints = Arc::new(collectors::Reporter {
                 cluster: self.cluster.clone(),
                 hub: self.hub.clone(),
                 index: index.clone(),
@@ -117,7 +117,7 @@ impl Agent {
                 monitor.follow(&self.member, &member).boxed(),
                 reporter.clone().run(&metrics.health).boxed(),
                 rules.follow(|_| ()).boxed(),
-                reporter.run(&self.member, &member, &metrics.health).boxed(),
+                endpoints.run(&self.member, &member, &metrics.health).boxed(),
                 self.tunnel.run(&self.hub, &clusters, &self.cluster).boxed(),
                 drive(controller, &metrics.health, &checkpoints, STATUS_WORKERS, checkpoint).boxed(),
             ];

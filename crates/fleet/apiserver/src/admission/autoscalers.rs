@@ -5,8 +5,8 @@ use navarch_api::validate::Fault;
 use navarch_runtime::admission::Request;
 
 use super::Admission;
-use crate::kinds::{AGE_TO_OBJECT, AGE_TO_PASS};
 use super::validate::{Findings, changes_spec};
+use crate::kinds::{AGE_TO_OBJECT, AGE_TO_PASS};
 
 impl Admission {
     /// A kind can change after this, so the controllers also refuse one that has no namespace.

@@ -54,6 +54,14 @@ pub fn install(hub: &Api) {
           roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: 'system:node-bootstrapper'}}",
     );
     hub.patch("apiservice", "v1alpha1.cluster.karmada.io", json!({"spec": {"versionPriority": 10}}));
+    hub.patch(
+        "apiservice",
+        "v1beta1.metrics.k8s.io",
+        json!({"spec": {"service": {"name": "karmada-metrics-adapter"}}}),
+    );
+    for absent in ["v1alpha1.search.karmada.io", "v1beta2.custom.metrics.k8s.io"] {
+        hub.delete("apiservice", absent);
+    }
     hub.within("karmada-system").delete("lease", "navarch");
 }
 

@@ -59,6 +59,15 @@ fn a_hub_is_taken_over_without_a_write_to_its_members_and_given_back() {
     fleet.navarch(&["migrate", "--local", dir]).fails(2, "pass --yes");
     assert_eq!((wiring(hub), serve.dir.exists()), (karmadas.clone(), false));
 
+    // Its registries would be lost.
+    hub.apply(
+        "{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: v1alpha1.search.karmada.io},
+          spec: {group: search.karmada.io, version: v1alpha1, groupPriorityMinimum: 2000, versionPriority: 10,
+            insecureSkipTLSVerify: true, service: {namespace: karmada-system, name: karmada-search}}}",
+    );
+    fleet.navarch(&take_over).fails(1, "start karmada-search, so that its ResourceRegistries can be copied");
+    hub.delete("apiservice", "v1alpha1.search.karmada.io");
+
     // One run is killed half way, and the next carries on.
     let mut run = fleet.navarch_command().args(take_over).stderr(Stdio::piped()).spawn().unwrap();
     assert!(BufReader::new(run.stderr.take().unwrap()).lines().any(|line| line.unwrap().starts_with("Adopting")));
@@ -115,7 +124,10 @@ fn a_hub_is_taken_over_without_a_write_to_its_members_and_given_back() {
     let works = count("work").unwrap();
     hub.try_share_works("always").unwrap();
     eventually_eq("the Works to be shared", 0, || count("work"));
-    fleet.navarch(&["migrate", "--rollback", "--yes"]).ok();
+    hub.apply(&crate::search::registry("nodes", "", "{apiVersion: v1, kind: Node}"));
+    let rolled_back = fleet.navarch(&["migrate", "--rollback", "--yes"]);
+    assert!(rolled_back.stderr.contains("no karmada-search answers"), "{rolled_back:?}");
+    rolled_back.ok();
     assert_eq!(count("work").unwrap(), works);
     assert_eq!((wiring(hub), serve.pids().len()), (karmadas, 0));
     assert!(hub.within("karmada-system").find("lease", "karmada-scheduler").unwrap().is_none());
@@ -128,6 +140,7 @@ fn a_hub_is_taken_over_without_a_write_to_its_members_and_given_back() {
     assert!(checked.stdout.contains("No member object could be compared"));
     checked.fails(1, "nothing was compared");
     fleet.navarch(&take_over).ok();
+    hub.wait_for("resourceregistry", "nodes", |_| true);
     hub.apply(&config_map("later", "{a: b}"));
     hub.apply(&policy("later", "ConfigMap/later", "{}"));
     test.wait_placed("configmap", "later", "member1 member2");
@@ -226,6 +239,9 @@ pub fn wiring(hub: &Api) -> Vec<Option<Value>> {
         ("mutatingwebhookconfiguration", "mutating-config"),
         ("validatingwebhookconfiguration", "validating-config"),
         ("apiservice", "v1alpha1.cluster.karmada.io"),
+        ("apiservice", "v1alpha1.search.karmada.io"),
+        ("apiservice", "v1beta1.metrics.k8s.io"),
+        ("apiservice", "v1beta2.custom.metrics.k8s.io"),
         ("service", "karmada-aggregated-apiserver"),
         ("crd", "resourcebindings.work.karmada.io"),
         ("clusterrolebinding", "system:karmada:agent-bootstrap"),
