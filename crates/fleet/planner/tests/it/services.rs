@@ -72,7 +72,7 @@ impl World {
 
     /// Each slice is a name and the last parts of its addresses.
     fn report(&mut self, cluster: &str, slices: &[(&str, &[u8])]) {
-        let slices = slices.iter().map(|(name, hosts)| Slice::of(&slice(name, hosts)).unwrap()).collect();
+        let slices = slices.iter().map(|(name, hosts)| Slice::of(&slice(name, hosts)).expect("a slice")).collect();
         let report = Report { slices: [("web".to_owned(), slices)].into(), ..Report::default() };
         self.hub.dry_run.index.set_endpoints_report(cluster, NAMESPACE, Some(report));
     }
@@ -80,7 +80,7 @@ impl World {
     fn add_work(&mut self, cluster: &str, name: &str, labels: Value, manifest: Value) {
         let metadata = json!({"namespace": names::execution_namespace(cluster), "name": name, "labels": labels});
         let work = json!({"metadata": metadata, "spec": {"workload": {"manifests": [manifest]}}});
-        self.hub.dry_run.load_work(&serde_json::from_value(work).unwrap());
+        self.hub.dry_run.load_work(&serde_json::from_value(work).expect("a Work"));
     }
 
     fn export(&mut self, cluster: &str, name: &str) {
@@ -91,7 +91,7 @@ impl World {
 
     fn report_export(&mut self, cluster: &str, spec: Option<&str>) {
         let exported = spec.map(|spec| Exported::of(&json!({"spec": yaml::<Value>(spec)})));
-        let slices = [("web".to_owned(), vec![Slice::of(&slice("x", &[1])).unwrap()])].into();
+        let slices = [("web".to_owned(), vec![Slice::of(&slice("x", &[1])).expect("a slice")])].into();
         let report = Report { slices, exports: Some([("web".to_owned(), exported)].into()), error: None };
         self.hub.dry_run.index.set_endpoints_report(cluster, NAMESPACE, Some(report));
     }
@@ -116,7 +116,7 @@ impl World {
         assert_eq!(self.plan().works.clusters.len(), 0, "a settled Service is written again");
         let describe = |work: Work| {
             work.annotation("endpointslice.karmada.io/provision-cluster")?;
-            let slice = Slice::of(&work.spec.workload.manifests[0]).unwrap();
+            let slice = Slice::of(&work.spec.workload.manifests[0]).expect("a slice");
             let hosts = slice.endpoints.iter().map(|it| {
                 format!(
                     "{}{}",
@@ -341,7 +341,7 @@ proptest! {
             world.report(cluster, &[]);
         }
         for (providers, consumers, reporter, slices) in steps {
-            let chosen = |mask: usize, bits: &[&'static str]| Vec::from_iter((0..bits.len()).filter(|bit| mask >> bit & 1 == 1).map(|bit| bits[bit]));
+            let chosen = |mask: usize, bits: &[&'static str]| Vec::from_iter((0..bits.len()).filter(|bit| (mask >> bit) & 1 == 1).map(|bit| bits[bit]));
             let (providers, consumers, slices) = (chosen(providers, &CLUSTERS), chosen(consumers, &CLUSTERS), chosen(slices, &["x", "y"]));
             world.share(&providers, &consumers);
             world.report(CLUSTERS[reporter], &Vec::from_iter(slices.iter().map(|name| (*name, &[7][..]))));
