@@ -84,6 +84,8 @@ fn by_pods(scale: &Scale, sums: PodSums, goal: Goal, is_bytes: bool) -> Result<P
     let direction = first.direction();
     if missing.pods == 0 && (unready.pods == 0 || direction.is_le()) {
         let replicas = if scale.tolerates(first) { current } else { scale.replicas(first, ready.pods.into()) };
+        // The extra pods of a rolling update are no reason to grow.
+        let replicas = if direction.is_lt() { replicas.min(current) } else { replicas };
         return Ok(Proposed { replicas, value });
     }
     // The pods that are not known count against the change, whichever way that goes.

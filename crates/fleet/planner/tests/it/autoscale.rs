@@ -122,6 +122,13 @@ fn a_count_that_finds_no_room_is_not_multiplied_again() {
 }
 
 #[test]
+fn a_rolling_updates_surge_adds_no_replicas() {
+    let mut surging = workload(2, "3:40");
+    surging.clusters[0].share = 2;
+    assert_eq!(once(&autoscaler(CPU, UNLIMITED), &surging).desired, 2);
+}
+
+#[test]
 fn pods_that_are_not_known_count_against_the_change() {
     check(CPU, 4, "4:100,2", "4");
     check(CPU, 4, "4:200,1,1", "8");
@@ -280,6 +287,7 @@ proptest! {
             (report.status_replicas, report.ready_pods) = (replicas, pods);
         }
         let metrics = format!("{CPU}, {}", named("Object", "AverageValue, averageValue: 9E"));
-        prop_assert!((1..=50).contains(&once(&autoscaler(&metrics, "{}"), &workload).desired));
+        let desired = once(&autoscaler(&metrics, "{}"), &workload).desired;
+        prop_assert!((1..=50).contains(&desired));
     }
 }
