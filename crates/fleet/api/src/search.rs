@@ -41,8 +41,7 @@ object! {
 #[serde(rename_all = "camelCase")]
 pub struct RegistrySpec {
     /// The clusters. Empty means all.
-    #[serde(default)]
-    #[schemars(!default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub target_cluster: ClusterAffinity,
     /// The kinds.
     #[serde(default, skip_serializing_if = "is_default")]
