@@ -250,11 +250,14 @@ fn a_member_that_is_away_is_named_and_its_watch_is_resumed() {
     let mut read_until = stream(&test.hub, &format!("{path}?watch=true"));
     read_until("of-2");
 
+    let seen = get(&test.hub, &path)["metadata"]["resourceVersion"].take();
+
     // Nothing listens on port 1, and the member's own watch cache lives on.
     let endpoint = test.hub.get("cluster", "member2").unwrap()["spec"]["apiEndpoint"].take();
     test.hub.patch("cluster", "member2", json!({"spec": {"apiEndpoint": "https://127.0.0.1:1"}}));
     let (code, warnings, body) = answer(&test.hub, None, &path);
     assert!(code == 200 && warnings.contains("left out cluster member2") && body.contains("of-1"), "{warnings} {body}");
+    assert_eq!(answer(&test.hub, None, &format!("{path}?resourceVersion={}", seen.as_str().unwrap())).0, 503);
     let mut begun_meanwhile = stream(&test.hub, &format!("{path}?watch=true"));
     let (code, refusal) = call(&test.hub, None, "DELETE", &format!("{path}/of-1")).unwrap();
     assert!(code == 503 && refusal["message"].as_str().unwrap().contains("nothing was deleted"), "{refusal}");

@@ -42,7 +42,7 @@ impl Gaps {
     pub fn check(&self, has_answers: bool) -> Result<(), Failure> {
         if let Some(Failure { message, .. }) = &self.fatal {
             return Err(Failure::unavailable(format!(
-                "a ResourceRegistry requires every cluster to answer; {message}"
+                "the answer must not lack a cluster, as its registry or its resourceVersion says; {message}"
             )));
         }
         match self.silent().or(self.failures.first()) {

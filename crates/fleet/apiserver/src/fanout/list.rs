@@ -59,6 +59,10 @@ impl Fanout {
         };
         // As an API server's cache does, version 0 takes no notice of a limit.
         let limit = u64::try_from(limit).ok().filter(|limit| *limit > 0 && asked != "0");
+        // An informer names the version that it has, and would take a member that is left out now for an empty one.
+        if let Some(seen) = Versions::parse(asked) {
+            parts.iter_mut().for_each(|part| part.is_required |= seen.position(part).is_some());
+        }
         let start = if !next.is_empty() {
             decode(next).ok_or_else(|| Failure::bad_request("continue is not a token that this API has given"))?
         } else if self.query.get("resourceVersionMatch") == "Exact" {
