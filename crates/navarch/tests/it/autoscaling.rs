@@ -249,6 +249,8 @@ fn many_autoscalers() {
     let show = |when: &str| {
         let (window, processes) =
             (Duration::from_secs(setting("NAVARCH_BENCH_SECONDS", 60)), ["navarch", "hub-apiserver"]);
+        // The last statuses are still being written.
+        sleep(Duration::from_secs(15));
         let before = processes.map(|name| cpu_time(pids[name]));
         sleep(window);
         for (name, before) in processes.into_iter().zip(before) {

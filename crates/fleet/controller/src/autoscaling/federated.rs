@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use navarch_api::autoscaling::{ABLE_TO_SCALE, FederatedHpa, Reference, SCALING_ACTIVE};
 use navarch_api::binding::Binding;
 use navarch_api::keys::label::RETAIN_REPLICAS;
@@ -20,6 +20,8 @@ use super::requests::Heard;
 use super::{Autoscaling, scale, until_next_pass};
 
 const SOON: Duration = Duration::from_secs(1);
+/// An autoscaler is often applied together with its workload, which gets this long to be placed.
+const GRACE: SignedDuration = SignedDuration::from_secs(5);
 
 /// What is kept between passes. A restart loses nothing that could cause a scale-down.
 #[derive(Default)]
@@ -75,6 +77,7 @@ impl Autoscaling {
         let mut state = state.unwrap_or_else(|| State { uid: uid.clone(), target: target.clone(), ..State::default() });
         let outcome = match self.scale(&autoscaler, &mut state).await {
             Ok(outcome) => outcome,
+            Err(Obstacle { type_: ABLE_TO_SCALE, .. }) if is_new(&autoscaler) => None,
             Err(Obstacle { type_, reason, message, current }) => {
                 // When it ends, the count of that time holds for a whole window.
                 state.history = None;
@@ -193,6 +196,11 @@ impl Autoscaling {
         }
         Ok(Target { resource, binding, current })
     }
+}
+
+fn is_new(autoscaler: &FederatedHpa) -> bool {
+    let created = autoscaler.metadata.creation_timestamp.as_ref();
+    created.is_some_and(|created| Timestamp::now().duration_since(created.0).abs() < GRACE)
 }
 
 impl Obstacle {
