@@ -10,7 +10,7 @@ use anyhow::Context;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use kube::Config;
-use navarch_controlplane::identity::SUPERUSERS;
+use navarch_controlplane::identity::{ADMIN_GROUP, SUPERUSERS};
 use navarch_controlplane::{Access, Naming};
 use navarch_pki::Credential;
 use navarch_runtime::Client;
@@ -27,7 +27,7 @@ pub const SUPER_ADMIN_KEY: &str = "super-admin.conf";
 pub const USER: &str = "navarch:hosted";
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(3);
-const REQUEST_LIMIT: Duration = Duration::from_secs(10);
+pub(crate) const REQUEST_LIMIT: Duration = Duration::from_secs(10);
 
 /// The way from this process to tenants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,9 +69,19 @@ impl Admin {
 
     /// A client that acts as [`USER`].
     pub fn client(&self) -> anyhow::Result<Client> {
+        self.in_group(SUPERUSERS)
+    }
+
+    /// The same user, whose requests the API server can count apart from superusers'. It has no rights until the tenant
+    /// has been prepared.
+    pub fn reader(&self) -> anyhow::Result<Client> {
+        self.in_group(ADMIN_GROUP)
+    }
+
+    fn in_group(&self, group: &str) -> anyhow::Result<Client> {
         let mut config = self.config()?;
         config.auth_info.impersonate = Some(USER.to_owned());
-        config.auth_info.impersonate_groups = Some(vec![SUPERUSERS.to_owned()]);
+        config.auth_info.impersonate_groups = Some(vec![group.to_owned()]);
         Ok(Client::from_config(config)?.with_timeout(REQUEST_LIMIT))
     }
 

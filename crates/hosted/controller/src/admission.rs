@@ -1,7 +1,7 @@
 //! The webhooks of TenantControlPlanes: defaults on creation, and the checks that a schema cannot make.
 //!
-//! A write that leaves the spec as it is, such as the removal of a finalizer, does not call them, and so works while
-//! navarch is down.
+//! A write that leaves the spec as it is and sets no new time for sleep, such as the removal of a finalizer, does not
+//! call them, and so works while navarch is down.
 
 mod joining;
 mod protection;
@@ -22,6 +22,7 @@ pub use self::joining::joiner_role;
 use self::rules::fault;
 use crate::api::{TENANT, TenantControlPlane};
 use crate::datastore::DATA_STORES;
+use crate::names::annotation::SLEEP_AFTER;
 use crate::owned::TLS_ROUTES;
 use crate::tenant::sample_deployment;
 
@@ -35,9 +36,12 @@ const IS_SPEC_NEW: &str = "oldObject == null || !has(object.spec) || object.spec
 pub fn webhooks(callback: &Callback) -> Vec<Value> {
     let client =
         |path| serde_json::from_value(callback.client_config(path)).expect("it is a webhook's client configuration");
+    let limit_of = |object| format!("{object}.metadata.?annotations[?'{SLEEP_AFTER}']");
+    let (limit, old_limit) = (limit_of("object"), limit_of("oldObject"));
+    let is_new = format!("{IS_SPEC_NEW} || {limit}.hasValue() && {limit} != {old_limit}");
     let webhook = |name: &str, path, operations: &[&str]| {
         let rule = admission::rule(operations, TENANT.group, TENANT.version, &[TENANT.plural]);
-        admission::webhook(name, client(path), vec![rule], vec![admission::condition("spec-is-new", IS_SPEC_NEW)])
+        admission::webhook(name, client(path), vec![rule], vec![admission::condition("spec-is-new", &is_new)])
     };
     let metadata = ObjectMeta { name: Some(CONFIGURATION.into()), ..Default::default() };
     let mutating = admission::mutating(webhook("mtenantcontrolplane.kb.io", MUTATE, &["CREATE"]));
@@ -89,7 +93,7 @@ async fn validate(client: Client, request: Request) -> Result<Answer, Failure> {
             if faults.is_empty() {
                 faults = ask_cluster(&client, &request.namespace, &tenant, old.as_ref()).await;
             }
-            (faults, rules::warnings(&tenant.spec))
+            (faults, rules::warnings(&tenant.spec).into_iter().chain(rules::sleep_warning(&tenant)).collect())
         }
     };
     if faults.is_empty() {

@@ -15,6 +15,7 @@ use crate::keys::KeyPool;
 use crate::metrics::Metrics;
 use crate::names::{component, label};
 use crate::owned::Owned;
+use crate::sleep::{self, Sleepers};
 use crate::tenant::Resolver;
 
 pub struct Host {
@@ -30,6 +31,7 @@ pub struct Host {
     pub keys: KeyPool,
     pub tenant_clients: TenantClients,
     pub resolver: Resolver,
+    pub sleepers: Sleepers,
     pub tenant_queue: Arc<Queue<Key>>,
     pub generator_queue: Arc<Queue<Key>>,
 }
@@ -60,6 +62,7 @@ impl Host {
             keys: KeyPool::default(),
             tenant_clients: TenantClients::new(tenant_queue.clone()),
             resolver: Resolver::default(),
+            sleepers: Sleepers::default(),
             generator_queue: Arc::default(),
             client,
             options,
@@ -118,6 +121,14 @@ impl Host {
                 }
             });
         }
+        // Those of a Service's pods have its labels, and so are seen too.
+        self.on(&self.owned.slices, |host, key, old, new| {
+            let Some(slice) = new.or(old).map(|slice| slice.json()) else { return };
+            let name = slice["metadata"]["labels"][label::NAME].as_str().unwrap_or_default();
+            if let Some(tenant) = host.tenants.get(&Key::new(&key.namespace, name)).filter(|it| sleep::concerns(it)) {
+                host.tenant_queue.add(tenant.key());
+            }
+        });
         for cache in self.owned.objects() {
             self.on(cache, |host, key, old, new| {
                 for object in old.into_iter().chain(new) {

@@ -5,6 +5,7 @@
 
 mod client;
 mod coredns;
+pub mod flows;
 mod join;
 pub mod konnectivity;
 pub mod kubelet;
@@ -23,6 +24,7 @@ pub use self::part::BOOTSTRAPPERS;
 use crate::access::{ADMIN_KEY, Admin, Route};
 use crate::api::{AddonStatus, AgentStatus, InnerObjectStatus, TenantControlPlane, TenantStatus};
 use crate::host::Host;
+use crate::sleep;
 use crate::stored::{Stored, checksum, track};
 use crate::tenant::Site;
 use crate::wait::Wait;
@@ -64,13 +66,12 @@ async fn converge(host: &Host, cluster: &Cluster<'_>, admin: &Stored, status: &m
         (Route::Service, Some(ip)) => admin.through(ip, cluster.site.port),
         _ => admin,
     };
-    let tenant_client = host
-        .tenant_clients
-        .open(&tenant.key(), &direct(Admin::read(&admin.data, tenant, route)?), &host.client)
-        .await?;
+    let (way_in, may_sleep) = (direct(Admin::read(&admin.data, tenant, route)?), sleep::idle_limit(tenant).is_ok());
+    let tenant_client = host.tenant_clients.open(&tenant.key(), &way_in, may_sleep, &host.client).await?;
     let mut parts =
         vec![join::part(cluster)?, permissions::part(cluster), coredns::part(cluster), proxy::part(cluster)?];
     parts.extend(konnectivity::parts(cluster));
+    parts.extend(flows::part(cluster));
     Box::pin(tenant_client.converge(&parts)).await?;
 
     if !tenant_client.is_admin_verified() {

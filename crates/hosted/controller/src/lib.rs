@@ -20,6 +20,7 @@ pub mod names;
 mod object;
 mod owned;
 mod renewal;
+mod sleep;
 pub mod stored;
 mod tenant;
 mod version;
@@ -37,6 +38,7 @@ pub use self::access::Route;
 pub use self::admission::{joiner_role, routes, webhooks};
 use self::host::Host;
 use self::metrics::Metrics;
+pub use self::sleep::WakeAddress;
 
 const LEASE: &str = "navarch-hosted";
 const TENANT_WORKERS: usize = 8;
@@ -52,6 +54,7 @@ pub struct Options {
     /// How long the certificates last that are renewed every year by default.
     pub certificate_lifetime: SignedDuration,
     pub route: Route,
+    pub wake: WakeAddress,
     /// The hub that labelled tenants join.
     pub hub: Option<Client>,
 }
@@ -84,6 +87,7 @@ pub fn rights() -> Vec<Value> {
         rule("", &["pods"], &["list", "delete"]),
         rule("", &["events"], &["create"]),
         rule("apps", &["deployments"], ALL),
+        rule("discovery.k8s.io", &["endpointslices"], ALL),
         rule("networking.k8s.io", &["ingresses"], ALL),
         rule("gateway.networking.k8s.io", &["tlsroutes"], ALL),
         rule("gateway.networking.k8s.io", &["gateways"], &["get"]),

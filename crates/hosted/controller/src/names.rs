@@ -61,6 +61,10 @@ pub mod annotation {
     pub const RETIRE: &str = "navarch.io/retire-ca";
     /// On the Deployment: the Kubernetes version of its template.
     pub const VERSION: &str = "navarch.io/kubernetes-version";
+    /// On a tenant: how long it must be idle to sleep.
+    pub const SLEEP_AFTER: &str = "navarch.io/sleep-after";
+    /// On a tenant: with `true`, a request with a bearer token wakes it too.
+    pub const WAKE_ON_TOKEN: &str = "navarch.io/wake-on-token";
 }
 
 pub mod finalizer {
@@ -74,4 +78,6 @@ pub mod condition {
     pub const READY: &str = "Ready";
     pub const RECONCILED: &str = "Reconciled";
     pub const AUTHORITY_SETTLED: &str = "CertificateAuthoritySettled";
+    /// True while a tenant sleeps because it was idle. Only a tenant that asks for that has it.
+    pub const ASLEEP: &str = "Asleep";
 }

@@ -11,9 +11,10 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use futures::FutureExt;
 use navarch_api::{Labels, ObjectMeta, OwnerReference, Time};
-use navarch_runtime::{Cache, Client, Key, Patch, Precondition, Resource, Scope, finalizers};
+use navarch_runtime::{Cache, Client, Error, Key, Patch, Precondition, Resource, Scope, finalizers};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
 use crate::api::{Metadata, TENANT, TenantControlPlane};
 use crate::names::{annotation, label};
@@ -23,6 +24,7 @@ use crate::wait::Wait;
 
 pub const INGRESSES: Resource = Resource::namespaced("networking.k8s.io", "v1", "Ingress", "ingresses");
 pub const TLS_ROUTES: Resource = Resource::namespaced("gateway.networking.k8s.io", "v1", "TLSRoute", "tlsroutes");
+const ENDPOINT_SLICES: Resource = Resource::namespaced("discovery.k8s.io", "v1", "EndpointSlice", "endpointslices");
 
 /// Nothing watches an object that is in the way.
 const OBSTACLE_RECHECK: Duration = Duration::from_secs(10);
@@ -36,6 +38,9 @@ pub struct Owned {
     pub ingresses: Cache<Object>,
     /// Never synced in a cluster without the Gateway API.
     pub routes: Cache<Object>,
+    /// Empty until [`Self::endpoint_slices`] is first called.
+    pub slices: Cache<Object>,
+    slices_needed: CancellationToken,
 }
 
 impl Owned {
@@ -48,6 +53,8 @@ impl Owned {
             deployments: Object::cache(Resource::DEPLOYMENTS),
             ingresses: Object::cache(INGRESSES),
             routes: Object::cache(TLS_ROUTES),
+            slices: Object::cache(ENDPOINT_SLICES),
+            slices_needed: CancellationToken::new(),
         }
     }
 
@@ -59,7 +66,17 @@ impl Owned {
         let scope = Scope::all().labels(format!("{}={}", label::PROJECT, label::PROJECT_NAME));
         let stored = [&self.secrets, &self.config_maps].map(|cache| cache.run(&self.client, &scope).boxed());
         let objects = self.objects().map(|cache| cache.run(&self.client, &scope).boxed());
-        navarch_runtime::together(stored.into_iter().chain(objects).collect()).await
+        let slices = async {
+            self.slices_needed.cancelled().await;
+            self.slices.run(&self.client, &scope).await
+        };
+        navarch_runtime::together(stored.into_iter().chain(objects).chain([slices.boxed()]).collect()).await
+    }
+
+    /// They are watched only once some tenant may sleep.
+    pub async fn endpoint_slices(&self) -> Result<&Cache<Object>, Error> {
+        self.slices_needed.cancel();
+        self.slices.try_synced().await.map(|()| &self.slices)
     }
 
     pub async fn synced(&self) {
@@ -115,9 +132,21 @@ impl Owned {
         &self,
         cache: &Cache<Object>,
         tenant: &TenantControlPlane,
-        Place { name, component }: Place<'_>,
+        place: Place<'_>,
         extra: &Metadata,
         spec: Value,
+    ) -> anyhow::Result<Value> {
+        self.apply_fields(cache, tenant, place, extra, json!({"spec": object::without_nulls(spec)})).await
+    }
+
+    /// The same for a kind without a spec. `fields` is the object without its metadata.
+    pub async fn apply_fields(
+        &self,
+        cache: &Cache<Object>,
+        tenant: &TenantControlPlane,
+        Place { name, component }: Place<'_>,
+        extra: &Metadata,
+        mut fields: Value,
     ) -> anyhow::Result<Value> {
         let (resource, key) = (cache.resource(), Key::new(tenant.key().namespace, name));
         let live = match cache.get(&key) {
@@ -132,14 +161,14 @@ impl Owned {
                 return Err(name_taken(format!("{} {key} already exists; {fix}", resource.kind)));
             }
         }
-        let metadata = json!({
+        fields["metadata"] = json!({
             "name": name,
             "namespace": key.namespace,
             "labels": Labels::from_iter(extra.labels.clone().into_iter().chain(labels(tenant, component))),
             "annotations": extra.annotations,
             "ownerReferences": [owner(tenant)],
         });
-        object::apply(&self.client, cache, json!({"metadata": metadata, "spec": object::without_nulls(spec)})).await
+        object::apply(&self.client, cache, fields).await
     }
 
     /// Deletes an applied object, if the tenant owns one of that name.

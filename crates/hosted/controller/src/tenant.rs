@@ -9,10 +9,12 @@ mod containers;
 mod credentials;
 mod deletion;
 mod deployment;
+mod diversion;
 mod kubeadm;
 mod routes;
 mod service;
 mod site;
+mod sleeping;
 mod state;
 mod trust;
 mod volumes;
@@ -38,9 +40,10 @@ use crate::api::{State, TENANTS, TenantControlPlane, TenantStatus};
 use crate::datastore::{self, Backend};
 use crate::host::Host;
 use crate::inside::{self, Cluster};
-use crate::names::condition::READY;
+use crate::names::condition::{ASLEEP, READY};
 use crate::names::finalizer;
 use crate::renewal::Requeue;
+use crate::sleep;
 use crate::stored::Stored;
 use crate::version::Version;
 use crate::wait::Wait;
@@ -57,6 +60,7 @@ pub async fn reconcile(host: Arc<Host>, key: Key) -> anyhow::Result<Next> {
     };
     if is_idle {
         host.tenant_clients.close(&key);
+        host.sleepers.forget(&key);
         return Ok(Next::Done);
     }
     if tenant.is_terminating() {
@@ -116,7 +120,14 @@ impl Pass<'_> {
         outcome.record(self.timed("routes", routes::ensure(self, status)).await);
 
         outcome.rollout = deployment::observe(self, status);
-        let serving = outcome.rollout.as_ref().filter(|rollout| rollout.is_serving());
+        outcome.is_diverted = condition::is_true(&status.conditions, ASLEEP);
+        if sleep::concerns(self.tenant) && !outcome.is_diverted {
+            match Box::pin(diversion::end(self, prepared.as_ref(), outcome.rollout.as_ref(), status)).await {
+                Ok(goes_on) => outcome.is_diverted = goes_on,
+                Err(error) => outcome.record(Err(error)),
+            }
+        }
+        let serving = outcome.rollout.as_ref().filter(|rollout| rollout.is_serving() && !outcome.is_diverted);
         match (serving, &prepared) {
             (Some(rollout), Some(prepared)) => {
                 let entered = aside(Box::pin(self.enter(prepared, rollout, status)));
@@ -132,6 +143,9 @@ impl Pass<'_> {
             outcome.is_rotating = trust.is_introducing();
             let is_settled = outcome.has_never_run(self.tenant) || (is_deployed && outcome.is_settled());
             outcome.record(Box::pin(authority::advance(self, trust, &secrets.authority, is_settled, status)).await);
+        }
+        if let Some(prepared) = prepared.as_ref().filter(|_| sleep::concerns(self.tenant)) {
+            self.timed("sleep", sleeping::consider(self, prepared, &outcome, status)).await;
         }
         outcome
     }
@@ -155,6 +169,7 @@ impl Pass<'_> {
         status: &mut TenantStatus,
         is_migrating: &mut bool,
     ) -> anyhow::Result<()> {
+        let is_asleep = Box::pin(sleeping::keep(self, prepared, status)).await?;
         let backend = self.timed("datastore", self.storage(status)).await?;
         *is_migrating = backend.migrating;
         let Prepared { site, trust, secrets } = prepared;
@@ -168,6 +183,7 @@ impl Pass<'_> {
             trust_file: trust.file(),
             backend: &backend,
             revision: secrets.revision(&status.storage),
+            is_asleep,
         };
         self.timed("deployment", deployment::ensure(self, &inputs)).await?;
         if self.tenant.spec.addons.konnectivity.is_none() {

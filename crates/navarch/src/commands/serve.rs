@@ -98,6 +98,8 @@ struct Shared {
     is_hub: bool,
     namespace: String,
     identity: String,
+    /// Where the HTTPS server listens.
+    address: SocketAddr,
     health: Health,
     /// Holds the serving certificate, for a part that has a server of its own.
     acceptor: Arc<Acceptor>,
@@ -141,6 +143,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         is_hub,
         namespace,
         identity: args.identity.unwrap_or_else(|| default_identity(https.address)),
+        address: https.address,
         health: daemon.health.clone(),
         acceptor: https.acceptor.clone(),
         callback: https.callback(),

@@ -12,7 +12,10 @@ use serde_json::{Value, json};
 use crate::api::{NetworkProfile, TenantControlPlane, TenantSpec};
 use crate::datastore::{EVENTS, Storage};
 use crate::inside::kubelet;
+use crate::membership::JOIN;
+use crate::names::annotation::SLEEP_AFTER;
 use crate::object::{given, without_nulls};
+use crate::sleep;
 use crate::tenant::split_hostname;
 use crate::version::Version;
 
@@ -50,6 +53,10 @@ pub fn faults(tenant: &TenantControlPlane, old: Option<&TenantControlPlane>) -> 
     faults.extend(old.into_iter().flat_map(|old| stranded(spec, old)));
     faults.extend(addresses(spec));
     faults.extend(ranges(&spec.network_profile));
+    let new_limit =
+        tenant.annotation(SLEEP_AFTER).filter(|new| old.and_then(|old| old.annotation(SLEEP_AFTER)) != Some(*new));
+    let problem = new_limit.and_then(|text| sleep::parse_limit(text).err());
+    faults.extend(problem.map(|problem| fault(format!("metadata.annotations[{SLEEP_AFTER}]"), problem)));
     faults
 }
 
@@ -207,6 +214,12 @@ pub fn warnings(spec: &TenantSpec) -> Vec<String> {
     ];
     let too_new = crate::version::warning(&spec.kubernetes.version).map(|it| format!("spec.kubernetes.version: {it}"));
     warnings.into_iter().filter(|(applies, _)| *applies).map(|(_, warning)| warning.to_owned()).chain(too_new).collect()
+}
+
+pub fn sleep_warning(tenant: &TenantControlPlane) -> Option<String> {
+    let is_ignored = tenant.annotation(SLEEP_AFTER).is_some() && tenant.label(JOIN) == Some("true");
+    is_ignored
+        .then(|| format!("{SLEEP_AFTER} has no effect while the tenant has the label {JOIN}: a member never sleeps"))
 }
 
 fn is_ip(text: &str) -> bool {

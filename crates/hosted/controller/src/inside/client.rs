@@ -39,6 +39,8 @@ pub struct TenantClient {
     queue: Arc<Queue<Key>>,
     fingerprint: String,
     client: Client,
+    /// In a tenant that may sleep, it makes the requests that must not count as use.
+    reader: Option<Client>,
     watches: Mutex<Vec<Watch>>,
     /// The parts that are off have been removed, so their kinds need no watch.
     has_pruned: AtomicBool,
@@ -57,12 +59,19 @@ impl TenantClients {
     }
 
     /// The tenant's client, which is made anew if its credentials have changed. It writes only while `leader` may.
-    pub async fn open(&self, tenant: &Key, admin: &Admin, leader: &Client) -> anyhow::Result<Arc<TenantClient>> {
+    pub async fn open(
+        &self,
+        tenant: &Key,
+        admin: &Admin,
+        may_sleep: bool,
+        leader: &Client,
+    ) -> anyhow::Result<Arc<TenantClient>> {
         let fingerprint = admin.fingerprint();
-        if let Some(tenant_client) =
-            self.clients.lock().get(tenant).filter(|tenant_client| tenant_client.fingerprint == fingerprint)
-        {
-            return Ok(tenant_client.clone());
+        let current = self.clients.lock().get(tenant).filter(|it| it.fingerprint == fingerprint).cloned();
+        let needs_reader = may_sleep && current.as_ref().is_none_or(|it| it.reader.is_none());
+        let reader = if needs_reader { working_reader(admin).await? } else { None };
+        if let Some(current) = current.filter(|_| reader.is_none()) {
+            return Ok(current);
         }
         self.close(tenant);
         let client = admin.client()?.fenced_like(leader);
@@ -73,6 +82,7 @@ impl TenantClients {
             queue: self.queue.clone(),
             fingerprint,
             client,
+            reader,
             watches: Mutex::default(),
             has_pruned: false.into(),
             is_admin_verified: false.into(),
@@ -83,6 +93,11 @@ impl TenantClients {
 
     pub fn close(&self, tenant: &Key) {
         self.clients.lock().remove(tenant);
+    }
+
+    /// A client of a tenant that has been entered, for reading.
+    pub fn reader(&self, tenant: &Key) -> Option<Client> {
+        self.clients.lock().get(tenant).map(|tenant_client| tenant_client.reader().clone())
     }
 
     /// How many of the tenant's nodes were created before `moment`, if it can be asked.
@@ -96,13 +111,26 @@ impl TenantClients {
         struct Metadata {
             creation_timestamp: Time,
         }
-        let tenant_client = self.clients.lock().get(tenant).cloned()?;
-        let nodes: Vec<Node> = tenant_client.client.list(&Resource::NODES, &Scope::all()).await.ok()?;
+        let nodes: Vec<Node> = self.reader(tenant)?.list(&Resource::NODES, &Scope::all()).await.ok()?;
         Some(nodes.iter().filter(|node| node.metadata.creation_timestamp.0 < moment).count())
     }
 }
 
+/// `None` until the tenant has the binding that gives it its rights.
+async fn working_reader(admin: &Admin) -> anyhow::Result<Option<Client>> {
+    let reader = admin.reader()?;
+    match reader.read::<IgnoredAny>(&Resource::NAMESPACES.path(&Key::cluster(super::SYSTEM))).await {
+        Ok(_) => Ok(Some(reader)),
+        Err(error) if error.code().is_some() => Ok(None),
+        Err(error) => Err(error.into()),
+    }
+}
+
 impl TenantClient {
+    fn reader(&self) -> &Client {
+        self.reader.as_ref().unwrap_or(&self.client)
+    }
+
     pub fn is_admin_verified(&self) -> bool {
         self.is_admin_verified.load(Relaxed)
     }
@@ -159,7 +187,8 @@ impl TenantClient {
             return object::apply(&self.client, &cache, wanted).await;
         }
         // A user who replaced the object may have dropped our label with it.
-        if cache.get(&item.key).is_none() && self.client.get::<IgnoredAny>(&item.resource, &item.key).await?.is_none() {
+        if cache.get(&item.key).is_none() && self.reader().get::<IgnoredAny>(&item.resource, &item.key).await?.is_none()
+        {
             let created = self.client.create::<IgnoredAny>(&item.resource, &item.key.namespace, &wanted).await;
             created.with_context(|| format!("cannot create {} {}", item.resource.kind, item.key))?;
         }
@@ -189,7 +218,7 @@ impl TenantClient {
         cache.subscribe(move |_, _, _| queue.add(tenant.clone()));
         // The objects of tenants that this tenant hosts in turn have a component.
         let scope = Scope::all().labels(format!("{}={},!{}", label::PROJECT, label::PROJECT_NAME, label::COMPONENT));
-        let (watched, client) = (cache.clone(), self.client.clone());
+        let (watched, client) = (cache.clone(), self.reader().clone());
         let task = tokio::spawn(async move { watched.run(&client, &scope).await });
         self.watches.lock().push(Watch { cache: cache.clone(), _task: AbortOnDropHandle::new(task) });
         cache

@@ -14,7 +14,10 @@ use crate::access::{self, ADMIN_KEY, Admin, Route};
 use crate::api::{State, TenantControlPlane};
 use crate::inside::BOOTSTRAPPERS;
 use crate::names::component;
+use crate::sleep;
 use crate::stored::{Files, Stored};
+
+const WAKE_LIMIT: Duration = Duration::from_secs(120);
 
 /// The admin's kubeconfig. It is rendered afresh, because whoever can edit the Secret could have added a program for
 /// kubectl to run.
@@ -24,10 +27,12 @@ pub async fn kubeconfig(client: &Client, tenant: &TenantControlPlane) -> anyhow:
     Ok(access.document(Naming { cluster: name, user: name, context: name }))
 }
 
-/// Creates a bootstrap token with which `kubeadm join` adds a node.
+/// Creates a bootstrap token with which `kubeadm join` adds a node. A tenant that sleeps because it was idle wakes.
 pub async fn join_token(client: &Client, tenant: &TenantControlPlane, ttl: Duration) -> anyhow::Result<Created> {
     let (key, state) = (tenant.key(), tenant.state());
-    if matches!(state, State::Provisioning | State::NotReady | State::Sleeping | State::Migrating) {
+    if !sleep::is_asleep(tenant)
+        && matches!(state, State::Provisioning | State::NotReady | State::Sleeping | State::Migrating)
+    {
         bail!("cluster {key} is {state:?}, so no node can join it now");
     }
     let secret = admin_secret(client, tenant).await?;
@@ -40,7 +45,8 @@ pub async fn join_token(client: &Client, tenant: &TenantControlPlane, ttl: Durat
         groups: vec![BOOTSTRAPPERS.into()],
         description: "made by navarch cluster join-command".into(),
     };
-    let created = token::create(&admin.client()?, &options).await;
+    let limit = if sleep::is_asleep(tenant) { WAKE_LIMIT } else { access::REQUEST_LIMIT };
+    let created = token::create(&admin.client()?.with_timeout(limit), &options).await;
     created.with_context(|| format!("cannot create a token in {key} at {}", admin.access.server))
 }
 

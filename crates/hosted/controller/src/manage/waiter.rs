@@ -13,6 +13,7 @@ use crate::api::{State, TENANTS, TenantControlPlane};
 use crate::datastore::SETTLED;
 use crate::membership::{JOIN, JOINED};
 use crate::names::condition::{READY, RECONCILED};
+use crate::sleep;
 
 pub struct Waiter<'a> {
     pub client: &'a Client,
@@ -78,7 +79,7 @@ impl Waiter<'_> {
 fn unready(tenant: &TenantControlPlane) -> Option<String> {
     let is_current = tenant.status.observed_generation >= tenant.metadata.generation;
     match tenant.state() {
-        State::Sleeping if is_current && tenant.spec.replicas() == 0 => None,
+        State::Sleeping if is_current && (tenant.spec.replicas() == 0 || sleep::is_asleep(tenant)) => None,
         State::Ready | State::WriteLimited if is_current => {
             let joined = condition::find(&tenant.status.conditions, JOINED)?;
             (!joined.is_true() && joined.reason != "NameTaken").then(|| joined.message.clone())

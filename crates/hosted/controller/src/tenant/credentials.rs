@@ -25,6 +25,7 @@ const TLS: &str = "kubernetes.io/tls";
 pub struct Secrets {
     pub authority: Stored,
     pub admin: Stored,
+    pub server: Stored,
     /// The checksums of those that the pods mount, by the name of their pod label.
     mounted: Vec<(&'static str, String)>,
 }
@@ -88,7 +89,7 @@ pub(super) async fn ensure(
     ];
     let konnectivity = konnectivity.iter().map(|secret| (component::KONNECTIVITY_KUBECONFIG, secret));
     let mounted = mounted.into_iter().chain(konnectivity).map(|(name, secret)| (name, secret.checksum())).collect();
-    Ok(Some((trust, Secrets { authority, admin, mounted })))
+    Ok(Some((trust, Secrets { authority, admin, server, mounted })))
 }
 
 /// Comes after the Deployment, which must have stopped mounting them.

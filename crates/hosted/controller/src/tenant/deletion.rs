@@ -18,6 +18,7 @@ pub fn is_namespace_leaving(host: &Host, tenant: &Key) -> bool {
 
 pub async fn finish(host: &Host, tenant: &TenantControlPlane) -> anyhow::Result<Next> {
     host.tenant_clients.close(&tenant.key());
+    host.sleepers.forget(&tenant.key());
     if finalizers::has(&tenant.metadata, finalizer::TENANT)
         && let Err(wait) = host.storage.release(tenant).await?
     {
@@ -38,6 +39,7 @@ pub async fn finish(host: &Host, tenant: &TenantControlPlane) -> anyhow::Result<
 pub async fn forget(host: &Host, key: &Key) -> anyhow::Result<Next> {
     host.tenant_clients.close(key);
     host.resolver.forget(key);
+    host.sleepers.forget(key);
     let secret = host.owned.secrets.get(&secret_key(key));
     let is_held = secret.is_some_and(|secret| finalizers::has(&secret.metadata, finalizer::DATASTORE_SECRET));
     if is_held && host.client.get::<Value>(&TENANTS, key).await?.is_none() {

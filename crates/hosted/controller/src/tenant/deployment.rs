@@ -31,6 +31,7 @@ pub struct Inputs<'a> {
     pub trust_file: &'static str,
     pub backend: &'a Backend,
     pub revision: Revision,
+    pub is_asleep: bool,
 }
 
 /// What the pods read only at their start, so that a change of it must replace them.
@@ -44,6 +45,8 @@ pub struct Revision {
 pub struct Rollout {
     pub wanted: i32,
     pub ready: i32,
+    /// The counts are those of the Deployment's present spec.
+    pub is_current: bool,
     /// Every pod is of the current template, and ready.
     pub is_complete: bool,
     /// The Kubernetes version of that template.
@@ -100,10 +103,12 @@ pub(super) fn observe(Pass { host, tenant, .. }: Pass<'_>, status: &mut TenantSt
     let is_stuck =
         |kind: &str, status: &str| matches!((kind, status), ("ReplicaFailure", "True") | ("Progressing", "False"));
     let version = live["metadata"]["annotations"][annotation::VERSION].as_str();
+    let is_current = live["metadata"]["generation"] == reported.observed_generation;
     Some(Rollout {
         wanted,
         ready: reported.ready_replicas,
-        is_complete: live["metadata"]["generation"] == reported.observed_generation
+        is_current,
+        is_complete: is_current
             && reported.unavailable_replicas == 0
             && [reported.replicas, reported.updated_replicas, reported.ready_replicas] == [wanted; 3],
         version: version.unwrap_or(&tenant.spec.kubernetes.version).to_owned(),
@@ -121,6 +126,7 @@ pub fn sample(tenant: &TenantControlPlane) -> Value {
         trust_file: "ca.crt",
         backend: &Backend::default(),
         revision: Revision::default(),
+        is_asleep: false,
     };
     let extra = &tenant.spec.control_plane.deployment.additional_metadata;
     let metadata = ObjectMeta {
@@ -163,7 +169,7 @@ fn spec(inputs: &Inputs<'_>) -> Value {
         order: Order::UserFirst,
     };
     let spec = DeploymentSpec {
-        replicas: Some(if inputs.backend.hold { 0 } else { tenant.spec.replicas() }),
+        replicas: Some(if inputs.backend.hold || inputs.is_asleep { 0 } else { tenant.spec.replicas() }),
         selector,
         strategy: Some(strategy(&options.strategy)),
         ..Default::default()

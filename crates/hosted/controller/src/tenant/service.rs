@@ -10,6 +10,7 @@ use crate::names::label;
 use crate::object::given;
 use crate::owned::Place;
 
+pub const API_PORT_NAME: &str = "kube-apiserver";
 pub const KONNECTIVITY_PORT_NAME: &str = "konnectivity-server";
 
 /// Returns the Service as stored.
@@ -44,7 +45,7 @@ fn spec(tenant: &TenantControlPlane) -> ServiceSpec {
         node_port: if kind == ServiceType::NodePort { Some(port.into()) } else { cleared },
         ..direct_service_port(name, port, "TCP")
     };
-    let mut ports = vec![own("kube-apiserver", network.port)];
+    let mut ports = vec![own(API_PORT_NAME, network.port)];
     if let Some(konnectivity) = &tenant.spec.addons.konnectivity {
         ports.push(own(KONNECTIVITY_PORT_NAME, konnectivity.server.port));
     }

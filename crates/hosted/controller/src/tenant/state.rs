@@ -6,7 +6,7 @@ use navarch_runtime::{Error, Recorder};
 
 use super::deployment::Rollout;
 use crate::api::{State, TenantControlPlane, TenantStatus};
-use crate::names::condition::{AUTHORITY_SETTLED, READY, RECONCILED};
+use crate::names::condition::{ASLEEP, AUTHORITY_SETTLED, READY, RECONCILED};
 use crate::wait::Wait;
 
 #[derive(Default)]
@@ -18,6 +18,8 @@ pub struct Outcome {
     pub inside: Option<anyhow::Result<()>>,
     pub is_migrating: bool,
     pub is_rotating: bool,
+    /// The Service leads to navarch, because the tenant sleeps or is waking.
+    pub is_diverted: bool,
 }
 
 impl Outcome {
@@ -108,6 +110,7 @@ fn ready(state: State, outcome: &Outcome) -> Condition {
         (State::WriteLimited, ..) => {
             Condition::new(READY, true, "WriteLimited", "spec.writePermissions blocks some writes")
         }
+        (State::Sleeping, ..) if outcome.is_diverted => not("Sleeping", "it was idle; a request wakes it"),
         (State::Sleeping, ..) => not("Sleeping", "there are no replicas; scale it up to wake it"),
         (State::Migrating, ..) => not("Migrating", "the data is being moved or restored"),
         (_, Some(error), ..) | (_, _, Some(Err(error)), _) => blocked(READY, error),
@@ -133,11 +136,13 @@ pub fn announce(events: &Recorder, tenant: &TenantControlPlane, status: &TenantS
     for Condition { type_, reason, message, .. } in status.conditions.iter().filter(is_news) {
         match (type_.as_str(), reason.as_str()) {
             (RECONCILED, "Reconciled") => {}
-            (RECONCILED, _) | (READY, "RolloutStuck" | "BootstrapFailed") => {
+            (RECONCILED, _)
+            | (READY, "RolloutStuck" | "BootstrapFailed")
+            | (ASLEEP, "CannotBeWoken" | "UsageUnknown" | "InvalidAnnotation") => {
                 events.warn(tenant.subject(), "Waiting", format!("{reason}: {message}"));
             }
             (READY, "Ready") => events.note(tenant.subject(), "Ready", message),
-            (READY, "Sleeping" | "Upgrading" | "WriteLimited" | "PodsNotReady") => {
+            (READY, "Sleeping" | "Upgrading" | "WriteLimited" | "PodsNotReady") | (ASLEEP, "Waking") => {
                 events.note(tenant.subject(), "StateChanged", format!("{reason}: {message}"));
             }
             (AUTHORITY_SETTLED, _) => events.note(tenant.subject(), "CertificateAuthorityRotating", message),
@@ -162,6 +167,7 @@ mod tests {
         let rollout = Rollout {
             wanted: (!has("zero")).into(),
             ready: (has("rolling") || has("complete")).into(),
+            is_current: true,
             is_complete: has("complete"),
             version: "v2".into(),
             failure: None,
@@ -173,6 +179,7 @@ mod tests {
             rollout: (!has("undeployed")).then_some(rollout),
             is_migrating: has("migrating"),
             is_rotating: has("rotating"),
+            is_diverted: false,
         };
         let mut status = tenant.status.clone();
         report(&tenant, &outcome, &mut status);

@@ -13,6 +13,9 @@ use serde_json::{Value, json};
 use super::etcd::Server;
 use crate::harness::{Api, Fleet, Outcome, condition, eventually, free_port, run};
 
+/// It is only ever written into EndpointSlices, which nothing here follows.
+pub const WAKE_ADDRESS: &str = "192.0.2.1";
+
 static FLEET: LazyLock<Fleet> = LazyLock::new(|| {
     let fleet = Fleet::unstarted();
     fleet.up(&["--members", "0"]).ok();
@@ -45,6 +48,7 @@ impl Host {
     pub fn start(&mut self) {
         let mut command = FLEET.navarch_command();
         command.args(["serve", "--parts=hosted", "--identity=test", "--listen=127.0.0.1:0"]);
+        command.args(["--wake-address", WAKE_ADDRESS]);
         command.arg(format!("--metrics-listen=127.0.0.1:{}", self.metrics_port));
         let log = File::options().create(true).append(true).open(FLEET.dir.join("logs/hosted.log")).unwrap();
         self.controller = Some(command.stderr(log).spawn().unwrap());

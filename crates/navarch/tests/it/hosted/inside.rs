@@ -47,15 +47,17 @@ fn a_running_tenant_is_prepared_for_nodes_and_keeps_its_clients_through_a_new_au
 }
 
 /// Does what a Deployment's controller and a kubelet would.
-fn roll(eu: &Tenant, server: &mut Option<ApiServer>) {
+pub fn roll(eu: &Tenant, server: &mut Option<ApiServer>) {
     let deployment = eu.host.get("deployment", "eu").unwrap();
     *server = None;
     *server = Some(eu.spawn_api_server(&program("kube-apiserver"), &deployment));
     let kubeconfig = eu.kubeconfig("admin-kubeconfig", "super-admin.conf");
     let api = Api::connect(kubeconfig, "kubernetes-super-admin@eu", None);
     eventually("the tenant's API server", || api.raw("/readyz"));
-    let mut status = yaml("{replicas: 2, updatedReplicas: 2, readyReplicas: 2, availableReplicas: 2}");
-    status["observedGeneration"] = deployment["metadata"]["generation"].clone();
+    let mut status = json!({"observedGeneration": deployment["metadata"]["generation"]});
+    for count in ["replicas", "updatedReplicas", "readyReplicas", "availableReplicas"] {
+        status[count] = deployment["spec"]["replicas"].clone();
+    }
     eu.host.patch_status("deployment", "eu", status);
 }
 

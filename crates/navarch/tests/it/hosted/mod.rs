@@ -6,4 +6,5 @@ mod exposure;
 mod inside;
 mod joining;
 mod objects;
+mod sleep;
 pub mod tenant;

@@ -5,10 +5,15 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
 use anyhow::ensure;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use jiff::{SignedDuration, Timestamp};
 use navarch_hosted::stored::{Files, Stored};
+use navarch_pki::{Authority, Credential, Leaf};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::datastores::etcd::authority;
 use crate::harness::{Api, eventually};
 
 const PKI: &str = "/etc/kubernetes/pki";
@@ -92,6 +97,35 @@ impl Tenant {
         Api::connect(self.kubeconfig("admin-kubeconfig", "admin.conf"), &context, Some("kubectl".into()))
     }
 
+    /// A client of `url`, with a new certificate of the tenant's authority.
+    pub fn user(&self, url: &str, name: &str, group: &str) -> Api {
+        let signer = Authority::load(Credential::read(&self.secret("ca"), "ca")).unwrap();
+        self.client(url, certified(&signer, name, group))
+    }
+
+    /// A node, a superuser of another cluster, the holder of some token, and someone with nothing to show.
+    pub fn bystanders(&self, url: &str) -> [Api; 4] {
+        [
+            self.user(url, "system:node:other", "system:nodes"),
+            self.client(url, certified(&authority(), "root", "system:masters")),
+            self.client(url, json!({"token": "unknown"})),
+            self.client(url, json!({})),
+        ]
+    }
+
+    fn client(&self, url: &str, user: Value) -> Api {
+        let cluster =
+            json!({"server": url, "certificate-authority-data": STANDARD.encode(&self.secret("ca")["ca.crt"])});
+        let kubeconfig = json!({
+            "clusters": [{"name": "tenant", "cluster": cluster}],
+            "users": [{"name": "tenant", "user": user}],
+            "contexts": [{"name": "tenant", "context": {"cluster": "tenant", "user": "tenant"}}],
+        });
+        let path = self.folder.path().join(format!("{:08x}.kubeconfig", fastrand::u32(..)));
+        fs::write(&path, kubeconfig.to_string()).unwrap();
+        Api::connect(path, "tenant", None)
+    }
+
     /// Runs `program` on loopback with the flags and files that the Deployment gives its API server.
     pub fn spawn_api_server(&self, program: &Path, deployment: &Value) -> ApiServer {
         let (folder, pod) = (tempfile::tempdir().unwrap(), &deployment["spec"]["template"]["spec"]);
@@ -115,6 +149,13 @@ impl Tenant {
     fn files(&self, secret: &str) -> Files {
         Stored::secret(&self.host.wait_for("secret", secret, |_| true).to_string()).unwrap().data
     }
+}
+
+/// A kubeconfig's user.
+fn certified(signer: &Authority, name: &str, group: &str) -> Value {
+    let issued = signer.issue(&Leaf::client(name).in_group(group), Timestamp::now(), SignedDuration::from_hours(1));
+    let Credential { certificate, key } = issued.unwrap();
+    json!({"client-certificate-data": STANDARD.encode(certificate), "client-key-data": STANDARD.encode(key)})
 }
 
 pub struct ApiServer {

@@ -1,5 +1,5 @@
 //! A hosted control plane with a real worker, and the benchmark. Here `serve --parts hosted` and the DataStore's etcd are
-//! processes on the node.
+//! processes on the node, unless a test asks for the controller in a pod.
 
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -7,16 +7,18 @@ use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
+use navarch_hub::pods::{Part, Settings};
 use rustix::process::{Pid, kill_process_group};
 use serde_json::{Value, json};
 
-use super::{KUBE_REGISTRY, KUBE_TAG, host};
+use super::{IMAGE, KUBE_REGISTRY, KUBE_TAG, host};
 use crate::datastores::etcd::{Server, authority};
 use crate::harness::{Api, NAVARCH, Signal, condition, config_map, eventually, free_port, run, yaml};
 use crate::hosted::tenant::Tenant;
 
 /// The hosting cluster's only node, inside the test's own network.
 pub const NODE: &str = "10.200.0.1";
+const CONTROLLER: &str = "navarch-hosted";
 
 #[test]
 #[ignore = "runs real pods; use .ci/pods"]
@@ -97,7 +99,7 @@ fn benchmark() {
     let tenants =
         Vec::from_iter((0..count).map(|number| hosting.create(&format!("idle-{number}"), KUBE_TAG, 0, 32000 + number)));
     tenants.iter().for_each(|tenant| drop(tenant.wait_state("Sleeping")));
-    let status = std::fs::read_to_string(format!("/proc/{}/status", hosting.controller.id())).unwrap();
+    let status = std::fs::read_to_string(format!("/proc/{}/status", hosting.pid())).unwrap();
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap().trim();
     println!(
         "the objects of {count} tenants: {:.1?}; CPU {:.1?}; peak memory {peak}",
@@ -131,25 +133,62 @@ fn time(started: Instant, is_done: impl Fn() -> bool) -> Duration {
 }
 
 /// The controller, a DataStore and a namespace, all of which go when this is dropped.
-struct Hosting {
-    api: Api,
-    controller: Child,
+pub struct Hosting {
+    pub api: Api,
+    /// `None` if it runs in a pod.
+    controller: Option<Child>,
     _etcd: Server,
 }
 
 impl Hosting {
     fn start(name: &str) -> Self {
-        let (api, etcd) = (host().within(name), Server::new("etcd".into(), NODE, authority()).started());
-        api.apply("{apiVersion: v1, kind: Namespace, metadata: {name: $NAMESPACE}}");
         let mut serve = Command::new(std::env::var("NAVARCH_BENCH_BINARY").unwrap_or(NAVARCH.into()));
         serve.args(["serve", "--parts=hosted", "--listen=127.0.0.1:0", "--datastore", name]);
         let controller = serve.arg(format!("--metrics-listen=127.0.0.1:{}", free_port())).spawn().unwrap();
+        Self::around(name, Some(controller))
+    }
+
+    /// The controller has only the rights that navarch's installers give it.
+    pub fn start_in_pod(name: &str) -> Self {
+        let extra_args =
+            [("datastore", name), ("shutdown-delay", "0s")].map(|(flag, it)| (flag.into(), it.into())).into();
+        let part = Part {
+            name: CONTROLLER.into(),
+            namespace: "default".into(),
+            image: IMAGE.into(),
+            part: "hosted",
+            rules: navarch_hosted::rights(),
+            settings: Settings { replicas: Some(1), extra_args, ..Settings::default() },
+            ..Part::default()
+        };
+        let host = host();
+        for object in part.objects() {
+            host.apply(&object.to_string());
+        }
+        host.wait_for("deployment", CONTROLLER, |it| it["status"]["readyReplicas"] == 1);
+        Self::around(name, None)
+    }
+
+    /// Gives the controller a new pod, and so a new address.
+    pub fn replace_pod(&self) {
+        let host = host();
+        let [old] = &host.select("pods", &format!("app.kubernetes.io/name={CONTROLLER}")).unwrap()[..] else {
+            panic!("the controller has one pod")
+        };
+        let name = old["metadata"]["name"].as_str().unwrap();
+        host.delete("pod", name);
+        host.wait_gone("pod", name);
+    }
+
+    fn around(name: &str, controller: Option<Child>) -> Self {
+        let (api, etcd) = (host().within(name), Server::new("etcd".into(), NODE, authority()).started());
+        api.apply("{apiVersion: v1, kind: Namespace, metadata: {name: $NAMESPACE}}");
         api.apply(&etcd.data_store(name).to_string());
         api.wait_for("datastore", name, |it| it["status"]["ready"] == true);
         Self { api, controller, _etcd: etcd }
     }
 
-    fn create(&self, name: &str, version: &str, replicas: u32, port: u32) -> Tenant {
+    pub fn create(&self, name: &str, version: &str, replicas: u32, port: u32) -> Tenant {
         let deployment = json!({"replicas": replicas, "registrySettings": {"registry": KUBE_REGISTRY}});
         let spec = json!({
             "controlPlane": {"deployment": deployment, "service": {"serviceType": "NodePort"}},
@@ -157,13 +196,18 @@ impl Hosting {
             "networkProfile": {"address": NODE, "port": port},
         });
         let kind = "apiVersion: kamaji.clastix.io/v1alpha1, kind: TenantControlPlane";
-        self.api.apply(&format!("{{{kind}, metadata: {{name: {name}}}, spec: {spec}}}"));
+        let tenant = format!("{{{kind}, metadata: {{name: {name}}}, spec: {spec}}}");
+        eventually("the tenant to be admitted", || self.api.try_apply(&tenant));
         Tenant::of(&self.api, name)
+    }
+
+    fn pid(&self) -> u32 {
+        self.controller.as_ref().unwrap().id()
     }
 
     /// The processor time that the controller has used.
     fn cpu(&self) -> Duration {
-        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.controller.id())).unwrap();
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.pid())).unwrap();
         let ticks = stat.split(' ').skip(13).take(2).map(|field| field.parse::<u64>().unwrap());
         Duration::from_millis(10 * ticks.sum::<u64>())
     }
@@ -186,7 +230,15 @@ impl Drop for Hosting {
             self.api.wait_gone("datastore", name);
         }
         // It gives up its Lease as it stops, and the next test registers webhooks of its own.
-        let _ = crate::harness::signal(self.controller.id() as i32, Signal::TERM).and_then(|()| self.controller.wait());
+        match &mut self.controller {
+            Some(process) => {
+                drop(crate::harness::signal(process.id() as i32, Signal::TERM).and_then(|()| process.wait()))
+            }
+            None => {
+                let kinds = "deployment,service,serviceaccount,clusterrole,clusterrolebinding";
+                let _ = host().kubectl(&["delete", kinds, CONTROLLER, "--cascade=foreground"]);
+            }
+        }
         for kind in ["mutatingwebhookconfiguration", "validatingwebhookconfiguration"] {
             let _ = self.api.try_delete(kind, "navarch-hosted");
         }
@@ -213,7 +265,7 @@ impl Drop for Worker {
     }
 }
 
-fn is_ready(object: &Value) -> bool {
+pub fn is_ready(object: &Value) -> bool {
     condition(object, "Ready")["status"] == "True"
 }
 
@@ -229,13 +281,13 @@ fn wait_rolled(tenant: &Tenant) {
     tenant.wait_state("Ready");
 }
 
-fn wait_pods(tenant: &Tenant, count: usize) {
+pub fn wait_pods(tenant: &Tenant, count: usize) {
     let pods = || Ok(tenant.host.select("pods", &format!("kamaji.clastix.io/name={}", tenant.name))?.len());
     crate::harness::eventually_eq("the tenant's pods", count, pods);
 }
 
 /// Returns the ID of its container. The worker has no other image.
-fn start_pod(inside: &Api, name: &str) -> Value {
+pub fn start_pod(inside: &Api, name: &str) -> Value {
     let spec = "{containers: [{name: idle, image: 'localhost/pause:1'}]}";
     eventually("the pod to be admitted", || {
         inside.try_apply(&format!("{{apiVersion: v1, kind: Pod, metadata: {{name: {name}}}, spec: {spec}}}"))

@@ -12,6 +12,7 @@ mod operator;
 mod proxy;
 mod pull;
 mod services;
+mod sleep;
 mod tunnel;
 
 use std::path::PathBuf;
