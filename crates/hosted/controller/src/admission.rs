@@ -1,8 +1,9 @@
-//! The webhooks of TenantControlPlanes: defaults on creation, and the checks that a schema cannot make.
+//! The webhooks of tenants and KamajiControlPlanes: defaults on creation, and the checks that a schema cannot make.
 //!
 //! A write that leaves the spec as it is and sets no new time for sleep, such as the removal of a finalizer, does not
 //! call them, and so works while navarch is down.
 
+mod control_plane;
 mod joining;
 mod protection;
 mod rules;
@@ -10,6 +11,7 @@ mod rules;
 use axum::Router;
 use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration};
 use navarch_api::ObjectMeta;
+use navarch_api::kinds::Kind;
 use navarch_api::validate::Fault;
 use navarch_controlplane::objects::admission;
 use navarch_runtime::admission::{Answer, Callback, Request, route};
@@ -18,9 +20,9 @@ use navarch_runtime::{Client, Error, Key, Resource};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-pub use self::joining::joiner_role;
+pub use self::joining::{joiner_role, joiner_rule};
 use self::rules::fault;
-use crate::api::{TENANT, TenantControlPlane};
+use crate::api::{CONTROL_PLANE, TENANT, TenantControlPlane};
 use crate::datastore::DATA_STORES;
 use crate::names::annotation::SLEEP_AFTER;
 use crate::owned::TLS_ROUTES;
@@ -33,33 +35,45 @@ const MUTATE: &str = "/mutate-kamaji-clastix-io-v1alpha1-tenantcontrolplane";
 const VALIDATE: &str = "/validate-kamaji-clastix-io-v1alpha1-tenantcontrolplane";
 const IS_SPEC_NEW: &str = "oldObject == null || !has(object.spec) || object.spec != oldObject.spec";
 
-pub fn webhooks(callback: &Callback) -> Vec<Value> {
+pub fn webhooks(callback: &Callback, is_provider: bool) -> Vec<Value> {
     let client =
         |path| serde_json::from_value(callback.client_config(path)).expect("it is a webhook's client configuration");
     let limit_of = |object| format!("{object}.metadata.?annotations[?'{SLEEP_AFTER}']");
     let (limit, old_limit) = (limit_of("object"), limit_of("oldObject"));
     let is_new = format!("{IS_SPEC_NEW} || {limit}.hasValue() && {limit} != {old_limit}");
-    let webhook = |name: &str, path, operations: &[&str]| {
-        let rule = admission::rule(operations, TENANT.group, TENANT.version, &[TENANT.plural]);
+    let webhook = |name: &str, kind: &Kind, path, operations: &[&str]| {
+        let rule = admission::rule(operations, kind.group, kind.version, &[kind.plural]);
         admission::webhook(name, client(path), vec![rule], vec![admission::condition("spec-is-new", &is_new)])
     };
     let metadata = ObjectMeta { name: Some(CONFIGURATION.into()), ..Default::default() };
-    let mutating = admission::mutating(webhook("mtenantcontrolplane.kb.io", MUTATE, &["CREATE"]));
-    let validating = webhook("vtenantcontrolplane.kb.io", VALIDATE, &["CREATE", "UPDATE"]);
+    let mutating = admission::mutating(webhook("mtenantcontrolplane.kb.io", &TENANT, MUTATE, &["CREATE"]));
+    let validating = webhook("vtenantcontrolplane.kb.io", &TENANT, VALIDATE, &["CREATE", "UPDATE"]);
     let protecting = admission::webhook(
         "crd-protection.navarch.io",
         client(protection::PATH),
         vec![admission::rule(&["DELETE"], &Resource::CRDS.group, "*", &[&Resource::CRDS.plural])],
         vec![admission::condition("protected", &protection::condition())],
     );
-    let joining = admission::webhook(
-        "join.hosted.navarch.io",
-        client(joining::PATH),
-        vec![admission::rule(&["CREATE", "UPDATE"], TENANT.group, "*", &[TENANT.plural])],
-        vec![admission::condition("joins-without-the-right", &joining::condition())],
-    );
+    let joining = |name: &str, kind: &Kind| {
+        admission::webhook(
+            name,
+            client(joining::PATH),
+            vec![admission::rule(&["CREATE", "UPDATE"], kind.group, "*", &[kind.plural])],
+            vec![admission::condition("joins-without-the-right", &joining::condition(kind))],
+        )
+    };
+    let mut checks = vec![validating, protecting, joining("join.hosted.navarch.io", &TENANT)];
+    if is_provider {
+        checks.push(webhook(
+            "control-plane.hosted.navarch.io",
+            &CONTROL_PLANE,
+            control_plane::PATH,
+            &["CREATE", "UPDATE"],
+        ));
+        checks.push(joining("join.control-plane.hosted.navarch.io", &CONTROL_PLANE));
+    }
     let mutating = MutatingWebhookConfiguration { metadata: metadata.clone(), webhooks: Some(vec![mutating]) };
-    let validating = ValidatingWebhookConfiguration { metadata, webhooks: Some(vec![validating, protecting, joining]) };
+    let validating = ValidatingWebhookConfiguration { metadata, webhooks: Some(checks) };
     vec![json!(mutating), json!(validating)]
 }
 
@@ -70,6 +84,7 @@ pub fn routes(client: Client, default_store: String) -> Router {
         .route(MUTATE, route(mutate))
         .route(protection::PATH, route(move |request| protection::review(reader.clone(), request)))
         .route(joining::PATH, route(|request| std::future::ready(Ok(joining::refuse(&request)))))
+        .route(control_plane::PATH, route(|request| std::future::ready(Ok(control_plane::review(&request)))))
         .route(VALIDATE, route(move |request| validate(client.clone(), request)))
 }
 

@@ -1,4 +1,4 @@
-//! The kinds of `kamaji.clastix.io/v1alpha1`, and the CRDs that follow from them.
+//! The kinds of `kamaji.clastix.io/v1alpha1` and of Kamaji's provider for Cluster API, and the CRDs that follow from them.
 //!
 //! Every type reads whatever its schema admits, and fills in the schema's defaults itself, so that an object means the
 //! same whether or not it went through admission.
@@ -35,6 +35,7 @@ macro_rules! record {
 }
 
 mod addons;
+mod control_plane;
 mod deployment;
 mod generator;
 mod network;
@@ -51,6 +52,7 @@ use schemars::JsonSchema;
 use serde_json::{Value, json};
 
 pub use self::addons::*;
+pub use self::control_plane::*;
 pub use self::deployment::*;
 pub use self::generator::*;
 pub use self::network::*;

@@ -8,6 +8,7 @@ pub mod access;
 mod admission;
 pub mod api;
 pub mod backup;
+pub mod cluster_api;
 pub mod datastore;
 mod generator;
 mod host;
@@ -30,12 +31,13 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use jiff::SignedDuration;
+use navarch_runtime::admission::Callback;
 use navarch_runtime::{Client, Controller, Health, Key, Manager, Recorder, Term, drive};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 pub use self::access::Route;
-pub use self::admission::{joiner_role, routes, webhooks};
+pub use self::admission::{joiner_role, routes};
 use self::host::Host;
 use self::metrics::Metrics;
 pub use self::sleep::WakeAddress;
@@ -57,10 +59,25 @@ pub struct Options {
     pub wake: WakeAddress,
     /// The hub that labelled tenants join.
     pub hub: Option<Client>,
+    /// Whether this process [serves](cluster_api::is_provider) KamajiControlPlanes.
+    pub is_provider: bool,
 }
 
 pub fn crds() -> Vec<Value> {
-    vec![datastore::crd(), api::generator_crd(), api::tenant_crd()]
+    served_crds(true)
+}
+
+/// The CRDs and webhook configurations of a process that registers itself.
+pub fn registration(callback: &Callback, is_provider: bool) -> Vec<Value> {
+    [served_crds(is_provider), admission::webhooks(callback, is_provider)].concat()
+}
+
+fn served_crds(is_provider: bool) -> Vec<Value> {
+    let mut crds = vec![datastore::crd(), api::generator_crd(), api::tenant_crd()];
+    if is_provider {
+        crds.extend(api::control_plane_crds());
+    }
+    crds
 }
 
 /// The rules of a ClusterRole for a process that runs this part and registers it.
@@ -76,7 +93,7 @@ pub fn rights() -> Vec<Value> {
     };
     let statuses = ["tenantcontrolplanes/status", "datastores/status", "kubeconfiggenerators/status"];
     let webhooks = ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"];
-    vec![
+    let for_tenants = vec![
         rule(api::GROUP, &["tenantcontrolplanes", "datastores"], &["get", "list", "watch", "update", "patch"]),
         rule(api::GROUP, &["kubeconfiggenerators"], READ),
         rule(api::GROUP, &statuses, &["get", "update", "patch"]),
@@ -100,7 +117,8 @@ pub fn rights() -> Vec<Value> {
             &["customresourcedefinitions"],
             crds().iter().map(|it| Key::of(it).name).collect(),
         ),
-    ]
+    ];
+    [for_tenants, cluster_api::rights()].concat()
 }
 
 /// Runs the controllers whenever this process leads, until `stop` is cancelled.
@@ -129,11 +147,15 @@ async fn controllers(host: &Arc<Host>) -> Infallible {
         let (client, hub) = (host.client.clone(), hub.fenced_like(&host.client));
         membership::run(client, hub, host.tenants.clone(), host.events.clone(), health, host.owned.clone()).await
     };
+    let providing = async {
+        if host.options.is_provider { cluster_api::run(host.clone()).await } else { std::future::pending().await }
+    };
     tokio::select! {
         never = drive(named("tenant"), health, &host.tenant_queue, TENANT_WORKERS, tenants) => never,
         never = drive(named("kubeconfig-generator"), health, &host.generator_queue, 1, generators) => never,
         never = host.storage.run(health) => never,
         never = joining => never,
+        never = providing => never,
         never = host.keys.restock() => never,
     }
 }

@@ -9,7 +9,7 @@ mod restore;
 mod summary;
 mod waiter;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use navarch_runtime::{Client, Error, Key, Precondition, Scope};
 
 pub use self::credentials::{join_token, kubeconfig};
@@ -18,7 +18,9 @@ pub use self::new::NewTenant;
 pub use self::restore::{RestoreOptions, await_restore, begin_restore};
 pub use self::summary::Summary;
 pub use self::waiter::Waiter;
+pub(crate) use self::waiter::unmet_condition;
 use crate::api::{TENANTS, TenantControlPlane};
+use crate::cluster_api::control_plane_of;
 
 /// Tells the user of progress, or of a choice that was made for them.
 pub type Note = fn(&str);
@@ -36,6 +38,17 @@ pub async fn list(client: &Client, scope: &Scope) -> anyhow::Result<Vec<TenantCo
 pub async fn create(client: &Client, tenant: &TenantControlPlane) -> anyhow::Result<TenantControlPlane> {
     let key = tenant.key();
     client.create(&TENANTS, &key.namespace, tenant).await.with_context(|| format!("cannot create {key}"))
+}
+
+/// Refuses a tenant that would be made again at once, without its data.
+pub fn check_deletable(tenant: &TenantControlPlane) -> anyhow::Result<()> {
+    if let Some(plane) = control_plane_of(tenant) {
+        bail!(
+            "cluster {} belongs to KamajiControlPlane {plane} of Cluster API; delete its Cluster instead",
+            tenant.key()
+        );
+    }
+    Ok(())
 }
 
 /// Deletes `tenant`, and not a successor of the same name.

@@ -11,7 +11,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use futures::FutureExt;
 use navarch_api::{Labels, ObjectMeta, OwnerReference, Time};
-use navarch_runtime::{Cache, Client, Error, Key, Patch, Precondition, Resource, Scope, finalizers};
+use navarch_runtime::{Cache, Client, Error, Key, Patch, Precondition, Resource, Scope, Subject, finalizers};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
@@ -166,7 +166,7 @@ impl Owned {
             "namespace": key.namespace,
             "labels": Labels::from_iter(extra.labels.clone().into_iter().chain(labels(tenant, component))),
             "annotations": extra.annotations,
-            "ownerReferences": [owner(tenant)],
+            "ownerReferences": [owner(tenant.subject())],
         });
         object::apply(&self.client, cache, fields).await
     }
@@ -272,7 +272,7 @@ fn metadata(tenant: &TenantControlPlane, component: &str, live: &Stored, content
     if !is_owned_by(&metadata, tenant) {
         let owners = metadata.owner_references.get_or_insert_default();
         owners.retain(|other| other.controller != Some(true) && other.uid != tenant.uid());
-        owners.push(owner(tenant));
+        owners.push(owner(tenant.subject()));
     }
     if let Some(finalizer) = content.finalizer {
         finalizers::insert(&mut metadata, finalizer);
@@ -288,12 +288,11 @@ fn erase_missing(before: &Value, after: &mut Value) {
     }
 }
 
-fn owner(tenant: &TenantControlPlane) -> OwnerReference {
-    let navarch_runtime::Subject { api_version, kind, name, uid, .. } = tenant.subject();
+pub fn owner(Subject { api_version, kind, name, uid, .. }: Subject) -> OwnerReference {
     OwnerReference { api_version, kind, name, uid, controller: Some(true), block_owner_deletion: Some(true) }
 }
 
-fn controller(metadata: &ObjectMeta) -> Option<&OwnerReference> {
+pub fn controller(metadata: &ObjectMeta) -> Option<&OwnerReference> {
     metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))
 }
 

@@ -34,6 +34,7 @@ use self::deployment::{Inputs, Rollout};
 pub use self::kubeadm::cluster_configuration;
 pub use self::site::{Resolver, Site, split_hostname};
 use self::state::Outcome;
+pub use self::state::{blocked, now};
 use self::trust::Trust;
 pub use self::trust::signer;
 use crate::api::{State, TENANTS, TenantControlPlane, TenantStatus};

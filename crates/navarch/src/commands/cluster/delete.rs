@@ -30,6 +30,7 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let (client, tenant) = args.target.read().await?;
     let key = tenant.key();
+    manage::check_deletable(&tenant)?;
     confirm::ask(&format!("Delete cluster {key}, and all that it stores?"), args.yes)?;
     manage::delete(&client, &tenant).await?;
     args.waiting.waiter(&client).gone(&tenant).await?;

@@ -28,7 +28,9 @@ pub struct Flags {
 }
 
 pub async fn part(flags: &Flags, shared: &Shared) -> anyhow::Result<Part> {
+    let is_provider = navarch_hosted::cluster_api::is_provider(&shared.client).await?;
     let options = Options {
+        is_provider,
         identity: shared.identity.clone(),
         namespace: shared.namespace.clone(),
         default_store: flags.datastore.clone(),
@@ -39,7 +41,7 @@ pub async fn part(flags: &Flags, shared: &Shared) -> anyhow::Result<Part> {
     };
     let routes = navarch_hosted::routes(shared.client.clone(), flags.datastore.clone());
     let run = navarch_hosted::run(shared.client.clone(), options, shared.health.clone(), shared.stop.clone());
-    let objects = Box::new(|callback: &_| [navarch_hosted::crds(), navarch_hosted::webhooks(callback)].concat());
+    let objects = Box::new(move |callback: &_| navarch_hosted::registration(callback, is_provider));
     Ok(Part { objects, routes, run: run.map(Ok).boxed() })
 }
 

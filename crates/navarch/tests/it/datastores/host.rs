@@ -30,17 +30,27 @@ pub struct Host {
     /// In a namespace of the test's own.
     pub api: Api,
     pub metrics_port: u16,
+    has_hub: bool,
     controller: Option<Child>,
     _turn: MutexGuard<'static, ()>,
 }
 
 impl Host {
     pub fn new(namespace: &str) -> Self {
+        Self::open(namespace, false)
+    }
+
+    /// The hosting cluster is also the hub that tenants join.
+    pub fn with_hub(namespace: &str) -> Self {
+        Self::open(namespace, true)
+    }
+
+    fn open(namespace: &str, has_hub: bool) -> Self {
         static TURN: Mutex<()> = Mutex::new(());
         let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         let api = FLEET.hub().within(namespace);
         api.apply("{apiVersion: v1, kind: Namespace, metadata: {name: $NAMESPACE}}");
-        let mut host = Self { api, metrics_port: free_port(), controller: None, _turn };
+        let mut host = Self { api, metrics_port: free_port(), has_hub, controller: None, _turn };
         host.start();
         host
     }
@@ -50,6 +60,9 @@ impl Host {
         command.args(["serve", "--parts=hosted", "--identity=test", "--listen=127.0.0.1:0"]);
         command.args(["--wake-address", WAKE_ADDRESS]);
         command.arg(format!("--metrics-listen=127.0.0.1:{}", self.metrics_port));
+        if self.has_hub {
+            command.arg("--hub-kubeconfig").arg(FLEET.dir.join("kubeconfig"));
+        }
         let log = File::options().create(true).append(true).open(FLEET.dir.join("logs/hosted.log")).unwrap();
         self.controller = Some(command.stderr(log).spawn().unwrap());
     }

@@ -48,17 +48,17 @@ fn a_running_tenant_is_prepared_for_nodes_and_keeps_its_clients_through_a_new_au
 
 /// Does what a Deployment's controller and a kubelet would.
 pub fn roll(eu: &Tenant, server: &mut Option<ApiServer>) {
-    let deployment = eu.host.get("deployment", "eu").unwrap();
+    let deployment = eu.host.get("deployment", &eu.name).unwrap();
     *server = None;
     *server = Some(eu.spawn_api_server(&program("kube-apiserver"), &deployment));
     let kubeconfig = eu.kubeconfig("admin-kubeconfig", "super-admin.conf");
-    let api = Api::connect(kubeconfig, "kubernetes-super-admin@eu", None);
+    let api = Api::connect(kubeconfig, &format!("kubernetes-super-admin@{}", eu.name), None);
     eventually("the tenant's API server", || api.raw("/readyz"));
     let mut status = json!({"observedGeneration": deployment["metadata"]["generation"]});
     for count in ["replicas", "updatedReplicas", "readyReplicas", "availableReplicas"] {
         status[count] = deployment["spec"]["replicas"].clone();
     }
-    eu.host.patch_status("deployment", "eu", status);
+    eu.host.patch_status("deployment", &eu.name, status);
 }
 
 fn check_objects(eu: &Tenant, inside: &Api) {

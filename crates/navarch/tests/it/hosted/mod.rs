@@ -2,6 +2,7 @@
 
 mod admission;
 mod certificates;
+pub mod cluster_api;
 mod exposure;
 mod inside;
 mod joining;

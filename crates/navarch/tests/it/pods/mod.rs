@@ -4,6 +4,7 @@
 
 mod chart;
 mod cluster;
+mod cluster_api;
 mod hosted;
 pub mod init;
 mod logs;
