@@ -38,6 +38,7 @@ mod fleet;
 mod hub_choices;
 mod hub_values;
 mod index;
+pub mod job_ttl;
 mod json;
 mod overrides;
 mod pass;

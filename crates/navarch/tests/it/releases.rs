@@ -226,6 +226,37 @@ fn migrations(fleet: &Fleet, job: &str) -> Vec<usize> {
 
 #[test]
 #[ignore = "needs helm; .ci/run has it"]
+fn helm_waits_for_the_waves_after_a_job_that_is_deleted_when_it_completes() {
+    let test = shared().namespace("job-ttl");
+    test.hub.apply(&release_policy("shop", &format!("release: {{}}, {GATED}")));
+    test.hub.apply(&policy("web", "Deployment", &only("member1, member2")));
+    test.hub.apply(
+        "{apiVersion: policy.karmada.io/v1alpha1, kind: PropagationPolicy, metadata: {name: jobs}, spec: {
+          resourceSelectors: [{apiVersion: batch/v1, kind: Job}],
+          placement: {clusterAffinity: {clusterNames: [member1, member2]}}}}",
+    );
+    let job = "{apiVersion: batch/v1, kind: Job, metadata: {name: migrate, annotations: {navarch.io/wave: '-1'}}, spec: {
+        ttlSecondsAfterFinished: 0, template: {spec: {restartPolicy: Never, containers: [{name: app, image: 'app:1'}] } } } }";
+    let mut web = yaml(&deployment("web", 1));
+    web["spec"]["minReadySeconds"] = json!(4);
+    let chart = tempfile::tempdir().unwrap();
+    std::fs::create_dir(chart.path().join("templates")).unwrap();
+    for (file, content) in [
+        ("Chart.yaml", "{apiVersion: v2, name: shop, version: 0.1.0}".to_owned()),
+        ("templates/job.yaml", format!("{:#}", yaml(job))),
+        ("templates/web.yaml", format!("{web:#}")),
+    ] {
+        std::fs::write(chart.path().join(file), content).unwrap();
+    }
+
+    let mut helm = Command::new("helm");
+    helm.args(["install", "shop", "--wait", "--wait-for-jobs", "--timeout=90s", "-n", &test.name]).arg(chart.path());
+    run(helm.env("KUBECONFIG", test.fleet.kubeconfig()), "").ok();
+    test.hub.wait_gone("job", "migrate");
+}
+
+#[test]
+#[ignore = "needs helm; .ci/run has it"]
 fn helm_waits_for_a_release_and_a_killed_navarch_leaves_no_mix() {
     let fleet = Fleet::unstarted();
     fleet.up(&[]).ok();

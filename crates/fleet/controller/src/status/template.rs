@@ -2,10 +2,13 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
+use jiff::Timestamp;
 use navarch_api::binding::{AggregatedStatusItem, Binding};
 use navarch_api::{Digest, Key};
+use navarch_planner::job_ttl::{self, Ttl};
 use navarch_planner::{StoredTemplate, is_own};
 use navarch_runtime::{Client, Comparison, Next, Patch, Recorder, aside};
 use parking_lot::Mutex;
@@ -15,6 +18,9 @@ use serde_json::{Value, json};
 use crate::index::SharedIndex;
 use crate::rules::Rules;
 use crate::templates::Templates;
+
+/// How often a Job whose TTL is deferred looks at its release.
+const RELEASE_POLL: Duration = Duration::from_secs(2);
 
 pub struct TemplateStatus {
     pub client: Client,
@@ -40,7 +46,7 @@ impl TemplateStatus {
             Ok(Next::Retry)
         };
         let object = template.value();
-        let status = match aside(self.rules.current().aggregate(&object, items)).await {
+        let mut status = match aside(self.rules.current().aggregate(&object, items)).await {
             Ok(aggregated) => {
                 let mut aggregated = aggregated.unwrap_or_default();
                 navarch_interpreter::make_storable(&mut aggregated);
@@ -48,13 +54,15 @@ impl TemplateStatus {
             }
             Err(error) => return failed(&error),
         };
+        let ttl = job_ttl::defer(&self.index.read(), &object, &mut status, Timestamp::now());
+        let next = if ttl == Ttl::Deferred { Next::After(RELEASE_POLL) } else { Next::Done };
         let is_built_in = !reference.group.contains('.') || reference.group.ends_with(".k8s.io");
         let comparison = if is_built_in { Comparison::REPLACE.omitting_zeros() } else { Comparison::REPLACE };
         let digests = |stored: &Value| (Digest::of(&status), Digest::of(stored));
         let is_pruned =
             || self.pruned.lock().get(&binding.key()).is_some_and(|last| *last == digests(&object["status"]));
         if status.is_null() || comparison.matches(&object["status"], &status) || is_pruned() {
-            return Ok(Next::Done);
+            return Ok(next);
         }
         if !watched.has_status {
             return failed(
@@ -72,7 +80,7 @@ impl TemplateStatus {
                 if !comparison.matches(&stored["status"], &status) {
                     self.pruned.lock().insert(binding.key(), digests(&stored["status"]));
                 }
-                Ok(Next::Done)
+                Ok(next)
             }
             Err(error) if error.is_transient() || error.is_not_found() => {
                 Err(error).context("cannot write the template's status")
