@@ -13,6 +13,7 @@ mod daemon;
 mod duration;
 mod encryption;
 mod exit;
+mod help;
 mod logging;
 mod object;
 mod output;
@@ -40,11 +41,12 @@ const EXAMPLES: &str = "Examples:
   navarch get pods -A
   navarch explain deploy/web
 
+`navarch help COMMAND` shows a command's flags and examples.
 Exit status: 0 for success, 1 for a failed job, 2 for bad input.";
 
 /// Runs a fleet of Kubernetes clusters from one binary
 #[derive(Parser)]
-#[command(name = "navarch", version, max_term_width = 100, after_help = EXAMPLES)]
+#[command(name = "navarch", version, max_term_width = help::WIDTH, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: commands::Command,
@@ -54,8 +56,8 @@ fn main() -> ExitCode {
     style::init();
     let arguments = Vec::from_iter(std::env::args_os());
     let mut command = match plugin::Name::of(arguments.first()) {
-        plugin::Name::Navarch => Cli::command(),
-        plugin::Name::Plugin => plugin::dress(Cli::command()),
+        plugin::Name::Navarch => help::group_by_job(Cli::command()),
+        plugin::Name::Plugin => plugin::dress(help::group_by_job(Cli::command())),
         plugin::Name::Completer => {
             let words = Vec::from_iter(arguments.iter().skip(1).map(|word| word.to_string_lossy().into_owned()));
             return exit::report(output::print(&plugin::complete(Cli::command(), &words)));

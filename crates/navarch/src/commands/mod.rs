@@ -1,6 +1,6 @@
 //! The subcommands. Each has a file with its `Args` and an `async fn run(args: Args) -> anyhow::Result<()>`.
 //!
-//! A variant's doc comment is the command's help, and the variants' order is the order of `navarch --help`.
+//! A variant's doc comment is the command's help. [`crate::help`] says under which job `navarch --help` lists it.
 
 mod agent;
 mod backup;

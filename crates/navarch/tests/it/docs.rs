@@ -97,7 +97,9 @@ fn transcript(folder: &Path, arguments: &str) -> String {
 
 fn help(command: &[&str]) -> String {
     let text = navarch(&[command, &["--help"]].concat()).ok();
-    let listed = text.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+    // The first page has a heading for each job.
+    let (start, end) = if command.is_empty() { ("Usage:", "Options:") } else { ("Commands:", "") };
+    let listed = text.lines().skip_while(|line| !line.starts_with(start)).skip(1).take_while(|line| *line != end);
     let names = listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
     let below = names.filter(|name| !["", "help"].contains(name)).map(|name| help(&[command, &[name]].concat()));
     let trimmed: String = text.lines().map(|line| format!("{}\n", line.trim_end())).collect();
