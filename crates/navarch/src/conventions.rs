@@ -1,5 +1,8 @@
 //! Walks the whole command tree, and holds each command to the habits of the others.
 
+use std::fs;
+use std::path::{Path, PathBuf};
+
 use clap::{Command, CommandFactory, Parser};
 
 use crate::{Cli, plugin};
@@ -62,6 +65,51 @@ fn each_command_has_an_example_of_itself_and_every_example_parses() {
         for words in examples {
             let parsed = Cli::try_parse_from(["navarch".to_owned()].iter().chain(&words));
             faults.extend(parsed.err().map(|error| format!("`navarch {}`: {error}", words.join(" "))));
+        }
+    }
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+/// The Rust files below a folder, without the tests.
+fn sources(path: PathBuf) -> Vec<PathBuf> {
+    match fs::read_dir(&path) {
+        Ok(_) if path.ends_with("tests") => Vec::new(),
+        Ok(entries) => entries.flat_map(|entry| sources(entry.unwrap().path())).collect(),
+        Err(_) => Vec::from_iter(path.extension().is_some_and(|it| it == "rs").then_some(path)),
+    }
+}
+
+/// The first word of a hint that should name a command or a flag, and does not.
+fn unknown_word<'a>(mut command: &Command, hint: &'a str) -> Option<&'a str> {
+    for word in hint.split_whitespace().take_while(|word| *word != "--") {
+        let name = word.split(['=', '{']).next().unwrap_or_default();
+        if name.starts_with('-') {
+            if plugin::flag(command, name).is_none() {
+                return Some(word);
+            }
+        } else if let Some(below) = command.find_subcommand(name) {
+            command = below;
+        } else if command.has_subcommands() && name.starts_with(char::is_lowercase) {
+            return Some(word);
+        } else if command.has_subcommands() {
+            // What follows a placeholder for a command cannot be checked.
+            return None;
+        }
+    }
+    None
+}
+
+#[test]
+fn every_hint_names_commands_and_flags_that_exist() {
+    let mut root = Cli::command();
+    root.build();
+    assert_eq!(unknown_word(&root, "token create --uses {count} --for-ever"), Some("--for-ever"));
+    assert_eq!(unknown_word(&root, "rollout redo {arguments}"), Some("redo"));
+    let mut faults = Vec::new();
+    for file in sources(Path::new(env!("CARGO_MANIFEST_DIR")).join("..")) {
+        let text = fs::read_to_string(&file).unwrap().replace("\\\n", "");
+        for hint in text.split("`navarch ").skip(1).filter_map(|rest| rest.split(['`', '"', '\n']).next()) {
+            faults.extend(unknown_word(&root, hint).map(|word| format!("{}: {word} in {hint:?}", file.display())));
         }
     }
     assert!(faults.is_empty(), "{}", faults.join("\n"));

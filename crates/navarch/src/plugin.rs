@@ -81,7 +81,7 @@ pub fn complete(mut root: Command, words: &[String]) -> String {
     format!("{lines}{}\n", if is_path { ALSO_FILES } else { NO_FILES })
 }
 
-fn flag<'a>(command: &'a Command, word: &str) -> Option<&'a Arg> {
+pub fn flag<'a>(command: &'a Command, word: &str) -> Option<&'a Arg> {
     command.get_arguments().find(|arg| match word.strip_prefix("--") {
         Some(long) => arg.get_long() == Some(long) || arg.get_all_aliases().is_some_and(|all| all.contains(&long)),
         None => arg.get_short().is_some_and(|short| word == format!("-{short}")),

@@ -115,7 +115,8 @@ pub async fn drift(client: &Client, query: Query<'_>, now: Timestamp) -> Result<
     if let Some(absent) =
         wanted.iter().find(|it| !it.name.is_empty() && !copies.iter().any(|copy| is_meant(it, &copy.id)))
     {
-        return Err(Error::NotFound(format!("{absent} has no copy in any cluster; `navarch explain` says why")));
+        let explain = format!("`navarch explain {}`", absent.arguments());
+        return Err(Error::NotFound(format!("{absent} has no copy in any cluster; {explain} says why")));
     }
     let known = BTreeSet::from_iter(by_name.keys().copied().chain(copies.iter().map(|copy| copy.cluster.as_str())));
     if let Some(name) = query.clusters.iter().find(|name| !known.contains(name.as_str())) {
@@ -157,7 +158,7 @@ pub async fn binding_of(
             return Ok((hub.own(kind), binding));
         }
     }
-    Err(Error::NotFound(format!("{id} is not propagated; `navarch explain` says why")))
+    Err(Error::NotFound(format!("{id} is not propagated; `navarch explain {}` says why", id.arguments())))
 }
 
 async fn read_bindings<'a>(hub: &Hub<'_>, wanted: Namespaces<'a>) -> Result<(Option<&'a str>, Vec<Binding>), Error> {

@@ -71,7 +71,9 @@ pub(crate) async fn read(
 ) -> Result<Explanation, Error> {
     let (client, team) = (hub.client, hub.team);
     let target = RolloutTarget::within(&hub, kind, namespace, name).map_err(|error| match means_release(kind) {
-        true => Error::Argument(format!("a release is not one object; see `navarch rollout status release/{name}`")),
+        true => Error::Argument(format!(
+            "a release is not one object; see `navarch rollout status release/{name} -n {namespace}`"
+        )),
         false => error,
     })?;
     let target = autoscalers::workload(&hub, target).await?;

@@ -87,6 +87,13 @@ impl ObjectRef {
         GroupKind { group: self.group.clone(), kind: self.kind.clone() }
     }
 
+    /// What names it to `kubectl` and `navarch`, such as `deployment.apps/web -n shop`.
+    pub fn arguments(&self) -> String {
+        let group = if self.group.is_empty() { String::new() } else { format!(".{}", self.group) };
+        let namespace = if self.namespace.is_empty() { String::new() } else { format!(" -n {}", self.namespace) };
+        format!("{}{group}/{}{namespace}", self.kind.to_lowercase(), self.name)
+    }
+
     pub fn is(&self, group: &str, kind: &str) -> bool {
         self.group == group && self.kind == kind
     }

@@ -70,7 +70,7 @@ async fn remove(host: &Client, names: &Names, data: Data, target: &Target) -> an
             output::note(&format!("waiting for {waiting}"));
             (shown, since) = (waiting, Instant::now());
         } else if since.elapsed() >= target.timeout {
-            bail!("gave up waiting for {waiting}; run `navarch deinit` again once it has gone");
+            bail!("gave up waiting for {waiting}; run this again once it has gone");
         }
         tokio::time::sleep(Waiter::PAUSE).await;
     }

@@ -142,7 +142,10 @@ fn require_copy(binding: &Binding, cluster: &str) -> anyhow::Result<()> {
     let clusters = Vec::from_iter(std::collections::BTreeSet::from_iter(binding.spec.target_names().chain(reported)));
     match clusters.as_slice() {
         all if all.contains(&cluster) => Ok(()),
-        [] => Err(bad_input(anyhow!("it has no copy in any cluster"))),
+        [] => {
+            let arguments = binding.template().arguments();
+            Err(bad_input(anyhow!("it has no copy in any cluster; `navarch explain {arguments}` says why")))
+        }
         all => Err(bad_input(anyhow!("it has no copy in {cluster:?}, only in {}", abridge(all, 10)))),
     }
 }

@@ -239,7 +239,9 @@ pub fn print_result(format: Option<Format>, file: Option<&Path>, hub: &Hub, repo
     }
     let next = match file {
         Some(file) => format!("Try: kubectl --kubeconfig {} get clusters", navarch_local::shell::quoted(&file)),
-        None => "`navarch init --output FILE` writes its admin kubeconfig.".to_owned(),
+        None => {
+            format!("`navarch init -n {} --output hub.kubeconfig` writes its admin kubeconfig.", hub.names.namespace)
+        }
     };
     output::print(&format!("The hub in namespace {} is ready at {}.\n{next}\n", hub.names.namespace, report.url))
 }

@@ -114,7 +114,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     };
     let (hub, namespace) = args.across.connect().await?;
     let members = args.across.members(&hub, Side::Members, &namespace).await?;
-    ensure!(members.count() > 0, "no cluster has joined");
+    ensure!(members.count() > 0, "no cluster has joined; add one with `navarch join NAME --cluster-kubeconfig FILE`");
     let is_one_log = target.is_pod() && members.count() == 1 && !matches!(containers, Containers::All);
     let printer = Printer { prefix: args.prefix.unwrap_or(!is_one_log), is_terminal: std::io::stdout().is_terminal() };
     let request = Request { target, namespace, containers, options, timeout: args.across.timeout };

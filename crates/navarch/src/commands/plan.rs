@@ -109,7 +109,9 @@ async fn make(args: &Args) -> anyhow::Result<Plan> {
     let folders = if args.recursive { Folders::Recursive } else { Folders::TopLevel };
     let input = navarch_manifests::read_objects(&args.filename, folders).map_err(bad_input)?;
     if input.documents.is_empty() && !args.filename.is_empty() {
-        return Err(bad_input(anyhow::anyhow!("the files hold no objects")));
+        return Err(bad_input(anyhow::anyhow!(
+            "the files hold no objects; check the paths of -f, and add -R for nested folders"
+        )));
     }
     let mut options = Options {
         namespace: args.namespace.clone().filter(|name| !name.is_empty()),

@@ -107,10 +107,14 @@ fn cluster_row(cluster: &ClusterStatus) -> Vec<String> {
 fn workloads(workloads: &[WorkloadStatus], namespace: Option<&str>, length: Length) -> String {
     if workloads.is_empty() {
         let place = namespace.map(|name| format!(" in namespace {name}")).unwrap_or_default();
+        let flag = namespace.map(|name| format!(" -n {name}")).unwrap_or_default();
         return line(
             0,
             &format!("Nothing is propagated{place}. Apply an object and a PropagationPolicy that selects it."),
-        ) + &line(0, "If one should have been, `navarch explain KIND/NAME` says why it was not.");
+        ) + &line(
+            0,
+            &format!("If one should have been, `navarch explain KIND/NAME{flag}` says why it was not."),
+        );
     }
     let table = Table::new(&["NAMESPACE", "WORKLOAD", "STATE", "POLICY", "CLUSTERS"]);
     if !length.cuts(workloads.len()) {

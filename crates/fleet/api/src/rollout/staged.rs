@@ -48,10 +48,11 @@ impl StagedRollout {
 
     /// What names it to `navarch rollout`.
     pub fn arguments(&self) -> String {
-        let id = self.object();
-        let group = if is_release(&id) || id.group.is_empty() { String::new() } else { format!(".{}", id.group) };
-        let namespace = if id.namespace.is_empty() { String::new() } else { format!(" -n {}", id.namespace) };
-        format!("{}{group}/{}{namespace}", id.kind.to_lowercase(), id.name)
+        let mut id = self.object();
+        if is_release(&id) {
+            id.group.clear();
+        }
+        id.arguments()
     }
 
     /// Whatever a namespace's rollout names is taken to be in that namespace.

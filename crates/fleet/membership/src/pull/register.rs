@@ -159,9 +159,11 @@ async fn preflight(member: &Member, options: &RegisterOptions) -> anyhow::Result
     }
     if !found.is_empty() {
         bail!(
-            "the cluster is already registered, since it has {}; run `navarch unregister` first, or keep it in the fleet with \
-             the command that `navarch token create --replace-agent NAME --print-register-command` prints",
-            found.join(", ")
+            "the cluster is already registered, since it has {}; run `navarch unregister {name}` on the hub first, or keep \
+             it in the fleet with the command that `navarch token create --replace-agent {name} \
+             --print-register-command` prints",
+            found.join(", "),
+            name = options.name
         );
     }
     Ok(())

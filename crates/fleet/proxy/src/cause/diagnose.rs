@@ -5,8 +5,8 @@
 
 use std::cmp::Reverse;
 
-use navarch_api::abridge;
 use navarch_api::drift::{self, Edit};
+use navarch_api::{ObjectRef, abridge};
 use serde_json::Value;
 
 use super::{Cause, pod};
@@ -72,7 +72,8 @@ fn unserved(copy: &Value) -> Option<Cause> {
             Some(Cause::new("NoAddress", "no load balancer has given it an address"))
         }
         "Deployment" if spec["paused"] == true => {
-            Some(Cause::new("Paused", "its rollout is paused there; see `kubectl rollout resume`"))
+            let resume = format!("kubectl rollout resume {}", ObjectRef::of(copy).arguments());
+            Some(Cause::new("Paused", &format!("its rollout is paused there; `{resume}` goes on with it")))
         }
         _ => None,
     }

@@ -21,6 +21,11 @@ pub struct KeySecret {
     metadata: Value,
 }
 
+/// The command that brings a hub's keys back from a backup.
+pub fn restore_keys(names: &Names) -> String {
+    format!("navarch restore {} --keep-data -f BACKUP", names.arguments())
+}
+
 impl KeySecret {
     pub async fn find(host: &Client, names: &Names) -> anyhow::Result<Option<Self>> {
         Ok(host::get(host, &Resource::SECRETS, &names.key(names.keys())).await?.as_ref().map(Self::of))
@@ -31,7 +36,7 @@ impl KeySecret {
         let found = Self::find(host, names).await?.filter(Self::has_encryption_key);
         found.with_context(|| {
             let key = names.key(names.keys());
-            format!("Secret {key} has lost the key to the hub's data; bring it back with `navarch restore --keep-data`")
+            format!("Secret {key} has lost the key to the hub's data; bring it back with `{}`", restore_keys(names))
         })
     }
 

@@ -24,6 +24,12 @@ impl Names {
         self.prefix.as_deref().unwrap_or("navarch")
     }
 
+    /// What names the hub to `navarch backup`, `navarch restore` and `navarch rotate`.
+    pub fn arguments(&self) -> String {
+        let prefix = self.prefix.as_ref().map(|prefix| format!(" --prefix {prefix}")).unwrap_or_default();
+        format!("-n {}{prefix}", self.namespace)
+    }
+
     pub fn etcd(&self) -> String {
         self.name("", "etcd")
     }

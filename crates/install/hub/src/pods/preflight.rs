@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::backup::Stage;
 use super::etcd::update;
 use super::host::{self, CLAIMS};
-use super::key_secret::KeySecret;
+use super::key_secret::{KeySecret, restore_keys};
 use super::{HUB_LABEL, Hub, Storage, cause, credentials, hosting, manifests};
 
 /// `before` is the stored description. Returns the authority that a new hub is to have, if one is supplied.
@@ -24,7 +24,8 @@ pub async fn check(host: &Client, hub: &Hub, before: Option<&Hub>) -> anyhow::Re
     if !keys.as_ref().is_some_and(KeySecret::has_encryption_key) && has_data(host, hub, before).await? {
         bail!(
             "Secret {key} is gone or incomplete, and the hub's data cannot be read without its keys; bring it back with \
-             `navarch restore --keep-data`, or delete the hub with its data"
+             `{}`, or delete the hub with its data",
+            restore_keys(&hub.names)
         );
     }
     if let Some(before) = before {
@@ -47,7 +48,8 @@ pub async fn check(host: &Client, hub: &Hub, before: Option<&Hub>) -> anyhow::Re
     let supplied = credentials::supplied(host, secret).await?;
     if keys.is_some_and(|keys| keys.files.get("ca.crt") != Some(&supplied.certificate)) {
         bail!(InvalidRequest(format!(
-            "the hub already has another authority, in Secret {key}; `navarch rotate authority` replaces it"
+            "the hub already has another authority, in Secret {key}; `navarch rotate authority {}` replaces it",
+            hub.names.arguments()
         )));
     }
     Ok(Some(supplied))

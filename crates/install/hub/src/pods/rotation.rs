@@ -43,7 +43,7 @@ async fn check(host: &Client, names: &Names, flags: &[&str]) -> anyhow::Result<R
     }
     let key = names.key(names.api_server());
     if host::get(host, &Resource::DEPLOYMENTS, &key).await?.is_none() {
-        bail!("it does not run, since there is no Deployment {key}; start it with `navarch init`");
+        bail!("it does not run, since there is no Deployment {key}; start it with `navarch init -n {}`", key.namespace);
     }
     Ok(record)
 }

@@ -74,7 +74,8 @@ enum Addon {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let (client, key) = args.target.open().await?;
     if manage::find(&client, &key).await?.is_some() && !args.dry_run {
-        bail!("cluster {key} already exists; change it with `kubectl edit tcp`, or choose another name");
+        let edit = format!("kubectl edit tcp {} -n {}", key.name, key.namespace);
+        bail!("cluster {key} already exists; change it with `{edit}`, or choose another name");
     }
     let new = NewTenant {
         labels: args.labels.into_iter().collect(),

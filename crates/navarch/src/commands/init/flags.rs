@@ -216,7 +216,9 @@ impl Etcd {
         let class = self.etcd_storage_class.as_ref().map(|class| json!({"storageClassName": class}));
         let size = self.etcd_pvc_size.as_ref().map(|size| json!({"resources": {"requests": {"storage": size}}}));
         for change in class.into_iter().chain(size) {
-            let Storage::Claim(claim) = &mut hub.storage else { bail!("this hub's etcd is not on claims") };
+            let Storage::Claim(claim) = &mut hub.storage else {
+                bail!("this hub's etcd is not on claims; leave out --etcd-storage-class and --etcd-pvc-size")
+            };
             json_patch::merge(claim, &change);
         }
         if let Some(servers) = &self.external_etcd_servers {

@@ -142,7 +142,8 @@ async fn current(client: &Client, target: &RolloutTarget, edits: Edits) -> anyho
             if rollout.recorded().is_none() {
                 bail!("the rollout of {} has no status that can be read; see `navarch doctor`", rollout.object());
             }
-            output::note("warning: the rollout has not taken note of the latest change; see `navarch explain`");
+            let (id, check) = (rollout.object(), "`navarch doctor` checks that the controllers run");
+            output::note(&format!("warning: the rollout of {id} has not taken note of the latest change; {check}"));
             return Ok(rollout);
         }
         tokio::time::sleep(POLL / 5).await;

@@ -127,7 +127,8 @@ impl<'a> Planner<'a> {
         }
         for object in members.selected.iter().map(|template| template.reference()) {
             if index.bindings_of(&object).next().is_none() {
-                return Ok(self.stall(status, format!("{object} to get its binding; see `navarch explain`")));
+                let explain = format!("`navarch explain {}`", object.arguments());
+                return Ok(self.stall(status, format!("{object} to get its binding; see {explain}")));
             }
             // It has been made again, and its predecessor's binding is about to go.
             if index.bindings_of(&object).all(|binding| binding.is_terminating()) {

@@ -138,7 +138,7 @@ impl Backup {
             if has_remains && existing != ExistingData::Keep {
                 bail!(InvalidRequest(format!(
                     "namespace {namespace} holds a hub that has lost its keys; pass --keep-data to give them back, or \
-                     delete it with `navarch deinit --purge-data`"
+                     delete it with `navarch deinit -n {namespace} --purge-data`"
                 )));
             }
             self.write_keys(host, hub, secret.as_ref(), &first).await?;
@@ -149,7 +149,7 @@ impl Backup {
         if !self.is_of(whole) && !is_retry {
             bail!(InvalidRequest(format!(
                 "namespace {namespace} holds another hub than the backup's; choose another namespace, or delete that \
-                 hub with `navarch deinit --purge-data`"
+                 hub with `navarch deinit -n {namespace} --purge-data`"
             )));
         }
         match (Stage::of(whole)?, existing) {
@@ -170,8 +170,8 @@ impl Backup {
                 ))
             }
             _ => bail!(InvalidRequest(format!(
-                "namespace {namespace} still holds this hub; `navarch init` starts it with the data that it has, and \
-                 --overwrite replaces that with the backup"
+                "namespace {namespace} still holds this hub; `navarch init -n {namespace}` starts it with the data that \
+                 it has, and --overwrite replaces that with the backup"
             ))),
         }
         Ok(first)

@@ -41,8 +41,8 @@ impl Stage {
             None => Ok(None),
             Some(Self::Loaded(_)) => Ok(Some(secret)),
             Some(_) => bail!(
-                "a restore of the hub in namespace {} has not finished; run `navarch restore` again, or delete the hub \
-                 with `navarch deinit --purge-data`",
+                "a restore of the hub in namespace {0} has not finished; run `navarch restore` again, or delete the hub \
+                 with `navarch deinit -n {0} --purge-data`",
                 names.namespace
             ),
         }

@@ -5,6 +5,7 @@ use navarch_membership::InvalidRequest;
 use navarch_runtime::{Client, Resource};
 
 use super::client;
+use crate::pods::key_secret::restore_keys;
 use crate::pods::{ExternalEtcd, Hub, Reach, host};
 use crate::registration::files;
 
@@ -82,7 +83,8 @@ async fn check_is_empty(host: &Client, hub: &Hub, reach: &Reach) -> anyhow::Resu
         Ok(false) => Ok(()),
         Ok(true) => bail!(InvalidRequest(format!(
             "the external etcd already has data under {prefix}/, which a new encryption key could not read; if it is \
-             this hub's, bring Secret {keys} back with `navarch restore --keep-data`, or else {own} for an unused prefix"
+             this hub's, bring Secret {keys} back with `{}`, or else {own} for an unused prefix",
+            restore_keys(&hub.names)
         ))),
         Err(error) => Err(error.context(format!(
             "cannot check that {prefix}/ is empty in the external etcd (repair that, or {own} for an unused prefix)"

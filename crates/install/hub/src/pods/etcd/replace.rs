@@ -47,7 +47,8 @@ async fn pass(host: &Client, names: &Names) -> anyhow::Result<Vec<anyhow::Result
 async fn step(host: &Client, names: &Names, cluster: &EtcdCluster<'_>, gate: &str) -> anyhow::Result<Step> {
     let key = names.key(gate);
     let config_map = host::get(host, &Resource::CONFIG_MAPS, &key).await?;
-    let config_map = config_map.with_context(|| format!("ConfigMap {key} is missing; run `navarch init` again"))?;
+    let config_map = config_map
+        .with_context(|| format!("ConfigMap {key} is missing; run `navarch init -n {}` again", key.namespace))?;
     let (gate, seats, mut stopped) = (Gate::read(&config_map), cluster.seats(), Vec::new());
     for seat in &seats {
         let pod = host::get(host, &Resource::PODS, &names.key(&seat.name)).await?.unwrap_or_default();
