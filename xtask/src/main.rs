@@ -21,6 +21,10 @@ use crate::program::Program;
 
 /// Where `navarch` looks for the authorities that it trusts, and where Debian keeps them.
 const CA_ROOTS: &str = "/etc/ssl/certs/ca-certificates.crt";
+/// Keeps glibc to the two ways of looking a name up that it has built in. A pod's `hostAliases` come first.
+const NSSWITCH: &str = "hosts: files dns\n";
+/// Only the last crate needs this, so the others are shared with an ordinary release build.
+const STATIC: [&str; 2] = ["-C", "target-feature=+crt-static"];
 const PROGRAMS: &str = "/usr/local/bin";
 
 #[derive(Parser)]
@@ -43,7 +47,7 @@ struct ImageArgs {
     #[arg(long, value_name = "FILE", default_value = "target/navarch-image.tar")]
     output: PathBuf,
 
-    /// A navarch that runs on this machine [default: make a release build]
+    /// A statically linked navarch [default: make a static release build]
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
 
@@ -74,12 +78,13 @@ fn run_optimised() -> anyhow::Result<()> {
 
 fn image(args: ImageArgs) -> anyhow::Result<()> {
     let roots = read(&args.ca_roots).context("name a file of CA certificates with --ca-roots")?;
-    let program = Program::read(&args.binary.map_or_else(build, Ok)?)?;
-    let mut files = program.libraries;
-    files.push(File::program(format!("{PROGRAMS}/navarch"), program.content));
-    files.push(File::data(CA_ROOTS, roots));
-    // The image has no loader cache, and a loader's built-in folders differ between distributions.
-    let environment = vec![format!("PATH={PROGRAMS}"), format!("LD_LIBRARY_PATH={}", program::LIBRARIES)];
+    let program = Program::read(&args.binary.map_or_else(|| build(&STATIC), Ok)?)?;
+    let files = vec![
+        File::program(format!("{PROGRAMS}/navarch"), program.content),
+        File::data(CA_ROOTS, roots),
+        File::data("/etc/nsswitch.conf", NSSWITCH.into()),
+    ];
+    let environment = vec![format!("PATH={PROGRAMS}")];
     let image = Image { name: args.name, architecture: program.architecture, environment, files };
     let (archive, digest) = image.archive()?;
     let folder = args.output.parent().unwrap_or(Path::new(""));
@@ -90,10 +95,11 @@ fn image(args: ImageArgs) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Makes a release build, and returns where cargo put it.
-fn build() -> anyhow::Result<PathBuf> {
+/// Makes a release build with these further flags for rustc, and returns where cargo put it.
+fn build(flags: &[&str]) -> anyhow::Result<PathBuf> {
     let mut cargo = cargo();
-    cargo.args(["build", "--release", "--locked", "--package", "navarch", "--message-format=json-render-diagnostics"]);
+    cargo.args(["rustc", "--release", "--locked", "--package", "navarch", "--bin", "navarch"]);
+    cargo.args(["--message-format=json-render-diagnostics", "--"]).args(flags);
     let output = cargo.stderr(Stdio::inherit()).output().context("cannot run cargo")?;
     ensure!(output.status.success(), "the build failed");
     let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>().map_while(Result::ok);

@@ -52,7 +52,7 @@ pub fn run(benchmark: &Benchmark) -> anyhow::Result<()> {
         return runtime.block_on(until_interrupted(async { measure(benchmark, Hub::open(dir, restart).await?).await }));
     }
 
-    let program = args.program.clone().map_or_else(crate::build, Ok)?;
+    let program = args.program.clone().map_or_else(|| crate::build(&[]), Ok)?;
     let fleet = TemporaryFleet::new(program)?;
     let outcome = runtime.block_on(until_interrupted(async {
         fleet.up(shape).await?;
