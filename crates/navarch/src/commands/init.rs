@@ -28,7 +28,7 @@ const PREVIEW_LIMIT: Duration = Duration::from_secs(5);
 const EXAMPLES: &str = "A setting that is left out stays as it was, or has the default shown.
 
 Examples:
-  navarch init --image registry.example.com/navarch:0.1.0 --output hub.kubeconfig
+  navarch init --image registry.example.com/navarch:0.2.0 --output hub.kubeconfig
   navarch init --image registry.example.com/navarch:0.2.0    # upgrade
   navarch init --output hub.kubeconfig                       # a fresh admin kubeconfig";
 

@@ -4,7 +4,7 @@ mod install;
 mod run;
 
 const EXAMPLES: &str = "Examples:
-  navarch operator install --image registry.example.com/navarch:v0.1.0
+  navarch operator install --image registry.example.com/navarch:v0.2.0
   navarch operator uninstall";
 
 #[derive(clap::Args)]
@@ -17,14 +17,14 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Install or upgrade the operator in the current cluster
-    #[command(after_help = "Example:\n  navarch operator install --image registry.example.com/navarch:v0.1.0")]
+    #[command(after_help = "Example:\n  navarch operator install --image registry.example.com/navarch:v0.2.0")]
     Install(install::InstallArgs),
     /// Remove the operator. Hubs go on running
     #[command(after_help = "Example:\n  navarch operator uninstall")]
     Uninstall(install::UninstallArgs),
     /// Run the operator in the foreground, as its pod does
     #[command(
-        after_help = "Example:\n  navarch operator run --image registry.example.com/navarch:v0.1.0 --context host"
+        after_help = "Example:\n  navarch operator run --image registry.example.com/navarch:v0.2.0 --context host"
     )]
     Run(run::Args),
 }
@@ -39,7 +39,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
 fn image(text: &str) -> Result<String, &'static str> {
     let is_sound = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@".contains(c));
-    is_sound.then(|| text.to_owned()).ok_or("write an image such as registry.example.com/navarch:v0.1.0")
+    is_sound.then(|| text.to_owned()).ok_or("write an image such as registry.example.com/navarch:v0.2.0")
 }
 
 fn namespace(text: &str) -> Result<String, &'static str> {

@@ -1,5 +1,7 @@
 //! What a FederatedHPA decides, and which rules of a CronFederatedHPA are due.
 
+#![allow(clippy::unwrap_used, reason = "a test's helpers fail the test by panicking")]
+
 use std::time::Duration;
 
 use jiff::Timestamp;
