@@ -75,7 +75,9 @@ mod tests {
                 (resource(&kinds::RESOURCE_BINDING), vec![binding]),
             ];
             let clusters = Ok(vec![json!({"metadata": {"name": "eu"}, "spec": {"syncMode": mode}})]);
-            String::from_iter(differences(&Inventory { kinds, clusters, unread_registries: None }).into_iter().map(|it| it.message))
+            String::from_iter(
+                differences(&Inventory { kinds, clusters, unread_registries: None }).into_iter().map(|it| it.message),
+            )
         };
         assert_eq!(check("value", "Push"), "");
         assert!(check("averageValue", "Push").contains("multiply the target by 2"));
