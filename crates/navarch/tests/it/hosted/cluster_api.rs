@@ -11,9 +11,10 @@ use super::objects::wait_for_passes;
 use super::tenant::{Tenant, writes};
 use crate::datastores::etcd::authority;
 use crate::datastores::host::{Host, etcd};
-use crate::harness::{Api, condition, eventually, free_port, yaml};
+use crate::harness::{Api, condition, eventually, eventually_eq, free_port, yaml};
 
 pub const CLUSTER: &str = "clusters.cluster.x-k8s.io";
+const CRD: &str = "kamajicontrolplanes.controlplane.cluster.x-k8s.io";
 const WRITTEN: [&str; 3] = ["kamajicontrolplanes", "tenantcontrolplanes", "kubevirtclusters"];
 
 #[test]
@@ -79,8 +80,7 @@ fn a_cluster_gets_a_control_plane_that_machines_can_join_and_that_joins_the_flee
 
     follows_changes(&host, &eu, &kubeconfig);
     host.cluster(&["delete", "eu-cp", "--yes"]).fails(1, "delete its Cluster");
-    let crd = "kamajicontrolplanes.controlplane.cluster.x-k8s.io";
-    api.kubectl(&["delete", "crd", crd, "--dry-run=server"]).fails(1, "delete every tenant first");
+    api.kubectl(&["delete", "crd", CRD, "--dry-run=server"]).fails(1, "delete every tenant first");
     api.delete("ktcp", "eu-cp");
     for (kind, name) in [("tcp", "eu-cp"), ("secret", "eu-kubeconfig"), ("clusters.cluster.karmada.io", "eu")] {
         api.wait_gone(kind, name);
@@ -111,8 +111,8 @@ fn follows_changes(host: &Host, eu: &Tenant, kubeconfig: &str) {
 
 #[test]
 fn what_cannot_work_is_refused_and_what_is_anothers_is_left_alone() {
-    let host = Host::new("cluster-api-refusals");
-    let api = &host.api;
+    let mut host = Host::new("cluster-api-refusals");
+    let api = &host.api.clone();
     api.apply(&etcd(authority()).data_store("cluster-api-unstarted").to_string());
     install_kinds(api);
     host.create("us", "cluster-api-unstarted", json!({}));
@@ -159,6 +159,19 @@ fn what_cannot_work_is_refused_and_what_is_anothers_is_left_alone() {
     assert_eq!(data(&api.get("secret", "us-kubeconfig").unwrap())["value"], "theirs");
     api.delete("ktcp", "us");
     api.wait_gone("tcp", "us");
+
+    let serves = || {
+        Ok(api
+            .get("validatingwebhookconfiguration", "navarch-hosted")?
+            .to_string()
+            .contains("control-plane.hosted.navarch.io"))
+    };
+    for (provider, is_served) in [(json!("kamaji"), false), (Value::Null, true)] {
+        host.kill();
+        api.patch("crd", CRD, json!({"metadata": {"labels": {"cluster.x-k8s.io/provider": provider}}}));
+        host.start();
+        eventually_eq("navarch to serve the kind unless another provider does", is_served, serves);
+    }
 }
 
 /// The Cluster, and one kind of infrastructure.

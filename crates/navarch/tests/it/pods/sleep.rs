@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use serde_json::json;
 
-use super::KUBE_TAG;
 use super::hosted::{Hosting, NODE, Worker, is_ready, start_pod, wait_pods};
+use super::{KUBE_TAG, navarch};
 use crate::harness::{condition, config_map, eventually_eq, run, yaml};
 
 const PORT: u32 = 31444;
@@ -54,4 +54,7 @@ fn kubectl_wakes_an_idle_tenant_and_its_kubelet_does_not() {
     let started = Instant::now();
     inside.kubectl(&["create", "configmap", "new"]).ok();
     println!("the time to wake, for `kubectl create` and one pod: {:.1?}", started.elapsed());
+
+    falls_asleep();
+    assert!(navarch(&["cluster", "join-command", "eu", "--namespace=sleep"]).ok().starts_with("kubeadm join"));
 }
