@@ -12,9 +12,11 @@ use http::request::Parts;
 use http::{HeaderValue, Method, StatusCode, header};
 use hyper::upgrade::OnUpgrade;
 use navarch_api::cluster::Cluster;
+use navarch_api::keys::label;
 use navarch_runtime::Client;
 use navarch_runtime::serving::{Failure, JSON};
 use navarch_tunnel::splice;
+use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use crate::caller::Caller;
@@ -96,7 +98,7 @@ impl Proxy {
     ) -> Response {
         let fanout = Fanout { query: Query::default(), ..fanout }.accepting(JSON);
         let answer = async {
-            let (holder, _) = fanout.locate(parts, &mut gaps).await?;
+            let (holder, object) = fanout.locate(parts, &mut gaps).await?;
             // The caller may mean an object of the same name in the cluster that does not answer.
             if let Some(silent) = gaps.silent().filter(|_| head.method == Method::DELETE) {
                 let (cause, name, path) = (&silent.message, holder.cluster.name(), fanout.direct_path(&holder));
@@ -104,6 +106,15 @@ impl Proxy {
                     "nothing was deleted, since another cluster may have this name too ({cause}); to delete the one \
                      in {name}, use {path}"
                 )));
+            }
+            let object: Value = serde_json::from_str(object.get()).unwrap_or_default();
+            let is_edit = [Method::PUT, Method::PATCH, Method::DELETE].contains(&head.method);
+            if is_edit && object["metadata"]["labels"][label::MANAGED] == "true" {
+                gaps.notes.push(format!(
+                    "the hub delivers this object to {}, and may undo the change; edit it on the hub, or protect the \
+                     copy with `navarch hold`",
+                    holder.cluster.name()
+                ));
             }
             self.to_member(&holder.cluster, head, request(holder.cluster.name())?).await
         };

@@ -18,11 +18,12 @@ use navarch_api::search::SOURCE_ANNOTATION;
 use navarch_runtime::User;
 use navarch_runtime::serving::{Failure, JSON};
 use percent_encoding::percent_decode_str;
+use serde_json::Value;
 
 use self::changes::Changes;
 use self::scope::{Scope, Scopes};
 use crate::caller::Caller;
-use crate::fanout::Fanout;
+use crate::fanout::{Fanout, Part};
 use crate::message::Outgoing;
 use crate::proxy::Proxy;
 use crate::target::Target;
@@ -76,9 +77,8 @@ impl Search {
         if head.method == Method::GET && (name.is_empty() || *is_watch) {
             self.read_all(caller.user(), fanout, scope).await
         } else if name.is_empty() {
-            let message = "a ResourceRegistry names this kind, so it cannot be created, or deleted as a collection, \
-                           here; use the hub, or clusters/NAME/proxy for one member";
-            Err(Failure::new(StatusCode::METHOD_NOT_ALLOWED, message))
+            let outgoing = Outgoing::of(&head, body, path, fanout.headers.clone()).await?;
+            self.put_back(scope, head, outgoing).await
         } else if head.method == Method::GET && !has_subresource {
             Ok(fanout.get(scope.parts, scope.gaps).await)
         } else {
@@ -86,6 +86,21 @@ impl Search {
             let request = |cluster: &str| write::for_member(outgoing, cluster);
             Ok(self.proxy.to_holder(fanout, scope.parts, scope.gaps, head, request).await)
         }
+    }
+
+    /// Creates only an object that names its cluster. `kubectl replace --force` has just deleted it there.
+    async fn put_back(&self, scope: Scope, head: Parts, outgoing: Outgoing) -> Result<Response, Failure> {
+        let object: Value = serde_json::from_slice(&outgoing.body).unwrap_or_default();
+        let source =
+            object["metadata"]["annotations"][SOURCE_ANNOTATION].as_str().filter(|_| head.method == Method::POST);
+        let Some(Part { cluster, .. }) = scope.parts.iter().find(|part| source == Some(part.cluster.name())) else {
+            let message = format!(
+                "a ResourceRegistry names this kind, so it cannot be created, or deleted as a collection, here; use the \
+                 hub or clusters/NAME/proxy, or name one of the registry's clusters in the annotation {SOURCE_ANNOTATION}"
+            );
+            return Ok(scope.gaps.warn(Failure::new(StatusCode::METHOD_NOT_ALLOWED, message)));
+        };
+        self.proxy.to_member(cluster, head, write::for_member(outgoing, cluster.name())?).await
     }
 
     fn fanout(&self, caller: &Caller, head: &Parts, target: Target, scope: &Scope) -> Fanout {

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use navarch_api::cluster::{ApiResource, Cluster};
 use navarch_api::condition::Condition;
 use navarch_api::keys::condition::READY;
+use navarch_api::policy::ClusterAffinity;
 use navarch_api::search::Registry;
 use navarch_api::{Gvk, abridge};
 
@@ -87,6 +88,11 @@ pub fn readiness<'a>(registry: &Registry, clusters: impl IntoIterator<Item = &'a
     let unreachable = matched.iter().filter_map(|it| Some(format!("{} ({})", it.name(), why_unreachable(it)?)));
     let unreachable = Vec::from_iter(unreachable);
 
+    // A cluster may be named before it joins, but this is more often a slip.
+    let ClusterAffinity { cluster_names, exclude, .. } = &registry.spec.target_cluster;
+    let known = BTreeSet::from_iter(matched.iter().map(|it| it.name()).chain(exclude.iter().map(String::as_str)));
+    let absent = Vec::from_iter(cluster_names.iter().filter(|name| !known.contains(name.as_str())));
+
     let mut problems = Vec::new();
     if matched.is_empty() {
         problems.push(("NoClusters", "no cluster matches spec.targetCluster".to_owned()));
@@ -101,6 +107,9 @@ pub fn readiness<'a>(registry: &Registry, clusters: impl IntoIterator<Item = &'a
     let condition = match problems.first() {
         Some((reason, _)) => {
             Condition::new(READY, false, reason, Vec::from_iter(problems.iter().map(|it| it.1.as_str())).join("; "))
+        }
+        None if !absent.is_empty() => {
+            Condition::new(READY, true, "Searchable", format!("no such cluster matches: {}", abridge(&absent, NAMED)))
         }
         None => Condition::new(READY, true, "Searchable", "every cluster that it matches can be searched"),
     };

@@ -49,5 +49,11 @@ async fn obstacles(hub: &Client) -> Result<Vec<Finding>, Error> {
             }
         }
     }
+    for name in apis::names().into_iter().filter(|name| name != API_SERVICE) {
+        if hub.get::<Value>(&Resource::API_SERVICES, &Key::cluster(&name)).await?.is_none() {
+            let message = format!("APIService {name} is missing, so the hub does not serve that API");
+            findings.push(Check::Extensions.warning(message, crate::hub::REINSTALL));
+        }
+    }
     Ok(findings)
 }

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use crate::{Check, Finding};
 
-const REINSTALL: &str = "run `navarch init` or `navarch up` again, which restores the hub's own objects";
+pub(crate) const REINSTALL: &str = "run `navarch init` or `navarch up` again, which restores the hub's own objects";
 const CHECK_SERVE: &str = "check that `navarch serve` runs and that the hub's API server can reach it: see its pods and \
                            their logs in the host cluster, or run `navarch up` again";
 /// A leader renews every 3 s, and gives up after 10 s.

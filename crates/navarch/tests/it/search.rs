@@ -190,6 +190,16 @@ fn kubectl_reads_and_writes_through_the_global_proxy() {
     assert_eq!((&stored["data"], &stored["metadata"]["annotations"]), (&read["data"], &Value::Null));
     replace().fails(1, "has been modified");
 
+    // It deletes first.
+    let force = [&server, "replace", "--force", "--validate=false", "-f-"];
+    run(test.hub.kubectl_command().args(force), &read.to_string()).ok();
+    assert_ne!(test.member(2).get("configmap", "single").unwrap()["metadata"]["uid"], stored["metadata"]["uid"]);
+    assert!(kubectl(&test, &["get", "cm", "-n", "kube-public"]).stderr.contains("no ResourceRegistry opens"));
+    test.hub.apply(&config_map("delivered", "{}"));
+    test.hub.apply(&policy("one", "ConfigMap/delivered", &only("member1")));
+    test.wait_placed("configmap", "delivered", "member1");
+    assert!(kubectl(&test, &["label", "cm", "delivered", "c=d"]).stderr.contains("may undo the change"));
+
     let watch = Running::start(test.hub.kubectl_command().args([&server, "get", "cm", "single", "-w", "-o", "wide"]));
     watch.wait_for("the object", |shown| shown.contains("member2"));
     kubectl(&test, &["patch", "cm", "single", "-p", r#"{"data": {"more": "1"}}"#]).ok();
@@ -261,6 +271,7 @@ fn a_member_that_is_away_is_named_and_its_watch_is_resumed() {
     let mut begun_meanwhile = stream(&test.hub, &format!("{path}?watch=true"));
     let (code, refusal) = call(&test.hub, None, "DELETE", &format!("{path}/of-1")).unwrap();
     assert!(code == 503 && refusal["message"].as_str().unwrap().contains("nothing was deleted"), "{refusal}");
+    assert_eq!(answer(&test.hub, None, &format!("{path}/of-2")).0, 503);
     let strict = |value: Value| json!({"metadata": {"annotations": {"navarch.io/require-all-clusters": value}}});
     test.hub.patch("resourceregistry", &test.name, strict("true".into()));
     assert_eq!(answer(&test.hub, None, &path).0, 503);

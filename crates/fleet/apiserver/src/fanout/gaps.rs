@@ -9,6 +9,7 @@ use super::Part;
 
 /// Clients limit the size of a response's head.
 const MAX_WARNINGS: usize = 20;
+const REFUSALS_NAMED: usize = 3;
 const WARNING_BYTES: usize = 600;
 
 #[derive(Default)]
@@ -16,12 +17,20 @@ pub struct Gaps {
     failures: Vec<Failure>,
     /// The first of a part that is required, and is silent.
     fatal: Option<Failure>,
+    silent: Option<Failure>,
+    /// Further warnings.
+    pub notes: Vec<String>,
 }
 
 impl Gaps {
     pub fn add(&mut self, part: &Part, failure: Failure) {
         if part.is_required && !is_answer(&failure) {
             self.fatal.get_or_insert_with(|| failure.clone());
+        }
+        // No caller has ever seen the objects of a cluster to which there is no way, so none can mean them.
+        let has_way_in = part.cluster.has_tunnel() || part.cluster.spec.impersonator_secret_ref.is_some();
+        if has_way_in && !is_answer(&failure) {
+            self.silent.get_or_insert_with(|| failure.clone());
         }
         self.failures.push(failure);
     }
@@ -45,22 +54,26 @@ impl Gaps {
                 "the answer must not lack a cluster, as its registry or its resourceVersion says; {message}"
             )));
         }
-        match self.silent().or(self.failures.first()) {
-            Some(failure) if !has_answers => Err(failure.clone()),
-            _ => Ok(()),
+        let Some(first) = self.failures.first().filter(|_| !has_answers) else { return Ok(()) };
+        if let Some(failure) = self.failures.iter().find(|failure| !is_answer(failure)) {
+            return Err(failure.clone());
         }
+        // Each may refuse for a reason of its own.
+        let refusals = Vec::from_iter(self.failures.iter().take(REFUSALS_NAMED).map(|it| it.message.as_str()));
+        Err(Failure::new(first.code, refusals.join("; ")))
     }
 
     /// The failure of a member that may have more than was found.
     pub fn silent(&self) -> Option<&Failure> {
-        self.failures.iter().find(|failure| !is_answer(failure))
+        self.silent.as_ref()
     }
 
     pub fn warn(&self, answer: impl IntoResponse) -> Response {
         let mut response = answer.into_response();
         let named = self.failures.iter().take(MAX_WARNINGS).map(|failure| format!("left out {}", failure.message));
         let unnamed = self.failures.len().saturating_sub(MAX_WARNINGS);
-        for text in named.chain((unnamed > 0).then(|| format!("left out {unnamed} more"))) {
+        let rest = (unnamed > 0).then(|| format!("left out {unnamed} more"));
+        for text in named.chain(rest).chain(self.notes.iter().cloned()) {
             let text = text[..text.floor_char_boundary(WARNING_BYTES)].replace(char::is_control, " ");
             let value = HeaderValue::try_from(format!("299 - {}", json!(text)));
             value.into_iter().for_each(|value| _ = response.headers_mut().append(header::WARNING, value));

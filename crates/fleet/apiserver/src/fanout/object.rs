@@ -50,7 +50,14 @@ impl Fanout {
             let message = format!("{plural} {name:?} is in several clusters ({names}); name one of them: {paths}");
             return Err(Failure::new(StatusCode::CONFLICT, message));
         }
-        found.pop().ok_or_else(|| no_such(&self.target.plural, &name))
+        // Scripts and controllers take 404 to mean that it is gone.
+        found.pop().ok_or_else(|| match gaps.silent() {
+            Some(Failure { message, .. }) => Failure::unavailable(format!(
+                "{} {name:?} may be in a member that does not answer; {message}",
+                self.target.plural
+            )),
+            None => no_such(&self.target.plural, &name),
+        })
     }
 
     /// The object's path through its cluster's own proxy.

@@ -45,7 +45,7 @@ impl Scopes {
         let on_hub = self.on_hub(target).await?;
         let hubs_kind = on_hub.as_ref().map(|it| Gvk::new(&target.api_version, &it.kind));
         if hubs_kind.as_ref().is_some_and(|gvk| !search::is_registered(&registries, gvk)) {
-            return Ok(Scope { gvk: hubs_kind, ..Scope::default() });
+            return Ok(Scope { gvk: hubs_kind, gaps: out_of_scope(target), ..Scope::default() });
         }
         let clusters = self.members.all().await?;
         let members_kind = || clusters.iter().find_map(|it| search::kind_in(it, &target.api_version, &target.plural));
@@ -57,7 +57,7 @@ impl Scopes {
             parts(&registries, &clusters, &Wanted { gvk: &gvk, is_namespaced, namespace: &target.namespace });
         // A name is looked up only where the path says.
         parts.retain(|part| target.name.is_empty() || part.namespace == target.namespace);
-        let mut gaps = Gaps::default();
+        let mut gaps = if parts.is_empty() { out_of_scope(target) } else { Gaps::default() };
         let parts = self.open_to(user, verb, parts, &mut gaps).await?;
         Ok(Scope { is_registered: search::is_registered(&registries, &gvk), gvk: Some(gvk), parts, gaps })
     }
@@ -100,6 +100,14 @@ impl Scopes {
         }
         Ok(open)
     }
+}
+
+/// An empty answer would otherwise read as if the members had none.
+fn out_of_scope(Target { plural, namespace, .. }: &Target) -> Gaps {
+    let place = if namespace.is_empty() { String::new() } else { format!(" in namespace {namespace}") };
+    let mut gaps = Gaps::default();
+    gaps.notes.push(format!("no ResourceRegistry opens any member's {plural}{place}"));
+    gaps
 }
 
 fn parts(registries: &[Registry], clusters: &[Arc<Cluster>], wanted: &Wanted) -> Vec<Part> {

@@ -67,7 +67,7 @@ fn only_the_clusters_and_namespaces_of_a_strict_registry_are_required() {
 #[test]
 fn a_registry_says_what_cannot_be_searched() {
     for (target, kinds, reason, text) in [
-        ("clusterNames: [a, x]", "Pod Node", "Searchable", ""),
+        ("clusterNames: [a, x]", "Pod Node", "Searchable", "no such cluster matches: x"),
         ("clusterNames: [x]", "Pod", "NoClusters", ""),
         (
             "clusterNames: [a, b]",
