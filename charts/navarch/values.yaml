@@ -56,6 +56,12 @@ mesh:
   zone: ""
   # Share services with the fleet's other clusters. The hub sends the credential for that.
   federated: false
+  # Takes other zones' calls to services with mutual TLS, where pods are not routable between clusters.
+  ingress:
+    enabled: false
+    serviceType: LoadBalancer
+    # Of the Service. Without a load balancer, navarch.io/mesh-address says where other zones reach it.
+    annotations: {}
   replicas: 2
   # Further flags.
   args: []

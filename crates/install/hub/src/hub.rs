@@ -119,11 +119,17 @@ pub async fn objects(hub: &Client, options: &HubOptions) -> anyhow::Result<Vec<O
 
 /// Writes what `navarch serve --parts fleet,mesh` needs besides.
 pub async fn install_mesh(hub: &Client, options: &HubOptions) -> anyhow::Result<()> {
-    let webhooks =
-        navarch_mesh::admission::configurations(|path| json!(options.client_config(path)), &[keys::HUB_USER.into()]);
+    let webhooks = navarch_mesh::admission::configurations(
+        navarch_mesh::admission::Side::Global,
+        |path| json!(options.client_config(path)),
+        &[keys::HUB_USER.into()],
+    );
     let crds = navarch_mesh::crds();
     for (resource, object) in webhooks.into_iter().chain(crds.iter().map(|crd| (Resource::CRDS, crd.clone()))) {
         Object::new(resource, &Key::of(&object), object).ensure(hub).await?;
+    }
+    for role in navarch_mesh::user_roles() {
+        role.ensure(hub).await?;
     }
     await_established(hub, &crds).await
 }

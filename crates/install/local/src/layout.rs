@@ -172,6 +172,7 @@ impl Writer<'_> {
         })?;
         let (https, metrics) = (self.ports.get(&name)?, self.ports.get(&format!("{name}-metrics"))?);
         let xds = self.ports.get(&format!("{member}-xds"))?;
+        let ingress = self.ports.get(&format!("{member}-ingress"))?;
         let args = vec![
             "serve".to_owned(),
             "--parts=mesh".to_owned(),
@@ -181,11 +182,12 @@ impl Writer<'_> {
             format!("--namespace={}", navarch_mesh::SYSTEM_NAMESPACE),
             format!("--listen={}", loopback(https)),
             format!("--xds-listen={}", loopback(xds)),
+            format!("--ingress-listen={}", loopback(ingress)),
             format!("--metrics-listen={}", loopback(metrics)),
             "--identity=navarch-local".to_owned(),
         ];
         let launch = Launch::new(&name, Executable::Navarch, Stage::Client, args, [&admin.authority].into_iter());
-        self.launches.push(launch.listening_on([https, xds, metrics]));
+        self.launches.push(launch.listening_on([https, xds, ingress, metrics]));
         self.zone_metrics.push(loopback(metrics));
         Ok(())
     }

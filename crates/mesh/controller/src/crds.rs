@@ -6,7 +6,7 @@ use navarch_api::crds::column;
 use navarch_runtime::Resource;
 use serde_json::{Value, json};
 
-use crate::kinds::{GROUP, Kind, SUMMARIES};
+use crate::kinds::{AUTHORIZATION_POLICIES, Kind, SUMMARIES};
 
 type Columns = &'static [(&'static str, &'static str)];
 
@@ -16,7 +16,12 @@ const RULE: Columns = &[MESH, ("Key", ".spec.key"), ("Enabled", ".spec.enabled")
 
 /// Each installed kind, what it is, what its content says, and its columns.
 const INSTALLED: [(Kind, &str, &str, Columns); 11] = [
-    (Kind::Mesh, "A set of services that can find each other, and the owner of their rules.", "Its settings.", &[]),
+    (
+        Kind::Mesh,
+        "A set of services that can find each other, and the owner of their rules.",
+        "Its settings.",
+        &[("mTLS", ".spec.mtls.enabledBackend")],
+    ),
     (
         Kind::Dataplane,
         "One instance of one or more services. navarch writes one for each pod of a mesh.",
@@ -92,7 +97,13 @@ pub fn crds() -> Vec<Value> {
         json!({"spec": fields::summary("The version of the format, and services with their ready endpoints or clients.")}),
         &[("First-Service", ".spec.services[0].tag"), ("Region", ".spec.region"), ("Renewed", ".spec.renewed")],
     );
-    dubbo.chain([summary]).collect()
+    let authorization = definition(
+        &AUTHORIZATION_POLICIES,
+        "Says who may call the gRPC servers of its namespace.",
+        json!({"spec": fields::authorization("The servers, and the calls that are allowed or denied.")}),
+        &[("Action", ".spec.action"), ("Selector", ".spec.selector.matchLabels")],
+    );
+    dubbo.chain([summary, authorization]).collect()
 }
 
 fn definition(resource: &Resource, purpose: &str, mut fields: Value, columns: Columns) -> Value {
@@ -102,7 +113,7 @@ fn definition(resource: &Resource, purpose: &str, mut fields: Value, columns: Co
     fields["metadata"] = json!({"type": "object"});
     let mut names =
         json!({"kind": kind, "listKind": format!("{kind}List"), "plural": plural, "singular": kind.to_lowercase()});
-    if group == GROUP {
+    if *group != SUMMARIES.group {
         names["categories"] = json!(["dubbo"]);
     }
     let columns = columns.iter().map(|(name, path)| column(name, "string", path));

@@ -21,6 +21,14 @@ pub mod annotation {
     pub const PROTOCOL_SUFFIX: &str = ".service.dubbo.io/protocol";
     /// Where other zones reach a Service.
     pub const MESH_ADDRESS: &str = "navarch.io/mesh-address";
+    /// On a pod: `disabled` keeps the webhook from it.
+    pub const INJECT: &str = "navarch.io/mesh-inject";
+    /// On a pod: adds the relay.
+    pub const RELAY: &str = "navarch.io/mesh-relay";
+    /// On a pod: the Mesh whose files the webhook gave it.
+    pub const INJECTED: &str = "navarch.io/mesh-injected";
+    /// On a Secret of files: whose they are.
+    pub const ACCOUNT: &str = "navarch.io/service-account";
     /// On a Namespace: the Meshes that it may use besides its own.
     pub const ALLOWED_MESHES: &str = "navarch.io/allowed-meshes";
     /// On a Namespace: the services, of those whose names hold no namespace, that its Dataplanes may offer.

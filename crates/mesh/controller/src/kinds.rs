@@ -9,6 +9,10 @@ pub const VERSION: &str = "v1alpha1";
 /// navarch's own kind, in which a zone tells the others of its endpoints.
 pub const SUMMARIES: Resource = Resource::namespaced("mesh.navarch.io", VERSION, "ZoneSummary", "zonesummaries");
 
+/// Dubbo's later kind. It is written on the hub, in the namespace whose servers it protects.
+pub const AUTHORIZATION_POLICIES: Resource =
+    Resource::namespaced("security.dubbo.apache.org", "v1alpha3", "AuthorizationPolicy", "authorizationpolicies");
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
     Mesh,

@@ -57,20 +57,12 @@ impl Namespace {
     }
 
     fn check_service(&self, service: &str) -> Result<(), Forbidden> {
-        match owner_of(service) {
+        match navarch_xds::namespace_of(service) {
             Some(owner) if owner == self.name => Ok(()),
             Some(owner) => Err(Forbidden::OthersService { service: service.to_owned(), owner: owner.to_owned() }),
             None if self.allowed_services.iter().any(|allowed| allowed == service) => Ok(()),
             None => Err(Forbidden::UnlistedService { namespace: self.name.clone(), service: service.to_owned() }),
         }
-    }
-}
-
-/// The namespace in `NAME_NAMESPACE_svc[_PORT]`. No name of Kubernetes holds an underscore.
-fn owner_of(service: &str) -> Option<&str> {
-    match Vec::from_iter(service.split('_'))[..] {
-        [_, namespace, "svc", ..] => Some(namespace),
-        _ => None,
     }
 }
 

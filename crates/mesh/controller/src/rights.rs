@@ -1,17 +1,16 @@
 //! What a zone may do: in its own cluster, and on the hub.
 
+use navarch_membership::objects::Object;
 use navarch_runtime::{Key, Resource};
 use serde_json::{Value, json};
 
-use crate::kinds::{self, GROUP, Kind, SUMMARIES};
-use crate::{admission, announcement, crds, global, leader, summary};
+use crate::kinds::{self, AUTHORIZATION_POLICIES, GROUP, Kind, SUMMARIES};
+use crate::{admission, announcement, crds, leader, summary};
 
 const READ: &[&str] = &["get", "list", "watch"];
 const WRITE: &[&str] = &["get", "list", "watch", "create", "update", "patch", "delete"];
 /// A server-side apply names its object even when it creates it, so these can be granted by name.
 const APPLY: &[&str] = &["get", "create", "patch"];
-/// Where `serve --parts mesh` keeps its certificate.
-const SERVING_SECRET: &str = "navarch-mesh-serving";
 
 /// The rules of the ClusterRole for `serve --parts mesh` in a zone.
 pub fn rights() -> Vec<Value> {
@@ -21,25 +20,37 @@ pub fn rights() -> Vec<Value> {
     vec![
         rule("", &["pods", "services", "namespaces"], READ),
         rule("", &["nodes"], &["list"]),
-        rule("", &["events", "secrets"], &["create"]),
+        rule("", &["events"], &["create"]),
+        // Each ServiceAccount of the mesh has a Secret, and RBAC cannot tell Secrets apart by their type.
+        rule("", &["secrets"], WRITE),
+        rule("", &["serviceaccounts"], &["get"]),
         // An owner reference that blocks a pod's deletion needs this where the API server enforces it.
         rule("", &["pods/finalizers"], &["update"]),
         rule("apps", &["replicasets"], &["get"]),
         rule("batch", &["jobs"], &["get"]),
         rule("authentication.k8s.io", &["tokenreviews"], &["create"]),
         rule(GROUP, &plurals(&kinds::delivered()), READ),
+        rule(&AUTHORIZATION_POLICIES.group, &[&AUTHORIZATION_POLICIES.plural], READ),
         rule(GROUP, &[Kind::Mesh.plural()], &["create"]),
         rule(GROUP, &plurals(&own), WRITE),
         rule(&SUMMARIES.group, &[&SUMMARIES.plural], WRITE),
         rule(&Resource::LEASES.group, &["leases"], &["create"]),
         named(&Resource::LEASES, json!([leader::LEASE]), &["get", "update"]),
-        named(&Resource::SECRETS, json!([SERVING_SECRET]), &["get", "update"]),
-        named(&Resource::SECRETS, json!([global::credential_key().name]), READ),
         named(&Resource::CONFIG_MAPS, json!([announcement::key().name]), APPLY),
         named(&Resource::CRDS, json!(definitions), APPLY),
         named(&Resource::MUTATING_WEBHOOKS, json!([admission::CONFIGURATION]), APPLY),
         named(&Resource::VALIDATING_WEBHOOKS, json!([admission::CONFIGURATION]), APPLY),
     ]
+}
+
+/// What Kubernetes' roles `view` and `edit` gain on the hub, as they do for NetworkPolicies.
+pub fn user_roles() -> [Object; 2] {
+    [("view", READ.to_vec()), ("edit", [WRITE, &["deletecollection"]].concat())].map(|(name, verbs)| {
+        let label = format!("{}/aggregate-to-{name}", Resource::CLUSTER_ROLES.group);
+        let rules = [rule(&AUTHORIZATION_POLICIES.group, &[&AUTHORIZATION_POLICIES.plural], &verbs)];
+        let role = json!({"metadata": {"labels": {label: "true"}}, "rules": rules});
+        Object::new(Resource::CLUSTER_ROLES, &Key::cluster(format!("navarch-mesh-{name}")), role)
+    })
 }
 
 /// What a zone may read anywhere on the hub.
@@ -49,8 +60,9 @@ pub fn on_hub() -> Value {
 
 /// What a zone may write in its execution namespace. The names bound how much that can be.
 pub fn in_execution_namespace() -> Value {
-    let names =
-        (0..summary::SHARDS).map(summary::shard_name).chain([summary::CLIENTS, summary::HEARTBEAT].map(str::to_owned));
+    let names = (0..summary::SHARDS)
+        .map(summary::shard_name)
+        .chain([summary::CLIENTS, summary::HEARTBEAT, summary::REQUESTS].map(str::to_owned));
     json!([named(&SUMMARIES, names.collect(), &["create", "patch", "delete"])])
 }
 

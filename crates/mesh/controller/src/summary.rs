@@ -5,6 +5,8 @@
 //! | A zone's execution namespace on the hub | `endpoints-N` | The services that hash to that shard |
 //! | | `clients` | The streams of all its replicas |
 //! | | `heartbeat` | When its leader last wrote this, by its own clock |
+//! | | `requests` | Its keys that the hub is to sign |
+//! | | `grants` | The hub's answer, which the zone cannot write |
 //! | A zone's own namespace | `ZONE.endpoints-N` | A copy of another zone's shard |
 //! | | `ZONE.region` | That zone's region, and whether it is silent |
 //! | | `clients-HASH` | The streams of one replica |
@@ -24,6 +26,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use crate::certificates::grant::{Grant, Request};
 use crate::keys::tag;
 use crate::kinds::SUMMARIES;
 
@@ -31,6 +34,8 @@ const VERSION: u32 = 1;
 pub const SHARDS: u32 = 32;
 pub const CLIENTS: &str = "clients";
 pub const HEARTBEAT: &str = "heartbeat";
+pub const REQUESTS: &str = "requests";
+pub const GRANTS: &str = "grants";
 pub const REGION: &str = "region";
 /// Half of what etcd stores in one object.
 const SHARD_BYTES: usize = 768 << 10;
@@ -50,6 +55,10 @@ pub struct Summary {
     pub renewed: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_default")]
     pub silence: Option<Silence>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub requests: Vec<Request>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub grants: Vec<Grant>,
 }
 
 /// The verdict on a zone whose heartbeat has stopped. It stands for as long as that heartbeat is the zone's last.
@@ -61,13 +70,18 @@ pub struct Silence {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Service {
     pub mesh: String,
     pub tag: String,
     /// Its ready endpoints.
     #[serde(skip_serializing_if = "is_default")]
     pub groups: Vec<Group>,
+    #[serde(skip_serializing_if = "is_default")]
+    ingress: Option<SocketAddr>,
+    /// Its pods again, by the aliases that the ingress knows. A zone of an earlier release passes over these.
+    #[serde(skip_serializing_if = "is_default")]
+    behind_ingress: Vec<Group>,
     /// The streams that ask for it.
     #[serde(skip_serializing_if = "is_default")]
     pub clients: u32,
@@ -150,24 +164,21 @@ impl Summary {
             let sum = sums.entry(service).or_default();
             *sum = sum.saturating_add(count);
         }
-        let service = |(ServiceId { mesh, tag }, clients)| Service { mesh, tag, clients, groups: Vec::new() };
+        let service = |(ServiceId { mesh, tag }, clients)| Service { mesh, tag, clients, ..Service::default() };
         Self { services: sums.into_iter().map(service).collect(), ..Self::default() }
     }
 }
 
 impl Service {
-    /// Keeps at most `limit` of the `endpoints`, taken from each group in turn so that no subset is lost early.
     fn new(id: &ServiceId, endpoints: &[Endpoint], limit: usize) -> Self {
-        let mut groups = BTreeMap::<Tags, Vec<SocketAddr>>::new();
-        for (address, tags) in merged(endpoints) {
-            groups.entry(tags).or_default().push(address);
+        Self {
+            mesh: id.mesh.clone(),
+            tag: id.tag.clone(),
+            groups: grouped(endpoints.iter().filter(|endpoint| endpoint.ingress.is_none()), limit),
+            ingress: endpoints.iter().find_map(|endpoint| endpoint.ingress),
+            behind_ingress: grouped(endpoints.iter().filter(|endpoint| endpoint.ingress.is_some()), limit),
+            clients: 0,
         }
-        let each = (limit / groups.len().max(1)).max(1);
-        if groups.values().map(Vec::len).sum::<usize>() > limit {
-            groups.values_mut().for_each(|addresses| addresses.truncate(each));
-        }
-        let groups = groups.into_iter().take(limit).map(|(tags, addresses)| Group { tags, addresses });
-        Self { mesh: id.mesh.clone(), tag: id.tag.clone(), groups: groups.collect(), clients: 0 }
     }
 
     pub fn id(&self) -> ServiceId {
@@ -175,25 +186,40 @@ impl Service {
     }
 
     pub fn size(&self) -> usize {
-        self.groups.iter().map(|group| group.addresses.len()).sum()
+        let count = |groups: &[Group]| groups.iter().map(|group| group.addresses.len()).sum::<usize>();
+        count(&self.groups).max(count(&self.behind_ingress))
     }
 
     /// The endpoints, as those of `zone`, whatever their tags say.
     pub fn endpoints(&self, zone: &str) -> Vec<Endpoint> {
-        let of_group = |Group { tags, addresses }: &Group| {
+        let of_group = |Group { tags, addresses }: &Group, ingress: Option<SocketAddr>| {
             let mut tags = tags.clone();
             tags.extend([(tag::SERVICE.to_owned(), self.tag.clone()), (tag::ZONE.to_owned(), zone.to_owned())]);
             let tags = Arc::new(tags);
-            Vec::from_iter(addresses.iter().map(|&address| Endpoint { address, tags: tags.clone() }))
+            Vec::from_iter(addresses.iter().map(|&address| Endpoint { address, tags: tags.clone(), ingress }))
         };
-        self.groups.iter().flat_map(of_group).collect()
+        let behind = self.behind_ingress.iter().filter_map(|group| Some(of_group(group, Some(self.ingress?))));
+        self.groups.iter().map(|group| of_group(group, None)).chain(behind).flatten().collect()
     }
 }
 
+/// Keeps at most `limit` of the `endpoints`, taken from each group in turn so that no subset is lost early.
+fn grouped<'a>(endpoints: impl Iterator<Item = &'a Endpoint>, limit: usize) -> Vec<Group> {
+    let mut groups = BTreeMap::<Tags, Vec<SocketAddr>>::new();
+    for (address, tags) in merged(endpoints) {
+        groups.entry(tags).or_default().push(address);
+    }
+    let each = (limit / groups.len().max(1)).max(1);
+    if groups.values().map(Vec::len).sum::<usize>() > limit {
+        groups.values_mut().for_each(|addresses| addresses.truncate(each));
+    }
+    groups.into_iter().take(limit).map(|(tags, addresses)| Group { tags, addresses }).collect()
+}
+
 /// Pods behind one address are one endpoint. A call there may reach any of them, so it has only their common tags.
-fn merged(endpoints: &[Endpoint]) -> BTreeMap<SocketAddr, Tags> {
+fn merged<'a>(endpoints: impl Iterator<Item = &'a Endpoint>) -> BTreeMap<SocketAddr, Tags> {
     let mut merged = BTreeMap::<SocketAddr, Tags>::new();
-    for Endpoint { address, tags } in endpoints {
+    for Endpoint { address, tags, .. } in endpoints {
         let common = merged.entry(*address).or_insert_with(|| Tags::clone(tags));
         common.retain(|key, value| key != tag::SERVICE && key != tag::ZONE && tags.get(key) == Some(value));
     }
@@ -242,7 +268,7 @@ mod tests {
 
     fn endpoint(address: &str, tags: &[(&str, &str)]) -> Endpoint {
         let tags = tags.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
-        Endpoint { address: address.parse().unwrap(), tags: Arc::new(tags) }
+        Endpoint { address: address.parse().unwrap(), tags: Arc::new(tags), ingress: None }
     }
 
     fn shard(services: impl IntoIterator<Item = (&'static str, Vec<Endpoint>)>) -> Summary {

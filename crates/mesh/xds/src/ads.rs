@@ -26,7 +26,7 @@ use self::clients::Clients;
 use self::metrics::Metrics;
 use crate::{Authenticator, Catalog, Client};
 
-const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
+pub(crate) const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 /// About 1.5 GiB of streams.
 const MAX_CONNECTIONS: u64 = 50_000;
 

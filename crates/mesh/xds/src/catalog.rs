@@ -1,8 +1,9 @@
-//! What the server knows: endpoints, regions and rules.
+//! What the server knows: endpoints, regions, rules and policies.
 //!
 //! A change only marks the services that it touches and wakes their streams. Each stream then asks for what it needs
 //! when it is able to send, so a burst of changes, or a client that does not read, piles nothing up.
 
+mod servers;
 mod watch;
 
 use std::collections::{BTreeMap, HashMap};
@@ -14,12 +15,15 @@ use prometheus_client::metrics::counter::Counter;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::servers::ServerWatch;
+use self::servers::Servers;
 use self::watch::View;
 pub(crate) use self::watch::{Inbox, Watch};
 use crate::memo::{Digest, Memo};
 use crate::rules::{self, Kind, Rule};
-use crate::translate::{self, ClusterName, Resource, RuleSet, Table, Topology, Zones};
-use crate::{Endpoint, ServiceId};
+use crate::security::{Library, Transport};
+use crate::translate::{self, Resource, RuleSet, Table, Topology, Zones};
+use crate::{Endpoint, Mtls, ServiceId};
 
 #[derive(Clone, Default)]
 pub struct Catalog(Arc<Shared>);
@@ -30,7 +34,9 @@ struct Shared {
     complete: CancellationToken,
     tables: Memo<Digest, Table>,
     listeners: Memo<String, Resource>,
-    clusters: Memo<String, Resource>,
+    /// By name, Mesh, and the client's transport and library.
+    clusters: Memo<(String, String, Transport, Library), Resource>,
+    of_servers: Memo<Digest, Resource>,
     truncated_tables: Counter,
 }
 
@@ -42,6 +48,8 @@ struct State {
     rules: HashMap<(Kind, String), StoredRule>,
     /// By Mesh, made when first needed.
     rule_sets: HashMap<String, Arc<RuleSet>>,
+    meshes: HashMap<String, Mtls>,
+    servers: Servers,
 }
 
 #[derive(Default)]
@@ -73,6 +81,19 @@ impl Catalog {
             Vec::from_iter(held.filter(|(id, _)| !services.contains_key(id)).map(|(id, _)| (id.clone(), Vec::new())));
         for (id, endpoints) in services.into_iter().chain(gone) {
             state.set_endpoints(zone, &id, endpoints);
+        }
+    }
+
+    /// `None` says that the Mesh is gone.
+    pub fn set_mesh(&self, mesh: &str, mtls: Option<Mtls>) {
+        let mut state = self.0.state.lock();
+        let previous = match mtls {
+            Some(mtls) => state.meshes.insert(mesh.to_owned(), mtls),
+            None => state.meshes.remove(mesh),
+        };
+        if previous != mtls {
+            state.services.iter_mut().filter(|(id, _)| id.mesh == mesh).for_each(|(id, service)| service.changed(id));
+            state.servers.wake_mesh(mesh);
         }
     }
 
@@ -155,12 +176,6 @@ impl Catalog {
         Some(self.0.listeners.get(target.to_owned(), || translate::listener(target, &service)))
     }
 
-    /// A Cluster follows from its name, so it exists before any route names it, and after.
-    pub(crate) fn cluster(&self, name: &str) -> Option<Arc<Resource>> {
-        let parsed = ClusterName::parse(name)?;
-        Some(self.0.clusters.get(name.to_owned(), || translate::cluster(&parsed)))
-    }
-
     pub(crate) fn truncated_tables(&self) -> Counter {
         self.0.truncated_tables.clone()
     }
@@ -176,6 +191,10 @@ impl State {
         let held = self.services.get(id).and_then(|service| service.zones.get(zone));
         if held.map_or(&[][..], |held| held) == endpoints {
             return;
+        }
+        if !self.topology.has_ingresses && endpoints.iter().any(|endpoint| endpoint.ingress.is_some()) {
+            Arc::make_mut(&mut self.topology).has_ingresses = true;
+            self.services.iter_mut().for_each(|(id, service)| service.changed(id));
         }
         let service = self.services.entry(id.clone()).or_default();
         match endpoints.is_empty() {
@@ -202,11 +221,12 @@ impl State {
     }
 
     fn view(&mut self, id: &ServiceId) -> Arc<View> {
-        let Self { services, topology, rules, rule_sets } = self;
+        let Self { services, topology, rules, rule_sets, meshes, .. } = self;
         let Service { zones, view, .. } = services.entry(id.clone()).or_default();
         let make = || {
             let rules = rule_sets.entry(id.mesh.clone()).or_insert_with(|| rule_set(rules, &id.mesh));
-            Arc::new(View::new(zones.clone(), topology.clone(), rules.clone()))
+            let mtls = meshes.get(&id.mesh).copied().unwrap_or_default();
+            Arc::new(View::new(zones.clone(), topology.clone(), rules.clone(), mtls))
         };
         view.get_or_insert_with(make).clone()
     }

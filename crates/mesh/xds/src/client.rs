@@ -1,6 +1,6 @@
 //! Who a client is, and what is known of its stream.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use jiff::Timestamp;
 use tokio_rustls::rustls::pki_types::CertificateDer;
 
-use crate::Tags;
+use crate::{Features, Tags, Workload};
 
 /// Decides who may connect, and hears what becomes of them.
 pub trait Authenticator: Send + Sync + 'static {
@@ -18,6 +18,11 @@ pub trait Authenticator: Send + Sync + 'static {
         credential: &'a ClientCredential,
         node: &'a Node,
     ) -> BoxFuture<'a, Result<Identity, Refusal>>;
+
+    /// What a client is that serves at `listening` and connects from `peer`. Must not block.
+    fn workload(&self, _client: &Identity, _peer: IpAddr, _listening: SocketAddr) -> Workload {
+        Workload::default()
+    }
 
     /// Must not block. An acknowledgement is no event: read those from [`Server::clients`](crate::Server::clients).
     fn observe(&self, event: Event, client: &Client);
@@ -51,6 +56,8 @@ pub struct Identity {
     pub name: String,
     /// The only Mesh that the client sees.
     pub mesh: String,
+    /// Whose policies protect it, if it is a server. Empty if that is not known.
+    pub namespace: String,
     /// The zone whose endpoints it prefers.
     pub zone: String,
     /// What rules know of the consumer. `host` defaults to the connection's address, and `application` to
@@ -58,6 +65,8 @@ pub struct Identity {
     pub parameters: Tags,
     /// After this long the connection is closed, so that the client proves itself anew.
     pub valid_for: Option<Duration>,
+    /// The server fills this in, from what the client declares.
+    pub features: Features,
 }
 
 /// The text is sent to the client.

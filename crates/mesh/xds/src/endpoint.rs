@@ -19,4 +19,6 @@ pub struct Endpoint {
     pub address: SocketAddr,
     /// What rules know of the provider.
     pub tags: Arc<Tags>,
+    /// If set, `address` is an [alias](crate::ingress::alias) that only this proxy understands.
+    pub ingress: Option<SocketAddr>,
 }

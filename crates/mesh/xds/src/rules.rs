@@ -6,7 +6,7 @@ pub(crate) mod condition;
 pub(crate) mod dynamic;
 pub(crate) mod filter;
 pub(crate) mod routers;
-mod spec;
+pub(crate) mod spec;
 #[cfg(test)]
 mod tests;
 
@@ -155,11 +155,11 @@ impl Scope {
 }
 
 impl Verdict {
-    fn fault(&mut self, field: impl Into<String>, message: impl Into<String>) {
+    pub(crate) fn fault(&mut self, field: impl Into<String>, message: impl Into<String>) {
         self.faults.push(FieldError { field: field.into(), message: message.into() });
     }
 
-    fn warn(&mut self, field: impl Into<String>, message: impl Into<String>) {
+    pub(crate) fn warn(&mut self, field: impl Into<String>, message: impl Into<String>) {
         self.warnings.push(FieldError { field: field.into(), message: message.into() });
     }
 
@@ -176,7 +176,7 @@ impl Verdict {
     }
 
     /// Cuts a list to the length that bounds the work of translating it.
-    fn at_most<'a, T>(&mut self, field: &str, items: &'a [T]) -> &'a [T] {
+    pub(crate) fn at_most<'a, T>(&mut self, field: &str, items: &'a [T]) -> &'a [T] {
         const MAX_ENTRIES: usize = 100;
         if items.len() > MAX_ENTRIES {
             self.fault(field, format!("has {} entries, and may have {MAX_ENTRIES}", items.len()));

@@ -5,6 +5,7 @@
 //! a group of providers empties, its cluster falls back in one step, and no call waits for a new route to arrive.
 
 mod guard;
+mod inbound;
 mod names;
 mod program;
 mod resources;
@@ -13,11 +14,13 @@ mod subset;
 mod table;
 #[cfg(test)]
 mod tests;
+mod transport;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-pub use self::names::{ClusterName, is_service_tag, service_of_target};
+pub use self::inbound::{SERVER_PREFIX, listening_address, server_listener, server_routes};
+pub use self::names::{ClusterName, is_service_tag, namespace_of, service_of_target};
 pub use self::program::{Program, RuleSet};
 pub use self::resources::{Resource, assignment, cluster, listener};
 pub use self::routes::{Routes, routes};
@@ -42,6 +45,8 @@ pub struct Topology {
     pub regions: BTreeMap<String, String>,
     /// The zones whose endpoints may be out of date.
     pub silent: BTreeSet<String>,
+    /// Whether any endpoint has been behind an ingress. It stays set, so that Clusters do not change as pods come and go.
+    pub has_ingresses: bool,
 }
 
 /// Where a client is.
@@ -61,7 +66,7 @@ enum Distance {
 
 impl Home<'_> {
     fn distance(self, zone: &str) -> Distance {
-        let Topology { regions, silent } = self.topology;
+        let Topology { regions, silent, .. } = self.topology;
         match regions.get(zone) {
             _ if zone == self.zone => Distance::Zone,
             _ if silent.contains(zone) => Distance::Silent,

@@ -94,6 +94,19 @@ fn helm_shapes_a_parts_pods_by_its_values() {
 
 #[test]
 #[ignore = "needs helm; .ci/run has it"]
+fn helm_leads_a_load_balancer_to_the_meshs_ingress() {
+    let objects = render("image=a.io/n:1,hub.enabled=false,mesh.enabled=true,mesh.zone=eu,mesh.ingress.enabled=true");
+    let pods = &objects.iter().find(|object| object["kind"] == "Deployment").unwrap()["spec"]["template"];
+    let name = navarch_mesh::zone::INGRESS_SERVICE;
+    let service = &objects.iter().find(|object| object["metadata"]["name"] == name).unwrap()["spec"];
+    assert!(service["selector"].is_object() && covers(&pods["metadata"]["labels"], &service["selector"]));
+    assert_eq!(service["type"], "LoadBalancer");
+    let listen = format!("--ingress-listen=0.0.0.0:{}", service["ports"][0]["port"]);
+    assert!(pods["spec"]["containers"][0]["args"].as_array().unwrap().contains(&listen.into()));
+}
+
+#[test]
+#[ignore = "needs helm; .ci/run has it"]
 fn helm_leaves_the_user_to_openshift() {
     let all = "--set=image=a.io/n:1,operator.enabled=true,hosted.enabled=true,mesh.enabled=true";
     assert_eq!(helm(&["template", all]).ok().matches("runAsUser").count(), 4);

@@ -4,9 +4,6 @@ use serde_json::Value;
 
 use crate::harness::{deployment, eventually, navarch, only, policy, shared};
 
-/// A Mesh has no setting that takes effect, and no status.
-const WITHOUT_COLUMNS: [&str; 1] = ["Mesh"];
-
 /// Each version of each CRD, with its kind.
 fn versions() -> Vec<(String, Value)> {
     let crds = navarch(&["crds", "-o", "json"]).json();
@@ -62,7 +59,7 @@ fn every_kind_has_columns_that_show_its_fields() {
         let columns = version["additionalPrinterColumns"].as_array().unwrap();
         let narrow = Vec::from_iter(columns.iter().filter(|it| it["priority"].is_null()).map(|it| &it["name"]));
         assert_eq!(narrow.last().unwrap().as_str(), Some("Age"), "{kind}");
-        assert!(narrow.len() > 1 || WITHOUT_COLUMNS.contains(&kind.as_str()), "{kind} shows only its age");
+        assert!(narrow.len() > 1, "{kind} shows only its age");
         for path in columns.iter().map(|column| column["jsonPath"].as_str().unwrap()) {
             assert!(resolves(&version["schema"]["openAPIV3Schema"], path), "{kind} has no field {path}");
         }

@@ -14,7 +14,7 @@ impl Admission {
     pub(super) fn add_defaults(&self, request: &Request) -> Result<Answer, Refusal> {
         let (kind, object) = read(request)?;
         validate_object(kind, &request.object).map_err(Refusal::Internal)?;
-        self.check_mode(kind, request)?;
+        self.check_mode(kind.written_on(), request)?;
         let mesh = crate::convert::mesh_name(object.mesh(), "");
         let is_of_zone = self.mode != Mode::Global && !self.is_from_fleet(request);
         let labels = [(keys::MESH, mesh, kind.is_in_a_mesh()), (keys::ORIGIN, Side::Zone.as_str(), is_of_zone)];

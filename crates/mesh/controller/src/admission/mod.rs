@@ -1,8 +1,10 @@
-//! The three admission endpoints. Each judges what it can from the request alone, and then asks the API server, never
+//! The admission endpoints. Each judges what it can from the request alone, and then asks the API server, never
 //! a cache, so they answer from the moment that the process listens.
 
 mod complete;
 mod configuration;
+mod inject;
+mod provided;
 mod refusal;
 #[cfg(test)]
 mod tests;
@@ -18,12 +20,17 @@ use serde::Deserialize;
 use serde_json::Value;
 
 pub use self::configuration::{CONFIGURATION, configurations};
+pub use self::inject::Injector;
 use self::refusal::Refusal;
-use crate::kinds::{GROUP, Kind, Side};
+use crate::Roots;
+pub use crate::kinds::Side;
+use crate::kinds::{GROUP, Kind};
 
 const VALIDATE: &str = "/validate-dubbo-io-v1alpha1";
 const OWN: &str = "/owner-reference-dubbo-io-v1alpha1";
 const DEFAULT: &str = "/default-dubbo-io-v1alpha1-mesh";
+const MOVE_KEYS: &str = "/move-keys-dubbo-io-v1alpha1-mesh";
+const INJECT: &str = "/inject-v1-pod";
 
 /// Kubernetes' own controllers that delete what has lost its owner or its namespace.
 const COLLECTORS: [&str; 2] = [
@@ -47,6 +54,7 @@ pub struct Admission {
     /// Further users as whom the fleet delivers to this zone.
     pub fleet_users: Vec<String>,
     pub allows_unsafe_deletion: bool,
+    pub roots: Roots,
 }
 
 impl Admission {
@@ -61,13 +69,19 @@ impl Admission {
                     let verdict = match path {
                         VALIDATE => rules.validate(client, &request).await,
                         OWN => rules.add_owner(client, &request).await,
+                        MOVE_KEYS => rules.move_keys(client, &request).await,
                         _ => rules.add_defaults(&request),
                     };
                     Ok(verdict.unwrap_or_else(|refusal| Answer::refuse(refusal.status(&request))))
                 }
             })
         };
-        [VALIDATE, OWN, DEFAULT].into_iter().fold(Router::new(), |routes, path| routes.route(path, endpoint(path)))
+        // Only a hub's API server is told to call this one, and it writes.
+        let of_hub = (shared.0.mode == Mode::Global).then_some(MOVE_KEYS);
+        [VALIDATE, OWN, DEFAULT]
+            .into_iter()
+            .chain(of_hub)
+            .fold(Router::new(), |routes, path| routes.route(path, endpoint(path)))
     }
 
     /// The users as whom the hub, or its agent, writes here. What they write was judged on the hub.
@@ -83,7 +97,7 @@ impl Admission {
     }
 
     /// Refuses a kind that is written on the other side of the fleet.
-    fn check_mode(&self, kind: Kind, request: &Request) -> Result<(), Refusal> {
+    fn check_mode(&self, written_on: Option<Side>, request: &Request) -> Result<(), Refusal> {
         let here = match self.mode {
             Mode::Global => Side::Global,
             Mode::Federated(_) => Side::Zone,
@@ -92,7 +106,7 @@ impl Admission {
         let user = &request.user_info.username;
         let is_exempt =
             self.trusted_users.contains(user) || COLLECTORS.contains(&user.as_str()) || self.is_from_fleet(request);
-        match kind.written_on() {
+        match written_on {
             Some(there) if there != here && !is_exempt => Err(Refusal::WrongSide { here, there }),
             _ => Ok(()),
         }

@@ -18,7 +18,13 @@ fn yaml(text: &str) -> Value {
 }
 
 fn rules(mode: Mode) -> Admission {
-    Admission { mode, trusted_users: vec!["own".into()], fleet_users: vec![], allows_unsafe_deletion: false }
+    Admission {
+        mode,
+        trusted_users: vec!["own".into()],
+        fleet_users: vec![],
+        allows_unsafe_deletion: false,
+        roots: Roots::default(),
+    }
 }
 
 fn federated() -> Admission {
@@ -174,17 +180,25 @@ fn a_dataplanes_spec_is_checked() {
 }
 
 #[test]
-fn a_mesh_that_asks_for_mutual_tls_is_refused() {
-    let mesh = |spec: &str, expected| check("UPDATE Mesh", &format!("spec: {spec}"), expected);
+fn a_meshs_mutual_tls_is_checked() {
+    let mesh = |spec: &str, expected: &str| check("UPDATE Mesh", &format!("spec: {spec}"), expected);
     mesh("{mtls: {}}", "ok");
     mesh("{mtls: {enabled_backend: a}}", "422 spec.mtls.enabledBackend");
-    mesh(
-        "{mtls: {enabledBackend: a, backends: [{name: a, type: builtin}]}}",
-        "422 spec.mtls.enabledBackend spec.mtls.backends[0].type",
-    );
-    let twice =
-        "422 spec.mtls.backends spec.mtls.backends[1].name spec.mtls.backends[0].type spec.mtls.backends[1].type";
-    mesh("{mtls: {backends: [{name: a}, {name: a}]}}", twice);
+    mesh("{mtls: {backends: [{name: a, type: builtin}, {name: a, type: builtin}]}}", "422 spec.mtls.backends[1].name");
+    for (backend, field) in [
+        ("type: builtin, mode: PERMISSIVE, conf: {caCert: {RSAbits: 2048, expiration: 10y}}", ""),
+        ("type: provided, dpCert: {rotation: {expiration: 1d}}, conf: {cert: {secret: a}, key: {inline: YQ==}}", ""),
+        ("type: vault", "type"),
+        ("type: builtin, mode: strict", "mode"),
+        ("type: builtin, dpCert: {rotation: {expiration: soon}}", "dpCert.rotation.expiration"),
+        ("type: builtin, conf: {caCert: {RSAbits: 1024}}", "conf.caCert.RSAbits"),
+        ("type: provided, conf: {cert: {secret: a}}", "conf.key"),
+        ("type: provided, conf: {cert: {file: /a}, key: {secret: a}}", "conf.cert"),
+        ("type: provided, conf: {cert: {secret: a/b}, key: {secret: a}}", "conf.cert"),
+    ] {
+        let expected = if field.is_empty() { "ok".to_owned() } else { format!("422 spec.mtls.backends[0].{field}") };
+        mesh(&format!("{{mtls: {{enabledBackend: a, backends: [{{name: a, {backend}}}]}}}}"), &expected);
+    }
     mesh("{routing: {zoneEgress: true}}", "422 spec.mtls");
 }
 

@@ -4,14 +4,14 @@ use navarch_api::names;
 use navarch_api::validate::Fault;
 use navarch_runtime::admission::{Answer, Request};
 use navarch_runtime::{Client, Error, Key, Resource, Scope};
-use navarch_xds::rules;
+use navarch_xds::{authorization, rules};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::{Admission, Mode, Object, Refusal, kind_of};
 use crate::keys;
-use crate::kinds::{Kind, SUMMARIES};
+use crate::kinds::{AUTHORIZATION_POLICIES, Kind, SUMMARIES, Side};
 use crate::namespace::Namespace;
 use crate::spec::dataplane::Dataplane;
 use crate::spec::mesh::Mesh;
@@ -37,8 +37,17 @@ pub enum Condition {
 /// What is wrong with a spec, and what in it has no effect.
 #[derive(Default)]
 pub struct Findings {
-    faults: Vec<Fault>,
+    pub(super) faults: Vec<Fault>,
     warnings: Vec<String>,
+}
+
+impl From<rules::Verdict> for Findings {
+    fn from(verdict: rules::Verdict) -> Self {
+        Self {
+            faults: verdict.faults.into_iter().map(|it| Fault { field: it.field, problem: it.message }).collect(),
+            warnings: verdict.warnings.iter().map(ToString::to_string).collect(),
+        }
+    }
 }
 
 impl Admission {
@@ -50,16 +59,20 @@ impl Admission {
             unmet.map_or(Ok(()), Err)?;
         }
         check_namespace(client, request).await?;
+        self.check_root(client, request).await?;
         Ok(Answer::allow(warnings))
     }
 
     pub(super) fn check_request(&self, request: &Request) -> Result<Accepted, Refusal> {
+        if request.kind.group == AUTHORIZATION_POLICIES.group {
+            return self.check_policy(request);
+        }
         let Some(kind) = kind_of(request) else { return Ok(Accepted::default()) };
         let is_deletion = request.operation == "DELETE";
         let json = if is_deletion { &request.old_object } else { &request.object };
         let object = Object::read(json)?;
         let Findings { faults, warnings } = validate_object(kind, json).map_err(Refusal::BadRequest)?;
-        self.check_mode(kind, request)?;
+        self.check_mode(kind.written_on(), request)?;
         if is_deletion {
             return Ok(Accepted {
                 provided: self.condition_of_deletion(kind, &object, request),
@@ -80,6 +93,16 @@ impl Admission {
         }
         let provided = (kind == Kind::Dataplane).then(|| Condition::MeshExists(object.mesh().to_owned()));
         Ok(Accepted { warnings, provided })
+    }
+
+    fn check_policy(&self, request: &Request) -> Result<Accepted, Refusal> {
+        self.check_mode(Some(Side::Global), request)?;
+        if request.operation == "DELETE" {
+            return Ok(Accepted::default());
+        }
+        let Findings { faults, warnings } =
+            authorization::check(&request.object["spec"]).map_err(Refusal::BadRequest)?.into();
+        if faults.is_empty() { Ok(Accepted { warnings, provided: None }) } else { Err(Refusal::Invalid(faults)) }
     }
 
     fn condition_of_deletion(&self, kind: Kind, object: &Object, request: &Request) -> Option<Condition> {
@@ -152,10 +175,7 @@ async fn check_namespace(client: &Client, request: &Request) -> Result<(), Refus
 pub fn validate_object(kind: Kind, object: &Value) -> Result<Findings, String> {
     let content = &object[kind.payload()];
     let findings = match (kind, rules::Kind::named(kind.name())) {
-        (_, Some(rule)) => rules::check(rule, content).map(|verdict| Findings {
-            faults: verdict.faults.into_iter().map(|it| Fault { field: it.field, problem: it.message }).collect(),
-            warnings: verdict.warnings.iter().map(ToString::to_string).collect(),
-        }),
+        (_, Some(rule)) => rules::check(rule, content).map(Findings::from),
         (Kind::Mesh, _) => {
             spec::read(content).map(|it: Mesh| Findings { faults: it.faults(), warnings: it.warnings() })
         }

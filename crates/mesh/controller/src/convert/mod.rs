@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use navarch_api::Labels;
 use navarch_api::validate::Fault;
+use navarch_xds::{MTLS_TAG, Mtls};
 
 use self::pod::{Member, Owner};
 use self::service::{Port, Selection, Service, Target};
@@ -79,7 +80,7 @@ impl Conversion {
         }
     }
 
-    fn inbounds(&self, pod: &Member, services: &[Selecting]) -> Result<Vec<Inbound>, Error> {
+    pub(crate) fn inbounds(&self, pod: &Member, services: &[Selecting]) -> Result<Vec<Inbound>, Error> {
         let with_pods = services.iter().filter(|(service, _)| service.spec.r#type != "ExternalName");
         let inbounds = with_pods.flat_map(|(service, selection)| {
             let tcp = service.spec.ports.iter().filter(|port| is_tcp(&port.protocol));
@@ -88,7 +89,12 @@ impl Conversion {
                 Some(Inbound::new(number, self.tags(pod, service, port), state(pod, is_ready, *selection)))
             })
         });
-        let inbounds = Vec::from_iter(inbounds);
+        let mut inbounds = Vec::from_iter(inbounds);
+        // A port cannot take both TLS and plain text, so one Service's opting in decides for all that lead there.
+        let secured = Vec::from_iter(inbounds.iter().filter(|it| Mtls::Permissive.covers(&it.tags)).map(|it| it.port));
+        for inbound in inbounds.iter_mut().filter(|inbound| secured.contains(&inbound.port)) {
+            inbound.tags.insert(MTLS_TAG.to_owned(), "enabled".to_owned());
+        }
         if inbounds.is_empty() {
             let names = Vec::from_iter(services.iter().map(|(service, _)| service.name.as_str()));
             return Err(Error::NoInbound(names.join(", ")));
@@ -108,6 +114,7 @@ impl Conversion {
                 (tag::SERVICE_PORT, &port.port.to_string()),
                 (tag::PROTOCOL, &service.protocol(port)),
                 (tag::INSTANCE, instance),
+                (MTLS_TAG, if service.opts_in() { "enabled" } else { "" }),
             ],
         )
     }

@@ -5,6 +5,7 @@ use navarch_runtime::Key;
 use serde::Deserialize;
 
 use super::Error;
+use crate::files::Account;
 use crate::keys::{self, annotation};
 use crate::kinds::Kind;
 
@@ -34,6 +35,8 @@ pub struct Member {
     /// Only Dubbo's own.
     pub annotations: Labels,
     pub owners: Vec<Owner>,
+    /// Whose files the webhook gave it.
+    pub account: Option<Account>,
     pub address: String,
     pub has_ended: bool,
     pub is_terminating: bool,
@@ -75,6 +78,10 @@ impl Pod {
     pub fn member(&self) -> Option<&Member> {
         self.member.as_ref().ok()?.as_deref()
     }
+
+    pub fn account(&self) -> Option<&Account> {
+        self.member()?.account.as_ref()
+    }
 }
 
 fn wanted_kind(annotations: &Labels) -> Result<Option<Kind>, Error> {
@@ -99,6 +106,8 @@ impl Member {
             let tcp = container.ports.into_iter().filter(|port| super::is_tcp(&port.protocol));
             tcp.map(move |port| Port { name: port.name, number: port.container_port, is_ready })
         });
+        let key = Key::new(&metadata.namespace, spec.service_account_name.as_deref().unwrap_or("default"));
+        let account = metadata.annotations.remove(annotation::INJECTED).map(|mesh| Account { mesh, key });
         metadata.annotations.retain(|key, _| key.starts_with("dubbo.io/"));
         Self {
             key: Key::new(metadata.namespace, metadata.name),
@@ -107,6 +116,7 @@ impl Member {
             labels: metadata.labels,
             annotations: metadata.annotations,
             owners: metadata.owner_references,
+            account,
             has_ended: status.phase == "Succeeded" || status.reason == "Evicted",
             is_terminating: metadata.deletion_timestamp.is_some(),
             is_being_collected: metadata.deletion_timestamp.is_some()
@@ -168,8 +178,9 @@ pub struct Metadata {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Spec {
+    service_account_name: Option<String>,
     containers: Vec<Container>,
 }
 

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use navarch_api::Labels;
+use navarch_xds::MTLS_TAG;
 use serde::Deserialize;
 
 use super::Error;
@@ -76,7 +77,7 @@ impl Service {
         }
         let Wire { metadata: Metadata { namespace, name, uid, mut annotations, .. }, spec, status } =
             serde_json::from_str(json)?;
-        annotations.retain(|key, _| key.contains("dubbo.io/") || key == annotation::MESH_ADDRESS);
+        annotations.retain(|key, _| key.contains("dubbo.io/") || key == annotation::MESH_ADDRESS || key == MTLS_TAG);
         let balancer = Option::deserialize(&status["loadBalancer"]["ingress"][0])?;
         Ok(Self { namespace, name, uid, spec, balancer, annotations })
     }
@@ -92,6 +93,16 @@ impl Service {
             None => Some(Selection::Whole),
             Some(_) => unmet.all(|(key, _)| disregarded.contains(key)).then_some(Selection::Partial),
         }
+    }
+
+    /// Whether it demands mutual TLS in a permissive Mesh. A misspelt value does not leave it open.
+    pub fn opts_in(&self) -> bool {
+        self.annotations.get(MTLS_TAG).is_some_and(|value| keys::switch(value) != Some(false))
+    }
+
+    /// Whether other zones are to call its pods directly, whatever else there is.
+    pub fn insists_on_pods(&self) -> bool {
+        self.annotations.get(annotation::MESH_ADDRESS).is_some_and(|value| value == "pods")
     }
 
     pub fn is_headless(&self) -> bool {

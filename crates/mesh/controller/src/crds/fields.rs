@@ -13,13 +13,60 @@ const NO_SIDECAR: &str = "Has no effect, since there is no sidecar.";
 const SCOPE: &str = "What the key names: service or application. By default, a key with a colon is a service.";
 
 const MESH: Fields = &[
-    ("mtls", "Mutual TLS between applications, which navarch does not have. A backend here is refused."),
+    ("mtls", "Mutual TLS between applications."),
+    ("mtls.enabledBackend", "The backend in use. Without one, calls are in plain text. Changing it replaces the root."),
+    ("mtls.backends[]", "The authorities that may be enabled."),
+    ("mtls.backends[].name", "Its name."),
+    ("mtls.backends[].type", "builtin, for a root that navarch makes, or provided."),
+    ("mtls.backends[].mode", "STRICT, the default, or PERMISSIVE for only the Services annotated navarch.io/mtls."),
+    ("mtls.backends[].dpCert", "The workloads' certificates."),
+    ("mtls.backends[].dpCert.rotation", "Their renewal, after four fifths of their life."),
+    ("mtls.backends[].dpCert.rotation.expiration", "Their life. The default is 24h."),
+    ("mtls.backends[].conf", "The root."),
+    ("mtls.backends[].conf.caCert", "How a builtin root is made."),
+    ("mtls.backends[].conf.caCert.RSAbits", "2048, 3072 or 4096 for an RSA key. The default is ECDSA on P-256."),
+    ("mtls.backends[].conf.caCert.expiration", "Its life. The default is 10y."),
+    ("mtls.backends[].conf.cert", "A provided certificate, followed by its issuers if it is not self-signed."),
+    ("mtls.backends[].conf.key", "Its key. A hub moves an inline one into a Secret."),
     ("tracing", NO_SIDECAR),
     ("logging", NO_SIDECAR),
     ("networking", NO_SIDECAR),
     ("routing", "How calls pass between zones."),
     ("routing.localityAwareLoadBalancing", "Has no effect: a client always prefers its own zone."),
-    ("routing.zoneEgress", "Must not be true, since an egress needs mutual TLS."),
+    ("routing.zoneEgress", "Must not be true, since no call is sent through an egress."),
+];
+
+const SOURCE: Fields = &[
+    ("secret", "A Secret in navarch's namespace, with the entry value, or tls.crt and tls.key."),
+    ("inline", "PEM, in base64."),
+    ("inlineString", "PEM."),
+];
+
+const AUTHORIZATION: Fields = &[
+    ("selector", "The servers that it protects. The default is all of the namespace."),
+    ("selector.matchLabels", "A map of labels that their pods must have."),
+    ("action", "ALLOW, the default, or DENY. Once an ALLOW policy selects a server, only what one allows is accepted."),
+    ("rules[]", "The calls that it is about. A rule matches if all of its parts do, and {} matches every call."),
+    ("rules[].from[]", "The callers, of which one must match."),
+    ("rules[].from[].source", "A caller, who must pass each of these lists. * stands for anything."),
+    ("rules[].from[].source.principals", "Identities, as MESH/ns/NAMESPACE/sa/ACCOUNT."),
+    ("rules[].from[].source.notPrincipals", "Identities that it must not have."),
+    ("rules[].from[].source.namespaces", "Namespaces."),
+    ("rules[].from[].source.notNamespaces", "Namespaces that it must not be in."),
+    ("rules[].to[]", "What is called, of which one must match."),
+    ("rules[].to[].operation", "A call, which must pass each of these lists. * stands for anything."),
+    ("rules[].to[].operation.services", "Full names of gRPC services, such as shop.Cart."),
+    ("rules[].to[].operation.notServices", "Services that it must not be to."),
+    ("rules[].to[].operation.methods", "Names of gRPC methods, such as Get."),
+    ("rules[].to[].operation.notMethods", "Methods that it must not be to."),
+    ("rules[].to[].operation.paths", "Both at once, as /SERVICE/METHOD."),
+    ("rules[].to[].operation.notPaths", "Paths that it must not have."),
+    ("rules[].to[].operation.ports", "Ports that the server listens on."),
+    ("rules[].to[].operation.notPorts", "Ports that it must not be to."),
+    ("rules[].when[]", "Further conditions, which must all hold."),
+    ("rules[].when[].key", "request.headers[NAME], source.principal, source.namespace or destination.port."),
+    ("rules[].when[].values", "A list of values, of which it must have one."),
+    ("rules[].when[].notValues", "A list of values that it must not have."),
 ];
 
 const DATAPLANE: Fields = &[
@@ -177,12 +224,16 @@ const SUMMARY: Fields = &[
     ("services[].groups[]", "Its ready endpoints, grouped by their tags."),
     ("services[].groups[].tags", "A map of the tags that they share, without the service and the zone."),
     ("services[].groups[].addresses", "A list of their addresses, as IP:PORT."),
+    ("services[].ingress", "Where the zone's ingress is, as IP:PORT."),
+    ("services[].behindIngress", "Groups like the others, of the addresses by which the ingress knows the pods."),
+    ("requests", "For each Mesh with mutual TLS, the public key that the zone wants signed, and what it holds."),
+    ("grants", "For each such Mesh, the certificate of the zone's key, and the roots to trust."),
 ];
 
 /// The schema of a kind's `spec` or `status`.
 pub fn content(kind: Kind, description: &str) -> Value {
     let parts: &[(&str, Fields)] = match kind {
-        Kind::Mesh => &[("", MESH)],
+        Kind::Mesh => &[("", MESH), ("mtls.backends[].conf.cert.", SOURCE), ("mtls.backends[].conf.key.", SOURCE)],
         Kind::Dataplane => &[("", DATAPLANE)],
         Kind::DataplaneInsight => &[
             ("", INSIGHT),
@@ -216,6 +267,10 @@ pub fn content(kind: Kind, description: &str) -> Value {
         Kind::ZoneIngressInsight | Kind::ZoneInsight | Kind::MeshInsight | Kind::Secret | Kind::DataSource => &[],
     };
     schema(description, parts)
+}
+
+pub fn authorization(description: &str) -> Value {
+    schema(description, &[("", AUTHORIZATION)])
 }
 
 pub fn summary(description: &str) -> Value {

@@ -1,7 +1,8 @@
 //! The mesh on the hub. It has the fleet deliver Meshes and rules, keeps a Zone for each cluster that has the mesh's
-//! kinds, and lets that zone in. No endpoint passes through this process, so zones go on without it.
+//! kinds, lets that zone in, and signs its keys. No endpoint passes through this process, so zones go on without it.
 
 mod access;
+mod authority;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -12,22 +13,25 @@ use navarch_api::cluster::Cluster;
 use navarch_api::{OwnerReference, keys as fleet_keys, kinds as fleet_kinds};
 use navarch_membership::objects::{Object, resource};
 use navarch_membership::pull::Identity;
-use navarch_runtime::{Cache, Client, Controller, Health, Key, Next, Patch, Precondition, Queue, Scope, drive};
+use navarch_runtime::{
+    Cache, Client, Controller, Health, Key, Next, Patch, Precondition, Queue, Resource, Scope, drive,
+};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 pub(crate) use self::access::{credential, credential_key};
-use crate::kinds::{self, GROUP, Kind, VERSION};
-use crate::{Announcement, Leadership, keys, leader, spec};
+pub(crate) use self::authority::ROOT_RECHECK;
+use crate::kinds::{self, AUTHORIZATION_POLICIES, GROUP, Kind, VERSION};
+use crate::{Announcement, Leadership, Roots, keys, leader, spec};
 
 const POLICY: &str = "navarch-mesh";
 /// How often a zone's account and rights are repaired, and its token looked at.
 const RECHECK: Duration = Duration::from_secs(300);
 
 /// Runs until `leadership.stop` is cancelled.
-pub async fn run(client: Client, leadership: Leadership) {
-    leadership.run(&client, |client| Box::pin(term(client, &leadership.health))).await;
+pub async fn run(client: Client, leadership: Leadership, roots: Roots) {
+    leadership.run(&client, |client| Box::pin(term(client, &roots, &leadership.health))).await;
 }
 
 /// What is kept of a Zone.
@@ -84,7 +88,7 @@ struct Global {
     zones: Cache<Zone>,
 }
 
-async fn term(client: Client, health: &Health) -> Infallible {
+async fn term(client: Client, roots: &Roots, health: &Health) -> Infallible {
     let members = Cache::decoding(resource(&fleet_kinds::CLUSTER), Member::decode);
     let global = Arc::new(Global { client, members, zones: Cache::new(Kind::Zone.resource()) });
     let queue = Arc::new(Queue::default());
@@ -109,6 +113,7 @@ async fn term(client: Client, health: &Health) -> Infallible {
         never = global.zones.run(client, &all) => never,
         never = leader::resync(objects) => never,
         never = zones => never,
+        never = Box::pin(authority::run(client, roots, health)) => never,
     }
 }
 
@@ -123,9 +128,10 @@ fn follow<T: PartialEq + Send + Sync + 'static>(cache: &Cache<T>, queue: &Arc<Qu
 
 /// The scheduler leaves out the clusters that do not serve a kind, and adds them once they do.
 fn policy() -> Object {
-    let selector = |kind: Kind| json!({"apiVersion": kind.resource().api_version(), "kind": kind.name()});
+    let selector = |resource: Resource| json!({"apiVersion": resource.api_version(), "kind": resource.kind});
+    let delivered = kinds::delivered().into_iter().map(Kind::resource).chain([AUTHORIZATION_POLICIES]);
     let spec = json!({
-        "resourceSelectors": Value::from_iter(kinds::delivered().into_iter().map(selector)),
+        "resourceSelectors": Value::from_iter(delivered.map(selector)),
         "placement": {"clusterTolerations": [{"operator": "Exists"}]},
         // A zone that ran alone has a Mesh `default` of its own.
         "conflictResolution": "Overwrite",

@@ -1,31 +1,20 @@
-//! A Mesh's spec. What would make calls safer must not be ignored, so mutual TLS is refused; the rest draws warnings.
+//! A Mesh's spec. What would make calls safer must not be ignored, so an egress is refused; the rest draws warnings.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use navarch_api::validate::Fault;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
-use super::{Faults, NEEDS_SIDECAR, warnings};
+use super::{Faults, NEEDS_SIDECAR, mtls, warnings};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Mesh {
-    mtls: Mtls,
+    mtls: mtls::Spec,
     tracing: Backends,
     logging: Backends,
     networking: Networking,
     routing: Routing,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Mtls {
-    #[serde(alias = "enabled_backend")]
-    enabled_backend: String,
-    backends: Vec<Backend>,
-    #[serde(flatten)]
-    unknown: BTreeMap<String, IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -40,7 +29,6 @@ struct Backends {
 #[serde(default)]
 struct Backend {
     name: String,
-    r#type: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -66,33 +54,26 @@ struct Routing {
 
 impl Mesh {
     pub fn faults(&self) -> Vec<Fault> {
-        let (mut faults, Mtls { enabled_backend, backends, .. }) = (Faults::default(), &self.mtls);
-        let no_mtls = "navarch has no mutual TLS between applications; remove spec.mtls";
-        faults.require(enabled_backend.is_empty(), "spec.mtls.enabledBackend", no_mtls);
-        faults.require(backends.len() <= 1, "spec.mtls.backends", "has more than one backend");
-        check_names(&mut faults, "mtls", backends);
-        for (index, backend) in backends.iter().enumerate() {
-            let problem = format!("the type {:?} is not installed: {no_mtls}", backend.r#type);
-            faults.require(false, format!("spec.mtls.backends[{index}].type"), problem);
-        }
+        let mut faults = Faults::default();
+        self.mtls.check(&mut faults);
         for (section, Backends { default_backend, backends }) in
             [("tracing", &self.tracing), ("logging", &self.logging)]
         {
-            check_names(&mut faults, section, backends);
+            check_names(&mut faults, section, backends.iter().map(|backend| &backend.name));
             let is_listed = default_backend.is_empty() || backends.iter().any(|it| it.name == *default_backend);
             faults.require(is_listed, format!("spec.{section}.defaultBackend"), "must name one of the backends");
         }
+        let field = if self.mtls.enabled().is_some() { "spec.routing.zoneEgress" } else { "spec.mtls" };
         faults.require(
-            !self.routing.zone_egress || !enabled_backend.is_empty(),
-            "spec.mtls",
-            "routing.zoneEgress needs mutual TLS, which navarch does not have; turn zoneEgress off",
+            !self.routing.zone_egress,
+            field,
+            "navarch sends no call through an egress; turn zoneEgress off",
         );
         faults.0
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        warnings([
-            (!self.mtls.unknown.is_empty(), "mtls", "has no effect: navarch has no mutual TLS between applications"),
+        let others = warnings([
             (!self.tracing.backends.is_empty(), "tracing", NEEDS_SIDECAR),
             (!self.logging.backends.is_empty(), "logging", NEEDS_SIDECAR),
             (self.networking.outbound.passthrough == Some(false), "networking.outbound.passthrough", NEEDS_SIDECAR),
@@ -101,13 +82,14 @@ impl Mesh {
                 "routing.localityAwareLoadBalancing",
                 "has no effect: a client always prefers its own zone",
             ),
-        ])
+        ]);
+        [self.mtls.warnings(), others].concat()
     }
 }
 
-fn check_names(faults: &mut Faults, section: &str, backends: &[Backend]) {
+pub(super) fn check_names<'a>(faults: &mut Faults, section: &str, names: impl Iterator<Item = &'a String>) {
     let mut seen = BTreeSet::new();
-    for (index, Backend { name, .. }) in backends.iter().enumerate() {
+    for (index, name) in names.enumerate() {
         let field = format!("spec.{section}.backends[{index}].name");
         faults.require(seen.insert(name), field, format!("{name:?} is used twice; rename one"));
     }

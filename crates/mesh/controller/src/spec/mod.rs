@@ -3,6 +3,7 @@
 
 pub mod dataplane;
 pub mod mesh;
+pub mod mtls;
 
 use std::collections::BTreeMap;
 

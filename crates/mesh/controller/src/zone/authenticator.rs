@@ -4,6 +4,7 @@
 //! certificate for `spiffe://MESH/NAME`, signed by an authority that the operator has named.
 
 use std::collections::HashSet;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use std::time::Duration;
 use anyhow::Context;
 use futures::future::BoxFuture;
 use navarch_runtime::{Key, tls};
-use navarch_xds::{Authenticator, Client, ClientCredential, Event, Identity, Node, Refusal};
+use navarch_xds::{Authenticator, Client, ClientCredential, Event, Features, Identity, Node, Refusal, Workload};
 use parking_lot::Mutex;
 use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
@@ -22,6 +23,7 @@ use serde_json::{Value, json};
 use x509_parser::extensions::GeneralName;
 
 use super::state::Zone;
+use super::workload;
 use crate::keys;
 use crate::namespace::Namespace;
 
@@ -68,6 +70,9 @@ struct Authenticated {
 
 /// The pod or Dataplane that an identity's name stands for.
 pub fn key_of(name: &str) -> Option<Key> {
+    if let ["ns", namespace, "sa", account] = Vec::from_iter(name.split('/'))[..] {
+        return Some(Key::new(namespace, format!("serviceaccount:{account}")));
+    }
     name.rsplit_once('.').map(|(name, namespace)| Key::new(namespace, name))
 }
 
@@ -89,8 +94,13 @@ impl Authenticator for ZoneAuthenticator {
             let pod = key_of(&name).and_then(|key| self.zone.pods.get(&key));
             let mut parameters = node.metadata.clone();
             parameters.extend(pod.iter().filter_map(|pod| pod.member()).flat_map(|pod| pod.labels.clone()));
-            Ok(Identity { name, mesh, zone: self.zone.name().to_owned(), parameters, valid_for })
+            let (namespace, zone) = (key_of(&name).unwrap_or_default().namespace, self.zone.name().to_owned());
+            Ok(Identity { name, mesh, namespace, zone, parameters, valid_for, features: Features::default() })
         })
+    }
+
+    fn workload(&self, client: &Identity, peer: IpAddr, listening: SocketAddr) -> Workload {
+        workload::find(&self.zone, client, peer, listening)
     }
 
     fn observe(&self, event: Event, client: &Client) {

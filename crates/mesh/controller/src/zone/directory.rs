@@ -6,12 +6,16 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use navarch_runtime::Key;
+use navarch_xds::ingress::alias;
 use navarch_xds::{Endpoint, ServiceId, Tags};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+use super::authenticator::key_of;
+use super::ingress::{self, Address};
 use super::state::Zone;
+use super::workload;
 use crate::keys::tag;
 use crate::kinds::Kind;
 use crate::spec::dataplane::{Dataplane, Inbound, Networking, RESERVED_PORT};
@@ -52,6 +56,8 @@ pub struct Offer {
     pub local: Option<Endpoint>,
     /// Where other zones reach it, if they can.
     exported: Option<SocketAddr>,
+    /// The ingress through which they reach it too.
+    ingress: Option<SocketAddr>,
 }
 
 #[derive(Default)]
@@ -62,12 +68,22 @@ struct Index {
 
 pub async fn run(zone: &Zone) -> Infallible {
     zone.synced().await;
+    ingress::refresh(zone).await;
     let (directory, mut index) = (&zone.directory, Index::default());
     loop {
         let (touched, mut changed) = (std::mem::take(&mut *directory.touched.lock()), BTreeSet::new());
-        for key in touched {
-            let offers = current(zone, &key).map(|(mesh, dataplane)| offers(&mesh, dataplane, advertiser(zone, &key)));
-            index.replace(key, offers.unwrap_or_default(), &mut changed);
+        for key in &touched {
+            let offers = current(zone, key).map(|(mesh, dataplane)| offers(&mesh, dataplane, advertiser(zone, key)));
+            let mut offers = offers.unwrap_or_default();
+            put_behind_ingress(zone, key, &mut offers);
+            index.replace(key.clone(), offers, &mut changed);
+        }
+        for namespace in HashSet::<&str>::from_iter(touched.iter().map(|key| key.namespace.as_str())) {
+            // A server that is no pod may be any Dataplane of its namespace.
+            zone.catalog.workloads_changed(namespace, |server| {
+                key_of(&server.name).is_some_and(|key| touched.contains(&key))
+                    || workload::pod_of(zone, server).is_none()
+            });
         }
         changed.into_iter().for_each(|service| index.announce(zone, service));
         if !directory.synced.is_cancelled() {
@@ -108,6 +124,32 @@ fn current(zone: &Zone, key: &Key) -> Option<(String, Dataplane)> {
     Some((stored.mesh.clone(), dataplane))
 }
 
+/// In a zone with an ingress, other zones cannot reach a pod's own address, or would reach another pod there.
+///
+/// The ingress dials only what Kubernetes says is a pod's address. Whoever writes a Dataplane could name any.
+fn put_behind_ingress(zone: &Zone, key: &Key, offers: &mut BTreeMap<ServiceId, Vec<Offer>>) {
+    let (address, pod) = (zone.ingress.address(), zone.pods.get(key));
+    let Some(pod) = pod.as_ref().and_then(|pod| pod.member()).filter(|_| address != Address::None) else { return };
+    for (id, offers) in offers {
+        let has_certificate = pod.account.as_ref().is_some_and(|account| account.mesh == id.mesh);
+        for offer in offers {
+            let Some(Endpoint { address: own, tags, .. }) = &offer.local else { continue };
+            let service =
+                tags.get(tag::SERVICE_NAME).and_then(|name| zone.services.get(&Key::new(&key.namespace, name)));
+            if !zone.mtls(&id.mesh).covers(tags) || service.is_some_and(|service| service.insists_on_pods()) {
+                continue;
+            }
+            offer.exported = offer.exported.filter(|exported| exported != own);
+            if let Address::At(ingress) = address
+                && has_certificate
+                && pod.address.parse::<IpAddr>() == Ok(own.ip())
+            {
+                offer.ingress = Some(ingress);
+            }
+        }
+    }
+}
+
 /// Finds where other zones reach an inbound, given its tags and its own address.
 fn advertiser(zone: &Zone, key: &Key) -> impl Fn(&Tags, SocketAddr) -> Option<SocketAddr> {
     move |tags, own| {
@@ -134,8 +176,12 @@ pub fn offers(
             "" => own.and_then(|own| advertise(&inbound.tags, own)),
             advertised => socket(advertised, &inbound),
         };
-        let local = own.map(|address| Endpoint { address, tags: Arc::new(inbound.tags) });
-        offers.entry(ServiceId { mesh: mesh.to_owned(), tag }).or_default().push(Offer { local, exported });
+        let local = own.map(|address| Endpoint { address, tags: Arc::new(inbound.tags), ingress: None });
+        offers.entry(ServiceId { mesh: mesh.to_owned(), tag }).or_default().push(Offer {
+            local,
+            exported,
+            ingress: None,
+        });
     }
     offers
 }
@@ -166,13 +212,20 @@ impl Index {
         let offers = Vec::from_iter(self.offers.get(&service).into_iter().flat_map(BTreeMap::values).flatten());
         zone.catalog.set_endpoints(zone.name(), &service, offers.iter().filter_map(|it| it.local.clone()).collect());
         let export = |offer: &&Offer| Some(Endpoint { address: offer.exported?, ..offer.local.clone()? });
+        let behind = Vec::from_iter(offers.iter().filter_map(|it| Some((it.local.as_ref()?, it.ingress?))));
+        zone.ingress.proxy.set_targets(zone.name(), &service, behind.iter().map(|(own, _)| own.address));
+        let aliases = Vec::from_iter(behind.into_iter().map(|(own, ingress)| Endpoint {
+            address: alias(zone.name(), &service, own.address),
+            tags: own.tags.clone(),
+            ingress: Some(ingress),
+        }));
         let (shard, mut exports) = (summary::shard_of(&service), zone.directory.exports.lock());
         let services = exports.entry(shard).or_default();
         if offers.is_empty() {
             services.remove(&service);
             self.offers.remove(&service);
         } else {
-            services.insert(service, offers.iter().filter_map(export).collect());
+            services.insert(service, offers.iter().filter_map(export).chain(aliases).collect());
         }
         zone.shard_queue.add(shard);
     }

@@ -13,10 +13,11 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::heartbeat::{self, Heartbeats};
+use super::issuers::Issuers;
 use super::state::Zone;
 use crate::global;
 use crate::kinds::{Kind, SUMMARIES};
-use crate::summary::{self, CLIENTS, HEARTBEAT, REGION, SHARDS, Silence, Stored, Summary};
+use crate::summary::{self, CLIENTS, GRANTS, HEARTBEAT, REGION, REQUESTS, SHARDS, Silence, Stored, Summary};
 
 /// A shard's first change goes out at once. Those that follow within this time go together.
 const COALESCE: Duration = Duration::from_millis(250);
@@ -27,6 +28,7 @@ struct Exchange {
     zone: Arc<Zone>,
     own: Client,
     hub: Client,
+    issuers: Arc<Issuers>,
     zones: Cache<global::Zone>,
     endpoints: Cache<Stored>,
     /// Only this zone's.
@@ -34,20 +36,31 @@ struct Exchange {
     heartbeats: Mutex<Heartbeats>,
 }
 
-pub async fn run(zone: &Arc<Zone>, own: Client, hub: Client, health: &Health) -> Infallible {
+pub async fn run(zone: &Arc<Zone>, own: Client, hub: Client, issuers: Arc<Issuers>, health: &Health) -> Infallible {
     let (zones, endpoints, clients) = (Cache::new(Kind::Zone.resource()), Cache::new(SUMMARIES), Cache::new(SUMMARIES));
-    let exchange =
-        Arc::new(Exchange { zone: zone.clone(), own, hub, zones, endpoints, clients, heartbeats: Mutex::default() });
+    let exchange = Arc::new(Exchange {
+        zone: zone.clone(),
+        own,
+        hub,
+        issuers,
+        zones,
+        endpoints,
+        clients,
+        heartbeats: Mutex::default(),
+    });
     let (shards, copies) = (zone.shard_queue.open(), zone.copy_queue.open());
+    let requests = zone.request_queue.open();
     exchange.subscribe(&copies);
     let work = async {
         exchange.listed().await;
         (0..SHARDS).for_each(|shard| shards.add(shard));
         zone.summaries.values().iter().for_each(|copy| copies.add(copy.key.name.clone()));
+        requests.add(REQUESTS);
         let (named, all_shards) = (Controller::named, SHARDS as usize);
         tokio::select! {
             never = drive(named("mesh-publish"), health, &shards, all_shards, |it| exchange.clone().publish(it)) => never,
             never = drive(named("mesh-copy"), health, &copies, COPY_WORKERS, |it| exchange.clone().copy(it)) => never,
+            never = drive(named("mesh-request"), health, &requests, 1, |_| exchange.clone().request()) => never,
             never = exchange.publish_clients() => never,
             never = exchange.send_heartbeats() => never,
         }
@@ -94,6 +107,9 @@ impl Exchange {
                 self.heartbeats.lock().record(from, heartbeat);
                 judge(from);
             }
+            (true, GRANTS) => self.issuers.set_granted(new.map(|it| it.grants.clone()).unwrap_or_default()),
+            (true, REQUESTS) => zone.request_queue.add(REQUESTS),
+            (false, GRANTS | REQUESTS) => {}
             (true, _) => shard_named(name).into_iter().for_each(|shard| zone.shard_queue.add(shard)),
             (false, _) => zone.copy_queue.add(format!("{from}.{name}")),
         }
@@ -124,6 +140,17 @@ impl Exchange {
         if summary::store(&self.hub, &self.endpoints, &key, wanted.as_ref()).await? {
             sleep(COALESCE).await;
         }
+        Ok(Next::Done)
+    }
+
+    /// Asks the hub to sign this zone's keys, and tells it how far the last grants have spread.
+    async fn request(self: Arc<Self>) -> anyhow::Result<Next> {
+        if !self.is_a_zone() {
+            return Ok(Next::After(CLIENTS_EVERY));
+        }
+        let requests = self.issuers.requests().await?;
+        let wanted = (!requests.is_empty()).then(|| Summary { requests, ..Summary::default() });
+        summary::store(&self.hub, &self.endpoints, &self.key_on_hub(REQUESTS), wanted.as_ref()).await?;
         Ok(Next::Done)
     }
 

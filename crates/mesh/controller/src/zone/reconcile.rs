@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use navarch_runtime::{Client, Controller, Error, Health, Key, Next, Patch, Precondition, Resource, drive};
+use navarch_xds::Mtls;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -70,8 +71,20 @@ impl Generator {
         if let Some(error) = generated.as_ref().err().filter(|error| !is_stale_cache(error)) {
             let message = format!("Cannot write the pod's {}: {error:#}", member.kind.name());
             self.events.warn(about(member), "FailedToGenerateDubboDataplane", &message).await;
+        } else if member.kind == Kind::Dataplane {
+            self.check_certificate(member, namespace.mesh_for(&pod.mesh)).await;
         }
         generated
+    }
+
+    async fn check_certificate(&self, pod: &Member, mesh: &str) {
+        if self.zone.mtls(mesh) == Mtls::Strict && pod.account.as_ref().is_none_or(|account| account.mesh != mesh) {
+            let message = format!(
+                "Mesh {mesh} demands mutual TLS, and the pod was not given its certificate. Recreate the pod, without \
+                 a GRPC_XDS_BOOTSTRAP of its own"
+            );
+            self.events.warn(about(pod), "MeshCertificateMissing", &message).await;
+        }
     }
 
     async fn generate(&self, pod: &Member, namespace: &Namespace, mesh: String) -> anyhow::Result<Next> {

@@ -7,19 +7,21 @@ use futures::FutureExt;
 use futures::future::join_all;
 use navarch_api::OwnerReference;
 use navarch_runtime::{Cache, Client, Key, Queue, Resource, Scope};
-use navarch_xds::{Catalog, rules};
+use navarch_xds::{Catalog, Mtls, rules};
 use parking_lot::RwLock;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::directory::Directory;
+use super::ingress;
+use crate::certificates::Mesh;
 use crate::convert::pod::{Member, Pod};
 use crate::convert::service::Service;
 use crate::convert::{Conversion, Selecting};
-use crate::kinds::{Kind, SUMMARIES};
+use crate::kinds::{AUTHORIZATION_POLICIES, Kind, SUMMARIES};
 use crate::namespace::Namespace;
 use crate::spec::dataplane::Dataplane;
-use crate::{spec, summary};
+use crate::{Server, spec, summary};
 
 /// What a zone without a name is called where one is needed.
 const UNNAMED: &str = "local";
@@ -29,21 +31,30 @@ pub struct Zone {
     pub conversion: Conversion,
     /// Holds this zone's summaries.
     pub namespace: String,
+    /// How clients reach it.
+    pub server: Server,
     pub catalog: Catalog,
+    pub ingress: ingress::State,
     pub directory: Directory,
     pub pods: Cache<Pod>,
     pub services: Cache<Service>,
     pub namespaces: Cache<Namespace>,
-    pub meshes: Cache<()>,
+    pub meshes: Cache<Mesh>,
     pub dataplanes: Cache<Stored>,
     pub ingresses: Cache<Stored>,
     pub egresses: Cache<Stored>,
     pub rules: Vec<(rules::Kind, Cache<Stored>)>,
+    pub policies: Cache<Stored>,
     pub summaries: Cache<summary::Stored>,
     pub pod_queue: LeaderQueue<Key>,
     pub service_queue: LeaderQueue<Key>,
     pub shard_queue: LeaderQueue<u32>,
     pub copy_queue: LeaderQueue<String>,
+    /// Of Meshes.
+    pub issuer_queue: LeaderQueue<String>,
+    /// Of the accounts' Secrets.
+    pub identity_queue: LeaderQueue<Key>,
+    pub request_queue: LeaderQueue<&'static str>,
 }
 
 /// A queue that exists only while this process leads, so that keys do not pile up in a replica that waits.
@@ -119,27 +130,39 @@ impl Stored {
 }
 
 impl Zone {
-    pub fn new(client: Client, conversion: Conversion, namespace: String) -> Arc<Self> {
+    pub fn new(
+        client: Client,
+        conversion: Conversion,
+        namespace: String,
+        server: Server,
+        has_ingress: bool,
+    ) -> Arc<Self> {
         let rule = |kind: Kind| Some((rules::Kind::named(kind.name())?, Cache::new(kind.resource())));
         Arc::new(Self {
             client,
             conversion,
             namespace,
+            server,
             catalog: Catalog::default(),
+            ingress: ingress::State::new(has_ingress),
             directory: Directory::default(),
             pods: Cache::decoding(Resource::PODS, Pod::decode),
             services: Cache::decoding(Resource::SERVICES, Service::decode),
             namespaces: Cache::new(Resource::NAMESPACES),
-            meshes: Cache::decoding(Kind::Mesh.resource(), |_| Ok(())),
+            meshes: Cache::new(Kind::Mesh.resource()),
             dataplanes: Cache::new(Kind::Dataplane.resource()),
             ingresses: Cache::new(Kind::ZoneIngress.resource()),
             egresses: Cache::new(Kind::ZoneEgress.resource()),
             rules: Kind::POLICIES.into_iter().filter_map(rule).collect(),
+            policies: Cache::new(AUTHORIZATION_POLICIES),
             summaries: Cache::new(SUMMARIES),
             pod_queue: LeaderQueue::closed(),
             service_queue: LeaderQueue::closed(),
             shard_queue: LeaderQueue::closed(),
             copy_queue: LeaderQueue::closed(),
+            issuer_queue: LeaderQueue::closed(),
+            identity_queue: LeaderQueue::closed(),
+            request_queue: LeaderQueue::closed(),
         })
     }
 
@@ -173,7 +196,9 @@ impl Zone {
     }
 
     fn own_kinds(&self) -> impl Iterator<Item = &Cache<Stored>> {
-        [&self.dataplanes, &self.ingresses, &self.egresses].into_iter().chain(self.rules.iter().map(|(_, cache)| cache))
+        [&self.dataplanes, &self.ingresses, &self.egresses, &self.policies]
+            .into_iter()
+            .chain(self.rules.iter().map(|(_, cache)| cache))
     }
 
     /// Where the object that `pod` asks for is kept.
@@ -188,6 +213,10 @@ impl Zone {
     /// The Namespace of the object at `key`, once it is known.
     pub fn namespace_of(&self, key: &Key) -> Option<Arc<Namespace>> {
         self.namespaces.get(&Key::cluster(&key.namespace))
+    }
+
+    pub fn mtls(&self, mesh: &str) -> Mtls {
+        self.meshes.get(&Key::cluster(mesh)).map_or(Mtls::Off, |mesh| mesh.mtls())
     }
 
     pub fn selecting(&self, pod: &Member) -> Vec<Selecting> {

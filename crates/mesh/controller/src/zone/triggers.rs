@@ -6,7 +6,9 @@ use std::sync::Arc;
 use navarch_runtime::{Cache, Key};
 use navarch_xds::ServiceId;
 
+use super::INGRESS_SERVICE;
 use super::state::Zone;
+use crate::certificates::Mesh;
 use crate::convert::pod::Pod;
 use crate::convert::service::Service;
 use crate::summary::{self, REGION, SHARDS, Summary};
@@ -19,12 +21,14 @@ pub fn subscribe(zone: &Arc<Zone>, is_federated: bool) {
             touch_all(zone, zone.pods.in_namespace(&key.name), |_| true);
             zone.dataplanes.in_namespace(&key.name).iter().for_each(|dataplane| touch(zone, &dataplane.key));
         }
-    });
-    // A Dataplane is refused while its Mesh is missing.
-    on(zone, &zone.meshes, |zone, _, old, _| {
-        if old.is_none() {
-            touch_all(zone, zone.pods.values(), |_| true);
+        // Its accounts may have gained or lost the right to a certificate.
+        if old.zip(new).is_some_and(|(old, new)| old != new) {
+            zone.meshes.values().iter().for_each(|mesh| zone.issuer_queue.add(mesh.name.clone()));
         }
+    });
+    on(zone, &zone.meshes, mesh_changed);
+    on(zone, &zone.policies, |zone, key, _, new| {
+        zone.catalog.set_policy(&key.namespace, &key.name, new.map(|policy| policy.spec()).as_ref());
     });
     on(zone, &zone.dataplanes, |zone, key, _, _| touch(zone, key));
     on(zone, &zone.ingresses, |zone, key, _, _| zone.pod_queue.add(key.clone()));
@@ -63,7 +67,21 @@ fn touch_all(zone: &Zone, pods: Vec<Arc<Pod>>, is_concerned: impl Fn(&navarch_ap
     concerned.for_each(|pod| touch(zone, &pod.key));
 }
 
+fn mesh_changed(zone: &Zone, key: &Key, old: Option<&Mesh>, new: Option<&Mesh>) {
+    zone.catalog.set_mesh(&key.name, new.map(Mesh::mtls));
+    if old != new {
+        zone.issuer_queue.add(key.name.clone());
+    }
+    // A Dataplane is refused while its Mesh is missing, and only mutual TLS passes the ingress.
+    if old.map(Mesh::mtls) != new.map(Mesh::mtls) {
+        touch_all(zone, zone.pods.values(), |_| true);
+    }
+}
+
 fn pod_changed(zone: &Zone, key: &Key, old: Option<&Pod>, new: Option<&Pod>) {
+    if let Some(account) = new.and_then(Pod::account).filter(|new| old.and_then(Pod::account) != Some(new)) {
+        zone.identity_queue.add(account.secret());
+    }
     let takes_part = [old, new].into_iter().flatten().any(|pod| pod.member != Ok(None));
     if old != new && (takes_part || zone.dataplanes.get(key).is_some()) {
         touch(zone, key);
@@ -75,6 +93,9 @@ fn service_changed(zone: &Zone, key: &Key, old: Option<&Service>, new: Option<&S
         return;
     }
     zone.service_queue.add(key.clone());
+    if key.namespace == zone.namespace && key.name == INGRESS_SERVICE {
+        zone.ingress.service_changed.notify_one();
+    }
     touch_all(zone, zone.pods.in_namespace(&key.namespace), |labels| {
         [old, new].into_iter().flatten().any(|it| it.selects(labels, &zone.conversion.disregarded_keys).is_some())
     });

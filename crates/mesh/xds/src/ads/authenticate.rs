@@ -10,7 +10,7 @@ use tonic::metadata::MetadataMap;
 
 use super::clients::Registration;
 use super::connection::Connection;
-use crate::{ClientCredential, Identity, Node, Refusal, Tags};
+use crate::{ClientCredential, Features, Identity, Node, Refusal, Tags};
 
 const IDENTIFY_TIME: Duration = Duration::from_secs(20);
 const MAX_METADATA_BYTES: usize = 16 << 10;
@@ -40,7 +40,8 @@ pub async fn register(
         tokio::time::timeout(IDENTIFY_TIME, connection.server.0.authenticator.identify(&credential, &node)).await;
     match answer.map_err(|_| Status::unavailable("the client could not be identified in time"))? {
         Ok(identity) => {
-            let identity = with_defaults(identity, connection.peer);
+            let features = Features::declared(&node.metadata, &node.user_agent);
+            let identity = with_defaults(Identity { features, ..identity }, connection.peer);
             Ok(Registration::new(connection.server.clone(), identity, node, connection.peer))
         }
         Err(Refusal::Unauthenticated(cause)) => Err(Status::unauthenticated(cause)),

@@ -42,6 +42,7 @@ pub struct Registration {
     pub server: Server,
     pub id: u64,
     pub identity: Arc<Identity>,
+    pub peer: SocketAddr,
     entry: Arc<Entry>,
 }
 
@@ -64,7 +65,7 @@ impl Registration {
         let entry = Arc::new(Entry { client: Mutex::new(client), disconnected: Notify::new() });
         shared.clients.entries.lock().insert(id, entry.clone());
         shared.metrics.streams.inc();
-        let registration = Self { server, id, identity, entry };
+        let registration = Self { server, id, identity, peer: address, entry };
         registration.report(Event::Connected);
         registration
     }
@@ -103,6 +104,15 @@ impl Registration {
             client.last_rejection = Some(Rejection { resource_type: kind, time: client.updated, message });
         });
         self.report(Event::Rejected);
+    }
+
+    pub fn lacks_certificate(&self, service: &str) {
+        self.server.0.metrics.without_certificates.inc();
+        tracing::warn!(
+            client = self.identity.name,
+            service,
+            "a client gets no endpoints, as the service demands mutual TLS and its bootstrap file names no certificate"
+        );
     }
 
     fn update(&self, change: impl FnOnce(&mut Client)) {

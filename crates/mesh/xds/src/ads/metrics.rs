@@ -13,6 +13,7 @@ pub struct Metrics {
     pub streams: Gauge,
     pub refused_streams: Counter,
     pub refused_connections: Counter,
+    pub without_certificates: Counter,
     /// By [`ResourceType`], as are the next two.
     pub responses: [Counter; 4],
     pub acks: [Counter; 4],
@@ -31,6 +32,7 @@ impl Metrics {
             streams: Gauge::default(),
             refused_streams: Counter::default(),
             refused_connections: Counter::default(),
+            without_certificates: Counter::default(),
             responses: by_type("responses", "Responses sent to clients"),
             acks: by_type("acks", "Responses that clients acknowledged"),
             nacks: by_type("nacks", "Responses that clients rejected"),
@@ -41,6 +43,11 @@ impl Metrics {
             "refused_connections",
             "Connections that were closed for being too many",
             metrics.refused_connections.clone(),
+        );
+        registry.register(
+            "streams_without_certificates",
+            "Streams that asked for a service with mutual TLS, and have no certificate",
+            metrics.without_certificates.clone(),
         );
         registry.register(
             "truncated_route_tables",

@@ -9,8 +9,9 @@ use tonic::Status;
 
 use super::clients::Registration;
 use crate::ResourceType::{self, Cluster, Endpoint, Listener, Route};
-use crate::catalog::{Inbox, Watch};
-use crate::translate::{self, ClusterName, Resource, Subset};
+use crate::catalog::{Inbox, ServerWatch, Watch};
+use crate::security::Transport;
+use crate::translate::{self, ClusterName, Resource, SERVER_PREFIX, Subset};
 
 const MAX_SERVICES: usize = 1_000;
 const MAX_CLUSTERS: usize = 10_000;
@@ -36,6 +37,9 @@ pub struct Session {
     pub inbox: Arc<Inbox>,
     /// By service tag.
     watches: BTreeMap<String, Box<Watch>>,
+    /// From when the client first asks for a server's Listener.
+    server: Option<ServerWatch>,
+    has_reported_no_certificate: bool,
     /// By [`ResourceType`].
     subscriptions: [Subscription; 4],
     responses: u64,
@@ -69,6 +73,8 @@ impl Session {
             registration,
             inbox: Arc::default(),
             watches: BTreeMap::new(),
+            server: None,
+            has_reported_no_certificate: false,
             subscriptions: Default::default(),
             responses: 0,
         }
@@ -86,7 +92,7 @@ impl Session {
         let (subscription, nonce) = (&mut self.subscriptions[kind as usize], request.response_nonce.parse().ok());
         if let Some(position) = subscription.unanswered.iter().position(|sent| Some(*sent) == nonce) {
             subscription.unanswered.drain(..=position);
-            match request.error_detail {
+            match &request.error_detail {
                 Some(error) => self.registration.rejected(kind, &error.message),
                 None => self.registration.acknowledged(kind),
             }
@@ -97,22 +103,30 @@ impl Session {
             self.follow_services()?;
             self.look_up(kind, "");
         }
+        if kind == Cluster && request.error_detail.is_some() {
+            self.do_without_ingresses();
+        }
         Ok(())
     }
 
     /// The next response that is due. What a route may name goes out before the route.
     pub fn respond(&mut self) -> Option<Response> {
         for tag in self.inbox.take() {
-            if let Some(watch) = self.watches.get_mut(&tag) {
-                watch.refresh();
-                self.look_up(Endpoint, &tag);
-                self.look_up(Route, &tag);
+            if tag == SERVER_PREFIX {
+                self.look_up(Listener, SERVER_PREFIX);
+                self.look_up(Route, SERVER_PREFIX);
+            } else if let Some(watch) = self.watches.get_mut(&tag) {
+                watch.refresh(&self.registration.identity);
+                [Cluster, Endpoint, Route].into_iter().for_each(|kind| self.look_up(kind, &tag));
             }
         }
-        let is_ready = |subscription: &Subscription| subscription.is_due && subscription.run < MAX_RUN;
-        let kind = [Cluster, Endpoint, Listener, Route]
-            .into_iter()
-            .find(|kind| is_ready(&self.subscriptions[*kind as usize]))?;
+        // A client that is about to reject CONNECT would dial the ingress's aliases itself.
+        let awaits_verdict = !self.subscriptions[Cluster as usize].unanswered.is_empty() && self.uses_ingresses();
+        let is_ready = |kind: &ResourceType| {
+            let subscription = &self.subscriptions[*kind as usize];
+            subscription.is_due && subscription.run < MAX_RUN && !(*kind == Endpoint && awaits_verdict)
+        };
+        let kind = [Cluster, Endpoint, Listener, Route].into_iter().find(is_ready)?;
         self.responses += 1;
         let resources = self.subscriptions[kind as usize].send(kind, self.responses);
         self.registration.sent(kind);
@@ -120,9 +134,21 @@ impl Session {
         Some(Response { version_info: nonce.clone(), resources, type_url: kind.url().to_owned(), nonce })
     }
 
+    fn uses_ingresses(&self) -> bool {
+        self.watches.values().any(|watch| watch.transport == Transport::Connect)
+    }
+
+    /// A library that is too old for CONNECT, or lacks its flag, rejects the whole Cluster. It can still call directly.
+    fn do_without_ingresses(&mut self) {
+        if self.uses_ingresses() {
+            Arc::make_mut(&mut self.registration.identity).features.connect = false;
+            self.watches.keys().for_each(|tag| self.inbox.post(tag));
+        }
+    }
+
     fn follow_services(&mut self) -> Result<(), Status> {
         let names = |kind: ResourceType| self.subscriptions[kind as usize].names.keys().map(String::as_str);
-        let of_clusters = names(Endpoint).filter_map(ClusterName::parse).map(|name| name.service);
+        let of_clusters = names(Cluster).chain(names(Endpoint)).filter_map(ClusterName::parse).map(|name| name.service);
         let tags = BTreeSet::from_iter(names(Route).filter(|name| translate::is_service_tag(name)).chain(of_clusters));
         if tags.len() > MAX_SERVICES {
             return Err(too_many(MAX_SERVICES, "services"));
@@ -133,21 +159,35 @@ impl Session {
             let watch = || Box::new(Watch::new(&server.0.catalog, *id, &self.inbox, identity, tag));
             self.watches.entry(tag.to_owned()).or_insert_with(watch);
         }
+        if self.server.is_none() && names(Listener).chain(names(Route)).any(|name| name.starts_with(SERVER_PREFIX)) {
+            self.server = Some(ServerWatch::new(&server.0.catalog, *id, &self.inbox, identity));
+        }
         self.registration.watches(self.watches.keys().cloned().collect());
         Ok(())
     }
 
     /// Brings up to date the wanted resources whose names start with `prefix`.
     fn look_up(&mut self, kind: ResourceType, prefix: &str) {
-        let (catalog, subscription) = (&self.registration.server.0.catalog, &mut self.subscriptions[kind as usize]);
+        let Registration { server, identity, peer, .. } = &self.registration;
+        let workload = |address| server.0.authenticator.workload(identity, peer.ip().to_canonical(), address);
+        let subscription = &mut self.subscriptions[kind as usize];
         let concerned =
             subscription.names.range_mut(prefix.to_owned()..).take_while(|(name, _)| name.starts_with(prefix));
         for (name, wanted) in concerned {
-            let resource = match kind {
-                Listener => catalog.listener(name),
-                Route => self.watches.get(name).map(|watch| watch.routes()),
-                Cluster => catalog.cluster(name),
-                Endpoint => assignment(&self.watches, name, &mut wanted.subset),
+            let resource = match (kind, self.server.as_ref().zip(translate::listening_address(name))) {
+                (Listener, Some((watch, address))) => watch.listener(name, address, &workload(address)),
+                (Route, Some((watch, address))) => watch.routes(name, address, &workload(address)),
+                (Listener, None) => server.0.catalog.listener(name),
+                (Route, None) => self.watches.get(name).map(|watch| watch.routes()),
+                (Cluster, _) => ClusterName::parse(name).and_then(|name| {
+                    let watch = self.watches.get(name.service)?;
+                    if watch.transport == Transport::Refused && !self.has_reported_no_certificate {
+                        self.has_reported_no_certificate = true;
+                        self.registration.lacks_certificate(name.service);
+                    }
+                    Some(watch.cluster(&name))
+                }),
+                (Endpoint, _) => assignment(&self.watches, name, &mut wanted.subset),
             };
             if resource != wanted.resource {
                 (wanted.is_sent, subscription.is_due) = (false, true);

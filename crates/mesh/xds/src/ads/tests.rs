@@ -1,6 +1,7 @@
 //! The protocol, one request at a time.
 
 mod network;
+mod security;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -77,8 +78,11 @@ impl World {
     }
 
     fn provide(&self, tag: &str, ports: impl IntoIterator<Item = u16>) {
-        let endpoint =
-            |port| Endpoint { address: SocketAddr::from(([127, 0, 0, 1], port)), tags: Arc::new(Tags::new()) };
+        let endpoint = |port| Endpoint {
+            address: SocketAddr::from(([127, 0, 0, 1], port)),
+            tags: Arc::new(Tags::new()),
+            ingress: None,
+        };
         let service = ServiceId { mesh: "default".into(), tag: tag.into() };
         self.catalog.set_endpoints("east", &service, ports.into_iter().map(endpoint).collect());
     }
@@ -89,8 +93,12 @@ impl World {
     }
 
     fn connect(&self, mesh: &str) -> Peer {
+        self.connect_as(identity(mesh))
+    }
+
+    fn connect_as(&self, identity: Identity) -> Peer {
         let registration =
-            Registration::new(self.server.clone(), identity(mesh), Node::default(), ([127, 0, 0, 1], 1).into());
+            Registration::new(self.server.clone(), identity, Node::default(), ([127, 0, 0, 1], 1).into());
         Peer { session: Session::new(registration), nonces: Default::default() }
     }
 }

@@ -8,8 +8,11 @@ use tokio::sync::Notify;
 
 use super::Catalog;
 use crate::memo::{Digest, Memo};
-use crate::translate::{self, Home, Profile, Program, Resource, Routes, RuleSet, Subset, Table, Topology, Zones};
-use crate::{Identity, ServiceId};
+use crate::security::{Library, Transport};
+use crate::translate::{
+    self, ClusterName, Home, Profile, Program, Resource, Routes, RuleSet, Subset, Table, Topology, Zones,
+};
+use crate::{Features, Identity, Mtls, ServiceId};
 
 /// A client may still ask for the clusters of routes that were replaced while they were on their way.
 const EARLIER_ROUTES: usize = 4;
@@ -22,7 +25,7 @@ pub struct Inbox {
 }
 
 impl Inbox {
-    pub(super) fn post(&self, tag: &str) {
+    pub fn post(&self, tag: &str) {
         self.changed.lock().insert(tag.to_owned());
         self.wake.notify_one();
     }
@@ -42,24 +45,39 @@ pub(super) struct View {
     topology: Arc<Topology>,
     rules: Arc<RuleSet>,
     profile: OnceLock<Profile>,
-    /// By the digest of the client's program, and its zone.
-    routes: Memo<(Digest, String), Routes>,
-    /// By cluster name and the client's zone.
-    assignments: Memo<(String, String), Resource>,
+    mtls: Mtls,
+    /// By [`Transport`].
+    reachable: [OnceLock<Zones>; 4],
+    /// By the digest of the client's program, and its zone, transport and library.
+    routes: Memo<(Digest, String, Transport, Library), Routes>,
+    /// By cluster name, and the client's zone and transport.
+    assignments: Memo<(String, String, Transport), Resource>,
 }
 
 impl View {
-    pub(super) fn new(zones: Zones, topology: Arc<Topology>, rules: Arc<RuleSet>) -> Self {
-        Self { zones, topology, rules, profile: OnceLock::new(), routes: Memo::default(), assignments: Memo::default() }
+    pub(super) fn new(zones: Zones, topology: Arc<Topology>, rules: Arc<RuleSet>, mtls: Mtls) -> Self {
+        let (profile, reachable, routes, assignments) = Default::default();
+        Self { zones, topology, rules, profile, mtls, reachable, routes, assignments }
+    }
+
+    fn transport(&self, features: Features) -> Transport {
+        Transport::choose(self.mtls, &self.zones, features, self.topology.has_ingresses)
+    }
+
+    fn reachable(&self, transport: Transport) -> &Zones {
+        self.reachable[transport as usize].get_or_init(|| transport.reachable(self.mtls, &self.zones))
     }
 
     fn profile(&self) -> &Profile {
         self.profile.get_or_init(|| Profile::of(&self.zones))
     }
 
-    fn routes(&self, service: &ServiceId, (program, table): &(Digest, Arc<Table>), zone: &str) -> Arc<Routes> {
-        let home = Home { zone, topology: &self.topology };
-        self.routes.get((*program, zone.to_owned()), || translate::routes(&service.tag, table, &self.zones, home))
+    fn routes(&self, service: &ServiceId, (program, table): &(Digest, Arc<Table>), client: &Identity) -> Arc<Routes> {
+        let (home, transport) =
+            (Home { zone: &client.zone, topology: &self.topology }, self.transport(client.features));
+        let library = client.features.library;
+        let encode = || translate::routes(&service.tag, table, self.reachable(transport), home, library);
+        self.routes.get((*program, client.zone.clone(), transport, library), encode)
     }
 }
 
@@ -68,6 +86,7 @@ pub struct Watch {
     stream: u64,
     service: ServiceId,
     client: Arc<Identity>,
+    pub transport: Transport,
     view: Arc<View>,
     table: (Digest, Arc<Table>),
     routes: Arc<Routes>,
@@ -84,12 +103,13 @@ impl Watch {
             state.view(&service)
         };
         let table = table(catalog, &service, &view, client);
-        let routes = view.routes(&service, &table, &client.zone);
+        let routes = view.routes(&service, &table, client);
         Self {
             catalog: catalog.clone(),
             stream,
             service,
             client: client.clone(),
+            transport: view.transport(client.features),
             view,
             table,
             routes,
@@ -97,17 +117,27 @@ impl Watch {
         }
     }
 
-    pub fn refresh(&mut self) {
+    /// The client is the same, but may have turned out to lack a feature.
+    pub fn refresh(&mut self, client: &Arc<Identity>) {
+        self.client = client.clone();
         let view = self.catalog.0.state.lock().view(&self.service);
         if !Arc::ptr_eq(&view.rules, &self.view.rules) || view.profile() != self.view.profile() {
             self.table = table(&self.catalog, &self.service, &view, &self.client);
         }
-        let previous = std::mem::replace(&mut self.routes, view.routes(&self.service, &self.table, &self.client.zone));
+        let previous = std::mem::replace(&mut self.routes, view.routes(&self.service, &self.table, client));
         if !previous.subsets.keys().all(|id| self.routes.subsets.contains_key(id)) {
             self.earlier.truncate(EARLIER_ROUTES - 1);
             self.earlier.push_front(previous);
         }
+        self.transport = view.transport(client.features);
         self.view = view;
+    }
+
+    /// A Cluster follows from its name and the transport, so it exists before any route names it, and after.
+    pub fn cluster(&self, name: &ClusterName) -> Arc<Resource> {
+        let (mesh, transport, library) = (&self.service.mesh, self.transport, self.client.features.library);
+        let encode = || translate::cluster(name, mesh, transport, library);
+        self.catalog.0.clusters.get((name.to_string(), mesh.clone(), transport, library), encode)
     }
 
     pub fn routes(&self) -> Arc<Resource> {
@@ -122,9 +152,14 @@ impl Watch {
 
     pub fn assignment(&self, name: &str, subset: &Subset) -> Arc<Resource> {
         let (view, zone) = (&self.view, &self.client.zone);
-        let encode =
-            || translate::assignment(name, subset.select(&view.zones), Home { zone, topology: &view.topology });
-        view.assignments.get((name.to_owned(), zone.clone()), encode)
+        let encode = || {
+            translate::assignment(
+                name,
+                subset.select(view.reachable(self.transport)),
+                Home { zone, topology: &view.topology },
+            )
+        };
+        view.assignments.get((name.to_owned(), zone.clone(), self.transport), encode)
     }
 }
 

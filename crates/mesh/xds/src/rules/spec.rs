@@ -38,6 +38,7 @@ macro_rules! message {
         }
     };
 }
+pub(crate) use message;
 
 message!(ConditionRoute {
     config_version: String,

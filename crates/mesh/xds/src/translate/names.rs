@@ -31,6 +31,14 @@ pub fn aliases(tag: &str) -> Vec<String> {
     }
 }
 
+/// The namespace in `NAME_NAMESPACE_svc[_PORT]`. No name of Kubernetes holds an underscore.
+pub fn namespace_of(service: &str) -> Option<&str> {
+    match Vec::from_iter(service.split('_'))[..] {
+        [_, namespace, "svc", ..] => Some(namespace),
+        _ => None,
+    }
+}
+
 /// `SERVICE[~SUBSET][~BALANCER]`, the name of a Cluster and of its assignment.
 #[derive(Debug, PartialEq)]
 pub struct ClusterName<'a> {

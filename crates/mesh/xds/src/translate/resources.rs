@@ -1,7 +1,6 @@
 //! Listeners, Clusters and assignments of endpoints.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 
 use bytes::Bytes;
 use envoy_types::pb::envoy::config::cluster::v3 as cds;
@@ -17,9 +16,10 @@ use envoy_types::pb::google::protobuf::{Any, UInt32Value};
 use prost::{Message, Name};
 
 use super::subset::Provider;
-use super::{ClusterName, Distance, Home};
-use crate::ResourceType;
+use super::{ClusterName, Distance, Home, transport};
 use crate::rules::dynamic::Balancer;
+use crate::security::{Library, Transport};
+use crate::{Endpoint, ResourceType};
 
 /// An encoded `Any`, ready to be copied into a response.
 #[derive(Debug, PartialEq)]
@@ -33,17 +33,7 @@ impl Resource {
 
 /// The routes are named after the service, so every spelling of a target shares them.
 pub fn listener(target: &str, service: &str) -> Resource {
-    let router = http::HttpFilter {
-        name: "envoy.filters.http.router".to_owned(),
-        config_type: Some(http::http_filter::ConfigType::TypedConfig(packed(&Router::default()))),
-        ..Default::default()
-    };
-    let routes = http::Rds { config_source: Some(same_stream()), route_config_name: service.to_owned() };
-    let manager = http::HttpConnectionManager {
-        route_specifier: Some(http::http_connection_manager::RouteSpecifier::Rds(routes)),
-        http_filters: vec![router],
-        ..Default::default()
-    };
+    let manager = connection_manager(service, Vec::new());
     let api_listener = Some(lds::ApiListener { api_listener: Some(packed(&manager)) });
     Resource::new(
         ResourceType::Listener,
@@ -51,7 +41,23 @@ pub fn listener(target: &str, service: &str) -> Resource {
     )
 }
 
-pub fn cluster(name: &ClusterName) -> Resource {
+/// Runs `filters` and then the router, by the routes of that name.
+pub(super) fn connection_manager(routes: &str, mut filters: Vec<http::HttpFilter>) -> http::HttpConnectionManager {
+    filters.push(http_filter("envoy.filters.http.router", packed(&Router::default())));
+    let routes = http::Rds { config_source: Some(same_stream()), route_config_name: routes.to_owned() };
+    http::HttpConnectionManager {
+        route_specifier: Some(http::http_connection_manager::RouteSpecifier::Rds(routes)),
+        http_filters: filters,
+        ..Default::default()
+    }
+}
+
+pub(super) fn http_filter(name: &str, config: Any) -> http::HttpFilter {
+    let config_type = Some(http::http_filter::ConfigType::TypedConfig(config));
+    http::HttpFilter { name: name.to_owned(), config_type, ..Default::default() }
+}
+
+pub fn cluster(name: &ClusterName, mesh: &str, transport: Transport, library: Library) -> Resource {
     use cds::cluster::{ClusterDiscoveryType, DiscoveryType, EdsClusterConfig, LbPolicy};
     let (policy, policies) = match name.balancer {
         Balancer::RoundRobin => (LbPolicy::RoundRobin, None),
@@ -65,6 +71,7 @@ pub fn cluster(name: &ClusterName) -> Resource {
         eds_cluster_config: Some(EdsClusterConfig { eds_config: Some(same_stream()), service_name: String::new() }),
         lb_policy: policy.into(),
         load_balancing_policy: policies,
+        transport_socket: transport::of_client(transport, library, mesh, name.service),
         ..Default::default()
     };
     Resource::new(ResourceType::Cluster, &cluster)
@@ -96,7 +103,7 @@ pub fn assignment(name: &str, mut providers: Vec<Provider>, home: Home) -> Resou
         if *owners.entry(endpoint.address).or_insert(zone) == zone {
             let locality = localities.entry((home.distance(zone), zone)).or_default();
             locality.load_balancing_weight.get_or_insert(UInt32Value { value: 0 }).value += 1;
-            locality.lb_endpoints.extend(is_new.then(|| lb_endpoint(endpoint.address)));
+            locality.lb_endpoints.extend(is_new.then(|| lb_endpoint(endpoint)));
         }
     }
     // Priorities may have no gaps.
@@ -112,14 +119,19 @@ pub fn assignment(name: &str, mut providers: Vec<Provider>, home: Home) -> Resou
     Resource::new(ResourceType::Endpoint, &assignment)
 }
 
-fn lb_endpoint(address: SocketAddr) -> eds::LbEndpoint {
+pub(super) fn socket_address(host: &str, port: u16) -> base::Address {
     let socket = base::SocketAddress {
-        address: address.ip().to_string(),
-        port_specifier: Some(base::socket_address::PortSpecifier::PortValue(address.port().into())),
+        address: host.to_owned(),
+        port_specifier: Some(base::socket_address::PortSpecifier::PortValue(port.into())),
         ..Default::default()
     };
-    let address = Some(base::Address { address: Some(base::address::Address::SocketAddress(socket)) });
+    base::Address { address: Some(base::address::Address::SocketAddress(socket)) }
+}
+
+fn lb_endpoint(endpoint: &Endpoint) -> eds::LbEndpoint {
+    let address = Some(socket_address(&endpoint.address.ip().to_string(), endpoint.address.port()));
     eds::LbEndpoint {
+        metadata: endpoint.ingress.map(transport::through),
         health_status: base::HealthStatus::Healthy.into(),
         host_identifier: Some(eds::lb_endpoint::HostIdentifier::Endpoint(eds::Endpoint {
             address,
@@ -137,7 +149,7 @@ fn same_stream() -> base::ConfigSource {
     }
 }
 
-fn packed<M: Name>(message: &M) -> Any {
+pub(super) fn packed<M: Name>(message: &M) -> Any {
     Any { type_url: format!("type.googleapis.com/{}", M::full_name()), value: message.encode_to_vec() }
 }
 
@@ -147,7 +159,8 @@ mod tests {
 
     #[test]
     fn least_request_is_only_in_the_list_of_policies() {
-        let encoded = cluster(&ClusterName::parse("cart~least-request").unwrap()).0;
+        let encoded =
+            cluster(&ClusterName::parse("cart~least-request").unwrap(), "m", Transport::Plain, Library::Other).0;
         let sent = cds::Cluster::decode(Any::decode(encoded).unwrap().value.as_slice()).unwrap();
         assert_eq!(sent.lb_policy(), cds::cluster::LbPolicy::RoundRobin);
         assert_eq!(sent.load_balancing_policy, Some(least_request_where_known()));

@@ -17,6 +17,7 @@ use super::table::{Action, Row};
 use super::{ClusterName, Home, Resource, Subset, Table, Zones};
 use crate::ResourceType;
 use crate::rules::dynamic::Balancer;
+use crate::security::Library;
 
 pub struct Routes {
     pub resource: Arc<Resource>,
@@ -27,7 +28,7 @@ pub struct Routes {
 /// The clusters among which one subset's calls are split, each with its share.
 type Split = Vec<(Option<u64>, u32)>;
 
-pub fn routes(service: &str, table: &Table, zones: &Zones, home: Home) -> Routes {
+pub fn routes(service: &str, table: &Table, zones: &Zones, home: Home, library: Library) -> Routes {
     let mut subsets = BTreeMap::new();
     let mut named = |(subset, share): (Arc<Subset>, u32)| {
         let id = subset.id();
@@ -36,10 +37,19 @@ pub fn routes(service: &str, table: &Table, zones: &Zones, home: Home) -> Routes
     };
     let splits: Vec<Split> =
         table.subsets.iter().map(|subset| shares(subset, zones, home).into_iter().map(&mut named).collect()).collect();
+    // Either way the call ends as UNAVAILABLE. Node's client crashes on a route that leads to no cluster.
+    let refusal = if library == Library::Node {
+        let (subset, _) = named((Arc::new(Subset::nobody()), 1));
+        let cluster =
+            ClusterSpecifier::Cluster(ClusterName { service, subset, balancer: Balancer::RoundRobin }.to_string());
+        pb::route::Action::Route(pb::RouteAction { cluster_specifier: Some(cluster), ..Default::default() })
+    } else {
+        pb::route::Action::NonForwardingAction(pb::NonForwardingAction {})
+    };
     let host = pb::VirtualHost {
         name: service.to_owned(),
         domains: vec!["*".to_owned()],
-        routes: table.rows.iter().map(|row| route(service, row, &splits)).collect(),
+        routes: table.rows.iter().map(|row| route(service, row, &splits, &refusal)).collect(),
         ..Default::default()
     };
     let configuration =
@@ -63,12 +73,11 @@ fn shares(subset: &Arc<Subset>, zones: &Zones, home: Home) -> Vec<(Arc<Subset>, 
     classes.iter().map(share).collect()
 }
 
-fn route(service: &str, row: &Row, splits: &[Split]) -> pb::Route {
+fn route(service: &str, row: &Row, splits: &[Split], refusal: &pb::route::Action) -> pb::Route {
     let headers = row.atoms.iter().filter_map(header).collect();
     let action = match &row.action {
         Some(action) => pb::route::Action::Route(forward(service, action, &splits[action.subset])),
-        // The one way to refuse a call that every gRPC library accepts. The call ends as UNAVAILABLE.
-        None => pb::route::Action::NonForwardingAction(pb::NonForwardingAction {}),
+        None => refusal.clone(),
     };
     let matcher = pb::RouteMatch { path_specifier: Some(path(&row.atoms)), headers, ..Default::default() };
     pb::Route { r#match: Some(matcher), action: Some(action), ..Default::default() }

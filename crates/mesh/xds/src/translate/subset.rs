@@ -67,6 +67,10 @@ impl Subset {
         &PLAIN
     }
 
+    pub fn nobody() -> Self {
+        Self { steps: vec![Step::new(Vec::new())], ..Self::default() }
+    }
+
     /// Its part of a cluster's name.
     pub fn id(&self) -> Option<u64> {
         (self != Self::plain().as_ref()).then(|| Digest::of(self).0 as u64)

@@ -15,7 +15,7 @@ fn service() -> ServiceId {
 }
 
 fn endpoint(port: u16, tags: Tags) -> Endpoint {
-    Endpoint { address: SocketAddr::from(([127, 0, 0, 1], port)), tags: Arc::new(tags) }
+    Endpoint { address: SocketAddr::from(([127, 0, 0, 1], port)), tags: Arc::new(tags), ingress: None }
 }
 
 fn tags(text: &str) -> Tags {

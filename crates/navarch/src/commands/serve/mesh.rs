@@ -4,11 +4,12 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context, anyhow};
+use axum::Router;
 use futures::FutureExt;
 use navarch_api::keys::HUB_USER;
-use navarch_mesh::admission::{self, Admission, Mode};
+use navarch_mesh::admission::{self, Admission, Injector, Mode, Side};
 use navarch_mesh::zone::{self, ClientAuthority, Hub, Xds};
-use navarch_mesh::{Conversion, Leadership, Server, global};
+use navarch_mesh::{Conversion, Leadership, Roots, Server, global};
 use navarch_runtime::admission::{Address, Callback};
 
 use super::{Part, Shared};
@@ -43,7 +44,16 @@ pub struct Flags {
     #[arg(long, value_name = "FILE")]
     xds_client_ca_file: Option<PathBuf>,
 
-    /// The namespace in which ingress and egress pods run
+    /// Where a zone takes other zones' calls to services with mutual TLS. The Service navarch-mesh-ingress in
+    /// --namespace must lead there
+    #[arg(long, value_name = "ADDRESS", requires = "zone")]
+    ingress_listen: Option<SocketAddr>,
+
+    /// navarch's image, for pods that are annotated navarch.io/mesh-relay
+    #[arg(long, value_name = "IMAGE")]
+    mesh_relay_image: Option<String>,
+
+    /// The namespace in which ingress and egress pods run. A provided root's Secrets may be there too
     #[arg(long, value_name = "NAME", default_value = navarch_mesh::SYSTEM_NAMESPACE)]
     mesh_system_namespace: String,
 
@@ -77,13 +87,23 @@ pub async fn part(flags: &Flags, shared: &Shared) -> anyhow::Result<Part> {
         health: shared.health.clone(),
         stop: shared.stop.clone(),
     };
-    let client = shared.client.clone();
+    let roots = Roots { namespace: leadership.namespace.clone(), other_namespace: flags.mesh_system_namespace.clone() };
+    let (client, mut routes) = (shared.client.clone(), Router::new());
+    let side = if mode == Mode::Global { Side::Global } else { Side::Zone };
     let (own_user, run) = if mode == Mode::Global {
-        (HUB_USER.to_owned(), global::run(client, leadership).map(Ok).boxed())
+        (HUB_USER.to_owned(), global::run(client, leadership, roots.clone()).map(Ok).boxed())
     } else {
         let hub = shared.hub.clone().map_or(Hub::Delivered, Hub::Given);
         let hub = Some(hub).filter(|_| mode != Mode::Standalone);
-        let options = zone::Options { conversion: flags.conversion(), hub, leadership, xds: flags.xds(shared).await? };
+        let xds = flags.xds(shared).await?;
+        let ingress = match flags.ingress_listen {
+            Some(address) => Some(bind(address, "--ingress-listen").await?),
+            None => None,
+        };
+        routes =
+            Injector { has_tls: xds.announced.tls, relay_image: flags.mesh_relay_image.clone() }.routes(client.clone());
+        let options =
+            zone::Options { conversion: flags.conversion(), hub, leadership, roots: roots.clone(), xds, ingress };
         let own_user = client.own_user().await.context("cannot ask the API server who navarch is")?;
         (own_user, zone::run(client, options).boxed())
     };
@@ -92,13 +112,14 @@ pub async fn part(flags: &Flags, shared: &Shared) -> anyhow::Result<Part> {
         trusted_users: flags.mesh_trusted_user.iter().cloned().chain([own_user]).collect(),
         fleet_users: flags.mesh_fleet_user.clone(),
         allows_unsafe_deletion: flags.mesh_unsafe_delete,
+        roots,
     };
     let fleet = admission.fleet();
     let objects = move |callback: &Callback| {
-        let webhooks = admission::configurations(|path| callback.client_config(path), &fleet);
+        let webhooks = admission::configurations(side, |path| callback.client_config(path), &fleet);
         webhooks.into_iter().map(|(_, object)| object).chain(navarch_mesh::crds()).collect()
     };
-    Ok(Part { objects: Box::new(objects), routes: admission.routes(shared.client.clone()), run })
+    Ok(Part { objects: Box::new(objects), routes: routes.merge(admission.routes(shared.client.clone())), run })
 }
 
 impl Flags {

@@ -48,6 +48,7 @@ fn webhooks() -> Router {
             trusted_users: vec![],
             fleet_users: vec![],
             allows_unsafe_deletion: false,
+            roots: Default::default(),
         };
         fleet.merge(navarch_hosted::routes(client.clone(), "default".into())).merge(mesh.routes(client))
     })

@@ -1,4 +1,5 @@
 //! Measures a zone's `serve` under many streams: its memory, and the time from a pod's change to each push.
+//! Also measures a call through the ingress beside a direct one.
 //!
 //! | Variable | Default | |
 //! |---|---|---|
@@ -7,16 +8,21 @@
 //! | `NAVARCH_BENCH_SERVICES` | 200 | Each has two pods in the clients' zone, and one in another |
 //! | `NAVARCH_BENCH_CHANGES` | 400 | Of pods in the clients' zone. A tenth as many are made in the other |
 //! | `NAVARCH_BENCH_TLS` | 0 | With 1, clients use TLS and a token |
+//! | `NAVARCH_BENCH_MTLS` | 0 | With 1, the Mesh has mutual TLS, and clients show their certificate of it |
+//! | `NAVARCH_BENCH_CALLS` | 20000 | Of 100 bytes, with and without the ingress. A fiftieth as many have 1 MiB |
 
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
+use tonic::transport::Identity;
 
+use super::mtls::{Files, IngressService, builtin, own_mesh, serve};
 use super::raw::{CLUSTERS, ENDPOINTS, LISTENERS, ROUTES, Raw, Secure};
-use super::{SecuredZone, pod, service, set_ready};
-use crate::harness::{Api, Fleet, Namespace, block_on, memory};
+use super::{GET, SecuredZone, pod, service, set_ready};
+use crate::harness::grpc::Library;
+use crate::harness::{Api, Fleet, Namespace, block_on, cpu_time, memory};
 
 const PODS: [(usize, &str); 3] = [(1, "a"), (1, "b"), (2, "a")];
 
@@ -33,10 +39,17 @@ fn streams() {
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
     let fleet = Fleet::benchmarked(&["--mesh", "--no-nodes", "--members", "2"]);
     let test = fleet.namespace("bench");
-    let zone = (setting("TLS", 0) == 1).then(|| SecuredZone::start(&fleet, test.member(1), &[]));
+    let files = (setting("MTLS", 0) == 1).then(|| {
+        own_mesh(&test, builtin("a", "24h"));
+        Files::write(&test, 1, "default", &[])
+    });
+    let flags = Vec::from_iter(files.iter().map(|files| format!("--xds-client-ca-file={}", files.path("ca.crt"))));
+    let flags = Vec::from_iter(flags.iter().map(String::as_str));
+    let zone = (setting("TLS", 0) == 1 || files.is_some()).then(|| SecuredZone::start(&fleet, test.member(1), &flags));
     let secure = zone.as_ref().map(|zone| {
         let token = test.member(1).kubectl(&["create", "token", "default", "--audience", "navarch-mesh"]).ok();
-        Secure { authority: zone.authority.clone(), token: token.trim().to_owned() }
+        let certificate = files.as_ref().map(|files| Identity::from_pem(files.read("tls.crt"), files.read("tls.key")));
+        Secure { authority: zone.authority.clone(), token: token.trim().to_owned(), certificate }
     });
     (0..services).for_each(|number| deploy(&test, number));
     let connect = |number: usize| block_on(subscribed(&test, number % services, secure.as_ref()));
@@ -55,13 +68,47 @@ fn streams() {
 
     println!(
         "{streams} streams over {services} services, {}",
-        if secure.is_some() { "with TLS" } else { "without TLS" }
+        if files.is_some() {
+            "with mutual TLS"
+        } else if secure.is_some() {
+            "with TLS"
+        } else {
+            "without TLS"
+        }
     );
     let per_stream = 1024.0 * (loaded - idle) / streams as f64;
     println!("resident: {idle:.1} MiB before, {loaded:.1} MiB after, {per_stream:.1} KiB a stream");
     summarize("own zone, from sending the pod's status", local.iter().map(|times| times.0));
     summarize("own zone, from the API server's answer", local.iter().map(|times| times.1));
     summarize("other zone, from sending the pod's status", remote.iter().map(|times| times.0));
+}
+
+#[test]
+#[ignore = "a benchmark; see docs/performance.md"]
+fn ingress() {
+    let (calls, fleet) =
+        (setting("CALLS", 20_000) as u32, Fleet::benchmarked(&["--mesh", "--no-nodes", "--members", "2"]));
+    let test = fleet.namespace("bench");
+    own_mesh(&test, builtin("a", "24h"));
+    let _ingress = IngressService::create(&fleet, 1, "127.0.0.1");
+    let files = [1, 2].map(|member| Files::write(&test, member, "default", &[]));
+    let _server = serve(&test, 1, &files[0], "cart", false);
+    let mut clients =
+        files.each_ref().map(|files| files.peer(Library::Python, &format!("xds:///cart.{}:80", test.name)));
+    clients.iter_mut().for_each(|client| client.reaches(GET, &["cart"]));
+    let spent = || cpu_time(fleet.pids()["member1-mesh"]);
+    for (size, count) in [(100, calls), (1 << 20, (calls / 50).max(10))] {
+        // In turns, so that both meet the same machine.
+        let (mut times, before) = ([Vec::new(), Vec::new()], spent());
+        for turn in 0..20 {
+            times[turn % 2].extend(clients[turn % 2].time(count / 10, size));
+        }
+        for (way, times) in ["direct", "through the ingress"].into_iter().zip(times) {
+            let rate = (2 * size * times.len()) as f64 / times.iter().sum::<f64>() / f64::from(1 << 20);
+            summarize(&format!("{size} bytes, {way}, {rate:.1} MiB/s"), times.into_iter().map(Duration::from_secs_f64));
+        }
+        println!("the zone's CPU for each call through it: {:.1?}", (spent() - before) / count);
+    }
 }
 
 fn deploy(test: &Namespace, number: usize) {
@@ -117,5 +164,5 @@ fn summarize(what: &str, times: impl Iterator<Item = Duration>) {
     let mut times = Vec::from_iter(times);
     times.sort();
     let at = |percent: usize| times[(times.len() * percent).div_ceil(100) - 1];
-    println!("{what}: p50 {:.1?}, p99 {:.1?}, max {:.1?}, of {} changes", at(50), at(99), at(100), times.len());
+    println!("{what}: p50 {:.1?}, p99 {:.1?}, max {:.1?}, of {}", at(50), at(99), at(100), times.len());
 }

@@ -3,6 +3,8 @@
 mod benchmark;
 mod fleet;
 mod identity;
+pub mod mtls;
+mod networks;
 mod raw;
 mod routes;
 
@@ -12,9 +14,18 @@ use std::process::{Child, Command, Stdio};
 use anyhow::ensure;
 use serde_json::{Value, json};
 
+use crate::harness::grpc::{Library, Peer};
 use crate::harness::{Api, Fleet, eventually, http_get};
 
 const GET: &str = "/shop.Cart/Get";
+
+/// `.ci/pods` runs this first, as its node cannot install them.
+#[test]
+fn both_libraries_are_installed() {
+    for library in [Library::Python, Library::Node] {
+        assert!(Peer::under(&mut Command::new("env"), library, "").call(GET, 0).is_empty());
+    }
+}
 
 fn service(member: &Api, name: &str) {
     let spec = json!({"selector": {"app": name}, "ports": [{"port": 80, "targetPort": "grpc"}]});
@@ -52,6 +63,7 @@ fn metric(fleet: &Fleet, member: &Api, series: &str) -> anyhow::Result<u64> {
 }
 
 /// A member's zone, run with TLS in place of the process that `up` started, until this is dropped.
+/// A flag that is given as `--NAME=VALUE` replaces the usual one.
 struct SecuredZone {
     process: Child,
     /// Signs the server's certificate.
@@ -68,7 +80,13 @@ impl SecuredZone {
         eventually("the zone to end", || ready().err().ok_or_else(|| anyhow::anyhow!("it answers")));
         let log = fs::File::options().append(true).open(fleet.dir.join(format!("logs/{name}.log"))).unwrap();
         let mut command = Command::new(program);
-        command.args(usual.split_terminator('\0').skip(1)).arg("--xds-tls").args(flags).current_dir(&fleet.dir);
+        let is_kept =
+            |arg: &&str| arg.split_once('=').is_none_or(|(name, _)| !flags.iter().any(|it| it.starts_with(name)));
+        command
+            .args(usual.split_terminator('\0').skip(1).filter(is_kept))
+            .arg("--xds-tls")
+            .args(flags)
+            .current_dir(&fleet.dir);
         let process = command.stdin(Stdio::null()).stderr(log).spawn().unwrap();
         let mut zone = Self { process, authority: String::new() };
         zone.authority = eventually("the zone to announce TLS", || {

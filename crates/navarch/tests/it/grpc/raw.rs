@@ -5,11 +5,13 @@ use std::collections::HashMap;
 use envoy_types::pb::envoy::config::core::v3::Node;
 use envoy_types::pb::envoy::service::discovery::v3::aggregated_discovery_service_client::AggregatedDiscoveryServiceClient;
 use envoy_types::pb::envoy::service::discovery::v3::{DiscoveryRequest as Request, DiscoveryResponse as Response};
+use envoy_types::pb::google::protobuf::value::Kind;
+use envoy_types::pb::google::protobuf::{Struct, Value};
 use envoy_types::pb::google::rpc::Status;
 use futures::stream;
 use tokio::sync::mpsc;
 use tonic::Streaming;
-use tonic::transport::{Certificate, Channel, ClientTlsConfig};
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Identity};
 
 pub const LISTENERS: &str = "type.googleapis.com/envoy.config.listener.v3.Listener";
 pub const ROUTES: &str = "type.googleapis.com/envoy.config.route.v3.RouteConfiguration";
@@ -19,6 +21,8 @@ pub const ENDPOINTS: &str = "type.googleapis.com/envoy.config.endpoint.v3.Cluste
 pub struct Secure {
     pub authority: String,
     pub token: String,
+    /// Shown in place of the token. The client then says that it can do mutual TLS with servers too.
+    pub certificate: Option<Identity>,
 }
 
 /// One stream on a connection of its own, with at most one resource of each type.
@@ -34,15 +38,18 @@ impl Raw {
         let mut endpoint = Channel::from_shared(format!("{scheme}://127.0.0.1:{port}")).unwrap();
         let (requests, mut queue) = mpsc::channel(4);
         let mut call = tonic::Request::new(stream::poll_fn(move |context| queue.poll_recv(context)));
-        if let Some(Secure { authority, token }) = secure {
-            endpoint =
-                endpoint.tls_config(ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authority))).unwrap();
+        let mut node = Node { id: node.into(), ..Node::default() };
+        if let Some(Secure { authority, token, certificate }) = secure {
+            let mut tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authority));
+            if let Some(certificate) = certificate {
+                tls = tls.identity(certificate.clone());
+                let features = Value { kind: Some(Kind::StringValue("mtls,connect".into())) };
+                node.metadata = Some(Struct { fields: [("navarch.io/features".into(), features)].into() });
+            }
+            endpoint = endpoint.tls_config(tls).unwrap();
             call.metadata_mut().insert("authorization", format!("Bearer {token}").parse().unwrap());
         }
-        requests
-            .send(Request { node: Some(Node { id: node.into(), ..Node::default() }), ..Request::default() })
-            .await
-            .unwrap();
+        requests.send(Request { node: Some(node), ..Request::default() }).await.unwrap();
         let mut client = AggregatedDiscoveryServiceClient::new(endpoint.connect().await.unwrap());
         let responses = client.stream_aggregated_resources(call).await.unwrap();
         Self { requests, responses: responses.into_inner(), names: HashMap::new() }

@@ -14,7 +14,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::GET;
-use crate::harness::grpc::Peer;
+use crate::harness::grpc::{Library, Peer};
 use crate::harness::{block_on, eventually};
 
 const ALL: [&str; 3] = ["v1", "v2", "v3"];
@@ -42,6 +42,10 @@ struct Stage {
 
 impl Stage {
     fn new() -> Self {
+        Self::with(Library::Python)
+    }
+
+    fn with(library: Library) -> Self {
         let (catalog, close, mut servers) = (Catalog::default(), CancellationToken::new(), Peer::for_servers());
         let server = Server::new(catalog.clone(), Arc::new(Anyone), &mut Default::default());
         let address = block_on(async {
@@ -58,8 +62,9 @@ impl Stage {
             node_id: "web-1".into(),
             zone: "east".into(),
             metadata: Tags::from([("application".into(), "web".into()), ("wanted".into(), "v3".into())]),
+            certificates: None,
         };
-        let client = Peer::client(&bootstrap.to_json(), "xds:///cart.shop:80");
+        let client = Peer::client_of(library, &bootstrap.to_json(), "xds:///cart.shop:80");
         Self {
             client,
             catalog,
@@ -74,6 +79,7 @@ impl Stage {
         let endpoint = |version: &usize| Endpoint {
             address: SocketAddr::from(([127, 0, 0, 1], self.ports[version - 1])),
             tags: Arc::new([("version".into(), format!("v{version}"))].into()),
+            ingress: None,
         };
         let service = ServiceId { mesh: "default".into(), tag: "cart_shop_svc_80".into() };
         self.catalog.set_endpoints(zone, &service, versions.iter().map(endpoint).collect());
@@ -134,7 +140,15 @@ fn calls_go_to_the_nearest_zone_that_has_the_service() {
 
 #[test]
 fn each_form_of_condition_is_understood() {
-    let mut stage = Stage::new();
+    check_conditions(Stage::new());
+}
+
+#[test]
+fn nodes_client_understands_each_form_of_condition() {
+    check_conditions(Stage::with(Library::Node));
+}
+
+fn check_conditions(mut stage: Stage) {
     stage.provide("east", &[1, 2, 3]);
     stage.conditions(&[
         "method=Drop =>",
@@ -154,6 +168,26 @@ fn each_form_of_condition_is_understood() {
     stage.client.reaches("/shop.Cart/a.(b+ x=y", &["v1"]);
     stage.client.reaches("/shop.Cart/aX(b+ x=y", &ALL);
     stage.client.reaches("/shop.Cart/Put dubbo.tag=none dubbo.force.tag=true", &["UNAVAILABLE"]);
+    stage.nothing_was_rejected();
+}
+
+#[test]
+fn nodes_client_follows_zones_weights_and_parameters() {
+    let mut stage = Stage::with(Library::Node);
+    stage.client.reaches(GET, &["UNAVAILABLE"]);
+    stage.provide("west", &[3]);
+    stage.client.reaches(GET, &["v3"]);
+    stage.provide("east", &[1, 2]);
+    stage.client.reaches(GET, &["v1", "v2"]);
+    stage.configure(json!({"parameters": {"retries": "1", "Hang.timeout": "20", "loadbalance": "leastactive"}}));
+    eventually("calls to be retried", || {
+        let tally = stage.client.call("/shop.Cart/Flaky", 5);
+        anyhow::ensure!(tally.keys().all(|outcome| ALL.contains(&outcome.as_str())), "{tally:?}");
+        Ok(())
+    });
+    stage.client.reaches("/shop.Cart/Hang", &["DEADLINE_EXCEEDED"]);
+    stage.weigh("v2", 400);
+    stage.client.splits(GET, "v2", 80);
     stage.nothing_was_rejected();
 }
 

@@ -1,4 +1,5 @@
-//! Real gRPC servers and clients, from `grpcio`. It is installed at first use, and needs only `python3`.
+//! Real gRPC servers and clients, from Python's `grpcio` and Node's `grpc-js`. Each is installed at first use, with
+//! `python3` or `npm`.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -14,24 +15,47 @@ use super::{eventually, run};
 
 const REQUIREMENTS: &str = include_str!("../../../../../examples/mesh/requirements.txt");
 
+const NODE_PACKAGES: &str = "@grpc/grpc-js@1.14.7\n@grpc/grpc-js-xds@1.14.1\n";
+
 /// An interpreter that has `grpcio`.
 pub fn python() -> &'static Path {
     static PYTHON: LazyLock<PathBuf> = LazyLock::new(|| {
-        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("grpcio");
-        let (python, installed) = (folder.join("bin/python"), folder.join("installed.txt"));
-        fs::create_dir_all(&folder).unwrap();
-        // Against other test processes.
-        let lock = File::open(&folder).unwrap();
-        lock.lock().unwrap();
-        if !python.exists() || fs::read_to_string(&installed).ok().as_deref() != Some(REQUIREMENTS) {
-            run(Command::new("python3").args(["-m", "venv", "--clear"]).arg(&folder), "").ok();
+        installed("grpcio", "bin/python", REQUIREMENTS, |folder| {
+            run(Command::new("python3").args(["-m", "venv", "--clear"]).arg(folder), "").ok();
             let pip = ["-m", "pip", "install", "--quiet", "--only-binary", ":all:"];
-            run(Command::new(&python).args(pip).args(REQUIREMENTS.lines()), "").ok();
-            fs::write(installed, REQUIREMENTS).unwrap();
-        }
-        python
+            run(Command::new(folder.join("bin/python")).args(pip).args(REQUIREMENTS.lines()), "").ok();
+        })
     });
     &PYTHON
+}
+
+fn node_modules() -> PathBuf {
+    installed("grpc-js", "node_modules", NODE_PACKAGES, |folder| {
+        let flags = ["install", "--ignore-scripts", "--no-audit", "--no-fund", "--prefix"];
+        run(Command::new("npm").args(flags).arg(folder).args(NODE_PACKAGES.lines()), "").ok();
+    })
+}
+
+/// The path of `product` in a folder that `install` has filled with these packages.
+fn installed(name: &str, product: &str, packages: &str, install: impl FnOnce(&Path)) -> PathBuf {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    let (product, list) = (folder.join(product), folder.join("installed.txt"));
+    fs::create_dir_all(&folder).unwrap();
+    // Against other tests and test processes.
+    let lock = File::open(&folder).unwrap();
+    lock.lock().unwrap();
+    if !product.exists() || fs::read_to_string(&list).ok().as_deref() != Some(packages) {
+        install(&folder);
+        fs::write(list, packages).unwrap();
+    }
+    product
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Library {
+    Python,
+    /// It only serves and makes single calls. Its server listens on every address, whichever it is given.
+    Node,
 }
 
 /// How many calls each server answered, and how many ended with each `STATUS: why`.
@@ -46,17 +70,26 @@ pub struct Peer {
 
 impl Peer {
     pub fn for_servers() -> Self {
-        Self::spawn(&mut Command::new(python()), "")
+        Self::under(&mut Command::new("env"), Library::Python, "")
     }
 
     pub fn client(bootstrap: &Value, target: &str) -> Self {
-        let mut command = Command::new(python());
-        command.env("GRPC_XDS_BOOTSTRAP_CONFIG", bootstrap.to_string()).env_remove("GRPC_XDS_BOOTSTRAP");
-        Self::spawn(command.env(navarch_xds::TOKEN_VARIABLE, "true"), target)
+        Self::client_of(Library::Python, bootstrap, target)
     }
 
-    fn spawn(command: &mut Command, target: &str) -> Self {
-        command.args(["-c", include_str!("grpc_peer.py")]).env("no_grpc_proxy", "127.0.0.1,localhost");
+    pub fn client_of(library: Library, bootstrap: &Value, target: &str) -> Self {
+        let mut command = Command::new("env");
+        command.env("GRPC_XDS_BOOTSTRAP_CONFIG", bootstrap.to_string()).env_remove("GRPC_XDS_BOOTSTRAP");
+        Self::under(command.env(navarch_xds::TOKEN_VARIABLE, "true"), library, target)
+    }
+
+    /// `command` runs its further arguments, as `env`, `nsenter` and `kubectl exec` do.
+    pub fn under(command: &mut Command, library: Library, target: &str) -> Self {
+        match library {
+            Library::Python => command.arg(python()).args(["-c", include_str!("grpc_peer.py")]),
+            Library::Node => command.args(["node", "-e", include_str!("grpc_peer.js")]).arg(node_modules()),
+        };
+        command.env("no_grpc_proxy", "127.0.0.1,localhost");
         // A failed call reports its own cause.
         command.env("GRPC_VERBOSITY", "NONE");
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
@@ -66,6 +99,17 @@ impl Peer {
     /// Starts a server on loopback that answers any call with `name`, and returns its port.
     pub fn serve(&mut self, name: &str) -> u16 {
         self.ask(json!({"do": "serve", "name": name}))
+    }
+
+    /// Starts a server that takes its TLS and authorization from xDS. With `churn`, it ends each connection after a
+    /// moment, so that calls keep making handshakes.
+    pub fn serve_by_xds(&mut self, name: &str, address: &str, churn: bool) {
+        self.ask(json!({"do": "serve_by_xds", "name": name, "address": address, "churn": churn}))
+    }
+
+    /// The seconds that each of `count` calls takes to send `size` bytes and have them back.
+    pub fn time(&mut self, count: u32, size: usize) -> Vec<f64> {
+        self.ask(json!({"do": "time", "target": self.target, "count": count, "size": size}))
     }
 
     /// Later calls go there, on a channel of their own.
@@ -123,7 +167,7 @@ impl Peer {
         writeln!(self.process.stdin.as_mut().unwrap(), "{command}").unwrap();
         let mut answer = String::new();
         self.answers.read_line(&mut answer).unwrap();
-        serde_json::from_str(&answer).unwrap_or_else(|_| panic!("grpcio answered {command} with {answer:?}"))
+        serde_json::from_str(&answer).unwrap_or_else(|_| panic!("the peer answered {command} with {answer:?}"))
     }
 }
 

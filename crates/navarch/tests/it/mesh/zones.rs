@@ -176,6 +176,7 @@ fn a_zones_token_writes_only_its_own_summaries() {
     write("member1", "clients").unwrap();
     check_refused(write("member2", "clients"), 403, "forbidden");
     check_refused(write("member1", "endpoints-32"), 403, "forbidden");
+    check_refused(write("member1", "grants"), 403, "forbidden");
     let works = fleet.hub().resource("works").unwrap();
     for resource in [Resource::SECRETS, works] {
         let own = block_on(hub.list::<Value>(&resource, &Scope::namespace("karmada-es-member1")));

@@ -107,12 +107,12 @@ fn webhooks(host: &Api) -> Vec<Value> {
     kinds.iter().flat_map(|kind| host.list(kind).unwrap()).map(|it| it["webhooks"].clone()).collect()
 }
 
-fn install(host: &Api, values: &str) {
+pub fn install(host: &Api, values: &str) {
     let flags = ["--install", "--create-namespace", "--wait", "--timeout=10m", "--namespace", &host.namespace];
     helm(&[&["upgrade", "navarch", "--set", values], &flags[..]].concat()).ok();
 }
 
-fn uninstall(host: &Api) {
+pub fn uninstall(host: &Api) {
     run(Command::new("helm").args(["uninstall", "navarch", "--namespace", &host.namespace]), "").ok();
     for kind in ["deployment", "statefulset", "service", "pod"] {
         eventually_eq(&format!("each {kind} to go"), 0, || Ok(host.list(kind)?.len()));

@@ -8,6 +8,7 @@ mod cluster_api;
 mod hosted;
 pub mod init;
 mod logs;
+mod mesh;
 mod migrate;
 mod operator;
 mod proxy;
