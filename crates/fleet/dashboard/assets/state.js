@@ -26,7 +26,7 @@ const STATES = {
   Live: ["Live", "good", "dot"],
   Offline: ["Offline", "bad", "off"],
   // Workloads, and their copies.
-  Outage: ["Runs nowhere", "bad", "cross"],
+  Outage: ["Not known to run", "bad", "cross"],
   Unschedulable: ["Not scheduled", "bad", "cross"],
   Failed: ["Failed", "bad", "cross"],
   RolloutFailed: ["Rollout failed", "bad", "cross"],

@@ -17,6 +17,7 @@ use navarch_api::service::MultiClusterService;
 use navarch_api::validate::{self, Fault};
 use navarch_api::{Gvk, ObjectMeta, ObjectRef, defaults, names, warnings};
 use navarch_manifests::{Document, Problem};
+use navarch_planner::autoscale::mistakes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -201,10 +202,10 @@ pub fn admit(
         }
         None if FEDERATED_HPA.includes(&id) => judge.admit(|autoscaler: &mut FederatedHpa| {
             autoscaling::default(autoscaler);
-            (validate::federated_hpa(autoscaler), vec![])
+            (validate::federated_hpa(autoscaler), mistakes::warnings(autoscaler))
         }),
         None if CRON_FEDERATED_HPA.includes(&id) => {
-            judge.admit(|cron: &mut CronFederatedHpa| (validate::cron_federated_hpa(cron), vec![]))
+            judge.admit(|cron: &mut CronFederatedHpa| (mistakes::cron_faults(cron), vec![]))
         }
         _ => Ok(built_in::with_counts(document.value.clone())),
     }

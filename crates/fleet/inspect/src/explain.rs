@@ -76,7 +76,8 @@ pub(crate) async fn read(
         )),
         false => error,
     })?;
-    let target = autoscalers::workload(&hub, target).await?;
+    let named = target.id.clone();
+    let target = autoscalers::workload(&mut hub, target).await?;
     let (resource, id) = (target.resource.clone(), target.id.clone());
     if own_kind(&id).is_some() {
         return Err(Error::Argument(format!(
@@ -95,7 +96,8 @@ pub(crate) async fn read(
         return Err(Error::Failed(format!("the hub delivers no {id}, and you may not get {}", resource.plural)));
     }
     let served = hub.to_read(&id.group, &id.kind);
-    snapshot.insert(fetch(&hub, served.map_or(&resource, |served| &served.resource), &id).await?);
+    let fetched = fetch(&hub, served.map_or(&resource, |served| &served.resource), &id).await;
+    snapshot.insert(fetched.map_err(|error| autoscalers::blame(&named, &id, error))?);
     let planned = hub.read_related(&id, &mut snapshot, skips).await?;
 
     // Without the controllers, no binding can be taken to be up to date.
@@ -137,6 +139,7 @@ pub(crate) async fn read(
     let delivery = |placed: &Placed| delivery(&story, placed, &world, reports.get(placed.name.as_str()).copied());
     let delivery = story.clusters.iter().map(delivery).collect();
     let autoscaling = autoscalers::of(&hub, &id).await?;
+    story.warnings.extend(autoscalers::idle(&hub, &id).await?);
     story.warnings.extend(stopped.into_iter().chain(hub.warnings));
     let progress = match target.rollout(client).await {
         Err(error) if is_forbidden(&error) => None,

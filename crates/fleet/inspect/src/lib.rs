@@ -61,7 +61,7 @@ pub use crate::admit::Validation;
 pub use crate::ask::{
     Answer, ExplainRequest, PlanRequest, explain as explain_for_team, fleet_view, own_namespace, reads_everything,
 };
-pub use crate::autoscalers::{Autoscaler, Autoscaling, ScheduledRule};
+pub use crate::autoscalers::{Autoscaler, Autoscaling, ScheduledRule, unserved_target};
 pub use crate::compare::{Action, Change};
 pub use crate::delivery::{Delivery, DeliveryState};
 pub use crate::departure::{Leave, Outlook, Verb, outlook};

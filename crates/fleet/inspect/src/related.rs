@@ -72,7 +72,7 @@ impl Hub<'_> {
         let Some(object) = snapshot.objects.get(id).cloned() else { return Ok(BTreeSet::new()) };
         let world = World::of(snapshot, skips);
         let (own, references) = (world.bindings.get(id).cloned(), dependencies(&world, id, &object).await);
-        let needs = references.iter().filter_map(|reference| Dependency::within(&id.namespace, reference));
+        let needs = references.iter().filter_map(|reference| Dependency::of(id, reference));
         let needs: Vec<_> = needs.map(|dependency| dependency.object).collect();
 
         // Quotas and affinity groups span a namespace, and a hand-written binding can have any name.

@@ -1,6 +1,7 @@
 //! A hub at a glance, from what its controllers last reported. It decides nothing.
 
 mod causes;
+mod failing;
 #[cfg(test)]
 mod tests;
 mod unclaimed;
@@ -23,6 +24,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 pub use self::causes::{Cause, Causes, to_diagnose};
+pub use self::failing::failure;
 pub use self::unclaimed::unclaimed;
 pub use self::workload::{Alike, WorkloadStatus};
 use crate::delivery::unreadiness;
@@ -80,11 +82,14 @@ pub struct ClusterStatus {
 /// Covers one namespace, or all of them and the cluster-scoped objects too.
 pub async fn status(client: &Client, namespace: Option<&str>, now: Timestamp) -> Result<Status, Error> {
     let hub = Hub::connect(client).await?;
+    let failing = failing::failing(&hub, namespace).await?;
     let asked = match namespace {
         Some(namespace) if !ask::reads_everything(client).await => Some(for_team(&hub, namespace, now).await),
         _ => None,
     };
     let mut status = ask::or_else(asked, with_own_rights(hub, namespace, now)).await?;
+    let end = status.other_problems().len();
+    status.problems.splice(end..end, failing);
     status.add_unclaimed(&unclaimed(client, namespace).await?);
     Ok(status)
 }

@@ -176,11 +176,15 @@ fn add_parents(index: &Index, story: &mut Story, binding: &Binding) {
 fn add_dependencies(index: &Index, story: &mut Story, binding: &Binding) {
     for reference in navarch_planner::listed_dependencies(binding) {
         let DependentObjectReference { api_version, kind, namespace, name, label_selector } = &reference;
-        let Some(dependency) = navarch_planner::Dependency::within(&story.id.namespace, &reference) else {
+        let Some(dependency) = navarch_planner::Dependency::of(&story.id, &reference) else {
             story.warn(format!("its dependency {kind} {namespace}/{name} is outside its namespace"));
             continue;
         };
         let found = index.resolve(&dependency);
+        if found.is_empty() && index.template(&dependency.object).is_some() {
+            story.warn(format!("{} was not made for it, and is not delivered with it", dependency.object));
+            continue;
+        }
         let describe = |found_name: &str| Dependency {
             api_version: api_version.clone(),
             kind: kind.clone(),

@@ -4,6 +4,7 @@
 
 mod behavior;
 pub mod cron;
+pub mod mistakes;
 pub mod pods;
 mod proposal;
 mod reasoning;
@@ -12,7 +13,7 @@ use jiff::Timestamp;
 use navarch_api::abridge;
 use navarch_api::autoscaling::report::{Reading, Report};
 use navarch_api::autoscaling::{
-    ABLE_TO_SCALE, FederatedHpa, MetricStatus, MetricType, Reasoning, SCALING_ACTIVE, SCALING_LIMITED,
+    ABLE_TO_SCALE, FederatedHpa, MetricSpec, MetricStatus, MetricType, Reasoning, SCALING_ACTIVE, SCALING_LIMITED,
 };
 use navarch_api::condition::Condition;
 
@@ -20,6 +21,8 @@ pub use self::behavior::History;
 use self::proposal::{Proposed, propose};
 
 const CLUSTERS_NAMED: usize = 5;
+/// The reason of `ScalingLimited` while a cluster answers without one of the metrics.
+pub const METRIC_MISSING: &str = "MetricMissing";
 
 /// A workload, as the hub and its clusters see it.
 pub struct Workload {
@@ -27,6 +30,8 @@ pub struct Workload {
     pub current: i32,
     /// The count that the clusters' shares were made from. It lags while a new one finds no room.
     pub scheduled: i32,
+    /// Why the scheduler cannot place the template as it is.
+    pub scheduling_failure: Option<String>,
     pub clusters: Vec<Answer>,
 }
 
@@ -89,22 +94,55 @@ pub fn decide(autoscaler: &FederatedHpa, workload: &Workload, history: &History,
         }
         (_, None) => {}
     }
-    let silent = Vec::from_iter(workload.clusters.iter().filter(|it| it.is_silent()).map(|it| it.cluster.as_str()));
-    let silence = format!("no scale-down without the metrics of {}", abridge(&silent, CLUSTERS_NAMED));
-    if !silent.is_empty() && decision.recommended < current {
+    let gap = gap(&spec.metrics, workload);
+    if let Some((_, why)) = &gap
+        && decision.recommended < current
+    {
         decision.recommended = current;
-        decision.step(silence.clone());
+        decision.step(why.clone());
     }
     if !decision.cause.is_empty() {
         behavior::follow(spec, current, history, now, &mut decision);
     }
-    if !silent.is_empty() {
+    if workload.scheduled < current {
+        wait_for_placement(workload, &mut decision);
+    }
+    // A metric that has stopped the autoscaler is named by `ScalingActive` already.
+    let is_active = !decision.cause.is_empty();
+    if let Some((reason, why)) = gap.filter(|(reason, _)| is_active || *reason != METRIC_MISSING) {
         match decision.conditions.iter_mut().find(|it| it.type_ == SCALING_LIMITED && it.holds) {
-            Some(limited) => limited.message += &format!("; {silence}"),
-            None => decision.set(SCALING_LIMITED, true, "ClusterSilent", silence),
+            Some(limited) => limited.message += &format!("; {why}"),
+            None => decision.set(SCALING_LIMITED, true, reason, why),
         }
     }
     decision
+}
+
+/// Why the count may not fall, as a reason and a message: a cluster has not answered, or has answered without a metric.
+fn gap(metrics: &[MetricSpec], workload: &Workload) -> Option<(&'static str, String)> {
+    let silent = Vec::from_iter(workload.clusters.iter().filter(|it| it.report.is_err()).map(|it| it.cluster.as_str()));
+    if !silent.is_empty() {
+        let message = format!("no scale-down without the metrics of {}", abridge(&silent, CLUSTERS_NAMED));
+        return Some(("ClusterSilent", message));
+    }
+    for (cluster, report) in workload.reports() {
+        for (metric, reading) in metrics.iter().zip(&report.readings) {
+            if let Reading::Failed(why) = reading {
+                return Some((METRIC_MISSING, format!("no scale-down without {metric} in {cluster}: {why}")));
+            }
+        }
+    }
+    None
+}
+
+/// A higher count would add no pod, and would be still harder to place.
+fn wait_for_placement(workload: &Workload, decision: &mut Decision) {
+    let Workload { current, scheduled, .. } = *workload;
+    let mut message = format!("only {scheduled} of {current} replicas are placed, so the count rises no further");
+    message.extend(workload.scheduling_failure.iter().map(|why| format!(": {why}")));
+    decision.desired = decision.desired.min(current);
+    decision.step(message.clone());
+    decision.set(SCALING_LIMITED, true, "ReplicasNotPlaced", message);
 }
 
 /// The decision for a workload that is at zero, has another autoscaler, or is outside its bounds.
@@ -154,7 +192,7 @@ impl Workload {
 
 impl Answer {
     /// Whether any of its metrics is lacking.
-    fn is_silent(&self) -> bool {
+    fn is_incomplete(&self) -> bool {
         self.report.as_ref().map_or(true, |report| report.readings.iter().any(|it| matches!(it, Reading::Failed(_))))
     }
 }

@@ -10,9 +10,13 @@ use navarch_api::config::DependentObjectReference;
 use navarch_api::keys::{annotation, label};
 use navarch_api::policy::ConflictResolution;
 use navarch_api::selector::LabelSelector;
-use navarch_api::{Gvk, ObjectRef, names};
+use navarch_api::service::clusterset::derived_name;
+use navarch_api::service::endpoints;
+use navarch_api::{Gvk, ObjectRef, kinds, names};
 
 use crate::annotation::TEMPLATE_DIGEST;
+use crate::index::Index;
+use crate::stored::{Derivation, StoredTemplate};
 use crate::template::Template;
 
 /// One reference of a parent, within the parent's namespace.
@@ -20,19 +24,28 @@ pub struct Dependency {
     /// Its name is empty if the reference selects by label.
     pub object: ObjectRef,
     selector: Option<LabelSelector>,
+    /// The parent's name, if it is a ServiceImport.
+    import: Option<String>,
 }
 
 impl Dependency {
-    /// `None` if the reference leaves the parent's `namespace`.
-    pub fn within(namespace: &str, reference: &DependentObjectReference) -> Option<Self> {
+    /// `None` if the reference leaves the parent's namespace.
+    pub fn of(parent: &ObjectRef, reference: &DependentObjectReference) -> Option<Self> {
+        let namespace = parent.namespace.as_str();
         if !reference.namespace.is_empty() && reference.namespace != namespace {
             return None;
         }
         let object = ObjectRef::new(Gvk::new(&reference.api_version, &reference.kind), namespace, &reference.name);
-        Some(Self { object, selector: reference.label_selector.clone() })
+        let import = kinds::SERVICE_IMPORT.includes(parent).then(|| parent.name.clone());
+        Some(Self { object, selector: reference.label_selector.clone(), import })
     }
 
-    pub(crate) fn matches(&self, template: &Template) -> bool {
+    pub(crate) fn matches(&self, index: &Index, template: &StoredTemplate) -> bool {
+        self.selects(&template.facts)
+            && !self.import.as_ref().is_some_and(|import| is_stranger(index, import, template))
+    }
+
+    fn selects(&self, template: &Template) -> bool {
         let is_near = self.object.is(&template.gvk.group, &template.gvk.kind)
             && template.namespace.as_deref() == Some(&self.object.namespace);
         if self.object.name.is_empty() {
@@ -43,10 +56,36 @@ impl Dependency {
     }
 }
 
+/// Whether a Service or a slice has the name or the label that an import refers to, and was not made for it.
+fn is_stranger(index: &Index, import: &str, template: &StoredTemplate) -> bool {
+    let (facts, reference) = (&template.facts, template.reference());
+    if reference.is("discovery.k8s.io", endpoints::KIND) {
+        return facts.labels.get(endpoints::MANAGED_BY).is_none_or(|it| it != endpoints::IMPORTED);
+    }
+    if !facts.is_service() || derived_name(import).as_ref() != Some(&facts.name) {
+        return false;
+    }
+    match template.derivation {
+        Derivation::Owned => false,
+        Derivation::Unrelated => true,
+        // One that already follows the import is Karmada's, or has lost its owner, and clients are calling it.
+        Derivation::Possible => {
+            let parent = names::binding_name(kinds::SERVICE_IMPORT.kind, import);
+            let mut bindings = index.bindings_of(&reference).filter(|it| it.spec.resource.uid == facts.uid);
+            !bindings.any(|binding| binding.spec.required_by.iter().any(|it| it.name == parent))
+        }
+    }
+}
+
 /// The references in a binding's annotation that stay in its namespace.
 pub fn declared_dependencies(binding: &Binding) -> Vec<Dependency> {
     let Some(namespace) = binding.namespace() else { return Vec::new() };
-    listed_dependencies(binding).iter().filter_map(|reference| Dependency::within(namespace, reference)).collect()
+    let references = listed_dependencies(binding);
+    if references.is_empty() {
+        return Vec::new();
+    }
+    let parent = ObjectRef { namespace: namespace.to_owned(), ..binding.template() };
+    references.iter().filter_map(|reference| Dependency::of(&parent, reference)).collect()
 }
 
 /// All references in a binding's annotation.

@@ -15,6 +15,7 @@ pub use self::endpoints::{EndpointsWork, ImportedSlice};
 pub use self::namespace::StoredNamespace;
 pub use self::revision::StoredPart;
 pub use self::shared_work::StoredSharedWork;
+pub(crate) use self::template::Derivation;
 pub use self::template::StoredTemplate;
 pub use self::work::StoredWork;
 pub(crate) use self::work::{Entry, WorkState};

@@ -22,15 +22,14 @@ pub fn autoscaling(autoscaling: &Autoscaling) -> String {
 }
 
 fn autoscaler(autoscaler: &Autoscaler) -> String {
-    let Autoscaler { name, min_replicas, max_replicas, current_replicas, desired_replicas, .. } = autoscaler;
+    let Autoscaler { name, min_replicas, max_replicas, current_replicas, .. } = autoscaler;
     let head = format!("FederatedHPA {name} ({min_replicas} to {max_replicas})");
     let Some(decision) = &autoscaler.decision else {
         return format!("\n{}", line(0, &format!("{head}: has not decided yet")));
     };
-    let outcome = match current_replicas == desired_replicas {
-        true => format!("stays at {}", counted(*current_replicas, "replica")),
-        false => format!("goes from {current_replicas} to {}", counted(*desired_replicas, "replica")),
-    };
+    let has_scaled = autoscaler.conditions.iter().any(|it| it.reason == "SucceededRescale");
+    let verb = if has_scaled { "has scaled to" } else { "stays at" };
+    let outcome = format!("{verb} {}", counted(*current_replicas, "replica"));
     let mut text = format!("\n{}", line(0, &format!("{head}: {outcome}, as of {}", decision.time)));
     text.extend(decision.steps.iter().map(|step| line(2, &format!("- {step}"))));
     let refusals = autoscaler.conditions.iter().filter(|it| it.reason == "FailedUpdateScale");

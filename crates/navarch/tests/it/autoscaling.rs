@@ -150,6 +150,47 @@ fn admission_completes_an_autoscaler_and_refuses_what_could_not_run() {
 }
 
 #[test]
+fn mistakes_are_named_by_admission_explain_and_status() {
+    let test = shared().namespace("fhpa-mistakes");
+    let (hub, navarch) = (&test.hub, |args: &[&str]| test.fleet.navarch(&[args, &["-n", &test.name]].concat()));
+    hub.apply(&policy("all", "Deployment", &only("member2")));
+    hub.apply(&deployment("web", 1));
+    hub.apply(
+        "{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: plain},
+          spec: {maxReplicas: 9, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}}}",
+    );
+    let mistyped = |name, right, wrong| autoscaler(name, "web", "maxReplicas: 3").replace(right, wrong);
+    let rule = "{name: a, schedule: '@yearly', targetReplicas: 1}";
+    let advice = "write apiVersion: apps/v1 and kind: Deployment";
+    for (object, expected) in [
+        (mistyped("lower", "Deployment", "deployment"), advice),
+        (mistyped("core", "apps/v1", "v1"), advice),
+        (mistyped("daemons", "Deployment", "DaemonSet"), "no scale subresource"),
+        (cron("later", "apiVersion: apps/v2, kind: Deployment, name: web", rule), "write apiVersion: apps/v1"),
+        (cron("rollout", "apiVersion: example.com/v1, kind: Nothing, name: web", rule), "serves no kind Nothing"),
+    ] {
+        let created = run(hub.kubectl_command().args(["create", "-f", "-"]), &yaml(&object).to_string());
+        assert!(created.stderr.contains(expected), "{created:?}");
+    }
+    hub.apply(&crate::services::shared_service("absent", "types: [CrossCluster]"));
+    hub.wait_for("mcs", "absent", |it| condition(it, "ServiceApplied")["status"] == "False");
+    wait_reason(hub, "lower", "AbleToScale", "FailedGetScaleTargetRef");
+
+    navarch(&["explain", "fhpa/lower"]).fails(1, advice);
+    navarch(&["explain", "fhpa/core"]).fails(1, advice);
+    navarch(&["explain", "mcs/absent"]).fails(1, "does nothing: Service");
+    let (explained, status) = (navarch(&["explain", "deploy/web"]).ok(), navarch(&["status"]).ok());
+    for (text, expected) in [
+        (&explained, "HorizontalPodAutoscaler plain does nothing"),
+        (&explained, "no kind deployment"),
+        (&status, "no kind deployment"),
+        (&status, "absent is not on the hub"),
+    ] {
+        assert!(text.contains(expected), "no {expected} in {text}");
+    }
+}
+
+#[test]
 fn overdue_rules_run_once_and_a_failure_is_recorded() {
     let test = shared().namespace("cron");
     let hub = &test.hub;
@@ -172,6 +213,15 @@ fn overdue_rules_run_once_and_a_failure_is_recorded() {
     assert_eq!(hub.get("deployment", "web").unwrap()["spec"]["replicas"], 3);
     let [success] = &entries[0]["successfulExecutions"].as_array().unwrap()[..] else { panic!("{entries:?}") };
     assert_eq!((&success["scheduleTime"], &success["appliedReplicas"]), (&json!("2020-01-01T00:00:00Z"), &json!(2)));
+    // As Helm 4 does it, without force.
+    let reapply = |object: &str| {
+        crate::harness::run(
+            hub.kubectl_command().args(["apply", "--server-side", "-f", "-"]),
+            &yaml(object).to_string(),
+        )
+        .ok()
+    };
+    reapply(&deployment("web", 1));
 
     hub.apply(&policy("all", "Deployment", &only("member3")));
     hub.wait_binding("web-deployment", "FullyApplied", "True", "");
@@ -181,6 +231,10 @@ fn overdue_rules_run_once_and_a_failure_is_recorded() {
     assert!(entries[1]["failedExecutions"][0]["message"].as_str().unwrap().contains("above maxReplicas 5"));
     hub.wait_event("bounds", "ScaleFailed");
     test.wait_placed("deployment", "web", "member3=4");
+    let scaled = hub.wait_for("fhpa", "web", |it| it["status"]["desiredReplicas"] == 4);
+    assert_eq!(scaled["status"]["currentReplicas"], 4);
+    assert!(test.fleet.navarch(&["status", "-n", &test.name]).ok().contains("the last run of rule r1 failed"));
+    reapply(&autoscaler("web", "web", "minReplicas: 2, maxReplicas: 5"));
 }
 
 #[test]

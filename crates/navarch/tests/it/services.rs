@@ -77,7 +77,7 @@ fn consumers_follow_the_endpoints_of_a_multi_cluster_service() {
     wait_condition(hub, "mcs", DISPATCHED, "EndpointSliceDispatchedSucceed", "of member1 are dispatched");
     hub.wait_event("hello", "SyncServiceSucceed");
     hub.wait_event("hello", "DispatchEndpointSliceSucceed");
-    let explained = navarch(&["explain", "service/hello"]).ok();
+    let explained = navarch(&["explain", "mcs/hello"]).ok();
     assert!(explained.contains(&format!("MultiClusterService {}/hello", test.name)), "{explained}");
     let example = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/services/shared.yaml");
     let planned = navarch(&["plan", "--live", "-f", example, "-o", "json"]).json();
@@ -158,6 +158,14 @@ fn an_import_gets_the_exported_endpoints_and_an_address_in_each_cluster() {
     hub.delete("serviceimport", "hello");
     hub.wait_gone("service", "derived-hello");
     consumer.wait_gone("service", "derived-hello");
+
+    // A user's own Service of that name stays on the hub.
+    hub.apply("{apiVersion: v1, kind: Service, metadata: {name: derived-hello}, spec: {ports: [{port: 80}]}}");
+    hub.apply(IMPORTED);
+    wait_condition(hub, "serviceimport", "Ready", "Failed", "is left alone");
+    consumer.wait_for("serviceimport", "hello", |import| import["metadata"]["deletionTimestamp"].is_null());
+    hub.wait_binding("hello-serviceimport", "FullyApplied", "True", "");
+    assert_eq!(consumer.find("service", "derived-hello").unwrap(), None);
 }
 
 #[test]

@@ -1,8 +1,11 @@
 //! Checks an autoscaler's target against the kinds that the hub serves.
 
-use navarch_api::autoscaling::Reference;
+use navarch_api::autoscaling::{FEDERATED_HPA, Reference};
 use navarch_api::validate::Fault;
+use navarch_inspect::unserved_target;
+use navarch_runtime::Resource;
 use navarch_runtime::admission::Request;
+use serde_json::Value;
 
 use super::Admission;
 use super::validate::{Findings, changes_spec};
@@ -16,13 +19,33 @@ impl Admission {
         }
         let gvk = target.gvk();
         let fault = |problem: String| Fault { field: "spec.scaleTargetRef".into(), problem };
-        for max_age in [AGE_TO_PASS, AGE_TO_OBJECT] {
-            let Ok(kinds) = self.kinds.as_of(max_age).await else { return };
-            if let Some(served) = kinds.preferred(&gvk.group, &gvk.kind) {
-                let problem = format!("a {} has no namespace; name an object in this one", gvk.kind);
-                return found.faults.extend((!served.resource.namespaced).then(|| fault(problem)));
-            }
+        let Ok(mut kinds) = self.kinds.as_of(AGE_TO_PASS).await else { return };
+        if kinds.find(&gvk.group, &gvk.version, &gvk.kind).is_none() {
+            kinds = self.kinds.as_of(AGE_TO_OBJECT).await.unwrap_or(kinds);
         }
-        found.warnings.push(fault(format!("the hub does not serve {gvk}; check the apiVersion and the kind")));
+        let Some(resource) = kinds.preferred(&gvk.group, &gvk.kind).map(|served| &served.resource) else {
+            return found.warnings.push(fault(unserved_target(&kinds, target)));
+        };
+        if !resource.namespaced {
+            return found.faults.push(fault(format!("a {} has no namespace; name an object in this one", gvk.kind)));
+        }
+        if kinds.find(&gvk.group, &gvk.version, &gvk.kind).is_none() {
+            let (named, served) = (&target.api_version, resource.api_version());
+            found.warnings.push(fault(format!("the hub has no {} in {named}; write apiVersion: {served}", gvk.kind)));
+        }
+        let sets_bounds = request.kind.kind != FEDERATED_HPA.kind && FEDERATED_HPA.includes(&target.within(""));
+        if !sets_bounds && self.lacks_scale(resource).await {
+            found.warnings.push(fault(format!("a {} has no scale subresource, so it cannot be scaled", gvk.kind)));
+        }
+    }
+
+    /// False if the hub does not say.
+    async fn lacks_scale(&self, resource: &Resource) -> bool {
+        let root = if resource.group.is_empty() { "api" } else { "apis" };
+        let Ok(list) = self.hub.read::<Value>(&format!("/{root}/{}", resource.api_version())).await else {
+            return false;
+        };
+        let scale = format!("{}/scale", resource.plural);
+        list["resources"].as_array().is_some_and(|all| all.iter().all(|it| it["name"] != scale))
     }
 }

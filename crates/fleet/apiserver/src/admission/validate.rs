@@ -13,6 +13,7 @@ use navarch_api::shared_work::SharedWork;
 use navarch_api::validate::{self, Fault};
 use navarch_api::{search, warnings};
 use navarch_planner::StoredSharedWork;
+use navarch_planner::autoscale::mistakes;
 use navarch_planner::brake::Edit;
 use navarch_runtime::{Resource, Scope};
 use serde::Deserialize;
@@ -51,10 +52,11 @@ pub(super) async fn check(admission: &Admission, request: &Request) -> Result<Fi
         "ResourceBinding" | "ClusterResourceBinding" => drop(found.read(request, validate::binding)),
         "FederatedHPA" => {
             let Some(autoscaler) = found.read(request, validate::federated_hpa) else { return Ok(found) };
+            found.warnings = mistakes::warnings(&autoscaler);
             admission.check_scale_target(request, &autoscaler.spec.scale_target_ref, &mut found).await;
         }
         "CronFederatedHPA" => {
-            let Some(cron) = found.read(request, validate::cron_federated_hpa) else { return Ok(found) };
+            let Some(cron) = found.read(request, mistakes::cron_faults) else { return Ok(found) };
             admission.check_scale_target(request, &cron.spec.scale_target_ref, &mut found).await;
         }
         "SharedWork" => drop(found.read(request, unreadable_works)),

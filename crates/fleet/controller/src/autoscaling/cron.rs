@@ -9,12 +9,12 @@ use anyhow::Context;
 use jiff::Timestamp;
 use navarch_api::autoscaling::FederatedHpa;
 use navarch_api::autoscaling::cron::{CronFederatedHpa, CronRule};
-use navarch_api::validate;
 use navarch_planner::autoscale::cron::agenda;
-use navarch_runtime::{Error, Key, Next, Patch};
+use navarch_planner::autoscale::mistakes::cron_faults;
+use navarch_runtime::{Error, FIELD_MANAGER, Key, Next, Patch, Resource};
 use serde::de::IgnoredAny;
-use serde_json::json;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 use super::{Autoscaling, scale};
 use crate::time::until;
@@ -71,17 +71,23 @@ impl Autoscaling {
         // It may have been stored under other rules.
         let mut alone = cron.clone();
         alone.spec.rules = vec![rule.clone()];
-        if let Some(fault) = validate::cron_federated_hpa(&alone).first() {
+        if let Some(fault) = cron_faults(&alone).first() {
             return Ok(Err(fault.to_string().replace("spec.rules[0]", "the rule")));
         }
         let Some(replicas) = rule.target_replicas.filter(|_| !cron.sets_bounds()) else {
             return self.set_bounds(&target.key(), rule).await;
         };
         let discovery = self.executor.templates.discovery().refreshed(hub).await?;
-        match scale::locate(&discovery, &target) {
-            Ok(resource) => scale::write(hub, &resource, &target.key(), None, replicas).await.map(|_| Ok(())),
-            Err(problem) => Ok(Err(problem)),
+        let resource = match scale::locate(&discovery, &target) {
+            Ok(resource) => resource,
+            Err(problem) => return Ok(Err(problem)),
+        };
+        scale::write(hub, &resource, &target.key(), None, replicas).await?;
+        // A FederatedHPA keeps the count, as a HorizontalPodAutoscaler does, so that no apply drops it under load.
+        if !self.autoscalers.in_namespace(&target.namespace).iter().any(|it| it.target() == target) {
+            self.disown(&resource, &target.key(), Some("scale")).await?;
         }
+        Ok(Ok(()))
     }
 
     async fn set_bounds(&self, key: &Key, rule: &CronRule) -> Result<Outcome, Error> {
@@ -100,6 +106,31 @@ impl Autoscaling {
             let patch = json!({"metadata": {"resourceVersion": metadata.resource_version}, "spec": bounds});
             hub.patch::<IgnoredAny>(&resource.path(key), Patch::Merge, &patch).await?;
         }
+        self.disown(resource, key, None).await?;
         Ok(Ok(()))
+    }
+
+    /// A rule holds nothing, so its value must not conflict with the next server-side apply. The API server records
+    /// the manager of every change, which only a further write can remove.
+    async fn disown(&self, resource: &Resource, key: &Key, subresource: Option<&str>) -> Result<(), Error> {
+        let hub = &self.executor.client;
+        let Some(object) = hub.get::<Value>(resource, key).await? else { return Ok(()) };
+        let metadata = &object["metadata"];
+        let is_ours =
+            |entry: &&Value| entry["manager"] == FIELD_MANAGER && entry["subresource"].as_str() == subresource;
+        let entries = metadata["managedFields"].as_array().into_iter().flatten();
+        let (ours, others): (Vec<_>, Vec<_>) = entries.partition(is_ours);
+        if ours.is_empty() {
+            return Ok(());
+        }
+        let patch = json!({"metadata": {"resourceVersion": metadata["resourceVersion"], "managedFields": others}});
+        match hub.patch::<IgnoredAny>(&resource.path(key), Patch::Merge, &patch).await {
+            // The rule has done its work all the same.
+            Err(error) if !error.is_transient() => {
+                tracing::warn!(object = %key, %error, "cannot give up the fields that a rule has set");
+                Ok(())
+            }
+            written => written.map(drop),
+        }
     }
 }

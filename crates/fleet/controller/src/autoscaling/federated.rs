@@ -16,7 +16,7 @@ use navarch_planner::is_own;
 use navarch_runtime::{Key, Next, Resource};
 use parking_lot::Mutex;
 
-use super::requests::Heard;
+use super::requests::{Awaited, Heard};
 use super::{Autoscaling, scale, until_next_pass};
 
 const SOON: Duration = Duration::from_secs(1);
@@ -36,6 +36,7 @@ struct State {
     target: Reference,
     history: Option<History>,
     heard: BTreeMap<String, Heard>,
+    awaited: Awaited,
 }
 
 /// Which pods an autoscaler goes by.
@@ -85,8 +86,12 @@ impl Autoscaling {
                 Some((current, Decision::stand_still(current, type_, reason, message, Timestamp::now())))
             }
         };
+        let is_early = state.awaited.is_early(Timestamp::now());
         self.memory.states.lock().insert(key.clone(), state);
         let Some((current, decision)) = outcome else { return Ok(Next::After(SOON)) };
+        if !is_early {
+            self.warn_of_faults(&autoscaler, &decision);
+        }
         self.report(&autoscaler, current, decision).await;
         Ok(Next::After(until_next_pass(&key.namespace)))
     }
@@ -116,7 +121,8 @@ impl Autoscaling {
             )));
         }
         let neighbours = neighbours.len();
-        let workload = self.survey(autoscaler, &binding, current, neighbours, &mut state.heard).await;
+        let mut workload = self.survey(autoscaler, &binding, current, neighbours, &mut state.heard).await;
+        state.awaited.update(&mut workload.clusters, Timestamp::now());
         if let Some(other) = self.memory.overlap(&key, &workload) {
             return Err(ambiguous(format!("FederatedHPA {other} goes by the same pods; give them distinct selectors")));
         }

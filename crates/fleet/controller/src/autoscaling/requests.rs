@@ -1,6 +1,7 @@
 //! The hub's side of a Pull cluster: asks its agent to measure, through an annotation of the workload's Work, and reads
 //! the answer from that Work's status.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -10,6 +11,7 @@ use navarch_api::autoscaling::FederatedHpa;
 use navarch_api::autoscaling::report::{AgentReport, REQUEST, Report, Request};
 use navarch_api::cluster::ClusterSyncMode;
 use navarch_planner::StoredWork;
+use navarch_planner::autoscale::Answer;
 use navarch_runtime::{Error, Key, Next, Patch, Queue};
 use serde::Deserialize;
 use serde_json::json;
@@ -20,9 +22,36 @@ use crate::resources::WORKS;
 use crate::works::Works;
 
 const LONGEST_SILENCE: SignedDuration = SignedDuration::from_mins(2);
+const FIRST_REPORT_TIME: SignedDuration = SignedDuration::from_secs(40);
+const JUST_ASKED: &str = "its agent has only just been asked";
+const UNANSWERED: &str =
+    "its agent does not answer; check that it runs, reaches its API server and is as new as the hub";
 
 /// When a report was made by the agent's clock, and when by the hub's.
 pub type Heard = (Time, Timestamp);
+
+/// Since when each agent has owed its first report, by cluster.
+#[derive(Default)]
+pub struct Awaited(BTreeMap<String, Timestamp>);
+
+impl Awaited {
+    /// Takes in a pass's answers, and rewords those of the agents that are overdue.
+    pub fn update(&mut self, answers: &mut [Answer], now: Timestamp) {
+        let earlier = std::mem::take(&mut self.0);
+        for answer in answers.iter_mut().filter(|it| it.report.as_ref().is_err_and(|why| why == JUST_ASKED)) {
+            let since = earlier.get(&answer.cluster).copied().unwrap_or(now);
+            self.0.insert(answer.cluster.clone(), since);
+            if now.duration_since(since) >= FIRST_REPORT_TIME {
+                answer.report = Err(UNANSWERED.into());
+            }
+        }
+    }
+
+    /// Whether a first report is still to be expected, so that a lack of metrics is no fault yet.
+    pub fn is_early(&self, now: Timestamp) -> bool {
+        self.0.values().any(|since| now.duration_since(*since) < FIRST_REPORT_TIME)
+    }
+}
 
 /// A queue of the Works that have a request.
 pub fn follow(works: &Works) -> Arc<Queue<Key>> {
@@ -54,7 +83,7 @@ impl Autoscaling {
         }
         let report = work.status().usage.as_deref().and_then(|it| AgentReport::deserialize(it).ok());
         let Some(report) = report.filter(|report| report.version == 1 && report.request == id) else {
-            return (Err("its agent has not reported yet; if that lasts, upgrade the agent".into()), earlier);
+            return (Err(JUST_ASKED.into()), earlier);
         };
         let now = Timestamp::now();
         let made = made_at(report.time, earlier, now);
@@ -105,6 +134,18 @@ fn made_at(stamped: Time, earlier: Option<Heard>, now: Timestamp) -> Timestamp {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_agent_is_blamed_only_once_its_first_report_is_overdue() {
+        let mut awaited = Awaited::default();
+        let passes = [0, 15, 45].map(|second| {
+            let now = Timestamp::from_second(second).unwrap();
+            let mut answers = [Answer { cluster: "edge".into(), share: 1, report: Err(JUST_ASKED.into()) }];
+            awaited.update(&mut answers, now);
+            (awaited.is_early(now), answers[0].report == Err(UNANSWERED.into()))
+        });
+        assert_eq!(passes, [(true, false), (true, false), (false, true)]);
+    }
 
     #[test]
     fn a_new_report_is_fresh_whatever_the_agents_clock_says() {

@@ -14,8 +14,7 @@ use crate::time::now;
 const MEASUREMENTS_AGE: SignedDuration = SignedDuration::from_mins(1);
 
 impl Autoscaling {
-    /// A write that fails is left to the next pass, since a retry would ask every cluster again.
-    pub(super) async fn report(&self, autoscaler: &FederatedHpa, current: i32, decision: Decision) {
+    pub(super) fn warn_of_faults(&self, autoscaler: &FederatedHpa, decision: &Decision) {
         let events = &self.executor.events;
         let is_fault = |type_: &str, reason: &str| {
             type_ != SCALING_LIMITED && !["ScalingDisabled", "FailedUpdateScale"].contains(&reason)
@@ -23,13 +22,17 @@ impl Autoscaling {
         for fault in decision.conditions.iter().filter(|it| !it.holds && is_fault(it.type_, it.reason)) {
             events.warn(autoscaler.subject(), event_reason(fault.reason), &fault.message);
         }
+    }
+
+    /// A write that fails is left to the next pass, since a retry would ask every cluster again.
+    pub(super) async fn report(&self, autoscaler: &FederatedHpa, current: i32, decision: Decision) {
         let status = status(autoscaler, current, decision, now());
         if is_due(&status, &autoscaler.status)
             && let Err(error) = self.write_status(autoscaler, status).await
             && !error.is_not_found()
         {
             tracing::warn!(object = %autoscaler.key(), %error, "cannot write the FederatedHPA's status");
-            events.warn(autoscaler.subject(), "FailedUpdateStatus", error.to_string());
+            self.executor.events.warn(autoscaler.subject(), "FailedUpdateStatus", error.to_string());
         }
     }
 
@@ -63,7 +66,8 @@ fn status(autoscaler: &FederatedHpa, current: i32, decision: Decision, now: Time
     HpaStatus {
         observed_generation: autoscaler.metadata.generation,
         last_scale_time: if decision.desired == current { autoscaler.status.last_scale_time } else { Some(now) },
-        current_replicas: current,
+        // The template has the new count by now.
+        current_replicas: decision.desired,
         desired_replicas: decision.desired,
         current_metrics: decision.metrics,
         conditions,

@@ -10,6 +10,8 @@ use navarch_api::autoscaling::FederatedHpa;
 use navarch_api::autoscaling::report::Report;
 use navarch_api::binding::Binding;
 use navarch_api::cluster::ClusterSyncMode;
+use navarch_api::condition;
+use navarch_api::keys::condition::SCHEDULED;
 use navarch_planner::StoredWork;
 use navarch_planner::autoscale::{Answer, Workload};
 use navarch_runtime::aside;
@@ -59,7 +61,9 @@ impl Autoscaling {
             heard.extend(made.map(|made| (site.cluster.clone(), made)));
             clusters.push(Answer { cluster: site.cluster.clone(), share: site.overridden_share(&report), report });
         }
-        Workload { current, scheduled, clusters }
+        let scheduling = self.executor.index.read().scheduling_of(binding);
+        let failure = condition::find(&scheduling.conditions, SCHEDULED).filter(|it| !it.is_true());
+        Workload { current, scheduled, scheduling_failure: failure.map(|it| it.message.clone()), clusters }
     }
 
     fn sites(&self, binding: &Binding, current: i32) -> Vec<Site> {

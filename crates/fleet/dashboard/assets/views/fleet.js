@@ -55,7 +55,7 @@ function verdict({ clusters, counts, empty, notices, others, outages, tenants },
   const troubles = [
     clause(down, "cluster", "is down", "are down"),
     clause(broken, "control plane", "is not ready", "are not ready"),
-    clause(outages, "workload", "runs nowhere", "run nowhere"),
+    clause(outages, "workload", "is not known to run", "are not known to run"),
     clause(attention - outages, outages > 0 ? "other workload" : "workload", "needs attention", "need attention"),
     attention === 0 && clause(others.total, "problem", "needs attention", "need attention"),
   ].filter(Boolean);

@@ -91,15 +91,18 @@ fn being_held_hides_no_fault() {
     suspended["health"] = "Unknown".into();
     check(&web(&[suspended], json!({})), &["in a: 0 of 2 pods ready; it waits"]);
     let status = web(&[copy("down", 2, 2)], json!({"/spec/suspension": {"dispatching": true}}));
-    check(&status, &["it runs nowhere: down is not ready"]);
+    check(&status, &["whether it runs is unknown: down is not ready"]);
 }
 
 #[test]
 fn a_lost_cluster_is_repeated_only_for_what_runs_nowhere_else() {
     check(&web(&[copy("a", 2, 2), copy("down", 2, 2)], json!({})), &[]);
-    check(&web(&[copy("down", 2, 2)], json!({})), &["it runs nowhere: down is not ready"]);
+    check(&web(&[copy("down", 2, 2)], json!({})), &["whether it runs is unknown: down is not ready"]);
     let crashing = "in a: 0 of 2 pods ready";
-    check(&web(&[copy("a", 0, 2), copy("down", 2, 2)], json!({})), &["it runs nowhere: down is not ready", crashing]);
+    check(
+        &web(&[copy("a", 0, 2), copy("down", 2, 2)], json!({})),
+        &["whether it runs is unknown: down is not ready", crashing],
+    );
     check(&web(&[copy("a", 0, 2), copy("down", 0, 2)], json!({})), &[crashing]);
     check(&web(&[copy("down", 0, 0)], json!({"/spec/replicas": 0})), &[]);
     let done = json!({"conditions": [{"type": "Complete", "status": "True"}]});
@@ -115,7 +118,7 @@ fn a_purge_is_stuck_while_the_old_cluster_is_down() {
     };
     check(&purging("b"), &[]);
     let stuck = "in a: purgeMode is Directly, so it waits until down is back or is unjoined";
-    check(&purging("down"), &["it runs nowhere: down is not ready", stuck]);
+    check(&purging("down"), &["whether it runs is unknown: down is not ready", stuck]);
 }
 
 #[test]

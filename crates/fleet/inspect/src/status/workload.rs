@@ -93,7 +93,7 @@ impl WorkloadStatus {
             clusters: clusters.into_iter().map(String::from).collect(),
             message,
         };
-        let outage = self.outage.iter().map(|why| format!("it runs nowhere: {why}"));
+        let outage = self.outage.iter().map(|why| format!("whether it runs is unknown: {why}"));
         let of_whole = outage.chain(self.obstacle.clone()).map(|message| trouble(vec![], message));
         let of_copies = self.alike(DeliveryState::is_broken).into_iter().map(|it| trouble(it.clusters, it.message));
         of_whole.chain(of_copies).collect()

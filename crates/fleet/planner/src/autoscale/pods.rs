@@ -8,6 +8,8 @@ use navarch_api::selector::{LabelSelector, Requirement};
 use navarch_api::{Labels, ResourceList, Time};
 use serde::Deserialize;
 
+/// What every metrics server measures.
+pub(super) const RESOURCES: [&str; 2] = ["cpu", "memory"];
 /// For this long a pod's use of CPU may be that of its start.
 const STARTUP: SignedDuration = SignedDuration::from_mins(5);
 /// A pod whose readiness last changed this soon after its start has never been Ready.
@@ -104,6 +106,19 @@ pub struct Measured<'a> {
 }
 
 pub fn resource_sums(pods: &[&Pod], samples: &Samples, measured: Measured, now: Timestamp) -> Result<PodSums, String> {
+    let Measured { resource, container, .. } = measured;
+    if !RESOURCES.contains(&resource) && samples.values().all(|sample| sample.usage(measured).is_none()) {
+        return Err(format!("no resource named {resource} is measured; use cpu or memory"));
+    }
+    if let Some(name) = container
+        && !pods.is_empty()
+        && !pods
+            .iter()
+            .flat_map(|pod| pod.spec.containers.iter().chain(&pod.spec.init_containers))
+            .any(|it| it.name == name)
+    {
+        return Err(format!("no pod has a container {name}; check the name"));
+    }
     let mut sums = PodSums::default();
     for pod in pods.iter().filter(|pod| pod.counts()) {
         let requests = if measured.needs_requests { pod.requests(measured)? } else { 0 };

@@ -16,10 +16,10 @@ pub fn describe(
     workload: &Workload,
 ) {
     let mut answers = Vec::from_iter(&workload.clusters);
-    answers.sort_by_key(|answer| !answer.is_silent());
+    answers.sort_by_key(|answer| !answer.is_incomplete());
     let cluster = |answer: &&Answer| ClusterReading {
         name: answer.cluster.clone(),
-        silent: answer.is_silent(),
+        silent: answer.report.is_err(),
         detail: answer.report.as_ref().map_or_else(String::clone, |report| detail(metrics, report)),
     };
     reasoning.clusters = answers.iter().take(CLUSTERS_KEPT).map(cluster).collect();

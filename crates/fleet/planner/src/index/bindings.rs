@@ -65,7 +65,7 @@ impl Index {
         parents.retain(|parent| {
             !parent.is_terminating()
                 && parent.template() != reference
-                && declared_dependencies(parent).iter().any(|dependency| dependency.matches(&template.facts))
+                && declared_dependencies(parent).iter().any(|dependency| dependency.matches(self, template))
         });
         parents
     }

@@ -69,7 +69,7 @@ impl Index {
     pub fn resolve(&self, dependency: &Dependency) -> Vec<&Arc<StoredTemplate>> {
         let object = &dependency.object;
         let mut templates = self.select_templates(&object.group_kind(), &object.namespace, &object.name);
-        templates.retain(|template| dependency.matches(&template.facts));
+        templates.retain(|template| dependency.matches(self, template));
         templates
     }
 
@@ -144,7 +144,9 @@ impl Index {
         let is_edit = both.is_some_and(|(old, new)| old.facts.digest != new.facts.digest);
         self.mark_template(template.clone(), if is_edit { Urgency::Edit } else { Urgency::New });
         let Some(old) = old else { return };
-        if new.is_none_or(|new| new.terminating || new.facts.labels != old.facts.labels) {
+        if new.is_none_or(|new| {
+            new.terminating || new.facts.labels != old.facts.labels || new.derivation != old.derivation
+        }) {
             self.mark_parents(template);
             self.mark_deleted_policy_of(&old.facts);
         }

@@ -39,7 +39,8 @@ pub fn declare(snapshot: &Snapshot, draft: &mut Draft, plan: &mut Plan) -> Resul
             return Ok(None);
         }
     };
-    for outside in references.iter().filter(|reference| Dependency::within(&namespace, reference).is_none()) {
+    let parent = ObjectRef { namespace, ..binding.template() };
+    for outside in references.iter().filter(|reference| Dependency::of(&parent, reference).is_none()) {
         let DependentObjectReference { kind, namespace, name, .. } = outside;
         let message = format!(
             "its dependency {kind} {namespace}/{name} is in another namespace; give that object a policy of its own"

@@ -102,7 +102,7 @@ impl<'a> Capturer<'a> {
         for (own, references) in Needs::gather(answers)? {
             let takes_them = takes_along(&own);
             let references = if takes_them { references? } else { references.unwrap_or_default() };
-            for dependency in references.into_iter().flatten().filter_map(|it| Dependency::within(&own.namespace, it)) {
+            for dependency in references.into_iter().flatten().filter_map(|it| Dependency::of(&own, it)) {
                 if takes_them && index.awaits_listing(&dependency.object.group_kind()) {
                     return Ok(None);
                 }

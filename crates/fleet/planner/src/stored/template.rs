@@ -2,7 +2,8 @@
 
 use navarch_api::ending::{Ending, Sign};
 use navarch_api::removal::holds_data;
-use navarch_api::{Digest, Key, ObjectRef, Subject};
+use navarch_api::service::clusterset::import_of;
+use navarch_api::{Digest, Key, ObjectRef, Subject, kinds};
 use navarch_object::{Packed, Packer};
 use serde_json::Value;
 
@@ -25,9 +26,20 @@ pub struct StoredTemplate {
     /// How it has ended, if it is a Job or a Pod. Other kinds' status on the hub need not speak for every cluster.
     pub ending: Option<Ending>,
     pub hub_values: HubValues,
+    pub(crate) derivation: Derivation,
     /// Of all its annotations, some of which the facts leave out.
     annotations: Digest,
     json: Packed,
+}
+
+/// Whether a template is the Service `derived-NAME` of the ServiceImport NAME.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Derivation {
+    /// The import owns it.
+    Owned,
+    /// It has the name, and neither an owner nor a selector. So do Karmada's, and so may a user's own.
+    Possible,
+    Unrelated,
 }
 
 impl StoredTemplate {
@@ -47,6 +59,7 @@ impl StoredTemplate {
             holds_data: holds_data(&object),
             ending: ending(&facts, &object),
             hub_values,
+            derivation: derivation(&facts, &object),
             annotations: Digest::of(&object["metadata"]["annotations"]),
             json: PACKER.pack(&facts.gvk.kind, &json),
             facts,
@@ -55,8 +68,9 @@ impl StoredTemplate {
 
     /// Whether the two versions would be delivered alike, because only their status differs.
     pub fn delivers_like(&self, other: &Self) -> bool {
-        let versionless =
-            |it: &Self| (Template { resource_version: 0, ..it.facts.clone() }, it.annotations, it.terminating);
+        let versionless = |it: &Self| {
+            (Template { resource_version: 0, ..it.facts.clone() }, it.annotations, it.terminating, it.derivation)
+        };
         versionless(self) == versionless(other) && self.ending == other.ending && self.hub_values == other.hub_values
     }
 
@@ -74,6 +88,20 @@ impl StoredTemplate {
 
     pub fn subject(&self) -> Subject {
         Subject::new(self.facts.gvk.clone(), self.key(), &self.facts.uid)
+    }
+}
+
+fn derivation(facts: &Template, object: &Value) -> Derivation {
+    let Some(import) = facts.is_service().then(|| import_of(&Key::of(object))).flatten() else {
+        return Derivation::Unrelated;
+    };
+    let owners = object["metadata"]["ownerReferences"].as_array().map_or(&[][..], Vec::as_slice);
+    if owners.iter().any(|owner| owner["kind"] == kinds::SERVICE_IMPORT.kind && owner["name"] == import.name) {
+        Derivation::Owned
+    } else if owners.is_empty() && object["spec"]["selector"].is_null() {
+        Derivation::Possible
+    } else {
+        Derivation::Unrelated
     }
 }
 

@@ -9,7 +9,7 @@ use navarch_api::autoscaling::cron::CronFederatedHpa;
 use navarch_api::autoscaling::report::{PodGroup, PodSums, Reading, Report};
 use navarch_api::autoscaling::{self, FederatedHpa};
 use navarch_planner::autoscale::pods::{self, Measured, Pod};
-use navarch_planner::autoscale::{Answer, Decision, History, Workload, cron, decide};
+use navarch_planner::autoscale::{Answer, Decision, History, Workload, cron, decide, mistakes};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use serde::de::DeserializeOwned;
@@ -67,7 +67,12 @@ fn workload(current: i32, clusters: &str) -> Workload {
         });
         Answer { cluster: format!("c{position}"), share, report: report.ok_or("it is not Ready".into()) }
     };
-    Workload { current, scheduled: current, clusters: clusters.split(' ').enumerate().map(answer).collect() }
+    Workload {
+        current,
+        scheduled: current,
+        scheduling_failure: None,
+        clusters: clusters.split(' ').enumerate().map(answer).collect(),
+    }
 }
 
 fn once(autoscaler: &FederatedHpa, workload: &Workload) -> Decision {
@@ -124,6 +129,41 @@ fn a_count_that_finds_no_room_is_not_multiplied_again() {
 }
 
 #[test]
+fn a_count_that_is_not_placed_rises_no_further_and_says_so() {
+    let unplaced = |clusters| {
+        let workload = Workload { current: 8, scheduling_failure: Some("no room".into()), ..workload(4, clusters) };
+        let decision = once(&autoscaler(CPU, UNLIMITED), &workload);
+        let limited = decision.conditions.iter().find(|it| it.type_ == "ScalingLimited").unwrap();
+        assert!(limited.holds && limited.message.starts_with("only 4 of 8") && limited.message.ends_with("no room"));
+        (decision.desired, limited.reason)
+    };
+    assert_eq!([unplaced("4:400"), unplaced("4:25")], [(8, "ReplicasNotPlaced"), (2, "ReplicasNotPlaced")]);
+}
+
+#[test]
+fn a_cluster_that_answers_is_not_called_silent() {
+    let decision = once(&autoscaler(CPU, UNLIMITED), &workload(4, "2:- 2:-"));
+    let reasons = Vec::from_iter(decision.conditions.iter().map(|it| it.reason));
+    assert_eq!(reasons, ["SucceededGetScale", "FailedGetResourceMetric"]);
+    assert!(decision.reasoning.clusters.iter().all(|it| !it.silent));
+}
+
+#[test]
+fn a_mistake_is_blamed_on_its_own_field() {
+    let warned = |metric: &str| {
+        String::from_iter(mistakes::warnings(&autoscaler(metric, "null")).into_iter().map(|it| it.problem))
+    };
+    assert_eq!(warned(CPU), "");
+    assert!(warned(&CPU.replace("averageUtilization", "averageValue")).contains("cpu is kept at 50 a pod"));
+    assert!(warned(&CPU.replace("cpu", "CPU")).contains("no resource named CPU"));
+    let cron = yaml(
+        "{spec: {scaleTargetRef: {apiVersion: autoscaling/v2, kind: FederatedHPA, name: web},
+          rules: [{name: up, schedule: '@daily', targetMinReplicas: 9}]}}",
+    );
+    assert_eq!(Vec::from_iter(mistakes::cron_faults(&cron).into_iter().map(|it| it.field)), ["spec.scaleTargetRef"]);
+}
+
+#[test]
 fn a_rolling_updates_surge_adds_no_replicas() {
     let mut surging = workload(2, "3:40");
     surging.clusters[0].share = 2;
@@ -142,7 +182,7 @@ fn pods_that_are_not_known_count_against_the_change() {
 #[test]
 fn a_silent_cluster_lets_the_count_rise_but_not_fall() {
     check(CPU, 6, "2:10 4", "6 ClusterSilent");
-    check(CPU, 6, "2:10 4:-", "6 ClusterSilent");
+    check(CPU, 6, "2:10 4:-", "6 MetricMissing");
     check(CPU, 6, "2:100 4", "12 ClusterSilent");
     check(CPU, 6, "2 4", "6 ClusterSilent FailedGetResourceMetric");
     check(CPU, 60, "20 40", "50 TooManyReplicas");
@@ -226,6 +266,8 @@ fn pods_are_sorted_by_what_their_sample_is_worth() {
     assert_eq!(sums("cpu", None), Ok((32, [(1, 200), (2, 400), (1, 1000)])));
     assert_eq!(sums("cpu", Some("app")), Ok((30, [(1, 100), (2, 200), (1, 100)])));
     assert!(sums("memory", None).unwrap_err().contains("container app requests no memory"));
+    assert!(sums("CPU", None).unwrap_err().contains("no resource named CPU"));
+    assert!(sums("cpu", Some("ap")).unwrap_err().contains("no pod has a container ap"));
 }
 
 #[test]

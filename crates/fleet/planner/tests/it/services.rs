@@ -8,10 +8,10 @@ use navarch_api::service::clusterset::{ServiceExport, ServiceImport};
 use navarch_api::service::endpoints::{Exported, Report, Slice};
 use navarch_api::service::{DISPATCHED, MultiClusterService, service};
 use navarch_api::work::{ResourceHealth, Work};
-use navarch_api::{Key, names};
+use navarch_api::{Key, ObjectRef, kinds, names};
 use navarch_planner::{
-    DerivedChange, ImportedSlice, Pass, ServicePlan, SliceChange, StoredNamespace, StoredTemplate, asked_of_agent,
-    endpoint_requests, plan_collection, plan_service,
+    Dependency, DerivedChange, ImportedSlice, Pass, ServicePlan, SliceChange, StoredNamespace, StoredTemplate,
+    asked_of_agent, endpoint_requests, plan_collection, plan_service,
 };
 use proptest::prelude::*;
 use serde_json::{Value, json};
@@ -328,6 +328,54 @@ fn a_derived_service_without_an_owner_keeps_its_slices_and_is_adopted_if_they_ar
     check("", "", (true, 0));
     check("multicluster.kubernetes.io/service-name: web, multicluster.kubernetes.io/source-cluster: a", "", (false, 0));
     check("", "spec: {selector: {app: own}}", (false, 1));
+}
+
+#[test]
+fn an_import_takes_along_only_what_was_made_for_it() {
+    let (mut world, import) = (World::new(), ObjectRef::new(kinds::SERVICE_IMPORT.gvk(), NAMESPACE, "web"));
+    let found = |world: &World, reference: &str| {
+        world.hub.index().resolve(&Dependency::of(&import, &yaml(reference)).unwrap()).len()
+    };
+    let mut follows = |service: &str| {
+        world.add_service("derived-web", yaml(service));
+        found(&world, "apiVersion: v1, kind: Service, name: derived-web") == 1
+    };
+    let owned = |name: &str| format!("metadata: {{ownerReferences: [{{kind: ServiceImport, name: {name}}}]}}");
+    assert!(follows(&owned("web")));
+    assert!(!follows(&owned("other")) && !follows("spec: {selector: {app: own}}") && !follows("spec: {}"));
+
+    // Karmada has delivered its own, which has no owner.
+    let binding = yaml(
+        "metadata: {namespace: shop, name: derived-web-service},
+         spec: {resource: {apiVersion: v1, kind: Service, namespace: shop, name: derived-web},
+                requiredBy: [{namespace: shop, name: web-serviceimport}]}",
+    );
+    world.hub.dry_run.load_binding(Arc::new(binding));
+    assert_eq!(found(&world, "apiVersion: v1, kind: Service, name: derived-web"), 1);
+
+    let kind = ObjectRef::of(&slice("x", &[])).group_kind();
+    world.hub.dry_run.index.watch_kind(kind.clone(), true);
+    world.hub.dry_run.index.kind_listed(&kind);
+    for (manager, expected) in [("me", 0), ("endpointslice-controller.karmada.io", 1)] {
+        let mut object = slice("x", &[]);
+        object["metadata"]["labels"] = json!({"a": "b", "endpointslice.kubernetes.io/managed-by": manager});
+        let template = Arc::new(StoredTemplate::new(object));
+        world.hub.dry_run.index.set_template(&template.reference(), Some(template.clone()));
+        let slices = "apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, labelSelector: {matchLabels: {a: b}}";
+        assert_eq!(found(&world, slices), expected);
+    }
+}
+
+#[test]
+fn a_service_without_a_provider_or_a_consumer_is_not_well() {
+    for (provider, consumer, expected) in [("a", "b", true), ("a", "typo", false), ("typo", "b", false)] {
+        let mut world = World::new();
+        world.add_service("web", json!({}));
+        world.share(&[provider], &[consumer]);
+        world.report("a", &[("x", &[1])]);
+        let conditions = world.plan().shared.unwrap().status.conditions;
+        assert_eq!(Vec::from_iter(conditions.iter().map(|it| it.is_true())), [expected; 2], "{conditions:?}");
+    }
 }
 
 proptest! {

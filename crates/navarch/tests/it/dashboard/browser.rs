@@ -255,9 +255,14 @@ fn a_lost_cluster_names_what_runs_nowhere() {
     let dashboard = Dashboard::start(&fleet, &["-n", &test.name]);
     let browser = Browser::open(&dashboard.url);
     fleet.kill("member1-apiserver");
-    browser.wait_shows(&["1 cluster is down and 1 workload runs nowhere", "pinned Deployment member1 is not ready"]);
+    browser.wait_shows(&[
+        "1 cluster is down and 1 workload is not known to run",
+        "pinned Deployment member1 is not ready",
+    ]);
     check_fits_a_phone(&browser);
-    assert!(fleet.navarch(&["status", "-n", &test.name]).ok().contains("it runs nowhere: member1 is not ready"));
+    assert!(
+        fleet.navarch(&["status", "-n", &test.name]).ok().contains("whether it runs is unknown: member1 is not ready")
+    );
     browser.visit("/what-if?cluster=member1");
     browser.wait_shows(&["member1 is already down", "pinned Deployment 1 Runs nowhere"]);
     check_fits_a_phone(&browser);

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use navarch_api::service::clusterset::{ImportPort, ImportType, ServiceImport, derived_name};
 use navarch_api::service::service;
-use navarch_api::{Key, ObjectRef, kinds};
+use navarch_api::{Key, ObjectRef};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Context, DerivedChange};
 use crate::skips::Skip;
-use crate::stored::StoredTemplate;
+use crate::stored::{Derivation, StoredTemplate};
 
 const DEFAULT_AFFINITY_SECONDS: i32 = 10800;
 
@@ -37,15 +37,16 @@ pub fn obstacle(context: Context) -> Option<Obstacle> {
     if !index.is_listed(&kind) {
         return Some(Obstacle::Unlisted);
     }
-    let service = index.template(&reference)?.value();
-    let owners = service["metadata"]["ownerReferences"].as_array().map_or(&[][..], Vec::as_slice);
-    if owners.iter().any(|owner| owner["kind"] == kinds::SERVICE_IMPORT.kind && owner["name"] == key.name) {
-        return None;
+    let service = index.template(&reference)?;
+    match service.derivation {
+        Derivation::Owned => None,
+        // Karmada names no owner, and an earlier release's takeover has added none.
+        Derivation::Possible if index.imported_slices(key).any(|it| !it.has_dns_labels) => None,
+        _ => Some(Obstacle::Stranger {
+            service: reference,
+            has_selector: !service.value()["spec"]["selector"].is_null(),
+        }),
     }
-    let has_selector = !service["spec"]["selector"].is_null();
-    // Karmada names no owner, and an earlier release's takeover has added none.
-    let is_karmadas = owners.is_empty() && !has_selector && index.imported_slices(key).any(|it| !it.has_dns_labels);
-    (!is_karmadas).then_some(Obstacle::Stranger { service: reference, has_selector })
 }
 
 fn reference(import: &Key) -> Option<ObjectRef> {

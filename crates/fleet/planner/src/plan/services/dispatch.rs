@@ -62,9 +62,12 @@ pub fn plan(context: Context, plan: &mut ServicePlan) -> Result<(), Needs> {
 
     let mut updated = MultiClusterService::clone(shared);
     let clusters = BTreeSet::from_iter(sources.iter().chain(&consumers).map(|cluster| cluster.name()));
-    if let Some(applied) = service_applied(context, &clusters, &skipped) {
+    let roles = [("provider", &sources), ("consumer", &consumers)];
+    let vacant = roles.iter().find(|(_, clusters)| clusters.is_empty()).map(|(role, _)| format!("it has no {role}"));
+    if let Some(applied) = service_applied(context, &clusters, vacant.as_deref(), &skipped) {
         publish(context, &mut updated, applied, ["SyncServiceSucceed", "SyncServiceFailed"], plan);
     }
+    remarks.failures.extend(vacant);
     remarks.delays.extend(skipped);
     if let Some(dispatched) = dispatched(shared, &providers, remarks) {
         publish(
@@ -252,10 +255,11 @@ fn refusal(work: &TrackedWork) -> Option<String> {
     }
 }
 
-/// `None` until the hub's Services are listed.
+/// `None` until the hub's Services are listed. `vacant` says which role no cluster has, if there is one.
 fn service_applied(
     Context { index, key, .. }: Context,
     clusters: &BTreeSet<&str>,
+    vacant: Option<&str>,
     skipped: &[String],
 ) -> Option<Condition> {
     let failed = |message| Some(Condition::new(SERVICE_APPLIED, false, "ServiceAppliedFailed", message));
@@ -283,6 +287,9 @@ fn service_applied(
     }
     if clusters.is_empty() {
         return failed(with_remarks("no cluster can take part".into(), skipped));
+    }
+    if let Some(vacant) = vacant {
+        return failed(with_remarks(vacant.to_owned(), skipped));
     }
     let lagging = clusters.iter().copied().filter(|it| !works.get(it).is_some_and(|work| work.is_applied()));
     let summary = match list(lagging) {
