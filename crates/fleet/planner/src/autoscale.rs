@@ -106,6 +106,8 @@ pub fn decide(autoscaler: &FederatedHpa, workload: &Workload, history: &History,
     }
     if workload.scheduled < current {
         wait_for_placement(workload, &mut decision);
+    } else {
+        note_unschedulable(workload, &mut decision);
     }
     // A metric that has stopped the autoscaler is named by `ScalingActive` already.
     let is_active = !decision.cause.is_empty();
@@ -143,6 +145,17 @@ fn wait_for_placement(workload: &Workload, decision: &mut Decision) {
     decision.desired = decision.desired.min(current);
     decision.step(message.clone());
     decision.set(SCALING_LIMITED, true, "ReplicasNotPlaced", message);
+}
+
+/// The count may still rise, as a HorizontalPodAutoscaler's does, since pending pods are what makes a cluster add nodes.
+fn note_unschedulable(workload: &Workload, decision: &mut Decision) {
+    let full =
+        Vec::from_iter(workload.reports().filter(|(_, report)| report.unschedulable).map(|(cluster, _)| cluster));
+    if !full.is_empty() {
+        let message = format!("some of its pods find no node in {}", abridge(&full, CLUSTERS_NAMED));
+        decision.step(message.clone());
+        decision.set(SCALING_LIMITED, true, "PodsUnschedulable", message);
+    }
 }
 
 /// The decision for a workload that is at zero, has another autoscaler, or is outside its bounds.

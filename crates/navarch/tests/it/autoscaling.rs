@@ -150,6 +150,35 @@ fn admission_completes_an_autoscaler_and_refuses_what_could_not_run() {
 }
 
 #[test]
+fn an_autoscaler_says_when_its_replicas_find_no_cluster_or_no_node() {
+    let test = shared().namespace("fhpa-room");
+    let hub = &test.hub;
+    let by_room =
+        "{placement: {replicaScheduling: {replicaSchedulingType: Divided, replicaDivisionPreference: Aggregated}}}";
+    hub.apply(&policy("many", "Deployment/many", by_room));
+    hub.apply(&policy("large", "Deployment/large", &only("member1")));
+    hub.apply(&deployment_with(
+        "large",
+        1,
+        "{containers: [{name: app, image: app, resources: {requests: {cpu: 999}}}]}",
+    ));
+    hub.apply(&workload("many", 1, "100m"));
+    for binding in ["many-deployment", "large-deployment"] {
+        hub.wait_binding(binding, "FullyApplied", "True", "");
+    }
+    hub.patch("deployment", "many", json!({"spec": {"replicas": 50000}}));
+    hub.wait_binding("many-deployment", "Scheduled", "False", "");
+    for name in ["many", "large"] {
+        hub.apply(&autoscaler(name, name, "maxReplicas: 90000"));
+    }
+    assert!(wait_reason(hub, "many", "ScalingLimited", "ReplicasNotPlaced").starts_with("only 1 of 50000"));
+    assert!(wait_reason(hub, "large", "ScalingLimited", "PodsUnschedulable").ends_with("in member1"));
+    for name in ["many", "large"] {
+        hub.delete("deployment", name);
+    }
+}
+
+#[test]
 fn mistakes_are_named_by_admission_explain_and_status() {
     let test = shared().namespace("fhpa-mistakes");
     let (hub, navarch) = (&test.hub, |args: &[&str]| test.fleet.navarch(&[args, &["-n", &test.name]].concat()));

@@ -53,6 +53,9 @@ pub struct Report {
     /// The labels that all of its pods have.
     pub labels: Labels,
     pub ready_pods: u32,
+    /// Whether it has pods that no node takes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unschedulable: bool,
     /// A HorizontalPodAutoscaler of the cluster that scales the copy too.
     #[serde(skip_serializing_if = "is_default")]
     pub rival: Option<String>,

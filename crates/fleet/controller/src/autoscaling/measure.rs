@@ -63,6 +63,7 @@ async fn read(member: &Member, listings: &Listings, question: Question<'_>) -> R
     let (readings, rival) = tokio::join!(futures::future::join_all(readings), listings.rival(client, &place, copy));
     report.readings = readings.into_iter().map(|it| it.unwrap_or_else(Reading::Failed)).collect();
     report.ready_pods = pods.iter().filter(|pod| pod.is_ready()).count() as u32;
+    report.unschedulable = pods.iter().any(|pod| pod.is_unschedulable());
     Ok(Report { labels: pods::common_labels(&pods), selector, rival, ..report })
 }
 

@@ -66,6 +66,7 @@ struct Status {
 struct PodCondition {
     r#type: Box<str>,
     status: Box<str>,
+    reason: Box<str>,
     last_transition_time: Option<Time>,
 }
 
@@ -195,6 +196,11 @@ pub fn parse_selector(text: &str) -> Option<LabelSelector> {
 impl Pod {
     pub fn is_ready(&self) -> bool {
         self.counts() && self.status.phase == "Running" && self.readiness().is_some_and(|it| &*it.status == "True")
+    }
+
+    pub fn is_unschedulable(&self) -> bool {
+        let is_refusal = |it: &PodCondition| &*it.r#type == "PodScheduled" && &*it.reason == "Unschedulable";
+        self.counts() && self.status.conditions.iter().any(is_refusal)
     }
 
     fn counts(&self) -> bool {
