@@ -1,4 +1,4 @@
-# Sends the chart in examples/shop to every cluster, as one release. See docs/releasing.md.
+# Sends the chart in examples/shop to every cluster, as one release. See docs/guides/releasing.md.
 apiVersion: v1
 kind: Namespace
 metadata: {name: shop}

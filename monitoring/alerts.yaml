@@ -1,4 +1,4 @@
-# Prometheus alerts for navarch. docs/monitoring.md says how to load them.
+# Prometheus alerts for navarch. docs/reference/monitoring.md says how to load them.
 # Each hub, operator, agent and mesh zone must be a `job` of its own.
 groups:
   - name: navarch

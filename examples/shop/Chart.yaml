@@ -1,4 +1,4 @@
 apiVersion: v2
 name: shop
-description: The application of docs/releasing.md
+description: The application of docs/guides/releasing.md
 version: 0.1.0

@@ -87,7 +87,7 @@ impl Wait {
     fn on(store: &str, error: navarch_etcd::Error) -> Self {
         use navarch_etcd::Error::*;
         let (reason, advice) = match &error {
-            Taken(_) => ("StorageTaken", "; see \"Names\" in docs/datastores.md"),
+            Taken(_) => ("StorageTaken", "; see \"Names\" in docs/reference/datastores.md"),
             Occupied => ("DataStoreNotIsolated", isolation::ADVICE),
             TooFarBehind { .. } => ("RevisionTooFarBehind", ""),
             NoUpload => ("BackupMissing", ", or remove the annotation navarch.io/restore"),

@@ -1,7 +1,7 @@
 //! A fleet of local processes: programs, lifecycle and simulated nodes.
 //!
 //! [`up`] and [`down`] work on one folder, under its lock. Everything listens on loopback, and every file is private
-//! to the user. `docs/local-fleet.md` describes the folder.
+//! to the user. `docs/reference/local-fleet.md` describes the folder.
 
 mod down;
 mod folder;

@@ -308,7 +308,7 @@ fn a_pull_member_is_measured_by_its_agent_and_a_silent_member_holds_the_count() 
 
 /// Each autoscaler has a Deployment with one pod, in one of the members.
 #[test]
-#[ignore = "a benchmark; see docs/performance.md"]
+#[ignore = "a benchmark; see docs/reference/performance.md"]
 fn many_autoscalers() {
     let (count, namespaces) = (setting("NAVARCH_BENCH_AUTOSCALERS", 1000), setting("NAVARCH_BENCH_NAMESPACES", 10));
     // Three members have room for 990 pods.

@@ -55,7 +55,7 @@ fn the_command_line_page_is_current() {
 }
 
 fn path(page: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs").join(page)
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/reference").join(page)
 }
 
 #[track_caller]
@@ -65,7 +65,7 @@ pub fn check_page(page: &str, current: &str) {
     }
     let written = fs::read_to_string(path(page)).unwrap();
     let diff = similar::TextDiff::from_lines(written.as_str(), current).unified_diff().to_string();
-    assert!(diff.is_empty(), "docs/{page} is out of date; rerun with NAVARCH_UPDATE_DOCS=1 to apply:\n{diff}");
+    assert!(diff.is_empty(), "docs/reference/{page} is out of date; rerun with NAVARCH_UPDATE_DOCS=1 to apply:\n{diff}");
 }
 
 /// Saves each `yaml` block that starts with `# file: NAME`, and runs each `console` block of `navarch plan` commands.
@@ -83,7 +83,7 @@ fn check_examples(page: &str) {
             examples += 1;
         }
     }
-    assert!(examples > 0, "docs/{page} has no example");
+    assert!(examples > 0, "docs/reference/{page} has no example");
     check_page(page, &blocks.join("```"));
 }
 

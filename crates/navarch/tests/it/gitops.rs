@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::harness::*;
 
-const PAGE: &str = include_str!("../../../../docs/gitops.md");
+const PAGE: &str = include_str!("../../../../docs/reference/gitops.md");
 const BINDING: &str = "work.karmada.io_ResourceBinding";
 const ROLLOUT: &str = "navarch.io_StagedRollout";
 

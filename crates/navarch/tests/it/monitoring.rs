@@ -77,7 +77,7 @@ fn documented() -> BTreeSet<(String, String, BTreeSet<String>)> {
         (cells[1].trim_matches('`').to_owned(), cells[2].to_owned(), labels)
     };
     let is_metric = |line: &&str| line.starts_with("| `navarch_") || line.starts_with("| `kamaji_");
-    read("docs/monitoring.md").lines().filter(is_metric).map(row).collect()
+    read("docs/reference/monitoring.md").lines().filter(is_metric).map(row).collect()
 }
 
 /// The same, from the process's own declarations and samples.
@@ -174,7 +174,7 @@ pub fn check(part: Part, response: &str) {
     let [written, real] = [documented(), declared(response, &series)]
         .map(|rows| BTreeSet::from_iter(rows.into_iter().filter(|(name, ..)| Part::of(name) == part)));
     let differences = [Vec::from_iter(written.difference(&real)), Vec::from_iter(real.difference(&written))];
-    assert!(!real.is_empty() && written == real, "only in docs/monitoring.md, and only exposed: {differences:#?}");
+    assert!(!real.is_empty() && written == real, "only in docs/reference/monitoring.md, and only exposed: {differences:#?}");
 
     let of_alert =
         |it: Value| Query { expression: it["expr"].as_str().unwrap().into(), text: it["annotations"].to_string() };
@@ -229,7 +229,7 @@ fn a_query_that_names_what_is_not_exposed_is_noticed() {
 
 #[test]
 fn every_alert_is_tested_and_documented() {
-    let (tests, page) = (read("monitoring/alerts.test.yaml"), read("docs/monitoring.md"));
+    let (tests, page) = (read("monitoring/alerts.test.yaml"), read("docs/reference/monitoring.md"));
     let names = BTreeSet::from_iter(alerts().iter().map(|alert| alert["alert"].as_str().unwrap().to_owned()));
     let rows =
         page.lines().filter_map(|line| Some(format!("Navarch{}", line.strip_prefix("| `Navarch")?.split_once('`')?.0)));

@@ -18,7 +18,7 @@ const SETTLE: Duration = Duration::from_secs(5);
 
 /// The Clusters all stand for one real API server, so each is probed and watched as any other is.
 #[test]
-#[ignore = "a benchmark; see docs/performance.md"]
+#[ignore = "a benchmark; see docs/reference/performance.md"]
 fn many_clusters() {
     let count = setting("NAVARCH_BENCH_CLUSTERS", 100);
     let fleet = Fleet::benchmarked(&["--no-nodes", "--members", "1"]);
@@ -52,7 +52,7 @@ fn many_clusters() {
 }
 
 #[test]
-#[ignore = "a benchmark; see docs/performance.md"]
+#[ignore = "a benchmark; see docs/reference/performance.md"]
 fn objects_of_others() {
     let count = setting("NAVARCH_BENCH_OBJECTS", 20_000);
     let fleet = Fleet::benchmarked(&["--no-nodes", "--members", "1"]);

@@ -16,7 +16,7 @@ use crate::proxy::{await_unified_auth, call, stream};
 pub const CACHE: &str = "/apis/search.karmada.io/v1alpha1/search/cache";
 const PROXY: &str = "/apis/search.karmada.io/v1alpha1/proxying/karmada/proxy";
 const SOURCE: &str = "resource.karmada.io/cached-from-cluster";
-const GUIDE: &str = include_str!("../../../../docs/search.md");
+const GUIDE: &str = include_str!("../../../../docs/reference/search.md");
 
 pub fn registry(name: &str, clusters: &str, selectors: &str) -> String {
     format!(
@@ -289,7 +289,7 @@ fn a_member_that_is_away_is_named_and_its_watch_is_resumed() {
 }
 
 #[test]
-#[ignore = "a benchmark; see docs/performance.md"]
+#[ignore = "a benchmark; see docs/reference/performance.md"]
 fn many_pods() {
     let count = setting("NAVARCH_BENCH_PODS", 50_000);
     let fleet = Fleet::benchmarked(&["--no-nodes"]);

@@ -8,8 +8,8 @@ use anyhow::ensure;
 
 use crate::harness::{Fleet, NAVARCH, eventually, run, shared};
 
-const TOUR: &str = include_str!("../../../../docs/tour.md");
-const RELEASING: &str = include_str!("../../../../docs/releasing.md");
+const TOUR: &str = include_str!("../../../../docs/guides/tour.md");
+const RELEASING: &str = include_str!("../../../../docs/guides/releasing.md");
 const README: &str = include_str!("../../../../README.md");
 const DEFAULT_FOLDER: &str = "~/.local/share/navarch/fleet";
 /// A reader repeats these until they show what the page does.

@@ -1,6 +1,6 @@
 //! The oldest Kubernetes that navarch supports, as hub and as member, beside the one that the other tests use.
 //!
-//! `docs/compatibility.md` has the command.
+//! `docs/reference/compatibility.md` has the command.
 
 use std::process::Command;
 

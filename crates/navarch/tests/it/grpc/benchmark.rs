@@ -31,7 +31,7 @@ fn setting(name: &str, default: usize) -> usize {
 }
 
 #[test]
-#[ignore = "a benchmark; see docs/performance.md"]
+#[ignore = "a benchmark; see docs/reference/performance.md"]
 fn streams() {
     let (services, changes) = (setting("SERVICES", 200), setting("CHANGES", 400));
     let each = setting("STREAMS", 2000) / services;
@@ -84,7 +84,7 @@ fn streams() {
 }
 
 #[test]
-#[ignore = "a benchmark; see docs/performance.md"]
+#[ignore = "a benchmark; see docs/reference/performance.md"]
 fn ingress() {
     let (calls, fleet) =
         (setting("CALLS", 20_000) as u32, Fleet::benchmarked(&["--mesh", "--no-nodes", "--members", "2"]));

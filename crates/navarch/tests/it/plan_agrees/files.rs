@@ -1,6 +1,6 @@
 //! A user's files, and random edits of them.
 //!
-//! They keep clear of what `docs/plan.md` says that a plan cannot know. The hub takes objects one at a time, so a round
+//! They keep clear of what `docs/reference/plan.md` says that a plan cannot know. The hub takes objects one at a time, so a round
 //! edits one object in each namespace, or one Cluster. Only one workload of a namespace counts against its quota, so
 //! none compete. A new workload's replicas divide without a tie, which its UID would break.
 

@@ -9,8 +9,8 @@ use crate::dashboard::Dashboard;
 use crate::harness::*;
 use crate::tour::follow;
 
-const GUIDE: &str = include_str!("../../../../../docs/teams.md");
-const INCIDENT: &str = include_str!("../../../../../docs/incident.md");
+const GUIDE: &str = include_str!("../../../../../docs/guides/teams.md");
+const INCIDENT: &str = include_str!("../../../../../docs/guides/incident.md");
 
 const EDITOR: &str = "--as ann --as-group shop --as-group everyone";
 const VIEWER: &str = "--as vic --as-group auditors";

@@ -38,7 +38,7 @@ fn one_of_each_fault() {
 }
 
 #[test]
-#[ignore = "takes twenty minutes; see docs/reliability.md"]
+#[ignore = "takes twenty minutes; see docs/reference/reliability.md"]
 fn long() {
     check_flat(&soak(setting("NAVARCH_SOAK_SEED", 1), setting("NAVARCH_SOAK_FAULTS", 340) as usize, Allowing::Nothing));
 }

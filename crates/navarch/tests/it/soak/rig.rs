@@ -102,7 +102,7 @@ impl<'a> Rig<'a> {
         store.process.revive();
     }
 
-    /// Goes back to the snapshot, and restarts what docs/operating.md says to.
+    /// Goes back to the snapshot, and restarts what docs/reference/operating.md says to.
     pub fn restore(&mut self, side: Side) {
         let (fleet, (store, clusters)) = (self.fleet, self.side(side));
         for cluster in &mut *clusters {

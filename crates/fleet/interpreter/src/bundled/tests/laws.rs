@@ -27,7 +27,7 @@ fn manual_lists_every_kind_with_its_operations() {
         let letters: String = LETTERS.iter().filter(|(_, operation)| kind.has(*operation)).map(|pair| pair.0).collect();
         format!("| {} | `{}` | {} | {letters} |", kind.name, kind.group, kind.versions.join(", "))
     };
-    let manual = include_str!("../../../../../../docs/bundled-rules.md");
+    let manual = include_str!("../../../../../../docs/reference/bundled-rules.md");
     let table = manual.lines().skip_while(|line| !line.starts_with("| Kind | Group |")).skip(2);
     let listed: Vec<&str> = table.take_while(|line| !line.is_empty()).collect();
     assert_eq!(listed.join("\n"), kinds().map(row).collect::<Vec<_>>().join("\n"));
