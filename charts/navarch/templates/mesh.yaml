@@ -1,3 +1,6 @@
+{{- if and (.Values.mesh.ingress | default dict).enabled (not .Values.mesh.enabled) }}
+  {{- fail "mesh.ingress needs mesh.enabled" }}
+{{- end }}
 {{- if .Values.mesh.enabled }}
 {{- $args := list (print "--mesh-relay-image=" (include "navarch.image" $)) }}
 {{- $ingress := .Values.mesh.ingress | default dict }}
