@@ -40,7 +40,8 @@ fn judge(store: &DataStore) -> Finding {
     if isolated.is_true() {
         return CHECK.ok(format!("{name} runs etcd {}, which keeps tenants apart", status.versions.join(" and ")));
     }
-    let (cause, fix) = isolated.message.split_once("; ").unwrap_or((&isolated.message, "see docs/reference/datastores.md"));
+    let (cause, fix) =
+        isolated.message.split_once("; ").unwrap_or((&isolated.message, "see docs/reference/datastores.md"));
     let message = format!("{name}: {cause}");
     let is_exposed = isolated.status == condition::FALSE && status.used_by.len() > 1;
     if is_exposed { CHECK.failed(message, fix) } else { CHECK.warning(message, fix) }

@@ -65,7 +65,10 @@ pub fn check_page(page: &str, current: &str) {
     }
     let written = fs::read_to_string(path(page)).unwrap();
     let diff = similar::TextDiff::from_lines(written.as_str(), current).unified_diff().to_string();
-    assert!(diff.is_empty(), "docs/reference/{page} is out of date; rerun with NAVARCH_UPDATE_DOCS=1 to apply:\n{diff}");
+    assert!(
+        diff.is_empty(),
+        "docs/reference/{page} is out of date; rerun with NAVARCH_UPDATE_DOCS=1 to apply:\n{diff}"
+    );
 }
 
 /// Saves each `yaml` block that starts with `# file: NAME`, and runs each `console` block of `navarch plan` commands.

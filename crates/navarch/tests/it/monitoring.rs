@@ -174,7 +174,10 @@ pub fn check(part: Part, response: &str) {
     let [written, real] = [documented(), declared(response, &series)]
         .map(|rows| BTreeSet::from_iter(rows.into_iter().filter(|(name, ..)| Part::of(name) == part)));
     let differences = [Vec::from_iter(written.difference(&real)), Vec::from_iter(real.difference(&written))];
-    assert!(!real.is_empty() && written == real, "only in docs/reference/monitoring.md, and only exposed: {differences:#?}");
+    assert!(
+        !real.is_empty() && written == real,
+        "only in docs/reference/monitoring.md, and only exposed: {differences:#?}"
+    );
 
     let of_alert =
         |it: Value| Query { expression: it["expr"].as_str().unwrap().into(), text: it["annotations"].to_string() };

@@ -7,7 +7,7 @@ use navarch_pki::Authority;
 use serde_json::{Value, json};
 
 use super::inside::roll;
-use super::objects::wait_for_passes;
+use super::objects::{pause_others, wait_for_passes};
 use super::tenant::{Tenant, writes};
 use crate::datastores::etcd::authority;
 use crate::datastores::host::{Host, etcd};
@@ -73,6 +73,7 @@ fn a_cluster_gets_a_control_plane_that_machines_can_join_and_that_joins_the_flee
     assert_eq!(member["metadata"]["labels"]["env"], "prod");
 
     host.kill();
+    pause_others(&host);
     let before = writes(&api, &WRITTEN);
     host.start();
     wait_for_passes(&host, "inside");

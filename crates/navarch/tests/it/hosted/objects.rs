@@ -59,16 +59,7 @@ fn a_tenant_has_kamajis_objects_and_keeps_them_without_needless_writes() {
 
     host.api.wait_event("eu", "StateChanged");
     host.kill();
-    // Those that other tests left behind must not write meanwhile.
-    for key in
-        host.api.within("").list("tcp").unwrap().iter().map(Key::of).filter(|key| key.namespace != host.api.namespace)
-    {
-        host.api.within(&key.namespace).patch(
-            "tcp",
-            &key.name,
-            yaml("metadata: {annotations: {kamaji.clastix.io/paused: ''}}"),
-        );
-    }
+    pause_others(&host);
     let count = |api: &Api| (writes(api, &WRITTEN), api.list("events").unwrap().len());
     let before = count(&host.api);
     host.start();
@@ -177,6 +168,15 @@ pub fn wait_for_passes(host: &Host, step: &str) -> String {
         ensure!(passes >= Some(tenants) && steps.is_some(), "{passes:?} passes");
         Ok(metrics)
     })
+}
+
+/// The tenants that other tests left behind must not write while a test counts.
+pub fn pause_others(host: &Host) {
+    let all = host.api.within("").list("tcp").unwrap();
+    for key in all.iter().map(Key::of).filter(|key| key.namespace != host.api.namespace) {
+        let paused = yaml("metadata: {annotations: {kamaji.clastix.io/paused: ''}}");
+        host.api.within(&key.namespace).patch("tcp", &key.name, paused);
+    }
 }
 
 #[test]

@@ -109,7 +109,8 @@ impl Installation {
 
     /// Runs, in the test's folder, the block of docs/reference/install.md that opens with the comment `title`.
     pub fn follow_docs(&self, title: &str) {
-        let page = fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/reference/install.md")).unwrap();
+        let page =
+            fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/reference/install.md")).unwrap();
         let block = page.split("```").find_map(|block| block.strip_prefix(&format!("sh\n# {title}\n"))).unwrap();
         let mut shell = Command::new("bash");
         shell.args(["-euo", "pipefail", "-c", block]).current_dir(self.dir.path());
