@@ -311,8 +311,9 @@ fn a_pull_member_is_measured_by_its_agent_and_a_silent_member_holds_the_count() 
 #[ignore = "a benchmark; see docs/reference/performance.md"]
 fn many_autoscalers() {
     let (count, namespaces) = (setting("NAVARCH_BENCH_AUTOSCALERS", 1000), setting("NAVARCH_BENCH_NAMESPACES", 10));
-    // Three members have room for 990 pods.
-    let fleet = Fleet::benchmarked(&["--members", &(1 + count / 250).to_string()]);
+    // The smallest member has room for 220 pods.
+    let members = count.div_ceil(200);
+    let fleet = Fleet::benchmarked(&["--members", &members.to_string()]);
     let (everywhere, pids) = (fleet.hub().within(""), fleet.pids());
     let teams = Vec::from_iter((0..namespaces).map(|_| fleet.namespace("bench")));
     let each = |object: &dyn Fn(&str) -> String| {
@@ -342,7 +343,9 @@ fn many_autoscalers() {
             println!("{when}: {name} takes {share:.1}% of a core and {now:.1} MiB, {peak:.1} MiB at the peak");
         }
     };
-    teams.iter().for_each(|team| drop(team.hub.apply(&policy("all", "Deployment", DIVIDED))));
+    for (team, member) in teams.iter().zip((1..=members).cycle()) {
+        team.hub.apply(&policy("all", "Deployment", &only(&format!("member{member}"))));
+    }
     each(&|name| workload(name, 1, "8m"));
     wait_all("deployments", &|it| it["status"]["readyReplicas"] == 1);
     show(&format!("{count} workloads"));
