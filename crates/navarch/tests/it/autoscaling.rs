@@ -10,7 +10,6 @@ use crate::pull::edge::{Edge, NAME, WORKS};
 
 const QUICKSTART: &str = include_str!("../../../../examples/quickstart.yaml");
 const EXAMPLE: &str = include_str!("../../../../examples/autoscaling.yaml");
-const DIVIDED: &str = "{placement: {replicaScheduling: {replicaSchedulingType: Divided}}}";
 const AT_ONCE: &str = "behavior: {scaleDown: {stabilizationWindowSeconds: 0}}";
 
 /// A member lists a kind's objects where an adapter would list a metric's series.
