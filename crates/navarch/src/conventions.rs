@@ -8,8 +8,8 @@ use clap::{Command, CommandFactory, Parser};
 use crate::{Cli, plugin};
 
 /// They run until they are stopped, print a script or pass on text, and so have no result to give as data.
-const WITHOUT_RESULT: [&str; 8] =
-    ["serve", "agent", "operator run", "dashboard", "completion", "logs", "exec", "describe"];
+const WITHOUT_RESULT: [&str; 9] =
+    ["serve", "agent", "operator run", "mesh relay", "dashboard", "completion", "logs", "exec", "describe"];
 
 /// What each short flag stands for. Where there are several, the others are `kubectl`'s or were released.
 const SHORT_FLAGS: [(char, &[&str]); 12] = [
