@@ -17,7 +17,7 @@ use crate::kinds::Kind;
 pub use crate::kinds::SUMMARIES;
 use crate::namespace::Namespace;
 pub use crate::summary::Stored as ZoneSummary;
-use crate::{Announcement, convert, keys, summary, zone};
+use crate::{Announcement, certificates, convert, keys, summary, zone};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Service {
@@ -140,6 +140,12 @@ pub async fn mesh_of(client: &Client, namespace: &str, pod: Option<&str>) -> any
     };
     let of_namespace = annotation(Resource::NAMESPACES, Key::cluster(namespace)).await?;
     Ok(of_namespace.map(|of_namespace| convert::mesh_name(&own, &of_namespace).to_owned()))
+}
+
+/// Whether this cluster has the Mesh, with mutual TLS on.
+pub async fn has_mutual_tls(client: &Client, mesh: &str) -> anyhow::Result<bool> {
+    let mesh = client.get::<certificates::Mesh>(&Kind::Mesh.resource(), &Key::cluster(mesh)).await?;
+    Ok(mesh.is_some_and(|mesh| mesh.backend.is_some()))
 }
 
 /// Whether a member has joined the exchange: it has the default Mesh, and knows each of `zones`.

@@ -5,6 +5,7 @@ use navarch_runtime::admission::{Answer, Request};
 use navarch_runtime::{Client, Key};
 use serde_json::{Value, json};
 
+use super::provided::{InlineKeys, check_content};
 use super::validate::validate_object;
 use super::{Admission, Mode, Object, Refusal, kind_of};
 use crate::keys;
@@ -13,6 +14,7 @@ use crate::kinds::{GROUP, Kind, Side};
 impl Admission {
     pub(super) fn add_defaults(&self, request: &Request) -> Result<Answer, Refusal> {
         let (kind, object) = read(request)?;
+        check_content(request, InlineKeys::Allowed)?;
         validate_object(kind, &request.object).map_err(Refusal::Internal)?;
         self.check_mode(kind.written_on(), request)?;
         let mesh = crate::convert::mesh_name(object.mesh(), "");

@@ -4,6 +4,7 @@
 mod complete;
 mod configuration;
 mod inject;
+mod leaks;
 mod provided;
 mod refusal;
 #[cfg(test)]

@@ -183,12 +183,22 @@ fn a_dataplanes_spec_is_checked() {
 fn a_meshs_mutual_tls_is_checked() {
     let mesh = |spec: &str, expected: &str| check("UPDATE Mesh", &format!("spec: {spec}"), expected);
     mesh("{mtls: {}}", "ok");
+    for name in ["mTLS", "m-tls", "mlts", "tls", "mutualTls"] {
+        mesh(&format!("{{{name}: {{}}}}"), &format!("422 spec.{name}"));
+    }
+    mesh("{mtls: {enableBackend: a}}", "422 spec.mtls.enableBackend");
     mesh("{mtls: {enabled_backend: a}}", "422 spec.mtls.enabledBackend");
     mesh("{mtls: {backends: [{name: a, type: builtin}, {name: a, type: builtin}]}}", "422 spec.mtls.backends[1].name");
     for (backend, field) in [
         ("type: builtin, mode: PERMISSIVE, conf: {caCert: {RSAbits: 2048, expiration: 10y}}", ""),
         ("type: provided, dpCert: {rotation: {expiration: 1d}}, conf: {cert: {secret: a}, key: {inline: YQ==}}", ""),
         ("type: vault", "type"),
+        ("type: builtin, conf: {cert: {secret: a}}", "conf.cert"),
+        ("type: builtin, conf: {key: {secret: a}}", "conf.key"),
+        ("type: builtin, mdoe: PERMISSIVE", "mdoe"),
+        ("type: builtin, dp_cert: {rotation: {expiraton: 1d}}", "dp_cert.rotation.expiraton"),
+        ("type: builtin, conf: {caCert: {rsaBits: 4096}}", "conf.caCert.rsaBits"),
+        ("type: provided, conf: {cert: {inline_string: a}, key: {secret: a}}", "conf.cert.inline_string"),
         ("type: builtin, mode: strict", "mode"),
         ("type: builtin, dpCert: {rotation: {expiration: soon}}", "dpCert.rotation.expiration"),
         ("type: builtin, conf: {caCert: {RSAbits: 1024}}", "conf.caCert.RSAbits"),
@@ -299,4 +309,59 @@ fn an_owner_replaces_its_earlier_entry_and_no_other() {
     let (foreign, new) = (entry("other.io/v1", "x"), entry("dubbo.io/v1alpha1", "new"));
     assert_eq!(owners(json!([foreign])), json!([foreign, new]));
     assert_eq!(owners(json!([entry("dubbo.io/v1", "old"), foreign])), json!([new, foreign]));
+}
+
+#[test]
+fn an_unknown_field_of_mutual_tls_draws_a_warning_and_a_stored_slip_blocks_no_label() {
+    let hub = rules(Mode::Global);
+    let unknown = request("CREATE Mesh", "spec: {mtls: {backends: [{name: a, type: builtin, rootChain: {}}]}}");
+    assert!(hub.check_request(&unknown).unwrap().warnings[0].starts_with("spec.mtls.backends[0].rootChain: has no"));
+    let mut labelled = request("UPDATE Mesh", "spec: {mTLS: {}}");
+    labelled.old_object = labelled.object.clone();
+    assert!(hub.check_request(&labelled).is_ok());
+}
+
+#[test]
+fn a_private_key_is_refused_unquoted_wherever_the_hub_does_not_move_it() {
+    let root =
+        navarch_pki::Authority::generate("a", jiff::Timestamp::now(), jiff::SignedDuration::from_hours(1)).unwrap();
+    let (hub, certificate, key) = (rules(Mode::Global), root.certificate(), root.credential().key.as_str());
+    let body = String::from_iter(key.lines().filter(|line| !line.starts_with('-')));
+    let mesh = |cert: Value, key: Value| {
+        let backend = json!({"name": "a", "type": "provided", "conf": {"cert": cert, "key": key}});
+        json!({"spec": {"mtls": {"backends": [backend]}}})
+    };
+    let applied = |mut mesh: Value, applied: &Value| {
+        mesh["metadata"] =
+            json!({"annotations": {"kubectl.kubernetes.io/last-applied-configuration": applied.to_string()}});
+        mesh
+    };
+    let (both, secret) = (format!("{certificate}{key}"), || json!({"secret": "a"}));
+    let encoded = mesh(json!({"inline": STANDARD.encode(&both)}), secret());
+    for (object, field) in [
+        (mesh(json!({"inlineString": both}), secret()), "conf.cert.inlineString"),
+        (mesh(json!({"inline": body}), secret()), "conf.cert.inline"),
+        (mesh(secret(), json!(key)), "conf.key"),
+        (mesh(secret(), json!({"secret": key})), "conf.key.secret"),
+        (applied(mesh(secret(), secret()), &encoded), "last-applied-configuration"),
+        (encoded.clone(), "conf.cert.inline"),
+        (json!({"spec": {"mTLS": {"key": key}}}), "spec.mTLS.key"),
+        (json!({"spec": {"novel": {key: 1}}}), "spec.novel"),
+    ] {
+        let request = request("CREATE Mesh", &object.to_string());
+        for refusal in [hub.add_defaults(&request).unwrap_err(), hub.check_request(&request).unwrap_err()] {
+            let status = refusal.status(&request).to_string();
+            assert!(
+                status.contains(&format!("{field}: holds a private key")) && !status.contains(&body[..60]),
+                "{field}"
+            );
+        }
+    }
+
+    let sound = mesh(json!({"inline": STANDARD.encode(certificate)}), json!({"inlineString": key}));
+    let mut unmoved = request("CREATE Mesh", &applied(sound.clone(), &sound).to_string());
+    assert!(hub.add_defaults(&unmoved).is_ok() && rules(Mode::Standalone).check_request(&unmoved).is_ok());
+    assert!(hub.check_request(&unmoved).is_err());
+    unmoved.dry_run = true;
+    assert!(hub.check_request(&unmoved).is_ok());
 }

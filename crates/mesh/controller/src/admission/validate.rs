@@ -9,12 +9,14 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
+use super::provided::{InlineKeys, check_content};
 use super::{Admission, Mode, Object, Refusal, kind_of};
 use crate::keys;
 use crate::kinds::{AUTHORIZATION_POLICIES, Kind, SUMMARIES, Side};
 use crate::namespace::Namespace;
 use crate::spec::dataplane::Dataplane;
 use crate::spec::mesh::Mesh;
+use crate::spec::spelling::Unread;
 use crate::{spec, summary};
 
 const MESH_NAME_LIMIT: usize = 63;
@@ -71,6 +73,9 @@ impl Admission {
         let is_deletion = request.operation == "DELETE";
         let json = if is_deletion { &request.old_object } else { &request.object };
         let object = Object::read(json)?;
+        // By now a hub has moved the keys, except in a dry run, which writes no Secret.
+        let are_moved = self.mode == Mode::Global && !request.dry_run;
+        check_content(request, if are_moved { InlineKeys::Refused } else { InlineKeys::Allowed })?;
         let Findings { faults, warnings } = validate_object(kind, json).map_err(Refusal::BadRequest)?;
         self.check_mode(kind.written_on(), request)?;
         if is_deletion {
@@ -176,9 +181,10 @@ pub fn validate_object(kind: Kind, object: &Value) -> Result<Findings, String> {
     let content = &object[kind.payload()];
     let findings = match (kind, rules::Kind::named(kind.name())) {
         (_, Some(rule)) => rules::check(rule, content).map(Findings::from),
-        (Kind::Mesh, _) => {
-            spec::read(content).map(|it: Mesh| Findings { faults: it.faults(), warnings: it.warnings() })
-        }
+        (Kind::Mesh, _) => spec::read(content).map(|it: Mesh| Findings {
+            faults: it.faults(),
+            warnings: [Unread::of(content).warnings, it.warnings()].concat(),
+        }),
         (Kind::Dataplane, _) => {
             spec::read(content).map(|it: Dataplane| Findings { faults: it.faults(), warnings: it.warnings() })
         }

@@ -3,7 +3,9 @@
 //! A Mesh's [`root`] stays on the hub. It signs a key that each zone makes, which is that zone's [`grant`], and the
 //! zone issues a certificate for each ServiceAccount. So no key travels, and a zone that is cut off keeps issuing.
 
+pub mod events;
 pub mod grant;
+mod key;
 pub mod root;
 #[cfg(test)]
 mod tests;

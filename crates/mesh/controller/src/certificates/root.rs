@@ -3,10 +3,11 @@
 use anyhow::{Context, bail};
 use jiff::Timestamp;
 use navarch_pki::{Credential, Validity};
-use navarch_runtime::{Client, Key, Recorder, Resource};
+use navarch_runtime::{Client, Key, Resource};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
+use super::events::RootEvents;
 use super::grant::{self, Applicant, Grant};
 use super::x509::Root;
 use super::{Mesh, entries, secret};
@@ -32,17 +33,19 @@ impl Roots {
     pub(crate) async fn grants(
         &self,
         client: &Client,
-        events: &Recorder,
+        events: &RootEvents,
         mesh: &Mesh,
         zones: &[Applicant<'_>],
     ) -> Vec<Option<Grant>> {
         let Some(backend) = &mesh.backend else { return zones.iter().map(|_| None).collect() };
+        let RootEvents { recorder: events, latest } = events;
         let root = match self.load(client, &mesh.name, backend).await {
             Ok(root) => root,
             Err(error) => {
                 let message = format!("Cannot use the backend {:?} of mutual TLS: {error:#}", backend.name);
                 tracing::warn!(mesh = mesh.name, "{message}");
-                events.warn(mesh.subject(), "RootUnusable", message);
+                let since = latest.since(&mesh.name, &message, Timestamp::now());
+                events.warn(mesh.subject(), "RootUnusable", format!("{message} (since {since:.0})"));
                 return zones.iter().map(|zone| zone.grant.cloned()).collect();
             }
         };
@@ -56,12 +59,12 @@ impl Roots {
         };
         let grants = Vec::from_iter(zones.iter().map(next));
         let is_done = grants.iter().flatten().all(|grant| grant.roots.len() == 1 && grant.signer == root.id);
+        let since = latest.since(&mesh.name, &root.id, Timestamp::now());
+        let named = format!("root {} (enabled since {since:.0})", root.id);
         match decision.replacement {
-            Some(_) if is_done => {
-                events.note(mesh.subject(), "RootReplaced", format!("Only root {} is trusted", root.id))
-            }
+            Some(_) if is_done => events.note(mesh.subject(), "RootReplaced", format!("Only {named} is trusted")),
             Some(waiting) if !waiting.is_empty() => {
-                let message = format!("Changing to root {}; waiting for {}", root.id, waiting.join(", "));
+                let message = format!("Changing to {named}; waiting for {}", waiting.join(", "));
                 events.note(mesh.subject(), "ReplacingRoot", message);
             }
             _ => {}
@@ -71,7 +74,7 @@ impl Roots {
 
     async fn load(&self, client: &Client, mesh: &str, backend: &Backend) -> anyhow::Result<Root> {
         match backend.authority().context("it is not listed, or is of an unknown type")? {
-            Authority::Provided { certificate, key } => self.provided(client, certificate, key).await,
+            Authority::Provided { certificate, key } => self.provided(client, mesh, certificate, key).await,
             Authority::Builtin { rsa_bits, life } => {
                 let name = |part: &str| format!("{mesh}.ca-builtin-{part}-{}", backend.name);
                 let (of_key, of_certificate) =
@@ -87,7 +90,8 @@ impl Roots {
                     let both = [(VALUE, stored.key.as_str()), (OWN_CERTIFICATE, &stored.certificate)];
                     self.store(client, &name("key"), of_key.as_ref(), &both).await?;
                 }
-                let root = Root::load(&stored, Timestamp::now()).with_context(|| format!("Secret {}", name("key")))?;
+                let root =
+                    Root::load(mesh, &stored, Timestamp::now()).with_context(|| format!("Secret {}", name("key")))?;
                 if entry(&of_certificate, VALUE).as_ref() != Some(&stored.certificate) {
                     self.store(client, &name("cert"), of_certificate.as_ref(), &[(VALUE, &stored.certificate)]).await?;
                 }
@@ -96,9 +100,19 @@ impl Roots {
         }
     }
 
-    pub(crate) async fn provided(&self, client: &Client, certificate: &Source, key: &Source) -> anyhow::Result<Root> {
+    pub(crate) async fn provided(
+        &self,
+        client: &Client,
+        mesh: &str,
+        certificate: &Source,
+        key: &Source,
+    ) -> anyhow::Result<Root> {
         let certificate = self.read(client, certificate, &["tls.crt", "ca.crt"]).await?;
-        Root::load(&Credential { certificate, key: self.read(client, key, &["tls.key"]).await? }, Timestamp::now())
+        Root::load(
+            mesh,
+            &Credential { certificate, key: self.read(client, key, &["tls.key"]).await? },
+            Timestamp::now(),
+        )
     }
 
     /// The entry `value`, or else those that cert-manager writes.

@@ -4,8 +4,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use navarch_pki::{Credential, Validity, is_signed_by};
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair, KeyUsagePurpose};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, CustomExtension, ExtendedKeyUsagePurpose, IsCa, KeyPair,
+    KeyUsagePurpose,
+};
 
+use super::events::Latest;
 use super::grant::{self, Applicant, Grant, Issuer, Request};
 use super::x509::{self, Root};
 
@@ -16,7 +20,7 @@ fn day(number: u32) -> Timestamp {
 }
 
 fn root(days: u32) -> Root {
-    Root::load(&Root::generate("m", None, day(0), DAY * days).unwrap(), day(0)).unwrap()
+    Root::load("m", &Root::generate("m", None, day(0), DAY * days).unwrap(), day(0)).unwrap()
 }
 
 struct Zone {
@@ -161,7 +165,7 @@ fn a_provided_root_must_be_one_that_grpc_accepts() {
     let (any, signs) = (BasicConstraints::Unconstrained, [KeyUsagePurpose::KeyCertSign]);
     let own = |params| CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
     let load = |certificate: String, holder: &CertifiedIssuer<KeyPair>| {
-        Root::load(&Credential { certificate, key: holder.key().serialize_pem() }, day(0))
+        Root::load("m", &Credential { certificate, key: holder.key().serialize_pem() }, day(0))
     };
     let fault = |certificate, holder: &CertifiedIssuer<KeyPair>| load(certificate, holder).err().unwrap().to_string();
     let top = own(params(any, &signs));
@@ -180,4 +184,98 @@ fn a_provided_root_must_be_one_that_grpc_accepts() {
         let root = own(params);
         assert!(fault(root.pem(), &root).contains(cause), "{cause}");
     }
+}
+
+fn der(tag: u8, content: &[u8]) -> Vec<u8> {
+    let length = u8::try_from(content.len()).unwrap();
+    let header = if length < 0x80 { vec![tag, length] } else { vec![tag, 0x81, length] };
+    [&header, content].concat()
+}
+
+/// `expected` is part of the refusal, or "ok". The limit is tried on the signing certificate, and on its issuer.
+#[track_caller]
+fn check_limit(limit: impl Fn(&mut CertificateParams), expected: &str) {
+    for limited in 0..2 {
+        let mut both = [(); 2].map(|()| CertificateParams::default());
+        for params in &mut both {
+            params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+            params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+        }
+        limit(&mut both[limited]);
+        let [below, top] = both;
+        let top = CertifiedIssuer::self_signed(top, KeyPair::generate().unwrap()).unwrap();
+        let below = CertifiedIssuer::signed_by(below, KeyPair::generate().unwrap(), &top).unwrap();
+        let credential = Credential { certificate: below.pem() + &top.pem(), key: below.key().serialize_pem() };
+        let outcome = Root::load("m.example", &credential, day(0)).map_or_else(|it| format!("{it:#}"), |_| "ok".into());
+        assert!(outcome.contains(expected), "{outcome}");
+    }
+}
+
+#[test]
+fn a_root_and_its_issuers_must_cover_the_meshs_clients_and_servers() {
+    use ExtendedKeyUsagePurpose::{Any, ClientAuth, ServerAuth};
+    check_limit(|it| it.extended_key_usages = vec![ServerAuth, ClientAuth], "ok");
+    for usage in [ServerAuth, ClientAuth, Any] {
+        check_limit(|it| it.extended_key_usages = vec![usage.clone()], "extendedKeyUsage");
+    }
+    let critical = |oid: &[u64], content| {
+        let mut extension = CustomExtension::from_oid_content(oid, content);
+        extension.set_criticality(true);
+        vec![extension]
+    };
+    check_limit(|it| it.custom_extensions = critical(&[1, 2, 3, 4], der(5, &[])), "critical extension");
+    let (permitted, excluded, uri) = (0xa0, 0xa1, |host: &str| der(0x86, host.as_bytes()));
+    let subject = |name: &str| {
+        let attribute = [der(6, &[0x55, 4, 10]), der(0x0c, name.as_bytes())].concat();
+        der(0xa4, &der(0x30, &der(0x31, &der(0x30, &attribute))))
+    };
+    for (list, name, expected) in [
+        (permitted, uri("M.example"), "ok"),
+        (permitted, uri(".example"), "ok"),
+        (permitted, uri(".example.com"), "spiffe://m.example/"),
+        (permitted, uri(".m.example"), "spiffe://m.example/"),
+        (permitted, der(0x82, b"example.com"), "ok"),
+        (permitted, subject("Shop"), "dirName"),
+        (excluded, uri("other"), "ok"),
+        (excluded, uri("m.example"), "spiffe://m.example/"),
+        (excluded, uri("example"), "spiffe://m.example/"),
+        (excluded, subject("Shop"), "ok"),
+        (excluded, subject("navarch"), "dirName"),
+    ] {
+        let constraints = der(0x30, &der(list, &der(0x30, &name)));
+        check_limit(|it| it.custom_extensions = critical(&[2, 5, 29, 30], constraints.clone()), expected);
+    }
+}
+
+#[test]
+fn a_key_is_found_among_certificates_or_its_fault_is_named() {
+    use base64::Engine;
+    let Credential { certificate, key } = Root::generate("m", None, day(0), DAY).unwrap();
+    let load = |key: String| Root::load("m", &Credential { certificate: certificate.clone(), key }, day(0));
+    assert!(load(format!("{certificate}{key}")).is_ok() && load(format!("{key}{certificate}")).is_ok());
+    let pem = |label: &str, der: &[u8]| {
+        let body = base64::engine::general_purpose::STANDARD.encode(der);
+        format!("-----BEGIN {label}-----\n{body}\n-----END {label}-----\n")
+    };
+    let modulus = der(2, &[&[0][..], &[0xff; 128]].concat());
+    let short = der(0x30, &[der(2, &[0]), modulus, der(2, &[3]).repeat(7)].concat());
+    let wrapped = der(0x30, &[der(2, &[0]), der(0x30, &der(5, &[])), der(4, &short)].concat());
+    for (key, cause) in [
+        (certificate.clone(), "no PEM block"),
+        (key.replace("PRIVATE", "ENCRYPTED PRIVATE"), "encrypted"),
+        (key.replacen('\n', "\nProc-Type: 4,ENCRYPTED\n", 1), "encrypted"),
+        (pem("RSA PRIVATE KEY", &short), "RSA of 1024 bits"),
+        (pem("PRIVATE KEY", &wrapped), "RSA of 1024 bits"),
+        (pem("PRIVATE KEY", b"nothing"), "damaged"),
+    ] {
+        let fault = load(key).err().unwrap().to_string();
+        assert!(fault.contains(cause), "{fault}");
+    }
+}
+
+#[test]
+fn a_return_to_an_earlier_root_is_dated_anew() {
+    let latest = Latest::default();
+    let seen = [("m", "a", 0), ("other", "b", 1), ("m", "a", 2), ("m", "b", 3), ("m", "a", 4)];
+    assert_eq!(seen.map(|(mesh, root, today)| latest.since(mesh, root, day(today))), [0, 1, 0, 3, 4].map(day));
 }

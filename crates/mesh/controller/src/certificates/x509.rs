@@ -12,6 +12,7 @@ use rcgen::{
 };
 use time::OffsetDateTime;
 use x509_parser::certificate::X509Certificate;
+use x509_parser::extensions::{GeneralName, GeneralSubtree, ParsedExtension};
 use x509_parser::pem::parse_x509_pem;
 
 pub const ISSUER_LIFE: Duration = Duration::from_secs(90 * 24 * 3600);
@@ -43,11 +44,12 @@ impl Root {
         Ok(Credential { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
     }
 
-    /// Fails unless gRPC's libraries will accept what it signs. No error quotes the key.
-    pub fn load(credential: &Credential, now: Timestamp) -> anyhow::Result<Self> {
+    /// Fails unless gRPC's libraries will accept what it signs for `mesh`. No error quotes the key.
+    pub fn load(mesh: &str, credential: &Credential, now: Timestamp) -> anyhow::Result<Self> {
         let chain = Vec::from_iter(certificates(&credential.certificate));
         let (anchor, intermediates) = chain.split_last().context("the certificate is not PEM-encoded X.509")?;
-        Authority::load(Credential { certificate: chain[0].clone(), key: credential.key.clone() })?;
+        let key = super::key::read(&credential.key)?.private_pem();
+        Authority::load(Credential { certificate: chain[0].clone(), key: key.clone() })?;
         let mut end = Timestamp::MAX;
         for (depth, own) in chain.iter().enumerate() {
             ensure!(
@@ -58,9 +60,13 @@ impl Root {
             ensure!(validity.start <= now, "the certificate is not valid before {}", validity.start);
             ensure!(now < validity.end, "the certificate expired at {}", validity.end);
             read(own, |certificate| check_authority(certificate, depth))??;
+            let which =
+                if depth == 0 { "the certificate".to_owned() } else { format!("the certificate's issuer {depth}") };
+            read(own, |certificate| check_scope(certificate, mesh))?
+                .with_context(|| format!("{which} cannot vouch for this Mesh"))?;
             end = end.min(validity.end);
         }
-        let key = KeyPair::from_pem(&SigningKey::load(&credential.key)?.private_pem())?;
+        let key = KeyPair::from_pem(&key)?;
         let root = Self {
             id: format!("{:08x}", names::fnv1a(chain.concat().as_bytes())),
             anchor: anchor.clone(),
@@ -161,6 +167,51 @@ fn check_authority(certificate: &X509Certificate<'_>, depth: usize) -> anyhow::R
     let usage = usage.context("the certificate lacks the key usage keyCertSign")?;
     ensure!(!usage.key_agreement(), "the certificate has the key usage keyAgreement");
     Ok(())
+}
+
+/// Fails if an authority is limited to other uses or names than those of the Mesh's clients and servers.
+fn check_scope(certificate: &X509Certificate<'_>, mesh: &str) -> anyhow::Result<()> {
+    let has_both = certificate.extended_key_usage()?.is_none_or(|it| it.value.server_auth && it.value.client_auth);
+    ensure!(has_both, "its extendedKeyUsage must have both serverAuth and clientAuth, or be left out");
+    for extension in certificate.extensions().iter().filter(|it| it.critical) {
+        let is_unknown = matches!(extension.parsed_extension(), ParsedExtension::UnsupportedExtension { .. });
+        ensure!(!is_unknown, "it has the critical extension {}, which gRPC's libraries do not know", extension.oid);
+    }
+    let Some(constraints) = certificate.name_constraints()? else { return Ok(()) };
+    let permitted = constraints.value.permitted_subtrees.as_deref().unwrap_or_default();
+    let excluded = constraints.value.excluded_subtrees.as_deref().unwrap_or_default();
+
+    // A constraint on URIs is about their host. Libraries differ on whether `a.b` covers `c.a.b`, so assume the worst.
+    let permits = |host: &String| host == mesh || (host.starts_with('.') && mesh.ends_with(host.as_str()));
+    let excludes = |host: &String| host.is_empty() || permits(host) || mesh.ends_with(&format!(".{host}"));
+    let permitted_hosts = uri_hosts(permitted);
+    ensure!(
+        (permitted_hosts.is_empty() || permitted_hosts.iter().any(permits))
+            && !uri_hosts(excluded).iter().any(excludes),
+        "its nameConstraints rule out spiffe://{mesh}/...; use one that permits URI:{mesh}"
+    );
+
+    // A zone's subject and a workload's have no common start, but the first value of each starts with our name.
+    let limits_subjects = permitted.iter().any(|it| matches!(it.base, GeneralName::DirectoryName(_)));
+    let excludes_ours = excluded.iter().any(|it| match &it.base {
+        GeneralName::DirectoryName(name) => {
+            name.iter_attributes().next().is_none_or(|first| first.as_slice().starts_with(b"navarch"))
+        }
+        _ => false,
+    });
+    ensure!(
+        !limits_subjects && !excludes_ours,
+        "its nameConstraints rule out navarch's subjects; use one without dirName"
+    );
+    Ok(())
+}
+
+fn uri_hosts(subtrees: &[GeneralSubtree<'_>]) -> Vec<String> {
+    let hosts = subtrees.iter().filter_map(|subtree| match subtree.base {
+        GeneralName::URI(host) => Some(host.to_lowercase()),
+        _ => None,
+    });
+    hosts.collect()
 }
 
 /// Looks at the first certificate in `pem`.

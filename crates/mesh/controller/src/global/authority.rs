@@ -9,6 +9,7 @@ use navarch_api::names;
 use navarch_runtime::{Cache, Client, Controller, Health, Key, Next, Queue, Recorder, Scope, drive};
 
 use crate::certificates::Mesh;
+use crate::certificates::events::RootEvents;
 use crate::certificates::grant::{Applicant, Grant};
 use crate::certificates::root::Roots;
 use crate::kinds::{Kind, SUMMARIES};
@@ -22,7 +23,7 @@ pub const ROOT_RECHECK: Duration = Duration::from_secs(30);
 struct Authority {
     client: Client,
     roots: Roots,
-    events: Recorder,
+    events: RootEvents,
     meshes: Cache<Mesh>,
     requests: Cache<Stored>,
     grants: Cache<Stored>,
@@ -33,7 +34,7 @@ pub async fn run(client: &Client, roots: &Roots, health: &Health) -> Infallible 
     let authority = Arc::new(Authority {
         client: client.clone(),
         roots: roots.clone(),
-        events,
+        events: RootEvents::new(events),
         meshes: Cache::new(Kind::Mesh.resource()),
         requests: Cache::new(SUMMARIES),
         grants: Cache::new(SUMMARIES),

@@ -4,6 +4,7 @@
 pub mod dataplane;
 pub mod mesh;
 pub mod mtls;
+pub mod spelling;
 
 use std::collections::BTreeMap;
 

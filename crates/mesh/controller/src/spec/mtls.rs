@@ -1,6 +1,5 @@
 //! A Mesh's `spec.mtls`. Nothing here has `Debug`, as a spec may hold a key.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use base64::Engine;
@@ -8,7 +7,6 @@ use base64::engine::general_purpose::STANDARD;
 use navarch_api::names;
 use navarch_xds::Mtls;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::{Faults, number, warnings};
 
@@ -30,8 +28,6 @@ pub struct Spec {
     #[serde(alias = "enabled_backend")]
     enabled_backend: String,
     backends: Vec<Backend>,
-    #[serde(flatten)]
-    unknown: BTreeMap<String, IgnoredAny>,
 }
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
@@ -121,7 +117,6 @@ impl Spec {
     pub fn warnings(&self) -> Vec<String> {
         let enabled = self.enabled();
         warnings([
-            (!self.unknown.is_empty(), "mtls", "has no effect in fields other than enabledBackend and backends"),
             (enabled.is_none() && !self.backends.is_empty(), "mtls", "is off until enabledBackend names a backend"),
             (
                 enabled.as_ref().is_some_and(|it| it.mode() == Mtls::Permissive),
@@ -166,7 +161,7 @@ impl Backend {
     }
 
     fn check(&self, faults: &mut Faults, at: &str) {
-        let (Conf { ca_cert, .. }, field) = (&self.conf, |name: &str| format!("{at}.{name}"));
+        let (Conf { ca_cert, cert, key }, field) = (&self.conf, |name: &str| format!("{at}.{name}"));
         let is_life = |text: &str, shortest| text.is_empty() || life(text, shortest).is_some();
         let named = "must be made of at most 63 lower-case letters, digits and hyphens, since it names Secrets";
         faults.require(names::is_dns_label(&self.name), field("name"), named);
@@ -176,6 +171,10 @@ impl Backend {
         faults.require(is_leaf_life, field("dpCert.rotation.expiration"), "must be from 10s to 100y, such as 24h");
         match self.authority() {
             Some(Authority::Builtin { .. }) => {
+                for (name, source) in [("conf.cert", cert), ("conf.key", key)] {
+                    let problem = "a builtin backend makes its own root; to use yours, set type: provided";
+                    faults.require(*source == Source::default(), field(name), problem);
+                }
                 let is_size = [0, 2048, 3072, 4096].contains(&ca_cert.rsa_bits);
                 faults.require(is_size, field("conf.caCert.RSAbits"), "must be 2048, 3072 or 4096");
                 let is_root_life = is_life(&ca_cert.expiration, SHORTEST_ROOT_LIFE);

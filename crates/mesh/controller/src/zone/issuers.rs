@@ -19,6 +19,7 @@ use tokio::time::Instant;
 
 use super::identities;
 use super::state::Zone;
+use crate::certificates::events::RootEvents;
 use crate::certificates::grant::{Applicant, Grant, Issuer, Request};
 use crate::certificates::root::Roots;
 use crate::certificates::{self, Mesh};
@@ -35,7 +36,7 @@ pub struct Issuers {
     pub(super) zone: Arc<Zone>,
     pub(super) client: Client,
     health: Health,
-    events: Recorder,
+    events: RootEvents,
     /// Only a standalone zone has the roots itself.
     roots: Option<Roots>,
     issuers: Cache<Stored>,
@@ -84,7 +85,7 @@ impl Issuers {
             zone: zone.clone(),
             client: client.clone(),
             health: health.clone(),
-            events,
+            events: RootEvents::new(events),
             roots,
             issuers: Cache::new(Resource::SECRETS),
             identities: Cache::new(Resource::SECRETS),

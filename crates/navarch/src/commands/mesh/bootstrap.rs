@@ -89,6 +89,15 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         };
         return args.write(&client, folder).await;
     }
+    // The file itself takes no right to read Meshes, so a failure to do so is no error.
+    if let Some(mesh) = metadata.get("mesh").or(mesh.as_ref())
+        && survey::has_mutual_tls(&client, mesh).await.unwrap_or(false)
+    {
+        output::note(&format!(
+            "warning: Mesh {mesh} has mutual TLS on, and this file gives no certificate: a server started with it serves \
+             plain text, even under STRICT, and a client cannot call services that demand TLS; use --service-account and --dir"
+        ));
+    }
     match mesh {
         // Over TLS the client's identity decides, and one file may serve pods of several Meshes.
         Some(mesh) if !server.tls => drop(metadata.entry("mesh".to_owned()).or_insert(mesh)),
