@@ -79,12 +79,12 @@ pub fn webhooks(callback: &Callback, is_provider: bool) -> Vec<Value> {
 
 pub fn routes(client: Client, default_store: String) -> Router {
     let mutate = move |request| std::future::ready(Ok(mutate(&request, &default_store)));
-    let reader = client.clone();
+    let (reader, of_planes) = (client.clone(), client.clone());
     Router::new()
         .route(MUTATE, route(mutate))
         .route(protection::PATH, route(move |request| protection::review(reader.clone(), request)))
         .route(joining::PATH, route(|request| std::future::ready(Ok(joining::refuse(&request)))))
-        .route(control_plane::PATH, route(|request| std::future::ready(Ok(control_plane::review(&request)))))
+        .route(control_plane::PATH, route(move |request| control_plane::review(of_planes.clone(), request)))
         .route(VALIDATE, route(move |request| validate(client.clone(), request)))
 }
 

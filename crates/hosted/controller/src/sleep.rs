@@ -18,7 +18,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::SignedDuration;
+use jiff::{Span, SpanRelativeTo};
 use navarch_api::condition;
 use navarch_runtime::Key;
 use parking_lot::Mutex;
@@ -86,9 +86,10 @@ pub fn idle_limit(tenant: &TenantControlPlane) -> Result<Duration, Wait> {
 }
 
 pub fn parse_limit(text: &str) -> Result<Duration, String> {
-    let limit = text.parse::<SignedDuration>().ok().and_then(|limit| Duration::try_from(limit).ok());
+    let signed = text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    let limit = signed.ok().and_then(|limit| Duration::try_from(limit).ok());
     limit.filter(|limit| !limit.is_zero()).ok_or_else(|| {
-        format!("{text:?} is not a duration above zero; write one such as 30m or 2h, or remove the annotation")
+        format!("{text:?} is not a duration above zero; write one such as 30m, 2h or 1d, or remove the annotation")
     })
 }
 
@@ -139,7 +140,9 @@ mod tests {
     #[test]
     fn a_limit_is_a_duration_above_zero() {
         assert_eq!(parse_limit("1h30m"), Ok(Duration::from_secs(5400)));
-        for text in ["", "30", "0s", "-5m", "1d", "never"] {
+        assert_eq!(parse_limit("1d12h"), Ok(Duration::from_secs(36 * 3600)));
+        assert_eq!(parse_limit("1.5h"), Ok(Duration::from_secs(5400)));
+        for text in ["", "30", "0s", "-5m", "0d", "1mo", "never"] {
             assert!(parse_limit(text).is_err(), "{text}");
         }
     }

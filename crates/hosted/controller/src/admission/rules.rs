@@ -51,6 +51,7 @@ pub fn faults(tenant: &TenantControlPlane, old: Option<&TenantControlPlane>) -> 
     );
     faults.extend(overrides(spec));
     faults.extend(old.into_iter().flat_map(|old| stranded(spec, old)));
+    faults.extend(old.into_iter().flat_map(|old| renamed_storage(spec, &old.spec, old)));
     faults.extend(addresses(spec));
     faults.extend(ranges(&spec.network_profile));
     let new_limit =
@@ -87,6 +88,24 @@ fn overrides(spec: &TenantSpec) -> Vec<Fault> {
         }
         if item.data_store.is_empty() {
             faults.push(fault(field("dataStore"), "name a DataStore"));
+        }
+    }
+    faults
+}
+
+/// The storage of the tenant `live` keeps the names that it was set up with, so a spec may newly give only those.
+pub fn renamed_storage(spec: &TenantSpec, old: &TenantSpec, live: &TenantControlPlane) -> Vec<Fault> {
+    let setup = &live.status.storage.setup;
+    let names = [
+        ("spec.dataStoreSchema", &spec.data_store_schema, &old.data_store_schema, &setup.schema),
+        ("spec.dataStoreUsername", &spec.data_store_username, &old.data_store_username, &setup.user),
+    ];
+    let mut faults = Vec::new();
+    for (field, wanted, before, in_use) in names {
+        if !wanted.is_empty() && wanted != before && !in_use.is_empty() && wanted != in_use {
+            let problem =
+                format!("cannot be changed, as the storage is set up with {in_use:?}; write that, or leave it out");
+            faults.push(fault(field, problem));
         }
     }
     faults
@@ -305,6 +324,18 @@ mod tests {
             let old = format!("{{spec: {}, status: {status}}}", spec(old));
             check(Some(&old), &format!("spec: {}", spec(new)), expected);
         }
+    }
+
+    #[test]
+    fn storage_keeps_the_names_that_it_was_set_up_with() {
+        let set_up = "status: {storage: {setup: {schema: a, user: b}}}";
+        let (same, other) =
+            ("spec: {dataStoreSchema: a, dataStoreUsername: b}", "spec: {dataStoreSchema: c, dataStoreUsername: c}");
+        check(Some(set_up), other, "dataStoreSchema dataStoreUsername");
+        check(Some(set_up), same, "");
+        check(Some(set_up), "{}", "");
+        check(Some("{}"), other, "");
+        check(Some(&format!("{{{set_up}, {other}}}")), other, "");
     }
 
     #[test]
