@@ -3,6 +3,8 @@
 /// Names an object's Mesh: an annotation of Pods and Namespaces, and a label of the mesh's own kinds.
 pub const MESH: &str = "dubbo.io/mesh";
 pub const DEFAULT_MESH: &str = "default";
+/// The name of the container that the annotation for the relay adds.
+pub const RELAY_CONTAINER: &str = "navarch-mesh-relay";
 /// The label that says whether an object was written on the hub or in a zone.
 pub const ORIGIN: &str = "dubbo.io/origin";
 /// The annotation of a Zone that holds its Cluster's region.

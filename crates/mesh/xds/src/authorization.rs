@@ -10,12 +10,18 @@ mod tests;
 use serde::Serialize;
 use serde_json::Value;
 
+pub use self::read::nulls;
 use crate::rules::Verdict;
 use crate::{Tags, Workload};
 
 /// Judges a policy's `spec`, which may be null. The error says why it is not of the kind's shape at all.
 pub fn check(spec: &Value) -> Result<Verdict, String> {
     read::policy(spec).map(|(_, verdict)| verdict)
+}
+
+/// Whether a sound policy asks who the caller is, which only mutual TLS can tell.
+pub fn tests_identity(spec: &Value) -> bool {
+    Policy::read(spec).0.test.has_caller()
 }
 
 #[derive(Debug, PartialEq)]
@@ -44,6 +50,8 @@ pub(crate) enum Test {
     Path(Glob),
     /// A call without the header fails it.
     Header(String, Glob),
+    /// Any one of a header's values. gRPC joins those of a repeated header with commas.
+    HeaderValue(String, Glob),
     Port(u16),
 }
 
@@ -131,6 +139,15 @@ impl Test {
         }
     }
 
+    fn has_caller(&self) -> bool {
+        match self {
+            Self::Caller(_) => true,
+            Self::All(tests) | Self::Any(tests) => tests.iter().any(Self::has_caller),
+            Self::Not(test) => test.has_caller(),
+            _ => false,
+        }
+    }
+
     fn on_port(&self, port: u16) -> Self {
         match self {
             Self::Port(wanted) => Self::Known(*wanted == port),
@@ -147,5 +164,10 @@ impl Glob {
     pub fn regex(&self) -> String {
         let between = |part: &str| Vec::from_iter(part.split('*').map(regex::escape)).join("[^/]*");
         Vec::from_iter(self.0.split("**").map(between)).join(".*")
+    }
+
+    /// For a list with commas that has such an item.
+    pub fn regex_in_list(&self) -> String {
+        format!(r"(.*,[ \t]*)?{}([ \t]*,.*)?", self.regex())
     }
 }

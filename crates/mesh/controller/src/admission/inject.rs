@@ -109,7 +109,7 @@ impl Injector {
         let user = users.into_iter().flatten().next().filter(|user| *user != 0).unwrap_or(RELAY_USER);
         let command = ["navarch", "mesh", "relay", "--dir", FOLDER];
         Ok(Some(json!({
-            "name": "navarch-mesh-relay",
+            "name": keys::RELAY_CONTAINER,
             "image": image,
             "imagePullPolicy": "IfNotPresent",
             "command": command,

@@ -5,6 +5,7 @@ mod complete;
 mod configuration;
 mod inject;
 mod leaks;
+mod policy;
 mod provided;
 mod refusal;
 #[cfg(test)]

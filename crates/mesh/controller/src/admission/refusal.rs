@@ -33,7 +33,9 @@ impl Refusal {
             Self::WrongSide { here, there } => {
                 let fix = if *there == Side::Global { "do this on the hub" } else { "do this in a member" };
                 let (here, there) = (here.as_str(), there.as_str());
-                let message = format!("a {kind} is written in {there} mode, and this cluster is in {here} mode; {fix}");
+                let article = if kind.starts_with(['A', 'E', 'I', 'O', 'U']) { "an" } else { "a" };
+                let message =
+                    format!("{article} {kind} is written in {there} mode, and this cluster is in {here} mode; {fix}");
                 let causes = [cause("metadata.annotations[dubbo.io/synced]", &message)];
                 json!({"status": "Failure", "reason": "Forbidden", "code": 403, "message": message, "details": {"causes": causes}})
             }

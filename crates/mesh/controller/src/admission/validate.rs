@@ -4,13 +4,13 @@ use navarch_api::names;
 use navarch_api::validate::Fault;
 use navarch_runtime::admission::{Answer, Request};
 use navarch_runtime::{Client, Error, Key, Resource, Scope};
-use navarch_xds::{authorization, rules};
+use navarch_xds::rules;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::provided::{InlineKeys, check_content};
-use super::{Admission, Mode, Object, Refusal, kind_of};
+use super::{Admission, Mode, Object, Refusal, kind_of, policy};
 use crate::keys;
 use crate::kinds::{AUTHORIZATION_POLICIES, Kind, SUMMARIES, Side};
 use crate::namespace::Namespace;
@@ -40,7 +40,7 @@ pub enum Condition {
 #[derive(Default)]
 pub struct Findings {
     pub(super) faults: Vec<Fault>,
-    warnings: Vec<String>,
+    pub(super) warnings: Vec<String>,
 }
 
 impl From<rules::Verdict> for Findings {
@@ -62,7 +62,7 @@ impl Admission {
         }
         check_namespace(client, request).await?;
         self.check_root(client, request).await?;
-        Ok(Answer::allow(warnings))
+        Ok(Answer::allow(warnings.into_iter().chain(policy::mtls_warning(client, request).await)))
     }
 
     pub(super) fn check_request(&self, request: &Request) -> Result<Accepted, Refusal> {
@@ -105,8 +105,7 @@ impl Admission {
         if request.operation == "DELETE" {
             return Ok(Accepted::default());
         }
-        let Findings { faults, warnings } =
-            authorization::check(&request.object["spec"]).map_err(Refusal::BadRequest)?.into();
+        let Findings { faults, warnings } = policy::check(request).map_err(Refusal::BadRequest)?;
         if faults.is_empty() { Ok(Accepted { warnings, provided: None }) } else { Err(Refusal::Invalid(faults)) }
     }
 

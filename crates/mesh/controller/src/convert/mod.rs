@@ -33,6 +33,8 @@ pub struct Conversion {
 pub enum Error {
     #[error("the annotation {name} is {value:?}; set it to {wanted}")]
     Annotation { name: &'static str, value: String, wanted: &'static str },
+    #[error("the annotation {} has no effect without {}: enabled", annotation::RELAY, annotation::XDS_ENABLE)]
+    RelayAlone,
     #[error("none of the Services that select the pod ({0}) has a TCP port whose target the pod has; add one")]
     NoInbound(String),
     #[error("its Dataplane would be invalid: {}", Vec::from_iter(.0.iter().map(Fault::to_string)).join("; "))]

@@ -22,7 +22,14 @@ pub struct Pod {
     pub key: Key,
     /// Its own annotation, which may be empty.
     pub mesh: Box<str>,
-    pub member: Result<Option<Box<Member>>, Box<Error>>,
+    pub member: Result<Option<Box<Member>>, Box<Invalid>>,
+}
+
+/// A pod whose annotations do not say whether it takes part.
+#[derive(Debug, PartialEq)]
+pub struct Invalid {
+    pub uid: String,
+    pub error: Error,
 }
 
 /// A pod that asks for a Dataplane, a ZoneIngress or a ZoneEgress.
@@ -37,6 +44,8 @@ pub struct Member {
     pub owners: Vec<Owner>,
     /// Whose files the webhook gave it.
     pub account: Option<Account>,
+    /// Whether it asks for the relay and was not given it.
+    pub lacks_relay: bool,
     pub address: String,
     pub has_ended: bool,
     pub is_terminating: bool,
@@ -70,7 +79,8 @@ impl Pod {
         let Wire { metadata, spec, status } = serde_json::from_str(json)?;
         let key = Key::new(&metadata.namespace, &metadata.name);
         let mesh = metadata.annotations.get(keys::MESH).map(|mesh| mesh.as_str().into()).unwrap_or_default();
-        let kind = wanted_kind(&metadata.annotations).map_err(Box::new);
+        let kind =
+            wanted_kind(&metadata.annotations).map_err(|error| Box::new(Invalid { uid: metadata.uid.clone(), error }));
         let member = kind.map(|kind| kind.map(|kind| Box::new(Member::new(kind, metadata, spec, status))));
         Ok(Self { key, mesh, member })
     }
@@ -92,7 +102,14 @@ fn wanted_kind(annotations: &Labels) -> Result<Option<Kind>, Error> {
             return Ok(Some(kind));
         }
     }
+    if wants_relay(annotations) && !annotations.contains_key(annotation::XDS_ENABLE) {
+        return Err(Error::RelayAlone);
+    }
     Ok(None)
+}
+
+fn wants_relay(annotations: &Labels) -> bool {
+    annotations.get(annotation::RELAY).is_some_and(|value| keys::switch(value) != Some(false) && !value.is_empty())
 }
 
 impl Member {
@@ -101,6 +118,8 @@ impl Member {
             let mut statuses = status.container_statuses.iter().chain(&status.init_container_statuses);
             statuses.find(|it| it.name == name).map(|it| it.ready)
         };
+        let has_relay = spec.init_containers.iter().any(|container| container.name == keys::RELAY_CONTAINER);
+        let lacks_relay = wants_relay(&metadata.annotations) && !has_relay;
         let ports = spec.containers.into_iter().flat_map(|container| {
             let is_ready = readiness(&container.name).unwrap_or(true);
             let tcp = container.ports.into_iter().filter(|port| super::is_tcp(&port.protocol));
@@ -117,6 +136,7 @@ impl Member {
             annotations: metadata.annotations,
             owners: metadata.owner_references,
             account,
+            lacks_relay,
             has_ended: status.phase == "Succeeded" || status.reason == "Evicted",
             is_terminating: metadata.deletion_timestamp.is_some(),
             is_being_collected: metadata.deletion_timestamp.is_some()
@@ -182,6 +202,7 @@ pub struct Metadata {
 struct Spec {
     service_account_name: Option<String>,
     containers: Vec<Container>,
+    init_containers: Vec<Container>,
 }
 
 #[derive(Default, Deserialize)]

@@ -95,6 +95,7 @@ fn the_first_true_annotation_chooses_the_kind() {
     assert_eq!(kind("dubbo.io/sidecar-injected: 'true', dubbo.io/xds-enable: null"), Some(Some(Kind::Dataplane)));
     assert_eq!(kind("dubbo.io/xds-enable: 'false'"), Some(None));
     assert_eq!(kind("dubbo.io/xds-enable: Enabled"), None);
+    assert_eq!(kind("dubbo.io/xds-enable: null, navarch.io/mesh-relay: enabled"), None);
     assert_eq!(kind("dubbo.io/egress: ''"), None);
 }
 

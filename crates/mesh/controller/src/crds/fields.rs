@@ -61,7 +61,7 @@ const AUTHORIZATION: Fields = &[
     ("rules[].to[].operation.notMethods", "Methods that it must not be to."),
     ("rules[].to[].operation.paths", "Both at once, as /SERVICE/METHOD."),
     ("rules[].to[].operation.notPaths", "Paths that it must not have."),
-    ("rules[].to[].operation.ports", "Ports that the server listens on."),
+    ("rules[].to[].operation.ports", "Ports that the server itself listens on, not those of its Service."),
     ("rules[].to[].operation.notPorts", "Ports that it must not be to."),
     ("rules[].when[]", "Further conditions, which must all hold."),
     ("rules[].when[].key", "request.headers[NAME], source.principal, source.namespace or destination.port."),
@@ -270,7 +270,19 @@ pub fn content(kind: Kind, description: &str) -> Value {
 }
 
 pub fn authorization(description: &str) -> Value {
-    schema(description, &[("", AUTHORIZATION)])
+    let mut spec = schema(description, &[("", AUTHORIZATION)]);
+    keep_nulls(&mut spec["properties"]["rules"]);
+    spec
+}
+
+/// The API server would otherwise drop a bare `from:` before admission could refuse it.
+fn keep_nulls(schema: &mut Value) {
+    let object = if schema.get("items").is_some() { &mut schema["items"] } else { schema };
+    let fields = object.get_mut("properties").and_then(Value::as_object_mut);
+    for field in fields.into_iter().flat_map(|fields| fields.values_mut()) {
+        field["nullable"] = json!(true);
+        keep_nulls(field);
+    }
 }
 
 pub fn summary(description: &str) -> Value {

@@ -11,9 +11,9 @@ use tokio::time::Instant;
 
 const SOURCE: &str = "k8s.dubbo.io/dataplane-generator";
 /// Shorter than the hour for which an API server keeps an Event, so that a lasting fault stays visible.
-const REPEAT_AFTER: Duration = Duration::from_secs(30 * 60);
+pub const REPEAT_AFTER: Duration = Duration::from_secs(30 * 60);
 
-/// A Pod, a Service or a Dataplane.
+/// A Pod, a Service, a Dataplane or an AuthorizationPolicy.
 #[derive(Clone, Copy)]
 pub struct About<'a> {
     pub resource: &'a Resource,

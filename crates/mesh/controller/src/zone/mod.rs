@@ -16,6 +16,7 @@ mod ingress;
 mod insight;
 mod issuers;
 mod link;
+mod policies;
 mod reconcile;
 mod state;
 mod triggers;
@@ -37,6 +38,7 @@ pub(crate) use self::directory::offers;
 pub use self::ingress::INGRESS_SERVICE;
 use self::issuers::Issuers;
 pub use self::link::Hub;
+pub(crate) use self::policies::identity_warning;
 pub(crate) use self::state::Stored;
 use self::state::Zone;
 use crate::{Announcement, Conversion, Leadership, Roots, announcement, leader};
@@ -135,6 +137,7 @@ async fn term(
     };
     tokio::select! {
         never = Box::pin(reconcile::run(zone, client.clone(), health)) => never,
+        never = Box::pin(policies::run(zone, client.clone(), health)) => never,
         never = Box::pin(exchange) => never,
         never = Box::pin(issue) => never,
         never = leader::resync(|| announcement.publish(&client)) => never,

@@ -11,10 +11,11 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::events::{About, Events};
+use super::events::{About, Events, REPEAT_AFTER};
 use super::state::{Stored, Zone};
 use crate::convert::pod::{Member, Metadata, Owner};
 use crate::convert::{self, proxy};
+use crate::keys::annotation;
 use crate::kinds::Kind;
 use crate::namespace::Namespace;
 
@@ -28,6 +29,8 @@ struct Generator {
     zone: Arc<Zone>,
     client: Client,
     events: Events,
+    /// Apart, because each remembers one warning for a pod.
+    relay_events: Events,
 }
 
 struct Wanted {
@@ -37,7 +40,8 @@ struct Wanted {
 }
 
 pub async fn run(zone: &Arc<Zone>, client: Client, health: &Health) -> Infallible {
-    let generator = Arc::new(Generator { zone: zone.clone(), events: Events::new(client.clone()), client });
+    let (events, relay_events) = (Events::new(client.clone()), Events::new(client.clone()));
+    let generator = Arc::new(Generator { zone: zone.clone(), events, relay_events, client });
     let (pods, services) = (zone.pod_queue.open(), zone.service_queue.open());
     zone.pods.values().iter().filter(|pod| pod.member != Ok(None)).for_each(|pod| pods.add(pod.key.clone()));
     zone.dataplanes.values().iter().for_each(|dataplane| pods.add(dataplane.key.clone()));
@@ -54,9 +58,18 @@ impl Generator {
         self.check_handwritten(&key).await;
         // The garbage collector removes what a deleted pod owned.
         let Some(pod) = self.zone.pods.get(&key) else { return Ok(Next::Done) };
-        let Some(member) = pod.member.as_ref().map_err(|error| (**error).clone())? else { return Ok(Next::Done) };
+        if let Err(invalid) = &pod.member {
+            let about = About { resource: self.zone.pods.resource(), key: &key, uid: &invalid.uid };
+            let message = format!("The pod is not in the mesh: {}. Fix that, and recreate the pod", invalid.error);
+            self.events.warn(about, "InvalidMeshAnnotation", &message).await;
+            return Ok(Next::After(REPEAT_AFTER));
+        }
+        let Some(member) = pod.member() else { return Ok(Next::Done) };
         if member.is_being_collected {
             return Ok(Next::Done);
+        }
+        if member.lacks_relay {
+            self.explain_missing_relay(member).await;
         }
         let objects = self.zone.objects_for(member);
         if !member.is_present() {
@@ -75,6 +88,16 @@ impl Generator {
             self.check_certificate(member, namespace.mesh_for(&pod.mesh)).await;
         }
         generated
+    }
+
+    async fn explain_missing_relay(&self, pod: &Member) {
+        let cause = if self.zone.server.tls {
+            "Recreate the pod, without a GRPC_XDS_BOOTSTRAP of its own or navarch.io/mesh-inject: disabled"
+        } else {
+            "This zone serves xDS without TLS, so every library reaches it directly"
+        };
+        let message = format!("The pod has the annotation {}, and was given no relay. {cause}", annotation::RELAY);
+        self.relay_events.warn(about(pod), "MeshRelayMissing", &message).await;
     }
 
     async fn check_certificate(&self, pod: &Member, mesh: &str) {

@@ -48,6 +48,7 @@ pub struct Zone {
     pub summaries: Cache<summary::Stored>,
     pub pod_queue: LeaderQueue<Key>,
     pub service_queue: LeaderQueue<Key>,
+    pub policy_queue: LeaderQueue<Key>,
     pub shard_queue: LeaderQueue<u32>,
     pub copy_queue: LeaderQueue<String>,
     /// Of Meshes.
@@ -158,6 +159,7 @@ impl Zone {
             summaries: Cache::new(SUMMARIES),
             pod_queue: LeaderQueue::closed(),
             service_queue: LeaderQueue::closed(),
+            policy_queue: LeaderQueue::closed(),
             shard_queue: LeaderQueue::closed(),
             copy_queue: LeaderQueue::closed(),
             issuer_queue: LeaderQueue::closed(),

@@ -20,6 +20,7 @@ pub fn subscribe(zone: &Arc<Zone>, is_federated: bool) {
         if old != new {
             touch_all(zone, zone.pods.in_namespace(&key.name), |_| true);
             zone.dataplanes.in_namespace(&key.name).iter().for_each(|dataplane| touch(zone, &dataplane.key));
+            zone.policies.in_namespace(&key.name).iter().for_each(|policy| zone.policy_queue.add(policy.key.clone()));
         }
         // Its accounts may have gained or lost the right to a certificate.
         if old.zip(new).is_some_and(|(old, new)| old != new) {
@@ -29,6 +30,7 @@ pub fn subscribe(zone: &Arc<Zone>, is_federated: bool) {
     on(zone, &zone.meshes, mesh_changed);
     on(zone, &zone.policies, |zone, key, _, new| {
         zone.catalog.set_policy(&key.namespace, &key.name, new.map(|policy| policy.spec()).as_ref());
+        zone.policy_queue.add(key.clone());
     });
     on(zone, &zone.dataplanes, |zone, key, _, _| touch(zone, key));
     on(zone, &zone.ingresses, |zone, key, _, _| zone.pod_queue.add(key.clone()));
@@ -75,6 +77,7 @@ fn mesh_changed(zone: &Zone, key: &Key, old: Option<&Mesh>, new: Option<&Mesh>) 
     // A Dataplane is refused while its Mesh is missing, and only mutual TLS passes the ingress.
     if old.map(Mesh::mtls) != new.map(Mesh::mtls) {
         touch_all(zone, zone.pods.values(), |_| true);
+        zone.policies.values().iter().for_each(|policy| zone.policy_queue.add(policy.key.clone()));
     }
 }
 

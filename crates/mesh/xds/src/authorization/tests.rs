@@ -14,6 +14,10 @@ fn holds(test: &Test, caller: &str, path: &str, header: Option<&str>) -> bool {
         Test::Caller(glob) => is(glob, caller),
         Test::Path(glob) => is(glob, path),
         Test::Header(_, glob) => header.is_some_and(|value| is(glob, value)),
+        Test::HeaderValue(_, glob) => {
+            let regex = regex::Regex::new(&format!("^{}$", glob.regex_in_list())).unwrap();
+            header.is_some_and(|value| regex.is_match(value))
+        }
         Test::Port(_) => panic!("a port is left"),
     }
 }
@@ -22,7 +26,7 @@ fn holds(test: &Test, caller: &str, path: &str, header: Option<&str>) -> bool {
 fn is_accepted(specs: &[Value], apps: &[&str], call: &str) -> bool {
     let policies = Vec::from_iter(specs.iter().map(|spec| Policy::read(spec).0));
     let candidates = apps.iter().map(|app| [("app".to_owned(), app.to_string())].into()).collect();
-    let words = Vec::from_iter(call.split(' '));
+    let words = Vec::from_iter(call.splitn(3, ' '));
     let [mesh, namespace, account] = Vec::from_iter(words[0].split('/'))[..] else { panic!("{call}") };
     let test = accepted(&policies, &Workload { candidates }, 80, Some("m"));
     holds(&test, &format!("spiffe://{mesh}/ns/{namespace}/sa/{account}"), words[1], words.get(2).copied())
@@ -114,6 +118,11 @@ fn what_cannot_be_enforced_is_refused() {
     for (rule, field) in [
         (json!({"form": []}), "form"),
         (json!({"from": []}), "from"),
+        (json!({"from": null}), "from"),
+        (json!({"to": null}), "to"),
+        (json!({"when": null}), "when"),
+        (json!({"when": []}), "when"),
+        (json!({"from": [{"source": {"namespaces": ["a"], "principals": null}}]}), "from[0].source.principals"),
         (json!({"from": [{"source": {}}]}), "from[0].source"),
         (json!({"from": [{"source": {"principals": []}}]}), "from[0].source.principals"),
         (json!({"from": [{"source": {"principals": ["web"]}}]}), "from[0].source.principals[0]"),
@@ -127,4 +136,60 @@ fn what_cannot_be_enforced_is_refused() {
         assert_eq!(Vec::from_iter(faults.into_iter().map(|it| it.field)), [format!("spec.rules[0].{field}")]);
     }
     assert_eq!(check(&json!({"action": "AUDIT"})).unwrap().faults[0].field, "spec.action");
+}
+
+#[test]
+fn a_repeated_header_gains_the_caller_nothing() {
+    let accepts = |action: &str, list: &str, value: &str, header: &str| {
+        let spec = json!({"action": action, "rules": [{"when": [{"key": "request.headers[x]", list: [value]}]}]});
+        is_accepted(&[spec], &["cart"], &format!("{WEB} {header}"))
+    };
+    for (action, list) in [("DENY", "values"), ("ALLOW", "notValues")] {
+        for header in ["bad", "bad,bad", "ok,bad", "bad,ok", "ok, bad, ok", ",bad"] {
+            assert!(!accepts(action, list, "bad", header) && !accepts(action, list, "b*d", header), "{header}");
+        }
+        assert!(accepts(action, list, "bad", "badge,sinbad"));
+    }
+    for (action, list) in [("ALLOW", "values"), ("DENY", "notValues")] {
+        for value in ["ok", "o*"] {
+            assert!(accepts(action, list, value, "ok") && !accepts(action, list, value, "ok,bad"), "{value}");
+        }
+        assert!(accepts(action, list, "*", "a,b") && accepts(action, list, "a,*", "a,b"));
+    }
+}
+
+#[test]
+fn what_can_never_match_is_refused() {
+    let faults = |list: &str, value: &str| {
+        let is_source = matches!(list, "principals" | "namespaces");
+        let (part, entry) = if is_source { ("from", "source") } else { ("to", "operation") };
+        check(&json!({"rules": [{part: [{entry: {list: [value]}}]}]})).unwrap().faults.len()
+    };
+    for (list, refused, accepted) in [
+        ("paths", "/a/{*} /a/ /a / //b /a/b/c /a/b/* *x/a/b */ /cart_shop_svc_80/*", "* /* /a* */b *a/b */a/b /a/$b"),
+        ("services", "cart_shop_svc_80 cart.shop.svc.cluster.local", "shop.Cart my_shop.Cart *"),
+        ("methods", "shop.Cart.Get shop.Cart/", "Get shop.Cart/*"),
+        ("ports", "0 *", "80"),
+        ("namespaces", "Shop a.b", "shop-*"),
+        ("principals", "m/ns//sa/web m/ns/shop/sa/ m/ns/Shop/sa/web m/ns/{*}/sa/web", "my_mesh/ns/a/sa/b.c"),
+    ] {
+        refused.split(' ').for_each(|value| assert_eq!(faults(list, value), 1, "{value}"));
+        accepted.split(' ').for_each(|value| assert_eq!(faults(list, value), 0, "{value}"));
+    }
+}
+
+#[test]
+fn a_refusal_says_how_to_keep_the_meaning() {
+    for (spec, advice) in [
+        (json!({"rules": [{"form": []}]}), "did you mean from?"),
+        (json!({"actoin": "DENY"}), "did you mean action?"),
+        (json!({"rules": [{"when": [{"kye": "destination.port"}]}]}), "did you mean key?"),
+        (json!({"rules": [{"from": [{"principals": ["*"]}]}]}), "say it with source"),
+        (json!({"selector": {"app": "cart"}}), "matchLabels: {app: cart}"),
+        (json!({"selector": {"matchLabels": {"app": "ca*"}}}), "only in rules"),
+        (json!({"selector": {"matchLabels": {"app": null}}}), "has no value"),
+    ] {
+        let fault = check(&spec).unwrap().faults.remove(0);
+        assert!(fault.message.contains(advice), "{fault}");
+    }
 }

@@ -96,13 +96,21 @@ fn principal(test: &Test) -> rbac::Principal {
         Test::Not(test) => Identifier::NotId(Box::new(principal(test))),
         Test::Caller(glob) => Identifier::Authenticated(Authenticated { principal_name: Some(matcher(glob)) }),
         Test::Path(glob) => Identifier::UrlPath(PathMatcher { rule: Some(path_matcher::Rule::Path(matcher(glob))) }),
-        Test::Header(name, glob) => Identifier::Header(rds::HeaderMatcher {
-            name: name.clone(),
-            header_match_specifier: Some(HeaderMatchSpecifier::StringMatch(matcher(glob))),
-            ..Default::default()
-        }),
+        Test::Header(name, glob) => header(name, matcher(glob)),
+        Test::HeaderValue(name, glob) => {
+            let regex = MatchPattern::SafeRegex(RegexMatcher { regex: glob.regex_in_list(), ..Default::default() });
+            header(name, StringMatcher { match_pattern: Some(regex), ignore_case: false })
+        }
     };
     rbac::Principal { identifier: Some(identifier) }
+}
+
+fn header(name: &str, value: StringMatcher) -> Identifier {
+    Identifier::Header(rds::HeaderMatcher {
+        name: name.to_owned(),
+        header_match_specifier: Some(HeaderMatchSpecifier::StringMatch(value)),
+        ..Default::default()
+    })
 }
 
 pub(super) fn matcher(glob: &Glob) -> StringMatcher {

@@ -178,9 +178,20 @@ fn policies_take_effect_on_open_connections(test: &Namespace, clients: &mut [Pee
     let refusal = |cluster: &Api, policy: &str| cluster.try_apply(policy).unwrap_err().to_string();
     assert!(refusal(test.member(1), &deny_purge()).contains("do this on the hub"));
     assert!(refusal(&test.hub, &policy("typo", json!({"rules": [{"form": []}]}))).contains("spec.rules[0].form"));
+    let (bare, folder) = (policy("bare", json!({"rules": [{"from": null}]})), tempfile::tempdir().unwrap());
+    let file = folder.path().join("bare.json").display().to_string();
+    fs::write(&file, bare).unwrap();
+    for verb in ["create", "apply"] {
+        let outcome = test.hub.kubectl(&[verb, "-f", &file]);
+        assert!(outcome.stderr.contains("spec.rules[0].from: is empty"), "{outcome:?}");
+    }
 
     test.hub.apply(&deny_purge());
+    let when = json!([{"key": "request.headers[role]", "values": ["bad"]}]);
+    test.hub.apply(&policy("no-bad", json!({"action": "DENY", "rules": [{"when": when}]})));
     for client in clients.iter_mut() {
+        client.reaches(&format!("{GET} role=ok,bad"), &[DENIED]);
+        client.reaches(&format!("{GET} role=ok,badge"), &["cart"]);
         client.reaches(PURGE, &[DENIED]);
         client.reaches(GET, &["cart"]);
     }
@@ -305,6 +316,21 @@ fn an_annotated_pod_gets_its_accounts_secret_and_one_with_its_own_bootstrap_is_l
 
     test.hub.patch("mesh", &test.name, json!({"spec": {"mtls": null}}));
     member.wait_for("secret", name, |it| it["data"]["tls.key"].is_null());
+    let from = json!([{"source": {"namespaces": ["bank"]}}]);
+    let (denial, folder) =
+        (policy("no-bank", json!({"action": "DENY", "rules": [{"from": from}]})), tempfile::tempdir().unwrap());
+    let file = folder.path().join("denial.json").display().to_string();
+    fs::write(&file, denial).unwrap();
+    let warned = test.hub.kubectl(&["apply", "-f", &file]);
+    assert!(warned.stderr.contains("has no mutual TLS"), "{warned:?}");
+    member.wait_event("no-bank", "MutualTLSOff");
+    for (name, value, reason) in
+        [("typo", "Enabled", "InvalidMeshAnnotation"), ("relayed", "enabled", "MeshRelayMissing")]
+    {
+        let annotations = json!({"dubbo.io/xds-enable": value, "navarch.io/mesh-relay": "enabled"});
+        pod(member, name, 1, json!({"annotations": annotations}));
+        member.wait_event(name, reason);
+    }
     member.within("dubbo-system").wait_gone("secret", &format!("navarch-mesh-issuer.{}", test.name));
     remove_mesh(&test);
 }
