@@ -20,6 +20,10 @@ pub fn resolve<'a>(discovery: &'a Discovery, spelling: &str) -> Result<&'a Serve
 pub fn find_kind<'a>(discovery: &'a Discovery, spelling: &str) -> Option<&'a Served> {
     let lowercase = spelling.to_lowercase();
     let (word, qualifier) = lowercase.split_once('.').unwrap_or((&lowercase, ""));
+    // A kind of an aggregated API may have no singular name.
+    if word.is_empty() {
+        return None;
+    }
     let in_group = |served: &&Served| {
         let (group, version) = (&served.resource.group, &served.resource.version);
         qualifier.is_empty()

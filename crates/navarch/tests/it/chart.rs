@@ -33,7 +33,7 @@ fn the_generated_files_are_current() {
     let hosted = [alone(hosted), vec![navarch_hosted::joiner_role(&Site::default())]].concat();
     let files = [("hub", installer()), ("operator", operator.workload()), ("hosted", hosted), ("mesh", alone(mesh))];
     for (name, objects) in files {
-        check_page(&format!("../charts/navarch/generated/{name}.json"), &format!("{:#}\n", json!(objects)));
+        check_page(&format!("../../charts/navarch/generated/{name}.json"), &format!("{:#}\n", json!(objects)));
     }
 }
 
