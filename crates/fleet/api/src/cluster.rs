@@ -38,6 +38,11 @@ impl Cluster {
             && LimitedAccess::of(self).is_none()
     }
 
+    /// Whether the proxy has a way to it: a tunnel, or the impersonator's token.
+    pub fn has_proxy(&self) -> bool {
+        self.has_tunnel() || self.spec.impersonator_secret_ref.is_some()
+    }
+
     pub fn is_ready(&self) -> bool {
         condition::is_true(&self.status.conditions, keys::condition::READY)
     }

@@ -88,3 +88,5 @@ pub const INTERPRETER_WEBHOOK_CONFIGURATION: Kind =
 pub const PUBLIC_CLUSTER: Kind = Kind::global(CLUSTER_GROUP, "Cluster", "clusters");
 /// The same Clusters, served by the hub's kube-apiserver itself. navarch reads and writes this version.
 pub const CLUSTER: Kind = PUBLIC_CLUSTER.direct();
+/// The kinds that navarch serves as an aggregated API, each with a CRD behind it.
+pub const AGGREGATED: [Kind; 2] = [PUBLIC_CLUSTER, crate::search::PUBLIC_REGISTRY];

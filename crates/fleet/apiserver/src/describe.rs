@@ -5,18 +5,17 @@
 
 use navarch_api::cluster::Cluster;
 use navarch_api::crds;
-use navarch_api::kinds::{Kind, PUBLIC_CLUSTER};
-use navarch_api::search::{PUBLIC_REGISTRY, Registry};
+use navarch_api::kinds::{AGGREGATED, Kind, PUBLIC_CLUSTER};
+use navarch_api::search::Registry;
 use navarch_runtime::serving::JSON;
 use serde_json::{Value, json};
 
-pub const STORED: [Kind; 2] = [PUBLIC_CLUSTER, PUBLIC_REGISTRY];
 /// Without the strategic kind, so that `kubectl apply` sends merge patches.
 const PATCH_TYPES: [&str; 3] =
     ["application/json-patch+json", "application/merge-patch+json", "application/apply-patch+yaml"];
 const PATCH_PARAMETERS: [&str; 3] = ["dryRun", "fieldManager", "fieldValidation"];
 
-/// The discovery of the API that serves one of [`STORED`].
+/// The discovery of the API that serves one of [`AGGREGATED`].
 pub fn resources(kind: Kind) -> Value {
     let all = ["create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"];
     let proxied = ["create", "delete", "get", "patch", "update"];
@@ -43,7 +42,7 @@ pub fn resource_list(group_version: &str, resources: Vec<Value>) -> Value {
 }
 
 pub fn openapi_v3_index() -> Value {
-    let roots = STORED.iter().map(|kind| format!("apis/{}", kind.api_version()));
+    let roots = AGGREGATED.iter().map(|kind| format!("apis/{}", kind.api_version()));
     let entry = |root: String| (root.clone(), json!({"serverRelativeURL": format!("/openapi/v3/{root}")}));
     json!({"paths": roots.map(entry).collect::<Value>()})
 }
@@ -67,7 +66,7 @@ pub fn openapi_v2() -> Value {
     let parameter =
         |name: &str, place: &str| json!({"name": name, "in": place, "required": place == "path", "type": "string"});
     let mut document = json!({"swagger": "2.0"});
-    for kind in STORED {
+    for kind in AGGREGATED {
         let patch = json!({
             "consumes": PATCH_TYPES,
             "parameters": PATCH_PARAMETERS.map(|name| parameter(name, "query")),

@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use futures::StreamExt;
 use http::Method;
 use navarch_api::keys::{INSPECTIONS, webhook};
-use navarch_api::kinds::{Kind, PUBLIC_CLUSTER};
+use navarch_api::kinds::{AGGREGATED, Kind, PUBLIC_CLUSTER};
 use navarch_api::search::PUBLIC_REGISTRY;
 use navarch_planner::Skips;
 use navarch_runtime::Client;
@@ -162,8 +162,7 @@ impl<'a> Route<'a> {
         if percent_decode_str(path).decode_utf8_lossy().split(['/', '\\']).any(|part| part == "." || part == "..") {
             return Err(Failure::bad_request("the path may not contain `.` or `..`"));
         }
-        let stored =
-            |group, version| describe::STORED.into_iter().find(|it| (it.group, it.version) == (group, version));
+        let stored = |group, version| AGGREGATED.into_iter().find(|it| (it.group, it.version) == (group, version));
         let route = match path.splitn(5, '/').collect::<Vec<_>>()[..] {
             ["", "openapi", "v2"] => Some(Self::OpenApiV2),
             ["", "openapi", "v3"] => Some(Self::OpenApiV3Index),

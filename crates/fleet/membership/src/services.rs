@@ -32,7 +32,7 @@ pub async fn stand_in(hub: &Client) -> anyhow::Result<StandIn> {
         let object = hub.read::<Value>(&resource.path(&Key::cluster(&name))).await;
         object.with_context(|| format!("cannot read {} {name}", resource.kind))
     };
-    let cluster_api = format!("{}.{}", kinds::PUBLIC_CLUSTER.version, kinds::CLUSTER_GROUP);
+    let cluster_api = kinds::PUBLIC_CLUSTER.api_service();
     let service = read(Resource::API_SERVICES, cluster_api).await?["spec"]["service"].take();
     let bindings = read(Resource::CRDS, kinds::RESOURCE_BINDING.crd_name()).await?;
     let mut converter = bindings["spec"]["conversion"]["webhook"]["clientConfig"].clone();

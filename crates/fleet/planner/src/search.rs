@@ -117,7 +117,7 @@ pub fn readiness<'a>(registry: &Registry, clusters: impl IntoIterator<Item = &'a
 }
 
 fn why_unreachable(cluster: &Cluster) -> Option<&'static str> {
-    if !cluster.has_tunnel() && cluster.spec.impersonator_secret_ref.is_none() {
+    if !cluster.has_proxy() {
         return Some("the proxy has no way in: neither a tunnel nor spec.impersonatorSecretRef");
     }
     (!cluster.is_ready()).then_some("not Ready")

@@ -41,9 +41,7 @@ fn guarded(request: &Request) -> Option<Guarded<'_>> {
         Some(Guarded::Namespace(name))
     } else if is(Resource::CRDS) && navarch_api::crds().iter().any(|crd| crd["metadata"]["name"] == name) {
         Some(Guarded::Crd(name))
-    } else if is(Resource::API_SERVICES)
-        && name == format!("{}.{}", kinds::PUBLIC_CLUSTER.version, kinds::CLUSTER_GROUP)
-    {
+    } else if is(Resource::API_SERVICES) && name == kinds::PUBLIC_CLUSTER.api_service() {
         Some(Guarded::ClusterApi(name))
     } else {
         None

@@ -28,8 +28,7 @@ impl Gaps {
             self.fatal.get_or_insert_with(|| failure.clone());
         }
         // No caller has ever seen the objects of a cluster to which there is no way, so none can mean them.
-        let has_way_in = part.cluster.has_tunnel() || part.cluster.spec.impersonator_secret_ref.is_some();
-        if has_way_in && !is_answer(&failure) {
+        if part.cluster.has_proxy() && !is_answer(&failure) {
             self.silent.get_or_insert_with(|| failure.clone());
         }
         self.failures.push(failure);

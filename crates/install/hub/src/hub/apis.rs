@@ -10,8 +10,8 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{Service, ServiceSpec};
 use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::{APIService, APIServiceSpec, ServiceReference};
 use navarch_api::keys::{label, namespace};
-use navarch_api::kinds::{self, Kind};
-use navarch_api::{members_only, metrics, search};
+use navarch_api::kinds::{AGGREGATED, Kind};
+use navarch_api::{members_only, metrics};
 use navarch_membership::objects::Object;
 use navarch_runtime::wait::{self, Progress};
 use navarch_runtime::{Client, Discovery, Error, FIELD_MANAGER, Key, Patch, Resource};
@@ -22,12 +22,10 @@ use super::{HubOptions, condition};
 
 const SERVICE: &str = "karmada-aggregated-apiserver";
 const KARMADAS_ADAPTER: &str = "karmada-metrics-adapter";
-/// Each has a CRD behind it.
-const STORED: [Kind; 2] = [kinds::PUBLIC_CLUSTER, search::PUBLIC_REGISTRY];
 
 /// The names of them all.
 pub fn names() -> Vec<String> {
-    STORED.iter().map(Kind::api_service).chain(metrics_names()).collect()
+    AGGREGATED.iter().map(Kind::api_service).chain(metrics_names()).collect()
 }
 
 pub(super) fn metrics_names() -> [String; 3] {
@@ -49,7 +47,7 @@ pub(super) async fn objects(hub: &Client, options: &HubOptions) -> anyhow::Resul
         Service { spec: Some(ServiceSpec { type_, external_name, ..Default::default() }), ..Default::default() };
     let mut all = vec![Object::new(Resource::SERVICES, &Key::new(namespace::SYSTEM, SERVICE), json!(service))];
     // Above the 100 that the hub gives the CRD's own version, so that clients prefer this one.
-    all.extend(STORED.map(|kind| api_service(options, kind.group, kind.version, (2000, 200))));
+    all.extend(AGGREGATED.map(|kind| api_service(options, kind.group, kind.version, (2000, 200))));
     for (priority, (group, version)) in (100..).zip(metrics::SERVED) {
         let ours = api_service(options, group, version, (100, priority));
         if read(hub, &Key::of(ours.json()).name).await?.is_none_or(|live| !is_of_add_on(&live)) {
@@ -130,7 +128,7 @@ pub(crate) async fn availability(hub: &Client) -> Result<Progress<()>, Error> {
 /// A client that lists the hub's kinds too early would remember for hours that there are no Clusters.
 fn is_discovered(discovery: &Discovery, name: &str) -> bool {
     let (version, group) = name.split_once('.').unwrap_or_default();
-    let mut stored = STORED.iter().filter(|kind| kind.group == group);
+    let mut stored = AGGREGATED.iter().filter(|kind| kind.group == group);
     !discovery.unavailable.contains(&format!("{group}/{version}"))
         && stored.all(|kind| discovery.find(group, version, kind.kind).is_some())
 }
